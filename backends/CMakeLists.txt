@@ -1,0 +1,10 @@
+add_library(moecheck_abi INTERFACE)
+target_include_directories(moecheck_abi INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/abi)
+target_include_directories(moecheck_abi SYSTEM INTERFACE ${DLPACK_INCLUDE_DIR})
+install(FILES abi/moecheck/backend.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/moecheck)
+
+file(GLOB backend_lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(backend_list ${backend_lists})
+  cmake_path(GET backend_list PARENT_PATH backend_folder)
+  add_subdirectory(${backend_folder})
+endforeach()

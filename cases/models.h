@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reference/layer/layer_spec.h"
+
+namespace moecheck {
+
+// A model's MoE layer, unsharded and without weights.
+struct Model {
+  std::string name;
+  int64_t experts = 0;
+  int64_t hidden = 0;
+  int64_t intermediate = 0;
+  Router router;  // holds top_k
+  Activation activation;
+  WeightOn weight_on = WeightOn::Output;
+  int64_t shared_intermediate = 0;  // 0: no shared expert
+  bool shared_gate = false;
+  bool selection_bias = false;  // "bias"
+  bool router_bias = false;     // "router_bias"
+  bool expert_biases = false;   // "b13" and "b2"
+  std::string scheme = "bf16";  // as released
+};
+
+const std::vector<Model>& model_presets();
+// Refuses an unknown name, with a suggestion.
+const Model& find_model(std::string_view name);
+
+}  // namespace moecheck

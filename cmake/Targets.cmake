@@ -1,0 +1,72 @@
+# The few kinds of target that the project has. Sources are found by folder, so a new file needs no listing.
+
+# The worker and the plug-ins live here, in the build tree and under an install prefix alike.
+set(MOECHECK_PRIVATE_DIR lib/moecheck)
+
+# moecheck_library(NAME [FOLDER...]): a static library of the .cpp files here and in the named folders.
+function(moecheck_library name)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${patterns})
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+endfunction()
+
+# moecheck_backend(NAME SOURCE...): the plug-in NAME.so, which sees the ABI header and its own folder only.
+function(moecheck_backend name)
+  add_library(backend_${name} MODULE ${ARGN})
+  target_link_libraries(backend_${name} PRIVATE moecheck_abi)
+  target_include_directories(backend_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  set_target_properties(backend_${name} PROPERTIES
+    OUTPUT_NAME ${name} PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${MOECHECK_PRIVATE_DIR})
+  install(TARGETS backend_${name} LIBRARY DESTINATION ${MOECHECK_PRIVATE_DIR})
+  add_dependencies(moecheck_runtime backend_${name})
+endfunction()
+add_custom_target(moecheck_runtime)
+
+# moecheck_tests(LIBRARY...): one GoogleTest program for each tests/*_test.cpp.
+function(moecheck_tests)
+  if(NOT MOECHECK_TESTS)
+    return()
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS tests/*_test.cpp)
+  foreach(source ${sources})
+    cmake_path(GET source STEM name)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE moecheck_testing ${ARGN})
+    # Test bodies run once, so optimizing them costs more than it saves.
+    target_compile_options(${name} PRIVATE -O0)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+    gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                         PROPERTIES TIMEOUT 600)
+  endforeach()
+endfunction()
+
+# moecheck_benchmarks(LIBRARY...): one Google Benchmark program for each benchmarks/*_benchmark.cpp.
+function(moecheck_benchmarks)
+  if(NOT MOECHECK_TESTS)
+    return()
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS benchmarks/*_benchmark.cpp)
+  foreach(source ${sources})
+    cmake_path(GET source STEM name)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE benchmark::benchmark_main ${ARGN})
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
+  endforeach()
+endfunction()
+
+# moecheck_embed(TARGET FUNCTION FILE...): compiles text files in, so that the program needs no data folder.
+# Defines `std::map<std::string, std::string_view> moecheck::FUNCTION()`, from file name to contents.
+function(moecheck_embed target function)
+  set(entries "")
+  foreach(file ${ARGN})
+    cmake_path(ABSOLUTE_PATH file)
+    cmake_path(GET file FILENAME name)
+    file(READ ${file} text)
+    string(APPEND entries "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  endforeach()
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/embedded.cpp.in ${source} @ONLY)
+  target_sources(${target} PRIVATE ${source})
+endfunction()

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cases/case.h"
+#include "reference/layer/profile.h"
+#include "reference/routing/router.h"
+#include "reports/outcome.h"
+
+namespace moecheck {
+
+// The tensor that failed. All three have its shape, with the first axis cut to `rows` when those are given.
+struct Mismatch {
+  std::string stage;
+  const Format* format = &kF32;  // in which to show the values' bits
+  Tensor expected;               // F32
+  Tensor actual;                 // F32
+  Tensor wrong;                  // U8: 1 where the element is at fault
+  std::optional<std::vector<int64_t>> rows;
+};
+
+struct Judgement {
+  // Skipped: the data proves nothing about this backend, and `message` says why.
+  Status status = Status::Skipped;
+  Verdict verdict = Verdict::BitExact;
+  int64_t rows_checked = 0;
+  int64_t elements_checked = 0;
+  std::string message;  // which test failed, and by how much
+  std::optional<Mismatch> mismatch;
+
+  std::optional<double> bound_width;  // bounded: the norm of sigma over the norm of the reference
+  // When the quantizers are open: the legal variants that fit this case, or else the nearest one.
+  std::vector<std::string> fitting_quantizers;
+  std::string nearest_quantizer;
+};
+
+// What every verdict is given.
+struct Evidence {
+  const Case& test_case;
+  const TensorMap& outputs;  // the backend's results, and any stages
+  const Profile& profile;    // as declared: whole, partial or all open
+  // A layer's routing, already judged: the given one, or the backend's own.
+  std::optional<Routing> routing;
+  // The tokens to compare, ascending; all when absent.
+  std::optional<std::vector<int64_t>> tokens;
+  // The backend routes inside and shows nothing, so `routing` is the reference's, whose weights the backend's
+  // may miss by this much, relatively.
+  double weight_error = 0;
+};
+
+}  // namespace moecheck

@@ -1,0 +1,10 @@
+moecheck_library(moecheck_reference core formats functions gemm layer layouts ops quantize routing)
+target_link_libraries(moecheck_reference PUBLIC fmt::fmt PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
+include(gemm/kernels.cmake OPTIONAL)
+
+if(MOECHECK_TESTS)
+  find_library(MPFR_LIBRARY mpfr REQUIRED)
+  find_library(GMP_LIBRARY gmp REQUIRED)
+endif()
+moecheck_tests(moecheck_reference ${MPFR_LIBRARY} ${GMP_LIBRARY})
+moecheck_benchmarks(moecheck_reference)

@@ -1,0 +1,25 @@
+// The profiles of known pipelines. One name may stand for several, by scheme and by case.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reference/core/problem.h"
+#include "reference/layer/profile.h"
+
+namespace moecheck {
+
+struct NamedProfileInfo {
+  std::string name;
+  std::string description;
+  std::vector<std::string> schemes;
+};
+
+std::vector<NamedProfileInfo> named_profiles();
+
+// Nothing when that pipeline does not run the problem's scheme. Refuses an unknown name.
+std::optional<Profile> named_profile(std::string_view name, const Problem& problem);
+
+}  // namespace moecheck

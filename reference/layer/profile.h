@@ -1,0 +1,86 @@
+// How a kernel computes: everything that decides its bits, as plain data. docs/profiles.md explains the
+// fields.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "reference/functions/activation.h"
+#include "reference/gemm/gemm.h"
+
+namespace moecheck {
+
+// Places where a value may be rounded to the layer's dtype.
+enum class RoundingPoint : uint8_t {
+  Weight,
+  Gemm1,
+  Bias,
+  ActSteps,
+  ActFn,
+  Act,
+  Gemm2,
+  Weighted,
+  Routed,
+  Out
+};
+inline constexpr EnumNames<RoundingPoint, 10> kRoundingPointNames{
+    "rounding point",
+    {"weight", "gemm1", "bias", "act_steps", "act_fn", "act", "gemm2", "weighted", "routed", "out"}};
+
+enum class Combine : uint8_t { Exact, F32, F32Fma, BySlot, ByExpert };
+inline constexpr EnumNames<Combine, 5> kCombineNames{"combine",
+                                                     {"exact", "f32", "f32_fma", "by_slot", "by_expert"}};
+
+enum class EpilogueStep : uint8_t { ActivationScale, WeightScale, ScaleProduct, Bias, RouterWeight };
+inline constexpr EnumNames<EpilogueStep, 5> kEpilogueStepNames{"epilogue step",
+                                                               {"sa", "sw", "sa*sw", "bias", "w"}};
+
+// What a partial profile may leave undeclared. Gemm1 and Gemm2 stand for a GEMM's unit, interval and scaling.
+enum class ProfileField : uint8_t { Round, Combine, Gemm1, Gemm2, Epilogue, XQuant, ActQuant, ActMath };
+inline constexpr EnumNames<ProfileField, 8> kProfileFieldNames{
+    "profile field", {"round", "combine", "gemm1", "gemm2", "epilogue", "x_quant", "act_quant", "act_math"}};
+
+// A quantization that the scheme does not ask for: as the activations of `scheme`, by `variant`.
+struct ExtraQuantization {
+  std::string scheme;
+  std::string variant;  // empty: open
+  bool operator==(const ExtraQuantization&) const = default;
+};
+
+// The default value is the profile `exact`.
+struct Profile {
+  std::string name = "exact";
+  std::set<RoundingPoint> round = {RoundingPoint::Out};
+  Combine combine = Combine::Exact;
+  GemmArithmetic gemm1;
+  GemmArithmetic gemm2;
+  std::vector<EpilogueStep> epilogue;
+  std::string
+      x_quant;  // a quantizer variant; empty: the scheme's default; "none": kept wider than the scheme
+  std::string act_quant;
+  ActivationMath act_math = ActivationMath::Correct;
+  std::optional<ExtraQuantization> gemm1_quant;
+  std::optional<ExtraQuantization> route_quant;
+  bool bias_bf16 = false;  // the routing bias is cast to bf16
+
+  // Undeclared fields. They hold exact's values, so the reference can still run, but its bits bind nobody.
+  std::set<ProfileField> open;
+
+  bool rounds(RoundingPoint point) const { return round.contains(point); }
+  bool is_open(ProfileField field) const { return open.contains(field); }
+  bool operator==(const Profile&) const = default;
+};
+
+// Declares nothing: every field is open.
+Profile open_profile();
+
+// Fields that `params` does not give are open. Unknown keys and values are refused.
+Profile profile_from_params(const Params& params);
+Params to_params(const Profile& profile);
+
+// Whether `profile` fixes every bit of the problem's result: no field that matters to it is open.
+struct Problem;
+bool is_complete(const Profile& profile, const Problem& problem);
+
+}  // namespace moecheck

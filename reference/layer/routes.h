@@ -1,0 +1,42 @@
+// Which rows go to which expert, and that expert's matrices: what every pass over a layer starts from.
+#pragma once
+
+#include <vector>
+
+#include "reference/formats/matrix.h"
+#include "reference/layer/layer_spec.h"
+
+namespace moecheck {
+
+inline constexpr int64_t kSharedExpert = -1;
+
+// The routes that one expert serves, in ascending order of token and slot.
+struct ExpertRoutes {
+  int64_t id = 0;     // global; the shared expert's is the number of routed experts
+  int64_t local = 0;  // in the ExpertStore, or kSharedExpert
+  std::vector<int64_t> tokens;
+  std::vector<int64_t> slots;  // the shared expert's is top_k
+  std::vector<float> weights;  // the shared expert's is 1, or its gate
+
+  bool shared() const { return local == kSharedExpert; }
+  int64_t size() const { return std::ssize(tokens); }
+};
+
+// The problem's given routing, or the reference router's.
+Routing layer_routing(const LayerSpec& spec, const Problem& problem);
+
+// The experts of this rank that `tokens` use, by ascending id, and so the shared expert last.
+std::vector<ExpertRoutes> plan_routes(const LayerSpec& spec, const Problem& problem, const Routing& routing,
+                                      std::span<const int64_t> tokens);
+
+struct Expert {
+  Scheme scheme;
+  Matrix w13;
+  Matrix w2;
+  std::vector<float> b13;  // empty without biases
+  std::vector<float> b2;
+};
+
+Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local);
+
+}  // namespace moecheck

@@ -1,0 +1,4 @@
+moecheck_library(moecheck_testing)
+target_link_libraries(moecheck_testing PUBLIC GTest::gmock_main rapidcheck rapidcheck_gtest)
+set_source_files_properties(paths.cpp PROPERTIES COMPILE_DEFINITIONS
+  "MOECHECK_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";MOECHECK_BUILD_DIR=\"${PROJECT_BINARY_DIR}\"")
