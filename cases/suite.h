@@ -1,0 +1,38 @@
+// Suites: lists of case lines, kept as JSON that a user can copy and edit (docs/cases.md).
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cases/generate/case_line.h"
+
+namespace moecheck {
+
+struct SuiteGroup {
+  std::string name;
+  std::string description;
+  std::vector<CaseLine> cases;
+};
+
+struct Suite {
+  std::string name;
+  std::string description;
+  bool ladder = false;  // the groups are rungs: each rests on those before it
+  std::vector<SuiteGroup> groups;
+
+  // Of all groups, in order. No line comes twice.
+  std::vector<CaseLine> cases() const;
+};
+
+// The suites that are compiled in.
+std::vector<std::string> suite_names();
+// The JSON text of one of them, for a user to start from.
+std::string_view suite_text(std::string_view name);
+
+// One of those, or a file whose name ends in ".json".
+Suite load_suite(std::string_view name_or_path);
+// `source` names the text in messages.
+Suite parse_suite(std::string_view text, std::string_view source);
+
+}  // namespace moecheck
