@@ -143,6 +143,11 @@ typedef struct moecheck_backend {
                          const moecheck_reply* reply);
 
   const moecheck_device* device; /* null for a backend that computes in host memory */
+
+  /* The weights that prepare() got now hold other values. Brings `prepared` up to date without moving
+   * anything, so that a captured graph stays valid. A backend without prepare() does not need it. */
+  moecheck_status (*reload)(void* instance, void* prepared, const moecheck_call* call,
+                            const moecheck_reply* reply);
 } moecheck_backend;
 
 __attribute__((visibility("default"))) const moecheck_backend* moecheck_get_backend(void);

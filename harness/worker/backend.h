@@ -1,0 +1,161 @@
+// A backend under test, in its worker process. docs/backends.md describes what is checked and how.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cases/case.h"
+#include "harness/worker/locate.h"
+#include "harness/worker/weight_cache.h"
+#include "reports/outcome.h"
+
+namespace moecheck {
+
+// In seconds.
+struct Timeouts {
+  double call = 60;
+  double first_call = 300;  // with each set of weights and each tactic, when kernels may be compiled
+  double setup = 600;       // starting, importing, preparing weights, measuring ceilings
+
+  // For --timeout: the others in proportion, but always with time to start.
+  static Timeouts for_call(double seconds);
+};
+
+struct BackendOptions {
+  Timeouts timeouts;
+  int device_index = 0;
+  bool echo_output = false;              // copy what the backend prints to stderr
+  std::vector<std::string> environment;  // "NAME=value", added to the worker's
+};
+
+struct Claims {
+  bool deterministic = false;
+  bool batch_invariant = false;
+  bool in_place = false;  // may overwrite x
+};
+
+struct DeviceDescription {
+  std::string name;
+  std::string arch;
+  std::string driver;
+  int64_t compute_units = 0;  // 0 where not told
+  int64_t memory_bytes = 0;
+  bool host = true;  // computes in host memory
+  bool events = false;
+  bool graphs = false;
+};
+
+enum class Availability : uint8_t {
+  Ready,
+  NoDevice,  // it loads, but this machine lacks its device or its library
+  Broken,
+};
+
+struct BackendDescription {
+  std::string spec;  // as --backend takes it
+  std::string name;  // its own; `spec` if it did not get as far as saying
+  std::string version;
+  std::vector<std::string> tactics{"default"};  // never empty; the default first
+  Claims claims;
+  std::string layout = "canonical";
+  int64_t hidden_multiple = 1;
+  int64_t intermediate_multiple = 1;
+
+  Availability availability = Availability::Broken;
+  std::string problem;       // why it is not Ready
+  DeviceDescription device;  // when it is
+};
+
+// How a request ended. Pass says only that it completed and broke no memory check: judging values is the
+// caller's job. Fail is a broken memory check or a malformed output; Crash covers errors that the backend
+// returned or raised; Skipped is a case that does not fit in memory, or a backend that is not Ready.
+struct Completion {
+  Status status = Status::Pass;
+  std::string message;
+
+  bool ok() const { return status == Status::Pass; }
+};
+
+// A Python function may still turn out to be Unsupported when it runs.
+struct Acceptance : Completion {
+  std::vector<std::string> stages;  // among stage_types(); all of them for a function that declares none
+  Claims claims;                    // for this case and tactic
+  Params profile;                   // the fields that it vouches for; "name" may name a whole profile
+};
+
+struct RunOptions {
+  std::vector<std::string> stages;  // wanted besides the results; from Acceptance::stages
+  uint8_t poison = 0xFF;            // fills outputs and workspace; the default is NaN in every float type
+  bool check_weights = false;       // reads all weights back, which is slow for a large layer
+  bool keep_weights = false;        // leaves the previous case's weights prepared, to alternate between two
+};
+
+struct RunResult : Completion {
+  // The results and the wanted stages, less any stage that a Python function did not return. They are also
+  // there after a broken memory check.
+  TensorMap outputs;
+  std::vector<std::string> checks;  // the memory checks that applied
+};
+
+struct TimingOptions {
+  int warmup_calls = 3;
+  int min_samples = 5;
+  int max_samples = 100;
+  double budget_seconds = 1;  // no more than min_samples are taken after this long
+  bool cold_cache = true;
+  bool graph = true;
+};
+
+// Its outputs are those of the last timed call, before which they were poisoned.
+struct Timing : RunResult {
+  std::vector<double> samples_us;
+  bool device_events = false;  // else the host's clock around a synchronized call
+  bool graph = false;
+  bool cold_cache = false;
+  std::string note;      // why something asked for was not done
+  double clock_mhz = 0;  // the lowest seen; 0 where the device does not tell
+  double memory_clock_mhz = 0;
+  bool throttled = false;
+};
+
+// "bandwidth" and "peak.TYPE", each with its "KEY.source", as measure_ceilings gives them.
+struct Ceilings : Completion {
+  Params values;
+};
+
+// Nothing that the backend does makes a member throw: after a crash, hang or device error the next request
+// starts a new worker. A malformed case throws InputError. An empty tactic means the default. Use a Backend
+// from one thread at a time.
+class Backend {
+ public:
+  // Starts the worker; description() says whether that worked.
+  Backend(BackendLocation location, std::shared_ptr<WeightCache> weights, BackendOptions options = {});
+  // Lets the worker release its device and exit by itself, as sanitizers need.
+  ~Backend();
+  Backend(Backend&&) noexcept;
+  Backend& operator=(Backend&&) noexcept;
+
+  const BackendDescription& description() const;
+
+  // Makes no expert's weights. The members below ask it first, so a refused case never runs.
+  Acceptance accept(const Case& test, const std::string& tactic);
+  RunResult run(const Case& test, const std::string& tactic, const RunOptions& options = {});
+  Timing time(const Case& test, const std::string& tactic, const TimingOptions& options = {});
+  Ceilings ceilings();
+
+  // Records the call as a graph, in place of any earlier one. Its buffers and weights stay, whatever else is
+  // run, until release_graph(). Unsupported if the device has no graphs or the call cannot be captured.
+  Completion capture(const Case& test, const std::string& tactic, const RunOptions& options = {});
+  // Launches the graph on the inputs of `test`, which has the captured case's parameters and shapes. If its
+  // weights_id differs, its weights are first written over the old ones (Unsupported if they cannot be).
+  // Skipped if the graph was lost with its worker.
+  RunResult replay(const Case& test);
+  void release_graph();
+
+ private:
+  class Session;
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace moecheck
