@@ -3,9 +3,11 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "reference/core/names.h"
 #include "reference/formats/matrix.h"
+#include "reference/gemm/matrix_unit.h"
 
 namespace moecheck {
 
@@ -37,5 +39,9 @@ void multiply_scalar(const Matrix& a, const Matrix& b, const GemmArithmetic& ari
 
 // Refuses, as multiply() would, arithmetic that cannot take the operands of this scheme.
 void check_arithmetic(const GemmArithmetic& arithmetic, const Scheme& scheme);
+// Whether check_arithmetic() would pass.
+bool accepts(const GemmArithmetic& arithmetic, const Scheme& scheme);
+// The units that can take this scheme under some scaling, widened if need be, in the order of matrix_units().
+std::vector<const MatrixUnit*> units_for(const Scheme& scheme);
 
 }  // namespace moecheck

@@ -1,0 +1,75 @@
+#include "reference/gemm/matrix_unit.h"
+
+#include <fmt/core.h>
+
+namespace moecheck {
+namespace {
+
+using enum UnitAlgorithm;
+using enum Evidence;
+
+using Inputs = std::array<const Format*, 2>;
+constexpr Inputs kAny{};
+constexpr Inputs kHalves{&kBf16, &kFp16};
+constexpr Inputs kFp8{&kE4m3, &kE5m2};
+constexpr Inputs kFp8Fnuz{&kE4m3Fnuz, &kE5m2Fnuz};
+
+// Published recordings: Khattak and Mikaitis, arXiv 2512.07004. Published model: MMA-Sim, arXiv 2511.10909.
+constexpr std::array<MatrixUnit, 19> kUnits{{
+    {"exact", "none: the exact sum, rounded once", Definition, kAny, Exact},
+    {"f32_fma", "any IEEE fp32 unit", Definition, kAny, Fma},
+    {"f32_mul_add", "any IEEE fp32 unit", Definition, kAny, MulAdd},
+    {"sm80", "Ampere and Ada mma.sync", PublishedRecordings, kHalves, Truncated, 8, 24, 23, -132},
+    {"sm89_fp8", "Ada mma.sync k32", PublishedRecordings, kFp8, Truncated, 16, 13, 13, -132},
+    {"sm90", "Hopper wgmma; Hopper and Blackwell mma.sync k16", Measured, kHalves, Truncated, 16, 25, 23,
+     -133},
+    {"sm90_k8", "Hopper mma.sync k8", Measured, kHalves, Truncated, 8, 25, 23, -133},
+    {"sm90_wgmma_fp8", "Hopper wgmma k32", Measured, kFp8, Truncated, 32, 13, 13, -133},
+    {"sm90_mma_fp8", "Hopper and B200 mma.sync k32", Measured, kFp8, WidenedLateAdd, 32, 25, 23, -133},
+    {"sm90_widened_fp8", "Triton on Hopper without wgmma", Measured, kFp8, WidenedChained, 32, 25, 23, -133},
+    {"sm100_fp8", "Blackwell tcgen05.mma; sm_120 mma.sync", PublishedModel, kFp8, Truncated, 32, 25, 23,
+     -133},
+    {"sm100_mxfp8", "Blackwell block-scaled mxf8f6f4", PublishedModel, kFp8, Truncated, 32, 25, 23, -133, 32},
+    {"sm100_fp4",
+     "Blackwell mxf4 and mxf4nvf4",
+     PublishedModel,
+     {&kE2m1},
+     Grouped,
+     64,
+     35,
+     23,
+     kNoExponentFloor,
+     16},
+    {"cdna2", "MI200 MFMA f16 and bf16_1k", PublishedModel, kHalves, Pairwise, 4},
+    {"cdna2_k2", "MI200 MFMA bf16 without _1k", PublishedModel, {&kBf16}, Pairwise, 2},
+    {"cdna3", "MI300 MFMA with K of 8 or more", PublishedModel, kHalves, RoundDown, 8, 24},
+    {"cdna3_fp8", "MI300 MFMA", PublishedModel, kFp8Fnuz, RoundDownEvenOdd, 16, 24},
+    {"int8", "Hopper mma.sync and wgmma", Measured, {&kInt8}, Wrapping, 32},
+    {"int8_sat", "Hopper mma.sync and wgmma with .satfinite", Measured, {&kInt8}, Saturating, 32},
+}};
+
+}  // namespace
+
+std::span<const MatrixUnit> matrix_units() { return kUnits; }
+
+const MatrixUnit& find_unit(std::string_view name) { return find_by_name(kUnits, name, "matrix unit"); }
+
+std::string describe_inputs(const MatrixUnit& unit) {
+  if (unit.software()) return "any";
+  std::vector<std::string> names;
+  for (const Format* format : unit.inputs) {
+    if (format != nullptr) names.emplace_back(format->name);
+  }
+  return join(names, ", ");
+}
+
+std::string describe_algorithm(const MatrixUnit& unit) {
+  std::string text = kUnitAlgorithmNames.name(unit.algorithm);
+  if (unit.step > 1) text += fmt::format(", L={}", unit.step);
+  if (unit.aligned_bits > 0) text += fmt::format(", F={}, P={}", unit.aligned_bits, unit.result_bits);
+  if (unit.exponent_floor != kNoExponentFloor) text += fmt::format(", E0={}", unit.exponent_floor);
+  if (unit.scale_group > 0) text += fmt::format(", a scale per {}", unit.scale_group);
+  return text;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,172 @@
+#include "reference/gemm/plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "reference/core/error.h"
+
+namespace moecheck {
+namespace {
+
+bool blocked(const Matrix& matrix) { return matrix.scale_format != nullptr && matrix.block_cols > 0; }
+bool sixteen_bit(const MatrixUnit& unit) { return !unit.software() && unit.inputs[0]->bits == 16; }
+
+bool takes_scales_of(const MatrixUnit& unit, const Matrix& matrix) {
+  if (unit.scale_group == 0 || matrix.block_cols % unit.scale_group != 0) return false;
+  return matrix.scale_format == &kE8m0 ||
+         (matrix.scale_format == &kE4m3 && unit.algorithm == UnitAlgorithm::Grouped);
+}
+
+BlockScales place_block_scales(const GemmPlan& plan, const Matrix& matrix) {
+  const MatrixUnit& unit = *plan.unit;
+  if (!blocked(matrix)) return BlockScales::Absent;
+  if (plan.scales_pieces()) return BlockScales::PerPiece;
+  if (plan.scaling == Scaling::Dequantize) return BlockScales::InValues;
+  if (unit.algorithm == UnitAlgorithm::Exact || takes_scales_of(unit, matrix)) return BlockScales::InUnit;
+  if (unit.software()) return BlockScales::InValues;
+  refuse("matrix unit {} does not take {} scales per {}; use scaling block, block_product{}", unit.name,
+         matrix.scale_format->name, matrix.block_cols,
+         sixteen_bit(unit) ? ", block_unfused or dequantize" : " or block_unfused");
+}
+
+// `wide` is the 16-bit format of this GEMM.
+OperandPlan plan_operand(const GemmPlan& plan, const Matrix& matrix, const Format& wide) {
+  const MatrixUnit& unit = *plan.unit;
+  OperandPlan operand{matrix.format};
+  if (sixteen_bit(unit) && matrix.format->bits != 16) {
+    operand.format = &wide;
+    operand.rounded = matrix.format == &kF32;
+  } else if (!unit.software() && unit.inputs[0]->mantissa_bits == 3 && matrix.format == &kE2m1) {
+    operand.format = unit.inputs[0];
+  }
+  if (!unit.takes(*operand.format)) {
+    refuse("matrix unit {} takes {}, not {}", unit.name, describe_inputs(unit), operand.format->name);
+  }
+  operand.block_scales = place_block_scales(plan, matrix);
+  if (operand.block_scales == BlockScales::InValues) {
+    operand.format = plan.scaling == Scaling::Dequantize ? &wide : &kF32;
+    operand.rounded = true;
+    if (!unit.takes(*operand.format)) {
+      refuse("scaling dequantize gives {}, but matrix unit {} takes {}; use scaling block", wide.name,
+             unit.name, describe_inputs(unit));
+    }
+  }
+  return operand;
+}
+
+void check_fields(const GemmArithmetic& arithmetic, const MatrixUnit& unit) {
+  if (arithmetic.interval < 0) refuse("interval must be 0 or more, not {}", arithmetic.interval);
+  if (arithmetic.splits < 1) refuse("splits must be 1 or more, not {}", arithmetic.splits);
+  if (arithmetic.scaling != Scaling::Exact) return;
+  if (unit.algorithm != UnitAlgorithm::Exact) {
+    refuse("scaling exact needs unit exact; for unit {} choose another, such as none or block", unit.name);
+  }
+  if (arithmetic.interval != 0 || arithmetic.splits != 1) {
+    refuse("scaling exact rounds once, so it has no interval and no splits; use scaling none or block");
+  }
+}
+
+int64_t piece_length(const GemmPlan& plan, const Matrix& a, const Matrix& b, int64_t interval) {
+  int64_t block = 0;
+  for (const Matrix* side : {&a, &b}) {
+    if (plan.scales_pieces() && blocked(*side)) block = std::gcd(block, side->block_cols);
+  }
+  if (interval == 0) return block != 0 ? block : a.cols;
+  if (block != 0 && block < a.cols && block % interval != 0) {
+    refuse("an interval of {} crosses the scale blocks of {}; use a divisor of {}", interval, block, block);
+  }
+  const bool unit_scales =
+      plan.a.block_scales == BlockScales::InUnit || plan.b.block_scales == BlockScales::InUnit;
+  const int group = plan.unit->scale_group;
+  if (unit_scales && group != 0 && interval < a.cols && interval % group != 0) {
+    refuse("matrix unit {} scales groups of {}; use an interval that is a multiple of it, not {}",
+           plan.unit->name, group, interval);
+  }
+  return std::min(interval, a.cols);
+}
+
+// Parts are as equal as whole steps and whole scale blocks allow.
+int64_t part_length(const GemmPlan& plan, const Matrix& a, const Matrix& b, int64_t splits) {
+  int64_t granule = plan.unit->step;
+  for (const Matrix* side : {&a, &b}) {
+    if (blocked(*side)) granule = std::lcm(granule, std::min(side->block_cols, a.cols));
+  }
+  return round_up(ceil_div(a.cols, std::min(splits, a.cols)), granule);
+}
+
+std::vector<Piece> cut_pieces(int64_t cols, int64_t part, int64_t piece) {
+  std::vector<Piece> pieces;
+  for (int64_t first = 0; first < cols; first += part) {
+    const int64_t last = std::min(first + part, cols);
+    for (int64_t begin = first; begin < last; begin += piece) {
+      pieces.push_back({begin, std::min(begin + piece, last), begin + piece >= last});
+    }
+  }
+  return pieces;
+}
+
+// A matrix without data, wider than its scale blocks.
+Matrix outline(const Quantization& quantization) {
+  Matrix matrix{quantization.element};
+  matrix.cols = 128;
+  if (quantization.blocked()) {
+    matrix.scale_format = quantization.scale;
+    matrix.block_cols = quantization.block_cols;
+    matrix.cols = 2 * std::max(matrix.cols, quantization.block_cols);
+  }
+  return matrix;
+}
+
+}  // namespace
+
+GemmPlan make_plan(const Matrix& a, const Matrix& b, const GemmArithmetic& arithmetic, const Format& dtype) {
+  if (a.cols != b.cols) refuse("a has {} columns and b has {}; a GEMM needs them equal", a.cols, b.cols);
+  GemmPlan plan{&find_unit(arithmetic.unit), arithmetic.scaling};
+  check_fields(arithmetic, *plan.unit);
+  const Format& wide = a.format->bits == 16 ? *a.format : b.format->bits == 16 ? *b.format : dtype;
+  plan.a = plan_operand(plan, a, wide);
+  plan.b = plan_operand(plan, b, wide);
+  if (sixteen_bit(*plan.unit) && plan.a.format != plan.b.format) {
+    refuse("matrix unit {} cannot mix {} and {}; use unit f32_fma or exact", plan.unit->name,
+           plan.a.format->name, plan.b.format->name);
+  }
+  if (arithmetic.splits > 1) plan.split_format = arithmetic.narrow_splits ? &dtype : &kF32;
+  if (a.cols > 0) {
+    plan.pieces = cut_pieces(a.cols, part_length(plan, a, b, arithmetic.splits),
+                             piece_length(plan, a, b, arithmetic.interval));
+  }
+  return plan;
+}
+
+void check_output(const Matrix& a, const Matrix& b, std::span<const float> out) {
+  if (std::ssize(out) != element_count({a.rows, b.rows})) {
+    refuse("a GEMM of {} by {} rows cannot write {} outputs", a.rows, b.rows, out.size());
+  }
+}
+
+void check_arithmetic(const GemmArithmetic& arithmetic, const Scheme& scheme) {
+  Matrix a = outline(scheme.activations);
+  Matrix b = outline(scheme.weights);
+  a.cols = b.cols = std::max(a.cols, b.cols);
+  make_plan(a, b, arithmetic, *scheme.dtype);
+}
+
+bool accepts(const GemmArithmetic& arithmetic, const Scheme& scheme) {
+  try {
+    check_arithmetic(arithmetic, scheme);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+std::vector<const MatrixUnit*> units_for(const Scheme& scheme) {
+  std::vector<const MatrixUnit*> units;
+  for (const MatrixUnit& unit : matrix_units()) {
+    // Whatever a unit can take, it can take a block at a time.
+    if (accepts({std::string(unit.name), 0, Scaling::Block}, scheme)) units.push_back(&unit);
+  }
+  return units;
+}
+
+}  // namespace moecheck
