@@ -1,9 +1,11 @@
 #include "reference/formats/convert.h"
 
-#include <cstring>
+#include <algorithm>
 #include <stdexcept>
 
 #include "reference/core/error.h"
+#include "reference/core/parallel.h"
+#include "reference/formats/codec.h"
 
 namespace moecheck {
 namespace {
@@ -12,6 +14,14 @@ template <typename T>
 std::vector<int64_t> widen(const Tensor& tensor) {
   const std::span<const T> values = tensor.values<T>();
   return {values.begin(), values.end()};
+}
+
+// Calls body(begin, count) on pieces large enough to be worth a thread.
+template <typename Body>
+void for_each_piece(int64_t total, const Body& body) {
+  constexpr int64_t kPiece = int64_t{1} << 18;
+  parallel_for(ceil_div(total, kPiece),
+               [&](int64_t piece) { body(piece * kPiece, std::min(kPiece, total - piece * kPiece)); });
 }
 
 }  // namespace
@@ -44,17 +54,14 @@ std::vector<int64_t> to_integers(const Tensor& tensor) {
 }
 
 std::vector<float> decode_all(const Format& format, const Tensor& codes) {
-  std::vector<float> values;
-  if (format.bits == 32) {
-    values.assign(codes.values<float>().begin(), codes.values<float>().end());
-  } else if (format.bits == 16) {
-    for (const uint16_t code : codes.values<uint16_t>()) values.push_back(decode(format, code));
-  } else {
-    for (const uint8_t byte : codes.values<uint8_t>()) {
-      values.push_back(decode(format, format.packed() ? byte & 15 : byte));
-      if (format.packed()) values.push_back(decode(format, byte >> 4));
-    }
+  if (codes && byte_width(codes.dtype()) != byte_width(format.storage)) {
+    refuse("a tensor of {} was given where {} codes are needed", to_string(codes.dtype()), format.name);
   }
+  std::vector<float> values(codes.size() * (format.packed() ? 2 : 1));
+  for_each_piece(std::ssize(values), [&](int64_t begin, int64_t count) {
+    decode_run(format, codes.bytes().data() + stored_bytes(format, begin),
+               std::span(values).subspan(begin, count));
+  });
   return values;
 }
 
@@ -62,19 +69,19 @@ Tensor encode_all(const Format& format, Shape shape, std::span<const float> valu
   if (element_count(shape) != std::ssize(values))
     throw std::logic_error("encode_all: wrong number of values");
   const int64_t columns = shape.empty() ? 1 : shape.back();
-  if (format.packed()) shape.back() = ceil_div(columns, 2);
-  Tensor codes(format.storage, shape);
+  if (format.packed() && !shape.empty()) shape.back() = ceil_div(columns, 2);
+  Tensor codes = Tensor::uninitialized(format.storage, std::move(shape));
   std::byte* bytes = codes.mutable_bytes().data();
-  const size_t width = byte_width(format.storage);
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    const uint32_t code = encode(format, values[i], overflow);
-    if (format.packed()) {
-      const int64_t column = i % columns;
-      bytes[i / columns * shape.back() + column / 2] |= static_cast<std::byte>(code << (column % 2 * 4));
-    } else {
-      std::memcpy(bytes + i * width, &code, width);
+  if (format.packed() && columns % 2 != 0) {
+    for (int64_t row = 0; row < std::ssize(values) / columns; ++row) {
+      encode_run(format, values.subspan(row * columns, columns), bytes + row * stored_bytes(format, columns),
+                 overflow);
     }
+    return codes;
   }
+  for_each_piece(std::ssize(values), [&](int64_t begin, int64_t count) {
+    encode_run(format, values.subspan(begin, count), bytes + stored_bytes(format, begin), overflow);
+  });
   return codes;
 }
 

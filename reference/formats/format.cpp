@@ -41,6 +41,10 @@ uint32_t largest_code(const Format& format) {
   return sign_bit(format) - (format.specials == Specials::TopCodeIsNan ? 2 : 1);
 }
 
+int top_exponent(const Format& format) {
+  return static_cast<int>(largest_code(format) >> format.mantissa_bits) - format.bias;
+}
+
 // Formats with no NaN give their largest value, as CUDA's conversions do.
 uint32_t nan_code(const Format& format) {
   return format.specials == Specials::NegativeZeroIsNan ? sign_bit(format) : sign_bit(format) - 1;
@@ -182,9 +186,19 @@ float max_value(const Format& format) {
   return decode(format, 2 * sign_bit(format) - 2);
 }
 
-void round_all(const Format& format, std::span<float> values) {
-  if (&format == &kF32) return;
-  for (float& value : values) value = round_to(format, value);
+float round_to(const Format& format, double value) {
+  // Normal numbers below the top binade need only a rounding of the double's own bits.
+  const auto bits = std::bit_cast<uint64_t>(value);
+  const int exponent = static_cast<int>((bits >> 52) & 0x7FF) - 1023;
+  if (format.kind == FormatKind::Float && exponent >= format.min_exponent() &&
+      exponent < top_exponent(format)) {
+    const int dropped = 52 - format.mantissa_bits;
+    const uint64_t below_half = (uint64_t{1} << (dropped - 1)) - 1;
+    const uint64_t rounded = (bits + below_half + ((bits >> dropped) & 1)) >> dropped << dropped;
+    return static_cast<float>(std::bit_cast<double>(rounded));
+  }
+  if (bits == 0 && format.kind == FormatKind::Float) return 0;
+  return decode(format, encode(format, value));
 }
 
 double ulp(const Format& format, double value) {

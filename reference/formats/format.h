@@ -67,7 +67,7 @@ uint32_t encode(const Format& format, double value, Overflow overflow = Overflow
 float max_value(const Format& format);
 
 // `value` rounded to the nearest even value of `format`.
-inline float round_to(const Format& format, double value) { return decode(format, encode(format, value)); }
+float round_to(const Format& format, double value);
 // The same for many values, in place, and fast.
 void round_all(const Format& format, std::span<float> values);
 

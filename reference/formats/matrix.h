@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -57,5 +58,9 @@ Matrix slice_rows(const Matrix& matrix, int64_t begin, int64_t end);
 void dequantize_row(const Matrix& matrix, int64_t row, std::span<float> values);
 // All of them, as F32 [rows, cols].
 Tensor dequantize(const Matrix& matrix);
+
+// Calls body(begin, end) in parallel on ranges of rows that are worth a thread and start at a `multiple`.
+void for_each_row_range(int64_t rows, int64_t cols, int64_t multiple,
+                        const std::function<void(int64_t, int64_t)>& body);
 
 }  // namespace moecheck
