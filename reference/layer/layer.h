@@ -12,7 +12,8 @@
 namespace moecheck {
 
 // Sees, and may change, one expert's rows of the stage "gemm1", "act", "gemm2" or "weighted". It is called
-// from several threads.
+// from several threads. There is no "gemm2" when the profile's epilogue takes the router weight, and
+// no "weighted" when its final sum does.
 using StageTap =
     std::function<void(std::string_view stage, const ExpertRoutes& routes, std::span<float> rows)>;
 

@@ -62,7 +62,8 @@ struct Profile {
   ActivationMath act_math = ActivationMath::Correct;
   std::optional<ExtraQuantization> gemm1_quant;
   std::optional<ExtraQuantization> route_quant;
-  bool bias_bf16 = false;  // the routing bias is cast to bf16
+  bool bias_bf16 = false;         // the routing bias is cast to bf16
+  bool exact_shared_gate = true;  // else how the shared expert's gate is computed is open
 
   // Undeclared fields. They hold exact's values, so the reference can still run, but its bits bind nobody.
   std::set<ProfileField> open;

@@ -20,4 +20,7 @@ TensorTypes stage_types(const Problem& problem);
 
 TensorMap run_op(const Problem& problem, const Profile& profile);
 
+// `a` and `b` of a `gemm` problem.
+std::pair<Matrix, Matrix> gemm_operands(const Problem& problem);
+
 }  // namespace moecheck

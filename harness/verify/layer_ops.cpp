@@ -1,0 +1,39 @@
+#include <algorithm>
+
+#include "harness/verify/vector_op.h"
+#include "reference/formats/convert.h"
+#include "reference/layer/layer.h"
+
+namespace moecheck {
+namespace {
+
+// A file's parameters mix the case with the profile. One that names no unit summed in an order of its own,
+// for which exact sums stand in.
+Profile profile_of(const Params& params) {
+  Params fields{{"unit", "exact"}, {"epilogue", ""}, {"act_math", "correct"}};
+  for (const auto& [key, value] : params.entries()) {
+    for (const char* field :
+         {"round", "combine", "unit", "interval", "scaling", "epilogue", "x_quant", "act_quant"}) {
+      if (key == field) fields.set(key, value);
+    }
+  }
+  return profile_from_params(fields);
+}
+
+TensorMap run_moe_layer(const Params& params, const TensorMap& inputs) {
+  const Profile profile = profile_of(params);
+  const Problem problem = make_problem(params, inputs);
+  TensorMap results = run_layer(problem, profile, {.stages = {"gemm1", "act", "weighted"}});
+  // Files store a stage in the layer's dtype.
+  for (const char* stage : {"gemm1", "act", "weighted"}) {
+    Tensor& values = results.at(stage);
+    values = encode_all(*layer_spec(problem).scheme.dtype, values.shape(), values.values<float>());
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<VectorOp> layer_vector_ops() { return {{"moe_layer", run_moe_layer}}; }
+
+}  // namespace moecheck
