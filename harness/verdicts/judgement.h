@@ -48,6 +48,9 @@ struct Evidence {
   // The backend routes inside and shows nothing, so `routing` is the reference's, whose weights the backend's
   // may miss by this much, relatively.
   double weight_error = 0;
+  // The architecture of the device, such as "sm_90", "gfx942" or "cpu". It says which matrix units a kernel
+  // could have used; when it is empty or unknown, any.
+  std::string arch;
 };
 
 }  // namespace moecheck

@@ -1,0 +1,50 @@
+// The exact comparison that the verdicts share.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "harness/verdicts/judgement.h"
+
+namespace moecheck {
+
+// The same bits, or both NaN. So +0 and -0 differ.
+bool same_bits(float a, float b);
+
+// A tensor of codes in `format` as F32 values. A packed format doubles the last axis.
+Tensor decoded(const Format& format, const Tensor& codes);
+
+// The backend's output of that name, with its first axis cut to the evidence's tokens.
+Tensor compared_rows(const Evidence& evidence, const Tensor& output);
+// The evidence's tokens, or all `count` of them.
+std::vector<int64_t> compared_tokens(const Evidence& evidence, int64_t count);
+
+// Two F32 tensors of one shape.
+struct Comparison {
+  std::string stage;
+  const Format* format = &kF32;
+  Tensor expected;
+  Tensor actual;
+  std::optional<std::vector<int64_t>> rows;  // what the first axis stands for, if not 0, 1, ...
+  // One flag for each of so many equal runs of elements; a run whose flag is 0 is left out. Empty: none is.
+  std::vector<uint8_t> counted;
+};
+
+// Nothing when every counted element has the same bits.
+std::optional<Mismatch> compare_bits(const Comparison& comparison);
+// Nothing when no flag of `wrong`, which has one for each element, is set.
+std::optional<Mismatch> mismatch_at(const Comparison& comparison, const std::vector<uint8_t>& wrong);
+
+int64_t count_wrong(const Mismatch& mismatch);
+// "gemm2: 16 of 4096 differ; at [3,1,70] expected 0x4140 (12), got 0x0000 (0)"
+std::string describe(const Mismatch& mismatch);
+
+// Marks `judgement` as failed by `mismatch`. `reason` precedes its description.
+void fail_with(Judgement& judgement, Mismatch mismatch, const std::string& reason = "");
+
+// Whether some value is finite and not zero: without one, a kernel that computes nothing would agree.
+bool has_signal(std::span<const float> values);
+
+}  // namespace moecheck
