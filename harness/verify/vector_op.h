@@ -24,4 +24,7 @@ std::vector<VectorOp> routing_vector_ops();
 std::vector<VectorOp> matrix_unit_vector_ops();
 std::vector<VectorOp> layer_vector_ops();
 
+// From any of these tables. Refuses an unknown name.
+const VectorOp& find_vector_op(std::string_view name);
+
 }  // namespace moecheck

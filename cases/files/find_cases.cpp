@@ -1,0 +1,48 @@
+#include "cases/files/find_cases.h"
+
+#include <set>
+
+#include "reference/core/error.h"
+#include "reference/core/names.h"
+
+namespace moecheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+void collect(const fs::path& path, std::set<fs::path>& visited, std::vector<fs::path>& found) {
+  std::error_code error;
+  if (!fs::is_directory(path, error) || is_checkpoint_folder(path)) {
+    found.push_back(path);
+    return;
+  }
+  if (!visited.insert(fs::canonical(path, error)).second) return;  // links can make loops
+  std::set<fs::path> entries;
+  for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    entries.insert(entry->path());
+  }
+  if (error) refuse("{}: cannot list it: {}", path.native(), error.message());
+  for (const fs::path& entry : entries) {
+    if (entry.filename().native().starts_with('.')) continue;
+    if (same_name(entry.extension().native(), ".safetensors") || fs::is_directory(entry, error)) {
+      collect(entry, visited, found);
+    }
+  }
+}
+
+}  // namespace
+
+bool is_checkpoint_folder(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path / "config.json", error));
+}
+
+std::vector<fs::path> find_cases(const fs::path& path) {
+  std::set<fs::path> visited;
+  std::vector<fs::path> found;
+  collect(path, visited, found);
+  return found;
+}
+
+}  // namespace moecheck
