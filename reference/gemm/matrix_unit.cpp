@@ -6,7 +6,7 @@ namespace moecheck {
 namespace {
 
 using enum UnitAlgorithm;
-using enum Evidence;
+using enum UnitEvidence;
 
 using Inputs = std::array<const Format*, 2>;
 constexpr Inputs kAny{};

@@ -31,8 +31,8 @@ inline constexpr EnumNames<UnitAlgorithm, 12> kUnitAlgorithmNames{
      "widened, late add", "grouped", "pairwise", "round-down sum", "round-down sum, even and odd",
      "wrapping integers", "saturating integers"}};
 
-enum class Evidence : uint8_t { Definition, Measured, PublishedRecordings, PublishedModel };
-inline constexpr EnumNames<Evidence, 4> kEvidenceNames{
+enum class UnitEvidence : uint8_t { Definition, Measured, PublishedRecordings, PublishedModel };
+inline constexpr EnumNames<UnitEvidence, 4> kEvidenceNames{
     "evidence", {"by definition", "measured", "measured by others", "published model only"}};
 
 inline constexpr int kNoExponentFloor = -1000;
@@ -40,7 +40,7 @@ inline constexpr int kNoExponentFloor = -1000;
 struct MatrixUnit {
   std::string_view name;
   std::string_view hardware;
-  Evidence evidence;
+  UnitEvidence evidence;
   std::array<const Format*, 2> inputs;  // null: any
   UnitAlgorithm algorithm;
   int step = 1;                           // products that one step consumes
