@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,8 +26,13 @@ struct Model {
   std::string scheme = "bf16";  // as released
 };
 
+inline constexpr Activation kGptOssActivation{.alpha = 1.702F, .beta = 1, .limit = 7.0F};
+
 const std::vector<Model>& model_presets();
 // Refuses an unknown name, with a suggestion.
 const Model& find_model(std::string_view name);
+
+// From a Hugging Face config.json, or the folder that has it. Its name is its `model_type`.
+Model model_from_config(const std::filesystem::path& path);
 
 }  // namespace moecheck

@@ -1,0 +1,16 @@
+// A case with its inputs in one .safetensors file, so that it replays anywhere.
+#pragma once
+
+#include <filesystem>
+
+#include "cases/case.h"
+
+namespace moecheck {
+
+// Also opens test vectors of the ops `moe_layer` and `route`. The case's line is the path.
+Case read_case_file(const std::filesystem::path& path);
+
+// An output that has the name of an input, as given routing does, is left out.
+void write_case_file(const std::filesystem::path& path, const Case& recorded, const TensorMap& outputs);
+
+}  // namespace moecheck
