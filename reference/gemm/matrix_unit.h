@@ -54,6 +54,9 @@ struct MatrixUnit {
   bool takes(const Format& format) const {
     return software() || inputs[0] == &format || inputs[1] == &format;
   }
+  bool widens() const {
+    return algorithm == UnitAlgorithm::WidenedChained || algorithm == UnitAlgorithm::WidenedLateAdd;
+  }
   bool integer() const { return inputs[0] == &kInt8; }
 };
 

@@ -42,6 +42,7 @@ OperandPlan plan_operand(const GemmPlan& plan, const Matrix& matrix, const Forma
   if (!unit.takes(*operand.format)) {
     refuse("matrix unit {} takes {}, not {}", unit.name, describe_inputs(unit), operand.format->name);
   }
+  if (unit.widens()) operand.format = &kFp16;
   operand.block_scales = place_block_scales(plan, matrix);
   if (operand.block_scales == BlockScales::InValues) {
     operand.format = plan.scaling == Scaling::Dequantize ? &wide : &kF32;

@@ -1,6 +1,8 @@
 #include "reference/gemm/scalar.h"
 
+#include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
@@ -9,6 +11,48 @@
 
 namespace moecheck {
 namespace {
+
+struct ScalarRow {
+  std::vector<float> values;        // as the unit sees them
+  std::vector<float> block_scales;  // one beside each value; 1 where there is none to apply
+  const Format* scale_format = nullptr;
+  float row_scale = 1;
+};
+
+ScalarRow read_row(const Matrix& matrix, const OperandPlan& operand, int64_t row) {
+  ScalarRow result{decode_all(*matrix.format, matrix.codes[row]), std::vector<float>(matrix.cols, 1),
+                   matrix.scale_format, matrix.row_scale.empty() ? 1 : matrix.row_scale[row]};
+  result.values.resize(matrix.cols);
+  if (operand.block_scales != BlockScales::Absent) {
+    const int64_t block_row = row / matrix.block_rows;
+    const std::vector<float> scales = decode_all(*matrix.scale_format, matrix.block_scale[block_row]);
+    const Tensor zeros = matrix.zero ? matrix.zero[block_row] : Tensor(DType::U8, {std::ssize(scales)});
+    auto& scaled = operand.block_scales == BlockScales::InValues ? result.values : result.block_scales;
+    for (int64_t block = 0; block < std::ssize(scales); ++block) {
+      const float zero = zeros.values<uint8_t>()[block];
+      const int64_t end = std::min((block + 1) * matrix.block_cols, matrix.cols);
+      for (int64_t k = block * matrix.block_cols; k < end; ++k) {
+        result.values[k] -= zero;
+        scaled[k] *= scales[block];
+      }
+    }
+  }
+  if (operand.rounded) round_all(*operand.format, result.values);
+  return result;
+}
+
+bool has_nan(std::span<const float> values) {
+  // No early exit, so that the loop vectorizes.
+  int found = 0;
+  for (const float value : values) found |= std::isnan(value) ? 1 : 0;
+  return found != 0;
+}
+
+// Every unit and scaling then gives NaN, whatever the other row holds.
+bool forces_nan(const ScalarRow& row) {
+  return !row.values.empty() &&
+         (std::isnan(row.row_scale) || has_nan(row.values) || has_nan(row.block_scales));
+}
 
 float exact_piece(const GemmPlan& plan, const ScalarRow& a, const ScalarRow& b, const Piece& piece) {
   const bool scaled = !plan.scales_pieces();
@@ -65,48 +109,43 @@ float sum_pieces(const GemmPlan& plan, const ScalarRow& a, const ScalarRow& b) {
   return total;
 }
 
+// Computes the NaN outputs of these rows of a, which are few enough to keep decoded.
+void compute_rows(const GemmPlan& plan, const Matrix& a, const Matrix& b, std::span<const int64_t> rows,
+                  std::span<float> out) {
+  std::vector<std::optional<ScalarRow>> a_rows(rows.size());
+  parallel_for(std::ssize(rows), [&](int64_t i) {
+    a_rows[i] = read_row(a, plan.a, rows[i]);
+    if (!forces_nan(*a_rows[i])) return;
+    std::ranges::fill(out.subspan(rows[i] * b.rows, b.rows), kCanonicalNan);
+    a_rows[i].reset();
+  });
+  constexpr int64_t kColumnsPerTask = 16;
+  parallel_for(ceil_div(b.rows, kColumnsPerTask), [&](int64_t task) {
+    for (int64_t n = task * kColumnsPerTask; n < std::min((task + 1) * kColumnsPerTask, b.rows); ++n) {
+      std::optional<ScalarRow> b_row;
+      for (size_t i = 0; i < rows.size(); ++i) {
+        float& output = out[rows[i] * b.rows + n];
+        if (!std::isnan(output) || !a_rows[i]) continue;
+        if (!b_row) b_row = read_row(b, plan.b, n);
+        const float result = sum_pieces(plan, *a_rows[i], *b_row);
+        output = std::isnan(result) ? kCanonicalNan : result;
+      }
+    }
+  });
+}
+
 }  // namespace
 
-ScalarRow read_row(const Matrix& matrix, const OperandPlan& operand, int64_t row) {
-  ScalarRow result{decode_all(*matrix.format, matrix.codes[row]), std::vector<float>(matrix.cols, 1),
-                   matrix.scale_format, matrix.row_scale.empty() ? 1 : matrix.row_scale[row]};
-  result.values.resize(matrix.cols);
-  if (operand.block_scales == BlockScales::Absent) {
-    if (operand.rounded) round_all(*operand.format, result.values);
-    return result;
-  }
-  const int64_t block_row = row / matrix.block_rows;
-  const std::vector<float> scales = decode_all(*matrix.scale_format, matrix.block_scale[block_row]);
-  const Tensor zeros = matrix.zero ? matrix.zero[block_row] : Tensor(DType::U8, {std::ssize(scales)});
-  for (int64_t k = 0; k < matrix.cols; ++k) {
-    const int64_t block = k / matrix.block_cols;
-    float& value = result.values[k];
-    value -= static_cast<float>(zeros.values<uint8_t>()[block]);
-    if (operand.block_scales == BlockScales::InValues) {
-      value = round_to(*operand.format, static_cast<double>(value) * scales[block]);
-    } else {
-      result.block_scales[k] = scales[block];
+void compute_nan_outputs(const GemmPlan& plan, const Matrix& a, const Matrix& b, std::span<float> out) {
+  constexpr size_t kRowsAtOnce = 64;
+  std::vector<int64_t> rows;
+  for (int64_t m = 0; m < a.rows; ++m) {
+    if (has_nan(out.subspan(m * b.rows, b.rows))) rows.push_back(m);
+    if (rows.size() == kRowsAtOnce || (m + 1 == a.rows && !rows.empty())) {
+      compute_rows(plan, a, b, rows, out);
+      rows.clear();
     }
   }
-  return result;
-}
-
-float scalar_output(const GemmPlan& plan, const ScalarRow& a, const ScalarRow& b) {
-  const float result = sum_pieces(plan, a, b);
-  return std::isnan(result) ? kCanonicalNan : result;
-}
-
-void multiply_scalar(const Matrix& a, const Matrix& b, const GemmArithmetic& arithmetic, const Format& dtype,
-                     std::span<float> out) {
-  const GemmPlan plan = make_plan(a, b, arithmetic, dtype);
-  check_output(a, b, out);
-  if (out.empty()) return;
-  std::vector<ScalarRow> a_rows(a.rows);
-  parallel_for(a.rows, [&](int64_t m) { a_rows[m] = read_row(a, plan.a, m); });
-  parallel_for(b.rows, [&](int64_t n) {
-    const ScalarRow b_row = read_row(b, plan.b, n);
-    for (int64_t m = 0; m < a.rows; ++m) out[m * b.rows + n] = scalar_output(plan, a_rows[m], b_row);
-  });
 }
 
 }  // namespace moecheck

@@ -14,7 +14,7 @@ inline constexpr float kCanonicalNan = std::bit_cast<float>(uint32_t{0x7FFFFFFF}
 
 // One side of a chain.
 struct ChainOperand {
-  const Format* format;  // one of the unit's inputs
+  const Format* format;  // that which the unit takes them in
   std::span<const float> values;
   const Format* scale_format = nullptr;  // only for a unit with a scale_group; null: every scale is 1
   std::span<const float> scales;         // one beside each value

@@ -1,0 +1,200 @@
+// The loops around a kernel. Strips of a are read once and kept. Each panel of b is read a chunk at a time,
+// and meets all of them while it is in the cache, so b is never unpacked in memory.
+#pragma once
+
+#include "reference/gemm/simd/aligned_kernels.h"
+#include "reference/gemm/simd/float_kernels.h"
+#include "reference/gemm/simd/integer_kernels.h"
+
+namespace moecheck::MOECHECK_SIMD {
+
+inline constexpr int64_t kPanelRows = int64_t{kPanelStrips} * kLanes;
+// What the strips of a may take. Rows beyond that go in further passes over b.
+inline constexpr int64_t kBytesForA = int64_t{8} << 20;
+inline constexpr int64_t kMostRowsInPass = 256;
+
+inline Kernel* new_truncating_kernel(const VectorJob& job) {
+  const MatrixUnit& unit = *job.plan.unit;
+  const auto is = [&](int step, int bits) { return unit.step == step && unit.aligned_bits == bits; };
+  if (is(8, 24)) return new TruncatingKernel<8, 24>(job);
+  if (is(8, 25)) return new TruncatingKernel<8, 25>(job);
+  if (is(16, 13)) return new TruncatingKernel<16, 13>(job);
+  if (is(16, 25)) return new TruncatingKernel<16, 25>(job);
+  if (is(32, 13)) return new TruncatingKernel<32, 13>(job);
+  if (is(32, 25)) return new TruncatingKernel<32, 25>(job);
+  return nullptr;
+}
+
+inline Kernel* new_kernel(const VectorJob& job) {
+  switch (job.plan.unit->algorithm) {
+    case UnitAlgorithm::Exact:
+      if (has_integer_operands(job)) return new ExactIntegerKernel(job);
+      return new DoubleKernel(job);
+    case UnitAlgorithm::Fma:
+      return new SequentialKernel<true>(job);
+    case UnitAlgorithm::MulAdd:
+      return new SequentialKernel<false>(job);
+    case UnitAlgorithm::Truncated:
+      return new_truncating_kernel(job);
+    case UnitAlgorithm::WidenedChained:
+    case UnitAlgorithm::WidenedLateAdd:
+      return new TruncatingKernel<16, 25>(job);
+    case UnitAlgorithm::Grouped:
+      return new GroupedKernel(job);
+    case UnitAlgorithm::Pairwise:
+      return new PairwiseKernel(job);
+    case UnitAlgorithm::RoundDown:
+      return new RoundDownKernel<1>(job);
+    case UnitAlgorithm::RoundDownEvenOdd:
+      return new RoundDownKernel<2>(job);
+    case UnitAlgorithm::Wrapping:
+    case UnitAlgorithm::Saturating:
+      return new Int8Kernel(job);
+  }
+  return nullptr;
+}
+
+// Some rows of a against all of b.
+class Pass {
+ public:
+  Pass(const VectorJob& job, const Kernel& kernel, const Operand& a, const Operand& b, int64_t first_row,
+       int64_t rows)
+      : job_(job),
+        kernel_(kernel),
+        a_(a),
+        b_(b),
+        first_row_(first_row),
+        rows_(rows),
+        groups_(ceil_div(rows, kLanes)),
+        round_split_(job.plan.split_format != nullptr ? *job.plan.split_format : kF32) {}
+
+  void run() {
+    // Kept from call to call, as fresh pages would cost more than a small GEMM.
+    thread_local std::vector<Strip> strips;
+    strips.resize(std::max(strips.size(), groups_ * job_.chunks.size()));
+    a_strips_ = strips.data();
+    parallel_for(groups_, [&](int64_t group) { read_a(group); });
+
+    // A task takes consecutive panels, so that it can prefetch the next.
+    const int64_t panels = ceil_div(job_.b.rows, kPanelRows);
+    const int64_t tasks = std::min<int64_t>(panels, thread_count() == 1 ? 1 : 3 * thread_count());
+    parallel_for(tasks,
+                 [&](int64_t task) { run_panels(panels * task / tasks, panels * (task + 1) / tasks); });
+  }
+
+ private:
+  struct Workspace {
+    Panel panel;
+    std::array<StripReader, kPanelStrips> readers;
+    std::vector<RowSums> sums;
+  };
+
+  Strip& a_strip(size_t chunk, int64_t group) const { return a_strips_[chunk * groups_ + group]; }
+
+  void read_a(int64_t group) const {
+    StripReader reader;
+    const int64_t first = first_row_ + group * kLanes;
+    reader.open(a_, first, first + kLanes);
+    for (size_t i = 0; i < job_.chunks.size(); ++i) {
+      reader.read(job_.chunks[i], a_strip(i, group));
+      kernel_.prepare(Side::A, job_.chunks[i], a_strip(i == 0 ? 0 : i - 1, group), a_strip(i, group));
+    }
+  }
+
+  void run_panels(int64_t begin, int64_t end) const {
+    thread_local const auto workspace = std::make_unique<Workspace>();
+    for (int64_t panel = begin; panel < end; ++panel) run_panel(panel * kPanelRows, *workspace);
+  }
+
+  void run_panel(int64_t first_column, Workspace& work) const {
+    work.sums.resize(rows_);
+    std::memset(work.sums.data(), 0, rows_ * sizeof(RowSums));
+    for (int64_t s = 0; s < kPanelStrips; ++s) {
+      work.readers[s].open(b_, first_column + s * kLanes, first_column + s * kLanes + kPanelRows);
+    }
+    for (size_t i = 0; i < job_.chunks.size(); ++i) {
+      const Chunk& chunk = job_.chunks[i];
+      for (int s = 0; s < kPanelStrips; ++s) {
+        work.readers[s].read(chunk, work.panel[s]);
+        kernel_.prepare(Side::B, chunk, work.panel[s], work.panel[s]);
+      }
+      for (int64_t group = 0; group < groups_; ++group) {
+        const std::span<RowSums> sums(&work.sums[group * kLanes],
+                                      std::min<int64_t>(kLanes, rows_ - group * kLanes));
+        kernel_.accumulate(chunk, a_strip(i, group), work.panel, sums);
+        if (chunk.ends_piece) add_pieces(a_strip(i, group), work.panel, sums);
+        if (chunk.ends_part) add_parts(a_strip(i, group), work.panel, sums);
+      }
+    }
+    const int64_t columns = std::min(kPanelRows, job_.b.rows - first_column);
+    for (int64_t row = 0; row < rows_; ++row) {
+      std::memcpy(&job_.out[(first_row_ + row) * job_.b.rows + first_column], work.sums[row].total,
+                  columns * sizeof(float));
+    }
+  }
+
+  static F32 add_piece(Scaling scaling, F32 part, F32 piece, F32 sa, F32 sb) {
+    if (scaling == Scaling::Exact) return piece;
+    if (scaling == Scaling::Block) return fma(piece * sa, sb, part);
+    if (scaling == Scaling::BlockProduct) return fma(piece, sa * sb, part);
+    if (scaling == Scaling::BlockUnfused) return part + (piece * sa) * sb;
+    return part + piece;
+  }
+
+  void add_pieces(const Strip& a, const Panel& b, std::span<RowSums> rows) const {
+    const Scaling scaling = job_.plan.scaling;
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const F32 sa = splat(a.block_scales[0][row]);
+      for (int s = 0; s < kPanelStrips; ++s) {
+        rows[row].part[s] =
+            add_piece(scaling, rows[row].part[s], rows[row].chain[s], sa, b[s].block_scales[0]);
+        rows[row].chain[s] = F32{};
+      }
+    }
+  }
+
+  void add_parts(const Strip& a, const Panel& b, std::span<RowSums> rows) const {
+    const GemmPlan& plan = job_.plan;
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const float sa = a.row_scale[row];
+      for (int s = 0; s < kPanelStrips; ++s) {
+        F32 part = rows[row].part[s];
+        if (plan.scaling != Scaling::Exact) {
+          part = plan.scaling == Scaling::Row ? (part * b[s].row_scale) * sa : part * (sa * b[s].row_scale);
+        }
+        F32& total = rows[row].total[s];
+        total = plan.split_format == nullptr ? part : round_split_(total + round_split_(part));
+        rows[row].part[s] = F32{};
+      }
+    }
+  }
+
+  const VectorJob& job_;
+  const Kernel& kernel_;
+  const Operand& a_;
+  const Operand& b_;
+  int64_t first_row_;
+  int64_t rows_;
+  int64_t groups_;  // of kLanes rows
+  Rounder round_split_;
+  Strip* a_strips_ = nullptr;
+};
+
+inline void run_job(const VectorJob& job) {
+  const std::unique_ptr<Kernel> kernel(new_kernel(job));
+  if (!kernel) {
+    std::ranges::fill(job.out, std::numeric_limits<float>::quiet_NaN());
+    return;
+  }
+  const Operand a{job.a, job.plan.a, kernel->column_order()};
+  const Operand b{job.b, job.plan.b, kernel->column_order()};
+  const int64_t most_groups =
+      std::clamp<int64_t>(kBytesForA / (sizeof(Strip) * job.chunks.size()), 1, kMostRowsInPass / kLanes);
+  const int64_t groups = ceil_div(job.a.rows, kLanes);
+  const int64_t rows_in_pass = ceil_div(groups, ceil_div(groups, most_groups)) * kLanes;
+  for (int64_t first = 0; first < job.a.rows; first += rows_in_pass) {
+    Pass(job, *kernel, a, b, first, std::min(rows_in_pass, job.a.rows - first)).run();
+  }
+}
+
+}  // namespace moecheck::MOECHECK_SIMD

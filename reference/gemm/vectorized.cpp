@@ -1,0 +1,67 @@
+#include "reference/gemm/vectorized.h"
+
+#include <algorithm>
+
+#include "reference/gemm/instruction_set.h"
+
+namespace moecheck {
+namespace {
+
+// So many int8 products cannot reach the limits of int32.
+constexpr int64_t kLongestUnsaturatedChain = (int64_t{1} << 17) - 1;
+// Shorter pieces would leave most of each chunk empty.
+constexpr int64_t kShortestMeanPiece = 4;
+
+bool can_read(const GemmPlan& plan, const Matrix& matrix, const OperandPlan& operand) {
+  if (matrix.format->bits % 4 != 0) return false;
+  int64_t alignment = matrix.format->packed() ? 2 : 1;
+  if (operand.block_scales != BlockScales::Absent && matrix.block_cols < matrix.cols) {
+    if (matrix.block_cols % kScaleLength != 0) return false;
+    alignment = kScaleLength;
+  }
+  return std::ranges::all_of(plan.pieces, [&](const Piece& piece) { return piece.begin % alignment == 0; });
+}
+
+bool holds_small_integers(const Matrix& matrix, const OperandPlan& operand) {
+  const FormatKind kind = matrix.format->kind;
+  return !operand.rounded &&
+         (kind == FormatKind::Integer || kind == FormatKind::Unsigned || matrix.format == &kE2m1);
+}
+
+std::vector<Chunk> cut_chunks(const GemmPlan& plan) {
+  std::vector<Chunk> chunks;
+  for (const Piece& piece : plan.pieces) {
+    for (int64_t begin = piece.begin; begin < piece.end; begin += kChunkLength) {
+      const int64_t length = std::min<int64_t>(kChunkLength, piece.end - begin);
+      const int64_t padded = round_up(length, std::max(kScaleLength, plan.unit->step));
+      const bool last = begin + length == piece.end;
+      chunks.push_back({begin, static_cast<int>(length), static_cast<int>(padded), begin == piece.begin, last,
+                        last && piece.ends_part});
+    }
+  }
+  return chunks;
+}
+
+}  // namespace
+
+bool vectorizable(const GemmPlan& plan, const Matrix& a, const Matrix& b) {
+  if (plan.pieces.empty() || (std::ssize(plan.pieces) - 1) * kShortestMeanPiece > a.cols) return false;
+  if (plan.unit->algorithm == UnitAlgorithm::Saturating && a.cols > kLongestUnsaturatedChain) return false;
+  return can_read(plan, a, plan.a) && can_read(plan, b, plan.b);
+}
+
+bool has_integer_operands(const VectorJob& job) {
+  return holds_small_integers(job.a, job.plan.a) && holds_small_integers(job.b, job.plan.b);
+}
+
+void multiply_vectorized(const GemmPlan& plan, const Matrix& a, const Matrix& b, std::span<float> out) {
+  const VectorJob job{plan, a, b, cut_chunks(plan), out};
+  [[maybe_unused]] const InstructionSet instructions = instruction_set();
+#ifdef __x86_64__
+  if (instructions == InstructionSet::Avx512) return avx512::multiply(job);
+  if (instructions == InstructionSet::Avx2) return avx2::multiply(job);
+#endif
+  portable::multiply(job);
+}
+
+}  // namespace moecheck
