@@ -1,0 +1,398 @@
+// Case lines to and from text.
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <functional>
+
+#include "cases/generate/recipe.h"
+#include "reference/core/error.h"
+#include "reference/layouts/weight_layout.h"
+#include "reference/routing/named_routers.h"
+
+namespace moecheck {
+namespace {
+
+constexpr unsigned bit(Op op) { return 1U << static_cast<unsigned>(op); }
+constexpr unsigned kLayer = bit(Op::MoeLayer);
+constexpr unsigned kRouted = kLayer | bit(Op::Route);
+constexpr unsigned kExperts = kLayer | bit(Op::Layout);
+constexpr unsigned kActivated = kLayer | bit(Op::Activation);
+constexpr unsigned kAllOps = ~0U;
+
+constexpr EnumNames<bool, 2> kFlagNames{"value", {"false", "true"}};
+constexpr EnumNames<bool, 2> kScaleNames{"scales", {"dynamic", "static"}};
+constexpr EnumNames<bool, 2> kIdNames{"ids", {"int32", "int64"}};
+constexpr EnumNames<Placement, 2> kPlacementNames{"placement", {"linear", "round_robin"}};
+
+// The first thing that a key's value changes.
+enum class Reach : uint8_t { Experts, Routing, Tokens };
+// When a key is printed even at its default.
+enum class Shown : uint8_t { IfChanged, WithoutModel, Always };
+
+struct Key {
+  std::string name;
+  unsigned ops;
+  Reach reach;
+  std::function<std::string(const CaseLine&)> get;
+  std::function<void(CaseLine&, const std::string&)> set;
+  Shown shown = Shown::IfChanged;
+};
+
+template <typename Number>
+std::optional<Number> to_number(std::string_view text) {
+  Number value{};
+  const char* first = std::to_address(text.begin());
+  const auto [end, error] = std::from_chars(first, first + text.size(), value);
+  if (error != std::errc() || end != first + text.size() || !std::isfinite(static_cast<double>(value))) return {};
+  return value + Number{};  // no -0
+}
+
+template <typename Number>
+Number read_number(std::string_view key, std::string_view text) {
+  if (const std::optional<Number> value = to_number<Number>(text)) return *value;
+  refuse("{} must be a {} number, not '{:.80}'", key, std::is_integral_v<Number> ? "whole" : "finite", text);
+}
+
+template <typename Number>
+Key number_key(const char* name, unsigned ops, Reach reach, Number CaseLine::*member, Shown shown = {}) {
+  return {name, ops, reach, [=](const CaseLine& line) { return fmt::format("{}", line.*member); },
+          [=](CaseLine& line, const std::string& text) { line.*member = read_number<Number>(name, text); }, shown};
+}
+
+// The same for a number inside a member.
+template <typename Member, typename Number>
+Key number_key(const char* name, unsigned ops, Member CaseLine::*member, Number Member::*number, Shown shown = {}) {
+  return {name, ops, Reach::Experts, [=](const CaseLine& line) { return fmt::format("{}", line.*member.*number); },
+          [=](CaseLine& line, const std::string& text) { line.*member.*number = read_number<Number>(name, text); },
+          shown};
+}
+
+template <typename Enum, size_t Count>
+Key choice_key(const char* name, unsigned ops, Reach reach, Enum CaseLine::*member, EnumNames<Enum, Count> names,
+               Shown shown = {}) {
+  names.kind = name;
+  return {name, ops, reach, [=](const CaseLine& line) { return names.name(line.*member); },
+          [=](CaseLine& line, const std::string& text) { line.*member = names.parse(text); }, shown};
+}
+
+// The router's own reader knows its values.
+Key router_key(const std::string& field, unsigned ops) {
+  const auto get = [=](const CaseLine& line) -> std::string {
+    const Params params = to_params(line.router);
+    if (!params.has(field)) return "none";
+    const Params::Value& value = params.entries().at(field);
+    const auto* real = std::get_if<double>(&value);
+    return real != nullptr ? fmt::format("{}", static_cast<float>(*real)) : to_string(value);
+  };
+  const auto set = [=](CaseLine& line, const std::string& text) {
+    Params params = to_params(line.router);
+    params.set(field, text);
+    if (const auto real = to_number<float>(text)) params.set(field, double{*real});
+    if (const auto whole = to_number<int64_t>(text)) params.set(field, *whole);
+    if (field == "valid_tokens" && text == "none") params.erase(field);
+    line.router = router_from_params(params);
+  };
+  return {"routing." + field, ops, Reach::Routing, get, set};
+}
+
+void set_activation(CaseLine& line, const std::string& text) {
+  const ActivationKind kind = kActivationNames.parse(text);
+  if (kind == line.activation.kind) return;
+  line.activation = {.kind = kind, .gated = kind != ActivationKind::Relu2};
+  if (kind == ActivationKind::SiluStep) line.activation.limit = 7;
+  if (kind == ActivationKind::Situ) line.activation = {.kind = kind, .alpha = 4, .beta = 25};
+}
+
+std::vector<Key> activation_keys() {
+  return {
+      {"activation", kActivated, Reach::Experts,
+       [](const CaseLine& line) { return kActivationNames.name(line.activation.kind); }, set_activation},
+      {"gated", kActivated | kExperts, Reach::Experts,
+       [](const CaseLine& line) { return kFlagNames.name(line.activation.gated); },
+       [](CaseLine& line, const std::string& text) { line.activation.gated = kFlagNames.parse(text); }},
+      number_key("alpha", kActivated, &CaseLine::activation, &Activation::alpha),
+      number_key("beta", kActivated, &CaseLine::activation, &Activation::beta),
+      {"limit", kActivated, Reach::Experts,
+       [](const CaseLine& line) { return line.activation.limit ? fmt::format("{}", *line.activation.limit) : "none"; },
+       [](CaseLine& line, const std::string& text) {
+         line.activation.limit.reset();
+         if (text != "none") line.activation.limit = read_number<float>("limit", text);
+       }},
+  };
+}
+
+std::vector<Key> expert_keys() {
+  using L = CaseLine;
+  constexpr Reach kReach = Reach::Experts;
+  return {
+      choice_key("weight_on", kLayer, kReach, &L::weight_on, kWeightOnNames),
+      choice_key("expert_bias", kExperts, kReach, &L::expert_bias, kFlagNames),
+      choice_key("scales", kLayer | bit(Op::Quantize), kReach, &L::static_scales, kScaleNames),
+      choice_key("split_scales", kExperts, kReach, &L::split_scales, kFlagNames),
+      choice_key("zero_points", kExperts | bit(Op::Gemm), kReach, &L::zero_points, kFlagNames),
+      choice_key("unsummed", kLayer, kReach, &L::unsummed, kFlagNames),
+      {"layout", bit(Op::Layout), kReach, [](const L& line) { return line.layout; },
+       [](L& line, const std::string& text) {
+         const std::vector<WeightLayoutInfo> layouts = weight_layouts();
+         line.layout = find_by_name(layouts, text, "layout").name;
+       }},
+      choice_key("shared", kLayer, kReach, &L::shared, kSharedExpertNames),
+      number_key("shared_intermediate", kLayer, kReach, &L::shared_intermediate),
+      {"shared_scheme", kLayer, kReach, [](const L& line) { return line.shared_scheme; },
+       [](L& line, const std::string& text) { line.shared_scheme = find_scheme(text).name; }},
+      number_key("tp", kLayer, &L::tp, &Rank::size),
+      number_key("tp_rank", kLayer, &L::tp, &Rank::index),
+      number_key("ep", kLayer, &L::ep, &Rank::size),
+      number_key("ep_rank", kLayer, &L::ep, &Rank::index),
+      choice_key("placement", kLayer, kReach, &L::placement, kPlacementNames),
+      number_key("capacity", kLayer, kReach, &L::capacity),
+  };
+}
+
+std::vector<Key> routing_keys() {
+  using L = CaseLine;
+  std::vector<Key> keys{choice_key("route", kRouted, Reach::Routing, &L::route, kRouteFromNames)};
+  for (const char* field : {"logits_dtype", "score", "score_dtype", "nan", "bias_dtype", "n_group", "topk_group",
+                            "group_score", "mask", "post", "eps", "scale", "weight_dtype", "valid_tokens"}) {
+    keys.push_back(router_key(field, kRouted));
+  }
+  for (const char* field : {"n_shared", "shared_weight"}) keys.push_back(router_key(field, bit(Op::Route)));
+  keys.insert(keys.end(), {
+                              choice_key("bias", kRouted, Reach::Routing, &L::bias, kBiasDataNames),
+                              choice_key("router_bias", kRouted, Reach::Routing, &L::router_bias, kFlagNames),
+                              number_key("vocabulary", kRouted, Reach::Routing, &L::vocabulary),
+                              choice_key("load", kRouted, Reach::Tokens, &L::load, kLoadNames),
+                              choice_key("logits", kRouted, Reach::Tokens, &L::logits, kLogitDataNames),
+                              choice_key("ids", kLayer, Reach::Tokens, &L::int64_ids, kIdNames),
+                          });
+  return keys;
+}
+
+std::vector<Key> size_keys() {
+  using L = CaseLine;
+  constexpr Shown kShown = Shown::WithoutModel;
+  return {
+      number_key("experts", kRouted | kExperts, Reach::Experts, &L::experts, kShown),
+      number_key("top_k", kRouted, &L::router, &Router::top_k, kShown),
+      number_key("hidden", ~bit(Op::Activation), Reach::Experts, &L::hidden, kShown),
+      number_key("intermediate", kActivated | kExperts | bit(Op::Gemm), Reach::Experts, &L::intermediate, kShown),
+  };
+}
+
+std::vector<Key> data_keys() {
+  using L = CaseLine;
+  constexpr unsigned kRows = kRouted | bit(Op::Quantize);
+  return {
+      number_key("tokens", ~bit(Op::Layout), Reach::Tokens, &L::tokens, Shown::Always),
+      number_key("nan_rows", kRouted, Reach::Tokens, &L::nan_rows),
+      number_key("row_padding", kRows, Reach::Tokens, &L::row_padding),
+      number_key("sample", kLayer, Reach::Tokens, &L::sample),
+      choice_key("data", kAllOps, Reach::Experts, &L::data, kDataNames, Shown::Always),
+      number_key("x_std", kRows, Reach::Experts, &L::x_std),
+      number_key("w13_std", kLayer, Reach::Experts, &L::w13_std),
+      number_key("w2_std", kLayer, Reach::Experts, &L::w2_std),
+      number_key("seed", kAllOps, Reach::Experts, &L::seed, Shown::Always),
+      number_key("token_seed", ~bit(Op::Layout), Reach::Tokens, &L::token_seed),
+      number_key("v", kAllOps, Reach::Experts, &L::version, Shown::Always),
+  };
+}
+
+// In the order in which they are set and printed. Setting a key may change the defaults of later ones.
+const std::vector<Key>& all_keys() {
+  static const std::vector<Key> keys = [] {
+    std::vector<Key> all;
+    for (const auto& part : {size_keys(), activation_keys(), expert_keys(), routing_keys(), data_keys()}) {
+      all.insert(all.end(), part.begin(), part.end());
+    }
+    return all;
+  }();
+  return keys;
+}
+
+using Words = std::map<std::string, std::string>;
+
+bool is_scheme(std::string_view word) {
+  return std::ranges::any_of(scheme_names(), [&](const std::string& name) {
+    return same_name(word, name) || same_name(word, name + "_fnuz");
+  });
+}
+
+// A word without '=' is a scheme or a model.
+std::string key_of_bare_word(const std::string& word) {
+  if (is_scheme(word)) return "scheme";
+  std::vector<std::string> known = scheme_names();
+  for (const Model& model : model_presets()) {
+    if (same_name(word, model.name)) return "model";
+    known.push_back(model.name);
+  }
+  refuse_unknown("scheme or model", word, known);
+}
+
+std::string known_key(const std::string& typed) {
+  std::vector<std::string> known{"op", "model", "scheme", "dtype", "fnuz", "group_size", "routing"};
+  for (const Key& key : all_keys()) known.push_back(key.name);
+  for (const std::string& name : known) {
+    if (same_name(typed, name)) return name;
+    if (same_name("routing." + typed, name) && typed != "scale") refuse("unknown key '{}'; did you mean '{}'?", typed, name);
+  }
+  refuse_unknown("key", typed, known);
+}
+
+Words read_words(std::string_view text) {
+  std::string spaced(text);
+  std::ranges::replace_if(spaced, [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
+  Words words;
+  for (const std::string& word : split_list(spaced, ' ')) {
+    const size_t equals = word.find('=');
+    const bool bare = equals == std::string::npos;
+    const std::string key = bare ? key_of_bare_word(word) : known_key(word.substr(0, equals));
+    const std::string value = bare ? word : word.substr(equals + 1);
+    if (value.empty()) refuse("the key '{0}' needs a value, as in {0}=VALUE, with no spaces", key);
+    if (!words.emplace(key, value).second && words[key] != value) {
+      refuse("a case line gives {} twice: '{:.80}' and '{:.80}'", key, words[key], value);
+    }
+  }
+  return words;
+}
+
+std::optional<std::string> take(Words& words, const std::string& key) {
+  auto entry = words.extract(key);
+  return entry ? std::optional(entry.mapped()) : std::nullopt;
+}
+
+bool applies(const Key& key, Op op) { return (key.ops & bit(op)) != 0; }
+
+void apply_model(CaseLine& line, const Model& model) {
+  line.experts = model.experts;
+  line.hidden = model.hidden;
+  line.intermediate = model.intermediate;
+  line.router = model.router;
+  line.activation = model.activation;
+  line.weight_on = model.weight_on;
+  line.expert_bias = model.expert_biases;
+  line.router_bias = model.router_bias;
+  line.bias = model.selection_bias ? BiasData::Small : BiasData::None;
+  if (model.shared_intermediate > 0) line.shared = model.shared_gate ? SharedExpert::Gated : SharedExpert::Separate;
+}
+
+CaseLine default_line(Op op, const std::string& model, const Scheme& scheme) {
+  CaseLine line{.op = op, .scheme = scheme};
+  line.router = {.top_k = 2, .post = Normalization::Sum};
+  if (!model.empty()) {
+    line.model = find_model(model).name;
+    apply_model(line, find_model(model));
+  }
+  line.static_scales = scheme.activations.global_scale;
+  if (op == Op::Route) line.route = RouteFrom::Logits;
+  if (op == Op::Layout) line.layout = "canonical";
+  return line;
+}
+
+Scheme read_scheme(Words& words, const std::string& model) {
+  SchemeOptions options;
+  if (const auto dtype = take(words, "dtype")) options.dtype = &find_format(*dtype);
+  if (const auto fnuz = take(words, "fnuz")) options.fnuz = kFlagNames.parse(*fnuz);
+  if (const auto size = take(words, "group_size")) options.group_size = read_number<int64_t>("group_size", *size);
+  return find_scheme(take(words, "scheme").value_or(model.empty() ? "bf16" : find_model(model).scheme), options);
+}
+
+// routing=NAME stands for that router's keys, which are what the line prints.
+void apply_named_router(CaseLine& line, const std::string& name) {
+  if ((kRouted & bit(line.op)) == 0) refuse("op {} takes no routing", kOpNames.name(line.op));
+  const NamedRouter& named = find_router(name);
+  line.router = named.router;
+  line.route = RouteFrom::Logits;
+  line.bias = named.bias ? BiasData::Small : BiasData::None;
+  line.router_bias = named.router_bias;
+  line.vocabulary = named.hash ? 1024 : 0;
+}
+
+CaseLine from_words(Words words) {
+  const Op op = kOpNames.parse(take(words, "op").value_or("moe_layer"));
+  const std::string model = take(words, "model").value_or("");
+  CaseLine line = default_line(op, model, read_scheme(words, model));
+  if (const auto router = take(words, "routing")) apply_named_router(line, *router);
+  for (const Key& key : all_keys()) {
+    const std::optional<std::string> value = take(words, key.name);
+    if (!value) continue;
+    if (!applies(key, op)) refuse("op {} takes no key '{}'", kOpNames.name(op), key.name);
+    key.set(line, *value);
+  }
+  check_case_line(line);
+  return line;
+}
+
+// The keys up to `reach`, with the op, the model and the scheme.
+std::string print(const CaseLine& line, Reach reach) {
+  std::vector<std::string> words;
+  if (line.op != Op::MoeLayer) words.push_back("op=" + kOpNames.name(line.op));
+  if (!line.model.empty()) words.push_back(line.model);
+  words.push_back(std::string(line.scheme.name) + (line.scheme.fnuz ? "_fnuz" : ""));
+  const Scheme plain = find_scheme(line.scheme.name);
+  if (line.scheme.dtype != plain.dtype) words.push_back(fmt::format("dtype={}", line.scheme.dtype->name));
+  if (line.scheme.weights.block_cols != plain.weights.block_cols) {
+    words.push_back(fmt::format("group_size={}", line.scheme.weights.block_cols));
+  }
+  CaseLine so_far = default_line(line.op, line.model, line.scheme);
+  for (const Key& key : all_keys()) {
+    if (!applies(key, line.op) || key.reach > reach) continue;
+    const std::string value = key.get(line);
+    const bool changed = value != key.get(so_far);
+    if (changed) key.set(so_far, value);
+    if (changed || key.shown == Shown::Always || (key.shown == Shown::WithoutModel && line.model.empty())) {
+      words.push_back(key.name + "=" + value);
+    }
+  }
+  return join(words, " ");
+}
+
+void drop_options_of_old_scheme(Words& words, const Scheme& scheme) {
+  if (!scheme.weights.scaled()) words.erase("dtype");
+  if (!scheme.weights.zero_point) {
+    words.erase("group_size");
+    words.erase("zero_points");
+  }
+  if (!scheme.activations.takes_static_scale()) {
+    words.erase("scales");
+    words.erase("split_scales");
+  }
+}
+
+}  // namespace
+
+CaseLine parse_case_line(std::string_view text) {
+  Words words = read_words(text);
+  if (words.empty()) refuse("the case line is empty; try 'qwen3-30b-a3b fp8_block tokens=16'");
+  return from_words(std::move(words));
+}
+
+std::string to_string(const CaseLine& line) { return print(line, Reach::Tokens); }
+
+std::string expert_identity(const CaseLine& line) {
+  // A lattice's weights are thinned to suit the router's.
+  return print(line, is_lattice(line.data) ? Reach::Routing : Reach::Experts);
+}
+
+CaseLine with_keys(const CaseLine& line, std::string_view words) {
+  Words changes = read_words(words);
+  Words old = read_words(to_string(line));
+  if (changes.contains("scheme")) drop_options_of_old_scheme(old, find_scheme(changes["scheme"]));
+  if (changes.contains("model")) {
+    for (const Key& key : size_keys()) old.erase(key.name);
+  }
+  if (changes.contains("routing")) {
+    std::erase_if(old, [](const auto& word) { return word.first.starts_with("routing.") || word.first == "bias"; });
+  }
+  changes.merge(old);
+  return from_words(std::move(changes));
+}
+
+CaseLine case_line_for(const Model& model) {
+  CaseLine line = default_line(Op::MoeLayer, "", find_scheme(model.scheme));
+  apply_model(line, model);
+  if (model.shared_intermediate != model.intermediate) line.shared_intermediate = model.shared_intermediate;
+  check_case_line(line);
+  return line;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,123 @@
+// From a line to its case.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "cases/generate/dense.h"
+#include "cases/generate/lattice_plan.h"
+#include "cases/generate/routing_data.h"
+#include "reference/formats/codec.h"
+#include "reference/formats/convert.h"
+#include "reference/formats/matrix.h"
+
+namespace moecheck {
+namespace {
+
+Tensor scale_tensor(float scale) { return f32_tensor({1}, {&scale, 1}); }
+
+// What a serving engine leaves in the padding rows of a batch: all NaN, or a few non-finite values.
+void spoil_last_rows(const CaseLine& line, Problem& problem) {
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  for (const char* name : {"x", "logits"}) {
+    const Tensor tensor = problem.find(name);
+    for (int64_t i = 0; tensor && i < line.nan_rows; ++i) {
+      Tensor row = tensor[line.tokens - line.nan_rows + i];
+      std::vector<float> values = to_floats(row);
+      if (i % 3 == 0) std::ranges::fill(values, kNan);
+      values[token_stream(line).of("padding").below(i, row.size())] = i % 3 == 2 ? kInfinity : kNan;
+      encode_run(float_format(row.dtype()), values, row.mutable_bytes().data());
+    }
+  }
+}
+
+Problem layer_problem(const CaseLine& line) {
+  const std::shared_ptr<const LayerRecipe> recipe = is_lattice(line.data) ? lattice_layer(line) : dense_layer(line);
+  Problem whole{.params = to_params(whole_layer_spec(line)), .experts = generated_experts(line, recipe, {}, {})};
+  if (line.op == Op::Layout) {
+    whole.params.set("layout", line.layout);
+    return whole;
+  }
+  if (line.shared != SharedExpert::None) whole.weights = generate_shared_expert(line, *recipe);
+  if (line.static_scales) {
+    whole.weights["x_scale"] = scale_tensor(recipe->x_scale());
+    whole.weights["act_scale"] = scale_tensor(recipe->act_scale());
+  }
+  add_routing(line, whole);
+  if (!whole.inputs.contains("x")) whole.inputs["x"] = recipe->x();
+
+  // The same bytes as the shard's own store, which would make each expert whole and then cut it.
+  Problem shard = shard_layer(whole, line.tp, line.ep, line.placement);
+  shard.experts = generated_experts(line, recipe, line.tp, line.ep);
+  return shard;
+}
+
+Problem route_problem(const CaseLine& line) {
+  Problem problem{.params = {{"experts", line.experts}}};
+  problem.params.merge(to_params(line.router), "routing.");
+  add_routing(line, problem);
+  return problem;
+}
+
+Problem quantize_problem(const CaseLine& line) {
+  Problem problem{.params = to_params(line.scheme), .inputs = {{"x", dense_tokens(line)}}};
+  if (line.static_scales) problem.weights["x_scale"] = scale_tensor(dense_x_scale(line));
+  return problem;
+}
+
+Problem gemm_problem(const CaseLine& line) {
+  TensorTypes types = activation_types("a", line.scheme.activations, line.tokens, line.hidden);
+  types.merge(weight_types("b", line.scheme.weights, line.intermediate, line.hidden));
+  if (!line.zero_points) types.erase("b_zero");
+  const TensorMap tensors = allocate_tensors(types);
+  (is_lattice(line.data) ? write_lattice_operands : write_dense_operands)(line, tensors);
+  return make_problem(to_params(line.scheme), tensors);
+}
+
+Problem activation_problem(const CaseLine& line) {
+  Problem problem{.params = to_params(line.activation), .inputs = {{"z", activation_input(line)}}};
+  problem.params.set("dtype", std::string(line.scheme.dtype->name));
+  return problem;
+}
+
+Problem problem_of(const CaseLine& line) {
+  switch (line.op) {
+    case Op::Route:
+      return route_problem(line);
+    case Op::Quantize:
+      return quantize_problem(line);
+    case Op::Gemm:
+      return gemm_problem(line);
+    case Op::Activation:
+      return activation_problem(line);
+    default:
+      return layer_problem(line);
+  }
+}
+
+// The router's weights are named by their bytes, so that routers without any share the experts of given routing.
+std::string weights_identity(const CaseLine& line, const Problem& problem) {
+  std::string identity = expert_identity(line);
+  for (const char* name : {"bias", "router_weight", "router_bias", "tid2eid"}) {
+    const Tensor tensor = find_tensor(problem.weights, name);
+    if (!tensor) continue;
+    const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
+    identity += fmt::format(" {}:{:016x}", name, Random(bytes.size()).of(bytes).bits(0));
+  }
+  return identity;
+}
+
+}  // namespace
+
+Case generate(const CaseLine& line) {
+  check_case_line(line);
+  Case result{.line = to_string(line), .problem = problem_of(line), .lattice = is_lattice(line.data), .row_padding = line.row_padding};
+  result.problem.params.set("op", kOpNames.name(line.op));
+  spoil_last_rows(line, result.problem);
+  result.weights_id = weights_identity(line, result.problem);
+  if (line.sample > 0) result.sampled_rows = line.sample;
+  return result;
+}
+
+}  // namespace moecheck
