@@ -1,0 +1,319 @@
+#include "harness/verdicts/lattice.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <stdexcept>
+#include <utility>
+
+#include "harness/verdicts/compare.h"
+#include "harness/verdicts/lattice_arithmetic.h"
+#include "reference/core/parallel.h"
+#include "reference/formats/convert.h"
+#include "reference/layer/routes.h"
+#include "reference/ops/ops.h"
+#include "reference/quantize/quantizer.h"
+
+namespace moecheck {
+namespace {
+
+// Every FP8 unit keeps 13 fraction bits or more, and the widest of the others' terms are cut at 23.
+constexpr int kFp8Bits = 12;
+constexpr int kWideBits = 20;
+// A dynamic scale makes codes 448 or 240 times a power of two, which takes so many of those.
+constexpr int kDynamicCodeBits = 4;
+// An expected 0 may be off by this much of the finest step of any output.
+constexpr float kZeroSlack = 0x1p-10F;
+// Of the outputs that have a route, at least one in so many must be certified and not zero.
+constexpr int64_t kLeastSignal = 16;
+
+// The sums of the compared rows.
+struct Prediction {
+  std::vector<Tally> sums;
+  Accumulator accumulator;
+  const Format* format = &kF32;  // of the output
+  int64_t routed = 0;            // how many of the sums some route adds to
+};
+
+int unit_bits(const Scheme& scheme, const GemmArithmetic& arithmetic) {
+  const Format& element = *scheme.activations.element;
+  int bits = element.kind == FormatKind::Float && element.bits <= 8 ? kFp8Bits : kWideBits;
+  if (const MatrixUnit& unit = find_unit(arithmetic.unit); unit.aligned_bits > 0) {
+    bits = std::min({bits, unit.aligned_bits, unit.result_bits});
+  }
+  return bits;
+}
+
+std::optional<float> static_scale(const Problem& problem, std::string_view name) {
+  const Tensor scale = problem.find(name);
+  return scale ? std::optional(to_floats(scale).at(0)) : std::nullopt;
+}
+
+QuantizationStep make_step(const Quantization& quantization, const std::string& variant, bool open,
+                           std::optional<float> scale) {
+  const bool is_static = scale && quantization.takes_static_scale();
+  if (open) return {quantization, legal_quantizers(quantization, is_static), scale};
+  const bool is_default = variant.empty() || variant == "default";
+  return {quantization, {is_default ? default_activation_quantizer(quantization, is_static) : variant}, scale};
+}
+
+QuantizationStep extra_step(const std::optional<ExtraQuantization>& extra) {
+  if (!extra) return {{}, {}, {}};
+  return make_step(find_scheme(extra->scheme).activations, extra->variant, extra->variant.empty(), {});
+}
+
+// Where the experts of one scheme are quantized.
+struct Steps {
+  QuantizationStep x;
+  QuantizationStep gemm1;
+  QuantizationStep act;
+  QuantizationStep route;
+
+  Steps(const Scheme& scheme, const Problem& problem, const Profile& profile, bool open)
+      : x(make_step(scheme.activations, profile.x_quant, open || profile.is_open(ProfileField::XQuant), static_scale(problem, "x_scale"))),
+        gemm1(extra_step(profile.gemm1_quant)),
+        act(make_step(scheme.activations, profile.act_quant, open || profile.is_open(ProfileField::ActQuant), static_scale(problem, "act_scale"))),
+        route(extra_step(profile.route_quant)) {}
+
+  bool span_calls() const { return x.spans_calls() || gemm1.spans_calls() || act.spans_calls() || route.spans_calls(); }
+  bool hold() const { return x.holds() && gemm1.holds() && act.holds() && route.holds(); }
+};
+
+// Runs a layer in certain arithmetic.
+class LayerProof {
+ public:
+  explicit LayerProof(const Evidence& evidence)
+      : evidence_(evidence),
+        problem_(evidence.test_case.problem),
+        spec_(layer_spec(problem_)),
+        dtype_(*spec_.scheme.dtype),
+        x_(problem_.find("x")),
+        accumulator_{&dtype_, dtype_.mantissa_bits + 1} {
+    const Profile& profile = evidence.profile;
+    std::vector<Scheme> schemes{spec_.scheme};
+    if (spec_.shared_scheme && *spec_.shared_scheme != spec_.scheme) schemes.push_back(*spec_.shared_scheme);
+    for (const Scheme& scheme : schemes) {
+      steps_.emplace_back(scheme, problem_, profile, scheme != spec_.scheme);
+      const int bits = std::min(unit_bits(scheme, profile.gemm1), unit_bits(scheme, profile.gemm2));
+      accumulator_.bits = std::clamp(bits - (scheme.activations.scaled() ? kDynamicCodeBits : 0), 0, accumulator_.bits);
+    }
+  }
+
+  Prediction predict() {
+    const std::vector<int64_t> compared = compared_tokens(evidence_, x_.dim(0));
+    const int64_t cells = spec_.unsummed ? spec_.top_k : 1;
+    Prediction prediction{std::vector<Tally>(compared.size() * cells * spec_.hidden), accumulator_, &dtype_};
+    std::vector<uint8_t> routed(compared.size() * cells);
+    const Routing routing = evidence_.routing ? *evidence_.routing : layer_routing(spec_, problem_);
+    for (const ExpertRoutes& routes : plan_routes(spec_, problem_, routing, tokens_to_run(compared, routing))) {
+      const std::vector<Tally> results = run_expert(routes);
+      for (int64_t i = 0; i < routes.size(); ++i) {
+        const auto found = std::ranges::lower_bound(compared, routes.tokens[i]);
+        if (found == compared.end() || *found != routes.tokens[i]) continue;
+        const int64_t cell = (found - compared.begin()) * cells + (spec_.unsummed ? routes.slots[i] : 0);
+        routed[cell] = 1;
+        for (int64_t col = 0; col < spec_.hidden; ++col) {
+          prediction.sums[cell * spec_.hidden + col].add(results[i * spec_.hidden + col]);
+        }
+      }
+    }
+    prediction.routed = std::ranges::count(routed, 1) * spec_.hidden;
+    if (!std::ranges::all_of(steps_, &Steps::hold)) prediction.sums.assign(prediction.sums.size(), kUnknownSum);
+    return prediction;
+  }
+
+ private:
+  static constexpr Tally kUnknownSum{.noise = Certain::unknown().noise};
+
+  // A dynamic per-tensor scale ties every token to every other, and x's also to tokens routed elsewhere.
+  std::vector<int64_t> tokens_to_run(const std::vector<int64_t>& compared, const Routing& routing) {
+    if (std::ranges::none_of(steps_, &Steps::span_calls)) return compared;
+    ExpertRoutes all;
+    const int64_t slots = spec_.weight_on == WeightOn::Input ? spec_.top_k : 1;
+    for (int64_t route = 0; route < x_.dim(0) * slots; ++route) {
+      const int32_t id = routing.ids.values<int32_t>()[route];
+      if (spec_.weight_on == WeightOn::Input && (id < 0 || id >= spec_.experts)) continue;
+      all.tokens.push_back(route / slots);
+      all.weights.push_back(routing.weights.values<float>()[route]);
+    }
+    for (Steps& steps : steps_) {
+      std::vector<Certain> x = inputs(all, spec_.weight_on);
+      steps.x.apply(x, spec_.hidden);
+    }
+    std::vector<int64_t> tokens(x_.dim(0));
+    std::iota(tokens.begin(), tokens.end(), 0);
+    return tokens;
+  }
+
+  // Weights that the dtype holds lose nothing in a cast, so a router that shows none is off by fp32's ulps only.
+  Certain weight(const ExpertRoutes& routes, int64_t i) const {
+    const float value = routes.weights[i];
+    const bool hidden = evidence_.weight_error > 0 && !routes.shared();
+    return snap(dtype_, value, hidden ? std::fabs(value) * 0x1p-21 : 0);
+  }
+
+  std::vector<Certain> inputs(const ExpertRoutes& routes, WeightOn weight_on) const {
+    const std::vector<float> values = to_floats(x_.gather(routes.tokens));
+    std::vector<Certain> x(values.size());
+    parallel_for(routes.size(), [&](int64_t i) {
+      const Certain factor = weight_on == WeightOn::Input ? weight(routes, i) : Certain{1};
+      for (int64_t at = i * spec_.hidden; at < (i + 1) * spec_.hidden; ++at) {
+        const bool repeats = at > i * spec_.hidden && values[at] == values[at - 1];
+        x[at] = repeats ? x[at - 1] : product(dtype_, {values[at]}, factor);
+        // x times the weight is always rounded to the dtype, which takes the noise away.
+        if (x[at].known() && x[at].value != 0) x[at].noise = 0;
+      }
+    });
+    return x;
+  }
+
+  // A GEMM with its bias, and with the router weight if that goes here.
+  std::vector<Tally> project(std::span<const Certain> rows, const Matrix& matrix, std::span<const float> bias,
+                             const ExpertRoutes& routes, bool weighted) const {
+    std::vector<Tally> sums = tally_products(rows, matrix, dtype_, accumulator_);
+    for (int64_t i = 0; i < routes.size(); ++i) {
+      const Certain factor = weighted ? weight(routes, i) : Certain{1};
+      for (int64_t col = 0; col < matrix.rows; ++col) {
+        Tally& sum = sums[i * matrix.rows + col];
+        if (!bias.empty()) sum.add(std::isfinite(bias[col]) ? bias[col] : 0, std::isfinite(bias[col]) ? 0 : kUnknownSum.noise);
+        sum = sum.fits(accumulator_) ? sum.times(factor) : kUnknownSum;
+      }
+    }
+    return sums;
+  }
+
+  std::vector<Certain> totals(std::span<const Tally> sums) const {
+    std::vector<Certain> values(sums.size());
+    std::ranges::transform(sums, values.begin(), [&](const Tally& sum) {
+      const Certain total = sum.total(accumulator_);
+      return total.noise == 0 ? total : snap(dtype_, total.value, total.noise);
+    });
+    return values;
+  }
+
+  Certain apply(double (*function)(const Activation&, double), Certain input) const {
+    if (!input.known()) return input;
+    const double value = function(spec_.activation, input.value);
+    double noise = 0;
+    if (input.noise > 0) {
+      for (const double end : {double{input.value} - input.noise, double{input.value} + input.noise}) {
+        noise = std::max(noise, std::fabs(function(spec_.activation, end) - value));
+      }
+    }
+    return snap(dtype_, value, noise);
+  }
+
+  std::vector<Certain> activate_rows(std::span<const Certain> z, int64_t rows) const {
+    const bool gated = spec_.activation.gated;
+    const int64_t cols = std::ssize(z) / rows;
+    const int64_t width = gated ? cols / 2 : cols;
+    std::vector<Certain> h(rows * width);
+    parallel_for(rows, [&](int64_t row) {
+      for (int64_t i = 0; i < width; ++i) {
+        const Certain up = gated ? apply(up_factor, z[row * cols + width + i]) : Certain{1};
+        h[row * width + i] = product(dtype_, apply(gate_factor, z[row * cols + i]), up);
+      }
+    });
+    return h;
+  }
+
+  // What each route adds to the output.
+  std::vector<Tally> run_expert(const ExpertRoutes& routes) {
+    const Expert expert = load_expert(spec_, problem_, routes.local);
+    Steps& steps = routes.shared() ? steps_.back() : steps_.front();
+    const WeightOn weight_on = routes.shared() ? WeightOn::Output : spec_.weight_on;
+    std::vector<Certain> x = inputs(routes, weight_on);
+    steps.x.apply(x, spec_.hidden);
+    std::vector<Certain> z = totals(project(x, expert.w13, expert.b13, routes, weight_on == WeightOn::Gemm1));
+    steps.gemm1.apply(z, expert.w13.rows);
+    std::vector<Certain> h = activate_rows(z, routes.size());
+    steps.act.apply(h, expert.w2.cols);
+    std::vector<Tally> y = project(h, expert.w2, expert.b2, routes, weight_on == WeightOn::Output);
+    if (!evidence_.profile.route_quant) return y;
+    std::vector<Certain> sent = totals(y);
+    steps.route.apply(sent, spec_.hidden);
+    for (size_t i = 0; i < y.size(); ++i) y[i].noise = std::max(y[i].noise, sent[i].noise);
+    return y;
+  }
+
+  const Evidence& evidence_;
+  const Problem& problem_;
+  LayerSpec spec_;
+  const Format& dtype_;
+  Tensor x_;
+  Accumulator accumulator_;
+  std::vector<Steps> steps_;  // of the routed experts, then of a shared one in another scheme
+};
+
+Prediction predict_gemm(const Evidence& evidence) {
+  const Problem& problem = evidence.test_case.problem;
+  const Scheme scheme = scheme_from_params(problem.params);
+  const Format& dtype = *scheme.dtype;
+  const auto [a, b] = gemm_operands(problem);
+  const GemmArithmetic& arithmetic = evidence.profile.gemm1;
+  Accumulator accumulator{&kF32, unit_bits(scheme, arithmetic)};
+  if (arithmetic.narrow_splits) accumulator = {&dtype, std::min(accumulator.bits, dtype.mantissa_bits + 1)};
+  const std::vector<Certain> rows = certain_values(gather_rows(a, compared_tokens(evidence, a.rows)), dtype);
+  std::vector<Tally> sums = tally_products(rows, b, dtype, accumulator);
+  const int64_t count = std::ssize(sums);
+  return {std::move(sums), accumulator, &kF32, count};
+}
+
+// The value that every legal kernel gives; only a 0 keeps its noise.
+Certain certify(const Tally& sum, const Prediction& prediction) {
+  const Certain total = sum.total(prediction.accumulator);
+  if (!total.known() || total.noise == 0) return total;
+  // Roundings on the way can at most double the noise.
+  const float noise = 2 * total.noise;
+  if (total.value == 0) return noise * 8 <= sum.granule ? Certain{0, noise} : Certain::unknown();
+  const double gap_below = ulp(*prediction.format, std::nextafter(std::fabs(total.value), 0.0F));
+  return 2 * noise < gap_below ? Certain{total.value} : Certain::unknown();
+}
+
+}  // namespace
+
+Judgement judge_lattice(const Evidence& evidence) {
+  Judgement judgement{.verdict = Verdict::Lattice};
+  const Op op = op_of(evidence.test_case.problem);
+  if (op != Op::MoeLayer && op != Op::Gemm) {
+    judgement.message = "only moe_layer and gemm have lattices";
+    return judgement;
+  }
+  const Prediction prediction = op == Op::Gemm ? predict_gemm(evidence) : LayerProof(evidence).predict();
+  const Tensor output = compared_rows(evidence, require_tensor(evidence.outputs, "out"));
+  const std::vector<float> actual = to_floats(output);
+  if (actual.size() != prediction.sums.size()) throw std::logic_error("judge_lattice: 'out' has the wrong shape");
+
+  float finest = Tally().granule;
+  for (const Tally& sum : prediction.sums) finest = std::min(finest, sum.granule);
+  const float slack = std::isfinite(finest) ? finest * kZeroSlack : 0;
+  std::vector<float> expected = actual;  // where nothing is certified, nothing differs
+  std::vector<uint8_t> wrong(actual.size());
+  int64_t signal = 0;
+  int64_t last_row = -1;
+  for (int64_t i = 0; i < std::ssize(actual); ++i) {
+    const Certain certified = certify(prediction.sums[i], prediction);
+    if (!certified.known()) continue;
+    expected[i] = certified.value;
+    const float allowed = certified.value == 0 ? std::max(certified.noise, slack) : 0;
+    wrong[i] = std::fabs(actual[i] - certified.value) <= allowed ? 0 : 1;
+    signal += certified.value != 0 ? 1 : 0;
+    ++judgement.elements_checked;
+    const int64_t row = i / (output.size() / output.dim(0));
+    if (std::exchange(last_row, row) != row) ++judgement.rows_checked;
+  }
+
+  const Comparison comparison{"out", prediction.format, f32_tensor(output.shape(), expected), f32_tensor(output.shape(), actual), evidence.tokens};
+  if (std::optional<Mismatch> mismatch = mismatch_at(comparison, wrong)) {
+    fail_with(judgement, std::move(*mismatch));
+  } else if (signal > 0 && signal * kLeastSignal >= prediction.routed) {
+    judgement.status = Status::Pass;
+  } else {
+    judgement.message = fmt::format("too little is certain: {} of {} routed outputs are certified and not zero", signal, prediction.routed);
+  }
+  return judgement;
+}
+
+}  // namespace moecheck
