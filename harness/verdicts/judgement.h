@@ -31,6 +31,7 @@ struct Judgement {
   std::optional<Mismatch> mismatch;
 
   std::optional<double> bound_width;  // bounded: the norm of sigma over the norm of the reference
+  double bound_used = 0;              // bounded: the largest share of its limit that any test used
   // When the quantizers are open: the legal variants that fit this case, or else the nearest one.
   std::vector<std::string> fitting_quantizers;
   std::string nearest_quantizer;

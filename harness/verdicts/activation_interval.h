@@ -1,0 +1,30 @@
+#pragma once
+
+#include "harness/verdicts/interval.h"
+#include "reference/functions/activation.h"
+
+namespace moecheck {
+
+// Carries intervals through an activation, with every evaluation and inner rounding that a profile leaves
+// legal.
+class ActivationInterval {
+ public:
+  ActivationInterval(const Activation& activation, const Profile& profile, const Format& dtype);
+
+  // h, before the rounding at `act`. Without a gate, `u` is not read.
+  Interval operator()(const Interval& g, const Interval& u) const;
+
+ private:
+  Interval gate(const Interval& g) const;
+  Interval silu_in_steps(Interval g) const;
+  Interval whole_function(const Interval& g) const;
+
+  Activation activation_;
+  Grid dtype_;
+  Rounds steps_;
+  Rounds function_;
+  bool silu_;
+  float turning_point_ = 0;  // the one g at which f is not monotonic
+};
+
+}  // namespace moecheck

@@ -1,0 +1,25 @@
+// The tests that hold a kernel's output against an Envelope. docs/verdicts.md derives their limits.
+#pragma once
+
+#include <string>
+
+#include "harness/verdicts/bounded_sum.h"
+
+namespace moecheck {
+
+struct BoundResult {
+  std::string failure;         // empty if every test passed
+  std::vector<uint8_t> wrong;  // for each element
+  double strain = 0;           // the largest share of its limit that any test used
+  double distance = 0;         // the squared error, to rank choices that all fail
+  bool rejects_zeros = false;  // an output of zeros would have failed
+  int64_t bounded = 0;         // elements that were compared
+  double bound_squares = 0;
+  double reference_squares = 0;
+};
+
+// `actual` has the envelope's rows, and `tokens` names the token of each.
+BoundResult test_against(const Envelope& envelope, std::span<const float> actual,
+                         std::span<const int64_t> tokens);
+
+}  // namespace moecheck

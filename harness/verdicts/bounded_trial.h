@@ -1,0 +1,18 @@
+// One pass over the experts that tries several choices on some tokens.
+#pragma once
+
+#include "harness/verdicts/bounded_tests.h"
+
+namespace moecheck {
+
+struct TrialResult {
+  BoundResult tests;
+  std::vector<float> expected;
+  std::vector<Choice> choices;  // those that this data cannot tell apart
+};
+
+// Every choice is in one result, and results come in the order of their first choice.
+std::vector<TrialResult> run_trial(const BoundedLayer& layer, std::span<const int64_t> tokens,
+                                   const std::vector<Choice>& choices, int draw_count);
+
+}  // namespace moecheck

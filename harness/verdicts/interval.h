@@ -1,0 +1,108 @@
+// The range of values that legal kernels can hold at one point of a computation.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "reference/formats/format.h"
+#include "reference/formats/vectorized.h"
+#include "reference/layer/profile.h"
+
+namespace moecheck {
+
+// "A few fp32 ulps": how far a function, a quotient or a short chain of products may be off, relatively.
+inline constexpr float kFewUlps = 0x1p-21F;
+// What flushing an fp32 subnormal can lose.
+inline constexpr float kUnderflow = std::numeric_limits<float>::min();
+inline constexpr float kUnbounded = std::numeric_limits<float>::infinity();
+
+// `mid` is the reference's value, with the declared roundings only.
+struct Interval {
+  float low = 0;
+  float mid = 0;
+  float high = 0;
+
+  static Interval point(float value) { return {value, value, value}; }
+  float radius() const { return std::max(high - mid, mid - low); }
+  float largest() const { return std::max(std::fabs(low), std::fabs(high)); }
+  float smallest() const { return std::max({low, -high, 0.0F}); }
+  bool finite() const { return std::isfinite(low) && std::isfinite(mid) && std::isfinite(high); }
+  bool contains(float value) const { return low <= value && value <= high; }
+
+  void include(float value) {
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  void include(const Interval& other) {
+    include(other.low);
+    include(other.high);
+  }
+  Interval widened(float by) const { return {low - by, mid, high + by}; }
+  Interval with_fp32_error() const { return widened(kFewUlps * largest()); }
+};
+
+inline Interval operator+(const Interval& a, float b) { return {a.low + b, a.mid + b, a.high + b}; }
+
+inline Interval operator*(const Interval& a, const Interval& b) {
+  if (!a.finite() || !b.finite()) return {-kUnbounded, a.mid * b.mid, kUnbounded};
+  const auto [low, high] = std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
+  return {low, a.mid * b.mid, high};
+}
+
+// The end-wise maximum: what the larger of two values can be.
+inline Interval larger_of(const Interval& a, const Interval& b) {
+  return {std::max(a.low, b.low), std::max(a.mid, b.mid), std::max(a.high, b.high)};
+}
+
+inline Interval magnitude_of(const Interval& a) { return {a.smallest(), std::fabs(a.mid), a.largest()}; }
+
+// Whether a kernel rounds at some point.
+enum class Rounds : uint8_t { Never, Maybe, Always };
+
+inline Rounds rounds_at(const Profile& profile, RoundingPoint point) {
+  if (profile.is_open(ProfileField::Round)) return Rounds::Maybe;
+  return profile.rounds(point) ? Rounds::Always : Rounds::Never;
+}
+
+// The values of a format, for loops that cannot afford round_to().
+class Grid {
+ public:
+  explicit Grid(const Format& format)
+      : relative_half_step_(
+            std::ldexp(1.0F, format.kind == FormatKind::Float ? -1 - format.mantissa_bits : -format.bits)),
+        smallest_normal_(
+            std::ldexp(1.0F, format.kind == FormatKind::Float ? format.min_exponent() : format.bits - 1)),
+        largest_(max_value(format)) {}
+
+  float largest() const { return largest_; }
+  float smallest_normal() const { return smallest_normal_; }
+  float relative_half_step() const { return relative_half_step_; }
+  float half_step(float value) const {
+    return std::max(bits_float(float_bits(value) & kF32InfinityBits), smallest_normal_) * relative_half_step_;
+  }
+
+  // To nearest even, as if the exponent had no upper limit.
+  float nearest(float value) const {
+    const double aligner = half_step(value) * 0x3p52;
+    return static_cast<float>((value + aligner) - aligner);
+  }
+  // The same, with overflow to infinity.
+  float round(float value) const {
+    const float rounded = nearest(value);
+    return std::fabs(rounded) <= largest_ ? rounded : value * kUnbounded;
+  }
+
+  Interval round(const Interval& values, Rounds rounds) const {
+    if (rounds == Rounds::Never) return values;
+    if (rounds == Rounds::Always) return {round(values.low), round(values.mid), round(values.high)};
+    return {std::min(values.low, round(values.low)), values.mid, std::max(values.high, round(values.high))};
+  }
+
+ private:
+  float relative_half_step_;
+  float smallest_normal_;
+  float largest_;
+};
+
+}  // namespace moecheck

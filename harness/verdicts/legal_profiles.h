@@ -1,0 +1,43 @@
+// The profiles that a correct kernel may have. Outside them, being bit-exact would excuse any fault.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reference/core/problem.h"
+#include "reference/layer/profile.h"
+
+namespace moecheck {
+
+struct Legality {
+  std::optional<std::string> objection;  // why no correct kernel has this profile
+  // What is legal only because it is declared, for the result to name: "split-K with 16-bit adds".
+  std::vector<std::string> extras;
+};
+
+// For any op. `arch` is as in Evidence.
+Legality check_legal(const Profile& profile, const Problem& problem, std::string_view arch = "");
+
+// What a backend that computes by `profile` must declare: its extras, with every other field open.
+Profile required_declaration(const Profile& profile, const Problem& problem, std::string_view arch = "");
+
+// Whether kernels on that architecture can use the unit. On an unknown one they can use any.
+bool is_on_device(const MatrixUnit& unit, std::string_view arch);
+// A known architecture that has the unit.
+std::string device_with(const MatrixUnit& unit);
+// The fraction bits that the unit's sums keep, up to fp32's.
+int fraction_bits(const MatrixUnit& unit);
+
+struct DrawnProfile {
+  Profile profile;   // complete, unless the problem allows none to be
+  Profile declared;  // required_declaration() of it
+  std::string arch;  // a device that could run it
+};
+
+// A profile from the whole legal space of a `moe_layer` problem; the same on every machine. With `extras`,
+// about one in four has something that must be declared.
+DrawnProfile draw_legal_profile(const Problem& problem, uint64_t seed, bool extras = true);
+
+}  // namespace moecheck
