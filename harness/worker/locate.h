@@ -15,6 +15,7 @@ struct BackendLocation {
 
 // lib/moecheck, beside this program or one folder up: the worker and the built-in backends.
 std::filesystem::path runtime_dir();
+std::filesystem::path worker_program();
 
 // The plug-ins in runtime_dir(), sorted by name.
 std::vector<std::string> built_in_backends();

@@ -1,0 +1,365 @@
+#include "harness/worker/backend.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/worker/available_memory.h"
+#include "harness/worker/call_failed.h"
+#include "harness/worker/frame.h"
+#include "harness/worker/worker.h"
+#include "reference/core/error.h"
+#include "reference/ops/ops.h"
+
+namespace moecheck {
+namespace {
+
+constexpr double kLeastSetupSeconds = 120;
+constexpr int kMostSamples = 100000;  // their reply must fit in one message
+constexpr uint8_t kSecondPoisonMask = 0xA5;
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+template <typename Result, typename Work>
+Result completed(Work work) {
+  try {
+    return work();
+  } catch (const CallFailed& failure) {
+    Result result;
+    result.status = failure.status();
+    result.message = failure.what();
+    return result;
+  }
+}
+
+// A field of the wrong type is the backend's fault, not the user's.
+template <typename Read>
+auto from_reply(Read read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw CallFailed(Status::Crash, fmt::format("the backend's reply is wrong: {}", error.what()));
+  }
+}
+
+void require_multiple(const Params& params, std::string_view key, int64_t multiple) {
+  if (params.integer(key, 0) % multiple == 0) return;
+  throw CallFailed(Status::Unsupported, fmt::format("{} must be a multiple of {}", key, multiple));
+}
+
+std::vector<std::string> applied_checks(const Case& test, const Frame& frame, const Params& fields) {
+  std::vector<std::string> checks{"input-guards", "inputs-unchanged"};
+  const std::vector<std::string> guarded = fields.list("guarded");
+  const auto is_covered = [&](const Region& output) {
+    return !frame.is_result(output.name) || contains(guarded, output.name);
+  };
+  if (std::ranges::all_of(frame.request().outputs, is_covered)) {
+    checks.insert(checks.end(), {"output-guards", "output-poison"});
+  }
+  if (fields.flag("workspace", false)) checks.insert(checks.end(), {"workspace-guards", "workspace-poison"});
+  if (fields.flag("weights_checked", false)) checks.emplace_back("weights-unchanged");
+  if (test.row_padding > 0 && (test.problem.inputs.contains("x") || test.problem.inputs.contains("logits"))) {
+    checks.emplace_back("row-padding");
+  }
+  if (!frame.request().canaries.empty()) checks.emplace_back("graph-canaries");
+  return checks;
+}
+
+std::string describe_changed_weight(const SharedWeights& weights, const Params& fields) {
+  const auto region = std::ranges::find(weights.regions, fields.text("changed"), &Region::name);
+  const int64_t offset = fields.integer("changed_offset");
+  if (region == weights.regions.end()) refuse("there is no weight '{}'", fields.text("changed"));
+  return describe_change("weight", *region, offset);
+}
+
+void read_timing(const Reply& reply, const TimingOptions& options, Timing& timing) {
+  const auto is_duration = [](double sample) { return std::isfinite(sample) && sample >= 0; };
+  if (reply.samples.empty() || !std::ranges::all_of(reply.samples, is_duration)) {
+    refuse("its times are missing or negative");
+  }
+  timing.samples_us = reply.samples;
+  timing.device_events = reply.fields.flag("events");
+  timing.graph = reply.fields.flag("graph");
+  timing.cold_cache = reply.fields.flag("cold_cache");
+  timing.clock_mhz = reply.fields.real("clock_mhz", 0);
+  timing.memory_clock_mhz = reply.fields.real("memory_clock_mhz", 0);
+  timing.throttled = reply.fields.flag("throttled", false);
+  std::vector<std::string> notes;
+  if (!timing.device_events) notes.emplace_back("timed by the host's clock around a synchronized call");
+  if (options.cold_cache && !timing.cold_cache) notes.emplace_back("the backend cannot flush its caches");
+  timing.note = join(notes, "; ");
+}
+
+}  // namespace
+
+Timeouts Timeouts::for_call(double seconds) {
+  return {.call = seconds, .first_call = 5 * seconds, .setup = std::max(10 * seconds, kLeastSetupSeconds)};
+}
+
+// Its members throw CallFailed, which Backend's turn into results.
+class Backend::Session {
+ public:
+  Session(BackendLocation location, std::shared_ptr<WeightCache> cache, BackendOptions options)
+      : worker_(std::move(location), std::move(options)), cache_(std::move(cache)) {}
+
+  Worker& worker() { return worker_; }
+
+  Acceptance accept(const Case& test, const std::string& tactic) {
+    const BackendDescription& description = worker_.description();
+    Request request = Frame(test, {}).request();
+    if (op_of(test.problem) == Op::MoeLayer) {
+      require_multiple(test.problem.params, "hidden", description.hidden_multiple);
+      require_multiple(test.problem.params, "intermediate", description.intermediate_multiple);
+    }
+    try {
+      request.weights = RegionPlanner().place_all(weight_types(in_layout(test.problem, layout_of(test))));
+    } catch (const InputError& error) {
+      throw CallFailed(Status::Unsupported, error.what());
+    }
+    request.command = "accept";
+    request.options = {{"tactic", chosen(tactic)}};
+    request.params = params_of(test);
+    const Params fields = worker_.ask(request, nullptr, worker_.timeouts().first_call).fields;
+    const TensorTypes possible = stage_types(test.problem);
+    return from_reply([&] {
+      Acceptance acceptance{.claims = read_claims(fields, description.claims),
+                            .profile = fields.under("profile.")};
+      const std::vector<std::string> offered = fields.list("stages");
+      for (const auto& [name, type] : possible) {
+        if (contains(offered, name) || contains(offered, "*")) acceptance.stages.push_back(name);
+      }
+      return acceptance;
+    });
+  }
+
+  RunResult run(const Case& test, const std::string& tactic, const RunOptions& options) {
+    const Job job = plan(test, tactic, options);
+    return checked_call("run", job, weights_for(job));
+  }
+
+  Timing time(const Case& test, const std::string& tactic, const TimingOptions& options) {
+    const Job job = plan(test, tactic, {});
+    const int64_t min_samples = std::clamp(options.min_samples, 1, kMostSamples);
+    const Params settings{
+        {"warmup_calls", int64_t{options.warmup_calls}},
+        {"min_samples", min_samples},
+        {"max_samples", std::clamp<int64_t>(options.max_samples, min_samples, kMostSamples)},
+        {"budget_seconds", options.budget_seconds},
+        {"cold_cache", options.cold_cache},
+        {"graph", options.graph},
+        {"in_place", job.in_place}};
+    const double extra_seconds = options.budget_seconds + (min_samples + 2) * worker_.timeouts().call;
+    try {
+      const Outcome outcome = call("time", job, weights_for(job), settings, extra_seconds);
+      Timing timing;
+      static_cast<RunResult&>(timing) = outcome.result;
+      if (timing.ok()) from_reply([&] { read_timing(outcome.reply, options, timing); });
+      return timing;
+    } catch (const NotCapturable& failure) {
+      if (!options.graph) throw;
+      TimingOptions eager = options;
+      eager.graph = false;
+      Timing timing = time(test, tactic, eager);
+      timing.note += (timing.note.empty() ? "" : "; ") + std::string(failure.what());
+      return timing;
+    }
+  }
+
+  void capture(const Case& test, const std::string& tactic, const RunOptions& options) {
+    release_graph();
+    Job job = plan(test, tactic, options);
+    if (!worker_.description().device.graphs)
+      throw CallFailed(Status::Unsupported, "the device has no graphs");
+    PreparedSet& set = weights_for(job);
+    const Descriptor file = job.frame.write();
+    worker_.ask(request_for("capture", job, set), &file, 2 * worker_.timeouts().first_call);
+    set.pinned = true;
+    captured_ = std::move(job);
+  }
+
+  RunResult replay(const Case& test) {
+    PreparedSet* set = worker_.pinned_set();
+    if (set == nullptr)
+      throw CallFailed(Status::Skipped, "no graph is captured, or it was lost with its worker");
+    Job job{test, captured_->tactic, captured_->options, captured_->in_place,
+            Frame(test, captured_->options.stages)};
+    if (params_of(test) != set->params || job.frame.request().inputs != captured_->frame.request().inputs ||
+        weight_types(test.problem) != weight_types(captured_->test.problem)) {
+      refuse("a graph replays only cases with the parameters and shapes of the captured one");
+    }
+    if (test.weights_id.empty() || test.weights_id != set->weights->weights_id) reload(job, *set);
+    job.frame.add_canaries();
+    return checked_call("replay", job, *set);
+  }
+
+  void release_graph() {
+    captured_.reset();
+    if (PreparedSet* set = worker_.pinned_set()) {
+      set->pinned = false;
+      worker_.ask({.command = "release_graph"}, nullptr, worker_.timeouts().setup);
+    }
+  }
+
+ private:
+  struct Job {
+    Case test;
+    std::string tactic;
+    RunOptions options;
+    bool in_place;
+    Frame frame;
+  };
+
+  struct Outcome {
+    Reply reply;
+    RunResult result;
+  };
+
+  static Params params_of(const Case& test) {
+    Params params = test.problem.params;
+    params.set("op", kOpNames.name(op_of(test.problem)));
+    return params;
+  }
+
+  std::string layout_of(const Case& test) const {
+    return layout_for(test.problem, worker_.description().layout);
+  }
+
+  std::string chosen(const std::string& tactic) const {
+    const std::vector<std::string>& tactics = worker_.description().tactics;
+    if (tactic.empty()) return tactics.front();
+    if (!contains(tactics, tactic)) refuse_unknown("tactic", tactic, tactics);
+    return tactic;
+  }
+
+  Job plan(const Case& test, const std::string& tactic, const RunOptions& options) {
+    Job job{test, chosen(tactic), options, accept(test, tactic).claims.in_place, Frame(test, options.stages)};
+    // The file, the worker's buffers and the tensors that are read back.
+    require_memory(3 * job.frame.file_size(), "the inputs and outputs");
+    return job;
+  }
+
+  PreparedSet& weights_for(const Job& job) {
+    const Params params = params_of(job.test);
+    if (PreparedSet* set = worker_.find_set(job.test.weights_id, params)) return *set;
+    worker_.release_sets(job.options.keep_weights ? 1 : 0);
+    return worker_.prepare(cache_->get(job.test, layout_of(job.test)), params, job.tactic);
+  }
+
+  void reload(const Job& job, PreparedSet& set) {
+    std::shared_ptr<const SharedWeights> weights = cache_->get(job.test, layout_of(job.test));
+    worker_.ask(request_for("reload", job, set), &weights->file, worker_.timeouts().setup);
+    set.weights = std::move(weights);
+  }
+
+  static Request request_for(const std::string& command, const Job& job, const PreparedSet& set) {
+    Request request = job.frame.request();
+    request.command = command;
+    request.params = set.params;
+    request.options = {{"set", set.number},
+                       {"tactic", job.tactic},
+                       {"poison", int64_t{job.options.poison}},
+                       {"check_weights", job.options.check_weights}};
+    return request;
+  }
+
+  // After a Fail the worker is gone, and `set` with it.
+  Outcome call(const std::string& command, const Job& job, PreparedSet& set, const Params& settings = {},
+               double extra_seconds = 0) {
+    Request request = request_for(command, job, set);
+    request.options.merge(settings);
+    const bool is_first = set.warm_tactics.insert(job.tactic).second;
+    const double timeout = is_first ? worker_.timeouts().first_call : worker_.timeouts().call;
+    const Descriptor file = job.frame.write();
+    Outcome outcome{.reply = worker_.ask(request, &file, timeout + extra_seconds)};
+
+    const Params& fields = outcome.reply.fields;
+    std::vector<std::string> violations = job.frame.violations(file, job.in_place);
+    from_reply([&] {
+      outcome.result.outputs = job.frame.read_outputs(file, fields.list("written"));
+      outcome.result.checks = applied_checks(job.test, job.frame, fields);
+      if (fields.has("changed")) violations.push_back(describe_changed_weight(*set.weights, fields));
+    });
+    if (!violations.empty()) {
+      outcome.result.status = Status::Fail;
+      outcome.result.message = join(violations, "\n");
+      // Stray writes may have hit more than was seen, and must not spoil the next case.
+      worker_.discard();
+    }
+    return outcome;
+  }
+
+  // A result may equal the poison by chance, so only a second call with another one proves it unwritten.
+  RunResult checked_call(const std::string& command, const Job& job, PreparedSet& set) {
+    RunResult result = call(command, job, set).result;
+    const uint8_t poison = job.options.poison;
+    const auto is_suspect = [&](const auto& output) {
+      return job.frame.is_result(output.first) && holds_poison(output.second, poison);
+    };
+    if (!result.ok() || std::ranges::none_of(result.outputs, is_suspect)) return result;
+
+    const uint8_t other = poison ^ kSecondPoisonMask;
+    RunResult again = call(command, job, set, {{"poison", int64_t{other}}}).result;
+    if (!again.ok()) return again;
+    for (const auto& [name, tensor] : result.outputs) {
+      if (!job.frame.is_result(name)) continue;
+      result.message = describe_unwritten(name, tensor, poison, again.outputs.at(name), other);
+      if (result.message.empty()) continue;
+      result.status = Status::Fail;
+      break;
+    }
+    return result;
+  }
+
+  Worker worker_;
+  std::shared_ptr<WeightCache> cache_;
+  std::optional<Job> captured_;
+};
+
+Backend::Backend(BackendLocation location, std::shared_ptr<WeightCache> weights, BackendOptions options)
+    : session_(std::make_unique<Session>(std::move(location), std::move(weights), std::move(options))) {}
+
+Backend::~Backend() = default;
+Backend::Backend(Backend&&) noexcept = default;
+Backend& Backend::operator=(Backend&&) noexcept = default;
+
+const BackendDescription& Backend::description() const { return session_->worker().description(); }
+
+Acceptance Backend::accept(const Case& test, const std::string& tactic) {
+  return completed<Acceptance>([&] { return session_->accept(test, tactic); });
+}
+
+RunResult Backend::run(const Case& test, const std::string& tactic, const RunOptions& options) {
+  return completed<RunResult>([&] { return session_->run(test, tactic, options); });
+}
+
+Timing Backend::time(const Case& test, const std::string& tactic, const TimingOptions& options) {
+  return completed<Timing>([&] { return session_->time(test, tactic, options); });
+}
+
+Ceilings Backend::ceilings() {
+  return completed<Ceilings>([&] {
+    Worker& worker = session_->worker();
+    return Ceilings{.values = worker.ask({.command = "ceilings"}, nullptr, worker.timeouts().setup).fields};
+  });
+}
+
+Completion Backend::capture(const Case& test, const std::string& tactic, const RunOptions& options) {
+  return completed<Completion>([&] {
+    session_->capture(test, tactic, options);
+    return Completion();
+  });
+}
+
+RunResult Backend::replay(const Case& test) {
+  return completed<RunResult>([&] { return session_->replay(test); });
+}
+
+void Backend::release_graph() {
+  completed<Completion>([&] {
+    session_->release_graph();
+    return Completion();
+  });
+}
+
+}  // namespace moecheck

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace moecheck {
+
+// A backend's text as valid UTF-8 without control characters, newlines and tabs apart, so that it cannot
+// drive a terminal. Past `limit` bytes its middle is left out.
+std::string safe_text(std::string_view text, size_t limit = 8192);
+
+}  // namespace moecheck

@@ -1,0 +1,100 @@
+#include "harness/worker/plugin/server.h"
+
+#include <fcntl.h>
+
+#include <map>
+
+#include "harness/worker/plugin/refusal.h"
+#include "harness/worker/plugin/timing.h"
+#include "harness/worker/protocol/channel.h"
+
+namespace moecheck {
+namespace {
+
+class Server {
+ public:
+  explicit Server(std::string path) : path_(std::move(path)) {}
+
+  Reply answer(const Request& request, const Descriptor& file) {
+    try {
+      return dispatch(request, file);
+    } catch (const Refusal& refusal) {
+      return {.status = refusal.status(), .fields = {{"message", std::string(refusal.what())}}};
+    } catch (const std::exception& error) {
+      return {.status = ReplyStatus::Error, .fields = {{"message", std::string(error.what())}}};
+    }
+  }
+
+ private:
+  Reply dispatch(const Request& request, const Descriptor& file) {
+    const std::string& command = request.command;
+    if (command == "describe") return {.fields = plugin_.emplace(path_).describe()};
+    Plugin& plugin = plugin_.value();
+    if (command == "open") return {.fields = plugin.open(request.options.integer("device_index"))};
+    if (command == "accept") return {.fields = plugin.accept(request)};
+    if (command == "ceilings") return {.fields = plugin.device().measure_ceilings()};
+
+    const int64_t set = request.options.integer("set", 0);
+    if (command == "prepare") {
+      sets_[set] = std::make_shared<WeightSet>(plugin, request, file);
+    } else if (command == "reload") {
+      sets_.at(set)->reload(request, file);
+    } else if (command == "release") {
+      sets_.erase(set);
+    } else if (command == "release_graph") {
+      captured_.reset();
+    } else {
+      return call(plugin, sets_.at(set), request, Mapping(file, Mapping::Access::Shared));
+    }
+    return {};
+  }
+
+  Reply call(const Plugin& plugin, const std::shared_ptr<WeightSet>& weights, const Request& request,
+             const Mapping& frame) {
+    if (request.command == "replay") return replay(plugin.device(), request, frame);
+    auto call = std::make_unique<Call>(plugin, weights, request, frame);
+    if (request.command == "time") return time_call(plugin.device(), *call, request.options, frame);
+    if (request.command == "capture") {
+      call->capture();
+      captured_ = std::move(call);
+      return {};
+    }
+    call->launch();
+    return {.fields = call->finish(frame, request.options.flag("check_weights"))};
+  }
+
+  Reply replay(const Device& device, const Request& request, const Mapping& frame) const {
+    const std::vector<Buffer> canaries = allocate_all(device, request.canaries);
+    for (const Buffer& canary : canaries) canary.load(frame);
+    captured_->load(frame, request.options.integer("poison"));
+    captured_->launch();
+    Reply reply{.fields = captured_->finish(frame, request.options.flag("check_weights"))};
+    for (const Buffer& canary : canaries) canary.store(frame);
+    return reply;
+  }
+
+  // In the order of their dependence, so that they are released in reverse.
+  std::string path_;
+  std::optional<Plugin> plugin_;
+  std::map<int64_t, std::shared_ptr<WeightSet>> sets_;
+  std::unique_ptr<Call> captured_;
+};
+
+}  // namespace
+
+void serve_plugin(const std::string& path) {
+  const Descriptor socket(kWorkerSocket);
+  if (fcntl(socket.get(), F_SETFD, FD_CLOEXEC) != 0) throw_errno("this program is started by moecheck");
+  Server server(path);
+  MessageReader reader;
+  while (reader.read_some(socket)) {
+    const std::optional<std::string> message = reader.take_message();
+    if (!message) continue;
+    const Request request = decode_request(*message);
+    Reply reply = server.answer(request, reader.take_file());
+    reply.id = request.id;
+    if (!send_message(socket, encode(reply))) return;
+  }
+}
+
+}  // namespace moecheck

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/worker/protocol/files.h"
+
+namespace moecheck {
+
+// A worker and all that it starts. They end with this object, or with this process however it dies.
+class ProcessGroup {
+ public:
+  // `output` becomes its stdout and stderr, and `socket` kWorkerSocket. Throws CallFailed.
+  ProcessGroup(const std::vector<std::string>& command, const std::vector<std::string>& environment,
+               const Descriptor& output, const Descriptor& socket);
+  ~ProcessGroup();
+  ProcessGroup(const ProcessGroup&) = delete;
+  ProcessGroup& operator=(const ProcessGroup&) = delete;
+
+  // How the worker ended, such as "was killed by SIGSEGV"; nothing while it runs.
+  std::optional<std::string> ending() const;
+
+ private:
+  void end();
+
+  pid_t leader_ = 0;
+  pid_t watchdog_ = 0;
+  Descriptor lifeline_;  // the watchdog kills the group when this closes
+};
+
+struct Pipe {
+  Descriptor read_end;
+  Descriptor write_end;
+};
+
+Pipe create_pipe();
+
+}  // namespace moecheck

@@ -1,0 +1,56 @@
+// Owners of descriptors and mappings. Everything here throws std::system_error when a system call fails.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+namespace moecheck {
+
+[[noreturn]] void throw_errno(const char* what);
+
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) : number_(number) {}
+  ~Descriptor();
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+// An anonymous file in memory that nobody can resize. It takes no room in /dev/shm.
+Descriptor create_memory_file(int64_t bytes);
+// After this no process can change it.
+void seal(const Descriptor& file);
+
+void write_at(const Descriptor& file, int64_t offset, std::span<const std::byte> bytes);
+void read_at(const Descriptor& file, int64_t offset, std::span<std::byte> bytes);
+
+// A whole file in this process's address space.
+class Mapping {
+ public:
+  enum class Access : uint8_t { Read, CopyOnWrite, Shared };
+
+  Mapping(const Descriptor& file, Access access);
+  ~Mapping();
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+
+  std::byte* at(int64_t offset) const { return data_ + offset; }
+
+ private:
+  std::byte* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace moecheck

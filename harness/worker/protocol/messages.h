@@ -1,0 +1,81 @@
+// What the harness and a worker say to each other. backends/python/moecheck/worker/protocol.py is its twin.
+//
+// A message is a 4-byte little-endian length and that much JSON, on a Unix stream socket. A request may bring
+// one memory file (SCM_RIGHTS) that holds its tensors, and gets one reply. Both ends come from one build, so
+// the protocol is private and has no version.
+//
+//   describe                 -> the backend's description
+//   open {device_index}      -> its device, with "host", "events" and "graphs"
+//   accept {tactic}          -> "stages" ("*" for any), claims, "profile.FIELD"
+//   prepare, reload {set}    loads the file's weights as a numbered set, or over that set's old ones
+//   release {set}
+//   run {set, tactic, poison, check_weights}
+//                            copies the file's inputs and all its guards to the device, poisons outputs and
+//                            workspace, runs, and copies everything back
+//                            -> "written" and "guarded" (outputs that it gave, and those written straight to
+//                               their buffers), "workspace", "weights_checked", and "changed" with
+//                               "changed_offset" if a weight or its guards differ from its file
+//   capture, time            as run; time adds the fields of TimingOptions and "in_place" -> samples
+//   replay                   as run, through the captured graph and its buffers
+//   release_graph, ceilings
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "reference/core/names.h"
+#include "reference/core/params.h"
+#include "reference/core/tensor.h"
+
+namespace moecheck {
+
+inline constexpr int kWorkerSocket = 3;  // the descriptor on which a worker finds the harness
+inline constexpr size_t kLongestMessage = size_t{4} << 20;
+
+// A tensor's place in a memory file: `bytes` at `offset`, with `guard` bytes before and after.
+struct Region {
+  std::string name;
+  TensorType type;
+  Shape strides;  // in elements
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  int64_t guard = 0;
+
+  int64_t begin() const { return offset - guard; }
+  int64_t extent() const { return bytes + 2 * guard; }
+  bool operator==(const Region&) const = default;
+};
+
+struct Request {
+  int64_t id = 0;
+  std::string command;
+  Params options;
+  Params params;  // the op's
+  std::vector<Region> weights;
+  std::vector<Region> inputs;
+  std::vector<Region> outputs;
+  Region workspace;              // its guards alone: only the worker learns its size
+  std::vector<Region> canaries;  // allocated just before a replay, and never shown to the backend
+};
+
+enum class ReplyStatus : uint8_t { Ok, Unsupported, Malformed, NoMemory, NotCapturable, Error };
+inline constexpr EnumNames<ReplyStatus, 6> kReplyStatusNames{
+    "status", {"ok", "unsupported", "malformed", "no_memory", "not_capturable", "error"}};
+
+// Unless it is Ok, "message" says why, and "healthy" that the worker can go on after an Error.
+struct Reply {
+  int64_t id = 0;
+  ReplyStatus status = ReplyStatus::Ok;
+  Params fields;
+  std::vector<double> samples;
+};
+
+std::string encode(const Request& request);
+std::string encode(const Reply& reply);
+
+// These throw InputError on anything that encode() could not have written.
+Request decode_request(std::string_view text);
+Reply decode_reply(std::string_view text);
+
+}  // namespace moecheck

@@ -1,0 +1,36 @@
+// Placing tensors in a memory file, between guard bytes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/worker/protocol/files.h"
+#include "harness/worker/protocol/messages.h"
+
+namespace moecheck {
+
+// Around and between what a backend reads: NaN in every float type, so that a stray read shows in the result.
+inline constexpr std::byte kReadGuard{0xFF};
+// Around what it writes: small and finite in every float type, so that even adding to it changes it.
+inline constexpr std::byte kWriteGuard{0xA5};
+
+class RegionPlanner {
+ public:
+  // `row_padding` elements follow each row.
+  Region place(const std::string& name, const TensorType& type, int64_t row_padding = 0);
+  std::vector<Region> place_all(const TensorTypes& types);
+  int64_t file_size() const { return end_; }
+
+ private:
+  int64_t end_ = 0;
+};
+
+void write_guards(const Descriptor& file, const Region& region, std::byte value);
+
+// The sentence for a changed byte, `offset` bytes from the region's first element. `role` is such as "input".
+std::string describe_change(std::string_view role, const Region& region, int64_t offset);
+
+// "[3,17]" for the element of that number in row-major order.
+std::string index_of(const Shape& shape, int64_t element);
+
+}  // namespace moecheck

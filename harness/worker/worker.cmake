@@ -1,0 +1,30 @@
+# The program that loads plug-ins, and the protocol that it shares with the harness.
+file(GLOB protocol_sources CONFIGURE_DEPENDS worker/protocol/*.cpp)
+add_library(moecheck_protocol STATIC ${protocol_sources})
+target_link_libraries(moecheck_protocol PUBLIC moecheck_reference PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(moecheck_harness PUBLIC moecheck_protocol)
+
+file(GLOB worker_sources CONFIGURE_DEPENDS worker/plugin/*.cpp)
+add_executable(moecheck-worker ${worker_sources})
+target_link_libraries(moecheck-worker PRIVATE moecheck_protocol moecheck_abi ${CMAKE_DL_LIBS})
+set_target_properties(moecheck-worker PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${MOECHECK_PRIVATE_DIR})
+install(TARGETS moecheck-worker RUNTIME DESTINATION ${MOECHECK_PRIVATE_DIR})
+add_dependencies(moecheck_runtime moecheck-worker)
+
+if(MOECHECK_TESTS)
+  # Plug-ins that misbehave on purpose, as build/tests/plugins/NAME.so.
+  add_custom_target(moecheck_test_plugins)
+  foreach(variant host device no_device wrong_abi no_symbol)
+    add_library(test_plugin_${variant} MODULE tests/plugins/misbehaving.c)
+    target_link_libraries(test_plugin_${variant} PRIVATE moecheck_abi)
+    string(TOUPPER ${variant} definition)
+    target_compile_definitions(test_plugin_${variant} PRIVATE VARIANT_${definition})
+    target_compile_options(test_plugin_${variant} PRIVATE -O0 -Wno-unused-parameter -fno-sanitize=all)
+    set_target_properties(test_plugin_${variant} PROPERTIES
+      OUTPUT_NAME ${variant} PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
+    add_dependencies(moecheck_test_plugins test_plugin_${variant})
+  endforeach()
+  target_sources(test_plugin_device PRIVATE tests/plugins/fake_device.c)
+  add_dependencies(moecheck_runtime moecheck_test_plugins)
+endif()

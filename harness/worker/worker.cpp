@@ -1,0 +1,159 @@
+#include "harness/worker/worker.h"
+
+#include <algorithm>
+
+#include "harness/worker/call_failed.h"
+#include "reference/core/error.h"
+#include "reference/layouts/weight_layout.h"
+
+namespace moecheck {
+namespace {
+
+int64_t read_multiple(const Params& fields, std::string_view key) {
+  const int64_t multiple = fields.integer(key, 1);
+  if (multiple < 1 || multiple > (1 << 20)) refuse("'{}' cannot be {}", key, multiple);
+  return multiple;
+}
+
+void read_description(const Params& fields, BackendDescription& description) {
+  if (!fields.text("name", "").empty()) description.name = fields.text("name");
+  description.version = fields.text("version", "");
+  if (!fields.list("tactics").empty()) description.tactics = fields.list("tactics");
+  description.claims = read_claims(fields, {});
+  description.layout = fields.text("layout", kCanonical);
+  if (description.layout != kCanonical) find_by_name(weight_layouts(), description.layout, "weight layout");
+  description.hidden_multiple = read_multiple(fields, "multiple.hidden");
+  description.intermediate_multiple = read_multiple(fields, "multiple.intermediate");
+}
+
+DeviceDescription read_device(const Params& fields) {
+  return {.name = fields.text("device", "unnamed device"),
+          .arch = fields.text("arch", ""),
+          .driver = fields.text("driver", ""),
+          .compute_units = fields.integer("compute_units", 0),
+          .memory_bytes = fields.integer("memory_bytes", 0),
+          .host = fields.flag("host"),
+          .events = fields.flag("events"),
+          .graphs = fields.flag("graphs")};
+}
+
+}  // namespace
+
+Claims read_claims(const Params& fields, const Claims& fallback) {
+  return {.deterministic = fields.flag("deterministic", fallback.deterministic),
+          .batch_invariant = fields.flag("batch_invariant", fallback.batch_invariant),
+          .in_place = fields.flag("in_place", fallback.in_place)};
+}
+
+Worker::Worker(BackendLocation location, BackendOptions options)
+    : location_(std::move(location)),
+      options_(std::move(options)),
+      description_{.spec = location_.spec, .name = location_.spec} {
+  try {
+    start();
+    description_.availability = Availability::Ready;
+  } catch (const CallFailed& failure) {
+    if (failure.status() == Status::Unsupported) description_.availability = Availability::NoDevice;
+    description_.problem = failure.what();
+  }
+}
+
+Worker::~Worker() {
+  if (connection_) connection_->close();
+}
+
+void Worker::start() {
+  try {
+    connection_ = std::make_unique<Connection>(location_.command, options_);
+    read_description(exchange({.command = "describe"}, nullptr, timeouts().setup).fields, description_);
+    const Request open{.command = "open", .options = {{"device_index", int64_t{options_.device_index}}}};
+    description_.device = read_device(exchange(open, nullptr, timeouts().setup).fields);
+  } catch (const InputError& error) {
+    discard();
+    throw CallFailed(Status::Crash, fmt::format("its description is wrong: {}", error.what()));
+  } catch (const CallFailed&) {
+    if (connection_) connection_->close();
+    discard();
+    throw;
+  }
+}
+
+void Worker::discard() {
+  connection_.reset();
+  sets_.clear();
+}
+
+Reply Worker::ask(const Request& request, const Descriptor* file, double timeout_seconds) {
+  if (description_.availability != Availability::Ready) {
+    throw CallFailed(Status::Skipped, "the backend cannot start: " + description_.problem);
+  }
+  try {
+    if (!connection_) start();
+  } catch (const CallFailed& failure) {
+    throw CallFailed(Status::Crash, fmt::format("the backend did not start again: {}", failure.what()));
+  }
+  return exchange(request, file, timeout_seconds);
+}
+
+Reply Worker::exchange(const Request& request, const Descriptor* file, double timeout_seconds) {
+  Reply reply;
+  try {
+    reply = connection_->ask(request, file, timeout_seconds);
+  } catch (const CallFailed&) {
+    discard();
+    throw;
+  }
+  if (reply.status == ReplyStatus::Ok) return reply;
+  const Params::Entries& fields = reply.fields.entries();
+  const std::string message =
+      fields.contains("message") ? to_string(fields.at("message")) : "no reason given";
+  if (reply.status == ReplyStatus::Unsupported) throw CallFailed(Status::Unsupported, message);
+  if (reply.status == ReplyStatus::Malformed) throw CallFailed(Status::Fail, message);
+
+  const std::string tail = connection_->output_tail();
+  if (!fields.contains("healthy")) discard();
+  if (reply.status == ReplyStatus::NotCapturable) throw NotCapturable(message);
+  if (reply.status == ReplyStatus::NoMemory) {
+    throw CallFailed(Status::Skipped, "the case does not fit in the device's memory: " + message);
+  }
+  throw CallFailed(Status::Crash, message + tail);
+}
+
+PreparedSet* Worker::find_set(const std::string& weights_id, const Params& params) {
+  const auto found = std::ranges::find_if(sets_, [&](const PreparedSet& set) {
+    return !weights_id.empty() && set.weights->weights_id == weights_id && set.params == params;
+  });
+  if (found == sets_.end()) return nullptr;
+  sets_.splice(sets_.begin(), sets_, found);
+  return &sets_.front();
+}
+
+PreparedSet* Worker::pinned_set() {
+  const auto found = std::ranges::find(sets_, true, &PreparedSet::pinned);
+  return found != sets_.end() ? &*found : nullptr;
+}
+
+PreparedSet& Worker::prepare(std::shared_ptr<const SharedWeights> weights, const Params& params,
+                             const std::string& tactic) {
+  const int64_t number = ++last_set_;
+  ask({.command = "prepare",
+       .options = {{"set", number}, {"tactic", tactic}},
+       .params = params,
+       .weights = weights->regions},
+      &weights->file, timeouts().setup);
+  sets_.push_front({.number = number, .weights = std::move(weights), .params = params});
+  return sets_.front();
+}
+
+void Worker::release_sets(size_t kept) {
+  std::vector<int64_t> numbers;
+  for (const PreparedSet& set : sets_) {
+    if (!set.pinned) numbers.push_back(set.number);
+  }
+  for (size_t i = kept; i < numbers.size(); ++i) {
+    sets_.remove_if([&](const PreparedSet& set) { return set.number == numbers[i]; });
+    ask({.command = "release", .options = {{"set", numbers[i]}}}, nullptr, timeouts().setup);
+  }
+}
+
+}  // namespace moecheck
