@@ -1,0 +1,21 @@
+# The Eigen product is built once for every processor, and on x86-64 once more for AVX2. Renaming Eigen's
+# namespace keeps the linker from mixing the two builds' template instances.
+function(cpu_product_build name)
+  add_library(${name} OBJECT product.cpp)
+  target_link_libraries(${name} PRIVATE Eigen3::Eigen)
+  target_compile_definitions(${name} PRIVATE EIGEN_DONT_PARALLELIZE Eigen=Eigen_${name} PRODUCT_NAME=${name})
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_link_libraries(backend_cpu PRIVATE ${name})
+endfunction()
+
+moecheck_backend(cpu activation.cpp backend.cpp call.cpp host.cpp layer.cpp numbers.cpp operand.cpp parts.cpp
+                 quantizer.cpp router.cpp scheme.cpp)
+target_link_libraries(backend_cpu PRIVATE OpenMP::OpenMP_CXX)
+target_compile_definitions(backend_cpu PRIVATE BACKEND_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(numbers.cpp operand.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+cpu_product_build(product_baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  cpu_product_build(product_avx2 -mavx2 -mfma)
+  target_compile_definitions(backend_cpu PRIVATE HAS_AVX2_PRODUCT)
+endif()

@@ -1,0 +1,110 @@
+// The backend `cpu`: every scheme, dequantized to fp32 and multiplied by Eigen.
+#include <moecheck/backend.h>
+
+#include "activation.h"
+#include "host.h"
+#include "layer.h"
+#include "parts.h"
+#include "quantizer.h"
+#include "router.h"
+
+namespace cpu_backend {
+namespace {
+
+enum class Op : uint8_t { Layer, Route, Quantize, Gemm, Activation };
+
+Op read_op(const Call& call) {
+  return static_cast<Op>(choice(call, "op", {"moe_layer", "route", "quantize", "gemm", "activation"}));
+}
+
+// No exception may cross the ABI.
+moecheck_status guarded(const moecheck_reply* reply, const std::function<void()>& body) {
+  try {
+    body();
+    return MOECHECK_OK;
+  } catch (const Unsupported& what) {
+    return moecheck_refuse(reply, MOECHECK_UNSUPPORTED,
+                           (std::string("does not take ") + what.what()).c_str());
+  } catch (const std::exception& error) {
+    return moecheck_refuse(reply, MOECHECK_ERROR, error.what());
+  }
+}
+
+void describe(const moecheck_reply* reply) {
+  moecheck_put_text(reply, "name", "cpu");
+  moecheck_put_text(reply, "version", BACKEND_VERSION);
+  moecheck_put_bool(reply, "deterministic", 1);
+  moecheck_put_bool(reply, "batch_invariant", 0);  // Eigen orders its sums by the shape
+}
+
+moecheck_status open_host(int32_t device_index, void** instance, const moecheck_reply* reply) {
+  if (device_index != 0) return moecheck_refuse(reply, MOECHECK_UNSUPPORTED, "the only CPU device is 0");
+  *instance = nullptr;  // nothing is kept between calls
+  return guarded(reply, [&] { describe_host(reply); });
+}
+
+// Reading the parameters refuses any value that this backend does not know.
+moecheck_status accept_call(void* /*instance*/, const Call* call, const moecheck_reply* reply) {
+  return guarded(reply, [&] {
+    const Op op = read_op(*call);
+    const Router router(*call);
+    const Activation activation(*call);
+    if (op != Op::Route && op != Op::Activation) read_scheme(*call);
+    if (op == Op::Layer) moecheck_put_text(reply, "stages", layer_stages(*call).c_str());
+  });
+}
+
+// The order of the sums and the activation's last bit stay open.
+moecheck_status give_profile(void* /*instance*/, const Call* call, const moecheck_reply* reply) {
+  return guarded(reply, [&] {
+    const Op op = read_op(*call);
+    moecheck_put_text(reply, "name", "cpu");
+    moecheck_put_text(reply, "round", op == Op::Layer ? "gemm1,act,out" : "act,out");
+    if (op == Op::Layer) moecheck_put_text(reply, "epilogue", "bias,w");
+    if (op != Op::Layer && op != Op::Quantize) return;
+    const Storage activations = read_scheme(*call).activations;
+    if (activations.coverage == Coverage::Unscaled) return;
+    moecheck_put_text(reply, "x_quant", Quantizer(*call, activations, "x_scale").variant());
+    if (op == Op::Layer)
+      moecheck_put_text(reply, "act_quant", Quantizer(*call, activations, "act_scale").variant());
+  });
+}
+
+moecheck_status run(void* /*instance*/, void* /*prepared*/, const Call* call, const moecheck_reply* reply) {
+  return guarded(reply, [&] {
+    switch (read_op(*call)) {
+      case Op::Layer:
+        return run_layer(*call);
+      case Op::Route:
+        return static_cast<void>(Router(*call).run());
+      case Op::Quantize:
+        return run_quantize(*call);
+      case Op::Gemm:
+        return run_gemm(*call);
+      case Op::Activation:
+        return run_activation(*call);
+    }
+  });
+}
+
+moecheck_status give_ceilings(void* /*instance*/, const moecheck_reply* reply) {
+  return guarded(reply, [&] { measure_ceilings(reply); });
+}
+
+constexpr moecheck_device kHost{
+    .size = sizeof(moecheck_device), .device_type = kDLCPU, .measure_ceilings = give_ceilings};
+
+constexpr moecheck_backend kBackend{.size = sizeof(moecheck_backend),
+                                    .abi_version = MOECHECK_ABI_VERSION,
+                                    .describe = describe,
+                                    .open = open_host,
+                                    .close = [](void* /*instance*/) {},
+                                    .accept = accept_call,
+                                    .profile = give_profile,
+                                    .run = run,
+                                    .device = &kHost};
+
+}  // namespace
+}  // namespace cpu_backend
+
+const moecheck_backend* moecheck_get_backend() { return &cpu_backend::kBackend; }

@@ -1,0 +1,17 @@
+// The machine: its threads, its name and its limits.
+#pragma once
+
+#include <moecheck/backend.h>
+
+#include <cstdint>
+#include <functional>
+
+namespace cpu_backend {
+
+// Runs task(0) ... task(count - 1), and rethrows an exception of theirs.
+void on_all_threads(int64_t count, const std::function<void(int64_t)>& task);
+
+void describe_host(const moecheck_reply* reply);
+void measure_ceilings(const moecheck_reply* reply);
+
+}  // namespace cpu_backend

@@ -1,0 +1,301 @@
+#include "layer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "activation.h"
+#include "host.h"
+#include "parts.h"
+#include "quantizer.h"
+#include "router.h"
+
+namespace cpu_backend {
+namespace {
+
+// An expert with more routes than this is taken in several batches.
+constexpr int64_t kBatchRoutes = 256;
+
+enum class WeightOn : uint8_t { Output, Gemm1, Input };
+
+WeightOn read_weight_on(const Call& call) {
+  return static_cast<WeightOn>(choice(call, "weight_on", {"output", "gemm1", "input"}));
+}
+
+bool routes_itself(const Call& call) { return moecheck_input(&call, "topk_ids") == nullptr; }
+
+// The routed experts' matrices, or the shared expert's.
+struct Experts {
+  Experts(const Call& call, const std::string& prefix, const Storage& storage, int64_t hidden, bool gated)
+      : w13(call, prefix + "w13", storage, hidden),
+        width(w13.rows() / (gated ? 2 : 1)),
+        w2(call, prefix + "w2", storage, width),
+        b13(moecheck_input(&call, (prefix + "b13").c_str())),
+        b2(moecheck_input(&call, (prefix + "b2").c_str())) {}
+
+  Operand w13;
+  int64_t width;
+  Operand w2;
+  const DLTensor* b13;
+  const DLTensor* b2;
+};
+
+float bias_at(const DLTensor* bias, int64_t expert, int64_t column) {
+  return bias == nullptr ? 0 : static_cast<const float*>(bias->data)[expert * bias->strides[0] + column];
+}
+
+struct Route {
+  int64_t token;
+  int64_t position;  // token * top_k + slot; -1 for the shared expert
+  float weight;
+  WeightOn weight_on;
+
+  float weight_at(WeightOn step) const { return step == weight_on ? weight : 1; }
+};
+
+// Consecutive routes to one expert.
+struct Batch {
+  const Experts* experts;
+  int64_t expert;
+  int64_t first;
+  int64_t count;
+};
+
+// Routes that share a scheme, and any per-tensor scale of their activations.
+struct Plan {
+  void add(const Experts& experts, int64_t expert, const std::vector<Route>& added) {
+    for (int64_t done = 0; done < std::ssize(added); done += kBatchRoutes) {
+      batches.push_back(
+          {&experts, expert, std::ssize(routes) + done, std::min(kBatchRoutes, std::ssize(added) - done)});
+    }
+    routes.insert(routes.end(), added.begin(), added.end());
+  }
+
+  Storage activations;
+  int64_t width;
+  bool routed;  // only these routes show in the stages, or weigh their input
+  std::vector<Route> routes;
+  std::vector<Batch> batches;
+};
+
+Choices given_choices(const Call& call, int64_t experts) {
+  const DLTensor& ids = required_input(call, "topk_ids");
+  Choices choices{ids.shape[1], {}, load_all(&required_input(call, "topk_weights"))};
+  for (int64_t i = 0; i < element_count(ids); ++i) {
+    const int64_t id = load_integer(ids, i / choices.slots, i % choices.slots);
+    choices.ids.push_back(id >= 0 && id < experts ? static_cast<int32_t>(id) : -1);
+  }
+  return choices;
+}
+
+class Layer {
+ public:
+  explicit Layer(const Call& call)
+      : call_(call),
+        scheme_(read_scheme(call)),
+        activation_(call),
+        weight_on_(read_weight_on(call)),
+        unsummed_(moecheck_int(&call, "unsummed", 0) != 0),
+        x_(load_rows(required_input(call, "x"))),
+        choices_(routes_itself(call) ? Router(call).run()
+                                     : given_choices(call, moecheck_int(&call, "experts", 0))),
+        sums_(unsummed_ ? x_.count * choices_.slots : x_.count, x_.width) {}
+
+  void run() {
+    const Experts routed(call_, "", scheme_.weights, x_.width, activation_.gated());
+    Plan plan{scheme_.activations, routed.width, true};
+    for (const auto& [expert, routes] : routes_by_expert()) plan.add(routed, expert, routes);
+    if (moecheck_input(&call_, "shared_w13") == nullptr) {
+      execute(plan);
+    } else {
+      execute_with_shared_expert(plan);
+    }
+    const DLTensor& out = required_output(call_, "out");
+    on_all_threads(sums_.count, [&](int64_t row) { store_values(&out, row * sums_.width, sums_[row]); });
+  }
+
+ private:
+  const DLTensor* stage(const Plan& plan, const char* name) const {
+    return plan.routed ? moecheck_output(&call_, name) : nullptr;
+  }
+
+  std::map<int64_t, std::vector<Route>> routes_by_expert() const {
+    const DLTensor* expert_map = moecheck_input(&call_, "expert_map");
+    std::map<int64_t, std::vector<Route>> routes;
+    for (int64_t position = 0; position < std::ssize(choices_.ids); ++position) {
+      const int64_t id = choices_.ids[position];
+      const int64_t local = id >= 0 && expert_map != nullptr ? load_integer(*expert_map, id) : id;
+      if (local < 0) continue;
+      routes[local].push_back({position / choices_.slots, position, choices_.weights[position], weight_on_});
+    }
+    return routes;
+  }
+
+  std::vector<Route> shared_routes(bool fused) const {
+    const bool has_gate = moecheck_input(&call_, "shared_gate") != nullptr;
+    const Rows gates = has_gate ? project(x_, Operand(call_, "shared_gate", {}, x_.width)) : Rows(0, 0);
+    const int64_t first = fused ? moecheck_int(&call_, "ep_rank", 0) : 0;
+    const int64_t step = fused ? moecheck_int(&call_, "ep_size", 1) : 1;
+    std::vector<Route> routes;
+    for (int64_t token = first; token < x_.count; token += step) {
+      routes.push_back({token, -1, has_gate ? sigmoid(gates[token][0]) : 1, WeightOn::Output});
+    }
+    return routes;
+  }
+
+  void execute_with_shared_expert(Plan& plan) {
+    const Scheme scheme = read_scheme(call_, "shared_scheme");
+    const Experts shared(call_, "shared_", scheme.weights, x_.width, activation_.gated());
+    Plan separate{scheme.activations, shared.width, false};
+    const bool fused = moecheck_int(&call_, "shared_fused", 0) != 0;
+    (fused ? plan : separate).add(shared, 0, shared_routes(fused));
+    execute(plan);
+    if (!fused) execute(separate);
+  }
+
+  void execute(const Plan& plan) {
+    const bool row_per_route = plan.routed && weight_on_ == WeightOn::Input;
+    const Rows x = row_per_route ? weighted_inputs(plan) : plain_inputs(plan);
+    Rows h(std::ssize(plan.routes), plan.width);
+    const int64_t panels = blocks_in(plan.width, kPanelRows);
+    on_all_threads(std::ssize(plan.batches) * panels, [&](int64_t task) {
+      first_gemm(plan, plan.batches[task / panels], task % panels * kPanelRows, x, row_per_route, h);
+    });
+
+    std::vector<int64_t> positions;
+    positions.reserve(plan.routes.size());
+    for (const Route& route : plan.routes) positions.push_back(route.position);
+    Quantizer(call_, plan.activations, "act_scale")
+        .apply(h, {stage(plan, "act_q"), stage(plan, "act_q_scale"), positions});
+
+    // One thread adds all the experts to its columns, in order, so the sums do not depend on scheduling.
+    on_all_threads(blocks_in(x_.width, kPanelRows), [&](int64_t panel) {
+      for (const Batch& batch : plan.batches) second_gemm(plan, batch, panel * kPanelRows, h);
+    });
+  }
+
+  Rows plain_inputs(const Plan& plan) const {
+    Rows x = x_;
+    Quantizer(call_, plan.activations, "x_scale").apply(x, {stage(plan, "x_q"), stage(plan, "x_q_scale")});
+    return x;
+  }
+
+  Rows weighted_inputs(const Plan& plan) const {
+    Rows x(std::ssize(plan.routes), x_.width);
+    on_all_threads(x.count, [&](int64_t row) {
+      const Route& route = plan.routes[row];
+      std::ranges::transform(x_[route.token], x[row].begin(), [&](float value) {
+        return nearest(scheme_.dtype, value * route.weight_at(WeightOn::Input));
+      });
+    });
+    // A per-tensor scale is taken before the routes leave for their ranks.
+    const bool fused = moecheck_int(&call_, "shared_fused", 0) != 0;
+    float amax = 0;
+    for (int64_t token = 0; token < x_.count; ++token) {
+      const float token_amax = largest_magnitude(x_[token]);
+      if (fused) amax = std::max(amax, token_amax);
+      for (int64_t i = token * choices_.slots; i < (token + 1) * choices_.slots; ++i) {
+        if (choices_.ids[i] < 0) continue;
+        amax = std::max(amax, nearest(scheme_.dtype, token_amax * std::abs(choices_.weights[i])));
+      }
+    }
+    Quantizer(call_, plan.activations, "x_scale").apply(x, {}, amax);
+    return x;
+  }
+
+  static void show(const DLTensor* stage, const Route& route, int64_t column, std::span<const float> values) {
+    if (stage != nullptr && route.position >= 0) {
+      store_values(stage, route.position * stage->shape[2] + column, values);
+    }
+  }
+
+  // One panel of channels, from x to h.
+  void first_gemm(const Plan& plan, const Batch& batch, int64_t first_channel, const Rows& x,
+                  bool row_per_route, Rows& h) const {
+    const auto routes = std::span(plan.routes).subspan(batch.first, batch.count);
+    Rows inputs(batch.count, x.width);
+    for (int64_t i = 0; i < batch.count; ++i) {
+      std::ranges::copy(x[row_per_route ? batch.first + i : routes[i].token], inputs[i].begin());
+    }
+    const int64_t channels = std::min(kPanelRows, plan.width - first_channel);
+    const DLTensor* gemm1 = stage(plan, "gemm1");
+    const auto half = [&](int64_t first_row) {
+      Rows z = batch.experts->w13.product(batch.expert, first_row, channels, inputs.values);
+      for (int64_t i = 0; i < batch.count; ++i) {
+        for (int64_t c = 0; c < channels; ++c) {
+          const float biased = z[i][c] + bias_at(batch.experts->b13, batch.expert, first_row + c);
+          z[i][c] = nearest(scheme_.dtype, biased * routes[i].weight_at(WeightOn::Gemm1));
+        }
+        show(gemm1, routes[i], first_row, z[i]);
+      }
+      return z;
+    };
+    const Rows gate = half(first_channel);
+    const Rows up = activation_.gated() ? half(plan.width + first_channel) : gate;
+
+    const DLTensor* act = stage(plan, "act");
+    for (int64_t i = 0; i < batch.count; ++i) {
+      const std::span<float> row = h[batch.first + i].subspan(first_channel, channels);
+      for (int64_t c = 0; c < channels; ++c)
+        row[c] = nearest(scheme_.dtype, activation_(gate[i][c], up[i][c]));
+      show(act, routes[i], first_channel, row);
+    }
+  }
+
+  // One panel of columns, from h into the sums.
+  void second_gemm(const Plan& plan, const Batch& batch, int64_t first_column, const Rows& h) {
+    const int64_t columns = std::min(kPanelRows, x_.width - first_column);
+    Rows y =
+        batch.experts->w2.product(batch.expert, first_column, columns,
+                                  std::span(h.values).subspan(batch.first * h.width, batch.count * h.width));
+    const DLTensor* gemm2 = stage(plan, "gemm2");
+    const DLTensor* weighted = stage(plan, "weighted");
+    for (int64_t i = 0; i < batch.count; ++i) {
+      const Route& route = plan.routes[batch.first + i];
+      const std::span<float> row = y[i];
+      for (int64_t c = 0; c < columns; ++c)
+        row[c] += bias_at(batch.experts->b2, batch.expert, first_column + c);
+      show(gemm2, route, first_column, row);
+      for (float& value : row) value *= route.weight_at(WeightOn::Output);
+      show(weighted, route, first_column, row);
+      const std::span<float> sum = sums_[unsummed_ ? route.position : route.token].subspan(first_column);
+      for (int64_t c = 0; c < columns; ++c) sum[c] += row[c];
+    }
+  }
+
+  const Call& call_;
+  Scheme scheme_;
+  Activation activation_;
+  WeightOn weight_on_;
+  bool unsummed_;
+  Rows x_;
+  Choices choices_;
+  Rows sums_;
+};
+
+}  // namespace
+
+void run_layer(const Call& call) {
+  const int64_t tokens = required_input(call, "x").shape[0];
+  if (const int64_t capacity = moecheck_int(&call, "capacity", tokens); tokens > capacity) {
+    throw std::runtime_error("the call brings " + std::to_string(tokens) +
+                             " tokens, more than the capacity of " + std::to_string(capacity));
+  }
+  // Stages have rows for routes that this rank does not serve.
+  for (const moecheck_tensor& output : std::span(call.outputs, call.output_count)) {
+    const int64_t bytes = element_count(output.tensor) * output.tensor.dtype.bits / 8;
+    std::fill_n(static_cast<uint8_t*>(output.tensor.data), bytes, 0);
+  }
+  Layer(call).run();
+}
+
+std::string layer_stages(const Call& call) {
+  std::string stages = "gemm1,act,gemm2,weighted";
+  if (routes_itself(call)) stages += ",topk_ids,topk_weights";
+  if (moecheck_input(&call, "router_weight") != nullptr) stages += ",logits";
+  const bool weighs_input = read_weight_on(call) == WeightOn::Input;
+  if (read_scheme(call).activations.coverage == Coverage::Unscaled) return stages;
+  return stages + (weighs_input ? ",act_q,act_q_scale" : ",act_q,act_q_scale,x_q,x_q_scale");
+}
+
+}  // namespace cpu_backend
