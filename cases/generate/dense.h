@@ -26,8 +26,8 @@ float static_scale_for(const Quantization& activations, float peak);
 // z of an `activation`.
 Tensor activation_input(const CaseLine& line);
 
-// Moves by an ulp those of `rows` whose code or scale would change under a relative error of 2^-21, so that
-// dividing by a scale and multiplying by its reciprocal agree.
-void move_off_ties(std::span<float> rows, int64_t cols, const Scheme& scheme, std::optional<float> static_scale);
+// Moves by an ulp the values whose code or scale would change under a relative error of 2^-21, so that dividing
+// by a scale and multiplying by its reciprocal agree. Under a dynamic per-tensor scale, `row` is all of x.
+void move_off_ties(std::span<float> row, const Scheme& scheme, std::optional<float> static_scale);
 
 }  // namespace moecheck

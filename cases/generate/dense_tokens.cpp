@@ -3,6 +3,7 @@
 
 #include "cases/generate/dense.h"
 #include "reference/core/parallel.h"
+#include "reference/formats/codec.h"
 #include "reference/formats/convert.h"
 
 namespace moecheck {
@@ -106,33 +107,35 @@ class TokenRows {
   int64_t group_;
 };
 
-template <typename Body>
-void for_each_row(std::span<float> values, int64_t cols, const Body& body) {
-  const int64_t rows = std::ssize(values) / cols;
+// A tensor of `dtype` whose rows are made by fill(row index, values), so that it is never held as floats.
+template <typename Fill>
+Tensor make_rows(const Format& dtype, int64_t rows, int64_t cols, const Fill& fill) {
+  const Tensor tensor = Tensor::uninitialized(dtype.storage, {rows, cols});
   parallel_for(ceil_div(rows, kRowsPerTask), [&](int64_t task) {
-    const int64_t end = std::min(rows, (task + 1) * kRowsPerTask);
-    for (int64_t row = task * kRowsPerTask; row < end; ++row) body(row, values.subspan(row * cols, cols));
+    std::vector<float> values(cols);
+    for (int64_t row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); ++row) {
+      fill(row, std::span(values));
+      encode_run(dtype, values, tensor[row].mutable_bytes().data());
+    }
   });
+  return tensor;
 }
 
 Tensor make_tokens(const CaseLine& line, std::span<const int64_t> draws, std::optional<float> static_scale) {
-  std::vector<float> values(line.tokens * line.hidden);
-  const TokenRows rows(line);
-  for_each_row(values, line.hidden, [&](int64_t token, std::span<float> row) {
-    rows.fill(token, draws.empty() ? 0 : draws[token], row);
-    round_all(*line.scheme.dtype, row);
-  });
+  const Format& dtype = *line.scheme.dtype;
   // A quantizer alone is judged code by code, and needs its ties.
-  if (line.op == Op::MoeLayer && line.data != Data::Ties) {
-    if (line.scheme.activations.per_tensor() && !static_scale) {
-      move_off_ties(values, line.hidden, line.scheme, static_scale);
-    } else {
-      for_each_row(values, line.hidden, [&](int64_t, std::span<float> row) {
-        move_off_ties(row, line.hidden, line.scheme, static_scale);
-      });
-    }
-  }
-  return encode_all(*line.scheme.dtype, {line.tokens, line.hidden}, values);
+  const bool keeps_ties = line.op != Op::MoeLayer || line.data == Data::Ties;
+  const bool one_group = line.scheme.activations.per_tensor() && !static_scale;
+  const TokenRows rows(line);
+  Tensor x = make_rows(dtype, line.tokens, line.hidden, [&](int64_t token, std::span<float> row) {
+    rows.fill(token, draws.empty() ? 0 : draws[token], row);
+    round_all(dtype, row);
+    if (!keeps_ties && !one_group) move_off_ties(row, line.scheme, static_scale);
+  });
+  if (keeps_ties || !one_group) return x;
+  std::vector<float> values = to_floats(x);
+  move_off_ties(values, line.scheme, static_scale);
+  return encode_all(dtype, x.shape(), values);
 }
 
 }  // namespace
@@ -167,8 +170,7 @@ Tensor activation_input(const CaseLine& line) {
   const int64_t width = line.intermediate;
   const int64_t cols = line.activation.gated ? 2 * width : width;
   const Random stream = token_stream(line).of("z");
-  std::vector<float> z(line.tokens * cols);
-  for_each_row(z, cols, [&](int64_t token, std::span<float> row) {
+  return make_rows(dtype, line.tokens, cols, [&](int64_t token, std::span<float> row) {
     const std::span<float> gate = row.first(width);
     const std::span<float> up = row.subspan(width);
     fill_heavy(stream[token][0], 2 * gate_deviation(line.activation), gate);
@@ -182,7 +184,6 @@ Tensor activation_input(const CaseLine& line) {
       if (!up.empty() && index < kSixteenBitCodes) up[i] = 1;
     }
   });
-  return encode_all(dtype, {line.tokens, cols}, z);
 }
 
 }  // namespace moecheck

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cases/generate/dense.h"
+#include "reference/quantize/group_quantizer.h"
 
 namespace moecheck {
 namespace {
@@ -28,12 +29,6 @@ class TieTest {
   float even_below_;
   uint32_t half_;
 };
-
-float largest_magnitude(std::span<const float> values) {
-  float largest = 0;
-  for (const float value : values) largest = std::max(largest, std::fabs(value));
-  return largest;
-}
 
 float one_ulp_less(const Format& dtype, float value) {
   return value == 0 ? value : decode(dtype, encode(dtype, value) - 1);
@@ -88,15 +83,13 @@ void move_group(std::span<float> group, const Scheme& scheme, std::optional<floa
 
 }  // namespace
 
-void move_off_ties(std::span<float> rows, int64_t cols, const Scheme& scheme, std::optional<float> static_scale) {
+void move_off_ties(std::span<float> row, const Scheme& scheme, std::optional<float> static_scale) {
   const Quantization& quantization = scheme.activations;
   if (!quantization.scaled()) return;
-  if (quantization.per_tensor()) return move_group(rows, scheme, static_scale);
+  const int64_t cols = std::ssize(row);
   const int64_t group = quantization.blocked() ? quantization.block_cols : cols;
-  for (int64_t row = 0; row < std::ssize(rows); row += cols) {
-    for (int64_t col = 0; col < cols; col += group) {
-      move_group(rows.subspan(row + col, std::min(group, cols - col)), scheme, static_scale);
-    }
+  for (int64_t col = 0; col < cols; col += group) {
+    move_group(row.subspan(col, std::min(group, cols - col)), scheme, static_scale);
   }
 }
 
