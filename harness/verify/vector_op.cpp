@@ -10,9 +10,8 @@ std::vector<VectorOp> all_vector_ops() {
   const auto add = [&](const std::vector<VectorOp>& table) {
     ops.insert(ops.end(), table.begin(), table.end());
   };
-  // quantization
-
-  // layouts
+  add(quantization_vector_ops());
+  add(layout_vector_ops());
 
   add(routing_vector_ops());
 

@@ -8,15 +8,11 @@
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
-namespace {
 
-// The values of `matrix`, rounded to `format`.
 Tensor dequantize_to(const Format& format, const Matrix& matrix) {
   const Tensor values = dequantize(matrix);
   return encode_all(format, values.shape(), values.values<float>());
 }
-
-}  // namespace
 
 std::vector<float> kunlun_row_maxima(const Matrix& int8_weight) {
   std::vector<float> maxima = int8_weight.row_scale;
@@ -66,9 +62,28 @@ Matrix requantize_through_bf16(const Matrix& weight, const Quantization& target)
   return quantize(dequantize_to(kBf16, weight), target, default_weight_quantizer(target));
 }
 
-TrtllmScales trtllm_scales(float x_scale, float w13_scale, float act_scale, float w2_scale) {
-  const float gate = w13_scale * x_scale;
-  return {gate, gate * (1 / act_scale), act_scale * w2_scale};
+TrtllmScales trtllm_scales(const std::vector<float>& x_scale, const std::vector<float>& w13_scale,
+                           const std::vector<float>& act_scale, const std::vector<float>& w2_scale) {
+  const size_t experts = w2_scale.size();
+  const auto fits = [experts](const std::vector<float>& scale) {
+    return scale.size() == 1 || scale.size() == experts;
+  };
+  if (w13_scale.size() != experts || !fits(x_scale) || !fits(act_scale)) {
+    refuse(
+        "TRT-LLM needs one w13 scale and one w2 scale for each expert, and input scales for one or for all");
+  }
+  const auto make = [&w2_scale] { return Tensor(DType::F32, {std::ssize(w2_scale)}); };
+  TrtllmScales scales{make(), make(), make(), make(), make()};
+  for (size_t expert = 0; expert < experts; ++expert) {
+    const float x = x_scale[expert % x_scale.size()];
+    const float act = act_scale[expert % act_scale.size()];
+    scales.gate.mutable_values<float>()[expert] = w13_scale[expert] * x;
+    scales.linear.mutable_values<float>()[expert] = (w13_scale[expert] * x) * (1 / act);
+    scales.output.mutable_values<float>()[expert] = act * w2_scale[expert];
+    scales.x_divisor.mutable_values<float>()[expert] = 1 / x;
+    scales.act_divisor.mutable_values<float>()[expert] = 1 / act;
+  }
+  return scales;
 }
 
 }  // namespace moecheck

@@ -3,7 +3,7 @@
 // per-channel INT8, and SGLang's per-tensor FP8.
 #pragma once
 
-#include <span>
+#include <vector>
 
 #include "reference/formats/matrix.h"
 
@@ -22,15 +22,21 @@ Matrix to_fnuz(const Matrix& e4m3_weight);
 // vLLM and SGLang do. On a GPU the old scale may be rounded to fp16 first: `old_scale_format` says so.
 Matrix requantize_to_largest_scale(const Matrix& w13, const Format& old_scale_format = kF32);
 
+// The values of `matrix`, rounded to a 16-bit or 32-bit format.
+Tensor dequantize_to(const Format& format, const Matrix& matrix);
 // Dequantizes to bf16 and quantizes again with the default weight quantizer: block FP8 to MXFP4, for one.
 Matrix requantize_through_bf16(const Matrix& weight, const Quantization& target);
 
-// TRT-LLM's per-expert factors, from the dequantization scales of the two GEMMs' inputs and weights.
+// The factors that TRT-LLM's kernels take, each F32 [experts].
 struct TrtllmScales {
-  float gate;    // for the gate half of GEMM1's accumulators
-  float linear;  // for the other half; it also quantizes GEMM2's input
-  float output;  // for GEMM2's accumulators
+  Tensor gate;       // for the gate half of GEMM1's accumulators
+  Tensor linear;     // for the other half; it also quantizes GEMM2's input
+  Tensor output;     // for GEMM2's accumulators
+  Tensor x_divisor;  // NVFP4's global scales
+  Tensor act_divisor;
 };
-TrtllmScales trtllm_scales(float x_scale, float w13_scale, float act_scale, float w2_scale);
+// From each expert's dequantization scales. One input scale may serve all experts.
+TrtllmScales trtllm_scales(const std::vector<float>& x_scale, const std::vector<float>& w13_scale,
+                           const std::vector<float>& act_scale, const std::vector<float>& w2_scale);
 
 }  // namespace moecheck
