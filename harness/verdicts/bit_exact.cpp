@@ -119,8 +119,7 @@ Judgement judge_bit_exact(const Evidence& evidence) {
   if (mismatch) {
     fail_with(judgement, std::move(*mismatch));
   } else if (served.any && !has_signal(expected)) {
-    judgement.status = Status::Skipped;
-    judgement.message = "every expected output is zero or not finite, so agreeing proves nothing";
+    skip_for_no_signal(judgement);
   }
   return judgement;
 }

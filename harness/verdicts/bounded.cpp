@@ -1,7 +1,5 @@
 #include "harness/verdicts/bounded.h"
 
-#include <fmt/core.h>
-
 #include "harness/verdicts/bounded_trial.h"
 #include "harness/verdicts/compare.h"
 #include "reference/formats/convert.h"
@@ -122,14 +120,7 @@ Judgement judge_bounded(const Evidence& evidence) {
   if (judgement.status == Status::Fail) return judgement;
 
   judgement.fitting_quantizers = quantizer_names(layer, choices);
-  if (!rejects_zeros && !layer.plan(tokens).empty()) {
-    judgement.status = Status::Skipped;
-    judgement.message =
-        judgement.bound_width
-            ? fmt::format("the bound is {:.3g} times the output, so zeros would pass too",
-                          *judgement.bound_width)
-            : "every expected output is zero or may not be finite, so agreeing proves nothing";
-  }
+  if (!rejects_zeros && !layer.plan(tokens).empty()) skip_for_no_signal(judgement);
   return judgement;
 }
 

@@ -99,6 +99,14 @@ void fail_with(Judgement& judgement, Mismatch mismatch, const std::string& reaso
   judgement.mismatch = std::move(mismatch);
 }
 
+void skip_for_no_signal(Judgement& judgement) {
+  judgement.status = Status::Skipped;
+  judgement.message = judgement.bound_width
+                          ? fmt::format("the bound is {:.3g} times the output, so zeros would pass too",
+                                        *judgement.bound_width)
+                          : "every expected output is zero or may not be finite, so agreeing proves nothing";
+}
+
 bool has_signal(std::span<const float> values) {
   return std::ranges::any_of(values, [](float value) { return value != 0 && std::isfinite(value); });
 }

@@ -46,5 +46,7 @@ void fail_with(Judgement& judgement, Mismatch mismatch, const std::string& reaso
 
 // Whether some value is finite and not zero: without one, a kernel that computes nothing would agree.
 bool has_signal(std::span<const float> values);
+// Marks `judgement` as skipped because zeros would have passed, and says why from its bound_width.
+void skip_for_no_signal(Judgement& judgement);
 
 }  // namespace moecheck

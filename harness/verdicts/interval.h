@@ -17,6 +17,10 @@ inline constexpr float kFewUlps = 0x1p-21F;
 inline constexpr float kUnderflow = std::numeric_limits<float>::min();
 inline constexpr float kUnbounded = std::numeric_limits<float>::infinity();
 
+inline bool is_power_of_two(float value) {
+  return value > 0 && (float_bits(value) & (kF32SmallestNormalBits - 1)) == 0;
+}
+
 // `mid` is the reference's value, with the declared roundings only.
 struct Interval {
   float low = 0;

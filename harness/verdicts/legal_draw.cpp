@@ -4,6 +4,7 @@
 
 #include "harness/verdicts/legal_profiles.h"
 #include "reference/layer/layer_spec.h"
+#include "reference/ops/ops.h"
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
@@ -105,7 +106,7 @@ void draw_extra(Dice& dice, Extra extra, const LayerSpec& spec, Profile& profile
   if (extra == Extra::Gemm1Quant) profile.gemm1_quant = draw_extra_quantization(dice, spec.gemm1_width());
   if (extra == Extra::RouteQuant) profile.route_quant = draw_extra_quantization(dice, spec.hidden);
   if (extra == Extra::BiasBf16) profile.bias_bf16 = true;
-  if (extra == Extra::Wider) {
+  if (extra == Extra::Wider && spec.hidden > 0) {
     profile.act_quant = "none";
     if (scaled && dice.one_in(2)) profile.x_quant = "none";
   }
@@ -117,6 +118,13 @@ void draw_extra(Dice& dice, Extra extra, const LayerSpec& spec, Profile& profile
   }
 }
 
+// An op alone counts as a layer without sizes.
+LayerSpec spec_to_draw_for(const Problem& problem) {
+  if (op_of(problem) == Op::MoeLayer) return layer_spec_from_params(problem.params);
+  return {.scheme = problem.params.has("scheme") ? scheme_from_params(problem.params) : find_scheme("bf16"),
+          .activation = activation_from_params(problem.params)};
+}
+
 void draw_narrow_splits(Dice& dice, GemmArithmetic& gemm) {
   if (gemm.scaling == Scaling::Exact) gemm.scaling = Scaling::None;
   gemm.splits = dice.pick<int64_t>({2, 4, 8});
@@ -126,7 +134,7 @@ void draw_narrow_splits(Dice& dice, GemmArithmetic& gemm) {
 }  // namespace
 
 DrawnProfile draw_legal_profile(const Problem& problem, uint64_t seed, bool extras) {
-  const LayerSpec spec = layer_spec_from_params(problem.params);
+  const LayerSpec spec = spec_to_draw_for(problem);
   Dice dice(seed);
   Profile profile{.name = "drawn-" + std::to_string(seed),
                   .exact_shared_gate = static_cast<bool>(problem.find("shared_gate"))};

@@ -36,7 +36,7 @@ struct DrawnProfile {
   std::string arch;  // a device that could run it
 };
 
-// A profile from the whole legal space of a `moe_layer` problem; the same on every machine. With `extras`,
+// A profile from the whole legal space of a problem; the same on every machine. With `extras`,
 // about one in four has something that must be declared.
 DrawnProfile draw_legal_profile(const Problem& problem, uint64_t seed, bool extras = true);
 

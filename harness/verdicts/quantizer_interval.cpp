@@ -70,10 +70,6 @@ class ScaleRange {
   bool global_scale_varies_;
 };
 
-bool is_power_of_two(float value) {
-  return value > 0 && (float_bits(value) & (kF32SmallestNormalBits - 1)) == 0;
-}
-
 // Whether no scale lies between the two ends.
 bool only_ends(const Interval& scale, const InputQuantizer& quantizer) {
   if (scale.low == scale.high) return true;

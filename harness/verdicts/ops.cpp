@@ -1,0 +1,164 @@
+#include "harness/verdicts/ops.h"
+
+#include <stdexcept>
+
+#include "harness/verdicts/activation_interval.h"
+#include "harness/verdicts/compare.h"
+#include "harness/verdicts/gemm_error.h"
+#include "harness/verdicts/lattice.h"
+#include "reference/core/parallel.h"
+#include "reference/formats/convert.h"
+#include "reference/ops/ops.h"
+
+namespace moecheck {
+namespace {
+
+Tensor values_of(const Tensor& tensor) { return decoded(float_format(tensor.dtype()), tensor); }
+
+Judgement judge_bits(const Evidence& evidence) {
+  const Tensor expected = run_op(evidence.test_case.problem, evidence.profile).at("out");
+  const Comparison comparison{"out", &float_format(expected.dtype()), values_of(expected),
+                              values_of(require_tensor(evidence.outputs, "out"))};
+  Judgement judgement{Status::Pass, Verdict::BitExact, expected.dim(0), expected.size()};
+  if (auto mismatch = compare_bits(comparison)) {
+    fail_with(judgement, std::move(*mismatch));
+  } else if (expected.size() > 0 && !has_signal(comparison.expected.values<float>())) {
+    skip_for_no_signal(judgement);
+  }
+  return judgement;
+}
+
+// `legal` holds an interval for each element of "out". A value may also be one of those, rounded to `dtype`.
+Judgement judge_intervals(const Evidence& evidence, const std::vector<Interval>& legal, const Grid& dtype,
+                          Rounds rounds) {
+  const Tensor& out = require_tensor(evidence.outputs, "out");
+  const std::vector<float> actual = to_floats(out);
+  const auto admits = [&](const Interval& values, float value) {
+    return values.contains(value) || (rounds != Rounds::Never && dtype.round(value) == value &&
+                                      dtype.round(values, Rounds::Always).contains(value));
+  };
+  Judgement judgement{Status::Pass, Verdict::Bounded, out.dim(0)};
+  std::vector<float> expected(legal.size(), std::numeric_limits<float>::quiet_NaN());
+  std::vector<uint8_t> wrong(legal.size());
+  double bound_squares = 0;
+  double reference_squares = 0;
+  bool rejects_zeros = legal.empty();
+  for (size_t i = 0; i < legal.size(); ++i) {
+    if (!legal[i].finite()) continue;
+    expected[i] = legal[i].mid;
+    wrong[i] = !admits(legal[i], actual[i]);
+    rejects_zeros |= !admits(legal[i], 0);
+    ++judgement.elements_checked;
+    bound_squares += double{legal[i].radius()} * legal[i].radius();
+    reference_squares += double{legal[i].mid} * legal[i].mid;
+  }
+  if (reference_squares > 0) judgement.bound_width = std::sqrt(bound_squares / reference_squares);
+  const Comparison comparison{"out", &float_format(out.dtype()), f32_tensor(out.shape(), expected),
+                              values_of(out)};
+  if (auto mismatch = mismatch_at(comparison, wrong)) {
+    fail_with(judgement, std::move(*mismatch), "elements lie outside what legal arithmetic can give");
+  } else if (!rejects_zeros) {
+    skip_for_no_signal(judgement);
+  }
+  return judgement;
+}
+
+// Each element stands alone here, so its interval reaches further than in a layer.
+constexpr float kLoneNoiseReach = 1.5F * kNoiseReach;
+
+Judgement bound_gemm(const Evidence& evidence, const Matrix& a, const Matrix& b) {
+  const Profile& profile = evidence.profile;
+  const Scheme scheme = scheme_from_params(evidence.test_case.problem.params);
+  FloatRows rows(a.rows, a.cols);
+  for (int64_t row = 0; row < a.rows; ++row) dequantize_row(a, row, rows[row]);
+  WeightProducts products(b, *scheme.dtype);
+  const GemmError errors(
+      products, rows,
+      accumulator_of(profile.gemm1, profile.is_open(ProfileField::Gemm1), scheme, true, evidence.arch), true);
+  products.run();
+  std::vector<Interval> legal(a.rows * b.rows);
+  for (int64_t row = 0; row < a.rows; ++row) {
+    for (int64_t col = 0; col < b.rows; ++col) {
+      const DotError error = errors.at(row, col);
+      const Interval changed{error.dot - error.below, error.dot, error.dot + error.above};
+      legal[row * b.rows + col] =
+          changed.widened(kLoneNoiseReach * error.noise + error.bias).with_fp32_error();
+    }
+  }
+  return judge_intervals(evidence, legal, Grid(*scheme.dtype), rounds_at(profile, RoundingPoint::Gemm1));
+}
+
+Judgement judge_gemm(const Evidence& evidence) {
+  const Profile& profile = evidence.profile;
+  const auto [a, b] = gemm_operands(evidence.test_case.problem);
+  const bool epilogue_matters = !a.row_scale.empty() || !b.row_scale.empty();
+  if (!profile.is_open(ProfileField::Gemm1) &&
+      !(epilogue_matters && profile.is_open(ProfileField::Epilogue))) {
+    return judge_bits(evidence);
+  }
+  if (evidence.test_case.lattice) {
+    if (Judgement judgement = judge_lattice(evidence); judgement.status != Status::Skipped) return judgement;
+  }
+  return bound_gemm(evidence, a, b);
+}
+
+Judgement judge_activation(const Evidence& evidence) {
+  const Problem& problem = evidence.test_case.problem;
+  if (is_complete(evidence.profile, problem)) return judge_bits(evidence);
+  const Tensor z = problem.find("z");
+  const Format& dtype = float_format(z.dtype());
+  const ActivationInterval activation(activation_from_params(problem.params), evidence.profile, dtype);
+  const int64_t width = output_types(problem).at("out").shape.at(1);
+  std::vector<Interval> legal(z.dim(0) * width);
+  parallel_for(z.dim(0), [&](int64_t row) {
+    const std::vector<float> values = to_floats(z[row]);
+    for (int64_t i = 0; i < width; ++i) {
+      legal[row * width + i] =
+          activation(Interval::point(values[i]), Interval::point(values[z.dim(1) - width + i]));
+    }
+  });
+  return judge_intervals(evidence, legal, Grid(dtype), Rounds::Always);
+}
+
+Tensor bytes_as_values(const Tensor& tensor) {
+  Shape shape = tensor.rank() == 0 ? Shape{1} : tensor.shape();
+  shape.back() *= static_cast<int64_t>(byte_width(tensor.dtype()));
+  return decoded(kInt8, tensor.reinterpreted(DType::I8, shape));
+}
+
+Judgement judge_layout(const Evidence& evidence) {
+  Judgement judgement{Status::Pass, Verdict::BitExact};
+  for (const auto& [name, expected] : run_op(evidence.test_case.problem, evidence.profile)) {
+    const Tensor& actual = require_tensor(evidence.outputs, name);
+    judgement.elements_checked += expected.size();
+    if (expected.size() > 0)
+      judgement.rows_checked += expected.rank() == 0 ? 1 : expected.size() / expected.dim(-1);
+    if (std::ranges::equal(expected.bytes(), actual.bytes())) continue;
+    fail_with(judgement,
+              compare_bits({name, &kInt8, bytes_as_values(expected), bytes_as_values(actual)}).value(),
+              "bytes are out of place");
+    break;
+  }
+  return judgement;
+}
+
+}  // namespace
+
+Judgement judge_op(const Evidence& evidence) {
+  switch (op_of(evidence.test_case.problem)) {
+    case Op::Quantize:
+      return judge_quantize(evidence);
+    case Op::Gemm:
+      return judge_gemm(evidence);
+    case Op::Activation:
+      return judge_activation(evidence);
+    case Op::Layout:
+      return judge_layout(evidence);
+    case Op::MoeLayer:
+    case Op::Route:
+      break;
+  }
+  throw std::logic_error("judge_op: layers and routing have verdicts of their own");
+}
+
+}  // namespace moecheck
