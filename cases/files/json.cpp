@@ -74,6 +74,14 @@ Params params_from_json(const Json& object) {
   return params;
 }
 
+Params scalar_members(const Json& object) {
+  Params params;
+  for (const auto& [key, value] : object.members("the configuration")) {
+    if (const std::optional<Params::Value> scalar = scalar_of(value)) params.set(key, *scalar);
+  }
+  return params;
+}
+
 Params params_from_json_text(std::string_view text, std::string_view source) {
   return about_file(source, [&] { return params_from_json(parse_json(text, source)); });
 }

@@ -53,6 +53,8 @@ std::string to_json_text(const Json& json, bool indented = false);
 
 // From an object. Nested objects become dotted keys, lists become text with commas, and nulls are dropped.
 Params params_from_json(const Json& object);
+// Only the members that are neither objects, lists nor null.
+Params scalar_members(const Json& object);
 Params params_from_json_text(std::string_view text, std::string_view source = "JSON");
 Params read_params_file(const std::filesystem::path& path);
 // One flat object, which reads back as the same Params.

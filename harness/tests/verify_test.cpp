@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cases/files/atomic_file.h"
+#include "cases/files/find_cases.h"
 #include "cases/files/safetensors.h"
 #include "harness/verify/match.h"
 #include "reference/formats/convert.h"
@@ -208,6 +209,34 @@ TEST_F(Verify, IsNotGreenWithoutFiles) {
   fs::create_directory(folder / "empty");
   EXPECT_EQ(verify({folder / "empty"}), ExitCode::NothingChecked);
   EXPECT_EQ(verify({folder / "empty", write("a.safetensors", 2)}), ExitCode::NothingChecked);
+}
+
+TEST_F(Verify, NeedsACheckpointsExpectedFile) {
+  write_file_atomically(folder / "config.json", "{}");
+  EXPECT_EQ(verify({folder.path()}), ExitCode::BadInput);
+  EXPECT_THAT(output, HasSubstr("has no expected.safetensors"));
+}
+
+TEST_F(Verify, PassesEveryVector) {
+  SKIP_WITHOUT_VECTORS();
+  int64_t cases = 0;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(testing::vectors_dir())) {
+    const bool is_model =
+        fs::exists(entry.path().parent_path() / "config.json") && entry.path().stem() != "expected";
+    if (entry.path().extension() == ".safetensors" && !is_model) ++cases;
+  }
+  EXPECT_EQ(verify({testing::vectors_dir()}), ExitCode::Passed) << output;
+  EXPECT_TRUE(output.ends_with(fmt::format("\n{} passed, 0 failed, 0 could not be checked\n", cases)));
+}
+
+TEST_F(Verify, FailsARecordedKernelWithOneBitFlipped) {
+  SKIP_WITHOUT_VECTORS();
+  TensorFile file = read_safetensors(find_cases(testing::vectors_dir() / "kernels").at(0));
+  Tensor& out = file.tensors.at("out") = file.tensors.at("out").clone();
+  out.mutable_values<uint16_t>()[out.dim(1) + 5] ^= 1;
+  write_safetensors(folder / "flipped.safetensors", file.tensors, file.metadata);
+  EXPECT_EQ(verify({folder.path()}), ExitCode::Failed);
+  EXPECT_THAT(output, HasSubstr("out[1,5]: expected 0x"));
 }
 
 }  // namespace

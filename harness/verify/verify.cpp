@@ -3,11 +3,13 @@
 #include <cstdio>
 #include <map>
 
+#include "cases/checkpoints/checkpoint.h"
 #include "cases/files/about_file.h"
 #include "cases/files/find_cases.h"
 #include "cases/files/text_encoding.h"
 #include "cases/files/vector_file.h"
 #include "harness/commands/progress.h"
+#include "harness/verify/checkpoint_op.h"
 #include "harness/verify/match.h"
 #include "harness/verify/vector_op.h"
 #include "reference/core/names.h"
@@ -26,7 +28,16 @@ struct Counts {
   int64_t errors = 0;
 };
 
-VectorFile read_expected(const fs::path& path) { return read_vector_file(path); }
+// The file that states the outputs: a checkpoint has one beside its weights.
+fs::path expected_file(const fs::path& path) {
+  if (!is_checkpoint_folder(path)) return path;
+  std::error_code error;
+  if (!fs::exists(path / kExpectedFile, error)) {
+    refuse("{}: it has no {} to verify against; 'moecheck check' runs a checkpoint without one",
+           path.native(), kExpectedFile);
+  }
+  return path / kExpectedFile;
+}
 
 // Files of the op "gemm" state the type of their result only by storing it so.
 void narrow_gemm_results(TensorMap& actual, const TensorMap& stored) {
@@ -37,12 +48,13 @@ void narrow_gemm_results(TensorMap& actual, const TensorMap& stored) {
   }
 }
 
-std::optional<std::string> verify_file(const VectorFile& file) {
+std::optional<std::string> verify_file(const fs::path& path, const VectorFile& file) {
   Expectation expected{file.metadata_params("match"), file.params, file.outputs};
   if (!expected.match.has("rule"))
     refuse("its metadata 'match' states no rule, so there is nothing to judge it by");
   check_expectation(expected);
-  const VectorOp& op = find_vector_op(printable(file.op));
+  const VectorOp op = file.op == kCheckpointOp ? checkpoint_vector_op(path, file.metadata)
+                                               : find_vector_op(printable(file.op));
   Params params = file.params;
   params.erase("error");  // it repeats the rule "refused", and the op must not know the answer
   TensorMap actual;
@@ -97,9 +109,11 @@ class Verification {
   void run_one(const fs::path& path, ProgressBar& bar) {
     std::string op(kUnreadable);
     try {
-      const VectorFile file = read_expected(path);
+      const fs::path expected = expected_file(path);
+      const VectorFile file = read_vector_file(expected);
       op = printable(file.op, 60);
-      const std::optional<std::string> mismatch = about_file(path, [&] { return verify_file(file); });
+      const std::optional<std::string> mismatch =
+          about_file(path, [&] { return verify_file(expected, file); });
       if (!mismatch) {
         ++by_op_[op].passed;
         return;

@@ -1,0 +1,144 @@
+// Files that hold each projection of all experts in one tensor.
+#include <algorithm>
+
+#include "cases/checkpoints/stored_experts.h"
+#include "cases/files/text_encoding.h"
+#include "reference/core/error.h"
+
+namespace moecheck {
+namespace {
+
+// Where a canonical tensor comes from, and how one expert's slice of that differs from it.
+struct Source {
+  StoredTensor stored;
+  bool transposed = false;
+  bool interleaved = false;  // rows of gate and up alternate, once any transposition is undone
+};
+using Sources = std::map<std::string, Source>;
+
+// For 16-bit elements, in tiles that stay in the cache.
+Tensor transpose(const Tensor& matrix) {
+  constexpr int64_t kTile = 32;
+  const int64_t rows = matrix.dim(0);
+  const int64_t cols = matrix.dim(1);
+  Tensor result = Tensor::uninitialized(matrix.dtype(), {cols, rows});
+  const std::span<const uint16_t> from = matrix.values<uint16_t>();
+  const std::span<uint16_t> to = result.mutable_values<uint16_t>();
+  for (int64_t top = 0; top < rows; top += kTile) {
+    for (int64_t col = 0; col < cols; ++col) {
+      for (int64_t row = top; row < std::min(top + kTile, rows); ++row)
+        to[col * rows + row] = from[row * cols + col];
+    }
+  }
+  return result;
+}
+
+Tensor even_rows_first(const Tensor& tensor) {
+  const int64_t half = tensor.dim(0) / 2;
+  std::vector<int64_t> rows(2 * half);
+  for (int64_t row = 0; row < 2 * half; ++row) rows[row] = 2 * (row % half) + row / half;
+  return tensor.gather(rows);
+}
+
+TensorMap read_expert(const Sources& sources, const TensorTypes& types, int64_t expert) {
+  TensorMap tensors;
+  for (const auto& [name, source] : sources) {
+    Tensor tensor = source.stored[expert].read();
+    if (source.transposed) tensor = transpose(tensor);
+    if (source.interleaved) tensor = even_rows_first(tensor);
+    const TensorType& type = types.at(name);
+    tensors[name] = (type.dtype == DType::F32 ? as_format(tensor, kF32) : tensor).reshaped(type.shape);
+  }
+  return tensors;
+}
+
+class FusedTensors {
+ public:
+  FusedTensors(WeightFiles& files, const ModelConfig& config, const std::string& block)
+      : files_(files), model_(config.model), layout_(config.family->fused), prefix_(block + "experts.") {}
+
+  std::optional<StoredExperts> find() {
+    StoredExperts experts{.module = prefix_ + "gate_up_proj"};
+    if (files_.has(prefix_ + "gate_up_proj_blocks")) {
+      experts.scheme = add_mxfp4();
+    } else if (files_.has(prefix_ + "gate_up_proj")) {
+      experts.scheme = add_dense();
+    } else {
+      return std::nullopt;
+    }
+    TensorTypes types = expert_types(find_scheme(experts.scheme).weights, model_.hidden, model_.intermediate);
+    if (model_.expert_biases) {
+      add("b13", "gate_up_proj_bias", {2 * model_.intermediate}, "");
+      add("b2", "down_proj_bias", {model_.hidden}, "");
+      types.insert({{"b13", {DType::F32, {2 * model_.intermediate}}}, {"b2", {DType::F32, {model_.hidden}}}});
+    }
+    experts.store = lazy_experts(model_.experts, types, [sources = sources_, types](int64_t expert) {
+      return read_expert(sources, types, expert);
+    });
+    return experts;
+  }
+
+ private:
+  // An empty `dtype` stands for any float.
+  void add(const std::string& name, const std::string& suffix, Shape shape, std::string_view dtype,
+           bool transposed = false) {
+    if (transposed) std::ranges::reverse(shape);
+    shape.insert(shape.begin(), model_.experts);
+    const StoredTensor& stored = files_.get(prefix_ + suffix, shape);
+    if (dtype.empty() ? !is_float(stored) : stored.stored_dtype != dtype) {
+      refuse("the tensor '{}' is {}, but must be {}", printable(prefix_ + suffix), stored.stored_dtype,
+             dtype.empty() ? "F32, BF16 or F16" : dtype);
+    }
+    sources_[name] = {stored, transposed,
+                      layout_ == FusedLayout::Interleaved && suffix.starts_with("gate_up")};
+  }
+
+  std::string_view add_dense() {
+    const StoredTensor& gate_up = files_.get(prefix_ + "gate_up_proj");
+    const std::string& dtype = gate_up.stored_dtype;
+    if (dtype != "BF16" && dtype != "F16") {
+      refuse(
+          "the fused tensor '{}gate_up_proj' is {}, which is not supported; fused experts must be BF16, F16 "
+          "or "
+          "gpt-oss's MXFP4",
+          printable(prefix_), dtype);
+    }
+    const bool looks_plain =
+        gate_up.type.shape == Shape{model_.experts, 2 * model_.intermediate, model_.hidden} &&
+        files_.get(prefix_ + "down_proj").type.shape ==
+            Shape{model_.experts, model_.hidden, model_.intermediate};
+    const bool transposed = layout_ == FusedLayout::Either ? !looks_plain : layout_ != FusedLayout::Plain;
+    add("w13", "gate_up_proj", {2 * model_.intermediate, model_.hidden}, dtype, transposed);
+    add("w2", "down_proj", {model_.hidden, model_.intermediate}, dtype, transposed);
+    return dtype == "BF16" ? "bf16" : "fp16";
+  }
+
+  // Rows are outputs here, even where the family's 16-bit form is transposed.
+  std::string_view add_mxfp4() {
+    constexpr int64_t kBlock = 32;
+    const auto add_weight = [&](const std::string& name, const std::string& stored, int64_t rows,
+                                int64_t cols) {
+      if (cols % kBlock != 0) refuse("MXFP4 weights need a multiple of {} columns, not {}", kBlock, cols);
+      add(name, stored + "_blocks", {rows, cols / kBlock, kBlock / 2}, "U8");
+      add(name + "_scale", stored + "_scales", {rows, cols / kBlock}, "U8");
+    };
+    add_weight("w13", "gate_up_proj", 2 * model_.intermediate, model_.hidden);
+    add_weight("w2", "down_proj", model_.hidden, model_.intermediate);
+    return "mxfp4_a16";
+  }
+
+  WeightFiles& files_;
+  const Model& model_;
+  FusedLayout layout_;
+  std::string prefix_;
+  Sources sources_;
+};
+
+}  // namespace
+
+std::optional<StoredExperts> find_fused_experts(WeightFiles& files, const ModelConfig& config,
+                                                const std::string& block) {
+  return FusedTensors(files, config, block).find();
+}
+
+}  // namespace moecheck

@@ -1,0 +1,35 @@
+// A layer's experts as its files hold them, behind the canonical names and layout of docs/ops.md.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "cases/checkpoints/model_config.h"
+#include "cases/checkpoints/weight_files.h"
+
+namespace moecheck {
+
+struct StoredExperts {
+  std::shared_ptr<const ExpertStore> store;
+  std::string_view scheme;  // one that has these weights
+  std::string module;       // of one of the linears, for messages and exclusion lists
+  // The largest over the experts, as fusing loaders take them. None unless every expert has both.
+  std::optional<float> x_scale;
+  std::optional<float> act_scale;
+};
+
+// `block` is the MoE block's name with its final dot. Every tensor is checked now, and none is read.
+StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config, const std::string& block);
+// A store of one.
+StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block);
+
+// For files with one tensor for all experts. Nothing if there is none.
+std::optional<StoredExperts> find_fused_experts(WeightFiles& files, const ModelConfig& config,
+                                                const std::string& block);
+
+// The types of "w13" and "w2" with their scales.
+TensorTypes expert_types(const Quantization& weights, int64_t hidden, int64_t intermediate);
+std::shared_ptr<const ExpertStore> lazy_experts(int64_t count, TensorTypes types,
+                                                std::function<TensorMap(int64_t)> read);
+
+}  // namespace moecheck

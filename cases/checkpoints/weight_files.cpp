@@ -1,0 +1,123 @@
+#include "cases/checkpoints/weight_files.h"
+
+#include <set>
+
+#include "cases/files/about_file.h"
+#include "cases/files/json.h"
+#include "cases/files/text_encoding.h"
+#include "reference/formats/convert.h"
+
+namespace moecheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+// A link that leads nowhere counts, so that opening it can say so.
+bool is_listed(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+// The file itself may be a link, as in a Hugging Face cache. Nothing on the way to it may.
+void check_shard_name(const fs::path& folder, const std::string& name) {
+  const fs::path relative(name);
+  bool inside = relative.has_filename() && relative.is_relative() && printable(name, name.size()) == name;
+  fs::path reached;
+  for (const fs::path& part : relative) {
+    std::error_code error;
+    inside = inside && part != ".." && (reached.empty() || !fs::is_symlink(folder / reached, error));
+    reached /= part;
+  }
+  if (!inside)
+    refuse("the shard name '{}' leads outside the checkpoint; it must name a file in it", printable(name));
+}
+
+}  // namespace
+
+WeightFiles::WeightFiles(fs::path folder) : folder_(std::move(folder)) {
+  if (is_listed(folder_ / kSingleFile)) {
+    for (const auto& [name, tensor] : shard(kSingleFile, "").tensors) shard_of_[name] = kSingleFile;
+  } else if (is_listed(folder_ / kIndexFile)) {
+    about_file(folder_ / kIndexFile, [&] { read_index(folder_ / kIndexFile); });
+  } else {
+    refuse(
+        "it has neither {} nor {}; download the weights as safetensors, or use --model with its config.json "
+        "for generated ones",
+        kSingleFile, kIndexFile);
+  }
+}
+
+void WeightFiles::read_index(const fs::path& path) {
+  const Json index = read_json_file(path);
+  std::set<std::string> files;
+  for (const auto& [name, entry] : index["weight_map"].members("'weight_map'")) {
+    const auto* file = entry.as<std::string>();
+    if (file == nullptr) refuse("'weight_map' must give a file name for '{}'", printable(name));
+    if (files.insert(*file).second) check_shard_name(folder_, *file);
+    shard_of_[name] = *file;
+  }
+  if (shard_of_.empty()) refuse("it has no 'weight_map'");
+}
+
+const StoredTensors& WeightFiles::shard(const std::string& file, const std::string& needed_for) {
+  if (const auto found = opened_.find(file); found != opened_.end()) return found->second;
+  if (!is_listed(folder_ / file)) {
+    refuse("the shard {} is missing, and this layer needs it for '{}'; download it", printable(file),
+           printable(needed_for));
+  }
+  return opened_[file] = open_safetensors(folder_ / file);
+}
+
+std::vector<std::string> WeightFiles::names_ending_in(std::string_view suffix) const {
+  std::vector<std::string> names;
+  for (const auto& [name, file] : shard_of_) {
+    if (name.ends_with(suffix)) names.push_back(name);
+  }
+  return names;
+}
+
+const StoredTensor& WeightFiles::get(const std::string& name) {
+  const auto listed = shard_of_.find(name);
+  if (listed == shard_of_.end()) refuse("the tensor '{}' is missing", printable(name));
+  const auto& tensors = shard(listed->second, name).tensors;
+  const auto found = tensors.find(name);
+  if (found == tensors.end()) {
+    refuse("the index puts '{}' in {}, which does not hold it; download both again", printable(name),
+           printable(listed->second));
+  }
+  return found->second;
+}
+
+const StoredTensor& WeightFiles::get(const std::string& name, const Shape& shape) {
+  const StoredTensor& tensor = get(name);
+  if (tensor.type.shape != shape) {
+    refuse("the tensor '{}' is {}, but config.json calls for the shape {}", printable(name),
+           to_string(tensor), to_string(shape));
+  }
+  return tensor;
+}
+
+Tensor WeightFiles::floats(const std::string& name, const Shape& shape, const Format& format) {
+  const StoredTensor& tensor = get(name, shape);
+  if (!is_float(tensor))
+    refuse("the tensor '{}' is {}, but must be F32, BF16 or F16", printable(name), tensor.stored_dtype);
+  return as_format(tensor.read(), format);
+}
+
+bool is_float(const StoredTensor& tensor) {
+  const DType dtype = tensor.type.dtype;
+  return dtype == DType::F32 || dtype == DType::BF16 || dtype == DType::F16;
+}
+
+std::string to_string(const StoredTensor& tensor) {
+  return tensor.stored_dtype + to_string(tensor.type.shape);
+}
+
+Tensor as_format(const Tensor& tensor, const Format& format) {
+  return tensor.dtype() == format.storage ? tensor : encode_all(format, tensor.shape(), to_floats(tensor));
+}
+
+}  // namespace moecheck
