@@ -8,7 +8,8 @@ namespace moecheck::MOECHECK_SIMD {
 inline constexpr int kLoadBytes = 16;  // of each row at a time
 
 struct LaneRows {
-  std::array<const std::byte*, kLanes> starts;
+  std::array<const std::byte*, kLanes> starts;  // ascending
+  const std::byte* end;                         // of what may be read
   // kLanes consecutive rows that will be needed soon. They are prefetched in address order, which memory
   // serves much faster than a little of each row.
   const std::byte* upcoming;
@@ -47,10 +48,9 @@ inline U32 zip_low(U32 x, U32 y) { return U32{x[0], y[0], x[1], y[1]}; }
 inline U32 zip_high(U32 x, U32 y) { return U32{x[2], y[2], x[3], y[3]}; }
 #endif
 
-// Lane i of words[j] is the j-th 32-bit word of row i, from `offset` on.
-inline void load_transposed(const LaneRows& rows, int64_t offset, U32 (&words)[4]) {
-  MOECHECK_UNROLL
-  for (int i = 0; i < 4; ++i) words[i] = load_every_fourth(rows, i, offset);
+// From what load_every_fourth() gave for each `first`, to the j-th 32-bit word of row i in lane i of
+// words[j].
+inline void transpose(U32 (&words)[4]) {
   const U32 even_low = zip_low(words[0], words[2]);
   const U32 odd_low = zip_low(words[1], words[3]);
   const U32 even_high = zip_high(words[0], words[2]);
@@ -149,29 +149,40 @@ class DecoderOf final : public Decoder {
               F32* out) const override {
     const int64_t offset = begin * Bits / 8;
     const int bytes = (count * Bits + 7) / 8;
-    if (bytes % kLoadBytes == 0) return decode_whole_loads(rows, offset, bytes, order.data(), out);
-    // A load may not run past the end of the tensor.
-    std::array<std::byte, size_t{kLanes} * kChunkLength * Bits / 8> copy{};
-    LaneRows copied{{}, copy.data()};
+    const int loads = (bytes + kLoadBytes - 1) / kLoadBytes;
+    if (offset + int64_t{loads} * kLoadBytes <= rows.end - rows.starts.back()) {
+      return decode_loads(rows, offset, loads, order.data(), out);
+    }
+    std::array<std::byte, size_t{kLanes} * kMostLoads * kLoadBytes> copy{};
+    LaneRows copied{{}, copy.data() + copy.size(), copy.data()};
     for (size_t lane = 0; lane < kLanes; ++lane) {
       std::byte* start = copy.data() + lane * (copy.size() / kLanes);
       std::memcpy(start, rows.starts[lane] + offset, bytes);
       copied.starts[lane] = start;
     }
-    decode_whole_loads(copied, 0, bytes, order.data(), out);
+    decode_loads(copied, 0, loads, order.data(), out);
   }
 
  private:
-  [[gnu::noinline]] void decode_whole_loads(const LaneRows& rows, int64_t first, int bytes,
-                                            const uint8_t* order, F32* __restrict out) const {
+  static constexpr int kMostLoads = kChunkLength * Bits / 8 / kLoadBytes;
+
+  [[gnu::noinline]] void decode_loads(const LaneRows& rows, int64_t offset, int loads, const uint8_t* order,
+                                      F32* __restrict out) const {
+    // A few rows at a time: rows are often a multiple of 4 KiB apart, and would evict each other from the
+    // cache.
+    U32 loaded[kMostLoads][4];
+    for (int first = 0; first < 4; ++first) {
+      for (int64_t i = 0; i < loads; ++i)
+        loaded[i][first] = load_every_fourth(rows, first, offset + i * kLoadBytes);
+    }
     const Codes codes = codes_;
-    for (int64_t offset = first; offset < first + bytes; offset += kLoadBytes) {
+    for (int64_t i = 0; i < loads; ++i) {
       MOECHECK_UNROLL
       for (int line = 0; line < kLanes * kLoadBytes; line += 64) {
-        __builtin_prefetch(rows.upcoming + offset * kLanes + line, 0, 2);
+        __builtin_prefetch(rows.upcoming + (offset + i * kLoadBytes) * kLanes + line, 0, 2);
       }
-      U32 words[4];
-      load_transposed(rows, offset, words);
+      U32 words[4] = {loaded[i][0], loaded[i][1], loaded[i][2], loaded[i][3]};
+      transpose(words);
       MOECHECK_UNROLL
       for (const U32& word : words) {
         MOECHECK_UNROLL

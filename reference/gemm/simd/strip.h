@@ -77,9 +77,9 @@ class StripReader {
   LaneRows locate(const Tensor& tensor, int64_t block_rows) const {
     const std::byte* data = tensor.bytes().data();
     const int64_t stride = std::ssize(tensor.bytes()) / tensor.dim(0);
-    LaneRows rows{
-        {},
-        data + std::max<int64_t>(std::min(upcoming_row_ / block_rows, tensor.dim(0) - kLanes), 0) * stride};
+    const int64_t upcoming =
+        std::max<int64_t>(std::min(upcoming_row_ / block_rows, tensor.dim(0) - kLanes), 0);
+    LaneRows rows{{}, data + tensor.bytes().size(), data + upcoming * stride};
     for (int lane = 0; lane < kLanes; ++lane) rows.starts[lane] = data + rows_[lane] / block_rows * stride;
     return rows;
   }
