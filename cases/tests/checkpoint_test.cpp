@@ -1,0 +1,347 @@
+#include "cases/checkpoints/checkpoint.h"
+
+#include <numeric>
+
+#include "cases/files/atomic_file.h"
+#include "cases/files/json.h"
+#include "cases/files/safetensors.h"
+#include "cases/models.h"
+#include "reference/formats/convert.h"
+#include "reference/layer/routes.h"
+#include "reference/quantize/quantizer.h"
+#include "testing/errors.h"
+#include "testing/paths.h"
+
+namespace moecheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kHidden = 256;
+constexpr int64_t kWidth = 128;
+const std::string kBlock = "model.layers.1.mlp.";
+const std::string kStaticFp8 =
+    R"("quantization_config": {"quant_method": "fp8", "activation_scheme": "static"})";
+
+Tensor scalar(float value) { return f32_tensor({}, std::span(&value, 1)); }
+
+// Values in [-1, 1) that differ with `salt`.
+Tensor pattern(const Format& format, const Shape& shape, size_t salt = 0) {
+  std::vector<float> values(element_count(shape));
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<float>((i * 37 + salt * 11) % 251) / 128 - 1;
+  return encode_all(format, shape, values);
+}
+
+Tensor weight_values(const Case& loaded, int64_t expert) {
+  return dequantize(load_expert(layer_spec(loaded.problem), loaded.problem, expert).w13);
+}
+
+// A Qwen3 model of two experts, whose layer 0 is dense and layer 1 is not.
+class Checkpoint : public ::testing::Test {
+ protected:
+  Checkpoint() {
+    configure("");
+    tensors[kBlock + "gate.weight"] = pattern(kBf16, {2, kHidden});
+    for (const char* expert : {"experts.0", "experts.1"}) add_mlp(expert);
+  }
+
+  // `more` adds to the keys, or replaces them.
+  void configure(const std::string& more) const {
+    Json::Object keys = parse_json("{" + more + "}", "").members("");
+    const Json given{keys};
+    const Json defaults =
+        parse_json(R"({"model_type": "qwen3_moe", "hidden_size": 256, "moe_intermediate_size": 128,
+        "num_experts": 2, "num_experts_per_tok": 1, "num_hidden_layers": 4, "mlp_only_layers": [0]})",
+                   "");
+    for (const JsonMember& member : defaults.members("")) {
+      if (given[member.key].is_null()) keys.push_back(member);
+    }
+    write_file_atomically(folder / "config.json", to_json_text(Json{keys}));
+  }
+
+  void add_mlp(const std::string& module, const Format& format = kBf16) {
+    for (const std::string projection : {"gate", "up", "down"}) {
+      const std::string name = fmt::format("{}{}.{}_proj.weight", kBlock, module, projection);
+      const Shape shape = projection == "down" ? Shape{kHidden, kWidth} : Shape{kWidth, kHidden};
+      tensors[name] = pattern(format, shape, projection.size() + module.back());
+      if (&format == &kE4m3) dtypes[name] = "F8_E4M3";
+    }
+  }
+
+  // Gives each expert's linear the tensor `part`, made from the shape of its weight.
+  void add_part(const std::string& part, const std::function<Tensor(const Shape&)>& make) {
+    for (const auto& [name, tensor] : TensorMap(tensors)) {
+      if (name.ends_with("_proj.weight"))
+        tensors[name.substr(0, name.rfind('.') + 1) + part] = make(tensor.shape());
+    }
+  }
+
+  void make_fp8() {
+    for (const char* expert : {"experts.0", "experts.1"}) add_mlp(expert, kE4m3);
+  }
+
+  void make_static_fp8() {
+    configure(kStaticFp8);
+    make_fp8();
+    add_part("weight_scale", [](const Shape&) { return scalar(0.5F); });
+    add_part("input_scale", [](const Shape&) { return scalar(0.25F); });
+  }
+
+  Case load(const CheckpointOptions& options = {}) const {
+    write_safetensors(folder / "model.safetensors", tensors, {}, dtypes);
+    return load_checkpoint_case(folder.path(), options);
+  }
+
+  // The layer's tensors in `shard`, and another layer's in a shard that is absent.
+  Case load_sharded(const std::string& shard) const {
+    Params files{{"model.layers.2.mlp.gate.weight", "absent.safetensors"}};
+    for (const auto& [name, tensor] : tensors) files.set(name, shard);
+    write_file_atomically(folder / "model.safetensors.index.json",
+                          "{\"weight_map\": " + to_json_text(files) + "}");
+    return load_checkpoint_case(folder.path());
+  }
+
+  testing::TemporaryFolder folder;
+  TensorMap tensors;
+  Metadata dtypes;
+};
+
+TEST_F(Checkpoint, GivesItsFirstMoeLayerWithGateRowsFirst) {
+  const Case loaded = load({.tokens = 3, .seed = 5});
+  EXPECT_EQ(loaded.line, folder.path().native() + " layer=1 scheme=bf16 tokens=3 seed=5");
+  EXPECT_EQ(loaded.problem.find("x").shape(), (Shape{3, kHidden}));
+  const TensorMap expert = loaded.problem.experts->expert(1);
+  EXPECT_EQ(expert.at("w13").slice(0, kWidth), tensors.at(kBlock + "experts.1.gate_proj.weight"));
+  EXPECT_EQ(expert.at("w13").slice(kWidth, 2 * kWidth), tensors.at(kBlock + "experts.1.up_proj.weight"));
+  EXPECT_EQ(loaded.weights_id, load().weights_id);
+  EXPECT_NE(loaded.weights_id, load({.tp = {2, 1}}).weights_id);
+}
+
+TEST_F(Checkpoint, RefusesOtherLayersWithThoseThatWouldWork) {
+  EXPECT_REFUSED(load({.layer = 0}), "layer 0 is dense, not an MoE layer; --layer can be 1-3");
+  EXPECT_REFUSED(load({.layer = 4}), "layer 4 does not exist");
+  EXPECT_REFUSED(load({.layer = 2}), "do not hold layer 2's router");
+}
+
+TEST_F(Checkpoint, IgnoresPredictionHeadsAndVisionTowers) {
+  for (const std::string other : {"mtp.", "vision_model.model.", "sub"}) {
+    tensors[other + "layers.1.mlp.gate.weight"] = scalar(0);
+  }
+  EXPECT_EQ(load().problem.find("router_weight"), tensors.at(kBlock + "gate.weight"));
+}
+
+TEST_F(Checkpoint, NeedsOnlyItsLayersShardsWhichMayBeLinks) {
+  const testing::TemporaryFolder blobs;
+  write_safetensors(blobs / "0123", tensors, {});
+  fs::create_symlink(fs::relative(blobs / "0123", folder.path()), folder / "one.safetensors");
+  EXPECT_EQ(load_sharded("one.safetensors").problem.experts->count(), 2);
+  EXPECT_REFUSED(load_checkpoint_case(folder.path(), {.layer = 2}), "is missing");
+  EXPECT_REFUSED(load_sharded("two.safetensors"), "the shard two.safetensors is missing");
+
+  fs::create_directory_symlink(blobs.path(), folder / "linked");
+  for (const fs::path& name :
+       {blobs / "0123", fs::relative(blobs / "0123", folder.path()), fs::path("linked/0123")}) {
+    EXPECT_REFUSED(load_sharded(name), "leads outside the checkpoint");
+  }
+}
+
+TEST_F(Checkpoint, RefusesWeightsThatDoNotFitItsConfig) {
+  EXPECT_REFUSED(load_checkpoint_case(folder.path()), "neither model.safetensors nor");
+  tensors[kBlock + "experts.1.down_proj.bias"] = scalar(1);
+  EXPECT_REFUSED(load(), "bias F32[], weight BF16[256,128], which is no supported form");
+  tensors.erase(kBlock + "experts.1.up_proj.weight");
+  EXPECT_REFUSED(load(), "the projection 'model.layers.1.mlp.experts.1.up_proj' is missing");
+  configure(R"("moe_intermediate_size": 64)");
+  EXPECT_REFUSED(load(), "the [64,256] weight that config.json calls for");
+}
+
+TEST_F(Checkpoint, RefusesUnknownModelsAndMethodsByName) {
+  const auto with_method = [&](const std::string& keys) {
+    configure("\"quantization_config\": {" + keys + "}");
+    return load();
+  };
+  EXPECT_REFUSED(with_method(R"("quant_method": "awq")"), "'awq' is not supported (supported: fp8, mxfp4,");
+  EXPECT_REFUSED(with_method(R"("quant_method": "modelopt", "quant_algo": "NVFP4_SVD")"), "'NVFP4_SVD'");
+  EXPECT_REFUSED(with_method(R"("quant_method": "compressed-tensors", "format": "pack-quantized")"),
+                 "'pack-quantized'");
+  EXPECT_REFUSED(with_method(R"("quant_method": "fp8", "weight_block_size": [64, 64])"), "[128,128]");
+  EXPECT_REFUSED(with_method(R"("quant_method": "compressed-tensors", "config_groups": {"a": {"weights":
+      {"type": "int", "num_bits": 8, "strategy": "channel", "symmetric": false}}})"),
+                 "'asymmetric int8 channel'");
+  configure(R"("model_type": "qwen3_meo")");
+  EXPECT_REFUSED(load(), "unknown model_type 'qwen3_meo'; did you mean 'qwen3_moe'");
+  configure(R"("hidden_size": 1e15)");
+  EXPECT_REFUSED(load(), "'hidden_size' must be between 1 and");
+}
+
+TEST_F(Checkpoint, RefusesStaticScalesOn16BitWeightsUnlessTheyAreExcluded) {
+  EXPECT_REFUSED(load({.scheme = "nvfp4"}),
+                 "needs static input scales, which a 16-bit checkpoint does not have");
+  configure(kStaticFp8);
+  EXPECT_REFUSED(load({.scheme = "fp8_tensor"}), "static input scales need a checkpoint that was quantized");
+  for (const char* excluded : {"model.layers.1", "*.layers.1.mlp.*", "re:.*layers[.]1[.]"}) {
+    configure(kStaticFp8.substr(0, kStaticFp8.size() - 1) +
+              fmt::format(R"(, "ignored_layers": ["{}"]}})", excluded));
+    EXPECT_EQ(load().problem.params.text("scheme"), "bf16");
+  }
+}
+
+TEST_F(Checkpoint, TakesTheLargestInputScaleButOnlyOneForGateAndUp) {
+  make_static_fp8();
+  tensors[kBlock + "experts.1.down_proj.input_scale"] = scalar(3);
+  EXPECT_EQ(to_floats(load().problem.find("act_scale")), std::vector<float>{3});
+  tensors[kBlock + "experts.1.up_proj.input_scale"] = scalar(0.26F);
+  EXPECT_REFUSED(load(), "differ, but one GEMM computes both");
+  std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with("input_scale"); });
+  EXPECT_REFUSED(load(), "has no input scale");
+}
+
+TEST_F(Checkpoint, NormalizesToFnuzWithTheSameValues) {
+  make_static_fp8();
+  tensors[kBlock + "experts.1.up_proj.weight_scale"] = scalar(4);
+  const Case fnuz = load({.scheme = "FP8-tensor-fnuz"});
+  EXPECT_EQ(to_floats(fnuz.problem.experts->expert(1).at("w13_scale")), (std::vector<float>{1, 8}));
+  EXPECT_EQ(to_floats(fnuz.problem.find("x_scale")), std::vector<float>{0.5F});
+  EXPECT_EQ(to_floats(weight_values(fnuz, 0)), to_floats(weight_values(load(), 0)));
+  EXPECT_REFUSED(load({.scheme = "int8"}), "--scheme can be fp8_tensor, fp8_tensor_fnuz");
+}
+
+TEST_F(Checkpoint, QuantizesAfterSlicing) {
+  const Tensor slice = load({.tp = {2, 1}}).problem.experts->expert(0).at("w2");
+  for (const char* name : {"fp16", "int8", "fp8_tensor", "fp8_channel_fnuz", "mxfp8", "mxfp4_a16"}) {
+    SCOPED_TRACE(name);
+    const Problem rank = load({.scheme = name, .tp = {2, 1}}).problem;
+    const Quantization weights = find_scheme(name).weights;
+    EXPECT_EQ(types_of(rank.experts->expert(0)), rank.experts->types());
+    EXPECT_EQ(dequantize(load_expert(layer_spec(rank), rank, 0).w2),
+              dequantize(quantize(slice, weights, default_weight_quantizer(weights))));
+  }
+  for (const char* name : {"fp8_block", "int4_a16"}) {
+    const Problem whole = load({.scheme = name}).problem;
+    EXPECT_EQ(types_of(whole.experts->expert(0)), whole.experts->types());
+    EXPECT_REFUSED(load({.scheme = name, .tp = {2, 0}}), "tp_size 2 splits a scale block of 128");
+  }
+}
+
+TEST_F(Checkpoint, ReadsBlockScalesStoredAsExponents) {
+  configure(R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})");
+  make_fp8();
+  add_part("weight_scale_inv", [](const Shape& shape) {
+    return Tensor::from_values(DType::U8, {shape[0] / 128, shape[1] / 128}, std::vector<uint8_t>{126, 129});
+  });
+  EXPECT_EQ(to_floats(load().problem.experts->expert(0).at("w2_scale")), (std::vector<float>{0.5F, 4}));
+  EXPECT_REFUSED(load({.tp = {2, 0}}), "splits a scale block");
+  configure(R"("quantization_config": {"quant_method": "fp8"})");
+  EXPECT_REFUSED(load(), "declares fp8_tensor, but");
+}
+
+TEST_F(Checkpoint, NeedsASchemeForActivationsThatNoneHas) {
+  configure(
+      R"("quantization_config": {"quant_method": "compressed-tensors", "config_groups": {"a": {"weights":
+      {"type": "float", "num_bits": 8, "strategy": "channel"}, "input_activations": null}}})");
+  make_fp8();
+  add_part("weight_scale", [](const Shape& shape) { return pattern(kBf16, {shape[0], 1}); });
+  EXPECT_REFUSED(load(), "16-bit activations; --scheme fp8_channel checks them");
+  EXPECT_EQ(load({.scheme = "fp8_channel"}).problem.experts->expert(0).at("w13_scale").shape(),
+            Shape{2 * kWidth});
+}
+
+TEST_F(Checkpoint, ReadsAGatedSharedExpert) {
+  EXPECT_REFUSED(load({.fuse_shared = true}), "no shared expert");
+  configure(R"("model_type": "qwen3_next", "shared_expert_intermediate_size": 128)");
+  add_mlp("shared_expert");
+  tensors[kBlock + "shared_expert_gate.weight"] = pattern(kBf16, {1, kHidden});
+  const Problem layer = load().problem;
+  EXPECT_EQ(layer.find("shared_w2"), tensors.at(kBlock + "shared_expert.down_proj.weight"));
+  EXPECT_EQ(layer.find("shared_gate"), tensors.at(kBlock + "shared_expert_gate.weight"));
+  EXPECT_EQ(layer.params.text("routing.post"), "sum");
+  EXPECT_EQ(load({.scheme = "int8"}).problem.params.text("shared_scheme"), "int8");
+  EXPECT_FALSE(load({.scheme = "int8", .ep = {2, 1}}).problem.find("shared_w2"));
+  EXPECT_REFUSED(load({.fuse_shared = true}), "gated shared expert cannot be fused");
+}
+
+// With H = 2I, gate_up_proj has one shape both ways.
+TEST_F(Checkpoint, TellsPlainFusedExpertsFromTransposedOnes) {
+  const TensorMap stacked = stack_experts(*load().problem.experts);
+  configure(R"("model_type": "qwen3_vl_moe_text")");
+  tensors[kBlock + "experts.gate_up_proj"] = stacked.at("w13");
+  tensors[kBlock + "experts.down_proj"] = stacked.at("w2");
+  EXPECT_EQ(stack_experts(*load().problem.experts), stacked);
+  tensors[kBlock + "experts.down_proj"] = stacked.at("w2").reshaped({2, kWidth, kHidden});
+  EXPECT_EQ(load().problem.experts->expert(0).at("w13").values<uint16_t>()[1],
+            stacked.at("w13").values<uint16_t>()[kHidden]);
+  tensors[kBlock + "experts.gate_up_proj"] = pattern(kE4m3, {2, kHidden, kHidden});
+  EXPECT_REFUSED(load(), "fused experts must be BF16");
+}
+
+TEST_F(Checkpoint, ConfigsAgreeWithPresets) {
+  const auto expect_preset = [&](const std::string& name, const std::string& config) {
+    write_file_atomically(folder / "config.json", config);
+    const auto fields = [](const Model& model) {
+      return std::tuple(model.experts, model.hidden, model.intermediate, model.router, model.activation,
+                        model.weight_on, model.shared_intermediate, model.selection_bias, model.router_bias,
+                        model.expert_biases, model.scheme);
+    };
+    EXPECT_TRUE(fields(model_from_config(folder.path())) == fields(find_model(name))) << name;
+  };
+  expect_preset("DeepSeek_V3",
+                R"({"model_type": "deepseek_v3", "hidden_size": 7168, "moe_intermediate_size": 2048,
+      "intermediate_size": 18432, "n_routed_experts": 256, "num_experts_per_tok": 8, "n_shared_experts": 1, "n_group": 8,
+      "topk_group": 4, "routed_scaling_factor": 2.5, "first_k_dense_replace": 3, "num_hidden_layers": 61,
+      "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}})");
+  expect_preset("gpt-oss-20b", R"({"model_type": "gpt_oss", "hidden_size": 2880, "intermediate_size": 2880,
+      "num_local_experts": 32, "num_experts_per_tok": 4, "num_hidden_layers": 24, "swiglu_limit": 7,
+      "time_step_limit": [0.0, Infinity], "quantization_config": {"quant_method": "mxfp4"}})");
+  expect_preset("olmoe-1b-7b", R"({"model_type": "olmoe", "hidden_size": 2048, "intermediate_size": 1024,
+      "num_experts": 64, "num_experts_per_tok": 8, "num_hidden_layers": 16, "quantization_config": null})");
+  expect_preset("llama-4-scout", R"({"model_type": "llama4", "text_config": {"hidden_size": 5120,
+      "intermediate_size": 8192, "num_local_experts": 16, "num_experts_per_tok": 1, "num_hidden_layers": 48}})");
+  EXPECT_REFUSED(find_model("qwen3-30b"), "qwen3-30b-a3b");
+}
+
+TEST(CheckpointVectors, LoadInTheirOwnSchemes) {
+  SKIP_WITHOUT_VECTORS();
+  const std::map<std::string, std::string> schemes{{"qwen3_moe_fp8_block", "fp8_block"},
+                                                   {"deepseek_v3_fp8_ue8m0", "fp8_block"},
+                                                   {"mixtral_fp8_static", "fp8_tensor"},
+                                                   {"gpt_oss_mxfp4", "mxfp4_a16"},
+                                                   {"deepseek_v4_fp4", "mxfp4_a8"},
+                                                   {"qwen3_moe_modelopt_nvfp4", "nvfp4"},
+                                                   {"qwen3_moe_quark_mxfp4", "mxfp4"},
+                                                   {"qwen3_moe_ct_nvfp4", "nvfp4"},
+                                                   {"qwen3_moe_ct_int8", "int8"},
+                                                   {"deepseek_v4_hash", "bf16"},
+                                                   {"gpt_oss", "bf16"}};
+  for (const auto& [name, scheme] : schemes) {
+    SCOPED_TRACE(name);
+    const fs::path path = testing::vectors_dir() / "checkpoints" / name;
+    const Problem layer = load_checkpoint_case(path).problem;
+    EXPECT_EQ(layer.params.text("scheme"), scheme);
+    EXPECT_EQ(model_from_config(path).scheme, scheme);
+    EXPECT_EQ(layer.find("x"), read_safetensors(path / kExpectedFile).tensors.at("hidden_states"));
+    EXPECT_EQ(static_cast<bool>(layer.find("act_scale")), scheme == "nvfp4" || scheme == "fp8_tensor");
+    EXPECT_EQ(types_of(layer.experts->expert(0)), layer.experts->types());
+  }
+}
+
+TEST(CheckpointVectors, FuseAnFp8SharedExpertAsMxfp4) {
+  SKIP_WITHOUT_VECTORS();
+  const fs::path path = testing::vectors_dir() / "checkpoints/deepseek_v4_fp4";
+  const auto shared_values = [&](bool fused) {
+    const Problem layer = load_checkpoint_case(path, {.fuse_shared = fused}).problem;
+    EXPECT_EQ(layer.params.text("shared_scheme"), fused ? "mxfp4_a8" : "fp8_block");
+    return to_floats(dequantize(load_expert(layer_spec(layer), layer, kSharedExpert).w2));
+  };
+  const std::vector<float> fp8 = shared_values(false);
+  const std::vector<float> fp4 = shared_values(true);
+  const auto dot = [](const auto& a, const auto& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  EXPECT_NEAR(dot(fp8, fp4) / dot(fp8, fp8), 1, 0.05);
+  EXPECT_TRUE(load_checkpoint_case(path, {.tp = {2, 1}, .ep = {2, 1}, .fuse_shared = true})
+                  .problem.find("shared_w13"));
+}
+
+}  // namespace
+}  // namespace moecheck
