@@ -105,6 +105,8 @@ uint32_t encode_power_of_two(const Format& format, double value, Overflow overfl
   if (std::isnan(value)) return nan;
   const double magnitude = std::fabs(value);
   if (magnitude <= std::ldexp(1.0, format.min_exponent())) return 0;
+  // PyTorch rounds the bits of an fp32, which sends every larger subnormal up.
+  if (rounding == Rounding::NearestEven && magnitude < std::ldexp(2.0, format.min_exponent())) return 1;
   int code = static_cast<int>(nan);
   if (!std::isinf(magnitude)) {
     const int exponent = std::ilogb(magnitude);

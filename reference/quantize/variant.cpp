@@ -116,6 +116,9 @@ void check_fields(const QuantizerFields& fields, std::string_view text, const Qu
   require(fields.amax_cap > 0, "amax_cap must be above 0");
   require(quantization.scale != &kE8m0 || fields.pow2 != PowerOfTwo::None, "e8m0 scales need a pow2 rule");
   require(quantization.zero_point || !fields.asymmetric, "only INT4 has zero points");
+  const QuantizerFields int4{
+      .qmax = max_value(kUint4), .amax_floor = fields.amax_floor, .asymmetric = fields.asymmetric};
+  require(!quantization.zero_point || fields == int4, "INT4 takes only asymmetric and amax_floor");
   require(quantization.global_scale || fields.formula != ScaleFormula::GlobalFirst,
           "only NVFP4 has a global scale");
   require(quantization.per_tensor() || fields.formula != ScaleFormula::Given,
