@@ -7,18 +7,11 @@ namespace {
 
 std::vector<VectorOp> all_vector_ops() {
   std::vector<VectorOp> ops;
-  const auto add = [&](const std::vector<VectorOp>& table) {
+  for (const std::vector<VectorOp>& table :
+       {quantization_vector_ops(), layout_vector_ops(), routing_vector_ops(), matrix_unit_vector_ops(),
+        layer_vector_ops()}) {
     ops.insert(ops.end(), table.begin(), table.end());
-  };
-  add(quantization_vector_ops());
-  add(layout_vector_ops());
-
-  add(routing_vector_ops());
-
-  add(matrix_unit_vector_ops());
-
-  // layers
-
+  }
   return ops;
 }
 
