@@ -134,7 +134,9 @@ std::vector<Key> expert_keys() {
       {"layout", bit(Op::Layout), kReach, [](const L& line) { return line.layout; },
        [](L& line, const std::string& text) {
          const std::vector<WeightLayoutInfo> layouts = weight_layouts();
-         line.layout = find_by_name(layouts, text, "layout").name;
+         std::vector<std::string> steps = split_list(text, '+');
+         for (std::string& step : steps) step = find_by_name(layouts, step, "layout").name;
+         line.layout = join(steps, "+");
        }},
       choice_key("shared", kLayer, kReach, &L::shared, kSharedExpertNames),
       number_key("shared_intermediate", kLayer, kReach, &L::shared_intermediate),

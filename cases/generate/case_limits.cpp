@@ -4,6 +4,7 @@
 
 #include "cases/generate/recipe.h"
 #include "reference/core/error.h"
+#include "reference/layouts/weight_layout.h"
 
 namespace moecheck {
 namespace {
@@ -221,6 +222,9 @@ void check_case_line(const CaseLine& line) {
   check_routing(line);
   check_blocks(line);
   check_data(line);
+  if (line.op == Op::Layout) {  // only the experts' types are read, so they need no recipe
+    arrange_weights({.params = to_params(whole_layer_spec(line)), .experts = generated_experts(line, nullptr, {}, {})}, line.layout);
+  }
 }
 
 CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples) {

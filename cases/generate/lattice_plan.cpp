@@ -48,10 +48,11 @@ bool survive(const Magnitudes& group, const Scheme& scheme) {
   const Format& element = *quantization.element;
   if (element.kind == FormatKind::Integer) return group.within(1);
   const double head = significand(group.top());
+  // A scale that is a power of two leaves the significand to the code. Block FP8 has such variants too.
+  const bool code_holds_head = round_to(element, head) == head && head <= significand(max_value(element));
+  if (quantization.blocked() && !quantization.global_scale && !code_holds_head) return false;
   if (quantization.scale != &kE8m0) return group.within(element.packed() ? 4 : 16);
-  // A scale that is a power of two leaves the significand to the code. Just under a power of two, some clip.
-  if (round_to(element, head) != head || head > significand(max_value(element))) return false;
-  if (head == 1 && group.error > 0) return false;
+  if (head == 1 && group.error > 0) return false;  // just under a power of two, some variants clip
   return group.within(element.packed() ? (head == 1 ? 4 : 2) : 16);
 }
 
@@ -95,7 +96,9 @@ class Planner {
     if (line_.weight_on != WeightOn::Output && !polynomial) plan.gate /= power_below(std::ranges::min(weights_));
     if (line_.data == Data::LatticeRange) {
       plan.x_unit = fp16 ? 0x1p10F : 0x1p17F;
-      if (!fp16) plan.gate *= 0x1p10F;
+      // Where u must stay small, g does too, since their weights may share a scale.
+      const bool small_up = activation_.limit || activation_.beta != 0;
+      if (!fp16 && !small_up) plan.gate *= 0x1p10F;
     }
     plan.negative_gate_closes = activation_.kind != ActivationKind::Identity;
     return plan;
@@ -134,8 +137,7 @@ class Planner {
   std::optional<Magnitudes> acts_of_row(const LatticePlan& plan, const std::vector<float>& sizes, float weight) const {
     const double before = line_.weight_on == WeightOn::Input ? weight : 1;
     const double after = line_.weight_on == WeightOn::Gemm1 ? weight : 1;
-    const auto sums = [&](const std::vector<float>& units, std::vector<float> biases) {
-      if (schemes_.size() > 1) biases.push_back(0);  // a shared expert has none
+    const auto sums = [&](const std::vector<float>& units, const std::vector<float>& biases) {
       std::vector<double> all;
       for (const float size : sizes) {
         for (const float unit : units) {
@@ -164,11 +166,14 @@ class Planner {
     Magnitudes all_inputs;
     Magnitudes all_acts;
     Magnitudes terms;
-    for (const float weight : weights_) {
+    LatticePlan unbiased = plan;
+    unbiased.gate_biases = unbiased.up_biases = {0};
+    for (const float& weight : weights_) {
+      const bool shared = schemes_.size() > 1 && &weight == &weights_.back();
       for (const std::vector<float>& sizes : rows) {
         Magnitudes inputs;
         for (const float size : sizes) inputs.add(size * plan.x_unit * (line_.weight_on == WeightOn::Input ? weight : 1));
-        const std::optional<Magnitudes> acts = acts_of_row(plan, sizes, weight);
+        const std::optional<Magnitudes> acts = acts_of_row(shared ? unbiased : plan, sizes, weight);
         const auto keeps = [&](const Scheme& scheme) { return survive(inputs, scheme) && survive(*acts, scheme); };
         if (!acts || acts->values.empty() || !std::ranges::all_of(schemes_, keeps)) return false;
         all_inputs.add(inputs);
@@ -205,8 +210,9 @@ class Planner {
     plan.terms = total / routes;
     float unit = 0.5F;  // of the output
     if (line_.data == Data::LatticeRange) unit = line_.scheme.dtype == &kFp16 ? 0x1p7F : 0x1p20F;
+    if (line_.data == Data::LatticeCodes) unit = 8;  // so that fp16 holds the smallest codes too
     plan.down = static_cast<float>(unit / finest);
-    if (line_.data == Data::LatticeCodes) plan.down /= 4;
+    if (line_.data == Data::LatticeCodes) return true;  // b2 would leave them no room
     const float least_weight = line_.weight_on == WeightOn::Output ? std::ranges::min(weights_) : 1;
     plan.down_bias = unit / static_cast<float>(granule(least_weight));
     return true;
@@ -214,7 +220,7 @@ class Planner {
 
   const CaseLine& line_;
   const Activation& activation_;
-  std::vector<float> weights_;  // the router's
+  std::vector<float> weights_;  // the router's, then 1 for a shared expert
   std::vector<Scheme> schemes_;
 };
 
