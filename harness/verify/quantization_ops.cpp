@@ -72,7 +72,7 @@ Tensor transposed(const Tensor& tensor) {
 }
 
 // One 4-bit code in each byte.
-Tensor unpacked(const Tensor& packed, Shape shape) {
+Tensor unpacked(const Tensor& packed, const Shape& shape) {
   std::vector<float> codes = decode_all(kUint4, packed);
   codes.resize(element_count(shape));
   return encode_all(kInt8, shape, codes).reinterpreted(DType::U8, shape);
