@@ -1,6 +1,5 @@
 #include "host.h"
 
-#include <omp.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -22,6 +21,13 @@ auto widest_product() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &product_avx2;
 #endif
   return &product_baseline;
+}
+
+int64_t thread_count() {
+  int64_t threads = 0;
+#pragma omp parallel reduction(+ : threads)
+  threads += 1;
+  return threads;
 }
 
 // Empty where Linux gives none, as on most Arm machines.
@@ -62,7 +68,7 @@ double read_bandwidth() {
 
 double product_rate() {
   constexpr int64_t kSize = 768;
-  const int64_t threads = omp_get_max_threads();
+  const int64_t threads = thread_count();
   const std::vector<float> operand(kSize * kSize, 1);
   std::vector<std::vector<float>> results(threads, operand);
   return best_rate(static_cast<double>(2 * kSize * kSize * kSize * threads), [&] {
@@ -96,7 +102,7 @@ void describe_host(const moecheck_reply* reply) {
   const std::string model = model_name();
   moecheck_put_text(reply, "device", model.empty() ? system.machine : model.c_str());
   moecheck_put_text(reply, "arch", system.machine);
-  moecheck_put_int(reply, "compute_units", omp_get_max_threads());
+  moecheck_put_int(reply, "compute_units", thread_count());
   moecheck_put_int(reply, "memory_bytes", sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 }
 

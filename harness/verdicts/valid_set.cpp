@@ -14,7 +14,6 @@
 namespace moecheck {
 namespace {
 
-using valid_set::Range;
 using valid_set::Ranges;
 using valid_set::Reading;
 using Ids = std::vector<int64_t>;
