@@ -251,6 +251,14 @@ TEST(Worker, EachAbuseOfTheProcessCostsOneCase) {
   }
 }
 
+TEST(Worker, ARestartLeavesTheDescriptionInPlace) {
+  Backend backend = start("host");
+  const std::string* tactics = backend.description().tactics.data();
+  backend.run(make_case(), "crash");
+  expect_right(backend.run(make_case(), ""));
+  EXPECT_EQ(backend.description().tactics.data(), tactics);
+}
+
 TEST(Worker, HangsAndCrashesLeaveNoProcess) {
   Backend backend = start("host", {.timeouts = {.first_call = 1.5}});
   const RunResult hung = backend.run(make_case(), "fork_and_hang");

@@ -58,6 +58,7 @@ std::vector<std::string> applied_checks(const Case& test, const Frame& frame, co
     checks.insert(checks.end(), {"output-guards", "output-poison"});
   }
   if (fields.flag("workspace", false)) checks.insert(checks.end(), {"workspace-guards", "workspace-poison"});
+  if (fields.flag("allocations_poisoned", false)) checks.emplace_back("allocation-poison");
   if (fields.flag("weights_checked", false)) checks.emplace_back("weights-unchanged");
   if (test.row_padding > 0 && (test.problem.inputs.contains("x") || test.problem.inputs.contains("logits"))) {
     checks.emplace_back("row-padding");
@@ -258,6 +259,7 @@ class Backend::Session {
     request.params = set.params;
     request.options = {{"set", set.number},
                        {"tactic", job.tactic},
+                       {"stages", join(job.options.stages)},
                        {"poison", int64_t{job.options.poison}},
                        {"check_weights", job.options.check_weights}};
     return request;
@@ -268,10 +270,11 @@ class Backend::Session {
                double extra_seconds = 0) {
     Request request = request_for(command, job, set);
     request.options.merge(settings);
-    const bool is_first = set.warm_tactics.insert(job.tactic).second;
+    const bool is_first = !set.warm_tactics.contains(job.tactic);
     const double timeout = is_first ? worker_.timeouts().first_call : worker_.timeouts().call;
     const Descriptor file = job.frame.write();
     Outcome outcome{.reply = worker_.ask(request, &file, timeout + extra_seconds)};
+    set.warm_tactics.insert(job.tactic);
 
     const Params& fields = outcome.reply.fields;
     std::vector<std::string> violations = job.frame.violations(file, job.in_place);

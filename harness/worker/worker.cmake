@@ -7,6 +7,7 @@ target_link_libraries(moecheck_harness PUBLIC moecheck_protocol)
 file(GLOB worker_sources CONFIGURE_DEPENDS worker/plugin/*.cpp)
 add_executable(moecheck-worker ${worker_sources})
 target_link_libraries(moecheck-worker PRIVATE moecheck_protocol moecheck_abi ${CMAKE_DL_LIBS})
+
 set_target_properties(moecheck-worker PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${MOECHECK_PRIVATE_DIR})
 install(TARGETS moecheck-worker RUNTIME DESTINATION ${MOECHECK_PRIVATE_DIR})
@@ -27,4 +28,8 @@ if(MOECHECK_TESTS)
   endforeach()
   target_sources(test_plugin_device PRIVATE tests/plugins/fake_device.c)
   add_dependencies(moecheck_runtime moecheck_test_plugins)
+
+  # Compiled here only for the warnings and the linter; its test builds it outside the tree.
+  add_library(example_backend OBJECT ${PROJECT_SOURCE_DIR}/backends/example/example.c)
+  target_link_libraries(example_backend PRIVATE moecheck_abi)
 endif()

@@ -50,7 +50,7 @@ Worker::Worker(BackendLocation location, BackendOptions options)
       options_(std::move(options)),
       description_{.spec = location_.spec, .name = location_.spec} {
   try {
-    start();
+    start(description_);
     description_.availability = Availability::Ready;
   } catch (const CallFailed& failure) {
     if (failure.status() == Status::Unsupported) description_.availability = Availability::NoDevice;
@@ -62,12 +62,14 @@ Worker::~Worker() {
   if (connection_) connection_->close();
 }
 
-void Worker::start() {
+void Worker::start(BackendDescription& description) {
   try {
     connection_ = std::make_unique<Connection>(location_.command, options_);
-    read_description(exchange({.command = "describe"}, nullptr, timeouts().setup).fields, description_);
+    read_description(exchange({.command = "describe"}, nullptr, timeouts().setup).fields, description);
     const Request open{.command = "open", .options = {{"device_index", int64_t{options_.device_index}}}};
-    description_.device = read_device(exchange(open, nullptr, timeouts().setup).fields);
+    const Params opened = exchange(open, nullptr, timeouts().setup).fields;
+    description.device = read_device(opened);
+    description.version = opened.text("version", description.version);
   } catch (const InputError& error) {
     discard();
     throw CallFailed(Status::Crash, fmt::format("its description is wrong: {}", error.what()));
@@ -88,7 +90,9 @@ Reply Worker::ask(const Request& request, const Descriptor* file, double timeout
     throw CallFailed(Status::Skipped, "the backend cannot start: " + description_.problem);
   }
   try {
-    if (!connection_) start();
+    // Callers hold references into the first description, so that one stays.
+    BackendDescription repeated;
+    if (!connection_) start(repeated);
   } catch (const CallFailed& failure) {
     throw CallFailed(Status::Crash, fmt::format("the backend did not start again: {}", failure.what()));
   }

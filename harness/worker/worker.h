@@ -42,7 +42,7 @@ class Worker {
   void release_sets(size_t kept);
 
  private:
-  void start();
+  void start(BackendDescription& description);
   Reply exchange(const Request& request, const Descriptor* file, double timeout_seconds);
 
   BackendLocation location_;

@@ -85,7 +85,9 @@ class Bench:
         return Run(**json.loads(done.stdout))
 
     def time_ours(self, scheme: str, profile: str, tokens: int, runs: int) -> Run:
-        return self.call("time", self.case_file, tokens, profile_text(scheme, profile), runs, self.output_file)
+        return self.call(
+            "time", self.case_file, tokens, profile_text(scheme, profile), runs, self.output_file
+        )
 
     def compare(self, tensors: Tensors, scheme: str, tokens: int) -> list[Point]:
         runs = 5 if tokens == SMALL else 3
@@ -97,7 +99,9 @@ class Bench:
             ours = self.time_ours(scheme, profile, tokens, runs)
             distance = float((load_file(self.output_file)["out"].float() - expected).norm() / expected.norm())
             if not distance <= MOST_DISTANCE[scheme]:
-                raise MeasurementError(f"{scheme} under {profile} is {distance:.3g} away from the peer's output")
+                raise MeasurementError(
+                    f"{scheme} under {profile} is {distance:.3g} away from the peer's output"
+                )
             print(
                 f"{profile:8}{scheme:10}{tokens:6}{ours.wall:9.3f}{peer.wall:8.3f}{peer.wall / ours.wall:7.2f}"
                 f"{ours.cpu:9.3f}{peer.cpu:8.3f}{peer.cpu / ours.cpu:7.2f}"
@@ -108,7 +112,9 @@ class Bench:
         return points
 
     def judge_growth(self, tensors: Tensors) -> tuple[bool, str]:
-        token_bytes = 2 * tensors["x"][0].nbytes + tensors["topk_ids"][0].nbytes + tensors["topk_weights"][0].nbytes
+        token_bytes = (
+            2 * tensors["x"][0].nbytes + tensors["topk_ids"][0].nbytes + tensors["topk_weights"][0].nbytes
+        )
         allowed = (HUGE - LARGE) * token_bytes
         small = self.time_ours(GROWTH_SCHEME, "exact", LARGE, 2)
         large = self.time_ours(GROWTH_SCHEME, "exact", HUGE, 2)
@@ -121,7 +127,9 @@ class Bench:
 
     def judge_whole_layer(self) -> tuple[bool, str]:
         line = f"model=deepseek-v3 scheme=fp8_block tokens={SMALL}"
-        runs = [self.call("whole", line, profile_text("fp8_block", name)) for name in profiles_of("fp8_block")]
+        runs = [
+            self.call("whole", line, profile_text("fp8_block", name)) for name in profiles_of("fp8_block")
+        ]
         wall, cpu = max(run.wall for run in runs), max(run.cpu for run in runs)
         peak = max(run.peak_bytes for run in runs)
         return wall < 30 and peak < 2000 * MB, (
@@ -146,7 +154,9 @@ def work_of(tensors: Tensors, tokens: int) -> tuple[int, int]:
     return products, expert_bytes * ids.unique().numel()
 
 
-def judge_speedups(points: list[Point], profile: str, mean_target: float, least_target: float) -> tuple[bool, str]:
+def judge_speedups(
+    points: list[Point], profile: str, mean_target: float, least_target: float
+) -> tuple[bool, str]:
     walls = [point.peer.wall / point.ours.wall for point in points if point.profile == profile]
     cpus = [point.peer.cpu / point.ours.cpu for point in points if point.profile == profile]
     return geometric_mean(walls) >= mean_target and min(walls) >= least_target, (
@@ -163,7 +173,9 @@ def measure(bench: Bench) -> list[tuple[bool, str]]:
     points, others = [], []
     for scheme in MOST_DISTANCE:
         tokens = HUGE if scheme == GROWTH_SCHEME else LARGE
-        written = bench.call("write", f"model=qwen3-30b-a3b scheme={scheme} route=given tokens={tokens}", bench.case_file)
+        written = bench.call(
+            "write", f"model=qwen3-30b-a3b scheme={scheme} route=given tokens={tokens}", bench.case_file
+        )
         tensors = load_file(bench.case_file)
         points += bench.compare(tensors, scheme, SMALL) + bench.compare(tensors, scheme, LARGE)
         if scheme == GROWTH_SCHEME:

@@ -1,4 +1,4 @@
-// What the harness and a worker say to each other. backends/python/moecheck/worker/protocol.py is its twin.
+// What the harness and a worker say to each other. backends/python/moecheck/_worker/protocol.py is its twin.
 //
 // A message is a 4-byte little-endian length and that much JSON, on a Unix stream socket. A request may bring
 // one memory file (SCM_RIGHTS) that holds its tensors, and gets one reply. Both ends come from one build, so
@@ -9,7 +9,7 @@
 //   accept {tactic}          -> "stages" ("*" for any), claims, "profile.FIELD"
 //   prepare, reload {set}    loads the file's weights as a numbered set, or over that set's old ones
 //   release {set}
-//   run {set, tactic, poison, check_weights}
+//   run {set, tactic, stages, poison, check_weights}
 //                            copies the file's inputs and all its guards to the device, poisons outputs and
 //                            workspace, runs, and copies everything back
 //                            -> "written" and "guarded" (outputs that it gave, and those written straight to

@@ -1,0 +1,3 @@
+from moecheck._program import main
+
+main()

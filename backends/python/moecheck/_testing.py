@@ -1,0 +1,105 @@
+"""moecheck from inside a test."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from moecheck._declaration import Kernel, Profile
+from moecheck._params import flatten
+from moecheck._program import program, reference_program
+
+if TYPE_CHECKING:
+    import torch
+
+_BAD_INPUT = 2
+
+
+class CheckFailed(AssertionError):  # noqa: N818
+    """A case failed, or none was checked. The message is moecheck's report."""
+
+    def __init__(self, report: str, results: list[dict[str, Any]] | None = None) -> None:
+        super().__init__(report)
+        self.results = results or []
+
+
+def check(kernel: Kernel | str, *cases: str | os.PathLike[str], **options: Any) -> list[dict[str, Any]]:
+    """Runs `moecheck check` on a kernel, and returns the results as results.json has them.
+
+    `kernel` is a function at the top level of its module, or anything that --backend takes. Each option is a
+    flag: scheme="bf16", tokens=[1, 16], out="moecheck-out". Raises CheckFailed unless something was checked
+    and nothing failed, and ValueError on a bad case or option.
+    """
+    __tracebackhide__ = True  # pytest shows the caller's line
+    environment = {"MOECHECK_PYTHON": sys.executable, **os.environ}
+    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(options.pop("out", None) or Path(scratch, "out"))
+        command = [str(program()), "check", "--backend", _backend_spec(kernel), "--out", str(out)]
+        command += [*_flags(options), "--", *(os.fspath(case) for case in cases)]
+        done = subprocess.run(
+            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        )
+        if done.returncode == _BAD_INPUT:
+            raise ValueError(done.stdout.strip())
+        stored = out / "results.json"
+        results: list[dict[str, Any]] = json.loads(stored.read_bytes())["results"] if stored.exists() else []
+    if done.returncode != 0:
+        advice = "\nPass out=FOLDER to keep the files named above." if scratch in done.stdout else ""
+        raise CheckFailed(f"moecheck exited with code {done.returncode}\n{done.stdout}{advice}", results)
+    return results
+
+
+def reference(
+    tensors: Mapping[str, torch.Tensor], params: Mapping[str, Any], profile: Profile = "exact"
+) -> dict[str, torch.Tensor]:
+    """The reference's outputs, on the CPU, for the arguments of a kernel.
+
+    `profile` is a name or a complete set of fields. A layer's sizes follow from its tensors. Raises
+    ValueError if tensors and parameters do not fit together.
+    """
+    from moecheck._case_file import read_tensors, write_case
+
+    fields = {"name": profile} if isinstance(profile, str) else flatten(profile)
+    with tempfile.TemporaryDirectory() as scratch:
+        case, outputs = Path(scratch, "case.safetensors"), Path(scratch, "outputs.safetensors")
+        write_case(case, tensors, params)
+        command = [str(reference_program()), str(case), json.dumps(fields), str(outputs)]
+        done = subprocess.run(command, capture_output=True, errors="replace")
+        if done.returncode == _BAD_INPUT:
+            raise ValueError(done.stderr.strip().removeprefix(f"{case}: "))
+        if done.returncode != 0:
+            raise RuntimeError(f"the reference ended with code {done.returncode}: {done.stderr.strip()}")
+        return read_tensors(outputs)
+
+
+def _backend_spec(kernel: Kernel | str) -> str:
+    if isinstance(kernel, str):
+        return kernel
+    # The worker is another process, so it needs a name under which to import the kernel.
+    for module in (sys.modules.get(kernel.__module__), *list(sys.modules.values())):
+        members = getattr(module, "__dict__", {})
+        name = next((name for name, value in members.items() if value is kernel), None)
+        if name is not None and members.get("__file__"):
+            in_package = members.get("__package__") and members.get("__spec__")
+            return f"python:{members['__spec__'].name if in_package else members['__file__']}:{name}"
+    raise ValueError(f"{kernel!r} must be defined at the top level of a module, for a worker to import it")
+
+
+def _flags(options: Mapping[str, Any]) -> list[str]:
+    flags = []
+    for key, value in options.items():
+        flag = "--" + key.replace("_", "-")
+        if value is True:
+            flags.append(flag)
+        elif isinstance(value, Iterable) and not isinstance(value, str):
+            flags += [flag, ",".join(map(str, value))]
+        elif value is not None and value is not False:
+            flags += [flag, str(value)]
+    return flags

@@ -1,0 +1,62 @@
+"""What a torch device reaches with torch's own copy and matmul."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+import torch
+
+from moecheck._worker.device import Device
+from moecheck._worker.protocol import Fields
+
+_COPY_BYTES = 512 << 20
+_SIZES = (256, 512, 1024, 2048, 4096, 8192)
+_LONG_ENOUGH_US = 20_000
+_REPEATS = 5
+
+Product = Callable[[torch.Tensor, torch.Tensor], object]
+
+
+def _scaled_mm(device: Device) -> Product:
+    one = device.allocate(4).view(torch.float32).fill_(1)
+    return lambda a, b: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)
+
+
+def measure_ceilings(device: Device) -> Fields:
+    source, target = (device.allocate(_COPY_BYTES).view(torch.int32).fill_(1) for _ in range(2))
+    fields: Fields = {
+        "bandwidth": 2e6 * _COPY_BYTES / _best_microseconds(device, lambda: target.copy_(source)),
+        "bandwidth.source": "measured: torch copy of 512 MiB, read plus write",
+    }
+    products: list[tuple[str, torch.dtype, str, Product]] = [
+        ("bf16", torch.bfloat16, "torch.mm", torch.mm),
+        ("fp16", torch.float16, "torch.mm", torch.mm),
+        ("fp8", torch.float8_e4m3fnuz, "torch._scaled_mm", _scaled_mm(device)),
+        ("fp8", torch.float8_e4m3fn, "torch._scaled_mm", _scaled_mm(device)),
+        ("int8", torch.int8, "torch._int_mm", torch._int_mm),
+    ]
+    for kind, dtype, name, product in products:
+        with contextlib.suppress(RuntimeError, ValueError):  # the device does not multiply in this type
+            rate, size = _peak(device, dtype, product)
+            if rate > fields.get(f"peak.{kind}", 0):
+                fields[f"peak.{kind}"] = rate
+                fields[f"peak.{kind}.source"] = f"measured: {name} of size {size}"
+    return fields
+
+
+def _peak(device: Device, dtype: torch.dtype, product: Product) -> tuple[float, int]:
+    """The best rate, and the size that gave it."""
+    rates = []
+    for size in _SIZES:
+        matrix = device.allocate(size * size * dtype.itemsize).view(dtype).view(size, size)
+        # Random, since a GPU multiplies zeros at a higher clock.
+        device.upload(matrix, (8 * torch.randn(size, size)).to(dtype))
+        microseconds = _best_microseconds(device, functools.partial(product, matrix, matrix.T))
+        rates.append((2e6 * size**3 / microseconds, size))
+        if microseconds > _LONG_ENOUGH_US:
+            break
+    return max(rates)
+
+
+def _best_microseconds(device: Device, work: Callable[[], object]) -> float:
+    return min(device.microseconds_of(work) for _ in range(_REPEATS))

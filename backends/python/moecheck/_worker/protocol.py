@@ -1,0 +1,123 @@
+"""The worker's end of the protocol that harness/worker/protocol/messages.h describes."""
+
+import json
+import math
+import os
+import socket
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+_SOCKET = 3
+_LENGTH = struct.Struct("<I")
+
+Fields = dict[str, Any]
+
+
+class Refusal(Exception):  # noqa: N818
+    """Ends a request with a status other than "ok"."""
+
+    def __init__(self, status: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Region:
+    """A tensor's place in a memory file: `bytes` at `offset`, with `guard` bytes before and after."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    strides: list[int]
+    offset: int
+    bytes: int
+    guard: int
+
+    @property
+    def extent(self) -> slice:
+        return slice(self.offset - self.guard, self.offset + self.bytes + self.guard)
+
+
+@dataclass(frozen=True)
+class Request:
+    id: int
+    command: str
+    options: Fields
+    params: Fields
+    weights: list[Region]
+    inputs: list[Region]
+    outputs: list[Region]
+    workspace: Region
+    canaries: list[Region]
+    file: int  # -1 if none came; closed once the request is answered
+
+
+@dataclass
+class Reply:
+    fields: Fields = field(default_factory=dict)
+    samples: list[float] = field(default_factory=list)
+    status: str = "ok"
+
+
+class Channel:
+    def __init__(self) -> None:
+        os.set_inheritable(_SOCKET, False)
+        self._socket = socket.socket(fileno=_SOCKET)
+
+    def requests(self) -> Iterator[Request]:
+        """Until the harness closes the socket."""
+        while True:
+            prefix, files, _, _ = socket.recv_fds(self._socket, _LENGTH.size, 1)
+            if not prefix:
+                return
+            for file in files:
+                os.set_inheritable(file, False)
+            (length,) = _LENGTH.unpack(prefix + self._read(_LENGTH.size - len(prefix)))
+            yield _decode(json.loads(self._read(length)), files[0] if files else -1)
+            for file in files:
+                os.close(file)
+
+    def send(self, request: Request, reply: Reply) -> None:
+        fields = {key: _encode_value(value) for key, value in reply.fields.items() if value is not None}
+        message = {"id": request.id, "status": reply.status, "fields": fields, "samples": reply.samples}
+        text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
+        self._socket.sendall(_LENGTH.pack(len(text)) + text)
+
+    def _read(self, count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            piece = self._socket.recv(count - len(data))
+            if not piece:
+                raise EOFError("the harness stopped in the middle of a request")
+            data += piece
+        return data
+
+
+def _encode_value(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"real": str(value)}
+    return value if isinstance(value, bool | int | float | str) else str(value)
+
+
+def _decode_fields(fields: Mapping[str, Any]) -> Fields:
+    return {key: float(value["real"]) if isinstance(value, dict) else value for key, value in fields.items()}
+
+
+def _decode(message: Mapping[str, Any], file: int) -> Request:
+    def regions(key: str) -> list[Region]:
+        return [Region(**region) for region in message[key]]
+
+    return Request(
+        id=message["id"],
+        command=message["command"],
+        options=_decode_fields(message["options"]),
+        params=_decode_fields(message["params"]),
+        weights=regions("weights"),
+        inputs=regions("inputs"),
+        outputs=regions("outputs"),
+        workspace=Region(**message["workspace"]),
+        canaries=regions("canaries"),
+        file=file,
+    )

@@ -1,0 +1,93 @@
+import torch
+
+from moecheck._declaration import Kernel, declaration_of
+from moecheck._params import flatten, for_kernel
+from moecheck._worker.buffer import Buffer, map_file, without_data
+from moecheck._worker.call import Call
+from moecheck._worker.ceilings import measure_ceilings
+from moecheck._worker.device import Device
+from moecheck._worker.protocol import Fields, Reply, Request
+from moecheck._worker.weights import WeightSet
+
+
+class Session:
+    """A kernel on its open device. Each request is served by the method of its name."""
+
+    def __init__(self, kernel: Kernel, device_index: int) -> None:
+        self._kernel = kernel
+        self._declared = declaration_of(kernel)
+        self.device = Device(self._declared, device_index)
+        self._sets: dict[int, WeightSet] = {}
+        self._captured: Call | None = None
+        torch.set_grad_enabled(False)
+
+    def answer(self, request: Request) -> Reply:
+        result = getattr(self, f"_{request.command}")(request)
+        return result if isinstance(result, Reply) else Reply(result or {})
+
+    def is_healthy(self) -> bool:
+        try:
+            self.device.synchronize()
+        except Exception:
+            return False
+        return True
+
+    def _accept(self, request: Request) -> Fields:
+        declared = self._declared
+        tensors = {region.name: without_data(region) for region in (*request.weights, *request.inputs)}
+        params = for_kernel(request.params, request.options["tactic"])
+        if declared.accept is not None and declared.accept(tensors, params) is False:
+            raise NotImplementedError("its accept function returned False")
+        profile = declared.profile(tensors, params) if callable(declared.profile) else declared.profile
+        fields = flatten({"name": profile} if isinstance(profile, str) else profile or {}, "profile.")
+        if declared.stages is not None:
+            fields["stages"] = ",".join(declared.stages)
+        elif not declared.output_buffers:
+            fields["stages"] = "*"
+        return fields
+
+    def _prepare(self, request: Request) -> None:
+        self._sets[request.options["set"]] = WeightSet(self._declared, self.device, request)
+
+    def _reload(self, request: Request) -> None:
+        self._sets[request.options["set"]].reload(request)
+
+    def _release(self, request: Request) -> None:
+        del self._sets[request.options["set"]]
+
+    def _run(self, request: Request) -> Fields:
+        call, frame = self._new_call(request)
+        call.run()
+        return call.finish(frame, check_weights=request.options["check_weights"])
+
+    def _time(self, request: Request) -> Reply:
+        call, frame = self._new_call(request)
+        return call.time(request.options, frame)
+
+    def _capture(self, request: Request) -> None:
+        call, _ = self._new_call(request)
+        call.capture()
+        self._captured = call
+
+    def _replay(self, request: Request) -> Fields:
+        assert self._captured is not None
+        frame = map_file(request.file, shared=True)
+        canaries = [Buffer(self.device, region) for region in request.canaries]
+        for canary in canaries:
+            canary.load(frame)
+        self._captured.load(frame, request.options["poison"])
+        self._captured.run()
+        fields = self._captured.finish(frame, check_weights=request.options["check_weights"])
+        for canary in canaries:
+            canary.store(frame)
+        return fields
+
+    def _release_graph(self, _: Request) -> None:
+        self._captured = None
+
+    def _ceilings(self, _: Request) -> Fields:
+        return measure_ceilings(self.device)
+
+    def _new_call(self, request: Request) -> tuple[Call, torch.Tensor]:
+        frame = map_file(request.file, shared=True)
+        return Call(self._kernel, self.device, self._sets[request.options["set"]], request, frame), frame

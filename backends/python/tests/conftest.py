@@ -1,0 +1,49 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from moecheck._program import program
+
+KERNELS = Path(__file__).with_name("kernels.py")
+CASE = "scheme=bf16 experts=4 top_k=2 hidden=64 intermediate=32 tokens=5"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--packaging", action="store_true", help="also build and install with pip")
+
+
+@dataclass
+class Run:
+    code: int
+    text: str
+    results: list
+    about: dict
+
+    def by_tactic(self):
+        return {result["tactic"]: result for result in self.results}
+
+
+def run_moecheck(out, command, backend, *arguments, environment=None):
+    spec = backend if ":" in backend else f"python:{KERNELS}:{backend}"
+    # The worker must find its package without help.
+    variables = {**os.environ, "MOECHECK_PYTHON": sys.executable, "PYTHONPATH": "", **(environment or {})}
+    done = subprocess.run(
+        [program(), command, "--backend", spec, "--out", out, *arguments],
+        env=variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    path = out / "results.json"
+    stored = json.loads(path.read_text()) if path.exists() else {}
+    return Run(done.returncode, done.stdout, stored.get("results", []), stored.get("run", {}))
+
+
+@pytest.fixture
+def moecheck_cli(tmp_path):
+    return lambda *arguments, **options: run_moecheck(tmp_path / "out", *arguments, **options)

@@ -1,0 +1,82 @@
+import subprocess
+import sys
+
+import kernels
+import pytest
+import torch
+from conftest import CASE
+
+import moecheck
+from moecheck.tensors import typed
+
+
+def small_layer():
+    generator = torch.Generator().manual_seed(0)
+    shapes = {"x": (3, 32), "w13": (2, 32, 32), "w2": (2, 32, 16)}
+    tensors = {name: torch.randn(shape, generator=generator).bfloat16() for name, shape in shapes.items()}
+    return tensors | {"topk_ids": torch.tensor([[0], [1], [1]]), "topk_weights": torch.ones(3, 1)}
+
+
+def test_check_returns_the_results():
+    results = moecheck.check(kernels.layer, CASE, tokens=[1, 7])
+    assert [result["status"] for result in results] == ["pass", "pass"]
+
+
+def test_check_raises_with_the_diagnosis(tmp_path):
+    with pytest.raises(moecheck.CheckFailed, match="replay") as caught:
+        moecheck.check(kernels.doubled, CASE, out=tmp_path / "out")
+    assert caught.value.results[0]["status"] == "fail"
+    assert list((tmp_path / "out" / "failures").iterdir())
+
+
+def test_checking_nothing_is_not_a_pass():
+    with pytest.raises(moecheck.CheckFailed, match="code 3"):
+        moecheck.check("cpu", "op=layout layout=canonical")
+
+
+def test_check_refuses_bad_requests():
+    with pytest.raises(ValueError, match="unknown scheme 'bf17'"):
+        moecheck.check("cpu", scheme="bf17")
+    with pytest.raises(ValueError, match="top level"):
+        moecheck.check(lambda tensors, params: None)
+    with pytest.raises(TypeError, match="list of names"):
+        moecheck.backend(tactics="fast")
+
+
+def test_the_reference_on_tensors():
+    tensors = small_layer()
+    ours = kernels.layer(tensors, {"scheme": "bf16", "experts": 2, "intermediate": 16})
+    out = moecheck.reference(tensors, {"scheme": "bf16"})["out"]
+    torch.testing.assert_close(out, ours)
+    with pytest.raises(ValueError, match="w2"):
+        moecheck.reference(tensors | {"w2": tensors["w2"][:, 1:]}, {"scheme": "bf16"})
+    with pytest.raises(ValueError, match="leaves open"):
+        moecheck.reference(tensors, {"scheme": "bf16"}, {"combine": "f32"})
+
+
+def test_every_op_crosses_the_worker_and_back_bit_for_bit():
+    ops = ["op=route", "op=quantize scheme=mxfp4", "op=gemm scheme=fp8_block", "op=activation limit=7"]
+    layers = ["scheme=nvfp4 route=logits row_padding=8", "scheme=int4_a16 shared=separate"]
+    results = moecheck.check(kernels.the_reference, *ops, *layers)
+    assert [result["status"] for result in results] == ["pass"] * 6
+
+
+def test_dequantized_weights_of_every_scheme():
+    schemes = ["fp8_tensor", "fp8_tensor split_scales=1", "fp8_channel fnuz=1", "fp8_block", "mxfp8", "mxfp4"]
+    schemes += ["nvfp4", "int8", "int4_a16", "int4_a16 zero_points=1"]
+    results = moecheck.check(kernels.checks_dequantized, *(f"data=lattice scheme={s}" for s in schemes))
+    assert [result["status"] for result in results] == ["pass"] * len(schemes)
+
+
+def test_typed_views():
+    tensors = {name: torch.zeros(1, dtype=torch.uint8) for name in ("w13", "w13_scale", "shared_w13")}
+    params = {"scheme": "mxfp4", "shared_scheme": "fp8_block", "fnuz": True}
+    dtypes = [typed(tensors, params, name).dtype for name in tensors]
+    assert dtypes == [torch.float4_e2m1fn_x2, torch.float8_e8m0fnu, torch.float8_e4m3fnuz]
+
+
+def test_the_command_does_not_import_torch():
+    code = "import sys, moecheck._program as p; assert 'torch' not in sys.modules; p.main()"
+    done = subprocess.run([sys.executable, "-c", code, "list", "schemes"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "mxfp4" in done.stdout
