@@ -11,7 +11,7 @@ namespace moecheck {
 Problem convert_layer(const Problem& layer, const Scheme& target);
 
 // The layer with its shared expert as one more route. If that is stored in another scheme than the routed
-// experts, it is requantized through bf16, as SGLang does for DeepSeek-V4.
+// experts, it is requantized through bf16: DeepSeek-V4's from block FP8 to MXFP4.
 Problem fuse_shared_expert(const Problem& layer);
 
 }  // namespace moecheck

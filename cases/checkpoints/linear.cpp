@@ -113,8 +113,7 @@ Tensor Linear::read_codes() const {
 Tensor Linear::read_scale() const {
   if (!scale) return {};
   const Quantization quantization = find_scheme(scheme).weights;
-  const Tensor stored =
-      scale->read().reshaped(weight_types("w", quantization, rows, cols).at("w_scale").shape);
+  Tensor stored = scale->read().reshaped(weight_types("w", quantization, rows, cols).at("w_scale").shape);
   if (quantization.scale != &kF32) return stored;
   return holds_exponents(*scale) ? f32_tensor(stored.shape(), decode_all(kE8m0, stored))
                                  : as_format(stored, kF32);

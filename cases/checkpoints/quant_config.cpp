@@ -133,7 +133,7 @@ Schemes compressed_tensors_schemes(const Json& config) {
 std::string quark_words(const Json& side) {
   if (side.is_null()) return "";
   const Params keys = scalar_members(side);
-  const std::string words = keys.text("dtype") + " " + keys.text("qscheme");
+  std::string words = keys.text("dtype") + " " + keys.text("qscheme");
   if (!words.ends_with("group")) return words;
   return fmt::format("{}{} {}", words, keys.integer("group_size"), keys.text("scale_format", "float"));
 }

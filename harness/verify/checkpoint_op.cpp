@@ -13,8 +13,7 @@ TensorMap run_weight_only(Problem problem, const TensorMap& inputs) {
   problem.inputs = {
       {"x", as_format(require_tensor(inputs, "hidden_states"), *scheme_from_params(problem.params).dtype)}};
   if (problem.find("tid2eid")) problem.inputs["input_ids"] = require_tensor(inputs, "input_ids");
-  // A weight on the input would round x * w. Without a bias, one on the first GEMM's result is the same but
-  // that.
+  // A weight on the input rounds x * w. Without a bias, one on the first GEMM gives the same unrounded.
   if (problem.params.text("weight_on") == "input") problem.params.set("weight_on", "gemm1");
   const Profile profile{.name = "weight-only", .round = {}, .x_quant = "none", .act_quant = "none"};
   TensorMap results = run_layer(problem, profile, {.stages = {"topk_ids", "topk_weights"}});
