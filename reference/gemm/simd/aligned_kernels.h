@@ -14,34 +14,30 @@ class AligningKernel : public Kernel {
 
   void prepare(Side side, const Chunk& chunk, const Strip& /*previous*/, Strip& strip) const override {
     const bool scaled = operand(side).block_scales == BlockScales::InUnit;
-    const float least_normal = std::ldexp(1.0F, operand(side).format->min_exponent());
+
     U32 largest{};
     U32 below_smallest = ~U32{};
     for (int first = 0; first < chunk.padded; first += kScaleLength) {
-      F32 least = splat(least_normal);
+      F32 least = splat(least_normal(*operand(side).format));
       if (scaled) {
         const F32 scale = strip.block_scales[first / kScaleLength];
         for (int k = first; k < first + kScaleLength; ++k) strip.values[k] *= scale;
         least *= scale;
         largest = max(largest, as<U32>(least));
       }
-      const U32 least_field = max(as<U32>(least) >> kFractionBits, splat(uint32_t{kBias - kByteBias}));
-      const U8 least_fields = as<U8>(least_field * kEveryByte);
+      const U8 least_fields = least_exponent_fields(least);
       for (int k = first; k < first + kScaleLength; k += 4) {
-        U32 fields{};
         MOECHECK_UNROLL
         for (int i = 0; i < 4; ++i) {
           const U32 bits = as<U32>(magnitude(strip.values[k + i]));
           largest = max(largest, bits);
           below_smallest = min(below_smallest, bits - 1);
-          fields |= bits >> kFractionBits << (8 * i);
         }
-        const U8 bytes = max(as<U8>(fields), least_fields) - (kBias - kByteBias);
-        strip.exponents[k / 4] = as<U32>(as<U8>(fields) == 0 ? U8{} : bytes);
+        strip.exponents[k / 4] = exponent_bytes(&strip.values[k], least_fields);
       }
     }
     strip.largest = largest;
-    strip.smallest = below_smallest;
+    strip.below_smallest = below_smallest;
   }
 
  protected:
@@ -54,7 +50,20 @@ class AligningKernel : public Kernel {
   static constexpr int kLowest = kFloor / 2;
   static constexpr uint32_t kEveryByte = 0x01010101;
 
-  static constexpr uint32_t bits_of_power(int exponent) { return (exponent + kBias) << kFractionBits; }
+  // In every byte, the exponent field that values below `least` count as having.
+  static U8 least_exponent_fields(F32 least) {
+    return as<U8>(max(as<U32>(least) >> kFractionBits, splat(uint32_t{kBias - kByteBias})) * kEveryByte);
+  }
+
+  // Of four values.
+  [[gnu::always_inline]] static U32 exponent_bytes(const F32* values, U8 least_fields) {
+    U32 fields = (as<U32>(values[3]) << 1) & 0xFF000000;
+    MOECHECK_UNROLL
+    for (int i = 0; i < 3; ++i)
+      fields |= (as<U32>(values[i]) >> (kFractionBits - 8 * i)) & (0xFFU << (8 * i));
+    const U8 bytes = max(as<U8>(fields), least_fields) - (kBias - kByteBias);
+    return as<U32>(as<U8>(fields) == 0 ? U8{} : bytes);
+  }
 
   // For each strip, a float whose exponent is that of the largest product of these columns, or kFloor.
   [[gnu::always_inline]] static void find_exponents(const Strip& a, size_t row, const Panel& b, int first,
@@ -99,7 +108,7 @@ class AligningKernel : public Kernel {
   // The lanes for which this chunk's values were out of range.
   static I32 out_of_range(const Strip& a, size_t row, const Strip& b, U32 lowest_alignment) {
     const U32 largest = max(b.largest, splat(a.largest[row]));
-    const U32 smallest = min(b.smallest, splat(a.smallest[row]));
+    const U32 smallest = min(b.below_smallest, splat(a.below_smallest[row]));
     const U32 doubtful = lowest_alignment > bits_of_power(kFloor) ? ~U32{} : smallest;
     return (doubtful < bits_of_power(kLowest) ? ~U32{} : largest) >= bits_of_power(kHighest + 1);
   }

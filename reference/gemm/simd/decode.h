@@ -10,9 +10,6 @@ inline constexpr int kLoadBytes = 16;  // of each row at a time
 struct LaneRows {
   std::array<const std::byte*, kLanes> starts;  // ascending
   const std::byte* end;                         // of what may be read
-  // kLanes consecutive rows that will be needed soon. They are prefetched in address order, which memory
-  // serves much faster than a little of each row.
-  const std::byte* upcoming;
 };
 
 // Where each of a chunk's columns goes.
@@ -88,7 +85,7 @@ struct SmallFloatCodes {
   uint32_t magnitude_bits;
   uint32_t shift;
   uint32_t rebias;
-  float least_normal;
+  float least;
   uint32_t special_bits = 0;
   uint32_t special_code = 1;
 
@@ -96,7 +93,7 @@ struct SmallFloatCodes {
       : magnitude_bits((~0U << (32 - format.bits)) & ~kSignBit),
         shift(8 - (format.bits - 1 - format.mantissa_bits)),
         rebias((kBias - format.bias) << kFractionBits),
-        least_normal(std::ldexp(1.0F, format.min_exponent())) {
+        least(least_normal(format)) {
     if (format.specials == Specials::Ieee)
       special_bits = special_code = (kExponentBits << shift) & kExponentBits;
     if (format.specials == Specials::TopCodeIsNan) special_bits = special_code = magnitude_bits;
@@ -110,7 +107,7 @@ struct SmallFloatCodes {
     // Of the two readings the smaller is the right one, and neither is subnormal in fp32, which would be
     // slow.
     const U32 normal = ((top & magnitude_bits) >> splat(shift)) + rebias;
-    const F32 subnormal = multiply_add(as<F32>(normal), splat(2.0F), splat(-least_normal));
+    const F32 subnormal = multiply_add(as<F32>(normal), splat(2.0F), splat(-least));
     const F32 value = with_sign(as<F32>(min(normal, as<U32>(subnormal))), top);
     return (top & special_bits) == special_code ? undecided() : value;
   }
@@ -154,7 +151,7 @@ class DecoderOf final : public Decoder {
       return decode_loads(rows, offset, loads, order.data(), out);
     }
     std::array<std::byte, size_t{kLanes} * kMostLoads * kLoadBytes> copy{};
-    LaneRows copied{{}, copy.data() + copy.size(), copy.data()};
+    LaneRows copied{{}, copy.data() + copy.size()};
     for (size_t lane = 0; lane < kLanes; ++lane) {
       std::byte* start = copy.data() + lane * (copy.size() / kLanes);
       std::memcpy(start, rows.starts[lane] + offset, bytes);
@@ -177,10 +174,6 @@ class DecoderOf final : public Decoder {
     }
     const Codes codes = codes_;
     for (int64_t i = 0; i < loads; ++i) {
-      MOECHECK_UNROLL
-      for (int line = 0; line < kLanes * kLoadBytes; line += 64) {
-        __builtin_prefetch(rows.upcoming + (offset + i * kLoadBytes) * kLanes + line, 0, 2);
-      }
       U32 words[4] = {loaded[i][0], loaded[i][1], loaded[i][2], loaded[i][3]};
       transpose(words);
       MOECHECK_UNROLL

@@ -5,6 +5,7 @@
 #include "reference/gemm/simd/aligned_kernels.h"
 #include "reference/gemm/simd/float_kernels.h"
 #include "reference/gemm/simd/integer_kernels.h"
+#include "reference/gemm/simd/short_sum_kernel.h"
 
 namespace moecheck::MOECHECK_SIMD {
 
@@ -18,9 +19,9 @@ inline Kernel* new_truncating_kernel(const VectorJob& job) {
   const auto is = [&](int step, int bits) { return unit.step == step && unit.aligned_bits == bits; };
   if (is(8, 24)) return new TruncatingKernel<8, 24>(job);
   if (is(8, 25)) return new TruncatingKernel<8, 25>(job);
-  if (is(16, 13)) return new TruncatingKernel<16, 13>(job);
+  if (is(16, 13)) return new ShortSumKernel<16, 13>(job);
   if (is(16, 25)) return new TruncatingKernel<16, 25>(job);
-  if (is(32, 13)) return new TruncatingKernel<32, 13>(job);
+  if (is(32, 13)) return new ShortSumKernel<32, 13>(job);
   if (is(32, 25)) return new TruncatingKernel<32, 25>(job);
   return nullptr;
 }
@@ -71,7 +72,8 @@ class Pass {
   void run() {
     // Kept from call to call, as fresh pages would cost more than a small GEMM.
     thread_local std::vector<Strip> strips;
-    strips.resize(std::max(strips.size(), groups_ * job_.chunks.size()));
+    strips.resize(
+        std::max(strips.size(), groups_ * job_.chunks.size() + 1));  // kernels may prefetch the next
     a_strips_ = strips.data();
     parallel_for(groups_, [&](int64_t group) { read_a(group); });
 
@@ -93,8 +95,7 @@ class Pass {
 
   void read_a(int64_t group) const {
     StripReader reader;
-    const int64_t first = first_row_ + group * kLanes;
-    reader.open(a_, first, first + kLanes);
+    reader.open(a_, first_row_ + group * kLanes);
     for (size_t i = 0; i < job_.chunks.size(); ++i) {
       reader.read(job_.chunks[i], a_strip(i, group));
       kernel_.prepare(Side::A, job_.chunks[i], a_strip(i == 0 ? 0 : i - 1, group), a_strip(i, group));
@@ -109,19 +110,26 @@ class Pass {
   void run_panel(int64_t first_column, Workspace& work) const {
     work.sums.resize(rows_);
     std::memset(work.sums.data(), 0, rows_ * sizeof(RowSums));
-    for (int64_t s = 0; s < kPanelStrips; ++s) {
-      work.readers[s].open(b_, first_column + s * kLanes, first_column + s * kLanes + kPanelRows);
-    }
+    for (int64_t s = 0; s < kPanelStrips; ++s) work.readers[s].open(b_, first_column + s * kLanes);
+    const int64_t next = first_column + kPanelRows;
+    const int64_t chunks = std::ssize(job_.chunks);
+    Prefetcher codes(job_.b.codes, next, next + kPanelRows, chunks * (2 * kPanelStrips + groups_));
+    Prefetcher scales(job_.b.block_scale, next / job_.b.block_rows,
+                      ceil_div(next + kPanelRows, job_.b.block_rows), chunks);
     for (size_t i = 0; i < job_.chunks.size(); ++i) {
       const Chunk& chunk = job_.chunks[i];
       for (int s = 0; s < kPanelStrips; ++s) {
         work.readers[s].read(chunk, work.panel[s]);
+        codes.advance();
         kernel_.prepare(Side::B, chunk, work.panel[s], work.panel[s]);
+        codes.advance();
       }
+      scales.advance();
       for (int64_t group = 0; group < groups_; ++group) {
         const std::span<RowSums> sums(&work.sums[group * kLanes],
                                       std::min<int64_t>(kLanes, rows_ - group * kLanes));
         kernel_.accumulate(chunk, a_strip(i, group), work.panel, sums);
+        codes.advance();
         if (chunk.ends_piece) add_pieces(a_strip(i, group), work.panel, sums);
         if (chunk.ends_part) add_parts(a_strip(i, group), work.panel, sums);
       }

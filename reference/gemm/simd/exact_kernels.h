@@ -184,7 +184,8 @@ class DoubleKernel final : public ExactKernel {
                 RowSums* __restrict rows) const {
     F64 sums[Rows][2 * Strips] = {};
     for (int k = first; k < end; ++k) {
-      const double* left = reinterpret_cast<const double*>(a.doubles[k]) + row;
+      const double* left = lanes_from(a.doubles[k][0], row);
+      __builtin_prefetch(lanes_from((&a + 1)->doubles[k][0], row), 0, 2);
       F64 right[2 * Strips];
       MOECHECK_UNROLL
       for (int j = 0; j < 2 * Strips; ++j) right[j] = widen(b[strip + j / 2].values[k], j % 2);

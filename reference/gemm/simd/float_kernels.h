@@ -26,10 +26,13 @@ class SequentialKernel final : public Kernel {
     for (int i = 0; i < kChains; ++i) c[i] = rows[row + i / kPanelStrips].chain[i % kPanelStrips];
     for (int k = 0; k < chunk.length; ++k) {
       MOECHECK_UNROLL
-      for (int i = 0; i < kChains; ++i) {
-        const F32 left = splat(a.values[k][row + i / kPanelStrips]);
-        const F32 right = b[i % kPanelStrips].values[k];
-        c[i] = Fused ? fma(left, right, c[i]) : c[i] + left * right;
+      for (int s = 0; s < kPanelStrips; ++s) {
+        const F32 right = in_register(b[s].values[k]);
+        MOECHECK_UNROLL
+        for (int i = s; i < kChains; i += kPanelStrips) {
+          const F32 left = splat(a.values[k][row + i / kPanelStrips]);
+          c[i] = Fused ? fma(left, right, c[i]) : c[i] + left * right;
+        }
       }
     }
     MOECHECK_UNROLL
@@ -42,9 +45,9 @@ class PairwiseKernel final : public Kernel {
   using Kernel::Kernel;
 
   void prepare(Side side, const Chunk& chunk, const Strip& /*previous*/, Strip& strip) const override {
-    const float least_normal = std::ldexp(1.0F, operand(side).format->min_exponent());
+    const float least = least_normal(*operand(side).format);
     for (int k = 0; k < chunk.padded; ++k) {
-      strip.values[k] = magnitude(strip.values[k]) < least_normal ? F32{} : strip.values[k];
+      strip.values[k] = magnitude(strip.values[k]) < least ? F32{} : strip.values[k];
     }
   }
 

@@ -21,11 +21,12 @@ template <int Rows>
 [[gnu::always_inline]] inline void add_dots(const Strip& a, size_t row, const Panel& b, int first, int end,
                                             U32 (&sums)[Rows][kPanelStrips]) {
   for (int pair = first / 2; pair < end / 2; ++pair) {
+    const auto* left = lanes_from(a.pairs[pair], row);
     MOECHECK_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      const U32 left = splat(a.pairs[pair][row + i]);
+    for (int s = 0; s < kPanelStrips; ++s) {
+      const U32 right = in_register(b[s].pairs[pair]);
       MOECHECK_UNROLL
-      for (int s = 0; s < kPanelStrips; ++s) sums[i][s] += dot_pairs(left, b[s].pairs[pair]);
+      for (int i = 0; i < Rows; ++i) sums[i][s] += dot_pairs(splat(left[i]), right);
     }
   }
 }
@@ -42,12 +43,15 @@ class ExactIntegerKernel final : public ExactKernel {
   void accumulate(const Chunk& chunk, const Strip& a, const Panel& b,
                   std::span<RowSums> rows) const override {
     size_t row = 0;
-    for (; row + 2 <= rows.size(); row += 2) run_tile<2>(chunk, a, row, b, &rows[row]);
-    if (row < rows.size()) run_tile<1>(chunk, a, row, b, &rows[row]);
+    for (; row + kTileRows <= rows.size(); row += kTileRows)
+      run_tile<kTileRows>(chunk, a, row, b, &rows[row]);
+    for (; row < rows.size(); ++row) run_tile<1>(chunk, a, row, b, &rows[row]);
     if (chunk.ends_piece) settle(a, b, rows, kPairUnit);
   }
 
  private:
+  static constexpr int kTileRows = kLanes == 16 ? 4 : 2;
+
   template <int Rows>
   void run_tile(const Chunk& chunk, const Strip& a, size_t row, const Panel& b,
                 RowSums* __restrict rows) const {

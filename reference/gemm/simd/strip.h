@@ -11,13 +11,14 @@ struct alignas(64) Strip {
   F32 row_scale;
 
   // What Kernel::prepare() adds. Each kernel uses a few of these.
-  U32 largest;     // the bits of the largest magnitude
-  U32 smallest;    // and of the smallest that is not zero
-  F64 energy[2];   // the sum of squares, over the piece so far
-  F64 quantum[2];  // a power of two that divides every value of the piece so far
+  U32 largest;                      // the bits of the largest magnitude
+  U32 below_smallest;               // one less than those of the smallest that is not zero
+  F64 energy[2];                    // the sum of squares, over the piece so far
+  F64 quantum[2];                   // a power of two that divides every value of the piece so far
+  U32 exponents[kChunkLength / 4];  // a byte for each value
   union {
-    U32 exponents[kChunkLength / 4];  // a byte for each value
-    U32 pairs[kChunkLength / 2];      // an int16 for each value
+    U32 flips[kChunkLength];      // a sign bit for each value
+    U32 pairs[kChunkLength / 2];  // an int16 for each value
     F64 doubles[kChunkLength][2];
   };
 };
@@ -39,18 +40,42 @@ struct Operand {
   std::unique_ptr<Decoder> zeros = matrix.zero ? decoder_of<8>(IntegerCodes<8>{false}) : nullptr;
 };
 
+// Brings whole rows into the second-level cache. Memory serves them in address order much faster than it
+// serves a little of each row, and small helpings overlap with arithmetic where large ones would stall it.
+class Prefetcher {
+ public:
+  // Rows [begin, end) of a 2-D tensor, as far as it has them, in so many helpings.
+  Prefetcher(const Tensor& tensor, int64_t begin, int64_t end, int64_t helpings) {
+    if (!tensor || begin >= tensor.dim(0)) return;
+    const size_t stride = tensor.bytes().size() / tensor.dim(0);
+    rest_ = tensor.bytes().subspan(begin * stride, (std::min(end, tensor.dim(0)) - begin) * stride);
+    helping_ = round_up(ceil_div(std::ssize(rest_), helpings), kLineBytes);
+  }
+
+  void advance() {
+    const size_t bytes = std::min(helping_, rest_.size());
+    for (size_t offset = 0; offset < bytes; offset += kLineBytes) __builtin_prefetch(&rest_[offset], 0, 2);
+    rest_ = rest_.subspan(bytes);
+  }
+
+ private:
+  static constexpr int kLineBytes = 64;
+
+  std::span<const std::byte> rest_;
+  size_t helping_ = 0;
+};
+
 // Reads the strips of kLanes rows. Lanes past the last row repeat it.
 class StripReader {
  public:
-  // The rows from `upcoming_row` on are prefetched meanwhile.
-  void open(const Operand& operand, int64_t first_row, int64_t upcoming_row) {
+  void open(const Operand& operand, int64_t first_row) {
     const Matrix& matrix = operand.matrix;
     operand_ = &operand;
     for (int lane = 0; lane < kLanes; ++lane) {
       rows_[lane] = std::min(first_row + lane, matrix.rows - 1);
       row_scale_[lane] = matrix.row_scale.empty() ? 1 : matrix.row_scale[rows_[lane]];
     }
-    upcoming_row_ = upcoming_row;
+
     codes_ = locate(matrix.codes, 1);
     if (operand.scales) read_blocks(*operand.scales, matrix.block_scale, scales_);
     if (operand.zeros) read_blocks(*operand.zeros, matrix.zero, zeros_);
@@ -77,9 +102,8 @@ class StripReader {
   LaneRows locate(const Tensor& tensor, int64_t block_rows) const {
     const std::byte* data = tensor.bytes().data();
     const int64_t stride = std::ssize(tensor.bytes()) / tensor.dim(0);
-    const int64_t upcoming =
-        std::max<int64_t>(std::min(upcoming_row_ / block_rows, tensor.dim(0) - kLanes), 0);
-    LaneRows rows{{}, data + tensor.bytes().size(), data + upcoming * stride};
+
+    LaneRows rows{{}, data + tensor.bytes().size()};
     for (int lane = 0; lane < kLanes; ++lane) rows.starts[lane] = data + rows_[lane] / block_rows * stride;
     return rows;
   }
@@ -115,7 +139,7 @@ class StripReader {
   alignas(64) F32 row_scale_;
   const Operand* operand_ = nullptr;
   std::array<int64_t, kLanes> rows_;
-  int64_t upcoming_row_ = 0;
+
   LaneRows codes_;
   std::vector<Blocks> scales_;
   std::vector<Blocks> zeros_;

@@ -34,9 +34,20 @@ inline To as(From vector) {
   return reinterpret_cast<To>(vector);
 }
 
+// The lanes of a stored vector from `first` on. Indexing this takes fewer registers than indexing the vector.
+template <typename Vector>
+inline auto lanes_from(const Vector& vector, size_t first) {
+  return reinterpret_cast<const std::remove_cvref_t<decltype(vector[0])>*>(&vector) + first;
+}
+
 inline F32 splat(float value) { return value - F32{}; }
 inline F64 splat(double value) { return value - F64{}; }
 inline U32 splat(uint32_t value) { return value - U32{}; }
+// For the exponents of normal floats.
+constexpr uint32_t bits_of_power(int exponent) { return (exponent + kBias) << kFractionBits; }
+constexpr float least_normal(const Format& format) {
+  return std::bit_cast<float>(bits_of_power(format.min_exponent()));
+}
 inline F32 undecided() { return splat(std::numeric_limits<float>::quiet_NaN()); }
 
 template <typename Vector>
@@ -77,6 +88,13 @@ inline Vector for_each_lane(Function lane_value) {
 
 #ifdef MOECHECK_X86
 
+// Stops the compiler from loading a vector again for each of its uses.
+template <typename Vector>
+inline Vector in_register(Vector x) {
+  asm("" : "+v"(x));
+  return x;
+}
+
 inline F32 fma(F32 x, F32 y, F32 z) { return MOECHECK_X86(fmadd_ps)(x, y, z); }
 // Fused or not: for where that cannot change the result.
 inline F32 multiply_add(F32 x, F32 y, F32 z) { return fma(x, y, z); }
@@ -88,6 +106,11 @@ inline F64 widen(HalfF32 x) { return MOECHECK_X86(cvtps_pd)(x); }
 inline U32 dot_pairs(U32 x, U32 y) { return as<U32>(MOECHECK_X86(madd_epi16)(as<Raw>(x), as<Raw>(y))); }
 
 #else
+
+template <typename Vector>
+inline Vector in_register(Vector x) {
+  return x;
+}
 
 inline F32 fma(F32 x, F32 y, F32 z) {
   return for_each_lane<F32>([&](size_t i) { return std::fma(x[i], y[i], z[i]); });
@@ -151,7 +174,7 @@ class Rounder {
  public:
   explicit Rounder(const Format& format)
       : active_(&format != &kF32),
-        least_normal_(std::ldexp(1.0F, format.min_exponent())),
+        least_normal_(least_normal(format)),
         shift_(std::ldexp(1.0F, kFractionBits - format.mantissa_bits)),
         largest_(max_value(format)) {}
 
