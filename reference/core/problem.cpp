@@ -79,6 +79,11 @@ Tensor Problem::find(std::string_view name) const {
   return input ? input : find_tensor(weights, name);
 }
 
+double expert_bytes(const Problem& problem) {
+  return problem.experts ? byte_size(problem.experts->types()) * static_cast<double>(problem.experts->count())
+                         : 0;
+}
+
 Problem make_problem(Params params, const TensorMap& tensors) {
   Problem problem{.params = std::move(params)};
   TensorMap experts;

@@ -34,6 +34,9 @@ struct Problem {
   Tensor find(std::string_view name) const;
 };
 
+// The size of all its experts.
+double expert_bytes(const Problem& problem);
+
 // Sorts tensors into inputs, weights and experts by their names.
 Problem make_problem(Params params, const TensorMap& tensors);
 // The reverse. It reads every expert.

@@ -148,6 +148,13 @@ TensorTypes types_of(const TensorMap& tensors) {
   return types;
 }
 
+double byte_size(const TensorTypes& types) {
+  double bytes = 0;
+  for (const auto& [name, type] : types)
+    bytes += static_cast<double>(element_count(type.shape) * byte_width(type.dtype));
+  return bytes;
+}
+
 std::string to_string(const TensorType& type) { return to_string(type.dtype) + to_string(type.shape); }
 
 }  // namespace moecheck

@@ -99,6 +99,8 @@ struct TensorType {
 using TensorTypes = std::map<std::string, TensorType, std::less<>>;
 
 TensorTypes types_of(const TensorMap& tensors);
+// Of all of them. A double, since it serves estimates and must not overflow.
+double byte_size(const TensorTypes& types);
 std::string to_string(const TensorType& type);  // "BF16[2,3]"
 
 }  // namespace moecheck

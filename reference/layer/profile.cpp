@@ -4,8 +4,10 @@
 
 #include "reference/core/error.h"
 #include "reference/core/problem.h"
+#include "reference/gemm/matrix_unit.h"
 #include "reference/layer/layer_spec.h"
 #include "reference/ops/ops.h"
+#include "reference/quantize/variant.h"
 
 namespace moecheck {
 namespace {
@@ -31,7 +33,7 @@ bool read_gemm(const Params& profile, std::string_view prefix, GemmArithmetic& g
   gemm.narrow_splits = params.flag("narrow_splits", false);
   if (gemm.splits < 1 || gemm.splits > 1024) refuse("splits must be between 1 and 1024, not {}", gemm.splits);
   if (!params.has("unit")) return false;
-  gemm.unit = params.text("unit");
+  gemm.unit = find_unit(params.text("unit")).name;
   gemm.interval = params.integer("interval", 0);
   if (gemm.interval < 0) refuse("interval must not be negative, as {} is", gemm.interval);
   gemm.scaling =
@@ -68,6 +70,7 @@ std::optional<ExtraQuantization> read_extra(const Params& params, std::string_vi
   if (!target.scaled() || target.takes_static_scale()) {
     refuse("{} needs a scheme whose activations have a scale for each row or group, not {}", key, parts[0]);
   }
+  if (parts.size() == 2) parse_quantizer(parts[1], target);
   return ExtraQuantization{parts[0], parts.size() == 2 ? parts[1] : ""};
 }
 
@@ -85,7 +88,9 @@ std::string list_text(const Values& values, const Names& names) {
 
 std::string read_quantizer(const Params& params, std::string_view key) {
   const std::string variant = params.text(key, "");
-  return same_name(variant, "default") ? "" : variant;
+  if (variant.empty() || same_name(variant, "default")) return "";
+  check_quantizer_text(variant);
+  return same_name(variant, "none") ? "none" : variant;
 }
 
 bool layer_is_complete(const Profile& profile, const Problem& problem) {

@@ -1,0 +1,70 @@
+#include "reports/console.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "reports/summary.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+constexpr size_t kLabelWidth = 19;
+
+std::string upper_case(std::string_view text) {
+  std::string result(text);
+  std::ranges::transform(result, result.begin(),
+                         [](char c) { return c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c; });
+  return result;
+}
+
+// So that a backend's message cannot pass for a line of ours.
+std::string indented(const std::string& text) {
+  std::string result;
+  for (const char c : text)
+    result += c == '\n' ? "\n" + std::string(kLabelWidth + 2, ' ') : std::string(1, c);
+  return result;
+}
+
+std::string pass_details(const Result& result) {
+  std::string details(result.verdict ? name_of(*result.verdict) : "");
+  if (result.bound_width) details += fmt::format(" to {:.1f}%", 100 * *result.bound_width);
+  if (result.rows_checked < result.rows)
+    details += fmt::format(", {} of {}", with_commas(result.rows_checked), counted(result.rows, "row"));
+  if (!result.measurement) return details;
+  const Measurement& measurement = *result.measurement;
+  details += fmt::format(", {:.1f} µs", measurement.median_us);
+  if (measurement.floor_us)
+    details += fmt::format(", {:.0f}% of the floor", 100 * *measurement.floor_us / measurement.median_us);
+  return measurement.throttled ? details + ", throttled" : details;
+}
+
+}  // namespace
+
+std::string result_text(const Result& result) {
+  const std::string_view status = name_of(result.status);
+  std::string text =
+      indented(fmt::format("{}  {}  {}", is_failure(result.status) ? upper_case(status) : status,
+                           subject_of(result), result.case_line));
+  if (!is_failure(result.status)) {
+    return plain_text(fmt::format(
+        "{}  ({})\n", text, indented(result.status == Status::Pass ? pass_details(result) : result.message)));
+  }
+  for (const auto& [label, value] : failure_lines(result)) {
+    text += fmt::format("\n  {:{}}{}", label, label.empty() ? 0 : kLabelWidth, indented(value));
+  }
+  return plain_text(text + "\n");
+}
+
+std::string summary_text(const Run& run) {
+  std::string text;
+  for (const Table& table : {verdict_table(run), unchecked_table(run)}) {
+    if (table.size() > 1) text += "\n" + text_table(table);
+  }
+  text += "\n";
+  for (const std::string& remark : remarks(run)) text += plain_text(indented(remark)) + "\n";
+  return text + headline(run) + "\n";
+}
+
+}  // namespace moecheck

@@ -1,0 +1,132 @@
+// What a run found. Every report renders these types, and docs/results.md describes them as stored.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reports/outcome.h"
+
+namespace moecheck {
+
+inline constexpr int kResultsFormat = 1;
+
+// Where a tensor is wrong, shrunk to a small grid.
+struct ErrorMap {
+  int64_t tensor_rows = 0;
+  int64_t tensor_cols = 0;
+  std::vector<std::string> cells;  // a string for each grid row: '0' for no wrong element, up to '9' for all
+
+  bool operator==(const ErrorMap&) const = default;
+};
+
+// Why a case failed. A member is empty where nothing is known.
+struct Diagnosis {
+  std::string stage;    // the first wrong one
+  std::string extent;   // how many of its elements, and where
+  std::string example;  // one of them, with both values
+  std::string pattern;
+  std::string known_fault;
+  std::string shrunk_case;
+  std::string replay;  // a shell command
+  std::optional<ErrorMap> error_map;
+
+  bool operator==(const Diagnosis&) const = default;
+};
+
+struct Measurement {
+  double median_us = 0;
+  std::optional<double> floor_us;  // absent when the device's ceilings are unknown
+  double flops = 0;
+  double bytes = 0;
+  std::string number_type;  // the peak that the floor rests on
+  std::vector<double> samples_us;
+  std::string timer;  // "device events" or "host clock"
+  bool graph = false;
+  bool cold_cache = false;
+  double clock_mhz = 0;  // 0: not told
+  double memory_clock_mhz = 0;
+  bool throttled = false;
+
+  bool operator==(const Measurement&) const = default;
+};
+
+struct Result {
+  // Together, its identity.
+  std::string case_line;
+  std::string backend;
+  std::string tactic;
+  std::string device;
+
+  std::string op;
+  std::string scheme;  // empty for an op that has none
+  std::string group;   // of its suite
+
+  Status status = Status::Skipped;
+  std::optional<Verdict> verdict;  // absent when nothing was judged
+  std::string message;
+  std::string profile;
+  std::vector<std::string> declared;  // arithmetic that is legal only because the backend declared it
+  std::string output_hash;
+  bool deterministic = false;  // as claimed
+  int64_t rows = 0;
+  int64_t rows_checked = 0;
+  int64_t elements_checked = 0;
+  std::vector<std::string> checks;
+  std::optional<double> bound_width;
+  std::vector<std::string> quantizers;  // undeclared, but found to fit
+
+  std::optional<Diagnosis> diagnosis;
+  std::optional<Measurement> measurement;
+
+  bool operator==(const Result&) const = default;
+};
+
+struct Ceiling {
+  double value = 0;  // bytes or operations per second
+  std::string source;
+  bool operator==(const Ceiling&) const = default;
+};
+
+struct Device {
+  std::string name;
+  std::string arch;
+  std::string driver;
+  int64_t compute_units = 0;
+  int64_t memory_bytes = 0;
+  bool accelerator = false;
+  std::optional<Ceiling> bandwidth;
+  std::map<std::string, Ceiling> peaks;  // by number type
+
+  bool operator==(const Device&) const = default;
+};
+
+struct BackendRecord {
+  std::string name;
+  std::string version;
+  std::string device;
+  std::string problem;  // why it did not start
+
+  bool operator==(const BackendRecord&) const = default;
+};
+
+struct Run {
+  std::string version;  // of moecheck
+  std::string command;
+  std::string started;  // UTC, as in ISO 8601
+  std::string host;
+  std::string suite;
+  bool ladder = false;  // the suite's groups are rungs, each resting on those before it
+  int64_t seed = 0;
+  bool complete = false;           // false while it is under way, and if it was cut short
+  std::vector<std::string> unmet;  // what was asked of the run and not done
+  std::vector<BackendRecord> backends;
+  std::vector<Device> devices;
+  std::vector<Result> results;
+
+  bool operator==(const Run&) const = default;
+};
+
+}  // namespace moecheck

@@ -1,0 +1,21 @@
+// results.json
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "reports/result.h"
+
+namespace moecheck {
+
+class ResultsError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+std::string results_json(const Run& run);
+// Throws ResultsError, naming the cause. Keys that it does not know are passed over.
+Run parse_results(std::string_view text);
+
+}  // namespace moecheck

@@ -1,0 +1,168 @@
+#include "reports/roofline.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "reports/summary.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+constexpr double kWidth = 760;
+constexpr double kPlotLeft = 64;
+constexpr double kPlotRight = 740;
+constexpr double kPlotTop = 44;
+constexpr double kPlotBottom = 404;
+constexpr double kTera = 1e12;
+
+// Okabe and Ito's palette, which colour-blind readers can tell apart.
+constexpr std::array<std::string_view, 7> kColours{"#0072b2", "#d55e00", "#009e73", "#cc79a7",
+                                                   "#e69f00", "#56b4e9", "#000000"};
+constexpr std::array<std::string_view, 3> kMarkers{"m-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0",
+                                                   "m-4-4h8v8h-8z", "m0-5l5 9h-10z"};
+
+struct Point {
+  double intensity = 0;
+  double tflops = 0;
+  std::string label;
+};
+using Series = std::map<std::string, std::vector<Point>>;
+
+// Whole decades, mapped to pixels.
+struct LogAxis {
+  int first = 0;
+  int last = 0;
+  double start = 0;
+  double end = 0;
+
+  static LogAxis covering(double low, double high, double start, double end) {
+    const int first = static_cast<int>(std::floor(std::log10(low) + 0.05));
+    return {first, std::max(first + 1, static_cast<int>(std::ceil(std::log10(high)))), start, end};
+  }
+  double pixel(double value) const {
+    return start + (std::log10(value) - first) / (last - first) * (end - start);
+  }
+  double lowest() const { return std::pow(10.0, first); }
+};
+
+std::string label(double x, double y, std::string_view anchor, const std::string& text,
+                  std::string_view style = "") {
+  return fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" text-anchor=\"{}\" {}>{}</text>\n", x, y, anchor, style,
+                     escape_markup(text));
+}
+
+std::string grid(const LogAxis& x, const LogAxis& y) {
+  std::string svg;
+  for (int decade = x.first; decade <= x.last; ++decade) {
+    const double value = std::pow(10.0, decade);
+    svg += fmt::format("<path d=\"M{:.1f} {}V{}\" stroke=\"#ddd\"/>", x.pixel(value), kPlotTop, kPlotBottom);
+    svg += label(x.pixel(value), kPlotBottom + 18, "middle", fmt::format("{:g}", value));
+  }
+  for (int decade = y.first; decade <= y.last; ++decade) {
+    const double value = std::pow(10.0, decade);
+    svg += fmt::format("<path d=\"M{} {:.1f}H{}\" stroke=\"#ddd\"/>", kPlotLeft, y.pixel(value), kPlotRight);
+    svg += label(kPlotLeft - 8, y.pixel(value) + 4, "end", fmt::format("{:g}", value));
+  }
+  svg += label((kPlotLeft + kPlotRight) / 2, kPlotBottom + 38, "middle",
+               "FLOP per byte of weights in use, input and output");
+  return svg + label(-(kPlotTop + kPlotBottom) / 2, 16, "middle", "TFLOP/s", "transform=\"rotate(-90)\"");
+}
+
+// `peaks` holds the number types that share each peak, in TFLOP/s.
+std::string roofs(const LogAxis& x, const LogAxis& y, double bandwidth,
+                  const std::map<double, std::string>& peaks) {
+  const double start = std::max(x.lowest(), y.lowest() / bandwidth);
+  std::string svg;
+  for (const auto& [peak, types] : peaks) {
+    svg += fmt::format(
+        "<path d=\"M{:.1f} {:.1f}L{:.1f} {:.1f}H{}\" fill=\"none\" stroke=\"#333\" stroke-width=\"1.5\"/>",
+        x.pixel(start), y.pixel(start * bandwidth), x.pixel(peak / bandwidth), y.pixel(peak), kPlotRight);
+    svg += label(kPlotRight - 4, y.pixel(peak) - 6, "end", fmt::format("{} {:.4g} TFLOP/s", types, peak));
+  }
+  const double middle = std::sqrt(start * peaks.begin()->first / bandwidth);
+  return svg + label(x.pixel(middle) - 10, y.pixel(middle * bandwidth) - 8, "end",
+                     fmt::format("{:.4g} GB/s", bandwidth * 1000));
+}
+
+std::string marker(size_t series, double x, double y, const std::string& title) {
+  return fmt::format(
+      "<path d=\"M{:.1f} {:.1f}{}\" fill=\"{}\" fill-opacity=\"0.75\"><title>{}</title></path>\n", x, y,
+      kMarkers[series % kMarkers.size()], kColours[series % kColours.size()], escape_markup(title));
+}
+
+}  // namespace
+
+std::string multiplying_type(const Device& device, const std::vector<std::string>& number_types) {
+  const auto found = std::ranges::find_if(
+      number_types, [&](const std::string& type) { return device.peaks.contains(type); });
+  return found == number_types.end() ? "" : *found;
+}
+
+std::optional<double> floor_us(const Device& device, const std::string& number_type, double flops,
+                               double bytes) {
+  const auto peak = device.peaks.find(number_type);
+  if (peak == device.peaks.end() || !device.bandwidth) return std::nullopt;
+  return 1e6 * std::max(flops / peak->second.value, bytes / device.bandwidth->value);
+}
+
+std::string roofline_svg(const Run& run, const Device& device) {
+  Series series;
+  std::set<std::string> types;
+  for (const Result& result : run.results) {
+    if (result.device != device.name || !result.measurement) continue;
+    const Measurement& m = *result.measurement;
+    const std::optional<double> floor = floor_us(device, m.number_type, m.flops, m.bytes);
+    if (!floor || m.flops <= 0 || m.bytes <= 0 || m.median_us <= 0) continue;
+    types.insert(m.number_type);
+    series[subject_of(result) + " " + result.scheme].push_back(
+        {m.flops / m.bytes, m.flops / m.median_us * 1e-6,
+         fmt::format("{}\n{:.1f} µs, {:.0f}% of the floor", result.case_line, m.median_us,
+                     100 * *floor / m.median_us)});
+  }
+  if (series.empty()) return "";
+
+  const double bandwidth = device.bandwidth->value / kTera;
+  std::map<double, std::string> peaks;
+  for (const std::string& type : types) {
+    std::string& sharing = peaks[device.peaks.at(type).value / kTera];
+    sharing += (sharing.empty() ? "" : ", ") + type;
+  }
+  const double top = peaks.rbegin()->first;
+  Point low{peaks.begin()->first / bandwidth / 2, top};
+  Point high{2 * top / bandwidth, 1.3 * top};
+  for (const auto& [name, points] : series) {
+    for (const Point& point : points) {
+      low = {std::min(low.intensity, point.intensity), std::min(low.tflops, point.tflops)};
+      high = {std::max(high.intensity, point.intensity), std::max(high.tflops, point.tflops)};
+    }
+  }
+  const LogAxis x = LogAxis::covering(low.intensity, high.intensity, kPlotLeft, kPlotRight);
+  const LogAxis y = LogAxis::covering(low.tflops / 1.2, high.tflops, kPlotBottom, kPlotTop);
+
+  std::string body = label(kPlotLeft, 24, "start", device.name, "font-size=\"16\" font-weight=\"600\"") +
+                     grid(x, y) + roofs(x, y, bandwidth, peaks);
+  constexpr size_t kLegendColumns = 3;
+  double bottom = 0;
+  size_t index = 0;
+  for (const auto& [name, points] : series) {
+    for (const Point& point : points)
+      body += marker(index, x.pixel(point.intensity), y.pixel(point.tflops), point.label);
+    const size_t legend_row = index / kLegendColumns;
+    const double left = kPlotLeft + 228.0 * static_cast<double>(index % kLegendColumns);
+    bottom = kPlotBottom + 62 + 20.0 * static_cast<double>(legend_row);
+    body += marker(index++, left + 5, bottom - 4, name) + label(left + 16, bottom, "start", name);
+  }
+  return fmt::format(
+      "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"Roofline of "
+      "{}\" "
+      "font-family=\"system-ui,sans-serif\" font-size=\"13\" fill=\"#222\">\n"
+      "<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{}</svg>\n",
+      kWidth, bottom + 14, escape_markup(device.name), body);
+}
+
+}  // namespace moecheck

@@ -1,0 +1,203 @@
+#include "reports/summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <tuple>
+
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+// Results grouped by a key, in order of first appearance.
+template <typename KeyOf>
+auto group_by(const Run& run, KeyOf key_of) {
+  using Key = decltype(key_of(run.results.front()));
+  std::vector<std::pair<Key, std::vector<const Result*>>> groups;
+  std::map<Key, size_t> positions;
+  for (const Result& result : run.results) {
+    const auto [position, added] = positions.try_emplace(key_of(result), groups.size());
+    if (added) groups.push_back({position->first, {}});
+    groups[position->second].second.push_back(&result);
+  }
+  return groups;
+}
+
+template <typename Predicate>
+std::string count_cell(const std::vector<const Result*>& results, Predicate predicate) {
+  const int64_t count =
+      std::ranges::count_if(results, [&](const Result* result) { return predicate(*result); });
+  return count == 0 ? "-" : with_commas(count);
+}
+
+std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
+
+bool checked_an_accelerator(const Run& run) {
+  return std::ranges::any_of(run.results, [&](const Result& result) {
+    const auto device = std::ranges::find(run.devices, result.device, &Device::name);
+    return (result.status == Status::Pass || is_failure(result.status)) && device != run.devices.end() &&
+           device->accelerator;
+  });
+}
+
+void add_speed_remarks(const Run& run, std::vector<std::string>& remarks) {
+  for (const auto& [key, results] :
+       group_by(run, [](const Result& r) { return std::pair(subject_of(r), r.device); })) {
+    double log_sum = 0;
+    int64_t points = 0;
+    for (const Result* result : results) {
+      if (!result->measurement || !result->measurement->floor_us || *result->measurement->floor_us <= 0)
+        continue;
+      log_sum += std::log(*result->measurement->floor_us / result->measurement->median_us);
+      ++points;
+    }
+    if (points == 0) continue;
+    remarks.push_back(fmt::format("{} on {} reaches {:.1f}% of the floor (geometric mean of {}).", key.first,
+                                  key.second, 100 * std::exp(log_sum / static_cast<double>(points)),
+                                  counted(points, "point")));
+  }
+}
+
+void add_bound_remarks(const Run& run, std::vector<std::string>& remarks) {
+  for (const auto& [backend, results] : group_by(run, [](const Result& r) { return r.backend; })) {
+    std::vector<double> widths;
+    std::set<std::string> declared;
+    for (const Result* result : results) {
+      if (result->status == Status::Pass && result->bound_width) widths.push_back(*result->bound_width);
+      declared.insert(result->declared.begin(), result->declared.end());
+    }
+    std::ranges::sort(widths);
+    if (!widths.empty()) {
+      remarks.push_back(
+          fmt::format("{}'s bounded passes allow an error of {:.1f}% (median), and {:.1f}% at most.", backend,
+                      100 * widths[widths.size() / 2], 100 * widths.back()));
+    }
+    for (const std::string& arithmetic : declared)
+      remarks.push_back(fmt::format("{} declares {}.", backend, arithmetic));
+  }
+}
+
+// Results come in the order of the rungs.
+void add_rung_remarks(const Run& run, std::vector<std::string>& remarks) {
+  for (const auto& [backend, results] : group_by(run, [](const Result& r) { return r.backend; })) {
+    const auto failure = std::ranges::find_if(results, is_failure, &Result::status);
+    if (failure != results.end())
+      remarks.push_back(
+          fmt::format("The lowest rung that {} fails is '{}': start there.", backend, (*failure)->group));
+  }
+}
+
+}  // namespace
+
+int64_t count_status(const Run& run, Status status) {
+  return std::ranges::count(run.results, status, &Result::status);
+}
+
+int64_t count_failures(const Run& run) {
+  return std::ranges::count_if(run.results, is_failure, &Result::status);
+}
+
+Table verdict_table(const Run& run) {
+  Table table{{"backend", "scheme"}};
+  for (const Verdict verdict : all_values(Verdict{})) table[0].emplace_back(name_of(verdict));
+  for (const Status status : all_values(Status{})) {
+    if (status != Status::Pass) table[0].emplace_back(name_of(status));
+  }
+  auto groups = group_by(run, [](const Result& r) {
+    return std::pair(r.backend, r.scheme.empty() ? "(" + r.op + ")" : r.scheme);
+  });
+  std::ranges::sort(groups, {}, [](const auto& group) { return group.first; });
+  for (const auto& [key, results] : groups) {
+    std::vector<std::string> row{key.first, key.second};
+    for (const Verdict verdict : all_values(Verdict{})) {
+      row.push_back(count_cell(
+          results, [&](const Result& r) { return r.status == Status::Pass && r.verdict == verdict; }));
+    }
+    for (const Status status : all_values(Status{})) {
+      if (status != Status::Pass)
+        row.push_back(count_cell(results, [&](const Result& r) { return r.status == status; }));
+    }
+    table.push_back(std::move(row));
+  }
+  return table;
+}
+
+Table unchecked_table(const Run& run) {
+  Table table{{"backend", "status", "cases", "reason"}};
+  for (const auto& [key, results] : group_by(
+           run, [](const Result& r) { return std::tuple(r.backend, r.status, first_line(r.message)); })) {
+    const auto& [backend, status, reason] = key;
+    if (status != Status::Unsupported && status != Status::Skipped) continue;
+    table.push_back({backend, std::string(name_of(status)), with_commas(std::ssize(results)), reason});
+  }
+  return table;
+}
+
+Table timing_table(const Run& run) {
+  Table table{{"backend", "case", "median µs", "floor µs", "of floor", "TFLOP/s", "GB/s"}};
+  for (const Result& result : run.results) {
+    if (!result.measurement) continue;
+    const Measurement& m = *result.measurement;
+    table.push_back({subject_of(result), result.case_line, fmt::format("{:.1f}", m.median_us),
+                     m.floor_us ? fmt::format("{:.1f}", *m.floor_us) : "-",
+                     m.floor_us ? fmt::format("{:.0f}%", 100 * *m.floor_us / m.median_us) : "-",
+                     fmt::format("{:.3g}", m.flops / m.median_us * 1e-6),
+                     fmt::format("{:.0f}", m.bytes / m.median_us * 1e-3)});
+  }
+  return table;
+}
+
+std::vector<std::string> remarks(const Run& run) {
+  std::vector<std::string> lines;
+  if (!run.complete) lines.emplace_back("This run is incomplete: it was cut short.");
+  for (const std::string& unmet : run.unmet) lines.push_back("NOT MET: " + unmet + ".");
+  if (run.ladder) add_rung_remarks(run, lines);
+  add_speed_remarks(run, lines);
+  add_bound_remarks(run, lines);
+  const int64_t sampled = std::ranges::count_if(
+      run.results, [](const Result& r) { return r.status == Status::Pass && r.rows_checked < r.rows; });
+  if (sampled > 0)
+    lines.push_back(
+        fmt::format("In {} that passed, only some of the rows were compared.", counted(sampled, "result")));
+  for (const BackendRecord& backend : run.backends) {
+    if (!backend.problem.empty())
+      lines.push_back(fmt::format("{} did not run: {}", backend.name, backend.problem));
+  }
+  if (!checked_an_accelerator(run)) lines.emplace_back("No GPU was checked.");
+  return lines;
+}
+
+std::string headline(const Run& run) {
+  const int64_t passed = count_status(run, Status::Pass);
+  const int64_t failed = count_failures(run);
+  return fmt::format("{}{} passed, {} failed, {} unsupported, {} skipped",
+                     passed + failed == 0 ? "Nothing was checked: " : "", with_commas(passed),
+                     with_commas(failed), with_commas(count_status(run, Status::Unsupported)),
+                     with_commas(count_status(run, Status::Skipped)));
+}
+
+std::string subject_of(const Result& result) {
+  return result.tactic.empty() || result.tactic == "default" ? result.backend
+                                                             : result.backend + "/" + result.tactic;
+}
+
+std::vector<std::pair<std::string, std::string>> failure_lines(const Result& result) {
+  std::vector<std::pair<std::string, std::string>> lines;
+  const auto add = [&](const char* label, const std::string& text) {
+    if (!text.empty()) lines.emplace_back(label, text);
+  };
+  const Diagnosis diagnosis = result.diagnosis.value_or(Diagnosis{});
+  if (!diagnosis.stage.empty()) add("first wrong stage", diagnosis.stage + ": " + diagnosis.extent);
+  add("", diagnosis.example);
+  add(result.verdict ? name_of(*result.verdict).data() : "reason", result.message);
+  add("pattern", diagnosis.pattern);
+  add("known fault", diagnosis.known_fault);
+  add("shrunk to", diagnosis.shrunk_case);
+  add("replay", diagnosis.replay);
+  return lines;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,32 @@
+// The counts and sentences that every report of a run shares.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "reports/result.h"
+
+namespace moecheck {
+
+using Table = std::vector<std::vector<std::string>>;  // the first row is the header
+
+int64_t count_status(const Run& run, Status status);
+int64_t count_failures(const Run& run);
+
+// A row for each backend and scheme: passes by verdict, then the other statuses.
+Table verdict_table(const Run& run);
+// How many cases each backend did not take, or that were skipped, by reason.
+Table unchecked_table(const Run& run);
+Table timing_table(const Run& run);
+
+// What a reader must not miss: backends that did not start, no GPU, a failed rung, the share of the floor.
+std::vector<std::string> remarks(const Run& run);
+std::string headline(const Run& run);
+
+// "backend", or "backend/tactic".
+std::string subject_of(const Result& result);
+// A failure as labelled lines. A label may be empty.
+std::vector<std::pair<std::string, std::string>> failure_lines(const Result& result);
+
+}  // namespace moecheck

@@ -1,0 +1,25 @@
+// Numbers for people, and text that stays text wherever it is written.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace moecheck {
+
+// With '?' for control characters other than newline and tab, and for bytes that are not UTF-8.
+std::string plain_text(std::string_view text);
+// For HTML, XML and SVG, in content and in quoted attributes.
+std::string escape_markup(std::string_view text);
+// One word for a POSIX shell.
+std::string shell_word(std::string_view text);
+std::string shell_command(const std::vector<std::string>& words);
+
+std::string with_commas(int64_t number);                     // "264,192"
+std::string counted(int64_t number, std::string_view noun);  // "1 case", "2 cases"
+
+// Columns padded to their widest cell, two spaces apart.
+std::string text_table(const std::vector<std::vector<std::string>>& rows);
+
+}  // namespace moecheck
