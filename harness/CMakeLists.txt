@@ -3,7 +3,16 @@ target_link_libraries(moecheck_harness PUBLIC moecheck_cases moecheck_reports mo
                                        PRIVATE Eigen3::Eigen rapidcheck)
 target_include_directories(moecheck_harness SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
+set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS MOECHECK_VERSION="${PROJECT_VERSION}")
+
 include(worker/worker.cmake OPTIONAL)
+
+add_executable(moecheck cli/main.cpp)
+target_link_libraries(moecheck PRIVATE moecheck_harness CLI11::CLI11)
+target_compile_options(moecheck PRIVATE -O0)  # it only parses arguments, and CLI11 is slow to optimize
+set_target_properties(moecheck PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(moecheck moecheck_runtime)
+install(TARGETS moecheck)
 
 moecheck_tests(moecheck_harness)
 moecheck_benchmarks(moecheck_harness)

@@ -1,0 +1,67 @@
+// One case on one backend: ask, run, judge.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "harness/check/profile_choice.h"
+#include "harness/verdicts/judgement.h"
+#include "harness/worker/backend.h"
+#include "reports/result.h"
+
+namespace moecheck {
+
+struct Examination {
+  Result result;
+  Acceptance acceptance;
+  Profile profile;
+  TensorMap outputs;  // empty if the backend gave none
+  Judgement judgement;
+};
+
+class Examiner {
+ public:
+  Examiner(std::shared_ptr<WeightCache> weights, ProfileChoice profiles)
+      : weights_(std::move(weights)), profiles_(std::move(profiles)) {}
+
+  // Whatever the backend does ends up in the result. Only a malformed case throws.
+  Examination examine(Backend& backend, const Case& test, const std::string& tactic);
+  // Judges the outputs that the case itself holds, with no backend.
+  Examination examine_recording(const Case& test);
+  // Judges other outputs of the same call as `examination` judged its own.
+  Judgement judge_again(const Examination& examination, const Backend& backend, const Case& test,
+                        TensorMap outputs);
+
+  const ProfileChoice& profiles() const { return profiles_; }
+
+ private:
+  bool choose_profile(Examination& examination, const Case& test) const;
+  void run_and_judge(Examination& examination, Backend& backend, const Case& test);
+  Judgement judge_outputs(const Case& test, const TensorMap& outputs, const Profile& profile,
+                          const std::string& arch);
+
+  // Tactics often give the same bits, which need the reference only once.
+  struct Precedent {
+    std::string case_line;
+    std::string weights_id;
+    TensorMap inputs;
+    Profile profile;
+    std::string arch;
+    TensorMap outputs;
+    Judgement judgement;
+  };
+
+  std::shared_ptr<WeightCache> weights_;
+  ProfileChoice profiles_;
+  std::optional<Precedent> precedent_;
+};
+
+// A result with its identity filled in, and nothing judged yet.
+Result blank_result(const Case& test, const std::string& backend, const std::string& tactic,
+                    const std::string& device);
+void record_judgement(Result& result, const Judgement& judgement);
+// Of the op's results, not of its stages.
+std::string output_hash(const Problem& problem, const TensorMap& outputs);
+
+}  // namespace moecheck

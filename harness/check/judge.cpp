@@ -1,0 +1,142 @@
+#include "harness/check/judge.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <set>
+
+#include "harness/verdicts/bit_exact.h"
+#include "harness/verdicts/bounded.h"
+#include "harness/verdicts/lattice.h"
+#include "harness/verdicts/legal_profiles.h"
+#include "harness/verdicts/ops.h"
+#include "harness/verdicts/valid_set.h"
+#include "reference/formats/convert.h"
+#include "reference/layer/layer.h"
+#include "reference/ops/ops.h"
+
+namespace moecheck {
+namespace {
+
+bool shows_routing(const TensorMap& outputs) {
+  return outputs.contains("topk_ids") && outputs.contains("topk_weights");
+}
+
+// Evenly spread tokens, and each expert's first and last, where offsets and tile edges go wrong.
+std::vector<int64_t> sample_tokens(const Routing& routing, int64_t wanted) {
+  const int64_t tokens = routing.ids.dim(0);
+  std::set<int64_t> sample{0, tokens - 1};
+  for (int64_t i = 0; i < wanted; ++i) sample.insert(i * tokens / wanted);
+  std::map<int32_t, std::pair<int64_t, int64_t>> ends;
+  const std::span<const int32_t> ids = routing.ids.values<int32_t>();
+  for (int64_t route = 0; route < std::ssize(ids); ++route) {
+    const int64_t token = route / routing.ids.dim(1);
+    ends.try_emplace(ids[route], token, token).first->second.second = token;
+  }
+  for (const auto& [id, end] : ends) sample.insert({end.first, end.second});
+  return {sample.begin(), sample.end()};
+}
+
+void set_row(Routing& routing, int64_t token, const Routing& row) {
+  std::ranges::copy(row.ids.bytes(), routing.ids[token].mutable_bytes().begin());
+  std::ranges::copy(row.weights.bytes(), routing.weights[token].mutable_bytes().begin());
+}
+
+double squared_distance(const Tensor& a, const Tensor& b) {
+  const std::vector<float> left = to_floats(a);
+  const std::vector<float> right = to_floats(b);
+  double sum = 0;
+  for (size_t i = 0; i < left.size(); ++i) sum += (double{left[i]} - right[i]) * (double{left[i]} - right[i]);
+  return sum;
+}
+
+// Where several sets are valid for a token, the one whose result lies nearest the backend's stands.
+Routing nearest_routing(const Evidence& evidence, const ValidRoutings& valid, std::vector<int64_t> open) {
+  Routing nearest{valid.reference().ids.clone(), valid.reference().weights.clone()};
+  Routing trial{nearest.ids.clone(), nearest.weights.clone()};
+  std::vector<double> distances(nearest.ids.dim(0), std::numeric_limits<double>::infinity());
+  std::erase_if(open, [&](int64_t token) { return valid.unique(token); });
+  for (size_t choice = 0; !open.empty(); ++choice) {
+    for (const int64_t token : open) set_row(trial, token, valid.alternatives(token)[choice]);
+    const Tensor out =
+        run_layer(evidence.test_case.problem, evidence.profile, {.routing = trial, .tokens = open}).at("out");
+    for (int64_t i = 0; i < std::ssize(open); ++i) {
+      const double distance = squared_distance(out[i], evidence.outputs.at("out")[open[i]]);
+      if (!(distance < distances[open[i]])) continue;
+      distances[open[i]] = distance;
+      set_row(nearest, open[i], valid.alternatives(open[i])[choice]);
+    }
+    std::erase_if(open, [&](int64_t token) { return valid.alternatives(token).size() == choice + 1; });
+  }
+  return nearest;
+}
+
+void infer_hidden_routing(Evidence& evidence, const Router& router) {
+  const ValidRoutings valid(evidence.test_case.problem, router, evidence.profile);
+  std::vector<int64_t> tokens(valid.reference().ids.dim(0));
+  std::iota(tokens.begin(), tokens.end(), 0);
+  if (evidence.tokens) tokens = *evidence.tokens;
+  std::erase_if(tokens, [&](int64_t token) { return valid.alternatives(token).empty(); });
+  for (const int64_t token : tokens)
+    evidence.weight_error = std::max(evidence.weight_error, valid.weight_error(token));
+  evidence.routing = nearest_routing(evidence, valid, tokens);
+  evidence.tokens = std::move(tokens);
+}
+
+Judgement judge_without_profile(const Evidence& evidence) {
+  if (evidence.test_case.lattice) {
+    Judgement judgement = judge_lattice(evidence);
+    if (judgement.status != Status::Skipped) return judgement;
+  }
+  return judge_bounded(evidence);
+}
+
+Judgement judge_layer(Evidence evidence) {
+  const Case& test = evidence.test_case;
+  const LayerSpec spec = layer_spec(test.problem);
+  const int64_t tokens = test.problem.find("x").dim(0);
+  if (tokens == 0)
+    return {.status = Status::Pass, .verdict = Verdict::Property, .message = "an empty call returned"};
+
+  const bool hidden = spec.router && !shows_routing(evidence.outputs);
+  if (spec.router && !hidden) {
+    Judgement routing = judge_routing(test.problem, *spec.router, evidence.outputs, evidence.profile);
+    if (routing.status == Status::Fail) return routing;
+  }
+  evidence.routing = routing_behind(test.problem, evidence.outputs);
+  if (test.sampled_rows && *test.sampled_rows < tokens)
+    evidence.tokens = sample_tokens(*evidence.routing, *test.sampled_rows);
+  // Without the backend's own weights, no profile fixes the bits.
+  if (hidden) infer_hidden_routing(evidence, *spec.router);
+  if (hidden || !is_complete(evidence.profile, test.problem)) return judge_without_profile(evidence);
+  return judge_bit_exact(evidence);
+}
+
+}  // namespace
+
+Routing routing_behind(const Problem& problem, const TensorMap& outputs) {
+  const LayerSpec spec = layer_spec(problem);
+  if (spec.router && shows_routing(outputs)) return {outputs.at("topk_ids"), outputs.at("topk_weights")};
+  return layer_routing(spec, problem);
+}
+
+Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profile, const std::string& arch) {
+  if (const auto objection = check_legal(profile, test.problem, arch).objection) {
+    return {.status = Status::Fail,
+            .verdict = Verdict::Property,
+            .message = "no correct kernel has this profile: " + *objection};
+  }
+  const Evidence evidence{.test_case = test, .outputs = outputs, .profile = profile, .arch = arch};
+  switch (op_of(test.problem)) {
+    case Op::MoeLayer:
+      return judge_layer(evidence);
+    case Op::Route:
+      return judge_routing(test.problem, router_from_params(test.problem.params.under("routing.")), outputs,
+                           profile);
+    default:
+      return judge_op(evidence);
+  }
+}
+
+}  // namespace moecheck

@@ -1,0 +1,55 @@
+#include "harness/check/profile_choice.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "cases/files/about_file.h"
+#include "cases/files/json.h"
+#include "reference/core/error.h"
+#include "reference/layer/named_profiles.h"
+
+namespace moecheck {
+namespace {
+
+bool is_named_profile(const std::string& name) {
+  return std::ranges::any_of(named_profiles(),
+                             [&](const NamedProfileInfo& info) { return same_name(info.name, name); });
+}
+
+// A declaration may name a known profile, and then change some of its fields.
+Profile declared_profile(const Params& declared, const Problem& problem) {
+  const std::string name = declared.text("name", "");
+  const bool only_a_name = !name.empty() && declared.entries().size() == (declared.has("format") ? 2U : 1U);
+  if (!only_a_name && !is_named_profile(name)) return profile_from_params(declared);
+  const std::optional<Profile> base = named_profile(name, problem);
+  if (!base) refuse("the profile {} has no arithmetic for scheme {}", name, problem.params.text("scheme"));
+  Params fields = to_params(*base);
+  fields.merge(declared);
+  return profile_from_params(fields);
+}
+
+bool fits(const Profile& profile, const Problem& problem) {
+  if (!problem.params.has("scheme")) return true;
+  const Scheme scheme = scheme_from_params(problem.params);
+  return accepts(profile.gemm1, scheme) && accepts(profile.gemm2, scheme);
+}
+
+}  // namespace
+
+ProfileChoice::ProfileChoice(std::string name_or_path) : argument_(std::move(name_or_path)) {
+  if (argument_.empty() || is_named_profile(argument_)) return;
+  std::error_code unusable;
+  if (!argument_.ends_with(".json") && !std::filesystem::exists(argument_, unusable)) {
+    find_by_name(named_profiles(), argument_, "profile");
+  }
+  Params fields = read_params_file(argument_);
+  if (!fields.has("name")) fields.set("name", std::filesystem::path(argument_).stem().string());
+  from_file_ = about_file(argument_, [&] { return profile_from_params(fields); });
+}
+
+std::optional<Profile> ProfileChoice::resolve(const Params& declared, const Problem& problem) const {
+  if (from_file_) return fits(*from_file_, problem) ? from_file_ : std::nullopt;
+  return pinned() ? named_profile(argument_, problem) : declared_profile(declared, problem);
+}
+
+}  // namespace moecheck

@@ -1,0 +1,219 @@
+#include "harness/check/selection.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "cases/checkpoints/checkpoint.h"
+#include "cases/files/find_cases.h"
+#include "cases/recorded_case.h"
+#include "cases/suite.h"
+#include "reference/core/error.h"
+
+namespace moecheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+// One point on the axes of the command line. What is absent stays as the case has it.
+struct Point {
+  std::optional<std::string> scheme;
+  std::optional<Rank> tp;
+  std::optional<Rank> ep;
+  std::optional<int64_t> tokens;
+};
+
+template <typename T>
+std::vector<std::optional<T>> axis(const std::vector<T>& values) {
+  if (values.empty()) return {std::nullopt};
+  return {values.begin(), values.end()};
+}
+
+// The first rank is special, and the last has the largest offsets.
+std::vector<Rank> ranks(std::optional<int64_t> size, Purpose purpose) {
+  if (!size) return {};
+  if (*size == 1 || purpose == Purpose::Time) return {{*size, 0}};
+  return {{*size, 0}, {*size, *size - 1}};
+}
+
+// Tokens vary fastest, so that neighbours share their weights.
+std::vector<Point> points(const Selection& selection, Purpose purpose) {
+  std::vector<Point> result;
+  for (const auto& scheme : axis(selection.schemes)) {
+    for (const auto& tp : axis(ranks(selection.tp, purpose))) {
+      for (const auto& ep : axis(ranks(selection.ep, purpose))) {
+        for (const auto& tokens : axis(selection.tokens)) result.push_back({scheme, tp, ep, tokens});
+      }
+    }
+  }
+  return result;
+}
+
+CaseLine line_at(const CaseLine& line, const Point& point, const Selection& selection) {
+  std::string keys;
+  if (point.scheme) keys += fmt::format(" scheme={}", *point.scheme);
+  if (point.tp) keys += fmt::format(" tp={} tp_rank={}", point.tp->size, point.tp->index);
+  if (point.ep) keys += fmt::format(" ep={} ep_rank={}", point.ep->size, point.ep->index);
+  if (point.tokens) keys += fmt::format(" tokens={}", *point.tokens);
+  if (selection.seed) keys += fmt::format(" seed={}", *selection.seed);
+  return with_keys(with_keys(line, keys), selection.keys);
+}
+
+bool is_path(const std::string& text) {
+  std::error_code unusable;
+  return fs::exists(text, unusable) || text.ends_with(".safetensors") || text.ends_with(".json") ||
+         (text.find('/') != std::string::npos && text.find('=') == std::string::npos);
+}
+
+Model read_model(const std::string& name) {
+  return is_path(name) ? model_from_config(name) : find_model(name);
+}
+
+class Selector {
+ public:
+  Selector(const Selection& selection, Purpose purpose) : selection_(selection), purpose_(purpose) {}
+
+  SelectedCases run() {
+    for (const std::string& scheme : selection_.schemes) find_scheme(scheme);
+    for (const std::string& text : selection_.cases) add_argument(text);
+    const bool sized = !selection_.tokens.empty() || selection_.tp || selection_.ep;
+    if (!selection_.suite.empty()) {
+      add_suite(selection_.suite);
+    } else if (!selection_.models.empty()) {
+      for (const std::string& name : selection_.models) add_layer(case_line_for(read_model(name)));
+    } else if (selection_.cases.empty() && purpose_ == Purpose::Time) {
+      add_suite("grid");
+    } else if (selection_.cases.empty() && sized) {
+      add_layer(parse_case_line("bf16"));
+    } else if (selection_.cases.empty()) {
+      add_suite("smoke");
+    }
+    if (selection_.layer && !has_checkpoint_)
+      refuse("--layer picks a checkpoint's layer, and no checkpoint was given");
+    return std::move(selected_);
+  }
+
+ private:
+  void add_line(const CaseLine& line, const std::string& group, bool resizable) {
+    const auto same = [&](const SelectedCase& other) { return other.line == line; };
+    if (std::ranges::none_of(selected_.cases, same))
+      selected_.cases.push_back({.line = line, .group = group, .resizable = resizable});
+  }
+
+  void add_argument(const std::string& text) {
+    if (!is_path(text)) {
+      for (const Point& point : points(selection_, purpose_))
+        add_line(line_at(parse_case_line(text), point, selection_), "", false);
+      return;
+    }
+    if (text.ends_with(".json"))
+      refuse("{} is no case: give a suite with --suite, or a config.json with --model", text);
+    for (const fs::path& path : find_cases(text)) {
+      if (is_checkpoint_folder(path)) {
+        for (const Point& point : points(selection_, purpose_)) add_checkpoint(path, point);
+      } else {
+        add_file(path);
+      }
+    }
+  }
+
+  void add_file(const fs::path& path) {
+    if (!selection_.tokens.empty() || selection_.tp || selection_.ep || !selection_.keys.empty()) {
+      refuse("{} is a recorded case, which --tokens, --tp, --ep and --set cannot change", path.string());
+    }
+    Case recorded = read_case_file(path);
+    const Params& params = recorded.problem.params;
+    if (!selection_.schemes.empty() && !(params.has("scheme") && picks(scheme_from_params(params)))) return;
+    selected_.cases.push_back({.loaded = std::move(recorded), .arguments = {path.string()}});
+  }
+
+  void add_checkpoint(const fs::path& path, const Point& point) {
+    if (!selection_.keys.empty()) refuse("--set changes case lines, and {} is a checkpoint", path.string());
+    has_checkpoint_ = true;
+    std::vector<std::string> arguments{path.string()};
+    const auto repeat = [&](const char* option, const auto& value) {
+      if (value) arguments.insert(arguments.end(), {option, fmt::format("{}", *value)});
+    };
+    repeat("--layer", selection_.layer);
+    repeat("--scheme", point.scheme);
+    repeat("--tokens", point.tokens);
+    repeat("--seed", selection_.seed);
+    repeat("--tp", selection_.tp);
+    repeat("--ep", selection_.ep);
+    const CheckpointOptions options{
+        selection_.layer,          point.scheme.value_or(""), point.tokens, selection_.seed.value_or(0),
+        point.tp.value_or(Rank{}), point.ep.value_or(Rank{})};
+    selected_.cases.push_back(
+        {.loaded = load_checkpoint_case(path, options), .arguments = std::move(arguments)});
+  }
+
+  void add_layer(const CaseLine& layer) {
+    Selection crossed = selection_;
+    if (crossed.tokens.empty()) crossed.tokens = {1, 16, 128};
+    const auto count = static_cast<int64_t>(crossed.tokens.size());
+    const std::vector<Point> all = points(crossed, purpose_);
+    for (auto first = all.begin(); first != all.end(); first += count) {
+      for (const char* variation : {"", "route=logits", "data=lattice"}) {
+        if (purpose_ == Purpose::Time && *variation != '\0') continue;
+        for (auto point = first; point != first + count; ++point)
+          add_variation(line_at(layer, *point, selection_), variation);
+      }
+    }
+  }
+
+  void add_variation(const CaseLine& plain, std::string_view variation) {
+    CaseLine line = plain;
+    if (variation == "data=lattice") {
+      line.data = Data::Lattice;
+      if (lattice_obstacle(line)) return;
+    } else {
+      try {
+        line = with_keys(plain, variation);
+      } catch (const InputError&) {
+        return;  // --set asked for something that only given routing can have
+      }
+    }
+    add_line(with_keys(line, selection_.keys), "", false);
+  }
+
+  bool picks(const Scheme& scheme) const {
+    return std::ranges::any_of(selection_.schemes, [&](const std::string& name) {
+      const Scheme wanted = find_scheme(name);
+      return wanted.name == scheme.name && wanted.fnuz == scheme.fnuz;
+    });
+  }
+
+  bool picks(const CaseLine& line) const {
+    const auto is_model = [&](const std::string& name) { return find_model(name).name == line.model; };
+    return (selection_.schemes.empty() || (line.op != Op::Route && picks(line.scheme))) &&
+           (selection_.models.empty() || std::ranges::any_of(selection_.models, is_model)) &&
+           (selection_.tokens.empty() || std::ranges::count(selection_.tokens, line.tokens) > 0) &&
+           selection_.tp.value_or(line.tp.size) == line.tp.size &&
+           selection_.ep.value_or(line.ep.size) == line.ep.size;
+  }
+
+  void add_suite(const std::string& name) {
+    const Suite suite = load_suite(name);
+    selected_.suite = suite.name;
+    selected_.ladder = suite.ladder;
+    for (const SuiteGroup& group : suite.groups) {
+      for (CaseLine line : group.cases) {
+        if (!picks(line)) continue;
+        line.seed += selection_.seed.value_or(0);
+        add_line(with_keys(line, selection_.keys), group.name, true);
+      }
+    }
+  }
+
+  const Selection& selection_;
+  Purpose purpose_;
+  SelectedCases selected_;
+  bool has_checkpoint_ = false;
+};
+
+}  // namespace
+
+SelectedCases select_cases(const Selection& selection, Purpose purpose) {
+  return Selector(selection, purpose).run();
+}
+
+}  // namespace moecheck

@@ -1,0 +1,83 @@
+#include "harness/check/subjects.h"
+
+#include <algorithm>
+
+#include "reference/core/error.h"
+#include "reference/core/names.h"
+
+namespace moecheck {
+namespace {
+
+// It is wrong on purpose, so it runs only when asked for.
+constexpr std::string_view kFaultyBackend = "faulty";
+
+BackendOptions backend_options(const SubjectOptions& options) {
+  BackendOptions result{.device_index = options.device, .echo_output = options.echo};
+  if (options.timeout) result.timeouts = Timeouts::for_call(*options.timeout);
+  if (options.threads) result.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *options.threads));
+  return result;
+}
+
+std::vector<std::string> choose_tactics(const SubjectOptions& options, bool all_by_default,
+                                        const BackendDescription& backend) {
+  const auto is_all = [](const std::string& name) { return same_name(name, "all"); };
+  if (options.tactics.empty() ? all_by_default : std::ranges::any_of(options.tactics, is_all))
+    return backend.tactics;
+  if (options.tactics.empty()) return {backend.tactics.front()};
+  std::vector<std::string> chosen;
+  for (const std::string& name : options.tactics) {
+    const auto found = std::ranges::find_if(
+        backend.tactics, [&](const std::string& tactic) { return same_name(tactic, name); });
+    if (found == backend.tactics.end()) refuse_unknown("tactic of " + backend.name, name, backend.tactics);
+    chosen.push_back(*found);
+  }
+  return chosen;
+}
+
+void enter(Run& run, const BackendDescription& backend) {
+  if (std::ranges::count(run.backends, backend.name, &BackendRecord::name) > 0) {
+    refuse("two backends are named '{}', so their results could not be told apart; run them one at a time",
+           backend.name);
+  }
+  const DeviceDescription& device = backend.device;
+  const bool ready = backend.availability == Availability::Ready;
+  run.backends.push_back({backend.name, backend.version, device.name,
+                          ready || !backend.problem.empty() ? backend.problem : "it gave no reason"});
+  if (ready && std::ranges::count(run.devices, device.name, &Device::name) == 0) {
+    run.devices.push_back(
+        {device.name, device.arch, device.driver, device.compute_units, device.memory_bytes, !device.host});
+  }
+}
+
+}  // namespace
+
+void check_backend_names(const SubjectOptions& options) {
+  for (const std::string& spec : options.backends) locate_backend(spec);
+}
+
+std::vector<Subject> start_subjects(const SubjectOptions& options, bool all_tactics_by_default,
+                                    const std::shared_ptr<WeightCache>& weights, RunLog& log) {
+  std::vector<std::string> specs = options.backends;
+  if (specs.empty()) {
+    specs = built_in_backends();
+    std::erase(specs, kFaultyBackend);
+  }
+  std::vector<Subject> subjects;
+  for (const std::string& spec : specs) {
+    Backend backend(locate_backend(spec), weights, backend_options(options));
+    const BackendDescription description = backend.description();
+    enter(log.run(), description);
+    if (description.availability == Availability::Ready) {
+      subjects.push_back({std::move(backend), choose_tactics(options, all_tactics_by_default, description)});
+    } else if (!options.backends.empty() || description.availability == Availability::Broken) {
+      log.miss_backend(description.name);
+    }
+  }
+  return subjects;
+}
+
+bool take_backend(SubjectOptions& options, std::string_view name) {
+  return std::erase_if(options.backends, [&](const std::string& spec) { return same_name(spec, name); }) > 0;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,39 @@
+// The backends of a run.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/check/run_log.h"
+#include "harness/worker/backend.h"
+
+namespace moecheck {
+
+struct SubjectOptions {
+  std::vector<std::string> backends;  // as --backend takes them; empty: the built-in ones that can run here
+  std::vector<std::string> tactics;   // "all", or names; empty: as the command prefers
+  std::optional<double> timeout;
+  int device = 0;
+  std::optional<int> threads;
+  bool echo = false;
+};
+
+// A backend that started, and the tactics to run it with.
+struct Subject {
+  Backend backend;
+  std::vector<std::string> tactics;
+};
+
+// Refuses a mistyped backend, before anything is started or written.
+void check_backend_names(const SubjectOptions& options);
+
+// Starts them, and enters them and their devices in the log, with the reason for any that cannot start.
+std::vector<Subject> start_subjects(const SubjectOptions& options, bool all_tactics_by_default,
+                                    const std::shared_ptr<WeightCache>& weights, RunLog& log);
+
+// Takes a name that is no plug-in, such as "reference", out of the list. Returns whether it was there.
+bool take_backend(SubjectOptions& options, std::string_view name);
+
+}  // namespace moecheck

@@ -1,0 +1,179 @@
+// The command line. CLI11 is slow to compile, so it stays in this one file.
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <new>
+
+#include "harness/commands/bench.h"
+#include "harness/commands/check.h"
+#include "harness/commands/list.h"
+#include "harness/verify/verify.h"
+#include "harness/version.h"
+#include "reference/core/error.h"
+#include "reference/core/parallel.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+// What the arguments are parsed into, and the command that they chose.
+struct Invocation {
+  SessionOptions session;
+  TimingOptions timing;
+  std::vector<std::string> paths;
+  std::string topic;
+  std::string name;
+  std::function<ExitCode()> command;
+};
+
+// So that a case after such an option is not taken for another of its values.
+template <typename T>
+CLI::Option* add_repeatable(CLI::App& app, const std::string& name, std::vector<T>& values,
+                            const std::string& help) {
+  return app.add_option(name, values, help)->allow_extra_args(false);
+}
+
+template <typename T>
+CLI::Option* add_optional(CLI::App& app, const std::string& name, std::optional<T>& value,
+                          const std::string& help) {
+  return app.add_option_function<T>(name, [&value](const T& given) { value = given; }, help);
+}
+
+void add_threads_option(CLI::App& app, SubjectOptions& options) {
+  add_optional(app, "--threads", options.threads, "CPU threads (default: all)")
+      ->check(CLI::Range(1, kMostThreads));
+}
+
+void add_selection_options(CLI::App& app, Selection& selection) {
+  app.add_option("CASE", selection.cases,
+                 "A case line, a .safetensors file, a folder of them, or a checkpoint folder");
+  app.add_option("--suite", selection.suite, "smoke, nightly, bringup, large, grid or FILE.json");
+  add_repeatable(app, "--model", selection.models, "Model presets, or a config.json")->delimiter(',');
+  add_repeatable(app, "--scheme", selection.schemes, "Schemes, such as bf16,fp8_block")->delimiter(',');
+  add_repeatable(app, "--tokens", selection.tokens, "Batch sizes, such as 1,16,128")->delimiter(',');
+  add_optional(app, "--tp", selection.tp, "Tensor-parallel size")->check(CLI::PositiveNumber);
+  add_optional(app, "--ep", selection.ep, "Expert-parallel size")->check(CLI::PositiveNumber);
+  add_optional(app, "--layer", selection.layer, "A checkpoint's layer (default: its first MoE layer)");
+  add_optional(app, "--seed", selection.seed, "Draws other data for the same cases")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--set", selection.keys, "Keys for every case line, such as 'load=zipf route=logits'");
+}
+
+void add_backend_options(CLI::App& app, SessionOptions& options) {
+  SubjectOptions& subjects = options.subjects;
+  add_repeatable(app, "--backend", subjects.backends,
+                 "NAME, lib.so or python:FILE_OR_MODULE:FUNCTION (default: all that can run)");
+  add_repeatable(app, "--tactic", subjects.tactics, "Tactics, or 'all'")->delimiter(',');
+  app.add_option("--device", subjects.device, "Device index")->check(CLI::NonNegativeNumber);
+  app.add_option("--profile", options.profile, "Pins a profile: NAME or FILE.json");
+  add_optional(app, "--timeout", subjects.timeout, "Seconds that one call may take")
+      ->check(CLI::PositiveNumber);
+  add_threads_option(app, subjects);
+  app.add_flag("--echo", subjects.echo, "Shows what backends print");
+}
+
+void add_log_options(CLI::App& app, LogOptions& options) {
+  app.add_option_function<std::string>(
+      "--out", [&options](const std::string& folder) { options.out = folder; },
+      "Folder for results.json, junit.xml, report.html and failures");
+  add_repeatable(app, "--require", options.required,
+                 "Fails if a case of these schemes is unsupported, or none ran")
+      ->delimiter(',');
+  app.add_flag("-v,--verbose", options.verbose, "Prints every result");
+}
+
+void add_session_options(CLI::App& app, SessionOptions& options) {
+  add_selection_options(app, options.selection);
+  add_backend_options(app, options);
+  add_log_options(app, options.log);
+}
+
+CLI::App& add_command(CLI::App& app, Invocation& invocation, const std::string& name, const std::string& help,
+                      const std::function<ExitCode()>& command) {
+  return *app.add_subcommand(name, help)->callback([&invocation, command] { invocation.command = command; });
+}
+
+void add_check(CLI::App& app, Invocation& in) {
+  add_session_options(
+      add_command(app, in, "check", "Judge backends", [&in] { return run_check(in.session); }), in.session);
+}
+
+void add_verify(CLI::App& app, Invocation& in) {
+  CLI::App& verify =
+      add_command(app, in, "verify", "Check the reference against the outputs stored in files", [&in] {
+        if (in.session.subjects.threads) set_thread_count(*in.session.subjects.threads);
+        return run_verify({in.paths.begin(), in.paths.end()});
+      });
+  verify.add_option("PATH", in.paths, "Files, folders and checkpoints")->required();
+  add_threads_option(verify, in.session.subjects);
+}
+
+void add_bench(CLI::App& app, Invocation& in) {
+  CLI::App& bench = add_command(app, in, "bench", "Check, then time, and place each point on the roofline",
+                                [&in] { return run_bench(in.session, in.timing); });
+  add_session_options(bench, in.session);
+  bench.add_flag("!--warm-cache", in.timing.cold_cache, "Does not flush the cache between samples");
+  bench.add_flag("!--no-graph", in.timing.graph, "Times launches, not a graph's replay");
+}
+
+void add_list(CLI::App& app, Invocation& in) {
+  CLI::App& list =
+      add_command(app, in, "list", "Show backends, devices, schemes, profiles, models and suites",
+                  [&in] { return run_list(in.topic, in.name); });
+  list.add_option("TOPIC", in.topic, join(list_topics(), ", "));
+  list.add_option("SUITE", in.name, "After 'suites': prints that suite as JSON");
+}
+
+// CLI11 would only say that a subcommand is required.
+void check_command_name(const CLI::App& app, const std::vector<std::string>& words) {
+  if (words.size() < 2 || words[1].starts_with('-')) return;
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (std::ranges::count(names, words[1]) == 0) refuse_unknown("command", words[1], names);
+}
+
+ExitCode run(int argc, char** argv) {
+  CLI::App app(
+      "Tells whether a fused Mixture-of-Experts kernel is right, and how close it runs to its hardware's "
+      "limit.",
+      "moecheck");
+  app.set_version_flag("--version", "moecheck " + std::string(version()));
+  app.require_subcommand(1);
+  Invocation invocation;
+  for (const auto add : {add_check, add_verify, add_bench, add_list}) add(app, invocation);
+
+  std::vector<std::string> words(argv, argv + argc);
+  words.at(0) = "moecheck";
+  check_command_name(app, words);
+  invocation.session.log.command = shell_command(words);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? ExitCode::Passed : ExitCode::BadInput;
+  }
+  return invocation.command();
+}
+
+int report_error(std::string_view kind, const char* message) {
+  std::fflush(stdout);
+  const std::string line = "moecheck: " + std::string(kind) + plain_text(message) + "\n";
+  std::fputs(line.c_str(), stderr);
+  return static_cast<int>(ExitCode::BadInput);
+}
+
+}  // namespace
+}  // namespace moecheck
+
+int main(int argc, char** argv) {
+  try {
+    return static_cast<int>(moecheck::run(argc, argv));
+  } catch (const moecheck::InputError& error) {
+    return moecheck::report_error("", error.what());
+  } catch (const std::bad_alloc&) {
+    return moecheck::report_error("", "out of memory: try fewer tokens, or one rank with --tp or --ep");
+  } catch (const std::exception& error) {
+    return moecheck::report_error("internal error: ", error.what());
+  }
+}

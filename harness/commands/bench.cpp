@@ -1,0 +1,67 @@
+#include "harness/commands/bench.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "harness/check/measure.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+Device& device_of(Run& run, const Subject& subject) {
+  return *std::ranges::find(run.devices, subject.backend.description().device.name, &Device::name);
+}
+
+// One backend that can measure a device serves all that run on it.
+void find_ceilings(Session& session) {
+  std::map<std::string, std::string> obstacles;
+  for (Subject& subject : session.subjects()) {
+    Device& device = device_of(session.log().run(), subject);
+    if (!device.bandwidth) obstacles[device.name] = measure_ceilings(subject.backend, device);
+  }
+  for (const auto& [device, obstacle] : obstacles) {
+    if (!obstacle.empty())
+      fmt::print("{}\n",
+                 plain_text(fmt::format("{} has no ceilings, and so no floors: {}", device, obstacle)));
+  }
+}
+
+void time_reference(Session& session, const SelectedCase& selected, const TimingOptions& timing) {
+  const Case test = load_case(selected);
+  session.log().announce(test.line);
+  if (const auto profile = session.examiner().profiles().resolve({{"name", "exact"}}, test.problem)) {
+    session.log().add(measure_reference(test, *profile, timing));
+    return;
+  }
+  Result skipped = blank_result(test, "reference", "default", "host");
+  skipped.message = "the pinned profile does not cover " + skipped.scheme;
+  session.log().add(std::move(skipped));
+}
+
+}  // namespace
+
+ExitCode run_bench(const SessionOptions& options, const TimingOptions& timing) {
+  Session session(options, Purpose::Time, "reference");
+  find_ceilings(session);
+  for (const SelectedCase& selected : session.cases()) {
+    if (session.wants_own_backend()) time_reference(session, selected, timing);
+    for (Subject& subject : session.subjects()) {
+      const SelectedCase fitted = session.fitted(selected, subject);
+      const Case test = load_case(fitted);
+      for (const std::string& tactic : subject.tactics) {
+        session.log().announce(test.line);
+        Examination examination = session.examiner().examine(subject.backend, test, tactic);
+        if (examination.result.status == Status::Pass) {
+          measure(session.examiner(), subject.backend, test, device_of(session.log().run(), subject), timing,
+                  examination);
+        }
+        session.record(&subject, fitted, test, std::move(examination));
+      }
+    }
+  }
+  return session.log().finish();
+}
+
+}  // namespace moecheck

@@ -1,0 +1,7 @@
+#include "harness/version.h"
+
+namespace moecheck {
+
+std::string_view version() { return MOECHECK_VERSION; }
+
+}  // namespace moecheck

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <string_view>
+
+namespace moecheck {
+
+std::string_view version();
+
+}  // namespace moecheck
