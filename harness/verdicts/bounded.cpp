@@ -1,5 +1,6 @@
 #include "harness/verdicts/bounded.h"
 
+#include "harness/verdicts/bounded_stages.h"
 #include "harness/verdicts/bounded_trial.h"
 #include "harness/verdicts/compare.h"
 #include "reference/formats/convert.h"
@@ -9,9 +10,9 @@ namespace {
 
 using Tokens = std::span<const int64_t>;
 
-// Choices are first tried on so many tokens, which rules most of them out.
-constexpr size_t kScreenTokens = 2;
-constexpr int kScreenDraws = 16;
+// Choices are first tried on a token or two, with about so many values of h, which rules most of them out.
+constexpr int64_t kScreenValues = 512;
+
 // Tokens are judged in batches of about so many outputs, so that memory does not grow with the case.
 constexpr int64_t kBatchOutputs = int64_t{1} << 21;
 
@@ -19,7 +20,7 @@ constexpr int64_t kBatchOutputs = int64_t{1} << 21;
 int draws_for(const LayerSpec& spec, size_t tokens) {
   const double products = static_cast<double>(tokens) * static_cast<double>(spec.top_k) *
                           static_cast<double>(spec.hidden) * static_cast<double>(spec.intermediate);
-  return products <= 0x1p25 ? 32 : products <= 0x1p31 ? 16 : 8;
+  return products <= 0x1p22 ? 32 : products <= 0x1p27 ? 16 : kFewestDraws;
 }
 
 bool fits(const TrialResult& result) { return result.tests.failure.empty(); }
@@ -39,16 +40,23 @@ std::vector<Choice> surviving_choices(const std::vector<TrialResult>& results) {
   return choices.empty() ? best_of(results).choices : choices;
 }
 
-// Tokens with routes, spread over the batch.
+// Those with the largest finite results. Empty when they would be all the tokens.
 std::vector<int64_t> screen_tokens(const BoundedLayer& layer, Tokens tokens) {
-  std::set<int64_t> served;
-  for (const ExpertRoutes& routes : layer.plan(tokens))
-    served.insert(routes.tokens.begin(), routes.tokens.end());
-  const std::vector<int64_t> all(served.begin(), served.end());
-  std::vector<int64_t> chosen;
-  if (all.size() < 2 * kScreenTokens) return chosen;
-  for (size_t i = 0; i < kScreenTokens; ++i) chosen.push_back(all[i * all.size() / kScreenTokens]);
-  return chosen;
+  const size_t count = layer.spec.top_k * layer.spec.intermediate >= kScreenValues ? 1 : 2;
+  if (tokens.size() <= count) return {};
+  const Tensor& out = require_tensor(layer.evidence.outputs, "out");
+  std::vector<std::pair<double, int64_t>> by_size;
+  for (const int64_t token : tokens) {
+    const bool finite_input =
+        std::ranges::all_of(to_floats(layer.x[token]), [](float value) { return std::isfinite(value); });
+    double size = 0;
+    for (const float value : to_floats(out[token])) size += std::fabs(value);
+    by_size.emplace_back(std::isfinite(size) && finite_input ? -size : 0, token);
+  }
+  std::ranges::sort(by_size);
+  std::set<int64_t> chosen;
+  for (size_t i = 0; i < count; ++i) chosen.insert(by_size[i].second);
+  return {chosen.begin(), chosen.end()};
 }
 
 // Empty if no quantizer is open.
@@ -81,29 +89,23 @@ void report_failure(const BoundedLayer& layer, Tokens tokens, const TrialResult&
                         decoded(float_format(out.dtype()), out)};
   if (std::ssize(tokens) != layer.x.dim(0)) comparison.rows.emplace(tokens.begin(), tokens.end());
   judgement.nearest_quantizer = quantizer_name(layer, result.choices.front());
-  fail_with(judgement, mismatch_at(comparison, result.tests.wrong).value(), result.tests.failure);
+  const int64_t first_wrong = std::ranges::find(result.tests.wrong, 1) - result.tests.wrong.begin();
+  std::optional<Mismatch> mismatch =
+      first_stage_out_of_bounds(layer, tokens, tokens[first_wrong / out[0].size()]);
+  if (!mismatch) mismatch = mismatch_at(comparison, result.tests.wrong);
+  fail_with(judgement, std::move(mismatch.value()), result.tests.failure);
 }
 
-}  // namespace
-
-Judgement judge_bounded(const Evidence& evidence) {
-  const BoundedLayer layer(evidence);
-  const std::vector<int64_t> tokens = compared_tokens(evidence, layer.x.dim(0));
+// Leaves in `choices` those that fit every token, or else the nearest.
+Judgement judge_tokens(const BoundedLayer& layer, Tokens tokens, std::vector<Choice>& choices) {
   const int64_t outputs_per_token = layer.spec.hidden * (layer.spec.unsummed ? layer.spec.top_k : 1);
   const auto batch_size = static_cast<size_t>(std::max<int64_t>(kBatchOutputs / outputs_per_token, 1));
-
-  std::vector<Choice> choices = layer.choices();
-  if (choices.size() > 2 && !layer.needs_act_amax()) {
-    const std::vector<int64_t> few = screen_tokens(layer, tokens);
-    if (!few.empty()) choices = surviving_choices(run_trial(layer, few, choices, kScreenDraws));
-  }
-
   Judgement judgement{Status::Pass, Verdict::Bounded};
   double bound_squares = 0;
   double reference_squares = 0;
   bool rejects_zeros = false;
   for (size_t first = 0; first < tokens.size() && judgement.status == Status::Pass; first += batch_size) {
-    const Tokens batch = Tokens(tokens).subspan(first, std::min(batch_size, tokens.size() - first));
+    const Tokens batch = tokens.subspan(first, std::min(batch_size, tokens.size() - first));
     const std::vector<TrialResult> results =
         run_trial(layer, batch, choices, draws_for(layer.spec, batch.size()));
     const TrialResult& best = best_of(results);
@@ -117,10 +119,35 @@ Judgement judge_bounded(const Evidence& evidence) {
     if (!fits(best)) report_failure(layer, batch, best, judgement);
   }
   if (reference_squares > 0) judgement.bound_width = std::sqrt(bound_squares / reference_squares);
-  if (judgement.status == Status::Fail) return judgement;
+  if (judgement.status == Status::Pass && !rejects_zeros && !layer.plan(tokens).empty())
+    skip_for_no_signal(judgement);
+  return judgement;
+}
 
-  judgement.fitting_quantizers = quantizer_names(layer, choices);
-  if (!rejects_zeros && !layer.plan(tokens).empty()) skip_for_no_signal(judgement);
+// The closest choice on a few tokens is judged on all. Only if it does not pass are the others, so `choices`
+// may keep some that further tokens would rule out.
+Judgement judge_after_screening(const BoundedLayer& layer, Tokens tokens, Tokens few,
+                                std::vector<Choice>& choices) {
+  const std::vector<TrialResult> screened = run_trial(layer, few, choices, kFewestDraws);
+  choices = surviving_choices(screened);
+  std::vector<Choice> closest{best_of(screened).choices.front()};
+  Judgement judgement = judge_tokens(layer, tokens, closest);
+  if (judgement.status != Status::Fail || choices.size() == 1 || !fits(best_of(screened))) return judgement;
+  return judge_tokens(layer, tokens, choices);
+}
+
+}  // namespace
+
+Judgement judge_bounded(const Evidence& evidence) {
+  const BoundedLayer layer(evidence);
+  const std::vector<int64_t> tokens = compared_tokens(evidence, layer.x.dim(0));
+  std::vector<Choice> choices = layer.choices();
+  // A dynamic per-tensor scale needs all tokens anyway.
+  const bool screens = choices.size() > 1 && !layer.needs_act_amax();
+  const std::vector<int64_t> few = screens ? screen_tokens(layer, tokens) : std::vector<int64_t>();
+  Judgement judgement =
+      few.empty() ? judge_tokens(layer, tokens, choices) : judge_after_screening(layer, tokens, few, choices);
+  if (judgement.status != Status::Fail) judgement.fitting_quantizers = quantizer_names(layer, choices);
   return judgement;
 }
 

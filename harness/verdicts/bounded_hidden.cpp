@@ -141,7 +141,7 @@ Preactivation FirstGemm::at(int64_t route, int64_t col, const Interval& weight) 
 }
 
 HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert,
-                         const FirstGemm& gemm) {
+                         const FirstGemm& gemm, bool keep_z) {
   const int64_t width = expert.w2.cols;
   const int64_t cols = expert.w13.rows;
   const auto count = static_cast<size_t>(routes.size() * width);
@@ -152,6 +152,7 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
   for (int64_t route = 0; route < routes.size(); ++route) {
     const Interval weight = layer.weight(routes, route);
     for (int64_t col = 0; col < cols; ++col) z[col] = (row[col] = gemm.at(route, col, weight)).value;
+    if (keep_z) rows.z.insert(rows.z.end(), z.begin(), z.end());
     if (!std::ranges::all_of(z, &Interval::finite)) rows.unbounded[route] = 1;
     if (rows.unbounded[route] != 0) continue;
     if (layer.profile.gemm1_quant) quantize_intervals(*layer.profile.gemm1_quant, cols, z);
@@ -180,7 +181,7 @@ void clear_unbounded_rows(std::span<Interval> values, int64_t width, std::vector
 }
 
 std::vector<HiddenRows> bound_hidden(const BoundedLayer& layer, const ExpertRoutes& routes,
-                                     const std::vector<Choice>& choices) {
+                                     const std::vector<Choice>& choices, bool keep_z) {
   const Expert expert = layer.expert(routes.local);
   WeightProducts products(expert.w13, *layer.spec.scheme.dtype);
   std::vector<FirstGemm> gemms;
@@ -189,7 +190,7 @@ std::vector<HiddenRows> bound_hidden(const BoundedLayer& layer, const ExpertRout
   products.run();
   std::vector<HiddenRows> results;
   results.reserve(gemms.size());
-  for (const FirstGemm& gemm : gemms) results.push_back(activate_rows(layer, routes, expert, gemm));
+  for (const FirstGemm& gemm : gemms) results.push_back(activate_rows(layer, routes, expert, gemm, keep_z));
   return results;
 }
 

@@ -18,9 +18,9 @@ ExpertFreedom freedom_of(const Evidence& evidence, const LayerSpec& spec, const 
   freedom.gemm1_open = open(ProfileField::Gemm1);
   freedom.x_quant_open = open(ProfileField::XQuant);
   freedom.first =
-      accumulator_of(profile.gemm1, freedom.gemm1_open, scheme, freedom.declared.x.active(), evidence.arch);
-  freedom.second = accumulator_of(profile.gemm2, open(ProfileField::Gemm2), scheme,
-                                  freedom.declared.act.active(), evidence.arch);
+      sum_model(profile.gemm1, freedom.gemm1_open, scheme, freedom.declared.x.active(), evidence.arch);
+  freedom.second = sum_model(profile.gemm2, open(ProfileField::Gemm2), scheme, freedom.declared.act.active(),
+                             evidence.arch);
   freedom.act = rounds_at(profile, RoundingPoint::Act);
   if (freedom.act == Rounds::Never && freedom.declared.round_act) freedom.act = Rounds::Always;
   return freedom;
@@ -32,8 +32,8 @@ std::vector<std::string> variants_to_try(bool open, const std::string& declared,
   return legal_quantizers(quantizer.quantization, quantizer.static_scale.has_value());
 }
 
-InputQuantizer with_variant(InputQuantizer quantizer, const std::string& variant, bool own_scheme) {
-  if (!own_scheme && !variant.empty()) quantizer.variant = variant;
+InputQuantizer with_variant(InputQuantizer quantizer, const std::string& variant) {
+  if (!variant.empty()) quantizer.variant = variant;
   return quantizer;
 }
 
@@ -90,11 +90,15 @@ std::vector<Choice> BoundedLayer::choices() const {
   if (spec.weight_on == WeightOn::Input && weight == Rounds::Maybe) roundings.push_back(true);
   const auto act_variants =
       variants_to_try(profile.is_open(ProfileField::ActQuant), profile.act_quant, routed_.declared.act);
+  const auto shared_variants = variants_to_try(shared_.own_scheme, "", shared_.declared.x);
   std::vector<Choice> choices;
   for (const std::string& x_quant :
        variants_to_try(routed_.x_quant_open, profile.x_quant, routed_.declared.x)) {
     for (const std::string& act_quant : act_variants) {
-      for (const bool rounded : roundings) choices.push_back({x_quant, act_quant, rounded});
+      for (const bool rounded : roundings) {
+        for (const std::string& shared : shared_variants)
+          choices.push_back({x_quant, act_quant, rounded, shared});
+      }
     }
   }
   std::ranges::stable_partition(choices,
@@ -103,11 +107,13 @@ std::vector<Choice> BoundedLayer::choices() const {
 }
 
 InputQuantizer BoundedLayer::x_quantizer(const ExpertRoutes& routes, const Choice& choice) const {
-  return with_variant(freedom(routes).declared.x, choice.x_quant, freedom(routes).own_scheme);
+  return with_variant(freedom(routes).declared.x,
+                      freedom(routes).own_scheme ? choice.shared_quant : choice.x_quant);
 }
 
 InputQuantizer BoundedLayer::act_quantizer(const ExpertRoutes& routes, const Choice& choice) const {
-  return with_variant(freedom(routes).declared.act, choice.act_quant, freedom(routes).own_scheme);
+  return with_variant(freedom(routes).declared.act,
+                      freedom(routes).own_scheme ? choice.shared_quant : choice.act_quant);
 }
 
 std::vector<ExpertRoutes> BoundedLayer::plan(std::span<const int64_t> tokens) const {

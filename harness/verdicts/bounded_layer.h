@@ -24,8 +24,8 @@ struct ExpertFreedom {
   bool own_scheme = false;  // not the routed experts', so the profile's units and quantizers do not apply
   bool gemm1_open = true;
   bool x_quant_open = true;
-  Accumulator first;
-  Accumulator second;
+  SumModel first;
+  SumModel second;
   Rounds act = Rounds::Maybe;
 };
 
@@ -34,6 +34,7 @@ struct Choice {
   std::string x_quant;  // as in a Profile
   std::string act_quant;
   bool weight_rounded = false;  // before it multiplies the input
+  std::string shared_quant;     // for both inputs of a separate shared expert in a scheme of its own
 };
 
 class BoundedLayer {

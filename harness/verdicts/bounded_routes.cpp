@@ -47,7 +47,7 @@ class SecondGemm {
 
   const BoundedLayer& layer_;
   const ExpertRoutes& routes_;
-  const Accumulator& accumulator_;
+  const SumModel& accumulator_;
   const Expert& expert_;
   const WeightProducts& products_;
   const int draw_count_;

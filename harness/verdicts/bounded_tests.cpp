@@ -136,7 +136,7 @@ class RowTest {
       }
       result.rejects_zeros |= std::fabs(expected.value) > tolerance;
       ++result.bounded;
-      if (std::isfinite(error)) result.distance += error * error;
+      if (std::isfinite(error)) result.distance += std::sqrt(error);
       result.bound_squares += expected.variance + expected.slack * expected.slack;
       result.reference_squares += expected.value * expected.value;
     }
@@ -229,8 +229,8 @@ class Summary {
     }
     if (std::ranges::count(result_.wrong, 1) == 0) return;
     result_.failure = std::isfinite(result_.strain)
-                          ? fmt::format("elements are off by up to {:.3g} times their bound", result_.strain)
-                          : "elements are not finite, or not 0 where there is no route";
+                          ? fmt::format("outputs are off by up to {:.3g} times their bound", result_.strain)
+                          : "outputs are not finite, or not 0 where there is no route";
   }
 
   void add_rows(const std::vector<RowResult>& rows) {

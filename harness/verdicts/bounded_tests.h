@@ -11,7 +11,7 @@ struct BoundResult {
   std::string failure;         // empty if every test passed
   std::vector<uint8_t> wrong;  // for each element
   double strain = 0;           // the largest share of its limit that any test used
-  double distance = 0;         // the squared error, to rank choices that all fail
+  double distance = 0;  // ranks choices: the sum of the errors' roots, which a few large ones do not sway
   bool rejects_zeros = false;  // an output of zeros would have failed
   int64_t bounded = 0;         // elements that were compared
   double bound_squares = 0;

@@ -1,6 +1,6 @@
 #include "harness/verdicts/bounded_trial.h"
 
-#include <numeric>
+#include <tuple>
 
 #include "harness/verdicts/quantizer_interval.h"
 #include "reference/core/parallel.h"
@@ -72,16 +72,18 @@ class Trial {
 };
 
 std::vector<size_t> Trial::sort_inputs(const std::vector<Choice>& choices) {
-  std::map<std::pair<std::string, bool>, size_t> known;
+  std::map<std::tuple<std::string, bool, std::string>, size_t> known;
   std::vector<size_t> input_of;
   for (const Choice& choice : choices) {
-    const auto [entry, added] = known.try_emplace({choice.x_quant, choice.weight_rounded});
+    const auto [entry, added] =
+        known.try_emplace({choice.x_quant, choice.weight_rounded, choice.shared_quant});
     const auto same = [&](const Choice& other) {
       return other.weight_rounded == choice.weight_rounded &&
              std::ranges::all_of(plan_, [&](const ExpertRoutes& routes) {
-               return same_grid(layer_.x_quantizer(routes, other), layer_.x_quantizer(routes, choice),
-                                layer_.input_amax(routes, choice), layer_.spec.hidden,
-                                layer_.inputs(routes, choice));
+               const InputQuantizer a = layer_.x_quantizer(routes, other);
+               const InputQuantizer b = layer_.x_quantizer(routes, choice);
+               return a.variant == b.variant || same_grid(a, b, layer_.input_amax(routes, choice),
+                                                          layer_.spec.hidden, layer_.inputs(routes, choice));
              });
     };
     if (added) entry->second = find_or_add(inputs_, choice, same);
@@ -131,7 +133,7 @@ SecondInput Trial::second_input(size_t entry, size_t input, const Choice& choice
 }
 
 void Trial::sort_outputs(const std::vector<Choice>& choices, const std::vector<size_t>& input_of) {
-  std::map<std::pair<size_t, std::string>, size_t> known;
+  std::map<std::tuple<size_t, std::string, std::string>, size_t> known;
   for (size_t i = 0; i < choices.size(); ++i) {
     const size_t input = input_of[i];
     const auto same = [&](const Output& other) {
@@ -145,7 +147,7 @@ void Trial::sort_outputs(const std::vector<Choice>& choices, const std::vector<s
       }
       return true;
     };
-    const auto [entry, added] = known.try_emplace({input, choices[i].act_quant});
+    const auto [entry, added] = known.try_emplace({input, choices[i].act_quant, choices[i].shared_quant});
     if (added) entry->second = find_or_add(outputs_, Output{input}, same);
     outputs_[entry->second].choices.push_back(choices[i]);
   }

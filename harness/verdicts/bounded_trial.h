@@ -5,6 +5,8 @@
 
 namespace moecheck {
 
+inline constexpr int kFewestDraws = 8;
+
 struct TrialResult {
   BoundResult tests;
   std::vector<float> expected;

@@ -9,7 +9,6 @@
 namespace moecheck {
 namespace {
 
-constexpr int64_t kLanes = 8;
 constexpr int64_t kTileRows = 4;
 constexpr int32_t kSignBit = ~kF32MagnitudeMask;
 
@@ -17,7 +16,7 @@ using Floats = float __attribute__((vector_size(32), aligned(4), may_alias));
 using Bits = int32_t __attribute__((vector_size(32), aligned(4), may_alias));
 
 // Lane i of `sums` gets the sum of the lanes of v[i].
-[[gnu::always_inline]] inline void add_lanes(const Floats (&v)[kLanes], Floats& sums) {
+[[gnu::always_inline]] inline void add_lanes(const Floats (&v)[kFloatLanes], Floats& sums) {
   Floats pairs[4];
 #pragma GCC unroll 4
   for (int64_t i = 0; i < 4; ++i) {
@@ -39,8 +38,8 @@ MOECHECK_VECTORIZED
 void dot_tiles(const float* a, const float* b, int64_t b_rows, int64_t stride, float* out,
                int64_t out_stride) {
   for (int64_t n = 0; n < b_rows; n += 2) {
-    Floats partial[kLanes] = {};
-    for (int64_t c = 0; c < stride; c += kLanes) {
+    Floats partial[kFloatLanes] = {};
+    for (int64_t c = 0; c < stride; c += kFloatLanes) {
       const Floats even = *reinterpret_cast<const Floats*>(b + n * stride + c);
       const Floats odd = *reinterpret_cast<const Floats*>(b + (n + 1) * stride + c);
 #pragma GCC unroll 4
@@ -53,14 +52,14 @@ void dot_tiles(const float* a, const float* b, int64_t b_rows, int64_t stride, f
     Floats sums;
     add_lanes(partial, sums);
 #pragma GCC unroll 8
-    for (int64_t i = 0; i < kLanes; ++i) out[i / 2 * out_stride + n + i % 2] = sums[i];
+    for (int64_t i = 0; i < kFloatLanes; ++i) out[i / 2 * out_stride + n + i % 2] = sums[i];
   }
 }
 
 // `parameter` is the factor of Square and the limit of Subnormal. For RoundingError, `out` holds D(v).
 MOECHECK_VECTORIZED
 void map_values(View view, float parameter, const float* in, float* out, int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) {
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
     const Floats values = *reinterpret_cast<const Floats*>(in + i);
     const Bits bits = reinterpret_cast<Bits>(values);
     const Bits magnitudes = bits & kF32MagnitudeMask;
@@ -82,34 +81,34 @@ void map_values(View view, float parameter, const float* in, float* out, int64_t
 MOECHECK_VECTORIZED
 int32_t largest_magnitude_bits(const float* values, int64_t count) {
   Bits largest = {};
-  for (int64_t i = 0; i < count; i += kLanes) {
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
     const Bits magnitudes = *reinterpret_cast<const Bits*>(values + i) & kF32MagnitudeMask;
     largest = magnitudes > largest ? magnitudes : largest;
   }
   int32_t result = 0;
-  for (int lane = 0; lane < kLanes; ++lane) result = std::max<int32_t>(result, +largest[lane]);
+  for (int lane = 0; lane < kFloatLanes; ++lane) result = std::max<int32_t>(result, +largest[lane]);
   return result;
 }
 
 MOECHECK_VECTORIZED
 float sum_values(const float* values, int64_t count) {
   Floats sums = {};
-  for (int64_t i = 0; i < count; i += kLanes) sums += *reinterpret_cast<const Floats*>(values + i);
+  for (int64_t i = 0; i < count; i += kFloatLanes) sums += *reinterpret_cast<const Floats*>(values + i);
   float result = 0;
-  for (int lane = 0; lane < kLanes; ++lane) result += sums[lane];
+  for (int lane = 0; lane < kFloatLanes; ++lane) result += sums[lane];
   return result;
 }
 
 MOECHECK_VECTORIZED
 void add_scaled(const float* source, float factor, float* target, int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) {
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
     *reinterpret_cast<Floats*>(target + i) += *reinterpret_cast<const Floats*>(source + i) * factor;
   }
 }
 
 MOECHECK_VECTORIZED
 void add_signed(const float* sizes, const uint32_t* keys, int draw, float* target, int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) {
+  for (int64_t i = 0; i < count; i += kFloatLanes) {
     const Bits signs = (((*reinterpret_cast<const Bits*>(keys + i) >> draw) & 1) != 0) & kSignBit;
     *reinterpret_cast<Floats*>(target + i) +=
         reinterpret_cast<Floats>(*reinterpret_cast<const Bits*>(sizes + i) ^ signs);
@@ -121,10 +120,10 @@ void add_signed(const float* sizes, const uint32_t* keys, int draw, float* targe
 FloatRows::FloatRows(int64_t rows, int64_t cols)
     : rows_(rows),
       cols_(cols),
-      stride_(round_up(cols, kLanes)),
-      values_(element_count({round_up(rows, kTileRows), stride_})) {}
+      stride_(round_up(cols, kFloatLanes)),
+      blocks_(element_count({round_up(rows, kTileRows), stride_ / kFloatLanes})) {}
 
-bool FloatRows::all_zero() const { return largest_magnitude_bits(values_.data(), std::ssize(values_)) == 0; }
+bool FloatRows::all_zero() const { return largest_magnitude_bits(data(0), rows_ * stride_) == 0; }
 
 void dot_rows(const FloatRows& a, const FloatRows& b, FloatRows& out, int64_t first) {
   for (int64_t m = 0; m < a.rows(); m += kTileRows) {
@@ -155,7 +154,7 @@ void add_rows(const FloatRows& source, int64_t from, float factor, FloatRows& ta
   add_scaled(source.data(from), factor, target.data(to), count * source.stride());
 }
 
-ErrorSources::ErrorSources(int64_t count) : sizes_(round_up(count, kLanes)), keys_(sizes_.size()) {}
+ErrorSources::ErrorSources(int64_t count) : sizes_(round_up(count, kFloatLanes)), keys_(sizes_.size()) {}
 
 void ErrorSources::add_draws(int draws, FloatRows& target, int64_t first) const {
   for (int draw = 0; draw < draws; ++draw) {

@@ -2,11 +2,14 @@
 // bits on every instruction set and for every split of the work, so that a verdict does too.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 namespace moecheck {
+
+inline constexpr int64_t kFloatLanes = 8;
 
 // Padded with zeros on both axes, so that no loop has a remainder.
 class FloatRows {
@@ -19,16 +22,22 @@ class FloatRows {
   int64_t stride() const { return stride_; }
   std::span<float> operator[](int64_t row) { return {data(row), static_cast<size_t>(cols_)}; }
   std::span<const float> operator[](int64_t row) const { return {data(row), static_cast<size_t>(cols_)}; }
-  float* data(int64_t row) { return values_.data() + row * stride_; }
-  const float* data(int64_t row) const { return values_.data() + row * stride_; }
-  std::span<float> padded() { return values_; }
+  float* data(int64_t row) { return reinterpret_cast<float*>(blocks_.data()) + row * stride_; }
+  const float* data(int64_t row) const {
+    return reinterpret_cast<const float*>(blocks_.data()) + row * stride_;
+  }
+  std::span<float> padded() { return {data(0), blocks_.size() * kFloatLanes}; }
   bool all_zero() const;
 
  private:
+  struct alignas(32) Block {
+    std::array<float, kFloatLanes> values;
+  };
+
   int64_t rows_ = 0;
   int64_t cols_ = 0;
   int64_t stride_ = 0;
-  std::vector<float> values_;
+  std::vector<Block> blocks_;
 };
 
 // out[m][first + n] = a[m] . b[n], where `first` is even.

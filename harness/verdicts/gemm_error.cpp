@@ -13,7 +13,7 @@ constexpr int64_t kRowsAtATime = 32;
 constexpr float kFp32Unit = 0x1p-23F;
 constexpr float kRootThird = 0.57735027F;  // the RMS of a uniform error of size up to 1
 
-void cover_unit(const MatrixUnit& unit, const Scheme& scheme, Accumulator& accumulator) {
+void cover_unit(const MatrixUnit& unit, const Scheme& scheme, SumModel& accumulator) {
   // A block's products of two e2m1 codes need 13 bits together.
   const bool exact = scheme.weights.element == &kE2m1 && scheme.activations.element == &kE2m1;
   if (!exact) accumulator.fraction_bits = std::min(accumulator.fraction_bits, fraction_bits(unit));
@@ -22,11 +22,11 @@ void cover_unit(const MatrixUnit& unit, const Scheme& scheme, Accumulator& accum
 
 }  // namespace
 
-Accumulator accumulator_of(const GemmArithmetic& gemm, bool open, const Scheme& scheme, bool quantized_input,
-                           std::string_view arch) {
+SumModel sum_model(const GemmArithmetic& gemm, bool open, const Scheme& scheme, bool quantized_input,
+                   std::string_view arch) {
   Scheme operands = scheme;
   if (!quantized_input) operands.activations = {scheme.dtype};
-  Accumulator accumulator{
+  SumModel accumulator{
       .dtype = scheme.dtype,
       .chain = open ? 0 : gemm.interval,
       .narrow_splits = gemm.narrow_splits && gemm.splits > 1 ? gemm.splits : 0,
@@ -96,8 +96,7 @@ void WeightProducts::run_rows(int64_t first, int64_t count) {
   }
 }
 
-GemmError::GemmError(WeightProducts& products, const FloatRows& a, const Accumulator& accumulator,
-                     bool rounds_a)
+GemmError::GemmError(WeightProducts& products, const FloatRows& a, const SumModel& accumulator, bool rounds_a)
     : accumulator_(accumulator),
       length_(static_cast<float>(a.cols())),
       root_length_(std::sqrt(length_)),

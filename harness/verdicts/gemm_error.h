@@ -11,7 +11,7 @@
 namespace moecheck {
 
 // The least exact arithmetic that a GEMM may be using.
-struct Accumulator {
+struct SumModel {
   const Format* dtype = &kBf16;
   int fraction_bits = 23;
   int64_t chain = 0;          // products that a narrower accumulator than fp32 sums at a time; 0: all
@@ -23,8 +23,8 @@ struct Accumulator {
 };
 
 // For a declared GEMM, its own. For an open one, the worst of those that are legal on `arch`.
-Accumulator accumulator_of(const GemmArithmetic& gemm, bool open, const Scheme& scheme, bool quantized_input,
-                           std::string_view arch);
+SumModel sum_model(const GemmArithmetic& gemm, bool open, const Scheme& scheme, bool quantized_input,
+                   std::string_view arch);
 
 // Any number of products with one weight matrix, which is read once, a few rows at a time.
 class WeightProducts {
@@ -71,7 +71,7 @@ inline constexpr float kNoiseReach = 4;
 class GemmError {
  public:
   // With `rounds_a`, rounding and flushing of `a` are covered too.
-  GemmError(WeightProducts& products, const FloatRows& a, const Accumulator& accumulator, bool rounds_a);
+  GemmError(WeightProducts& products, const FloatRows& a, const SumModel& accumulator, bool rounds_a);
 
   DotError at(int64_t row, int64_t col) const;
   float dot(int64_t row, int64_t col) const { return dots_.data(row)[col]; }
@@ -83,7 +83,7 @@ class GemmError {
     float sign;
   };
 
-  Accumulator accumulator_;
+  SumModel accumulator_;
   float length_;
   float root_length_;
   float chain_share_;  // of all products

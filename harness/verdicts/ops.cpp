@@ -8,6 +8,7 @@
 #include "harness/verdicts/lattice.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
+#include "reference/layouts/weight_layout.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -74,7 +75,7 @@ Judgement bound_gemm(const Evidence& evidence, const Matrix& a, const Matrix& b)
   WeightProducts products(b, *scheme.dtype);
   const GemmError errors(
       products, rows,
-      accumulator_of(profile.gemm1, profile.is_open(ProfileField::Gemm1), scheme, true, evidence.arch), true);
+      sum_model(profile.gemm1, profile.is_open(ProfileField::Gemm1), scheme, true, evidence.arch), true);
   products.run();
   std::vector<Interval> legal(a.rows * b.rows);
   for (int64_t row = 0; row < a.rows; ++row) {
@@ -126,6 +127,18 @@ Tensor bytes_as_values(const Tensor& tensor) {
   return decoded(kInt8, tensor.reinterpreted(DType::I8, shape));
 }
 
+// AITER pads its MX scales and leaves the padding as it finds it, so there only the scales themselves count.
+bool differs_in_free_padding(const Problem& problem, const std::string& output, const Tensor& actual) {
+  const std::string layout = problem.params.text("layout");
+  if (!same_name(layout, "aiter") || !output.ends_with("_scale")) return false;
+  const std::string name = output.substr(std::string_view("out_").size());
+  const Problem arranged = arrange_weights(problem, layout);
+  TensorMap tensors = all_tensors(arranged);
+  tensors[name] = actual;
+  return all_tensors(restore_weights(make_problem(arranged.params, tensors), layout)).at(name) ==
+         all_tensors(problem).at(name);
+}
+
 Judgement judge_layout(const Evidence& evidence) {
   Judgement judgement{Status::Pass, Verdict::BitExact};
   for (const auto& [name, expected] : run_op(evidence.test_case.problem, evidence.profile)) {
@@ -134,6 +147,7 @@ Judgement judge_layout(const Evidence& evidence) {
     if (expected.size() > 0)
       judgement.rows_checked += expected.rank() == 0 ? 1 : expected.size() / expected.dim(-1);
     if (std::ranges::equal(expected.bytes(), actual.bytes())) continue;
+    if (differs_in_free_padding(evidence.test_case.problem, name, actual)) continue;
     fail_with(judgement,
               compare_bits({name, &kInt8, bytes_as_values(expected), bytes_as_values(actual)}).value(),
               "bytes are out of place");

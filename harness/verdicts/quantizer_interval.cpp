@@ -136,12 +136,16 @@ void quantize_intervals(const InputQuantizer& quantizer, const Interval& tensor_
   const Groups groups(quantizer.quantization, cols, values.size());
   const ScaleRange scale_of(quantizer, tensor_amax);
   const ElementRounder rounder(*quantizer.quantization.element, scale_of.fields().qmax);
-  const float quotient_error = kFewUlps + Grid(*scale_of.fields().product).relative_half_step();
+  const QuantizerFields& fields = scale_of.fields();
+  const float quotient_error = kFewUlps + Grid(*fields.product).relative_half_step();
+  const bool ties_to_even = fields.rounding == Rounding::NearestEven && fields.product == &kF32;
   for (int64_t group = 0; group < groups.count; ++group) {
     const Interval scale = scale_of(largest_magnitude(groups.of(values, group)));
     const bool discrete = only_ends(scale, quantizer);
+    // Dividing by a power of two is exact on any device, so there a tie has one answer.
+    const bool exact = discrete && ties_to_even && is_power_of_two(scale.low) && is_power_of_two(scale.high);
     for (Interval& value : groups.of(values, group)) {
-      const Interval wider = value.widened(quotient_error * value.largest());
+      const Interval wider = exact ? value : value.widened(quotient_error * value.largest());
       value =
           (discrete ? rounder.under_ends(wider, scale) : rounder.under_range(wider, scale)).with_fp32_error();
     }

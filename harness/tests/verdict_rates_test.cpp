@@ -1,0 +1,335 @@
+// Measures the verdicts. The reference under a legal profile stands in for a correct kernel, which declares
+// only what it must, and mutants of its result for faulty ones. MOECHECK_CASES and MOECHECK_SEED choose the
+// sample.
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+
+#include "cases/generate/case_line.h"
+#include "cases/generate/random.h"
+#include "harness/verdicts/bounded.h"
+#include "harness/verdicts/lattice.h"
+#include "harness/verdicts/legal_profiles.h"
+#include "harness/verdicts/ops.h"
+#include "reference/core/error.h"
+#include "reference/core/parallel.h"
+#include "reference/formats/convert.h"
+#include "reference/layer/layer.h"
+#include "reference/layer/named_profiles.h"
+
+namespace moecheck {
+namespace {
+
+int64_t setting(const char* name, int64_t fallback) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? fallback : std::stoll(text);
+}
+
+class Picker {
+ public:
+  explicit Picker(Random random) : random_(random) {}
+  int64_t below(int64_t count) { return random_.below(next_++, count); }
+  bool one_in(int64_t count) { return below(count) == 0; }
+  template <typename T = std::string>
+  T of(const std::vector<T>& choices) {
+    return choices[below(std::ssize(choices))];
+  }
+
+ private:
+  Random random_;
+  int64_t next_ = 0;
+};
+
+// Keys that the line cannot take are left out.
+void try_keys(CaseLine& line, const std::string& words) {
+  try {
+    line = with_keys(line, words);
+  } catch (const InputError&) {
+    return;
+  }
+}
+
+void add_scheme_options(Picker& pick, CaseLine& line) {
+  if (pick.one_in(4)) try_keys(line, "dtype=fp16");
+  for (const char* option :
+       {"fnuz=true", "scales=static", "split_scales=true", "zero_points=true", "group_size=32"}) {
+    if (pick.one_in(3)) try_keys(line, option);
+  }
+}
+
+std::string draw_activation(Picker& pick) {
+  return pick.of({"activation=gelu", "activation=gelu_tanh", "activation=relu2 gated=false",
+                  "activation=relu", "activation=silu gated=false", "activation=identity",
+                  "alpha=1.702 beta=1 limit=7", "limit=10", "activation=silu_step limit=7",
+                  "activation=situ alpha=4 beta=25"});
+}
+
+void add_layer_options(Picker& pick, CaseLine& line) {
+  const std::vector<std::pair<int, std::string>> options{
+      {2, draw_activation(pick)},
+      {4, "expert_bias=true"},
+      {4, pick.of({"weight_on=gemm1", "weight_on=input"})},
+      {4, pick.of({"shared=separate", "shared=gated", "shared=fused", "shared=gated shared_scheme=bf16",
+                   "shared=separate shared_scheme=fp8_block"})},
+      {12, "unsummed=true"},
+      {6, fmt::format("ep=2 ep_rank={}", pick.below(2))},
+      {12, fmt::format("tp=2 tp_rank={}", pick.below(2))},
+      {3, "load=" + pick.of({"zipf", "one", "empty", "no_expert", "repeated"})},
+      {6, "route=logits"},
+      {16, line.tokens > 1 ? "nan_rows=1" : ""}};
+  for (const auto& [rarity, words] : options) {
+    if (pick.one_in(rarity)) try_keys(line, words);
+  }
+}
+
+CaseLine draw_line(Picker& pick, int64_t seed) {
+  const std::string op = pick.one_in(8) ? pick.of({"gemm", "gemm", "quantize", "activation"}) : "moe_layer";
+  CaseLine line = parse_case_line(fmt::format("op={} scheme=fp8_block seed={}", op, seed));
+  try_keys(line, "scheme=" + pick.of(scheme_names()));
+  add_scheme_options(pick, line);
+  const bool long_sums = pick.one_in(12);
+  const bool long_input = long_sums && (op == "gemm" || !pick.one_in(3));
+  try_keys(line,
+           fmt::format("hidden={}",
+                       long_input ? 4096 : pick.of<int>({32, 64, 96, 128, 256, long_sums ? 128 : 512})));
+  try_keys(line,
+           fmt::format("intermediate={}",
+                       long_sums && !long_input ? 4096 : pick.of<int>({32, 64, 128, long_sums ? 32 : 256})));
+  try_keys(line, fmt::format("tokens={}", pick.of<int>({1, 1, 2, 3, 5, 8, long_sums ? 2 : 17})));
+  const int64_t experts = long_sums ? 2 : pick.of<int>({2, 4, 4, 8});
+  try_keys(line, fmt::format("experts={} top_k={}", experts,
+                             std::min<int64_t>(experts, pick.of<int>({1, 2, 2, 4, 8}))));
+  if (op == "activation") try_keys(line, draw_activation(pick));
+  if (op == "moe_layer") add_layer_options(pick, line);
+  const std::vector<std::string> kinds(kDataNames.names.begin(), kDataNames.names.end());
+  for (int attempt = 0; attempt < 2 && line.data == Data::Dense; ++attempt)
+    try_keys(line, "data=" + pick.of(kinds));
+  return line;
+}
+
+// A named profile, where it runs the case and is legal, or else a drawn one.
+DrawnProfile draw_kernel(Picker& pick, const CaseLine& line, const Problem& problem, int64_t seed) {
+  if (line.op == Op::MoeLayer && pick.one_in(3)) {
+    for (int attempt = 0; attempt < 4; ++attempt) {
+      const std::optional<Profile> named = named_profile(pick.of(named_profiles()).name, problem);
+      if (named && !check_legal(*named, problem).objection)
+        return {*named, required_declaration(*named, problem), ""};
+    }
+  }
+  return draw_legal_profile(problem, seed);
+}
+
+// Real backends declare anything between the least and all.
+Profile declare_some(Picker& pick, const DrawnProfile& kernel) {
+  Params declared = to_params(kernel.declared);
+  const Params all = to_params(kernel.profile);
+  const std::vector<std::vector<std::string>> fields{{"round"},
+                                                     {"combine"},
+                                                     {"epilogue"},
+                                                     {"x_quant"},
+                                                     {"act_quant"},
+                                                     {"act_math"},
+                                                     {"unit", "interval", "scaling", "splits"}};
+  for (const std::vector<std::string>& keys : fields) {
+    if (pick.one_in(2)) continue;
+    for (const auto& [key, value] : all.entries()) {
+      if (std::ranges::count(keys, key.substr(key.find('.') + 1)) > 0) declared.set(key, value);
+    }
+  }
+  return profile_from_params(declared);
+}
+
+TensorMap with_out(const Problem& problem, const std::vector<float>& values) {
+  const TensorType type = output_types(problem).at("out");
+  return {{"out", encode_all(float_format(type.dtype), type.shape, values)}};
+}
+
+struct Outcome {
+  CaseLine line;
+  std::string description;
+  Judgement judgement;
+};
+
+// A run fails when no quantizer fits all its cases, so leaving out the true one is a false alarm too.
+void require_true_quantizer(const Profile& kernel, const Profile& declared, Judgement& judgement) {
+  if (judgement.fitting_quantizers.empty() || kernel.x_quant.empty() || kernel.act_quant.empty()) return;
+  if (!declared.is_open(ProfileField::XQuant) || !declared.is_open(ProfileField::ActQuant)) return;
+  const std::string name =
+      kernel.x_quant == kernel.act_quant ? kernel.x_quant : kernel.x_quant + "+" + kernel.act_quant;
+  if (std::ranges::count(judgement.fitting_quantizers, name) > 0) return;
+  judgement.status = Status::Fail;
+  judgement.message = fmt::format("{} is not among {}", name, join(judgement.fitting_quantizers));
+}
+
+Outcome judge_correct_kernel(int64_t seed) {
+  Picker pick{Random(seed)};
+  const CaseLine line = draw_line(pick, seed);
+  const Case test_case = generate(line);
+  const Problem& problem = test_case.problem;
+  const DrawnProfile kernel = draw_kernel(pick, line, problem, seed);
+  const Profile declared = pick.one_in(4) ? declare_some(pick, kernel) : kernel.declared;
+  TensorMap outputs = run_op(problem, kernel.profile);
+  if (line.op == Op::MoeLayer) outputs = with_out(problem, to_floats(outputs.at("out")));
+  const Evidence evidence{
+      .test_case = test_case, .outputs = outputs, .profile = declared, .arch = kernel.arch};
+  Judgement judgement;
+  if (line.op != Op::MoeLayer) judgement = judge_op(evidence);
+  if (line.op == Op::MoeLayer && test_case.lattice) judgement = judge_lattice(evidence);
+  if (line.op == Op::MoeLayer && judgement.status == Status::Skipped) judgement = judge_bounded(evidence);
+  if (line.op == Op::MoeLayer) require_true_quantizer(kernel.profile, declared, judgement);
+  judgement.mismatch.reset();
+
+  std::string description = fmt::format("{}\n  on '{}' by", to_string(line), kernel.arch);
+  for (const Params params = to_params(kernel.profile); const auto& [key, value] : params.entries()) {
+    description += fmt::format(" {}{}={}", to_params(declared).has(key) ? "" : "?", key, to_string(value));
+  }
+  return {line, description, judgement};
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.empty() ? 0 : values[values.size() / 2];
+}
+
+void print_rates(const std::vector<Outcome>& outcomes) {
+  std::map<std::string, std::map<Status, int>> counts;
+  std::map<std::string, std::vector<double>> widths;
+  std::map<int, int> used;
+  for (const Outcome& outcome : outcomes) {
+    const Judgement& judgement = outcome.judgement;
+    ++counts[fmt::format("{} {}", kOpNames.name(outcome.line.op), name_of(judgement.verdict))]
+            [judgement.status];
+    if (outcome.line.op != Op::MoeLayer || judgement.verdict != Verdict::Bounded) continue;
+    ++used[static_cast<int>(std::min(judgement.bound_used, 1.0) * 10)];
+    if (judgement.bound_width)
+      widths[std::string(outcome.line.scheme.name)].push_back(*judgement.bound_width);
+  }
+  for (auto& [name, count] : counts) {
+    fmt::print("{:22} {:5} passed {:4} skipped {:4} failed\n", name, count[Status::Pass],
+               count[Status::Skipped], count[Status::Fail]);
+  }
+  for (const auto& [scheme, values] : widths)
+    fmt::print("{:12} median bound {:.1f}%\n", scheme, 100 * median(values));
+  for (const auto& [tenth, count] : used)
+    fmt::print("{:5} cases used {}% to {}% of their tightest limit\n", count, 10 * tenth, 10 * tenth + 10);
+}
+
+TEST(VerdictRates, CorrectKernelsNeverFail) {
+  const int64_t first = setting("MOECHECK_SEED", 0);
+  std::vector<Outcome> outcomes(setting("MOECHECK_CASES", 200));
+  parallel_for(std::ssize(outcomes), [&](int64_t i) {
+    try {
+      outcomes[i] = judge_correct_kernel(first + i);
+    } catch (const std::exception& error) {
+      outcomes[i] = {.description = fmt::format("seed {}", first + i),
+                     .judgement = {.status = Status::Fail, .message = error.what()}};
+    }
+  });
+  print_rates(outcomes);
+  int64_t passed = 0;
+  for (const Outcome& outcome : outcomes) {
+    passed += outcome.judgement.status == Status::Pass ? 1 : 0;
+    if (outcome.judgement.status == Status::Fail)
+      ADD_FAILURE() << outcome.description << "\n  " << outcome.judgement.message;
+  }
+  EXPECT_GE(passed, std::ssize(outcomes) * 9 / 10) << "too many cases proved nothing";
+}
+
+// A faulty kernel's `out`, from the problem and the profile that it would otherwise follow.
+struct Mutant {
+  std::string name;
+  std::function<std::vector<float>(const Problem&, const Profile&)> run;
+};
+
+Mutant on_output(std::string name, const std::function<void(std::vector<float>&)>& change) {
+  return {std::move(name), [change](const Problem& problem, const Profile& profile) {
+            std::vector<float> out = to_floats(run_layer(problem, profile).at("out"));
+            change(out);
+            return out;
+          }};
+}
+
+Mutant on_stage(std::string name, const std::string& stage,
+                const std::function<void(const ExpertRoutes&, int64_t, std::span<float>)>& change) {
+  const StageTap tap = [=](std::string_view seen, const ExpertRoutes& routes, std::span<float> rows) {
+    const size_t width = rows.size() / routes.tokens.size();
+    for (int64_t route = 0; seen == stage && route < routes.size(); ++route)
+      change(routes, route, rows.subspan(route * width, width));
+  };
+  return {std::move(name), [tap](const Problem& problem, const Profile& profile) {
+            return to_floats(run_layer(problem, profile, {.tap = tap}).at("out"));
+          }};
+}
+
+void scale(std::span<float> values, float factor) {
+  for (float& value : values) value *= factor;
+}
+
+std::vector<Mutant> mutants() {
+  return {
+      on_output("gain of 1.02", [](std::vector<float>& out) { scale(out, 1.02F); }),
+      on_output("zeros", [](std::vector<float>& out) { scale(out, 0); }),
+      on_output("one NaN", [](std::vector<float>& out) { out[out.size() / 3] = std::nanf(""); }),
+      on_output("one element off by its row's largest",
+                [](std::vector<float>& out) { out[77] += std::ranges::max(std::span(out).first(256)); }),
+      on_stage("one route dropped", "weighted",
+               [](const ExpertRoutes& routes, int64_t route, std::span<float> y) {
+                 if (routes.tokens[route] == 5 && routes.slots[route] == 1) scale(y, 0);
+               }),
+      on_stage("gain of 1.1 on one expert", "weighted",
+               [](const ExpertRoutes& routes, int64_t, std::span<float> y) {
+                 if (routes.id == 2) scale(y, 1.1F);
+               }),
+      on_stage("gate and up swapped", "gemm1",
+               [](const ExpertRoutes&, int64_t, std::span<float> z) {
+                 std::ranges::rotate(z, z.begin() + std::ssize(z) / 2);
+               }),
+      on_stage("32 rows of one expert's W13 scaled by 2", "gemm1",
+               [](const ExpertRoutes& routes, int64_t, std::span<float> z) {
+                 if (routes.id == 1) scale(z.last(32), 2);
+               }),
+      {"clamp dropped",
+       [](Problem problem, const Profile& profile) {
+         problem.params.erase("limit");
+         return to_floats(run_layer(problem, profile).at("out"));
+       }},
+  };
+}
+
+TEST(VerdictRates, TheBoundCatchesMutants) {
+  const std::vector<Mutant> faults = mutants();
+  const std::vector<std::string> schemes = scheme_names();
+  const int64_t first = setting("MOECHECK_SEED", 0);
+  const int64_t cases = std::max(setting("MOECHECK_CASES", 0) / 100, std::ssize(schemes));
+  std::vector<Judgement> judgements(cases * faults.size());
+  parallel_for(std::ssize(judgements), [&](int64_t i) {
+    const int64_t index = i / std::ssize(faults);
+    const Case test_case = generate(parse_case_line(
+        fmt::format("scheme={} experts=4 top_k=2 hidden=256 intermediate=128 tokens=16 limit=7 seed={}",
+                    schemes[index % schemes.size()], first + index)));
+    DrawnProfile kernel;
+    for (int64_t seed = 100 * (first + index); kernel.arch != "cpu"; ++seed)
+      kernel = draw_legal_profile(test_case.problem, seed, false);
+    const TensorMap outputs =
+        with_out(test_case.problem, faults[i % faults.size()].run(test_case.problem, kernel.profile));
+    judgements[i] = judge_bounded(
+        {.test_case = test_case, .outputs = outputs, .profile = kernel.declared, .arch = kernel.arch});
+  });
+  for (size_t fault = 0; fault < faults.size(); ++fault) {
+    std::vector<std::string> missed;
+    for (int64_t index = 0; index < cases; ++index) {
+      if (judgements[index * faults.size() + fault].status != Status::Fail)
+        missed.push_back(schemes[index % schemes.size()]);
+    }
+    fmt::print("{:42} caught in {} of {} {}\n", faults[fault].name, cases - std::ssize(missed), cases,
+               join(missed, " "));
+    EXPECT_LE(std::ssize(missed), cases / 10) << faults[fault].name;
+  }
+}
+
+}  // namespace
+}  // namespace moecheck
