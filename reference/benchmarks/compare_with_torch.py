@@ -116,8 +116,8 @@ class Bench:
             2 * tensors["x"][0].nbytes + tensors["topk_ids"][0].nbytes + tensors["topk_weights"][0].nbytes
         )
         allowed = (HUGE - LARGE) * token_bytes
-        small = self.time_ours(GROWTH_SCHEME, "exact", LARGE, 2)
-        large = self.time_ours(GROWTH_SCHEME, "exact", HUGE, 2)
+        small = self.time_ours(GROWTH_SCHEME, "exact", LARGE, 3)
+        large = self.time_ours(GROWTH_SCHEME, "exact", HUGE, 3)
         growth, extra = large.wall / small.wall, large.peak_bytes - small.peak_bytes
         # A quarter more is left for each token's routes, and for what the allocator keeps.
         return growth <= 11 and extra <= 1.25 * allowed, (

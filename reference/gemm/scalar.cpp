@@ -54,10 +54,31 @@ bool forces_nan(const ScalarRow& row) {
          (std::isnan(row.row_scale) || has_nan(row.values) || has_nan(row.block_scales));
 }
 
+// The sum in doubles, if its error bound leaves one rounding to fp32. The bound is tighter than the fast
+// path's.
+std::optional<float> bounded_sum(const ScalarRow& a, const ScalarRow& b, const Piece& piece, bool scaled,
+                                 double row_scales) {
+  double sum = 0;
+  double magnitudes = 0;
+  for (int64_t k = piece.begin; k < piece.end; ++k) {
+    const double scales = scaled ? static_cast<double>(a.block_scales[k]) * b.block_scales[k] : 1;
+    const double term = static_cast<double>(a.values[k]) * b.values[k] * scales;
+    sum += term;
+    magnitudes += std::fabs(term);
+  }
+  const double error =
+      magnitudes * std::fabs(row_scales) * static_cast<double>(piece.end - piece.begin + 4) * 0x1p-52;
+  const auto low = static_cast<float>(sum * row_scales - error);
+  const auto high = static_cast<float>(sum * row_scales + error);
+  if (low == high && low != 0) return low;
+  return std::nullopt;
+}
+
 float exact_piece(const GemmPlan& plan, const ScalarRow& a, const ScalarRow& b, const Piece& piece) {
   const bool scaled = !plan.scales_pieces();
   const double row_scales =
       plan.scaling == Scaling::Exact ? static_cast<double>(a.row_scale) * b.row_scale : 1;
+  if (const auto quick = bounded_sum(a, b, piece, scaled, row_scales)) return *quick;
   ExactSum sum;
   for (int64_t k = piece.begin; k < piece.end; ++k) {
     sum.add_product(static_cast<double>(a.values[k]) * b.values[k],

@@ -246,7 +246,9 @@ TEST_F(GemmTest, ExactEqualsMpfr) {
   for (const Scheme& scheme : all_schemes()) {
     EXPECT_TRUE(rc::check(std::string(scheme.name), [&] {
       const Gemm gemm = draw_operands(scheme, 1, 3);
-      RC_ASSERT(bits_of(gemm.run(multiply)) == bits_of(gemm.run(multiply_with_mpfr)));
+      const std::vector<uint32_t> expected = bits_of(gemm.run(multiply_with_mpfr));
+      RC_ASSERT(bits_of(gemm.run(multiply)) == expected);
+      RC_ASSERT(bits_of(gemm.run(multiply_scalar)) == expected);
     }));
   }
 }
@@ -288,6 +290,15 @@ TEST_F(GemmTest, UnitsLoseWhatTheirAlgorithmsSay) {
   const Matrix right = row_of(kF32, {1, 1 + 0x1p-12F});
   EXPECT_EQ((Gemm{left, right, {"f32_fma", 0, Scaling::None}}.value()), 0x1p-11F + 0x1p-24F);
   EXPECT_EQ((Gemm{left, right, {"f32_mul_add", 0, Scaling::None}}.value()), 0x1p-11F);
+}
+
+TEST_F(GemmTest, AStepMayNeedMoreThanAnInt32) {
+  const Matrix row = row_of(kFp16, std::vector<float>(32, 2 - 0x1p-10F));
+  std::vector<float> values = decode_all(kFp16, row.codes);
+  std::fill_n(values.begin() + 1, 15, 0.0F);
+  values[0] = 0.5;
+  // The first step leaves about 1, which is added to 16 products of about 4.
+  EXPECT_NEAR((Gemm{row_of(kFp16, values), row, {"sm90", 0, Scaling::None}}.value()), 65, 0.1);
 }
 
 TEST_F(GemmTest, Int8WrapsOrSaturates) {

@@ -189,7 +189,7 @@ class DecoderOf final : public Decoder {
 
 template <int Bits, typename Codes>
 inline std::unique_ptr<Decoder> decoder_of(const Codes& codes) {
-  return std::unique_ptr<Decoder>(new DecoderOf<Bits, Codes>(codes));
+  return std::make_unique<DecoderOf<Bits, Codes>>(codes);
 }
 
 inline std::unique_ptr<Decoder> make_decoder(const Format& format) {

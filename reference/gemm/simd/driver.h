@@ -14,43 +14,43 @@ inline constexpr int64_t kPanelRows = int64_t{kPanelStrips} * kLanes;
 inline constexpr int64_t kBytesForA = int64_t{8} << 20;
 inline constexpr int64_t kMostRowsInPass = 256;
 
-inline Kernel* new_truncating_kernel(const VectorJob& job) {
+inline std::unique_ptr<Kernel> make_truncating_kernel(const VectorJob& job) {
   const MatrixUnit& unit = *job.plan.unit;
   const auto is = [&](int step, int bits) { return unit.step == step && unit.aligned_bits == bits; };
-  if (is(8, 24)) return new TruncatingKernel<8, 24>(job);
-  if (is(8, 25)) return new TruncatingKernel<8, 25>(job);
-  if (is(16, 13)) return new ShortSumKernel<16, 13>(job);
-  if (is(16, 25)) return new TruncatingKernel<16, 25>(job);
-  if (is(32, 13)) return new ShortSumKernel<32, 13>(job);
-  if (is(32, 25)) return new TruncatingKernel<32, 25>(job);
+  if (is(8, 24)) return std::make_unique<TruncatingKernel<8, 24>>(job);
+  if (is(8, 25)) return std::make_unique<TruncatingKernel<8, 25>>(job);
+  if (is(16, 13)) return std::make_unique<ShortSumKernel<16, 13>>(job);
+  if (is(16, 25)) return std::make_unique<TruncatingKernel<16, 25>>(job);
+  if (is(32, 13)) return std::make_unique<ShortSumKernel<32, 13>>(job);
+  if (is(32, 25)) return std::make_unique<TruncatingKernel<32, 25>>(job);
   return nullptr;
 }
 
-inline Kernel* new_kernel(const VectorJob& job) {
+inline std::unique_ptr<Kernel> make_kernel(const VectorJob& job) {
   switch (job.plan.unit->algorithm) {
     case UnitAlgorithm::Exact:
-      if (has_integer_operands(job)) return new ExactIntegerKernel(job);
-      return new DoubleKernel(job);
+      if (has_integer_operands(job)) return std::make_unique<ExactIntegerKernel>(job);
+      return std::make_unique<DoubleKernel>(job);
     case UnitAlgorithm::Fma:
-      return new SequentialKernel<true>(job);
+      return std::make_unique<SequentialKernel<true>>(job);
     case UnitAlgorithm::MulAdd:
-      return new SequentialKernel<false>(job);
+      return std::make_unique<SequentialKernel<false>>(job);
     case UnitAlgorithm::Truncated:
-      return new_truncating_kernel(job);
+      return make_truncating_kernel(job);
     case UnitAlgorithm::WidenedChained:
     case UnitAlgorithm::WidenedLateAdd:
-      return new TruncatingKernel<16, 25>(job);
+      return std::make_unique<TruncatingKernel<16, 25>>(job);  // each step is two of sm90's
     case UnitAlgorithm::Grouped:
-      return new GroupedKernel(job);
+      return std::make_unique<GroupedKernel>(job);
     case UnitAlgorithm::Pairwise:
-      return new PairwiseKernel(job);
+      return std::make_unique<PairwiseKernel>(job);
     case UnitAlgorithm::RoundDown:
-      return new RoundDownKernel<1>(job);
+      return std::make_unique<RoundDownKernel<1>>(job);
     case UnitAlgorithm::RoundDownEvenOdd:
-      return new RoundDownKernel<2>(job);
+      return std::make_unique<RoundDownKernel<2>>(job);
     case UnitAlgorithm::Wrapping:
     case UnitAlgorithm::Saturating:
-      return new Int8Kernel(job);
+      return std::make_unique<Int8Kernel>(job);
   }
   return nullptr;
 }
@@ -189,7 +189,7 @@ class Pass {
 };
 
 inline void run_job(const VectorJob& job) {
-  const std::unique_ptr<Kernel> kernel(new_kernel(job));
+  const std::unique_ptr<Kernel> kernel = make_kernel(job);
   if (!kernel) {
     std::ranges::fill(job.out, std::numeric_limits<float>::quiet_NaN());
     return;
