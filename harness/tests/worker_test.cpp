@@ -246,6 +246,7 @@ TEST(Worker, EachAbuseOfTheProcessCostsOneCase) {
   for (const auto& [tactic, message] : faults) {
     const RunResult result = backend.run(make_case(), tactic);
     expect_ended(result, Status::Crash, message);
+    EXPECT_EQ(result.returned_error, tactic == "error");
     EXPECT_LT(result.message.size(), 4096U);
     expect_right(backend.run(make_case(), "good"));
   }

@@ -29,6 +29,7 @@ Result completed(Work work) {
     Result result;
     result.status = failure.status();
     result.message = failure.what();
+    result.returned_error = dynamic_cast<const ReturnedError*>(&failure) != nullptr;
     return result;
   }
 }

@@ -73,6 +73,7 @@ struct BackendDescription {
 struct Completion {
   Status status = Status::Pass;
   std::string message;
+  bool returned_error = false;  // a Crash that is an error status or an exception, with the device unharmed
 
   bool ok() const { return status == Status::Pass; }
 };

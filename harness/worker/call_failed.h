@@ -17,6 +17,12 @@ class CallFailed : public std::runtime_error {
   Status status_;
 };
 
+// The backend returned an error, or raised one, in good order.
+class ReturnedError : public CallFailed {
+ public:
+  explicit ReturnedError(const std::string& message) : CallFailed(Status::Crash, message) {}
+};
+
 // The call cannot be recorded as a graph, though it may run eagerly.
 class NotCapturable : public CallFailed {
  public:

@@ -8,10 +8,13 @@ file(GLOB worker_sources CONFIGURE_DEPENDS worker/plugin/*.cpp)
 add_executable(moecheck-worker ${worker_sources})
 target_link_libraries(moecheck-worker PRIVATE moecheck_protocol moecheck_abi ${CMAKE_DL_LIBS})
 
-set_target_properties(moecheck-worker PROPERTIES
+add_executable(moecheck-reference worker/reference/main.cpp)
+target_link_libraries(moecheck-reference PRIVATE moecheck_harness)
+
+set_target_properties(moecheck-worker moecheck-reference PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${MOECHECK_PRIVATE_DIR})
-install(TARGETS moecheck-worker RUNTIME DESTINATION ${MOECHECK_PRIVATE_DIR})
-add_dependencies(moecheck_runtime moecheck-worker)
+install(TARGETS moecheck-worker moecheck-reference RUNTIME DESTINATION ${MOECHECK_PRIVATE_DIR})
+add_dependencies(moecheck_runtime moecheck-worker moecheck-reference)
 
 if(MOECHECK_TESTS)
   # Plug-ins that misbehave on purpose, as build/tests/plugins/NAME.so.

@@ -120,6 +120,7 @@ Reply Worker::exchange(const Request& request, const Descriptor* file, double ti
   if (reply.status == ReplyStatus::NoMemory) {
     throw CallFailed(Status::Skipped, "the case does not fit in the device's memory: " + message);
   }
+  if (reply.status == ReplyStatus::ReturnedError) throw ReturnedError(message + tail);
   throw CallFailed(Status::Crash, message + tail);
 }
 

@@ -73,12 +73,12 @@ def test_declarations(moecheck_cli):
 
 
 def test_a_device_is_timed_with_events_and_graphs(moecheck_cli):
-    run = moecheck_cli("bench", "on_device", CASE)
+    run = moecheck_cli("bench", "on_device", "--tactic", "all", CASE)
     assert run.code == 0, run.text
     results = run.by_tactic()
     assert {result["median_us"] for result in results.values()} == {1000 * MILLISECONDS_PER_CALL}
-    assert results["capturable"]["timing"]["graph"]
-    assert not results["reads_on_host"]["timing"]["graph"]
+    assert results["capturable"].get("graph")
+    assert not results["reads_on_host"].get("graph")
     assert (run.about["devices"][0]["name"], run.about["devices"][0].get("arch", "")) == ("Acme X1", "")
 
 

@@ -1,17 +1,16 @@
-#define _POSIX_C_SOURCE 200809L
 #include "fake_device.h"
 
 #include <stdlib.h>
 
 enum { MOST_QUEUED = 64, MEMORY_LIMIT = 64 << 20, KERNEL_MICROSECONDS = 7 };
 
-typedef struct queue {
-  fake_work items[MOST_QUEUED];
+typedef struct Queue {
+  FakeWork items[MOST_QUEUED];
   size_t count;
-} queue;
+} Queue;
 
-static queue pending;
-static queue* capturing;
+static Queue pending;
+static Queue* capturing;
 static const char* error;
 static double now_us;
 static int live_objects;
@@ -25,8 +24,8 @@ void* fake_resolve(const void* device_address) { return flip(device_address); }
 void fake_fault(void) { error = "an illegal memory access"; }
 int fake_live_objects(void) { return live_objects; }
 
-void fake_enqueue(fake_work work) {
-  queue* target = capturing ? capturing : &pending;
+void fake_enqueue(FakeWork work) {
+  Queue* target = capturing ? capturing : &pending;
   if (target->count == MOST_QUEUED) abort();
   target->items[target->count++] = work;
 }
@@ -43,7 +42,7 @@ static moecheck_status synchronize(void* instance, void* stream) {
 
 static moecheck_status create_object(void* instance, void** object) {
   ++live_objects;
-  *object = calloc(1, sizeof(queue));
+  *object = calloc(1, sizeof(Queue));
   return MOECHECK_OK;
 }
 
@@ -71,13 +70,13 @@ static moecheck_status copy(void* instance, void* to, const void* from, size_t b
 
 static const char* last_error(void* instance) { return error ? error : "out of memory"; }
 
-static void stamp(const fake_work* work) {
+static void stamp(const FakeWork* work) {
   now_us -= KERNEL_MICROSECONDS; /* events take no time */
   *(double*)work->memory[0] = now_us + KERNEL_MICROSECONDS;
 }
 
 static moecheck_status record_event(void* instance, void* event, void* stream) {
-  fake_enqueue((fake_work){stamp, {event}});
+  fake_enqueue((FakeWork){stamp, {event}});
   return MOECHECK_OK;
 }
 
@@ -97,15 +96,15 @@ static moecheck_status end_capture(void* instance, void* stream, void** graph) {
 }
 
 static moecheck_status launch_graph(void* instance, void* graph, void* stream) {
-  const queue* recorded = graph;
+  const Queue* recorded = graph;
   for (size_t i = 0; i < recorded->count; ++i) fake_enqueue(recorded->items[i]);
   return MOECHECK_OK;
 }
 
-static void idle(const fake_work* work) {}
+static void idle(const FakeWork* work) {}
 
 static moecheck_status flush_cache(void* instance, void* stream) {
-  fake_enqueue((fake_work){idle});
+  fake_enqueue((FakeWork){idle});
   return MOECHECK_OK;
 }
 

@@ -7,13 +7,13 @@
  * runs only when someone waits for it, and a capture forbids waiting. */
 extern const moecheck_device fake_device;
 
-typedef struct fake_work {
-  void (*function)(const struct fake_work* work);
+typedef struct FakeWork {
+  void (*function)(const struct FakeWork* work);
   void* memory[5];
   size_t number[4];
-} fake_work;
+} FakeWork;
 
-void fake_enqueue(fake_work work);
+void fake_enqueue(FakeWork work);
 void* fake_resolve(const void* device_address);
 void fake_fault(void); /* every later service fails */
 int fake_live_objects(void);

@@ -1,6 +1,5 @@
 /* A backend for testing the worker. It computes no layer: out = x XOR the last element of w2, bitwise.
  * Its tactics misbehave, and $MISBEHAVE names the default one. VARIANT_* selects faults of the library. */
-#define _POSIX_C_SOURCE 200809L
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,11 +9,11 @@
 
 #define BEHAVIOURS(X)                                                                                      \
   X(good)                                                                                                  \
-  X(zeros) X(crash) X(hang) X(exit) X(flood) X(garbage) X(bad_json) X(close_socket) X(error) X(refuse)     \
-      X(bad_reply) X(fork_and_hang) X(fork_and_crash) X(overrun) X(underrun) X(skip_row) X(change_input)   \
-          X(in_place) X(change_padding) X(ignore_stride) X(change_weight) X(weight_overrun)                \
-              X(workspace_overrun) X(stale_workspace) X(huge_workspace) X(first_call_only) X(device_fault) \
-                  X(synchronizes)
+  X(zeros)                                                                                                 \
+  X(crash) X(hang) X(exit) X(flood) X(garbage) X(bad_json) X(close_socket) X(error) X(refuse) X(bad_reply) \
+      X(fork_and_hang) X(fork_and_crash) X(overrun) X(underrun) X(skip_row) X(change_input) X(in_place)    \
+          X(change_padding) X(ignore_stride) X(change_weight) X(weight_overrun) X(workspace_overrun)       \
+              X(stale_workspace) X(huge_workspace) X(first_call_only) X(device_fault) X(synchronizes)
 #define AS_ENUMERATOR(name) TACTIC_##name,
 #define AS_NAME(name) #name,
 #define AS_LIST(name) "," #name
@@ -96,7 +95,7 @@ static moecheck_status workspace_size(void* instance, void* prepared, const moec
   return MOECHECK_OK;
 }
 
-static void kernel(const fake_work* work) {
+static void kernel(const FakeWork* work) {
   static int calls;
   uint16_t* x = RESOLVE(work->memory[0]);
   uint16_t* last_weight = RESOLVE(work->memory[1]);
@@ -196,10 +195,10 @@ static moecheck_status run(void* instance, void* prepared, const moecheck_call* 
   if (tactic == TACTIC_error) return moecheck_refuse(reply, MOECHECK_ERROR, "launch failed");
   const DLTensor* x = moecheck_input(call, "x");
   const DLTensor* w2 = moecheck_input(call, "w2");
-  const fake_work work = {kernel,
-                          {x->data, (uint16_t*)w2->data + w2->shape[0] * w2->strides[0] - 1,
-                           moecheck_output(call, "out")->data, call->workspace},
-                          {tactic, x->shape[0], x->shape[1], x->strides[0]}};
+  const FakeWork work = {kernel,
+                         {x->data, (uint16_t*)w2->data + w2->shape[0] * w2->strides[0] - 1,
+                          moecheck_output(call, "out")->data, call->workspace},
+                         {tactic, x->shape[0], x->shape[1], x->strides[0]}};
 #ifdef VARIANT_DEVICE
   fake_enqueue(work);
   if (tactic == TACTIC_synchronizes) return fake_device.synchronize(instance, call->stream);

@@ -58,7 +58,7 @@ void Answers::check(moecheck_status status, std::string_view function) const {
   const auto found = values_.entries().find("message");
   const std::string message = found != values_.entries().end() ? to_string(found->second) : "no reason given";
   if (status == MOECHECK_UNSUPPORTED) throw Refusal(ReplyStatus::Unsupported, message);
-  throw Refusal(ReplyStatus::Error, fmt::format("{}() returned an error: {}", function, message));
+  throw Refusal(ReplyStatus::ReturnedError, fmt::format("{}() returned an error: {}", function, message));
 }
 
 moecheck_tensor abi_tensor(const Region& region, void* data, DLDevice device) {

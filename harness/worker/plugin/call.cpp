@@ -66,11 +66,21 @@ void Call::capture() {
   // An eager call comes first, so that lazy initialization stays out of the graph.
   launch();
   plugin_->device().synchronize();
-  graph_ = plugin_->device().capture([&] { launch(); });
+  graph_ = plugin_->device().capture([&] { enqueue(); });
 }
 
 void Call::launch() const {
   if (graph_) return plugin_->device().launch(*graph_);
+  try {
+    enqueue();
+  } catch (const Refusal&) {
+    // What it queued before it gave up must end before its buffers go, and may have faulted the device.
+    plugin_->device().synchronize();
+    throw;
+  }
+}
+
+void Call::enqueue() const {
   Answers answers;
   answers.check(
       plugin_->functions().run(plugin_->instance(), weights_->prepared(), abi_.get(), answers.reply()),

@@ -27,6 +27,7 @@ class Call {
 
  private:
   void allocate_workspace();
+  void enqueue() const;
 
   const Plugin* plugin_;
   std::shared_ptr<const WeightSet> weights_;

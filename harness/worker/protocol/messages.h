@@ -59,11 +59,19 @@ struct Request {
   std::vector<Region> canaries;  // allocated just before a replay, and never shown to the backend
 };
 
-enum class ReplyStatus : uint8_t { Ok, Unsupported, Malformed, NoMemory, NotCapturable, Error };
-inline constexpr EnumNames<ReplyStatus, 6> kReplyStatusNames{
-    "status", {"ok", "unsupported", "malformed", "no_memory", "not_capturable", "error"}};
+enum class ReplyStatus : uint8_t {
+  Ok,
+  Unsupported,
+  Malformed,
+  NoMemory,
+  NotCapturable,
+  ReturnedError,
+  Error
+};
+inline constexpr EnumNames<ReplyStatus, 7> kReplyStatusNames{
+    "status", {"ok", "unsupported", "malformed", "no_memory", "not_capturable", "returned_error", "error"}};
 
-// Unless it is Ok, "message" says why, and "healthy" that the worker can go on after an Error.
+// Unless it is Ok, "message" says why, and "healthy" that the worker can go on all the same.
 struct Reply {
   int64_t id = 0;
   ReplyStatus status = ReplyStatus::Ok;

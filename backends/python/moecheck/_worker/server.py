@@ -46,7 +46,7 @@ class _Server:
             fields: Fields = {"message": _traceback_of(error)}
             # Starting again costs the import of torch, which an ordinary exception does not call for.
             if self._session is not None and self._session.is_healthy():
-                fields["healthy"] = True
+                return Reply({**fields, "healthy": True}, status="returned_error")
             return Reply(fields, status="error")
 
     def _describe(self) -> Fields:
