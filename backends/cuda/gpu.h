@@ -1,0 +1,49 @@
+// The open device, and what the backend keeps on it between calls.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "activation_table.h"
+#include "call.h"
+
+namespace cuda_backend {
+
+struct FreeDeviceMemory {
+  void operator()(void* memory) const { cudaFree(memory); }
+};
+using DeviceMemory = std::unique_ptr<void, FreeDeviceMemory>;
+DeviceMemory allocate_device_memory(size_t bytes);
+
+class Gpu {
+ public:
+  // Throws Unsupported when the machine has no such device, or too old a one.
+  explicit Gpu(int index);
+
+  int index() const { return index_; }
+  const cudaDeviceProp& properties() const { return properties_; }
+  bool is_hopper() const { return properties_.major == 9; }
+  Stream stream(cudaStream_t handle) const { return {handle, properties_.multiProcessorCount}; }
+
+  // The first call for an activation uploads its tables, so it may not be captured in a graph.
+  Activation activation(const Call& call, Dtype dtype);
+
+  // Reads much more than the L2 cache holds, which leaves nothing there to be written back later.
+  void flush_cache(cudaStream_t handle);
+
+  std::string last_error;
+
+ private:
+  struct Tables {
+    DeviceMemory gate;
+    DeviceMemory up;
+  };
+
+  int index_;
+  cudaDeviceProp properties_{};
+  std::map<ActivationFormula, Tables> tables_;
+  DeviceMemory flush_memory_;
+};
+
+}  // namespace cuda_backend

@@ -1,0 +1,181 @@
+// The grouped GEMM, with the packing of its weights and the sorting of its routes.
+//
+// Weights are the M operand of the matrix unit and tokens the N operand, so that a few tokens waste little
+// and narrow weights can be widened in registers. A *tile* is 64 weight rows, a *step* 128 bytes of a token.
+#pragma once
+
+#include "kernels/types.h"
+
+namespace cuda_backend {
+
+inline constexpr int kTileRows = 64;
+inline constexpr int kStepBytes = 128;
+inline constexpr int kTileMultiple = 4;  // an expert is padded to the most tiles that a block takes at once
+
+// How weights are stored. The unit reads the first three as they are; the rest are widened to D.
+enum class WeightCode : uint8_t { Wide, E4m3, Int8, Mxfp8, Mxfp4, Nvfp4, Int4 };
+
+__host__ __device__ constexpr bool is_widened(WeightCode code) { return code >= WeightCode::Mxfp8; }
+
+__host__ __device__ constexpr int code_bits(WeightCode code) {
+  if (code == WeightCode::Wide) return 16;
+  return code >= WeightCode::Mxfp4 ? 4 : 8;
+}
+
+__host__ __device__ constexpr int step_columns(WeightCode code) {
+  return code == WeightCode::E4m3 || code == WeightCode::Int8 ? kStepBytes : kStepBytes / 2;
+}
+
+// The 16-bit scales and zero points that one row of a widened tile has in one step.
+__host__ __device__ constexpr int step_factors(WeightCode code) {
+  if (!is_widened(code)) return 0;
+  return code == WeightCode::Nvfp4 || code == WeightCode::Int4 ? 4 : 2;
+}
+
+__host__ __device__ constexpr int tile_code_bytes(WeightCode code) {
+  return kTileRows * step_columns(code) * code_bits(code) / 8;
+}
+
+// One step of one tile.
+__host__ __device__ constexpr int tile_bytes(WeightCode code) {
+  return tile_code_bytes(code) + kTileRows * 2 * step_factors(code);
+}
+
+// One matrix for each expert. A gated tile holds 32 gate rows, then their 32 up rows.
+struct PackedWeights {
+  uint8_t* codes = nullptr;       // [expert][tile][step][tile_bytes], as shared memory wants them
+  float* block_scales = nullptr;  // E4m3: [expert][tile][step][4], one for each 16 rows
+  float* row_scales = nullptr;    // optional: [expert][tile][64]
+  float* row_bias = nullptr;      // likewise
+  int tiles = 0;
+  int steps = 0;
+  WeightCode code = WeightCode::Wide;
+  Dtype dtype = Dtype::Bf16;
+};
+
+// Packs `experts` canonical matrices into `packed`, from its expert `first_expert` on.
+struct PackWeights {
+  PackedWeights packed;
+  const uint8_t* codes = nullptr;
+  const void* block_scales = nullptr;
+  const uint8_t* zero_points = nullptr;
+  const float* outer_scales = nullptr;  // `outer_count` for each expert, over equal runs of rows
+  const float* bias = nullptr;
+  int outer_count = 0;
+  int block_columns = 0;
+  int first_expert = 0;
+  int experts = 0;
+  int rows = 0;
+  int columns = 0;
+  bool gated = false;
+};
+void launch(const PackWeights& args, const Stream& stream);
+
+enum class Path : uint8_t { FewTokens, ManyTokens, Portable };
+
+// What one block multiplies at a time.
+struct BlockShape {
+  int warpgroups;
+  int warpgroup_tiles;
+  int unit;  // tokens come in multiples of this
+  int max_units;
+
+  __host__ __device__ constexpr int tiles() const { return warpgroups * warpgroup_tiles; }
+  __host__ __device__ constexpr int tokens() const { return unit * max_units; }
+};
+
+__host__ __device__ constexpr BlockShape block_shape(Path path, WeightCode code) {
+  if (path == Path::Portable) return {1, 2, 32, 2};
+  // Two tiles let one be widened while the other is multiplied.
+  if (path == Path::FewTokens) return {1, is_widened(code) ? 2 : 1, 16, 1};
+  // Scales, partial sums and widened weights take the room of a fifth unit.
+  return {2, 2, 32, code == WeightCode::Wide ? 5 : 4};
+}
+
+struct alignas(8) SortedRoute {
+  int32_t index;
+  float weight;
+};
+
+// A run of one expert's routes, cut into *batches* of at most one block's tokens. Blocks take all its batches
+// before they move on to other weight rows, so a band is as many tokens as should stay in the L2 cache.
+struct alignas(16) Band {
+  static constexpr int kMaxBatches = 32;
+
+  int32_t expert;
+  int32_t first_route;
+  int32_t routes;  // 0 after the last batch
+  int32_t first_batch;
+};
+
+struct Schedule {
+  // So few routes need no sorting kernel on the few-token path: one warp of each block groups them.
+  static constexpr int kMaxUnsorted = 32;
+
+  Routes routes;
+  SortedRoute* sorted = nullptr;  // null: not sorted
+  Band* bands = nullptr;          // the band of each batch
+  int max_batches = 0;
+};
+
+struct SortRoutes {
+  static constexpr int kMaxExperts = 4096;
+  static constexpr int kMaxSlots = 256;
+
+  Schedule schedule;
+  int batch_tokens = 0;
+  bool routes_ready = false;  // no kernel of this call writes them
+};
+void launch(const SortRoutes& args, const Stream& stream);
+
+// The N operand: rows of whole steps, aligned to 16 bytes.
+struct TokenOperand {
+  const uint8_t* data = nullptr;
+  uint32_t pitch = 0;                   // in bytes
+  const float* block_scales = nullptr;  // E4m3 only, and optional: [row][step]
+  const float* row_scales = nullptr;    // with the weights' row_scales
+  int row_scale_pitch = 0;              // 0: one for all rows
+  uint32_t rows_per_route = kOne;       // in fixed point, rounded up: exact while routes * slots < kOne
+
+  static constexpr uint32_t kOne = 1U << 31;
+  __host__ __device__ constexpr uint32_t row_of(uint32_t route) const {
+    return uint64_t{route} * rows_per_route / kOne;
+  }
+};
+
+// Row r of each result belongs to route r, and has `columns` elements.
+struct GemmResults {
+  float* raw = nullptr;         // unrounded, in place of all the others
+  uint16_t* values = nullptr;   // D; optional when there are codes
+  uint16_t* gate_up = nullptr;  // optional: what the activation got, a row of gates and then one of ups
+  uint8_t* codes = nullptr;     // optional, on the many-token path: `values` as e4m3 in groups of 128
+  float* code_scales = nullptr;
+  int columns = 0;       // a multiple of 8, unless raw
+  int used_columns = 0;  // the activation writes zeros after these
+};
+
+struct GroupedGemm {
+  PackedWeights weights;
+  TokenOperand tokens;
+  Schedule schedule;
+  GemmResults results;
+  Activation activation;  // none without a table
+  Path path = Path::FewTokens;
+  int tiles = 0;                // those that the results need
+  bool weigh_routed = false;    // results are multiplied by their route's weight
+  bool weigh_shared = false;    // the same for the fused shared expert
+  bool schedule_ready = false;  // it was complete before the previous kernel let this one start
+};
+
+// Each is compiled in a file of its own.
+void launch_hopper_direct(const GroupedGemm& args, const Stream& stream);
+void launch_hopper_widened(const GroupedGemm& args, const Stream& stream);
+void launch_portable(const GroupedGemm& args, const Stream& stream);
+
+inline void launch(const GroupedGemm& args, const Stream& stream) {
+  if (args.path == Path::Portable) return launch_portable(args, stream);
+  return is_widened(args.weights.code) ? launch_hopper_widened(args, stream)
+                                       : launch_hopper_direct(args, stream);
+}
+
+}  // namespace cuda_backend

@@ -1,0 +1,129 @@
+// Hopper's barriers, bulk copies and register hand-over.
+#pragma once
+
+#include "kernels/launch.cuh"
+#include "kernels/shared_memory.cuh"
+
+namespace cuda_backend {
+
+struct Barrier {
+  uint64_t state;
+
+  __device__ __forceinline__ void initialize(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
+  }
+
+  __device__ __forceinline__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  __device__ __forceinline__ void arrive_as_warp() {
+    __syncwarp();
+    if (threadIdx.x % kWarpSize == 0) arrive();
+  }
+
+  __device__ __forceinline__ void arrive_and_expect(int bulk_bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bulk_bytes)
+                 : "memory");
+  }
+
+  // Arrives once this thread's copy_async calls have landed.
+  __device__ __forceinline__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
+  }
+
+  __device__ __forceinline__ void wait(uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra retry; }" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// A position in a ring of buffers.
+template <int kSlots>
+struct Cursor {
+  int slot = 0;
+  uint32_t parity = 0;
+
+  __device__ __forceinline__ void advance() {
+    if (++slot == kSlots) {
+      slot = 0;
+      parity ^= 1;
+    }
+  }
+};
+
+// The barriers of a ring: writers wait for a free slot, readers for a full one.
+template <int kSlots>
+struct Ring {
+  Barrier full[kSlots];
+  Barrier free[kSlots];
+
+  __device__ __forceinline__ void initialize(int slot, int writers, int readers) {
+    if (slot >= kSlots) return;
+    full[slot].initialize(writers);
+    free[slot].initialize(readers);
+  }
+  __device__ __forceinline__ void wait_free(Cursor<kSlots> at) { free[at.slot].wait(at.parity ^ 1); }
+  __device__ __forceinline__ void wait_full(Cursor<kSlots> at) { full[at.slot].wait(at.parity); }
+};
+
+// Makes ordinary writes to shared memory visible to the copy engine and the matrix unit.
+__device__ __forceinline__ void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ __forceinline__ uint64_t cache_policy(bool read_once) {
+  uint64_t policy;
+  if (read_once) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  }
+  return policy;
+}
+
+__device__ __forceinline__ void copy_bulk(void* to, const void* from, int bytes, Barrier& barrier,
+                                          uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+      "[%3], "
+      "%4;" ::"r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "l"(policy)
+      : "memory");
+}
+
+__device__ __forceinline__ void prefetch_bulk(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
+// True in one lane, in a way that lets the compiler keep that lane's work in uniform registers.
+__device__ __forceinline__ bool elect_one() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
+// Nothing derived from it is computed early, to hold a register all through a loop that has none to spare.
+__device__ __forceinline__ uint32_t fresh_thread_index() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
+template <int kCount>
+__device__ __forceinline__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+__device__ __forceinline__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+}  // namespace cuda_backend

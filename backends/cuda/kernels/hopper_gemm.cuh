@@ -1,0 +1,339 @@
+// The grouped GEMM on wgmma, for few and for many tokens.
+//
+// Blocks are persistent and take jobs in turn. In the first warpgroup, one warp looks jobs up, one streams
+// weights by bulk copies, and two gather tokens. The other warpgroups multiply and write the results. Every
+// result is one walk along its row, so neither the path nor the batch changes a bit of it.
+#pragma once
+
+#include "kernels/gemm_epilogue.cuh"
+#include "kernels/hopper.cuh"
+#include "kernels/wgmma.cuh"
+
+namespace cuda_backend {
+
+inline constexpr int kGatherThreads = 2 * kWarpSize;
+inline constexpr int kJobSlots = 2;
+
+template <class Config>
+struct HopperShared {
+  static constexpr bool kMany = Config::kPath == Path::ManyTokens;
+  // Two few-token blocks share a multiprocessor, and leave room for the small kernels that overlap them.
+  static constexpr int kStageBudget = (kMany ? (Config::kRowScaled ? 200 : 208) : 100) * 1024;
+  static constexpr int kStages =
+      kStageBudget / (Config::kTokens * kStepBytes + Config::kTiles * Config::kTileBytes);
+  static constexpr int kScaleStages = Config::kBlockScaled ? kStages : 1;
+
+  uint8_t tokens[kStages][Config::kTokens * kStepBytes];
+  uint8_t weights[kStages][Config::kTiles][Config::kTileBytes];
+  Transposed<Config> transposed;
+  float4 token_scales[kScaleStages][Config::kBlockScaled ? Config::kTokens / 4 : 1];
+  float weight_scales[kScaleStages][Config::kTiles][4];
+  Job<Config> jobs[kJobSlots];
+  Ring<kStages> stage_ring;
+  Ring<kJobSlots> job_ring;
+};
+
+template <class Config>
+class HopperGemm {
+ public:
+  using Shared = HopperShared<Config>;
+  static constexpr int kThreads = kWarpgroupSize + Config::kMultiplierThreads;
+
+  __device__ __forceinline__ HopperGemm(const GroupedGemm& args, Shared& shared)
+      : args_(args), shared_(shared) {}
+
+  __device__ __forceinline__ void run(const JobGrid& grid) {
+    start();
+    const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+    if (warp < 4) {
+      if constexpr (Shared::kMany) give_up_registers<kLoaderRegisters>();
+      if (warp == 0) {
+        find_jobs(grid);
+      } else if (warp == 1) {
+        if (elect_one())
+          for_each_job([&](const Job<Config>& job, Barrier& done) { load_weights(job, done); });
+      } else {
+        wait_for_previous_kernel();
+        for_each_job([&](const Job<Config>& job, Barrier& done) { gather_tokens(job, done); });
+      }
+    } else {
+      if constexpr (Shared::kMany) take_registers<kMultiplierRegisters>();
+      for_each_job([&](const Job<Config>& job, Barrier& done) { multiply_job(job, done, warp / 4 - 1); });
+    }
+  }
+
+ private:
+  using Sum = typename Config::Sum;
+  static constexpr int kOwnTiles = Config::kWarpgroupTiles;
+  static constexpr int kMultiplierWarps = Config::kMultiplierThreads / kWarpSize;
+  static constexpr int kMultiplierRegisters = 232;
+  static constexpr int kLoaderRegisters = 504 - 2 * kMultiplierRegisters;
+  static constexpr MmaInput kInput = Config::kCode == WeightCode::E4m3   ? MmaInput::E4m3
+                                     : Config::kCode == WeightCode::Int8 ? MmaInput::Int8
+                                     : Config::kDtype == Dtype::Bf16     ? MmaInput::Bf16
+                                                                         : MmaInput::Fp16;
+
+  // With the schedule ready, weights stream in while the previous kernel still runs.
+  __device__ __forceinline__ void start() {
+    shared_.stage_ring.initialize(threadIdx.x, 1 + kGatherThreads, kMultiplierWarps);
+    shared_.job_ring.initialize(threadIdx.x, 1, 1 + kGatherThreads / kWarpSize + kMultiplierWarps);
+    if (Config::kBlockScaled && args_.tokens.block_scales == nullptr) {
+      constexpr int kCount = sizeof(shared_.token_scales) / sizeof(float4);
+      if (threadIdx.x < kCount) reinterpret_cast<float4*>(shared_.token_scales)[threadIdx.x] = {1, 1, 1, 1};
+      static_assert(kCount <= kThreads);
+    }
+    fence_async_proxy();
+    if (threadIdx.x == kWarpgroupSize && args_.activation.gate_table != nullptr) {
+      constexpr int kPiece = 4096;
+      const int first = blockIdx.x * kPiece;
+      if (first < Activation::kTableEntries) prefetch_bulk(args_.activation.gate_table + first, 2 * kPiece);
+    }
+    __syncthreads();
+    if (!args_.schedule_ready) wait_for_previous_kernel();
+    let_next_kernel_start();
+  }
+
+  __device__ __forceinline__ void find_jobs(const JobGrid& grid) {
+    if (Config::kRowScaled && args_.tokens.row_scales != nullptr) wait_for_previous_kernel();
+    Cursor<kJobSlots> at;
+    for (int index = blockIdx.x;; index += gridDim.x, at.advance()) {
+      const JobFinder<Config> finder(args_, grid, index);
+      shared_.job_ring.wait_free(at);
+      finder.write(shared_.jobs[at.slot]);
+      shared_.job_ring.full[at.slot].arrive_as_warp();
+      if (!finder.found()) return;
+    }
+  }
+
+  // `work` arrives on the barrier when it has read all that it needs of the job.
+  template <class Work>
+  __device__ __forceinline__ void for_each_job(Work work) {
+    for (Cursor<kJobSlots> at;; at.advance()) {
+      shared_.job_ring.wait_full(at);
+      if (shared_.jobs[at.slot].tokens == 0) return;
+      work(shared_.jobs[at.slot], shared_.job_ring.free[at.slot]);
+    }
+  }
+
+  __device__ __forceinline__ void load_weights(const Job<Config>& job, Barrier& done) {
+    constexpr int kScaleBytes = Config::kBlockScaled ? sizeof(float4) : 0;
+    const PackedWeights& weights = args_.weights;
+    const uint64_t policy = cache_policy(job.sole_reader);
+    int64_t piece = (int64_t{job.expert} * weights.tiles + job.first_tile) * weights.steps;
+    int tiles = job.end_tile - job.first_tile;
+    done.arrive();
+    for (; tiles > 0; tiles -= Config::kTiles, piece += (Config::kTiles - 1) * weights.steps) {
+#pragma unroll 1
+      for (int step = 0; step < weights.steps; ++step, ++piece, stage_.advance()) {
+        shared_.stage_ring.wait_free(stage_);
+        Barrier& full = shared_.stage_ring.full[stage_.slot];
+        full.arrive_and_expect(Config::kTiles * (Config::kTileBytes + kScaleBytes));
+#pragma unroll
+        for (int tile = 0; tile < Config::kTiles; ++tile) {
+          const int64_t own = piece + tile * weights.steps;
+          copy_bulk(shared_.weights[stage_.slot][tile], weights.codes + own * Config::kTileBytes,
+                    Config::kTileBytes, full, policy);
+          if constexpr (Config::kBlockScaled) {
+            copy_bulk(shared_.weight_scales[stage_.slot][tile], weights.block_scales + own * 4, kScaleBytes,
+                      full, cache_policy(false));
+          }
+        }
+      }
+    }
+  }
+
+  // Eight threads copy one token's step. What lies in the rows after the last token reaches no result.
+  __device__ __forceinline__ void gather_tokens(const Job<Config>& job, Barrier& done) {
+    constexpr int kPassTokens = kGatherThreads / 8;
+    constexpr int kPasses = Config::kTokens / kPassTokens;
+    constexpr int kScalePasses = ceil_div(Config::kTokens, kGatherThreads);
+    const TokenOperand& operand = args_.tokens;
+    const int thread = threadIdx.x % kGatherThreads;
+    const int tokens = job.tokens;
+    const auto row_of = [&](int token) { return token < tokens ? operand.row_of(job.routes[token]) : 0; };
+    uint32_t rows[kPasses];
+    uint32_t scale_rows[kScalePasses];
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) rows[pass] = row_of(pass * kPassTokens + thread / 8);
+#pragma unroll
+    for (int pass = 0; pass < kScalePasses; ++pass) scale_rows[pass] = row_of(pass * kGatherThreads + thread);
+    int tiles = job.end_tile - job.first_tile;
+    done.arrive_as_warp();
+
+    const uint32_t steps = args_.weights.steps;
+    for (; tiles > 0; tiles -= Config::kTiles) {
+#pragma unroll 1
+      for (uint32_t step = 0; step < steps; ++step, stage_.advance()) {
+        shared_.stage_ring.wait_free(stage_);
+        const uint32_t to = shared_address(shared_.tokens[stage_.slot]) + thread / 8 * kStepBytes +
+                            swizzled(thread / 8, thread % 8);
+        const uint8_t* from = operand.data + (step * kStepBytes + thread % 8 * 16);
+#pragma unroll
+        for (int pass = 0; pass < kPasses; ++pass) {
+          if (pass * kPassTokens + thread / 8 >= tokens) continue;
+          copy_async_16(to + pass * kPassTokens * kStepBytes, row_address(from, rows[pass], operand.pitch));
+        }
+        if constexpr (Config::kBlockScaled) {
+          // The four tokens that a multiplier has in each 16 go side by side.
+          const int position = (thread & ~15) | (thread & 6) << 1 | (thread & 8) >> 2 | (thread & 1);
+#pragma unroll
+          for (int pass = 0; pass < kScalePasses; ++pass) {
+            if (operand.block_scales == nullptr || pass * kGatherThreads + thread >= tokens) continue;
+            copy_async_4(
+                shared_address(shared_.token_scales[stage_.slot]) + (pass * kGatherThreads + position) * 4,
+                row_address(operand.block_scales + step, scale_rows[pass], steps * 4));
+          }
+        }
+        shared_.stage_ring.full[stage_.slot].arrive_after_copies();
+      }
+    }
+  }
+
+  __device__ __forceinline__ void multiply_job(const Job<Config>& job, Barrier& done, int warpgroup) {
+    for (int tile = job.first_tile; tile < job.end_tile; tile += Config::kTiles) {
+      const auto epilogue = [&] {
+        return Epilogue<Config>(args_, job, shared_.transposed, tile, fresh_thread_index() - kWarpgroupSize);
+      };
+      epilogue().prefetch();
+      Sums<Config> sums{};
+      multiply_units(__shfl_sync(kAllLanes, job.tokens, 0), warpgroup * kOwnTiles, sums);
+      epilogue().run(sums);
+    }
+    done.arrive_as_warp();
+  }
+
+  // The instruction's width is a constant, so there is one loop for each number of units.
+  template <int kTokens = Config::kTokens>
+  __device__ __forceinline__ void multiply_units(int tokens, int first_tile, Sums<Config>& sums) {
+    if constexpr (kTokens > Config::kUnit) {
+      if (tokens <= kTokens - Config::kUnit)
+        return multiply_units<kTokens - Config::kUnit>(tokens, first_tile, sums);
+    }
+    if constexpr (Config::kBlockScaled) {
+      multiply_promoted<kTokens>(first_tile, sums);
+    } else {
+      multiply_chained<kTokens>(first_tile, sums);
+    }
+  }
+
+  __device__ __forceinline__ void release_stage(int slot) { shared_.stage_ring.free[slot].arrive_as_warp(); }
+
+  // One unbroken chain. A tile's instructions run while those of the next are issued.
+  template <int kTokens>
+  __device__ __forceinline__ void multiply_chained(int first_tile, Sums<Config>& sums) {
+    const auto pin_sums = [&] {
+#pragma unroll
+      for (int own = 0; own < kOwnTiles; ++own) pin<kTokens / 2>(sums.of_tile[own]);
+    };
+    pin_sums();
+    int previous_slot = -1;
+#pragma unroll 1
+    for (int step = args_.weights.steps; step > 0; --step, stage_.advance()) {
+      shared_.stage_ring.wait_full(stage_);
+      const MatrixDescriptor tokens(shared_.tokens[stage_.slot]);
+#pragma unroll
+      for (int own = 0; own < kOwnTiles; ++own) {
+        issue_tile<kTokens>(shared_.weights[stage_.slot][first_tile + own], tokens, sums.of_tile[own]);
+        // Registers suffice for one widened tile in flight; the other warpgroup keeps the unit busy.
+        wgmma_wait<is_widened(Config::kCode) && Shared::kMany ? 0 : 1>();
+        if (own == 0 && previous_slot >= 0) release_stage(previous_slot);
+      }
+      previous_slot = stage_.slot;
+    }
+    wgmma_wait<0>();
+    pin_sums();
+    release_stage(previous_slot);
+  }
+
+  template <int kTokens>
+  __device__ __forceinline__ static void issue_tile(const uint8_t* tile, MatrixDescriptor tokens, Sum* sums,
+                                                    bool add = true) {
+    if constexpr (is_widened(Config::kCode)) {
+      uint32_t fragments[kStepInstructions][4];
+      widen_step<Config::kCode, Config::kDtype>(tile, threadIdx.x % kWarpgroupSize, fragments);
+#pragma unroll
+      for (auto& fragment : fragments) pin<4>(fragment);
+      wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < kStepInstructions; ++i) wgmma<kInput, kTokens>(sums, fragments[i], tokens[i]);
+    } else {
+      const MatrixDescriptor weights(tile);
+      wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < kStepInstructions; ++i)
+        wgmma<kInput, kTokens>(sums, weights[i], tokens[i], add || i > 0);
+    }
+    wgmma_commit();
+  }
+
+  // The FP8 unit keeps only 14 bits, so each step is a chain of its own, scaled and added in fp32.
+  template <int kTokens>
+  __device__ __forceinline__ void multiply_promoted(int first_tile, Sums<Config>& sums) {
+    const int warp = threadIdx.x / kWarpSize % 4;
+    float partial[kTokens / 2] = {};
+#pragma unroll 1
+    for (int step = args_.weights.steps; step > 0; --step, stage_.advance()) {
+      shared_.stage_ring.wait_full(stage_);
+      const MatrixDescriptor tokens(shared_.tokens[stage_.slot]);
+      const float4* token_scales = shared_.token_scales[stage_.slot] + threadIdx.x % 4;
+#pragma unroll
+      for (int own = 0; own < kOwnTiles; ++own) {
+        pin<kTokens / 2>(partial);
+        issue_tile<kTokens>(shared_.weights[stage_.slot][first_tile + own], tokens, partial, false);
+        const float weight_scale = shared_.weight_scales[stage_.slot][first_tile + own][warp];
+        float4 scales = token_scales[0];
+        wgmma_wait<0>();
+        pin<kTokens / 2>(partial);
+#pragma unroll
+        for (int first = 0; first < kTokens / 2; first += 8) {
+          const float products[4] = {scales.x * weight_scale, scales.y * weight_scale,
+                                     scales.z * weight_scale, scales.w * weight_scale};
+          if (first + 8 < kTokens / 2) scales = token_scales[first / 2 + 4];
+#pragma unroll
+          for (int i = first; i < first + 8; ++i) {
+            sums.of_tile[own][i] = fmaf(partial[i], products[i / 4 % 2 * 2 + i % 2], sums.of_tile[own][i]);
+          }
+        }
+      }
+      release_stage(stage_.slot);
+    }
+  }
+
+  const GroupedGemm& args_;
+  Shared& shared_;
+  Cursor<Shared::kStages> stage_;
+};
+
+// The few-token bound keeps registers for two more warps, so that the small kernels find some.
+template <class Config>
+__global__ void __launch_bounds__(HopperShared<Config>::kMany ? 384 : 320,
+                                  HopperShared<Config>::kMany ? 1 : 2)
+    hopper_gemm(const __grid_constant__ GroupedGemm args, const __grid_constant__ JobGrid grid) {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  HopperGemm<Config>(args, *reinterpret_cast<HopperShared<Config>*>(memory)).run(grid);
+}
+
+template <WeightCode... kCodes>
+void launch_hopper(const GroupedGemm& args, const Stream& stream) {
+  const auto launch_config = [&](auto config) {
+    using Config = decltype(config);
+    using Shared = HopperShared<Config>;
+    static_assert(sizeof(Shared) <= 227 * 1024);
+    // A job is long enough to hide the look-up of the next.
+    constexpr int kLeastJobBytes = 64 * 1024;
+    const int pass_bytes = Config::kTiles * Config::kTileBytes * args.weights.steps;
+    const int job_tiles = Config::kTiles * std::max(1, kLeastJobBytes / pass_bytes);
+    const JobGrid jobs{job_tiles, ceil_div(args.tiles, job_tiles)};
+    const int64_t blocks = std::min(int64_t{jobs.jobs_per_batch} * args.schedule.max_batches,
+                                    int64_t{stream.multiprocessors} * (Shared::kMany ? 1 : 2));
+    launch_kernel(hopper_gemm<Config>, {blocks, HopperGemm<Config>::kThreads, sizeof(Shared), true}, stream,
+                  args, jobs);
+  };
+  if (args.path == Path::FewTokens) {
+    visit_config<Path::FewTokens, kCodes...>(args.weights, launch_config);
+  } else {
+    visit_config<Path::ManyTokens, kCodes...>(args.weights, launch_config);
+  }
+}
+
+}  // namespace cuda_backend

@@ -1,0 +1,173 @@
+// From canonical weights to PackedWeights. Padding is zero, so it changes no sum.
+#include "kernels/launch.cuh"
+#include "kernels/widen.cuh"
+
+namespace cuda_backend {
+namespace {
+
+// One step of one tile, in the canonical tensors.
+class SourceTile {
+ public:
+  __device__ SourceTile(const PackWeights& args, int64_t piece)
+      : args_(args),
+        expert_(piece / args.packed.steps / args.packed.tiles),
+        tile_(piece / args.packed.steps % args.packed.tiles),
+        step_(piece % args.packed.steps) {}
+
+  // Counted through all experts, or -1 for padding.
+  __device__ int64_t row(int tile_row) const {
+    constexpr int kHalf = kTileRows / 2;
+    const int rows = args_.gated ? args_.rows / 2 : args_.rows;
+    const int row = args_.gated ? tile_ * kHalf + tile_row % kHalf : tile_ * kTileRows + tile_row;
+    if (row >= rows) return -1;
+    return int64_t{expert_} * args_.rows + row + (args_.gated && tile_row >= kHalf ? rows : 0);
+  }
+
+  __device__ Packed swizzled_chunk(int index) const {
+    const int tile_row = index / 8;
+    const int row_bytes = args_.columns * (code_bits(args_.packed.code) / 8);
+    const int first = step_ * kStepBytes + (index % 8 ^ tile_row % 8) * 16;
+    if (row(tile_row) < 0) return {};
+    const uint8_t* from = args_.codes + row(tile_row) * row_bytes + first;
+    if (first + 16 <= row_bytes && is_aligned(from)) return load_aligned(from);
+    Packed chunk{};
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      if (first + i < row_bytes) chunk.pairs[i / 4] |= uint32_t{from[i]} << i % 4 * 8;
+    }
+    return chunk;
+  }
+
+  // Of an E4m3 tile's 16 rows from `tile_row` on.
+  __device__ float fp8_block_scale(int tile_row) const {
+    if (args_.block_scales == nullptr || row(tile_row) < 0) return 1;
+    const int block_row =
+        expert_ * ceil_div(args_.rows, kStepBytes) + row(tile_row) % args_.rows / kStepBytes;
+    return static_cast<const float*>(args_.block_scales)[int64_t{block_row} * args_.packed.steps + step_];
+  }
+
+  // See widen.cuh.
+  __device__ uint32_t widened_word(int index) const {
+    const WeightCode code = args_.packed.code;
+    if (const int factor = index - tile_code_bytes(code) / 4; factor >= 0) {
+      const int tile_row = fragment_row(factor / step_factors(code) * 4);
+      return row_factor(tile_row, factor % step_factors(code)) |
+             row_factor(tile_row + 8, factor % step_factors(code)) << 16;
+    }
+    const int thread = index / 4 % kWarpgroupSize;
+    const int word_pairs = 16 / code_bits(code);
+    uint32_t word = 0;
+    for (int i = 0; i < word_pairs; ++i) {
+      const int pair = (index / (4 * kWarpgroupSize) * 4 + index % 4) * word_pairs + i;
+      const int tile_row = fragment_row(thread) + pair % 2 * 8;
+      const int column = step_ * step_columns(code) + pair / 2 * 8 + thread % 4 * 2;
+      word |= (widened_code(row(tile_row), column) | widened_code(row(tile_row), column + 1) << 16)
+              << i * code_bits(code);
+    }
+    return word;
+  }
+
+ private:
+  __device__ static int fragment_row(int thread) { return thread / kWarpSize * 16 + thread % kWarpSize / 4; }
+
+  __device__ int64_t scale_index(int64_t row, int column) const {
+    return row * ceil_div(args_.columns, args_.block_columns) + column / args_.block_columns;
+  }
+
+  __device__ uint8_t scale_code(int64_t row, int column) const {
+    return static_cast<const uint8_t*>(args_.block_scales)[scale_index(row, column)];
+  }
+
+  __device__ uint32_t stored_code(int64_t row, int column) const {
+    if (row < 0 || column >= args_.columns) return 0;
+    if (code_bits(args_.packed.code) == 8) return args_.codes[row * args_.columns + column];
+    return args_.codes[row * ceil_div(args_.columns, 2) + column / 2] >> column % 2 * 4 & 15;
+  }
+
+  __device__ float nearest_in_dtype(float power_of_two) const {
+    if (args_.packed.dtype == Dtype::Bf16 || isnan(power_of_two)) return power_of_two;
+    return fminf(fmaxf(power_of_two, 0x1p-24F), 0x1p15F);
+  }
+
+  // Where fp16 cannot hold an MX scale, the code changes so that the nearest scale gives the same D value.
+  __device__ uint32_t widened_code(int64_t row, int column) const {
+    const WeightCode kind = args_.packed.code;
+    const uint32_t code = stored_code(row, column);
+    if (code == 0 || (kind != WeightCode::Mxfp8 && kind != WeightCode::Mxfp4)) return code;
+    const float scale = decode_e8m0(scale_code(row, column));
+    if (isnan(scale) || nearest_in_dtype(scale) == scale) return code;
+    const float value = (kind == WeightCode::Mxfp8 ? decode_e4m3(code) : decode_e2m1(code)) * scale;
+    const float rescaled = round_to(args_.packed.dtype, value) / nearest_in_dtype(scale);
+    return kind == WeightCode::Mxfp8 ? encode_e4m3(rescaled) : encode_e2m1(rescaled);
+  }
+
+  __device__ uint32_t row_factor(int tile_row, int index) const {
+    const WeightCode kind = args_.packed.code;
+    const Dtype dtype = args_.packed.dtype;
+    const int64_t source = row(tile_row);
+    const int column = step_ * step_columns(kind) + (kind == WeightCode::Nvfp4 ? index * 16 : index % 2 * 32);
+    if (source < 0 || column >= args_.columns) return 0;
+    if (kind == WeightCode::Nvfp4) return narrow(dtype, decode_e4m3(scale_code(source, column)));
+    if (kind == WeightCode::Int4) {
+      if (index < 2) return static_cast<const uint16_t*>(args_.block_scales)[scale_index(source, column)];
+      const int zero = args_.zero_points != nullptr ? args_.zero_points[scale_index(source, column)] : 8;
+      return narrow(dtype, widen(dtype, integer_base(dtype)) + zero);
+    }
+    float scale = nearest_in_dtype(decode_e8m0(scale_code(source, column)));
+    // A NaN code makes the row's every result NaN, and so does a NaN scale.
+    for (int i = 0; kind == WeightCode::Mxfp8 && i < 32; ++i) {
+      if ((stored_code(source, column + i) & 0x7f) == 0x7f) scale = nanf("");
+    }
+    return narrow(dtype, scale);
+  }
+
+  const PackWeights& args_;
+  const int expert_;
+  const int tile_;
+  const int step_;
+};
+
+__device__ void pack_row_factors(const PackWeights& args, int64_t row, int64_t packed_row) {
+  if (args.packed.row_scales != nullptr) {
+    args.packed.row_scales[packed_row] =
+        row < 0 ? 0 : args.outer_scales[row / (args.rows / args.outer_count)];
+  }
+  if (args.packed.row_bias != nullptr) {
+    args.packed.row_bias[packed_row] = row < 0 || args.bias == nullptr ? -0.0F : args.bias[row];
+  }
+}
+
+__global__ void pack_weights(const __grid_constant__ PackWeights args) {
+  const PackedWeights& packed = args.packed;
+  const int64_t expert_pieces = int64_t{packed.tiles} * packed.steps;
+  const int thread = threadIdx.x;
+  for (int64_t index = blockIdx.x; index < args.experts * expert_pieces; index += gridDim.x) {
+    const SourceTile source(args, index);
+    const int64_t piece = args.first_expert * expert_pieces + index;
+    uint8_t* codes = packed.codes + piece * tile_bytes(packed.code);
+    if (is_widened(packed.code)) {
+      for (int word = thread; word < tile_bytes(packed.code) / 4; word += kRowThreads) {
+        reinterpret_cast<uint32_t*>(codes)[word] = source.widened_word(word);
+      }
+    } else {
+      for (int chunk = thread; chunk < tile_bytes(packed.code) / 16; chunk += kRowThreads) {
+        store_aligned(codes + chunk * 16, source.swizzled_chunk(chunk));
+      }
+    }
+    if (packed.block_scales != nullptr && thread < 4) {
+      packed.block_scales[piece * 4 + thread] = source.fp8_block_scale(thread * 16);
+    }
+    if (piece % packed.steps == 0 && thread < kTileRows) {
+      pack_row_factors(args, source.row(thread), piece / packed.steps * kTileRows + thread);
+    }
+  }
+}
+
+}  // namespace
+
+void launch(const PackWeights& args, const Stream& stream) {
+  const int64_t pieces = int64_t{args.experts} * args.packed.tiles * args.packed.steps;
+  launch_kernel(pack_weights, strided_grid(pieces * kRowThreads, stream), stream, args);
+}
+
+}  // namespace cuda_backend

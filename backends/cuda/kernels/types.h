@@ -1,0 +1,71 @@
+// What the host code and the kernels both know.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+namespace cuda_backend {
+
+enum class Dtype : uint8_t { Bf16, Fp16, F32 };
+enum class MmaInput : uint8_t { Bf16, Fp16, E4m3, Int8 };
+
+template <class T>
+__host__ __device__ constexpr T ceil_div(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class T>
+__host__ __device__ constexpr T round_up(T value, T multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+// Where a kernel is launched.
+struct Stream {
+  cudaStream_t handle = nullptr;
+  int multiprocessors = 0;
+  // The kernel may start before the previous one ends (programmatic dependent launch). It then waits itself,
+  // before it reads that kernel's results and in any case before it ends, so that completion stays in order.
+  bool overlap = false;
+};
+
+// A matrix of values whose rows may be padded.
+struct Rows {
+  const void* data = nullptr;
+  int64_t count = 0;
+  int64_t pitch = 0;  // in elements
+  int columns = 0;
+  Dtype dtype = Dtype::Bf16;
+};
+
+// Which expert each route goes to. Route r is slot r % slots of token r / slots.
+struct Routes {
+  const void* ids = nullptr;              // null: every token goes to expert 0
+  const float* weights = nullptr;         // null: 1
+  const float* shared_weights = nullptr;  // of the fused shared expert, for each token; null: 1
+  const int32_t* expert_map = nullptr;
+  int64_t ids_pitch = 0;
+  int64_t weights_pitch = 0;
+  int tokens = 0;
+  int top_k = 1;
+  int slots = 1;  // one more than top_k with a fused shared expert, which is packed after the local ones
+  int experts = 1;
+  int local_experts = 1;
+  int ep_size = 1;
+  int ep_rank = 0;
+  bool wide_ids = false;  // int64
+};
+
+// Both tables are indexed by the bits of a 16-bit value.
+struct Activation {
+  static constexpr int kTableEntries = 1 << 16;
+
+  const uint16_t* gate_table = nullptr;  // D(f(g)), after the limit
+  const float* up_table = nullptr;       // null: the second factor is clamp(u, limit) + beta
+  float limit = 0;
+  float beta = -0.0F;       // adding -0 changes nothing
+  bool adjusts_up = false;  // by the limit or beta
+  bool gated = true;
+};
+
+}  // namespace cuda_backend

@@ -1,0 +1,128 @@
+#include "measurements.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <thread>
+
+#include "errors.h"
+#include "kernels/measure.h"
+#include "shared_library.h"
+
+namespace cuda_backend {
+namespace {
+
+using Event = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
+
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event));
+  return {event, cudaEventDestroy};
+}
+
+// The median of a short burst, as a layer is timed: a device that has multiplied for long lowers its clock.
+double median_seconds(const std::function<void()>& work) {
+  constexpr size_t kSamples = 11;
+  work();
+  check(cudaDeviceSynchronize());
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  std::vector<Event> events;
+  for (size_t i = 0; i <= kSamples; ++i) {
+    work();
+    check(cudaEventRecord(events.emplace_back(make_event()).get()));
+  }
+  check(cudaDeviceSynchronize());
+  std::array<float, kSamples> milliseconds{};
+  for (size_t i = 0; i < kSamples; ++i) {
+    check(cudaEventElapsedTime(&milliseconds[i], events[i].get(), events[i + 1].get()));
+  }
+  std::ranges::sort(milliseconds);
+  return milliseconds[kSamples / 2] * 1e-3;
+}
+
+void put_ceiling(const moecheck_reply* reply, const std::string& key, double value, const char* source) {
+  moecheck_put_real(reply, key.c_str(), value);
+  moecheck_put_text(reply, (key + ".source").c_str(), source);
+}
+
+void put_bandwidth(const Gpu& gpu, const moecheck_reply* reply) {
+  constexpr size_t kBytes = size_t{1} << 31;
+  const DeviceMemory memory = allocate_device_memory(kBytes);
+  launch(FillRandom{memory.get(), kBytes}, gpu.stream(nullptr));
+  const double seconds = median_seconds([&] { launch(ReadAll{memory.get(), kBytes}, gpu.stream(nullptr)); });
+  put_ceiling(reply, "bandwidth", kBytes / seconds, "measured: a kernel that reads 2 GiB");
+}
+
+void put_peak(const Gpu& gpu, MmaInput type, const std::string& key, const moecheck_reply* reply) {
+  constexpr int kSize = 8192;
+  constexpr size_t kElements = size_t{kSize} * kSize;
+  const size_t element_bytes = type == MmaInput::Bf16 || type == MmaInput::Fp16 ? 2 : 1;
+  const DeviceMemory operands = allocate_device_memory(2 * kElements * element_bytes);
+  const DeviceMemory result = allocate_device_memory(kElements * 4);
+  auto* a = static_cast<uint8_t*>(operands.get());
+  launch(FillRandom{a, 2 * kElements * element_bytes, type}, gpu.stream(nullptr));
+
+  if (const auto product = library_product(type, kSize, a, a + kElements * element_bytes, result.get())) {
+    put_ceiling(reply, key, 2.0 * kSize * kElements / median_seconds(product),
+                "measured: cuBLASLt, 8192^3, random data");
+  } else if (gpu.is_hopper()) {
+    const MultiplyInPlace loop{a, type, 1000};
+    const double products = 1.0 * MultiplyInPlace::kWeightRows * MultiplyInPlace::kTokens * loop.steps * 128 /
+                            static_cast<double>(element_bytes) * gpu.properties().multiProcessorCount;
+    put_ceiling(reply, key, 2 * products / median_seconds([&] { launch(loop, gpu.stream(nullptr)); }),
+                "measured: a wgmma loop on random data in shared memory, as cuBLASLt was not found");
+  }
+}
+
+// The few functions of NVML that are needed; a minimal toolkit has no nvml.h. Each returns 0 on success.
+class Nvml {
+ public:
+  explicit Nvml(int index) : library_({"libnvidia-ml.so.1"}) {
+    auto* initialize = library_.find<int()>("nvmlInit_v2");
+    auto* find_device = library_.find<int(const char*, void**)>("nvmlDeviceGetHandleByPciBusId_v2");
+    std::array<char, 32> bus{};
+    if (initialize == nullptr || find_device == nullptr || initialize() != 0) return;
+    check(cudaDeviceGetPCIBusId(bus.data(), bus.size(), index));
+    if (find_device(bus.data(), &device_) != 0) device_ = nullptr;
+  }
+
+  template <class... Args>
+  bool query(const char* name, Args... args) const {
+    auto* function = library_.find<int(void*, Args...)>(name);
+    return device_ != nullptr && function != nullptr && function(device_, args...) == 0;
+  }
+
+ private:
+  SharedLibrary library_;
+  void* device_ = nullptr;
+};
+
+}  // namespace
+
+void put_ceilings(const Gpu& gpu, const moecheck_reply* reply) {
+  put_bandwidth(gpu, reply);
+  put_peak(gpu, MmaInput::Bf16, "peak.bf16", reply);
+  put_peak(gpu, MmaInput::Fp16, "peak.fp16", reply);
+  put_peak(gpu, MmaInput::E4m3, "peak.fp8", reply);
+  put_peak(gpu, MmaInput::Int8, "peak.int8", reply);
+}
+
+void put_state(const Gpu& gpu, const moecheck_reply* reply) {
+  constexpr int kMultiprocessorClock = 1;
+  constexpr int kMemoryClock = 2;
+  // Heat, or a hardware slowdown. The power cap is left out: every large GEMM meets it, the ceilings' too.
+  constexpr uint64_t kThrottled = 0x08 | 0x20 | 0x40 | 0x80;
+  static std::map<int, Nvml> devices;
+  const Nvml& nvml = devices.try_emplace(gpu.index(), gpu.index()).first->second;
+  unsigned mhz = 0;
+  uint64_t reasons = 0;
+  if (nvml.query("nvmlDeviceGetClockInfo", kMultiprocessorClock, &mhz))
+    moecheck_put_real(reply, "clock_mhz", mhz);
+  if (nvml.query("nvmlDeviceGetClockInfo", kMemoryClock, &mhz))
+    moecheck_put_real(reply, "memory_clock_mhz", mhz);
+  if (nvml.query("nvmlDeviceGetCurrentClocksThrottleReasons", &reasons)) {
+    moecheck_put_bool(reply, "throttled", (reasons & kThrottled) != 0 ? 1 : 0);
+  }
+}
+
+}  // namespace cuda_backend

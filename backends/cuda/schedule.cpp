@@ -1,0 +1,71 @@
+#include "schedule.h"
+
+#include <algorithm>
+
+#include "errors.h"
+
+namespace cuda_backend {
+namespace {
+
+enum class Tactic : uint8_t { Auto, FewTokens, ManyTokens, MmaSync };
+
+Tactic read_tactic(const Call& call) {
+  const std::string_view name = call.tactic();
+  if (name == "few_tokens") return Tactic::FewTokens;
+  if (name == "many_tokens") return Tactic::ManyTokens;
+  if (name == "mma_sync") return Tactic::MmaSync;
+  require(name.empty() || name == "auto", "there is no tactic " + std::string(name) + ", only " + kTactics);
+  return Tactic::Auto;
+}
+
+// The wide blocks pay once experts often have more tokens than a narrow one holds, and there is work for
+// enough of them to draw the full bandwidth.
+Path choose_path(const Queue& queue, const Routes& routes, const PackedMatrix& matrix) {
+  constexpr int kMostFewTokens = 10;
+  if (!uses_wgmma(queue.gpu(), queue.call())) return Path::Portable;
+  const Tactic tactic = read_tactic(queue.call());
+  if (tactic != Tactic::Auto) return tactic == Tactic::FewTokens ? Path::FewTokens : Path::ManyTokens;
+  const int64_t expert_tokens = ceil_div(routes.tokens * routes.top_k, routes.experts);
+  const BlockShape wide = block_shape(Path::ManyTokens, matrix.packed().code);
+  const int64_t wide_jobs = ceil_div<int64_t>(expert_tokens, wide.tokens()) * matrix.experts() *
+                            ceil_div(matrix.used_tiles(), wide.tiles());
+  const bool fills_device = 3 * wide_jobs >= queue.gpu().properties().multiProcessorCount;
+  return expert_tokens > kMostFewTokens && fills_device ? Path::ManyTokens : Path::FewTokens;
+}
+
+}  // namespace
+
+bool uses_wgmma(const Gpu& gpu, const Call& call) {
+  const Tactic tactic = read_tactic(call);
+  if (tactic == Tactic::Auto) return gpu.is_hopper();
+  require(tactic == Tactic::MmaSync || gpu.is_hopper(),
+          "tactic " + std::string(call.tactic()) + " needs sm_90");
+  return tactic != Tactic::MmaSync;
+}
+
+void require_fit(const Routes& routes, const PackedMatrix& matrix) {
+  require(routes.slots <= SortRoutes::kMaxSlots, "more than 256 routes for a token");
+  require(std::max(routes.experts, matrix.experts()) <= SortRoutes::kMaxExperts, "more than 4096 experts");
+  const int64_t count = int64_t{routes.tokens} * routes.slots;
+  require(count * routes.slots < TokenOperand::kOne && count * matrix.packed().tiles < int64_t{1} << 30,
+          "too many routes for one call");
+}
+
+GroupedGemm schedule_gemm(Queue& queue, const Routes& routes, const PackedMatrix& matrix, bool routes_ready) {
+  GroupedGemm gemm{.schedule = {routes}, .path = choose_path(queue, routes, matrix)};
+  const int count = routes.tokens * routes.slots;
+  const int batch_tokens = block_shape(gemm.path, matrix.packed().code).tokens();
+  // Each expert in use may leave one batch all but empty.
+  gemm.schedule.max_batches =
+      std::max(1, (count + std::min(matrix.experts(), count) * (batch_tokens - 1)) / batch_tokens);
+  if (gemm.path == Path::FewTokens && count <= Schedule::kMaxUnsorted) {
+    gemm.schedule_ready = routes_ready;
+    return gemm;
+  }
+  gemm.schedule.sorted = queue.allocate<SortedRoute>(count);
+  gemm.schedule.bands = queue.allocate<Band>(gemm.schedule.max_batches);
+  queue.add(SortRoutes{gemm.schedule, batch_tokens, routes_ready});
+  return gemm;
+}
+
+}  // namespace cuda_backend

@@ -1,0 +1,102 @@
+#include "weights.h"
+
+#include <utility>
+
+#include "errors.h"
+
+namespace cuda_backend {
+namespace {
+
+int expert_count(const Call& call, const std::string& name) {
+  return call.tensor(name).ndim == 3 ? call.size(name, 0) : 1;
+}
+
+int64_t element_count(const DLTensor& tensor) {
+  int64_t count = 1;
+  for (int axis = 0; axis < tensor.ndim; ++axis) count *= tensor.shape[axis];
+  return count;
+}
+
+}  // namespace
+
+PackedMatrix::PackedMatrix(const Call& call, const Scheme& scheme, std::vector<std::string> sources,
+                           std::string bias, bool activated)
+    : scheme_(scheme),
+      sources_(std::move(sources)),
+      bias_(std::move(bias)),
+      gated_(activated && call.flag("gated", true)),
+      rows_(call.size(sources_.front(), -2)),
+      columns_(call.size(sources_.front(), -1) * (code_bits(scheme.weights) == 4 ? 2 : 1)),
+      results_(round_up(used_results(), activated ? step_columns(scheme.weights) : 8)),
+      used_tiles_(ceil_div(results_, gated_ ? kTileRows / 2 : kTileRows)) {
+  require(rows_ > 0 && columns_ > 0, "a weight matrix is empty");
+  require(!gated_ || scheme.activations != Quantizer::Fp8Group || used_results() % 16 == 0,
+          "fp8_block needs an intermediate size that is a multiple of 16");
+  for (const std::string& source : sources_) experts_ += expert_count(call, source);
+  packed_.tiles = round_up(used_tiles_, kTileMultiple);
+  packed_.steps = ceil_div(columns_, step_columns(scheme.weights));
+  packed_.code = scheme.weights;
+  packed_.dtype = scheme.dtype;
+}
+
+void PackedMatrix::allocate(const Call& call) {
+  const size_t tiles = static_cast<size_t>(experts_) * packed_.tiles;
+  const auto add = [&](size_t bytes) { return memory_.emplace_back(allocate_device_memory(bytes)).get(); };
+  const auto add_floats = [&](size_t count) { return static_cast<float*>(add(count * sizeof(float))); };
+  packed_.codes = static_cast<uint8_t*>(add(tiles * packed_.steps * tile_bytes(packed_.code)));
+  if (packed_.code == WeightCode::E4m3) packed_.block_scales = add_floats(tiles * packed_.steps * 4);
+  if (!scheme_.outer_scales.empty()) packed_.row_scales = add_floats(tiles * kTileRows);
+  if (call.has(bias_)) packed_.row_bias = add_floats(tiles * kTileRows);
+}
+
+void PackedMatrix::pack(const Call& call, const Stream& stream) {
+  if (memory_.empty()) allocate(call);
+  PackWeights args{.packed = packed_,
+                   .bias = call.input<float>(bias_),
+                   .block_columns = scheme_.block_columns,
+                   .rows = rows_,
+                   .columns = columns_,
+                   .gated = gated_};
+  for (const std::string& source : sources_) {
+    args.experts = expert_count(call, source);
+    args.codes = call.input<uint8_t>(source);
+    args.zero_points = call.input<uint8_t>(source + "_zero");
+    if (scheme_.block_columns != 0) args.block_scales = call.input<void>(source + "_scale");
+    if (!scheme_.outer_scales.empty() && args.experts > 0) {
+      const DLTensor& scales = call.tensor(source + std::string(scheme_.outer_scales));
+      args.outer_scales = static_cast<const float*>(scales.data);
+      args.outer_count = static_cast<int>(element_count(scales) / args.experts);
+    }
+    launch(args, stream);
+    args.first_expert += args.experts;
+    args.bias = nullptr;
+  }
+}
+
+Weights::Weights(const Call& call) {
+  if (call.op() == "gemm") b.emplace(call, read_scheme(call), std::vector<std::string>{"b"}, "", false);
+  if (call.op() != "moe_layer") return;
+  const bool has_shared = call.has("shared_w13");
+  const bool fused = has_shared && call.flag("shared_fused", false);
+  const auto sources = [&](const std::string& name) {
+    return fused ? std::vector{name, "shared_" + name} : std::vector{name};
+  };
+  const Scheme scheme = read_scheme(call);
+  routed =
+      PackedExperts{{call, scheme, sources("w13"), "b13", true}, {call, scheme, sources("w2"), "b2", false}};
+  if (has_shared && !fused) {
+    const Scheme own = read_scheme(call, call.has_param("shared_scheme") ? "shared_scheme" : "scheme");
+    shared = PackedExperts{{call, own, {"shared_w13"}, "", true}, {call, own, {"shared_w2"}, "", false}};
+  }
+}
+
+void Weights::pack(const Call& call, const Stream& stream) {
+  for (std::optional<PackedExperts>* experts : {&routed, &shared}) {
+    if (!*experts) continue;
+    (*experts)->w13.pack(call, stream);
+    (*experts)->w2.pack(call, stream);
+  }
+  if (b) b->pack(call, stream);
+}
+
+}  // namespace cuda_backend
