@@ -1,0 +1,130 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "reports/console.h"
+#include "reports/html.h"
+#include "reports/junit.h"
+#include "reports/results_json.h"
+#include "reports/roofline.h"
+#include "reports/text.h"
+#include "testing/process.h"
+
+namespace moecheck {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::ThrowsMessage;
+
+Device sample_device() {
+  return {.name = "GPU", .arch = "sm_90", .accelerator = true, .bandwidth = Ceiling{2e12, "a read"}, .peaks = {{"bf16", {1e15, "a GEMM"}}}};
+}
+
+Result timed_result(double median_us) {
+  return {.case_line = "bf16 tokens=1",
+          .backend = "mine",
+          .tactic = "default",
+          .device = "GPU",
+          .op = "moe_layer",
+          .scheme = "bf16",
+          .status = Status::Pass,
+          .verdict = Verdict::BitExact,
+          .checks = {"output-guards"},
+          .measurement = Measurement{median_us, 10, 2e7, 2e7, "bf16", {median_us}, "device events", true, true, 1980}};
+}
+
+Run sample_run(const std::string& text = "plain") {
+  Result failure{.case_line = text, .backend = text, .tactic = text, .device = "GPU", .status = Status::Fail, .verdict = Verdict::Bounded, .message = text};
+  failure.diagnosis = Diagnosis{.stage = text, .extent = text, .replay = text, .error_map = ErrorMap{2, 2, {"09", "00"}}};
+  Result timed = timed_result(40);
+  timed.case_line = timed.scheme = text;
+  return {.version = "1",
+          .command = text,
+          .host = text,
+          .complete = true,
+          .backends = {{"mine", text, "GPU"}, {"absent", "", "", text}},
+          .devices = {sample_device()},
+          .results = {timed, failure, {.backend = "mine", .status = Status::Unsupported, .message = text}}};
+}
+
+TEST(ResultsJson, ReadsBackWhatItWrote) {
+  moecheck::Run run = sample_run("a \"quoted\"\nline, µ");
+  run.results[0].measurement->floor_us.reset();
+  run.results[1].bound_width = 0.1;
+  EXPECT_TRUE(parse_results(results_json(run)) == run);
+}
+
+TEST(ResultsJson, HasThePromisedKeysEvenWhenTheyAreEmpty) {
+  const std::string json = results_json({.results = {Result{}}});
+  for (const std::string key : {"format", "run", "host", "devices", "seed", "results", "case", "backend", "tactic", "device", "status",
+                                "verdict", "profile", "output_hash", "rows_checked", "checks"}) {
+    EXPECT_THAT(json, HasSubstr("\"" + key + "\":"));
+  }
+}
+
+TEST(ResultsJson, NamesWhatIsWrong) {
+  const auto refuses = [](const std::string& text, const char* cause) {
+    EXPECT_THAT([&] { parse_results(text); }, ThrowsMessage<ResultsError>(HasSubstr(cause)));
+  };
+  std::string json = results_json(sample_run());
+  refuses(json.substr(0, json.size() / 2), "cut off");
+  refuses(R"({"format": 2})", "format 2");
+  refuses(std::string(1000, '['), "nested");
+  refuses(json.replace(json.find("\"fail\""), 6, "\"fine\""), "in 'status': unknown value 'fine'");
+}
+
+TEST(Roofline, TakesTheSlowerOfTheTwoLimits) {
+  EXPECT_DOUBLE_EQ(floor_us(sample_device(), "bf16", 1e9, 2e7).value(), 10);
+  EXPECT_DOUBLE_EQ(floor_us(sample_device(), "bf16", 3e10, 2e7).value(), 30);
+  EXPECT_FALSE(floor_us(sample_device(), "fp8", 1, 1));
+  EXPECT_EQ(multiplying_type(sample_device(), {"fp4", "fp8", "bf16"}), "bf16");
+}
+
+TEST(Roofline, PlotsOnlyWithCeilings) {
+  EXPECT_THAT(roofline_svg(sample_run(), sample_device()), AllOf(HasSubstr("25% of the floor"), HasSubstr("bf16 1000 TFLOP/s")));
+  EXPECT_EQ(roofline_svg(sample_run(), {.name = "GPU"}), "");
+}
+
+TEST(Summary, GivesTheGeometricMeanOfTheFloor) {
+  const moecheck::Run run{.complete = true, .devices = {sample_device()}, .results = {timed_result(10), timed_result(40)}};
+  EXPECT_THAT(summary_text(run), AllOf(HasSubstr("50.0% of the floor (geometric mean of 2 points)"), Not(HasSubstr("No GPU"))));
+}
+
+TEST(Summary, NeverLetsAnEmptyOrCutRunLookGreen) {
+  moecheck::Run run = sample_run();
+  run.results.erase(run.results.begin(), run.results.begin() + 2);
+  EXPECT_THAT(summary_text(run), AllOf(HasSubstr("Nothing was checked"), HasSubstr("No GPU was checked"), HasSubstr("absent did not run")));
+  EXPECT_THAT(junit_xml(run), HasSubstr("<error"));
+  run.results = {timed_result(10)};
+  EXPECT_THAT(junit_xml(run), Not(HasSubstr("<error")));
+  EXPECT_THAT(report_html(run), HasSubstr("<h1 class=\"good\">"));
+  run.complete = false;
+  EXPECT_THAT(junit_xml(run), HasSubstr("cut short"));
+  EXPECT_THAT(report_html(run), HasSubstr("<h1 class=\"bad\">"));
+}
+
+TEST(Text, StaysTextInEveryReport) {
+  const moecheck::Run run = sample_run("<script>\"&]]>\x1b[2J\xff\npass  forged");
+  for (const std::string& report : {report_html(run), junit_xml(run)}) {
+    EXPECT_THAT(report, AllOf(Not(HasSubstr("<script>")), Not(HasSubstr("]]>")), Not(HasSubstr("\x1b")), Not(HasSubstr("\xff")),
+                              HasSubstr("&#60;script&#62;")));
+  }
+  EXPECT_THAT(result_text(run.results[1]), AllOf(Not(HasSubstr("\x1b")), Not(HasSubstr("\npass"))));
+  EXPECT_EQ(parse_results(results_json(run)).results.size(), 3U);
+  EXPECT_EQ(plain_text("µs 模型 \xc2\x9b\xed\xa0\x80"), "µs 模型 ?????");
+}
+
+TEST(Text, SurvivesTheShell) {
+  const std::string awkward = "it's $(a) `b` \"c\"; * \\ \n é";
+  EXPECT_EQ(testing::run_command({"sh", "-c", shell_command({"printf", "%s|", awkward, ""})}).out, awkward + "||");
+}
+
+TEST(Text, GroupsDigits) {
+  EXPECT_EQ(with_commas(264192), "264,192");
+  EXPECT_EQ(with_commas(-100), "-100");
+  EXPECT_EQ(counted(1, "case"), "1 case");
+}
+
+}  // namespace
+}  // namespace moecheck
