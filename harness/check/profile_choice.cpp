@@ -1,6 +1,5 @@
 #include "harness/check/profile_choice.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include "cases/files/about_file.h"
@@ -10,23 +9,6 @@
 
 namespace moecheck {
 namespace {
-
-bool is_named_profile(const std::string& name) {
-  return std::ranges::any_of(named_profiles(),
-                             [&](const NamedProfileInfo& info) { return same_name(info.name, name); });
-}
-
-// A declaration may name a known profile, and then change some of its fields.
-Profile declared_profile(const Params& declared, const Problem& problem) {
-  const std::string name = declared.text("name", "");
-  const bool only_a_name = !name.empty() && declared.entries().size() == (declared.has("format") ? 2U : 1U);
-  if (!only_a_name && !is_named_profile(name)) return profile_from_params(declared);
-  const std::optional<Profile> base = named_profile(name, problem);
-  if (!base) refuse("the profile {} has no arithmetic for scheme {}", name, problem.params.text("scheme"));
-  Params fields = to_params(*base);
-  fields.merge(declared);
-  return profile_from_params(fields);
-}
 
 bool fits(const Profile& profile, const Problem& problem) {
   if (!problem.params.has("scheme")) return true;

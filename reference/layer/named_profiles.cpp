@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "reference/core/error.h"
 #include "reference/formats/scheme.h"
 
 namespace moecheck {
@@ -201,6 +202,11 @@ std::vector<NamedProfileInfo> named_profiles() {
   return infos;
 }
 
+bool is_named_profile(const std::string& name) {
+  return std::ranges::any_of(named_profiles(),
+                             [&](const NamedProfileInfo& info) { return same_name(info.name, name); });
+}
+
 std::optional<Profile> named_profile(std::string_view name, const Problem& problem) {
   const Pipeline& pipeline = find_by_name(pipelines(), name, "profile");
   const bool has_scheme = problem.params.has("scheme");
@@ -211,6 +217,17 @@ std::optional<Profile> named_profile(std::string_view name, const Problem& probl
   // No NVIDIA unit takes AMD's FP8.
   if (problem.params.flag("fnuz", false) && params.text("unit", "").starts_with("sm")) return std::nullopt;
   return profile_from_params(params);
+}
+
+Profile declared_profile(const Params& declared, const Problem& problem) {
+  const std::string name = declared.text("name", "");
+  const bool only_a_name = !name.empty() && declared.entries().size() == (declared.has("format") ? 2U : 1U);
+  if (!only_a_name && !is_named_profile(name)) return profile_from_params(declared);
+  const std::optional<Profile> base = named_profile(name, problem);
+  if (!base) refuse("the profile {} has no arithmetic for scheme {}", name, problem.params.text("scheme"));
+  Params fields = to_params(*base);
+  fields.merge(declared);
+  return profile_from_params(fields);
 }
 
 }  // namespace moecheck

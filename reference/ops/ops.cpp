@@ -116,6 +116,7 @@ TensorMap run_activation(const Problem& problem, const Profile& profile) {
 }
 
 TensorTypes layout_outputs(const Problem& problem) {
+  if (!problem.experts) refuse("the tensor 'w13' is missing");
   const Problem arranged = arrange_weights(problem, problem.params.text("layout"));
   TensorTypes types;
   for (const auto& [name, type] : types_of(arranged.weights)) types["out_" + name] = type;

@@ -1,0 +1,13 @@
+// An op as a library's user asks for it: loosely specified, and checked here.
+#pragma once
+
+#include "reference/core/params.h"
+#include "reference/core/tensor.h"
+
+namespace moecheck {
+
+// `params` names the op, and may ask for a layer's "stages". Sizes are read from the tensors, and a mistyped
+// parameter is refused. `profile` is as a backend declares one.
+TensorMap run_request(Params params, const TensorMap& tensors, const Params& profile);
+
+}  // namespace moecheck
