@@ -20,6 +20,7 @@
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 #include "reference/layer/named_profiles.h"
+#include "reference/quantize/quantizer.h"
 
 namespace moecheck {
 namespace {
@@ -155,8 +156,12 @@ struct Outcome {
 };
 
 // A run fails when no quantizer fits all its cases, so leaving out the true one is a false alarm too.
-void require_true_quantizer(const Profile& kernel, const Profile& declared, Judgement& judgement) {
-  if (judgement.fitting_quantizers.empty() || kernel.x_quant.empty() || kernel.act_quant.empty()) return;
+void require_true_quantizer(const CaseLine& line, const Profile& kernel, const Profile& declared,
+                            Judgement& judgement) {
+  const std::vector<std::string> listed = legal_quantizers(line.scheme.activations, line.static_scales);
+  if (std::ranges::count(listed, kernel.x_quant) == 0 || std::ranges::count(listed, kernel.act_quant) == 0)
+    return;
+  if (judgement.fitting_quantizers.empty()) return;
   if (!declared.is_open(ProfileField::XQuant) || !declared.is_open(ProfileField::ActQuant)) return;
   const std::string name =
       kernel.x_quant == kernel.act_quant ? kernel.x_quant : kernel.x_quant + "+" + kernel.act_quant;
@@ -180,7 +185,7 @@ Outcome judge_correct_kernel(int64_t seed) {
   if (line.op != Op::MoeLayer) judgement = judge_op(evidence);
   if (line.op == Op::MoeLayer && test_case.lattice) judgement = judge_lattice(evidence);
   if (line.op == Op::MoeLayer && judgement.status == Status::Skipped) judgement = judge_bounded(evidence);
-  if (line.op == Op::MoeLayer) require_true_quantizer(kernel.profile, declared, judgement);
+  if (line.op == Op::MoeLayer) require_true_quantizer(line, kernel.profile, declared, judgement);
   judgement.mismatch.reset();
 
   std::string description = fmt::format("{}\n  on '{}' by", to_string(line), kernel.arch);
