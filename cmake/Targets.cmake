@@ -3,12 +3,26 @@
 # The worker and the plug-ins live here, in the build tree and under an install prefix alike.
 set(MOECHECK_PRIVATE_DIR lib/moecheck)
 
+# Most of a file's compile time goes to the standard headers. So a unity build compiles each folder as one file,
+# and names in anonymous namespaces must be unique within a folder.
+function(moecheck_unite_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # moecheck_library(NAME [FOLDER...]): a static library of the .cpp files here and in the named folders.
 function(moecheck_library name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ${patterns})
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  moecheck_unite_by_folder(${name})
 endfunction()
 
 # moecheck_backend(NAME SOURCE...): the plug-in NAME.so, which sees the ABI header and its own folder only.
