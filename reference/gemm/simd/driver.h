@@ -113,7 +113,7 @@ class Pass {
     for (int64_t s = 0; s < kPanelStrips; ++s) work.readers[s].open(b_, first_column + s * kLanes);
     const int64_t next = first_column + kPanelRows;
     const int64_t chunks = std::ssize(job_.chunks);
-    Prefetcher codes(job_.b.codes, next, next + kPanelRows, chunks * (2 * kPanelStrips + groups_));
+    Prefetcher codes(job_.b.codes, next, next + kPanelRows, chunks * (int64_t{2} * kPanelStrips + groups_));
     Prefetcher scales(job_.b.block_scale, next / job_.b.block_rows,
                       ceil_div(next + kPanelRows, job_.b.block_rows), chunks);
     for (size_t i = 0; i < job_.chunks.size(); ++i) {

@@ -66,7 +66,7 @@ inline F32 with_sign(F32 positive, U32 source) { return as<F32>(as<U32>(positive
 inline F32 binade(F32 x) { return as<F32>(as<U32>(x) & kExponentBits); }
 inline F64 binade(F64 x) { return as<F64>(as<U64>(x) & (uint64_t{0x7FF} << 52)); }
 // 1 / x, for a power of two.
-inline F64 reciprocal(F64 x) { return as<F64>((uint64_t{2 * 1023} << 52) - as<U64>(x)); }
+inline F64 reciprocal(F64 x) { return as<F64>((uint64_t{2046} << 52) - as<U64>(x)); }
 
 // Toward zero.
 inline F32 keep_fraction_bits(F32 x, int bits) {
