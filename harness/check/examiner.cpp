@@ -4,8 +4,10 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "harness/check/judge.h"
+#include "harness/properties/variants.h"
 #include "harness/verdicts/legal_profiles.h"
 #include "reference/core/error.h"
 #include "reference/ops/ops.h"
@@ -18,6 +20,20 @@ constexpr double kMostWeightBytesToCheck = 256e6;
 constexpr double kMostStageBytes = 1e9;
 
 bool is_routing_stage(const std::string& stage) { return stage.starts_with("topk_"); }
+
+std::vector<std::string> routing_stages(const Acceptance& acceptance) {
+  std::vector<std::string> stages;
+  std::ranges::copy_if(acceptance.stages, std::back_inserter(stages), is_routing_stage);
+  return stages;
+}
+
+bool is_past_capacity(const Problem& problem) {
+  return problem.params.has("capacity") && token_count(problem) > problem.params.integer("capacity");
+}
+
+bool is_refusal(const Completion& completion) {
+  return completion.status == Status::Unsupported || completion.returned_error;
+}
 
 // Whether the backend offers stages besides its routing, and they fit in memory.
 bool has_more_stages(const Acceptance& acceptance, const Problem& problem) {
@@ -80,17 +96,81 @@ std::string output_hash(const Problem& problem, const TensorMap& outputs) {
   return fmt::format("{:016x}", hash);
 }
 
-Examination Examiner::examine(Backend& backend, const Case& test, const std::string& tactic) {
+Examination Examiner::examine(Backend& backend, const Case& test, const std::string& tactic,
+                              Properties properties) {
+  Examination examination = examine_first_call(backend, test, tactic);
+  if (is_past_capacity(test.problem)) {
+    if (examination.refused) return examine_refusal(std::move(examination), backend, test);
+    if (!examination.outputs.empty()) examination.result.checks.emplace_back("capacity");
+    if (is_failure(examination.result.status))
+      examination.result.message.insert(0, "capacity: a call past it must be refused or be right; ");
+  }
+  if (!is_failure(examination.result.status) && !examination.outputs.empty())
+    add_properties(examination, backend, test, properties);
+  return examination;
+}
+
+Examination Examiner::examine_first_call(Backend& backend, const Case& test, const std::string& tactic) {
   const BackendDescription& description = backend.description();
   Examination examination{.result = blank_result(test, description.name, tactic, description.device.name),
                           .acceptance = backend.accept(test, tactic)};
   record_completion(examination.result, examination.acceptance);
+  examination.refused = is_refusal(examination.acceptance);
   if (!examination.acceptance.ok() || !choose_profile(examination, test)) return examination;
   examination.result.deterministic = examination.acceptance.claims.deterministic;
-  examination.result.declared =
-      check_legal(examination.profile, test.problem, description.device.arch).extras;
   run_and_judge(examination, backend, test);
   return examination;
+}
+
+// A backend that refuses everything must not pass, so the refusal counts once a full batch is right.
+Examination Examiner::examine_refusal(Examination refusal, Backend& backend, const Case& test) {
+  std::vector<int64_t> tokens(test.problem.params.integer("capacity"));
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const Case full = with_tokens(test, tokens);
+  const Examination at_capacity = examine_first_call(backend, full, refusal.result.tactic);
+  const std::string reason = refusal.result.message;
+  Result& result = refusal.result = at_capacity.result;
+  result.rows = token_count(test.problem);
+  if (result.status == Status::Pass) {
+    result.verdict = Verdict::Property;
+    result.checks.emplace_back("capacity");
+    result.message = "it refused a call past its capacity: " + reason;
+  } else if (is_failure(result.status)) {
+    result.message.insert(0, "capacity: with only as many tokens as that, ");
+    refusal.breach = {"capacity", result.status,       result.message,
+                      full,       at_capacity.outputs, at_capacity.judgement.mismatch};
+  }
+  return refusal;
+}
+
+void Examiner::add_properties(Examination& examination, Backend& backend, const Case& test,
+                              Properties properties) {
+  Result& result = examination.result;
+  // A profile may depend on the batch, so each call is held to its own.
+  const RowJudge judge_rows = [&](const Case& variant, const TensorMap& outputs,
+                                  const std::vector<int64_t>& tokens) {
+    Examination other{.acceptance = backend.accept(variant, result.tactic)};
+    if (other.acceptance.ok() && choose_profile(other, variant)) {
+      try {
+        return judge(weights_->reuse(variant), outputs, other.profile, backend.description().device.arch,
+                     tokens);
+      } catch (const InputError& error) {
+        record_bad_profile(other.result, error);
+      }
+    }
+    return Judgement{
+        .status = other.result.status, .verdict = Verdict::Property, .message = other.result.message};
+  };
+  PropertyReport report =
+      check_properties({backend, weights_->reuse(test), result.tactic, examination.acceptance.claims,
+                        routing_stages(examination.acceptance), examination.outputs, judge_rows},
+                       properties);
+  for (const std::string& check : report.checks) {
+    if (std::ranges::count(result.checks, check) == 0) result.checks.push_back(check);
+  }
+  examination.breach = std::move(report.breach);
+  if (examination.breach)
+    record_completion(result, {examination.breach->status, examination.breach->message});
 }
 
 Examination Examiner::examine_recording(const Case& test) {
@@ -138,11 +218,12 @@ bool Examiner::choose_profile(Examination& examination, const Case& test) const 
 void Examiner::run_and_judge(Examination& examination, Backend& backend, const Case& test) {
   Result& result = examination.result;
   const std::string& arch = backend.description().device.arch;
-  RunOptions options{.check_weights = expert_bytes(test.problem) <= kMostWeightBytesToCheck};
-  std::ranges::copy_if(examination.acceptance.stages, std::back_inserter(options.stages), is_routing_stage);
+  const RunOptions options{.stages = routing_stages(examination.acceptance),
+                           .check_weights = expert_bytes(test.problem) <= kMostWeightBytesToCheck};
   const RunResult plain = backend.run(test, result.tactic, options);
   result.checks = plain.checks;
   record_completion(result, plain);
+  examination.refused = is_refusal(plain);
   examination.outputs = plain.outputs;
   if (!plain.ok()) return;
   result.output_hash = output_hash(test.problem, plain.outputs);
@@ -161,6 +242,7 @@ void Examiner::run_and_judge(Examination& examination, Backend& backend, const C
     if (staged->ok() && agrees_with(staged->outputs, plain.outputs)) examination.outputs = staged->outputs;
   }
   try {
+    result.declared = check_legal(examination.profile, test.problem, arch).extras;
     examination.judgement = judge_outputs(test, examination.outputs, examination.profile, arch);
     if (examination.judgement.status == Status::Fail && more_stages) {
       if (!staged) run_staged();

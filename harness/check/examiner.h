@@ -6,6 +6,7 @@
 #include <string>
 
 #include "harness/check/profile_choice.h"
+#include "harness/properties/properties.h"
 #include "harness/verdicts/judgement.h"
 #include "harness/worker/backend.h"
 #include "reports/result.h"
@@ -18,6 +19,8 @@ struct Examination {
   Profile profile;
   TensorMap outputs;  // empty if the backend gave none
   Judgement judgement;
+  bool refused = false;          // in good order, at accept or by a returned error
+  std::optional<Breach> breach;  // when the first call was right and a later one was not
 };
 
 class Examiner {
@@ -26,7 +29,8 @@ class Examiner {
       : weights_(std::move(weights)), profiles_(std::move(profiles)) {}
 
   // Whatever the backend does ends up in the result. Only a malformed case throws.
-  Examination examine(Backend& backend, const Case& test, const std::string& tactic);
+  Examination examine(Backend& backend, const Case& test, const std::string& tactic,
+                      Properties properties = Properties::All);
   // Judges the outputs that the case itself holds, with no backend.
   Examination examine_recording(const Case& test);
   // Judges other outputs of the same call as `examination` judged its own.
@@ -37,7 +41,10 @@ class Examiner {
 
  private:
   bool choose_profile(Examination& examination, const Case& test) const;
+  Examination examine_first_call(Backend& backend, const Case& test, const std::string& tactic);
   void run_and_judge(Examination& examination, Backend& backend, const Case& test);
+  void add_properties(Examination& examination, Backend& backend, const Case& test, Properties properties);
+  Examination examine_refusal(Examination refusal, Backend& backend, const Case& test);
   Judgement judge_outputs(const Case& test, const TensorMap& outputs, const Profile& profile,
                           const std::string& arch);
 

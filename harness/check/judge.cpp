@@ -105,10 +105,12 @@ Judgement judge_layer(Evidence evidence) {
     if (routing.status == Status::Fail) return routing;
   }
   evidence.routing = routing_behind(test.problem, evidence.outputs);
-  if (test.sampled_rows && *test.sampled_rows < tokens)
+  if (!evidence.tokens && test.sampled_rows && *test.sampled_rows < tokens)
     evidence.tokens = sample_tokens(*evidence.routing, *test.sampled_rows);
   // Without the backend's own weights, no profile fixes the bits.
   if (hidden) infer_hidden_routing(evidence, *spec.router);
+  if (evidence.tokens && evidence.tokens->empty())
+    return {.message = "no token's routing can be told from outside; show topk_ids and topk_weights"};
   if (hidden || !is_complete(evidence.profile, test.problem)) return judge_without_profile(evidence);
   return judge_bit_exact(evidence);
 }
@@ -121,15 +123,17 @@ Routing routing_behind(const Problem& problem, const TensorMap& outputs) {
   return layer_routing(spec, problem);
 }
 
-Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profile, const std::string& arch) {
+Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profile, const std::string& arch,
+                std::optional<std::vector<int64_t>> tokens) {
   if (const auto objection = check_legal(profile, test.problem, arch).objection) {
     return {.status = Status::Fail,
             .verdict = Verdict::Property,
             .message = "no correct kernel has this profile: " + *objection};
   }
-  const Evidence evidence{.test_case = test, .outputs = outputs, .profile = profile, .arch = arch};
+  Evidence evidence{.test_case = test, .outputs = outputs, .profile = profile, .arch = arch};
   switch (op_of(test.problem)) {
     case Op::MoeLayer:
+      evidence.tokens = std::move(tokens);
       return judge_layer(evidence);
     case Op::Route:
       return judge_routing(test.problem, router_from_params(test.problem.params.under("routing.")), outputs,

@@ -7,8 +7,10 @@
 
 namespace moecheck {
 
-// `outputs` holds the op's results, and any stages. `arch` is as in Evidence.
-Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profile, const std::string& arch);
+// `outputs` holds the op's results, and any stages. `arch` and `tokens` are as in Evidence; only layers
+// heed `tokens`.
+Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profile, const std::string& arch,
+                std::optional<std::vector<int64_t>> tokens = {});
 
 // The routing that a layer's outputs were computed with, as far as it is known.
 Routing routing_behind(const Problem& problem, const TensorMap& outputs);

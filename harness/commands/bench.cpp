@@ -52,8 +52,9 @@ ExitCode run_bench(const SessionOptions& options, const TimingOptions& timing) {
       const Case test = load_case(fitted);
       for (const std::string& tactic : subject.tactics) {
         session.log().announce(test.line);
-        Examination examination = session.examiner().examine(subject.backend, test, tactic);
-        if (examination.result.status == Status::Pass) {
+        Examination examination =
+            session.examiner().examine(subject.backend, test, tactic, Properties::Cheap);
+        if (examination.result.status == Status::Pass && !examination.refused) {
           measure(session.examiner(), subject.backend, test, device_of(session.log().run(), subject), timing,
                   examination);
         }

@@ -1,0 +1,204 @@
+#include "harness/properties/properties.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "harness/properties/ranks.h"
+#include "harness/worker/available_memory.h"
+#include "reference/formats/convert.h"
+#include "reference/ops/ops.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+// Large and finite in every float type: a maximum or a comparison may swallow the first poison, which is NaN.
+constexpr uint8_t kFinitePoison = 0x4B;
+// Properties that need other weights send so many bytes at most, and those that add tokens stay under these.
+constexpr double kMostWeightBytesResent = 64e6;
+constexpr double kMostProductsInAddedCall = 2e10;
+constexpr double kMostBytesInAddedCall = 256e6;
+
+bool is_layer(const FirstCall& first) { return op_of(first.test.problem) == Op::MoeLayer; }
+
+double token_bytes(const Problem& problem) {
+  return byte_size(types_of(problem.inputs)) + byte_size(output_types(problem));
+}
+
+double products_per_token(const Problem& problem) {
+  const auto size = [&](const char* key) { return static_cast<double>(problem.params.integer(key, 1)); };
+  if (op_of(problem) == Op::Gemm) return static_cast<double>(problem.find("b").size());
+  return 3 * size("top_k") * size("hidden") * size("intermediate") / size("ep_size");
+}
+
+bool affords_batch(const Problem& problem, int64_t count) {
+  const auto tokens = static_cast<double>(token_count(problem));
+  const auto wanted = static_cast<double>(count);
+  if (count > problem.params.integer("capacity", count)) return false;
+  return wanted <= tokens || (wanted * products_per_token(problem) <= kMostProductsInAddedCall &&
+                              wanted / tokens * token_bytes(problem) <= kMostBytesInAddedCall);
+}
+
+bool affords_other_weights(const FirstCall& first) {
+  const Problem& problem = first.test.problem;
+  return is_layer(first) && token_count(problem) > 0 &&
+         expert_bytes(problem) + byte_size(types_of(problem.weights)) <= kMostWeightBytesResent &&
+         token_bytes(problem) <= kMostBytesInAddedCall;
+}
+
+Probe batch_probe(const FirstCall& first, std::string property, std::string situation) {
+  const bool claimed = first.claims.batch_invariant && !tokens_share_a_scale(first.test.problem);
+  if (claimed) return {"batch-invariant", std::move(situation), true};
+  return {std::move(property), std::move(situation)};
+}
+
+// The first call once more.
+Probe repeat_probe(const FirstCall& first, std::string property, std::string situation) {
+  return {std::move(property), std::move(situation), first.claims.deterministic};
+}
+
+void probe_rerun(Prober& prober) {
+  const FirstCall& first = prober.first();
+  prober.run(repeat_probe(first, first.claims.deterministic ? "deterministic" : "rerun",
+                          "in a second call, with other bytes in its outputs and workspace"),
+             unchanged(first.test), {.poison = kFinitePoison});
+}
+
+// An overflow may be right, so such rows go to the verdict.
+void probe_finite_rows(Prober& prober) {
+  const FirstCall& first = prober.first();
+  const auto is_finite = [](const Tensor& row) {
+    return std::ranges::all_of(to_floats(row), [](float value) { return std::isfinite(value); });
+  };
+  const Tensor& out = first.outputs.at("out");
+  const Tensor x = first.test.problem.find("x");
+  std::vector<ChangedRow> rows;
+  for (int64_t row = 0; row < out.dim(0); ++row) {
+    if (!is_finite(out[row]) && is_finite(x[row])) rows.push_back({row, static_cast<double>(row)});
+  }
+  const Probe probe{"finite-rows", "in rows outside the sample that hold NaN or infinity"};
+  if (rows.empty() || prober.judge(probe, first.test, first.outputs, farthest_rows(rows)))
+    prober.note(probe.property);
+}
+
+void probe_permutation(Prober& prober) {
+  const FirstCall& first = prober.first();
+  const Problem& problem = first.test.problem;
+  if (!prober.holds() || token_count(problem) < 2 || !can_move_tokens(problem)) return;
+  // The tokens in their new order, and the buffers of the call.
+  if (!fits_in_memory(static_cast<int64_t>(4 * token_bytes(problem)))) return;
+  const Variant reversed = batch_from_the_end(first.test, token_count(problem));
+  if (prober.run(batch_probe(first, "token-order", "with the tokens in reverse order"), reversed))
+    prober.note("token-order");
+}
+
+bool probe_batch(Prober& prober, const std::string& property, int64_t count) {
+  const FirstCall& first = prober.first();
+  const Problem& problem = first.test.problem;
+  if (!prober.holds() || count == token_count(problem) || !can_move_tokens(problem) ||
+      !affords_batch(problem, count)) {
+    return false;
+  }
+  const bool right = prober.run(batch_probe(first, property, "in a batch of " + with_commas(count)),
+                                batch_from_the_end(first.test, count));
+  if (right && !property.empty()) prober.note(property);
+  return right;
+}
+
+bool probe_larger_batch(Prober& prober) {
+  const Problem& problem = prober.first().test.problem;
+  const int64_t tokens = token_count(problem);
+  const int64_t count = 2 * tokens + 15;
+  const int64_t allowed = std::min(count, problem.params.integer("capacity", count));
+  return allowed > tokens && probe_batch(prober, "larger-batch", allowed);
+}
+
+void probe_smaller_batches(Prober& prober, bool after_larger) {
+  const FirstCall& first = prober.first();
+  const int64_t tokens = token_count(first.test.problem);
+  if (tokens > 1) {
+    probe_batch(prober, "small-after-large", std::min<int64_t>(tokens / 2, 3));
+  } else if (after_larger) {
+    prober.run(repeat_probe(first, "small-after-large", "after a larger call"), unchanged(first.test));
+  }
+  if (!first.claims.batch_invariant || tokens_share_a_scale(first.test.problem)) return;
+  for (const int64_t count : {1, 4, 16, 64, 257}) probe_batch(prober, "", count);
+}
+
+// Of the same shapes, and with other loads on the experts.
+std::optional<Variant> new_inputs(const FirstCall& first, const std::optional<Variant>& reversed) {
+  const int64_t tokens = token_count(first.test.problem);
+  if (tokens > 1 && can_move_tokens(first.test.problem)) return batch_from_the_end(first.test, tokens, 2);
+  if (!reversed) return std::nullopt;
+  Variant variant{first.test};
+  variant.test.problem.inputs = reversed->test.problem.inputs;
+  return variant;
+}
+
+// The larger call lies between two replays, since it may replace a buffer whose address the graph holds.
+// Returns whether there was one.
+bool probe_graph_and_larger_batch(Prober& prober, const std::optional<Variant>& reversed) {
+  const FirstCall& first = prober.first();
+  const bool affordable = token_bytes(first.test.problem) <= kMostBytesInAddedCall;
+  if (!affordable || !prober.capture({"graph-replay", "while it was captured"}))
+    return probe_larger_batch(prober);
+  const Variant same = unchanged(first.test);
+  prober.replay({"graph-replay", "in a graph's replay"}, same);
+  if (const std::optional<Variant> fresh = new_inputs(first, reversed))
+    prober.replay({"graph-new-inputs", "in a graph's replay on other inputs"}, *fresh);
+  const bool larger = probe_larger_batch(prober);
+  if (larger)
+    prober.replay({"graph-after-larger", "in a graph's replay after a larger call outside it"}, same);
+  if (reversed)
+    prober.replay({"graph-reload", "in a graph's replay after its weights were rewritten"}, *reversed);
+  first.backend.release_graph();
+  return larger;
+}
+
+void probe_two_weight_sets(Prober& prober, const Variant& reversed) {
+  const FirstCall& first = prober.first();
+  const RunOptions keep{.keep_weights = true};
+  if (!prober.run({"expert-order", "with the experts in reverse order"}, reversed, keep)) return;
+  prober.run(repeat_probe(first, "two-weight-sets", "after a call with other weights of the same shapes"),
+             unchanged(first.test), keep);
+}
+
+void probe_nan(Prober& prober) {
+  const FirstCall& first = prober.first();
+  if (!prober.holds() || !is_layer(first) || token_bytes(first.test.problem) > kMostBytesInAddedCall) return;
+  if (const std::optional<Variant> variant = with_nan_rows(first.test))
+    prober.run({"nan-rows", "with NaN in x for every third token, from token 1"}, *variant);
+  if (!affords_other_weights(first)) return;
+  if (const std::optional<Variant> variant = with_nan_experts(first.test))
+    prober.run({"nan-experts", "on the last token alone, with NaN in the experts that it does not use"},
+               *variant);
+}
+
+void probe_the_rest(Prober& prober) {
+  const FirstCall& first = prober.first();
+  const bool other_weights = affords_other_weights(first);
+  const std::optional<Variant> reversed = other_weights ? with_experts_reversed(first.test) : std::nullopt;
+  probe_smaller_batches(prober, probe_graph_and_larger_batch(prober, reversed));
+  if (reversed) probe_two_weight_sets(prober, *reversed);
+  probe_nan(prober);
+  if (!other_weights) return;
+  probe_expert_ranks(prober);
+  probe_tensor_ranks(prober);
+}
+
+}  // namespace
+
+PropertyReport check_properties(const FirstCall& first, Properties wanted) {
+  if (wanted == Properties::None) return {};
+  Prober prober(first);
+  const bool sampled = is_layer(first) && first.test.sampled_rows;
+  if (sampled) probe_finite_rows(prober);
+  probe_rerun(prober);
+  if (sampled || wanted == Properties::All) probe_permutation(prober);
+  if (wanted == Properties::All) probe_the_rest(prober);
+  return prober.take_report();
+}
+
+}  // namespace moecheck

@@ -1,0 +1,197 @@
+#include "harness/properties/variants.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "harness/properties/mapped_experts.h"
+#include "harness/verdicts/valid_set.h"
+#include "reference/formats/convert.h"
+#include "reference/layer/routes.h"
+#include "reference/ops/ops.h"
+
+namespace moecheck {
+namespace {
+
+std::vector<int64_t> first_rows(int64_t count) {
+  std::vector<int64_t> rows(count);
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+bool has_per_tensor_activations(const Params& params) {
+  return params.has("scheme") && scheme_from_params(params).activations.per_tensor();
+}
+
+// A fused shared expert runs on the rank that owns a token's row, so a token may move only by this many.
+int64_t ownership_period(const Problem& problem) {
+  return problem.params.flag("shared_fused", false) ? problem.params.integer("ep_size", 1) : 1;
+}
+
+// For each expert, the one that it trades places with.
+std::vector<int64_t> reversed_ids(const Problem& problem, int64_t experts) {
+  std::vector<int64_t> partners = first_rows(experts);
+  const Tensor map = problem.find("expert_map");
+  const std::vector<int64_t> locals = map ? to_integers(map) : partners;
+  std::vector<int64_t> ids(problem.experts->count(), -1);
+  for (int64_t id = 0; id < experts; ++id) {
+    if (locals[id] >= 0) ids[locals[id]] = id;
+  }
+  if (std::ranges::count(ids, -1) > 0 || std::ranges::count(locals, -1) + std::ssize(ids) != experts)
+    return {};
+  for (size_t local = 0; local < ids.size(); ++local) partners[ids[local]] = ids[ids.size() - 1 - local];
+  return partners;
+}
+
+Tensor with_ids_replaced(const Tensor& tensor, const std::vector<int64_t>& partners) {
+  std::vector<int64_t> ids = to_integers(tensor);
+  for (int64_t& id : ids) {
+    if (id >= 0 && id < std::ssize(partners)) id = partners[id];
+  }
+  if (tensor.dtype() == DType::I64) return Tensor::from_values(DType::I64, tensor.shape(), ids);
+  return Tensor::from_values(DType::I32, tensor.shape(), std::vector<int32_t>(ids.begin(), ids.end()));
+}
+
+Tensor with_columns(const Tensor& matrix, const std::vector<int64_t>& columns) {
+  Tensor result = Tensor::uninitialized(matrix.dtype(), matrix.shape());
+  for (int64_t row = 0; row < matrix.dim(0); ++row)
+    std::ranges::copy(matrix[row].gather(columns).bytes(), result[row].mutable_bytes().begin());
+  return result;
+}
+
+void relabel(TensorMap& tensors, const std::vector<int64_t>& partners) {
+  for (auto& [name, tensor] : tensors) {
+    if (name == "topk_ids" || name == "tid2eid") tensor = with_ids_replaced(tensor, partners);
+    if (name == "logits") tensor = with_columns(tensor, partners);
+    if (name == "bias" || name == "router_weight" || name == "router_bias") tensor = tensor.gather(partners);
+  }
+}
+
+Tensor all_nan(const Format& format, const Shape& shape) {
+  return encode_all(format, shape,
+                    std::vector<float>(element_count(shape), std::numeric_limits<float>::quiet_NaN()));
+}
+
+// In its codes, or where those have no NaN, in its scales.
+TensorMap nan_expert(const ExpertStore& store, const Quantization& weights) {
+  TensorMap expert = store.expert(0);
+  const bool in_codes = weights.element->specials != Specials::None;
+  for (const std::string matrix : {"w13", "w2"}) {
+    Tensor& tensor = expert.at(in_codes ? matrix : matrix + "_scale");
+    const Format& scale = tensor.dtype() == DType::U8 && !in_codes ? *weights.scale : *weights.element;
+    tensor = all_nan(tensor.dtype() == DType::U8 ? scale : float_format(tensor.dtype()), tensor.shape());
+  }
+  for (auto& [name, tensor] : expert) {
+    if (name == "b13" || name == "b2") tensor = all_nan(kF32, tensor.shape());
+  }
+  return expert;
+}
+
+}  // namespace
+
+int64_t token_count(const Problem& problem) {
+  for (const auto& [name, tensor] : problem.inputs) {
+    if (is_per_token(problem, name)) return tensor.dim(0);
+  }
+  return 0;
+}
+
+bool is_per_token(const Problem& problem, std::string_view name) {
+  if (name == "a_scale" || name == "scale") return !has_per_tensor_activations(problem.params);
+  return name != "a_scale2" && op_of(problem) != Op::Layout;
+}
+
+bool tokens_share_a_scale(const Problem& problem) {
+  if (op_of(problem) == Op::Gemm) return false;
+  return problem.params.text("shared_scheme", "") == "fp8_tensor" ||
+         (has_per_tensor_activations(problem.params) &&
+          !(problem.find("x_scale") && (op_of(problem) == Op::Quantize || problem.find("act_scale"))));
+}
+
+bool can_move_tokens(const Problem& problem) {
+  return token_count(problem) >= ownership_period(problem) && !problem.params.has("routing.valid_tokens");
+}
+
+Case with_tokens(const Case& test, const std::vector<int64_t>& tokens) {
+  Case result = test;
+  for (auto& [name, tensor] : result.problem.inputs) {
+    if (is_per_token(test.problem, name)) tensor = tensor.gather(tokens);
+  }
+  return result;
+}
+
+Variant unchanged(const Case& test) { return {test, first_rows(token_count(test.problem))}; }
+
+Variant batch_from_the_end(const Case& test, int64_t count, int64_t copies) {
+  const int64_t tokens = token_count(test.problem);
+  const int64_t period = ownership_period(test.problem);
+  std::vector<int64_t> origins(count);
+  for (int64_t row = 0; row < count; ++row) {
+    const int64_t owned = ceil_div(tokens - row % period, period);
+    origins[row] = (owned - 1 - row / period / copies % owned) * period + row % period;
+  }
+  Variant variant{with_tokens(test, origins)};
+  const bool has_every_token = count >= (tokens + period - 1) * copies;
+  if (has_every_token || !tokens_share_a_scale(test.problem)) variant.origins = std::move(origins);
+  return variant;
+}
+
+std::optional<Variant> with_experts_reversed(const Case& test) {
+  const LayerSpec spec = layer_spec(test.problem);
+  const int64_t held = test.problem.experts->count();
+  const std::vector<int64_t> partners = reversed_ids(test.problem, spec.experts);
+  const bool breaks_groups = held < spec.experts && spec.router && spec.router->n_group > 1;
+  if (held < 2 || partners.empty() || breaks_groups) return std::nullopt;
+  Variant variant = unchanged(test);
+  relabel(variant.test.problem.inputs, partners);
+  relabel(variant.test.problem.weights, partners);
+  replace_experts(variant.test, "reversed", held, [store = test.problem.experts, held](int64_t local) {
+    return store->expert(held - 1 - local);
+  });
+  return variant;
+}
+
+std::optional<Variant> with_nan_rows(const Case& test) {
+  const Problem& problem = test.problem;
+  // A router GEMM would pass the NaN on to the router, of which the op `route` has cases of its own.
+  if (token_count(problem) < 2 || tokens_share_a_scale(problem) || problem.find("router_weight"))
+    return std::nullopt;
+  Variant variant = unchanged(test);
+  Tensor& x = variant.spoiled.emplace(test).problem.inputs.at("x");
+  x = x.clone();
+  const Tensor nan = all_nan(float_format(x.dtype()), {x.dim(1)});
+  for (int64_t row = 1; row < x.dim(0); row += 3) {
+    std::ranges::copy(nan.bytes(), x[row].mutable_bytes().begin());
+    variant.spoiled_rows.push_back(row);
+  }
+  return variant;
+}
+
+std::optional<Variant> with_nan_experts(const Case& test) {
+  if (!can_move_tokens(test.problem)) return std::nullopt;
+  Variant variant = batch_from_the_end(test, 1);
+  const Problem& problem = variant.test.problem;
+  const LayerSpec spec = layer_spec(problem);
+  // A cast of the bias may be declared, so the choice must stand with and without it.
+  Routing routing = layer_routing(spec, problem);
+  for (const bool bias_bf16 : {false, true}) {
+    if (!spec.router) break;
+    const ValidRoutings valid(problem, *spec.router, {.bias_bf16 = bias_bf16});
+    if (!valid.unique(0) || valid.reference().ids != routing.ids) return std::nullopt;
+  }
+  std::set<int64_t> used;
+  for (const ExpertRoutes& routes : plan_routes(spec, problem, routing, first_rows(1))) {
+    if (!routes.shared()) used.insert(routes.local);
+  }
+  const std::shared_ptr<const ExpertStore> store = problem.experts;
+  if (std::ssize(used) == store->count()) return std::nullopt;
+  replace_experts(variant.spoiled.emplace(variant.test), "nan", store->count(),
+                  [store, used, nan = nan_expert(*store, spec.scheme.weights)](int64_t local) {
+                    return used.contains(local) ? store->expert(local) : nan;
+                  });
+  // Other tokens would keep other experts.
+  for (const int64_t local : used) extend_weights_id(*variant.spoiled, std::to_string(local));
+  return variant;
+}
+
+}  // namespace moecheck
