@@ -1,0 +1,67 @@
+"""SGLang's Triton `fused_experts`, behind its own routers."""
+
+from moecheck._declaration import Params, Tensors, backend
+from moecheck.adapters import _sglang
+from moecheck.adapters._options import GPT_OSS, ROUTING, activation_of, require, require_layer
+from moecheck.adapters._routes import router_of, routes_of
+from moecheck.adapters._weights import FP8_SCHEMES, block_shape_of, for_triton, require_native_fp8
+
+_ACTIVATIONS = (
+    *("silu", "silu+limit", GPT_OSS, "silu_step", "situ", "gelu", "gelu_tanh"),
+    *("ungated silu", "ungated gelu", "ungated relu2"),
+)
+_OPTIONS = (
+    *ROUTING,
+    *("dtype=fp16", "fnuz", "scales=static", "zero_points", "expert_bias"),
+    *("weight_on=gemm1", "unsummed", "ep", "shared=fused"),
+)
+
+
+def _accept(tensors: Tensors, params: Params) -> None:
+    schemes = ("bf16", "fp16", *FP8_SCHEMES, "int8", "int4_a16")
+    require_layer("fused_experts", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS)
+    require_native_fp8(params)
+    require(params["scheme"] != "int4_a16" or "b13" not in tensors, "its W4A16 kernel takes no bias")
+    require(activation_of(params) != "silu+limit" or params["limit"] == 10, "its swiglu_limit must be 10")
+    require(len(tensors["x"]) > 0, "its layers do not call it without tokens")
+    if "routing" in params:
+        router_of(tensors, params)
+
+
+@backend(
+    name="sglang",
+    requires=["sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe"],
+    device="cuda",
+    accept=_accept,
+    prepare=for_triton,
+    stages=["topk_ids", "topk_weights"],
+)
+def moe(tensors: Tensors, params: Params) -> Tensors:
+    from sglang.srt.layers.moe.moe_runner.triton_utils.fused_moe import fused_experts
+
+    _sglang.enter_context()
+    scheme = params["scheme"]
+    routes = routes_of(tensors, params, _sglang.select).on_this_rank(tensors)
+    # It looks for the id -1 only if it is not told that every expert is local.
+    filtered = {"num_experts": None} if routes.has_gaps else {}
+    out = fused_experts(
+        tensors["x"],
+        tensors["w13"],
+        tensors["w2"],
+        _sglang.topk_output(routes),
+        _sglang.runner_config(tensors, params, **filtered),
+        b1=tensors.get("b13"),
+        b2=tensors.get("b2"),
+        use_fp8_w8a8=scheme in FP8_SCHEMES,
+        use_int8_w8a8=scheme == "int8",
+        use_int4_w4a16=scheme == "int4_a16",
+        per_channel_quant=scheme in ("fp8_channel", "int8"),
+        w1_scale=tensors.get("w13_scale"),
+        w2_scale=tensors.get("w2_scale"),
+        w1_zp=tensors.get("w13_zero"),
+        w2_zp=tensors.get("w2_zero"),
+        a1_scale=tensors.get("x_scale"),
+        a2_scale=tensors.get("act_scale"),
+        block_shape=block_shape_of(params),
+    )
+    return {"out": out, **routes.stages}
