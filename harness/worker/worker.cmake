@@ -9,7 +9,7 @@ add_executable(moecheck-worker ${worker_sources})
 target_link_libraries(moecheck-worker PRIVATE moecheck_protocol moecheck_abi ${CMAKE_DL_LIBS})
 
 add_executable(moecheck-reference worker/reference/main.cpp)
-target_link_libraries(moecheck-reference PRIVATE moecheck_harness)
+target_link_libraries(moecheck-reference PRIVATE moecheck_cases)
 
 set_target_properties(moecheck-worker moecheck-reference PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${MOECHECK_PRIVATE_DIR})

@@ -61,7 +61,7 @@ def reference(
 ) -> dict[str, torch.Tensor]:
     """The reference's outputs, on the CPU, for the arguments of a kernel.
 
-    `profile` is a name or a complete set of fields. A layer's sizes follow from its tensors. Raises
+    `profile` is a name or a dictionary of fields. A layer's sizes follow from its tensors. Raises
     ValueError if tensors and parameters do not fit together.
     """
     from moecheck._case_file import read_tensors, write_case
@@ -70,7 +70,8 @@ def reference(
     with tempfile.TemporaryDirectory() as scratch:
         case, outputs = Path(scratch, "case.safetensors"), Path(scratch, "outputs.safetensors")
         write_case(case, tensors, params)
-        command = [str(reference_program()), str(case), json.dumps(fields), str(outputs)]
+        stages = flatten(params).get("stages", "")
+        command = [str(reference_program()), str(case), json.dumps(fields), stages, str(outputs)]
         done = subprocess.run(command, capture_output=True, errors="replace")
         if done.returncode == _BAD_INPUT:
             raise ValueError(done.stderr.strip().removeprefix(f"{case}: "))

@@ -10,7 +10,11 @@ import pytest
 from moecheck._program import program
 
 KERNELS = Path(__file__).with_name("kernels.py")
-CASE = "scheme=bf16 experts=4 top_k=2 hidden=64 intermediate=32 tokens=5"
+
+
+def case(**changes):
+    keys = {"scheme": "bf16", "experts": 4, "top_k": 2, "hidden": 64, "intermediate": 32, "tokens": 5}
+    return " ".join(f"{key}={value}" for key, value in (keys | changes).items())
 
 
 def pytest_addoption(parser):

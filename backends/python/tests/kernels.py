@@ -109,14 +109,14 @@ def on_device(tensors, params):
     return tensors["x"].copy_(layer(tensors, params))
 
 
-@moecheck.backend(profile="exact", stages=[])
+@moecheck.backend(profile="exact")
 def the_reference(tensors, params):
     return moecheck.reference(tensors, params)
 
 
 @moecheck.backend(accept=lambda tensors, params: params["op"] == "moe_layer")
 def checks_dequantized(tensors, params):
-    """The reference on weights that were dequantized here, which a case on a lattice must not notice."""
+    """Skips the quantization of activations, which a case on a lattice cannot notice."""
     dtype = tensors["x"].dtype
     plain = {name: tensors[name] for name in ("x", "topk_ids", "topk_weights")}
     plain |= {name: dequantized(tensors, params, name).to(dtype) for name in ("w13", "w2")}

@@ -4,7 +4,7 @@ import sys
 import kernels
 import pytest
 import torch
-from conftest import CASE
+from conftest import case
 
 import moecheck
 from moecheck.tensors import typed
@@ -18,13 +18,13 @@ def small_layer():
 
 
 def test_check_returns_the_results():
-    results = moecheck.check(kernels.layer, CASE, tokens=[1, 7])
+    results = moecheck.check(kernels.layer, case(), tokens=[1, 7])
     assert [result["status"] for result in results] == ["pass", "pass"]
 
 
 def test_check_raises_with_the_diagnosis(tmp_path):
     with pytest.raises(moecheck.CheckFailed, match="replay") as caught:
-        moecheck.check(kernels.doubled, CASE, out=tmp_path / "out")
+        moecheck.check(kernels.doubled, case(), out=tmp_path / "out")
     assert caught.value.results[0]["status"] == "fail"
     assert list((tmp_path / "out" / "failures").iterdir())
 
@@ -48,10 +48,11 @@ def test_the_reference_on_tensors():
     ours = kernels.layer(tensors, {"scheme": "bf16", "experts": 2, "intermediate": 16})
     out = moecheck.reference(tensors, {"scheme": "bf16"})["out"]
     torch.testing.assert_close(out, ours)
-    with pytest.raises(ValueError, match="w2"):
+    with pytest.raises(ValueError, match="must be BF16"):
         moecheck.reference(tensors | {"w2": tensors["w2"][:, 1:]}, {"scheme": "bf16"})
-    with pytest.raises(ValueError, match="leaves open"):
-        moecheck.reference(tensors, {"scheme": "bf16"}, {"combine": "f32"})
+    with pytest.raises(ValueError, match="unknown parameter 'limt'"):
+        moecheck.reference(tensors, {"scheme": "bf16", "limt": 7})
+    assert moecheck.reference(tensors, {"scheme": "bf16", "stages": ["act"]})["act"].shape == (3, 1, 16)
 
 
 def test_every_op_crosses_the_worker_and_back_bit_for_bit():
@@ -62,8 +63,15 @@ def test_every_op_crosses_the_worker_and_back_bit_for_bit():
 
 
 def test_dequantized_weights_of_every_scheme():
-    schemes = ["fp8_tensor", "fp8_tensor split_scales=1", "fp8_channel fnuz=1", "fp8_block", "mxfp8", "mxfp4"]
-    schemes += ["nvfp4", "int8", "int4_a16", "int4_a16 zero_points=1"]
+    schemes = [
+        "fp8_tensor",
+        "fp8_tensor split_scales=true",
+        "fp8_channel fnuz=true",
+        "fp8_block",
+        "mxfp8",
+        "mxfp4",
+    ]
+    schemes += ["mxfp4", "nvfp4", "int8", "int4_a16", "int4_a16 zero_points=true"]
     results = moecheck.check(kernels.checks_dequantized, *(f"data=lattice scheme={s}" for s in schemes))
     assert [result["status"] for result in results] == ["pass"] * len(schemes)
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import CASE
+from conftest import case
 
 from moecheck._program import program
 
@@ -28,7 +28,7 @@ def check_every_kind_of_backend(moecheck, include, folder):
     flags = ["-std=c99", "-pedantic", "-Wall", "-Werror", "-O2", "-ffp-contract=off", "-shared", "-fPIC"]
     run("cc", *flags, "-I", include, "example.c", "-o", "example.so", "-lm", cwd=folder)
     backends = [f"--backend={name}" for name in ("./example.so", "cpu", "python:example.py:moe")]
-    run(moecheck, "check", *backends, "--out", "out", f"{CASE} row_padding=8", cwd=folder)
+    run(moecheck, "check", *backends, "--out", "out", case(row_padding=8), cwd=folder)
     results = json.loads((folder / "out" / "results.json").read_text())["results"]
     assert [result["status"] for result in results] == ["pass"] * 3
     assert results[0]["verdict"] == "bit-exact"

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import CASE, KERNELS, run_moecheck
+from conftest import KERNELS, case, run_moecheck
 from fake_device import MILLISECONDS_PER_CALL
 
 EXAMPLE = Path(__file__).parents[1] / "example.py"
@@ -11,7 +11,7 @@ EXAMPLE = Path(__file__).parents[1] / "example.py"
 
 def test_a_plain_function_needs_no_import(moecheck_cli, tmp_path):
     copy = shutil.copy(EXAMPLE, tmp_path / "my kernél.py")
-    run = moecheck_cli("check", f"python:{copy}:moe", CASE, f"{CASE} tokens=0", "scheme=mxfp4")
+    run = moecheck_cli("check", f"python:{copy}:moe", case(), case(tokens=0), "scheme=mxfp4")
     assert run.code == 0, run.text
     assert [result["status"] for result in run.results] == ["pass", "pass", "unsupported"]
     assert "allocation-poison" in run.results[0]["checks"]
@@ -20,7 +20,7 @@ def test_a_plain_function_needs_no_import(moecheck_cli, tmp_path):
 
 @pytest.fixture(scope="module")
 def returned(tmp_path_factory):
-    return run_moecheck(tmp_path_factory.mktemp("run") / "out", "check", "returning", CASE).by_tactic()
+    return run_moecheck(tmp_path_factory.mktemp("run") / "out", "check", "returning", case()).by_tactic()
 
 
 @pytest.mark.parametrize(
@@ -53,12 +53,12 @@ def test_tracebacks_start_in_the_users_code(returned):
 
 
 def test_a_hang_is_a_timeout_but_a_slow_import_is_not(moecheck_cli):
-    run = moecheck_cli("check", "hanging", "--timeout", "0.2", CASE)
+    run = moecheck_cli("check", "hanging", "--timeout", "0.2", case())
     assert (run.code, run.results[0]["status"]) == (1, "timeout")
 
 
 def test_declarations(moecheck_cli):
-    run = moecheck_cli("check", "declared", CASE, f"{CASE} tokens=101", f"{CASE} hidden=48")
+    run = moecheck_cli("check", "declared", case(), case(tokens=101), case(hidden=48))
     right, overrun, workspace = run.results[:3]
     assert (right["status"], right["profile"]) == ("pass", "acme-sums"), run.text
     assert {"output-guards", "output-poison", "workspace-guards"} <= set(right["checks"])
@@ -73,7 +73,7 @@ def test_declarations(moecheck_cli):
 
 
 def test_a_device_is_timed_with_events_and_graphs(moecheck_cli):
-    run = moecheck_cli("bench", "on_device", "--tactic", "all", CASE)
+    run = moecheck_cli("bench", "on_device", "--tactic", "all", case())
     assert run.code == 0, run.text
     results = run.by_tactic()
     assert {result["median_us"] for result in results.values()} == {1000 * MILLISECONDS_PER_CALL}
@@ -92,13 +92,13 @@ def test_a_device_is_timed_with_events_and_graphs(moecheck_cli):
     ],
 )
 def test_says_why_it_cannot_start(moecheck_cli, backend, message):
-    run = moecheck_cli("check", backend, CASE)
+    run = moecheck_cli("check", backend, case())
     assert run.code == 3
     assert message in run.text
 
 
 def test_says_when_torch_is_missing(moecheck_cli, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('not here')")
-    run = moecheck_cli("check", "python:json:dumps", CASE, environment={"PYTHONPATH": str(tmp_path)})
+    run = moecheck_cli("check", "python:json:dumps", case(), environment={"PYTHONPATH": str(tmp_path)})
     assert run.code == 3
     assert "cannot import torch (not here); MOECHECK_PYTHON" in run.text
