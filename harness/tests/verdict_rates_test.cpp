@@ -270,6 +270,17 @@ Mutant on_stage(std::string name, const std::string& stage,
           }};
 }
 
+Mutant on_weights(std::string name, const std::function<float(int64_t route, int32_t id)>& factor) {
+  return {std::move(name), [factor](const Problem& problem, const Profile& profile) {
+            Routing routing{problem.find("topk_ids"), problem.find("topk_weights").clone()};
+            for (int64_t route = 0; route < routing.ids.size(); ++route) {
+              routing.weights.mutable_values<float>()[route] *=
+                  factor(route, routing.ids.values<int32_t>()[route]);
+            }
+            return to_floats(run_layer(problem, profile, {routing}).at("out"));
+          }};
+}
+
 void scale(std::span<float> values, float factor) {
   for (float& value : values) value *= factor;
 }
@@ -281,14 +292,8 @@ std::vector<Mutant> mutants() {
       on_output("one NaN", [](std::vector<float>& out) { out[out.size() / 3] = std::nanf(""); }),
       on_output("one element off by its row's largest",
                 [](std::vector<float>& out) { out[77] += std::ranges::max(std::span(out).first(256)); }),
-      on_stage("one route dropped", "weighted",
-               [](const ExpertRoutes& routes, int64_t route, std::span<float> y) {
-                 if (routes.tokens[route] == 5 && routes.slots[route] == 1) scale(y, 0);
-               }),
-      on_stage("gain of 1.1 on one expert", "weighted",
-               [](const ExpertRoutes& routes, int64_t, std::span<float> y) {
-                 if (routes.id == 2) scale(y, 1.1F);
-               }),
+      on_weights("one route dropped", [](int64_t route, int32_t) { return route == 11 ? 0.0F : 1.0F; }),
+      on_weights("gain of 1.1 on one expert", [](int64_t, int32_t id) { return id == 2 ? 1.1F : 1.0F; }),
       on_stage("gate and up swapped", "gemm1",
                [](const ExpertRoutes&, int64_t, std::span<float> z) {
                  std::ranges::rotate(z, z.begin() + std::ssize(z) / 2);

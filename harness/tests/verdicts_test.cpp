@@ -330,6 +330,16 @@ TEST(Bounded, ASharedExpertInAnotherSchemeMayUseAnyLegalQuantizer) {
   EXPECT_EQ(bound(test_case, outputs).status, Status::Pass);
 }
 
+TEST(Bounded, TellsApartScaleRulesThatDifferOnlyAtATie) {
+  Case test_case = small_layer("scheme=mxfp4");
+  test_case.problem.inputs["x"] = changed(test_case.problem.find("x"), [](std::vector<float>& x) {
+    for (size_t i = 0; i < x.size(); i += 32) x[i] = 12;
+  });
+  const Judgement judgement = bound(test_case, run_layer(test_case.problem, declare("x_quant=mx_nearest")));
+  EXPECT_EQ(judgement.status, Status::Pass);
+  EXPECT_THAT(judgement.fitting_quantizers, Contains("mx_nearest+rceil"));
+}
+
 TEST(Bounded, CatchesTiesThatGoAwayFromZero) {
   for (const auto& [scheme, variant] : {std::pair("mxfp4", "rceil"), std::pair("nvfp4", "fast")}) {
     const Case test_case = small_layer(std::string("data=ties scheme=") + scheme);

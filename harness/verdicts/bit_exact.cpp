@@ -12,14 +12,14 @@ namespace {
 
 enum class Holds : uint8_t { Values, Codes, Scales };
 
-struct Stage {
+struct ExactStage {
   std::string_view name;
   Holds holds;
   bool per_route;
 };
 
 // In the order in which they are computed.
-constexpr std::array<Stage, 8> kStages{{
+constexpr std::array<ExactStage, 8> kStages{{
     {"x_q_scale", Holds::Scales, false},
     {"x_q", Holds::Codes, false},
     {"gemm1", Holds::Values, true},
@@ -52,13 +52,13 @@ Served find_served(const LayerSpec& spec, const std::vector<ExpertRoutes>& plan,
   return served;
 }
 
-const Format& stage_format(const Stage& stage, const Quantization& activations) {
+const Format& stage_format(const ExactStage& stage, const Quantization& activations) {
   if (stage.holds == Holds::Values || (stage.holds == Holds::Scales && !activations.scaled())) return kF32;
   return stage.holds == Holds::Codes ? *activations.element : *activations.scale;
 }
 
 Comparison stage_comparison(const Evidence& evidence, const LayerSpec& spec, const Served& served,
-                            const Stage& stage, const TensorMap& reference) {
+                            const ExactStage& stage, const TensorMap& reference) {
   const Quantization& activations = spec.scheme.activations;
   const Format& format = stage_format(stage, activations);
   Comparison comparison{std::string(stage.name), &format};
@@ -81,7 +81,7 @@ Comparison stage_comparison(const Evidence& evidence, const LayerSpec& spec, con
 std::optional<Mismatch> first_wrong_stage(const Evidence& evidence, const LayerSpec& spec,
                                           const Served& served, const TensorMap& reference) {
   if (std::ranges::count(served.slots, 1) == 0) return std::nullopt;
-  for (const Stage& stage : kStages) {
+  for (const ExactStage& stage : kStages) {
     if (!evidence.outputs.contains(stage.name) || !reference.contains(stage.name)) continue;
     if (auto mismatch = compare_bits(stage_comparison(evidence, spec, served, stage, reference))) {
       return mismatch;
@@ -97,7 +97,7 @@ Judgement judge_bit_exact(const Evidence& evidence) {
   const LayerSpec spec = layer_spec(problem);
   const Format& dtype = *spec.scheme.dtype;
   LayerOptions options{evidence.routing ? *evidence.routing : layer_routing(spec, problem), evidence.tokens};
-  for (const Stage& stage : kStages) {
+  for (const ExactStage& stage : kStages) {
     if (evidence.outputs.contains(stage.name)) options.stages.emplace(stage.name);
   }
   const TensorMap reference = run_layer(problem, evidence.profile, options);

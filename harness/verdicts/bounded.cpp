@@ -73,12 +73,13 @@ std::string quantizer_name(const BoundedLayer& layer, const Choice& choice) {
 // Single names first.
 std::vector<std::string> quantizer_names(const BoundedLayer& layer, const std::vector<Choice>& choices) {
   std::vector<std::string> names;
-  for (const Choice& choice : choices) {
-    std::string name = quantizer_name(layer, choice);
-    if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+  for (const bool pairs : {false, true}) {
+    for (const Choice& choice : choices) {
+      std::string name = quantizer_name(layer, choice);
+      if (name.empty() || pairs != (name.find('+') != std::string::npos)) continue;
+      if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+    }
   }
-  std::ranges::stable_partition(names,
-                                [](const std::string& name) { return name.find('+') == std::string::npos; });
   return names;
 }
 

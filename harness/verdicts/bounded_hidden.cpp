@@ -39,8 +39,7 @@ class FirstGemm {
   std::optional<GemmError> error_;
   // Of inputs that may be quantized or rounded either way.
   const FloatRows* flips_at_most_ = nullptr;
-  const FloatRows* flip_norms_ = nullptr;
-  std::vector<float> flip_sums_;
+  std::optional<CarriedError> flips_;
 };
 
 FirstGemm::FirstGemm(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert,
@@ -109,17 +108,16 @@ void FirstGemm::request_flips(std::span<const Interval> x, bool dequantizes) {
       if (dequantizes) flip = std::max(flip, layer_.dtype.round(value, Rounds::Always).radius());
       flips[route][c] = flip;
     }
-    flip_sums_.push_back(row_sum(flips, route));
   }
   flips_at_most_ = &products_.request(flips, View::Magnitude);
-  flip_norms_ = &products_.request(flips, View::Square);
+  flips_.emplace(products_, flips);
 }
 
 float FirstGemm::flip_radius(int64_t route, int64_t col) const {
   if (flips_at_most_ == nullptr) return 0;
-  const float by_chance = kNoiseReach * flip_norms_->data(route)[col];
-  return std::min(flips_at_most_->data(route)[col],
-                  by_chance + flip_sums_[route] * std::fabs(products_.real_mean(col)));
+  const float likely =
+      kNoiseReach * flips_->deviation(route, col) + std::fabs(flips_->through_mean(route, col));
+  return std::min(flips_at_most_->data(route)[col], likely);
 }
 
 Preactivation FirstGemm::at(int64_t route, int64_t col, const Interval& weight) const {
@@ -155,7 +153,13 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
     if (keep_z) rows.z.insert(rows.z.end(), z.begin(), z.end());
     if (!std::ranges::all_of(z, &Interval::finite)) rows.unbounded[route] = 1;
     if (rows.unbounded[route] != 0) continue;
-    if (layer.profile.gemm1_quant) quantize_intervals(*layer.profile.gemm1_quant, cols, z);
+    if (layer.profile.gemm1_quant) {
+      quantize_intervals(*layer.profile.gemm1_quant, cols, z);
+      // Under a scale's floor, a whole row goes to zero.
+      for (int64_t col = 0; col < cols; ++col) {
+        if (z[col].contains(0)) row[col].drift_share = 1;
+      }
+    }
     for (int64_t i = 0; i < width; ++i) {
       const int64_t up = cols - width + i;
       const Interval h = layer.dtype.round(layer.activation(z[i], z[up]), layer.freedom(routes).act);

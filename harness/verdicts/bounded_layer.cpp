@@ -101,8 +101,7 @@ std::vector<Choice> BoundedLayer::choices() const {
       }
     }
   }
-  std::ranges::stable_partition(choices,
-                                [](const Choice& choice) { return choice.x_quant == choice.act_quant; });
+
   return choices;
 }
 

@@ -49,15 +49,15 @@ class SecondGemm {
   const ExpertRoutes& routes_;
   const SumModel& accumulator_;
   const Expert& expert_;
-  const WeightProducts& products_;
+
   const int draw_count_;
   std::vector<uint8_t> unbounded_;
 
   std::optional<GemmError> error_;
-  const FloatRows* move_norms_ = nullptr;
+  std::optional<CarriedError> moves_;
   const FloatRows* leans_ = nullptr;
   const FloatRows* draws_ = nullptr;
-  std::vector<float> move_sums_;
+
   std::vector<uint32_t> route_keys_;
 };
 
@@ -67,7 +67,7 @@ SecondGemm::SecondGemm(const BoundedLayer& layer, const ExpertRoutes& routes, co
       routes_(routes),
       accumulator_(layer.freedom(routes).second),
       expert_(expert),
-      products_(products),
+
       draw_count_(draw_count),
       unbounded_(input.hidden.unbounded),
       route_keys_(routes.size()) {
@@ -93,10 +93,9 @@ SecondGemm::SecondGemm(const BoundedLayer& layer, const ExpertRoutes& routes, co
       route_keys_[route] = route_keys_[route] * 31 + input.hidden.keys[index];
     }
     sources.add_draws(draw_count, draws, route * draw_count);
-    move_sums_.push_back(row_sum(moves, route));
   }
   error_.emplace(products, values, accumulator_, false);
-  move_norms_ = &products.request(std::move(moves), View::Square);
+  moves_.emplace(products, moves);
   leans_ = &products.request(std::move(leans), View::Value);
   draws_ = &products.request(std::move(draws), View::Value);
 }
@@ -143,8 +142,8 @@ void SecondGemm::bound_route(int64_t route, UncertainRows& results) const {
   for (int64_t col = 0; col < results.width; ++col) {
     const DotError error = error_->at(route, col);
     const double bias = expert_.b2.empty() ? 0 : expert_.b2[col];
-    const double moved = move_norms_->data(route)[col];
-    const double through_mean = kLean * move_sums_[route] * products_.real_mean(col);
+    const double moved = moves_->deviation(route, col);
+    const double through_mean = kLean * moves_->through_mean(route, col);
     double own = double{error.noise} * error.noise;
     Uncertain y{error.dot, moved * moved + through_mean * through_mean + own,
                 error.bias + std::max(error.below, error.above) +
@@ -189,7 +188,8 @@ void SecondGemm::requantize(std::span<Uncertain> row, std::span<double> own_vari
     const double radius = std::max(values[col].high - y.value, y.value - values[col].low);
     const double size = std::max(radius - reach(y, kLikelyReach), radius / 4);
     y.variance += size * size;
-    y.lean += std::copysign(kLean * size, y.value);
+    // Under a scale's floor, a whole row goes to zero.
+    y.lean += values[col].contains(0) ? y.value : std::copysign(kLean * size, y.value);
     own_variances[col] += size * size;
   }
 }

@@ -8,7 +8,7 @@
 namespace moecheck {
 namespace {
 
-constexpr std::array<std::string_view, 4> kStages{"gemm1", "act", "gemm2", "weighted"};
+constexpr std::array<std::string_view, 4> kBoundedStages{"gemm1", "act", "gemm2", "weighted"};
 constexpr double kElementReach = 8;
 constexpr Interval kAnything{-kUnbounded, std::numeric_limits<float>::quiet_NaN(), kUnbounded};
 
@@ -16,7 +16,7 @@ constexpr Interval kAnything{-kUnbounded, std::numeric_limits<float>::quiet_NaN(
 class StageBounds {
  public:
   StageBounds(const BoundedLayer& layer, std::span<const int64_t> tokens) : layer_(layer), tokens_(tokens) {
-    for (const std::string_view stage : kStages) {
+    for (const std::string_view stage : kBoundedStages) {
       if (const Tensor actual = find_tensor(layer.evidence.outputs, stage)) {
         legal_[stage].assign(tokens.size() * layer.spec.top_k * actual.dim(-1), kAnything);
       }
@@ -75,7 +75,7 @@ void StageBounds::add_second_half(const ExpertRoutes& routes, const HiddenRows& 
 }
 
 std::optional<Mismatch> StageBounds::first_mismatch() const {
-  for (const std::string_view stage : kStages) {
+  for (const std::string_view stage : kBoundedStages) {
     const auto found = legal_.find(stage);
     if (found == legal_.end()) continue;
     const std::vector<Interval>& legal = found->second;
@@ -113,8 +113,8 @@ Choice furthest_choice(const BoundedLayer& layer, std::span<const int64_t> token
   for (const TrialResult& result : run_trial(layer, token, layer.choices(), kFewestDraws)) {
     const std::optional<Mismatch> mismatch = trace(layer, token, result.choices.front());
     if (!mismatch) return result.choices.front();
-    const std::pair<int64_t, int64_t> reached{std::ranges::find(kStages, mismatch->stage) - kStages.begin(),
-                                              -count_wrong(*mismatch)};
+    const std::pair<int64_t, int64_t> reached{
+        std::ranges::find(kBoundedStages, mismatch->stage) - kBoundedStages.begin(), -count_wrong(*mismatch)};
     if (furthest && reached <= *furthest) continue;
     furthest = reached;
     best = result.choices.front();
@@ -127,7 +127,7 @@ Choice furthest_choice(const BoundedLayer& layer, std::span<const int64_t> token
 std::optional<Mismatch> first_stage_out_of_bounds(const BoundedLayer& layer, std::span<const int64_t> tokens,
                                                   int64_t wrong_token) {
   const auto exposed = [&](std::string_view stage) { return layer.evidence.outputs.contains(stage); };
-  if (std::ranges::none_of(kStages, exposed)) return std::nullopt;
+  if (std::ranges::none_of(kBoundedStages, exposed)) return std::nullopt;
   return trace(layer, tokens, furthest_choice(layer, {&wrong_token, 1}));
 }
 

@@ -13,7 +13,7 @@ constexpr int64_t kTileRows = 4;
 constexpr int32_t kSignBit = ~kF32MagnitudeMask;
 
 using Floats = float __attribute__((vector_size(32), aligned(4), may_alias));
-using Bits = int32_t __attribute__((vector_size(32), aligned(4), may_alias));
+using FloatBits = int32_t __attribute__((vector_size(32), aligned(4), may_alias));
 
 // Lane i of `sums` gets the sum of the lanes of v[i].
 [[gnu::always_inline]] inline void add_lanes(const Floats (&v)[kFloatLanes], Floats& sums) {
@@ -61,8 +61,8 @@ MOECHECK_VECTORIZED
 void map_values(View view, float parameter, const float* in, float* out, int64_t count) {
   for (int64_t i = 0; i < count; i += kFloatLanes) {
     const Floats values = *reinterpret_cast<const Floats*>(in + i);
-    const Bits bits = reinterpret_cast<Bits>(values);
-    const Bits magnitudes = bits & kF32MagnitudeMask;
+    const FloatBits bits = reinterpret_cast<FloatBits>(values);
+    const FloatBits magnitudes = bits & kF32MagnitudeMask;
     Floats& result = *reinterpret_cast<Floats*>(out + i);
     if (view == View::Square) {
       result = (values * parameter) * (values * parameter);
@@ -80,22 +80,13 @@ void map_values(View view, float parameter, const float* in, float* out, int64_t
 
 MOECHECK_VECTORIZED
 int32_t largest_magnitude_bits(const float* values, int64_t count) {
-  Bits largest = {};
+  FloatBits largest = {};
   for (int64_t i = 0; i < count; i += kFloatLanes) {
-    const Bits magnitudes = *reinterpret_cast<const Bits*>(values + i) & kF32MagnitudeMask;
+    const FloatBits magnitudes = *reinterpret_cast<const FloatBits*>(values + i) & kF32MagnitudeMask;
     largest = magnitudes > largest ? magnitudes : largest;
   }
   int32_t result = 0;
   for (int lane = 0; lane < kFloatLanes; ++lane) result = std::max<int32_t>(result, +largest[lane]);
-  return result;
-}
-
-MOECHECK_VECTORIZED
-float sum_values(const float* values, int64_t count) {
-  Floats sums = {};
-  for (int64_t i = 0; i < count; i += kFloatLanes) sums += *reinterpret_cast<const Floats*>(values + i);
-  float result = 0;
-  for (int lane = 0; lane < kFloatLanes; ++lane) result += sums[lane];
   return result;
 }
 
@@ -109,9 +100,9 @@ void add_scaled(const float* source, float factor, float* target, int64_t count)
 MOECHECK_VECTORIZED
 void add_signed(const float* sizes, const uint32_t* keys, int draw, float* target, int64_t count) {
   for (int64_t i = 0; i < count; i += kFloatLanes) {
-    const Bits signs = (((*reinterpret_cast<const Bits*>(keys + i) >> draw) & 1) != 0) & kSignBit;
+    const FloatBits signs = (((*reinterpret_cast<const FloatBits*>(keys + i) >> draw) & 1) != 0) & kSignBit;
     *reinterpret_cast<Floats*>(target + i) +=
-        reinterpret_cast<Floats>(*reinterpret_cast<const Bits*>(sizes + i) ^ signs);
+        reinterpret_cast<Floats>(*reinterpret_cast<const FloatBits*>(sizes + i) ^ signs);
   }
 }
 
@@ -146,8 +137,6 @@ float row_unit(const FloatRows& values, int64_t row) {
   const int32_t exponent = largest_magnitude_bits(values.data(row), values.stride()) & kF32InfinityBits;
   return exponent == kF32InfinityBits ? 1 : bits_float(std::max(exponent, kF32SmallestNormalBits));
 }
-
-float row_sum(const FloatRows& values, int64_t row) { return sum_values(values.data(row), values.stride()); }
 
 void add_rows(const FloatRows& source, int64_t from, float factor, FloatRows& target, int64_t to,
               int64_t count) {

@@ -58,7 +58,6 @@ FloatRows view_of(const FloatRows& values, View view, const Format& dtype);
 
 // The power of two at the row's largest magnitude. Dividing by it keeps squares in range.
 float row_unit(const FloatRows& values, int64_t row);
-float row_sum(const FloatRows& values, int64_t row);
 
 // Adds `source`'s rows from `from` on, times `factor`, to `count` rows of `target` from `to` on.
 void add_rows(const FloatRows& source, int64_t from, float factor, FloatRows& target, int64_t to,

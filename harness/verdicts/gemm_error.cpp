@@ -59,7 +59,7 @@ const FloatRows& WeightProducts::request(FloatRows a, View view) {
 
 void WeightProducts::run() {
   if (requests_.empty()) return;
-  real_means_.resize(weights_.rows);
+
   parallel_for(ceil_div(weights_.rows, kRowsAtATime), [&](int64_t part) {
     run_rows(part * kRowsAtATime, std::min(kRowsAtATime, weights_.rows - part * kRowsAtATime));
   });
@@ -76,13 +76,7 @@ void WeightProducts::run_rows(int64_t first, int64_t count) {
   };
 
   std::array<float, kRowsAtATime> units{};
-  const auto cols = static_cast<float>(weights_.cols);
-  for (int64_t row = 0; row < count; ++row) {
-    units[row] = row_unit(values, row);
-    const float mean = row_sum(values, row) / cols;
-    const float standard_error = units[row] * std::sqrt(row_sum(viewed(View::Square), row)) / cols;
-    real_means_[first + row] = std::fabs(mean) > 4 * standard_error ? mean : 0;
-  }
+  for (int64_t row = 0; row < count; ++row) units[row] = row_unit(values, row);
 
   for (Request& request : requests_) {
     if (request.a.rows() == 0) continue;

@@ -1,6 +1,7 @@
 // What a legal GEMM may add to each exact dot product.
 #pragma once
 
+#include <cmath>
 #include <deque>
 #include <string_view>
 
@@ -36,9 +37,6 @@ class WeightProducts {
   const FloatRows& request(FloatRows a, View view);
   void run();
 
-  // After run(): the part of a row's mean that chance does not explain.
-  float real_mean(int64_t row) const { return real_means_[row]; }
-
  private:
   struct Request {
     FloatRows a;
@@ -51,7 +49,26 @@ class WeightProducts {
   const Matrix& weights_;
   const Format& dtype_;
   std::deque<Request> requests_;
-  std::vector<float> real_means_;
+};
+
+// What errors of known size and unknown sign in a GEMM's input do to its result. Construct it before the
+// products' run(), and ask it afterwards.
+class CarriedError {
+ public:
+  CarriedError(WeightProducts& products, const FloatRows& sizes)
+      : norms_(products.request(sizes, View::Square)), sums_(products.request(sizes, View::Value)) {}
+
+  // If their signs are random.
+  float deviation(int64_t row, int64_t col) const { return norms_.data(row)[col]; }
+  // If they are all alike, where the weights have a real mean; 0 where chance explains the sum.
+  float through_mean(int64_t row, int64_t col) const {
+    const float sum = sums_.data(row)[col];
+    return std::fabs(sum) > 3.5F * deviation(row, col) ? sum : 0;
+  }
+
+ private:
+  const FloatRows& norms_;
+  const FloatRows& sums_;
 };
 
 struct DotError {

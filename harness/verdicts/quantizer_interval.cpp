@@ -9,7 +9,7 @@ namespace {
 // Neighbouring normal e4m3 values are at most this far apart, and those with one between are further.
 constexpr float kE4m3Step = 1.126F;
 // Zero, but for the underflows that intervals allow for.
-constexpr float kNegligible = 0x1p-100F;
+constexpr float kAsGoodAsZero = 0x1p-100F;
 
 // Runs of values that share a scale, row by row.
 struct Groups {
@@ -180,10 +180,10 @@ bool same_grid(const InputQuantizer& a, const InputQuantizer& b, const Interval&
   const auto near = [](float x, float y) { return std::fabs(x - y) <= kFewUlps / 2 * x; };
   for (int64_t group = 0; group < groups.count; ++group) {
     const Interval amax = largest_magnitude(groups.of(values, group));
-    if (amax.high < kNegligible) continue;
+    if (amax.high < kAsGoodAsZero) continue;
     const Interval x = first(amax);
     const Interval y = second(amax);
-    if (!near(x.low, y.low) || !near(x.high, y.high)) return false;
+    if (!near(x.low, y.low) || !near(x.mid, y.mid) || !near(x.high, y.high)) return false;
   }
   return true;
 }
