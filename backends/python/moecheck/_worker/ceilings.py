@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable
 
 import torch
@@ -11,7 +12,7 @@ from moecheck._worker.protocol import Fields
 
 _COPY_BYTES = 512 << 20
 _SIZES = (256, 512, 1024, 2048, 4096, 8192)
-_LONG_ENOUGH_US = 20_000
+_LONG_ENOUGH_SECONDS = 0.25
 _REPEATS = 5
 
 Product = Callable[[torch.Tensor, torch.Tensor], object]
@@ -51,9 +52,12 @@ def _peak(device: Device, dtype: torch.dtype, product: Product) -> tuple[float, 
         matrix = device.allocate(size * size * dtype.itemsize).view(dtype).view(size, size)
         # Random, since a GPU multiplies zeros at a higher clock.
         device.upload(matrix, (8 * torch.randn(size, size)).to(dtype))
+        product(matrix, matrix.T)  # the first one starts the library
+        device.synchronize()
+        started = time.monotonic()
         microseconds = _best_microseconds(device, functools.partial(product, matrix, matrix.T))
         rates.append((2e6 * size**3 / microseconds, size))
-        if microseconds > _LONG_ENOUGH_US:
+        if time.monotonic() - started > _LONG_ENOUGH_SECONDS:
             break
     return max(rates)
 
