@@ -1,5 +1,5 @@
-moecheck_library(moecheck_harness check commands diagnose fuzz identify properties verdicts verify worker)
-target_link_libraries(moecheck_harness PUBLIC moecheck_cases moecheck_reports moecheck_abi
+moecheck_library(moecheck_harness check commands diagnose fuzz identify properties selftest verdicts verify worker)
+target_link_libraries(moecheck_harness PUBLIC moecheck_cases moecheck_faults moecheck_reports moecheck_abi
                                        PRIVATE Eigen3::Eigen rapidcheck)
 target_include_directories(moecheck_harness SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 

@@ -7,6 +7,7 @@
 #include "harness/commands/bench.h"
 #include "harness/commands/check.h"
 #include "harness/commands/list.h"
+#include "harness/commands/selftest.h"
 #include "harness/verify/verify.h"
 #include "harness/version.h"
 #include "reference/core/error.h"
@@ -22,6 +23,7 @@ constexpr int kMostThreads = 1024;
 struct Invocation {
   SessionOptions session;
   TimingOptions timing;
+  SelftestOptions selftest;
   std::vector<std::string> paths;
   std::string topic;
   std::string name;
@@ -118,6 +120,24 @@ void add_bench(CLI::App& app, Invocation& in) {
   bench.add_flag("!--no-graph", in.timing.graph, "Times launches, not a graph's replay");
 }
 
+void add_selftest(CLI::App& app, Invocation& in) {
+  SelftestOptions& options = in.selftest;
+  CLI::App& selftest = add_command(app, in, "selftest", "Measure which known faults the suites catch",
+                                   [&options] { return run_selftest(options); });
+  add_repeatable(selftest, "--suite", options.suites,
+                 "Suites or FILE.json (default: smoke,bringup,nightly,large)")
+      ->delimiter(',');
+  add_repeatable(selftest, "--fault", options.faults,
+                 "Faults, stages, or 'all' (default: the forty that shipped)")
+      ->delimiter(',');
+  add_optional(selftest, "--seed", options.seed, "Draws other data for the same cases")
+      ->check(CLI::NonNegativeNumber);
+  add_optional(selftest, "--at-least", options.at_least, "Passes with so many faults caught (default: all)")
+      ->check(CLI::PositiveNumber);
+  selftest.add_option("--out", options.out, "Folder for selftest.json");
+  selftest.add_flag("-v,--verbose", options.verbose, "Prints the case that caught each fault");
+}
+
 void add_list(CLI::App& app, Invocation& in) {
   CLI::App& list =
       add_command(app, in, "list", "Show backends, devices, schemes, profiles, models and suites",
@@ -142,7 +162,7 @@ ExitCode run(int argc, char** argv) {
   app.set_version_flag("--version", "moecheck " + std::string(version()));
   app.require_subcommand(1);
   Invocation invocation;
-  for (const auto add : {add_check, add_verify, add_bench, add_list}) add(app, invocation);
+  for (const auto add : {add_check, add_verify, add_bench, add_selftest, add_list}) add(app, invocation);
 
   std::vector<std::string> words(argv, argv + argc);
   words.at(0) = "moecheck";

@@ -1,0 +1,48 @@
+#include "backends/faulty/fault.h"
+
+#include "backends/faulty/faults/tables.h"
+
+namespace moecheck::faulty {
+namespace {
+
+bool always(const Call& /*call*/) { return true; }
+
+std::vector<Fault> gather_faults() {
+  std::vector<Fault> faults;
+  const auto add = [&](std::string_view stage, const std::vector<Fault>& table, bool shipped = true) {
+    for (Fault fault : table) {
+      fault.stage = stage;
+      fault.shipped = shipped;
+      faults.push_back(fault);
+    }
+  };
+  add("routing", routing_faults());
+  add("quantization", quantization_faults());
+  add("layout", layout_faults());
+  add("activation", activation_faults());
+  add("combine", combine_faults());
+  add("ranks", rank_faults());
+  add("overflow", overflow_faults());
+  add("memory", memory_faults());
+  add("claims", claim_faults());
+  add("invented", invented_faults(), false);
+  return faults;
+}
+
+}  // namespace
+
+const std::vector<Fault>& all_faults() {
+  static const std::vector<Fault> faults = gather_faults();
+  return faults;
+}
+
+const std::vector<Fault>& controls() {
+  static const std::vector<Fault> table{
+      {.name = "none", .description = "no fault", .applies = always},
+      {.name = "none-claimed", .description = "no fault", .applies = always, .claim = Claim::All}};
+  return table;
+}
+
+const Fault& control_for(const Fault& fault) { return controls().at(fault.claim == Claim::None ? 0 : 1); }
+
+}  // namespace moecheck::faulty

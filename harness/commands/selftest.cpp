@@ -1,0 +1,57 @@
+#include "harness/commands/selftest.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+
+#include "cases/files/atomic_file.h"
+#include "harness/selftest/scorecard.h"
+#include "reference/core/error.h"
+
+namespace moecheck {
+namespace {
+
+bool answers_to(const faulty::Fault& fault, std::string_view name) {
+  return same_name(name, fault.name) || same_name(name, fault.stage) || same_name(name, "all");
+}
+
+std::vector<const faulty::Fault*> choose_faults(const std::vector<std::string>& names) {
+  const std::vector<faulty::Fault>& all = faulty::all_faults();
+  for (const std::string& name : names) {
+    if (std::ranges::none_of(all, [&](const faulty::Fault& fault) { return answers_to(fault, name); }))
+      find_by_name(all, name, "fault");  // refuses it
+  }
+  std::vector<const faulty::Fault*> chosen;
+  for (const faulty::Fault& fault : all) {
+    const auto picks = [&](const std::string& name) { return answers_to(fault, name); };
+    if (names.empty() ? fault.shipped : std::ranges::any_of(names, picks)) chosen.push_back(&fault);
+  }
+  return chosen;
+}
+
+void make_selftest_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) refuse("cannot make the folder '{}': {}", folder.string(), error.message());
+}
+
+}  // namespace
+
+ExitCode run_selftest(const SelftestOptions& options) {
+  const std::vector<const faulty::Fault*> faults = choose_faults(options.faults);
+  const int64_t needed = options.at_least.value_or(std::ssize(faults));
+  if (needed > std::ssize(faults))
+    refuse("--at-least {} cannot be met, since only {} faults are tried", needed, faults.size());
+  if (!options.out.empty()) make_selftest_folder(options.out);
+
+  Scorecard card{.suites = options.suites};
+  if (card.suites.empty()) card.suites = {"smoke", "bringup", "nightly", "large"};
+  card.hunt = hunt_faults(faults, card.suites, options.seed);
+  card.upstream = try_upstream_tests(faults);
+  std::fputs(scorecard_text(card, options.verbose).c_str(), stdout);
+  if (!options.out.empty())
+    write_file_atomically(std::filesystem::path(options.out) / "selftest.json", scorecard_json(card));
+  return card.caught() >= needed && card.hunt.troubles.empty() ? ExitCode::Passed : ExitCode::Failed;
+}
+
+}  // namespace moecheck

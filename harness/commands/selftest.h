@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/exit_code.h"
+
+namespace moecheck {
+
+struct SelftestOptions {
+  std::vector<std::string> suites;  // empty: smoke, bringup, nightly, large
+  std::vector<std::string> faults;  // names, stages or "all"; empty: the shipped ones
+  std::optional<int64_t> seed;
+  std::optional<int64_t> at_least;  // so many catches pass; else it takes all
+  std::string out;
+  bool verbose = false;
+};
+
+ExitCode run_selftest(const SelftestOptions& options);
+
+}  // namespace moecheck

@@ -1,0 +1,27 @@
+// Which faults other libraries' tests would catch.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "backends/faulty/fault.h"
+#include "harness/selftest/upstream_rules.h"
+
+namespace moecheck {
+
+// Unexercised: none of the tests' inputs makes the fault change a bit. Tolerated: some do, and all pass.
+enum class Reach : uint8_t { Unexercised, Tolerated, Caught };
+inline constexpr EnumNames<Reach, 3> kReachNames{"reach", {"unexercised", "tolerated", "caught"}};
+
+struct UpstreamFinding {
+  Reach reach = Reach::Unexercised;
+  std::string test;  // that caught it, and on which case
+  std::string case_line;
+};
+using UpstreamFindings = std::array<UpstreamFinding, kLibraryNames.names.size()>;
+
+// One for each fault.
+std::vector<UpstreamFindings> try_upstream_tests(const std::vector<const faulty::Fault*>& faults);
+
+}  // namespace moecheck
