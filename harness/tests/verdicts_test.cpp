@@ -281,6 +281,8 @@ TEST(Bounded, NarrowsWithWhatIsKnown) {
   const double unit =
       bound(test_case, outputs, "round=out combine=f32 unit=exact x_quant=default").bound_width.value();
   EXPECT_EQ(bound(test_case, outputs, "", "sm_90").bound_width, unknown_device);
+  EXPECT_EQ(bound(test_case, outputs, "", "x86_64").bound_width, cpu);
+  EXPECT_EQ(bound(test_case, outputs, "", "gfx950").bound_width, unknown_device);
   EXPECT_LT(cpu, 0.7 * unknown_device);
   EXPECT_LT(roundings, cpu);
   EXPECT_LT(unit, 0.3 * roundings);

@@ -21,12 +21,18 @@ constexpr std::string_view kBlackwellUnits =
     "sm90,sm90_k8,sm90_mma_fp8,sm90_widened_fp8,sm100_fp8,sm100_mxfp8,sm100_fp4,int8,int8_sat";
 constexpr auto kDevices = std::to_array<Device>({
     {"cpu", "int8,int8_sat"},
+    {"x86_64", "int8,int8_sat"},
+    {"aarch64", "int8,int8_sat"},
     {"sm_80", "sm80,int8,int8_sat"},
     {"sm_86", "sm80,int8,int8_sat"},
+    {"sm_87", "sm80,int8,int8_sat"},
     {"sm_89", "sm80,sm89_fp8,int8,int8_sat"},
     {"sm_90", "sm90,sm90_k8,sm90_wgmma_fp8,sm90_mma_fp8,sm90_widened_fp8,int8,int8_sat"},
     {"sm_100", kBlackwellUnits},
+    {"sm_103", kBlackwellUnits},
+    {"sm_110", kBlackwellUnits},
     {"sm_120", kBlackwellUnits},
+    {"sm_121", kBlackwellUnits},
     {"gfx90a", "cdna2,cdna2_k2,int8"},
     {"gfx942", "cdna3,cdna3_fp8,int8"},
 });
