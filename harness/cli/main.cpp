@@ -6,6 +6,7 @@
 
 #include "harness/commands/bench.h"
 #include "harness/commands/check.h"
+#include "harness/commands/identify.h"
 #include "harness/commands/list.h"
 #include "harness/commands/selftest.h"
 #include "harness/verify/verify.h"
@@ -102,6 +103,18 @@ void add_check(CLI::App& app, Invocation& in) {
       add_command(app, in, "check", "Judge backends", [&in] { return run_check(in.session); }), in.session);
 }
 
+void add_identify(CLI::App& app, Invocation& in) {
+  CLI::App& identify = add_command(app, in, "identify", "Find the profile that reproduces a backend's bits",
+                                   [&in] { return run_identify(in.session); });
+  add_selection_options(identify, in.session.selection);
+  add_backend_options(identify, in.session);
+  for (const char* name : {"--suite", "--layer", "--profile"})
+    identify.remove_option(identify.get_option(name));
+  identify.get_option("CASE")->description("A case line, for its shape");
+  identify.add_option_function<std::string>(
+      "--out", [&in](const std::string& folder) { in.session.log.out = folder; }, "Folder for the profiles");
+}
+
 void add_verify(CLI::App& app, Invocation& in) {
   CLI::App& verify =
       add_command(app, in, "verify", "Check the reference against the outputs stored in files", [&in] {
@@ -162,7 +175,8 @@ ExitCode run(int argc, char** argv) {
   app.set_version_flag("--version", "moecheck " + std::string(version()));
   app.require_subcommand(1);
   Invocation invocation;
-  for (const auto add : {add_check, add_verify, add_bench, add_selftest, add_list}) add(app, invocation);
+  for (const auto add : {add_check, add_identify, add_verify, add_bench, add_selftest, add_list})
+    add(app, invocation);
 
   std::vector<std::string> words(argv, argv + argc);
   words.at(0) = "moecheck";

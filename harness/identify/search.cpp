@@ -1,0 +1,209 @@
+#include "harness/identify/search.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "harness/verdicts/compare.h"
+#include "reference/core/error.h"
+#include "reference/core/parallel.h"
+#include "reference/formats/convert.h"
+#include "reference/layer/layer.h"
+
+namespace moecheck {
+namespace {
+
+// While no value fits, only so many of the nearest go on to the next probe.
+constexpr size_t kMostEntrants = 16;
+
+std::string profile_key(const Profile& profile) {
+  std::string key;
+  const Params params = to_params(profile);
+  for (const auto& [name, value] : params.entries()) key += name + to_string(value);
+  return key;
+}
+
+// Empty if the profile cannot run the problem.
+std::vector<float> predicted(const Observation& observation, const Profile& profile) {
+  try {
+    return to_floats(run_layer(observation.problem, profile, {.tokens = observation.tokens}).at("out"));
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+Misfit measure_misfit(const Observation& observation, const Profile& profile) {
+  const int precision = float_format(observation.problem.find("x").dtype()).mantissa_bits;
+  const int64_t unrelated = precision + 2;
+  const std::vector<float> expected = predicted(observation, profile);
+  if (expected.empty()) return {std::ssize(observation.out), std::ssize(observation.out) * (unrelated + 1)};
+  Misfit misfit;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const auto a = std::bit_cast<uint32_t>(expected[i]);
+    const auto b = std::bit_cast<uint32_t>(observation.out[i]);
+    if (a == b || same_bits(expected[i], observation.out[i])) continue;
+    ++misfit.differing;
+    const uint32_t ulps = (std::max(a, b) - std::min(a, b)) >> (23 - precision);
+    misfit.distance += std::clamp<int64_t>(std::bit_width(ulps), 1, unrelated);
+  }
+  return misfit;
+}
+
+// The bits of a GEMM's stage before anything rounds them.
+std::string stage_bits(const Observation& observation, Profile profile, const std::string& stage) {
+  profile.round.erase(stage == "gemm1" ? RoundingPoint::Gemm1 : RoundingPoint::Gemm2);
+  profile.round.erase(RoundingPoint::Weighted);
+  const Tensor values =
+      run_layer(observation.problem, profile, {.tokens = std::vector<int64_t>{0}, .stages = {stage}})
+          .at(stage);
+  return {reinterpret_cast<const char*>(values.bytes().data()), values.bytes().size()};
+}
+
+}  // namespace
+
+std::vector<int64_t> differing_outputs(const Observation& observation, const Profile& profile) {
+  const std::vector<float> expected = predicted(observation, profile);
+  std::vector<int64_t> differing;
+  for (int64_t i = 0; i < std::ssize(observation.out); ++i) {
+    if (expected.empty() || !same_bits(expected[i], observation.out[i])) differing.push_back(i);
+  }
+  return differing;
+}
+
+Misfit Search::misfit(const Profile& profile, size_t observation) {
+  const auto [entry, fresh] = known_.try_emplace({profile_key(profile), observation});
+  if (fresh) entry->second = measure_misfit(observations_[observation], profile);
+  return entry->second;
+}
+
+bool Search::fits(const Profile& profile) {
+  for (size_t i = 0; i < observations_.size(); ++i) {
+    if (misfit(profile, i).differing > 0) return false;
+  }
+  return true;
+}
+
+Search::Indices Search::probes_of(const std::vector<ProbeKind>& kinds) const {
+  Indices probes;
+  for (const ProbeKind kind : kinds) {
+    for (size_t i = 0; i < observations_.size(); ++i) {
+      if (observations_[i].kind == kind) probes.push_back(i);
+    }
+  }
+  return probes;
+}
+
+// The choice's own come first.
+Search::Indices Search::all_probes(const Choice& choice) const {
+  Indices probes = probes_of(choice.probes);
+  for (size_t i = 0; i < observations_.size(); ++i) {
+    if (std::ranges::count(choice.probes, observations_[i].kind) == 0) probes.push_back(i);
+  }
+  return probes;
+}
+
+int64_t Search::distance(const Profile& profile, const Indices& probes) {
+  int64_t total = 0;
+  for (const size_t probe : probes) total += misfit(profile, probe).distance;
+  return total;
+}
+
+// Many GEMM arithmetics agree in every fp32 bit on these operands, and one can run for all of them.
+void Search::merge_alike(const Choice& choice, std::vector<Entrant>& entrants) const {
+  Indices probes = probes_of({choice.probes.front(), ProbeKind::Dense});
+  if (const Indices full = probes_of({ProbeKind::FullSize}); !full.empty()) probes.push_back(full.front());
+  std::vector<std::string> bits(entrants.size());
+  parallel_for(std::ssize(entrants), [&](int64_t i) {
+    const Profile& profile = entrants[i].alike.front();
+    for (const size_t probe : probes) bits[i] += stage_bits(observations_[probe], profile, choice.stage);
+    for (const EpilogueStep step : profile.epilogue) bits[i] += kEpilogueStepNames.name(step);
+  });
+  std::map<std::string, size_t> places;
+  std::vector<Entrant> merged;
+  for (size_t i = 0; i < entrants.size(); ++i) {
+    const auto [place, fresh] = places.try_emplace(std::move(bits[i]), merged.size());
+    if (fresh) merged.push_back({{}, entrants[i].distance});
+    merged[place->second].alike.push_back(entrants[i].alike.front());
+  }
+  entrants = std::move(merged);
+}
+
+// Runs the values of a choice through the probes, dropping those that fall behind. The nearest come first.
+std::vector<Search::Entrant> Search::race(const Choice& choice, Breadth breadth, const Indices& probes,
+                                          int64_t slack) {
+  std::vector<Entrant> entrants;
+  for (Profile& profile : choice.values(best_, breadth)) entrants.push_back({{std::move(profile)}});
+  bool merged = choice.stage.empty();
+  for (const size_t probe : probes) {
+    if (!merged && observations_[probe].kind != choice.probes.front()) {
+      merge_alike(choice, entrants);
+      merged = true;
+    }
+    parallel_for(std::ssize(entrants), [&](int64_t i) {
+      const Profile& profile = entrants[i].alike.front();
+      const auto entry = known_.find({profile_key(profile), probe});
+      entrants[i].distance +=
+          (entry != known_.end() ? entry->second : measure_misfit(observations_[probe], profile)).distance;
+    });
+    const int64_t least = std::ranges::min_element(entrants, {}, &Entrant::distance)->distance;
+    int64_t limit = least + least / 2 + slack;
+    if (entrants.size() > kMostEntrants) {
+      std::vector<int64_t> distances(entrants.size());
+      std::ranges::transform(entrants, distances.begin(), &Entrant::distance);
+      std::ranges::sort(distances);
+      limit = std::min(limit, distances[kMostEntrants - 1]);
+    }
+    std::erase_if(entrants, [limit](const Entrant& entrant) { return entrant.distance > limit; });
+  }
+  std::ranges::stable_sort(entrants, {}, &Entrant::distance);
+  return entrants;
+}
+
+void Search::improve(const Choice& choice, const Indices& probes, int64_t slack) {
+  size_t tried = 1;
+  for (const Breadth breadth : {Breadth::Common, Breadth::All}) {
+    const int64_t before = distance(best_, probes);
+    if (before == 0) return;
+    const size_t count = choice.values(best_, breadth).size();
+    if (count == std::exchange(tried, count)) continue;
+    const Entrant winner = race(choice, breadth, probes, slack).front();
+    if (winner.distance < before) best_ = winner.alike.front();
+  }
+}
+
+void Search::sweep() {
+  for (const Choice& choice : choices_) {
+    // Its other probes also rest on choices that are settled later.
+    if (!probes_of({choice.probes.front()}).empty()) improve(choice, probes_of(choice.probes), 0);
+  }
+}
+
+bool Search::settle() {
+  constexpr int kMostSweeps = 4;
+  constexpr int64_t kSlack = 24;
+  for (const bool thorough : {false, true}) {
+    for (int pass = 0; pass < kMostSweeps && !fits(best_); ++pass) {
+      const Profile before = best_;
+      if (thorough) {
+        for (const Choice& choice : choices_) improve(choice, all_probes(choice), kSlack);
+      } else {
+        sweep();
+      }
+      if (best_ == before) break;
+    }
+  }
+  return fits(best_);
+}
+
+std::vector<Profile> Search::rivals(const Choice& choice) {
+  std::vector<ProbeKind> kinds = choice.probes;
+  if (!choice.stage.empty()) kinds.push_back(ProbeKind::FullSize);
+  std::vector<Profile> found;
+  for (const Entrant& entrant :
+       race(choice, choice.stage.empty() ? Breadth::Common : Breadth::All, probes_of(kinds), 0)) {
+    if (entrant.distance == 0) found.insert(found.end(), entrant.alike.begin(), entrant.alike.end());
+  }
+  return found;
+}
+
+}  // namespace moecheck

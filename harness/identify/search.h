@@ -1,0 +1,68 @@
+// What the black box answered, and the search for the profile that is nearest to it.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "harness/identify/choices.h"
+
+namespace moecheck {
+
+struct Observation {
+  ProbeKind kind = ProbeKind::Dense;
+  Problem problem;
+  std::optional<std::vector<int64_t>> tokens;  // those that are compared, if not all
+  std::vector<float> out;
+};
+
+struct Misfit {
+  int64_t differing = 0;
+  int64_t distance = 0;  // each output that differs adds the bits that its error spans
+};
+
+// Where the profile's outputs differ from the box's. All do if it cannot run the problem.
+std::vector<int64_t> differing_outputs(const Observation& observation, const Profile& profile);
+
+class Search {
+ public:
+  Search(std::vector<Choice> choices, Profile start)
+      : choices_(std::move(choices)), best_(std::move(start)) {}
+
+  const Profile& best() const { return best_; }
+  const std::vector<Choice>& choices() const { return choices_; }
+  const std::vector<Observation>& observations() const { return observations_; }
+
+  void add(Observation observation) { observations_.push_back(std::move(observation)); }
+  Misfit misfit(const Profile& profile, size_t observation);
+  bool fits(const Profile& profile);
+
+  // One sweep over the choices, each on its own probes.
+  void sweep();
+  // Sweeps, ever more thoroughly, until the best profile fits everything or stops improving. True if it fits.
+  bool settle();
+  // Takes a profile that fits everything as the best.
+  void adopt(const Profile& profile) { best_ = profile; }
+  // The other values of a choice that fit its probes as well. The best must fit everything.
+  std::vector<Profile> rivals(const Choice& choice);
+
+ private:
+  using Indices = std::vector<size_t>;
+  struct Entrant {
+    std::vector<Profile> alike;  // the first runs for all
+    int64_t distance = 0;
+  };
+
+  Indices probes_of(const std::vector<ProbeKind>& kinds) const;
+  Indices all_probes(const Choice& choice) const;
+  int64_t distance(const Profile& profile, const Indices& probes);
+  std::vector<Entrant> race(const Choice& choice, Breadth breadth, const Indices& probes, int64_t slack);
+  void merge_alike(const Choice& choice, std::vector<Entrant>& entrants) const;
+  void improve(const Choice& choice, const Indices& probes, int64_t slack);
+
+  std::vector<Choice> choices_;
+  Profile best_;
+  std::vector<Observation> observations_;
+  std::map<std::pair<std::string, size_t>, Misfit> known_;
+};
+
+}  // namespace moecheck
