@@ -39,7 +39,7 @@ HOPPER = {
         "act_quant": "vllm_group",
     },
 }
-# Both sides must compute the same layer. They differ by the quantization of activations, which the peer omits.
+# Both sides must compute the same layer, but for the quantization of activations, which the peer omits.
 MOST_DISTANCE = {"bf16": 0.02, "fp8_block": 0.15, "mxfp4": 0.5}
 MB = 1e6
 
@@ -103,9 +103,11 @@ class Bench:
                     f"{scheme} under {profile} is {distance:.3g} away from the peer's output"
                 )
             print(
-                f"{profile:8}{scheme:10}{tokens:6}{ours.wall:9.3f}{peer.wall:8.3f}{peer.wall / ours.wall:7.2f}"
+                f"{profile:8}{scheme:10}{tokens:6}"
+                f"{ours.wall:9.3f}{peer.wall:8.3f}{peer.wall / ours.wall:7.2f}"
                 f"{ours.cpu:9.3f}{peer.cpu:8.3f}{peer.cpu / ours.cpu:7.2f}"
-                f"{products / ours.wall / self.dgemm_rate:8.0%}{weight_bytes / ours.wall / self.bandwidth:8.0%}",
+                f"{products / ours.wall / self.dgemm_rate:8.0%}"
+                f"{weight_bytes / ours.wall / self.bandwidth:8.0%}",
                 flush=True,
             )
             points.append(Point(profile, ours, peer))
@@ -133,8 +135,8 @@ class Bench:
         wall, cpu = max(run.wall for run in runs), max(run.cpu for run in runs)
         peak = max(run.peak_bytes for run in runs)
         return wall < 30 and peak < 2000 * MB, (
-            f"DeepSeek-V3 with weight generation, the slower profile: {wall:.1f} s (CPU {cpu:.1f} s; target 30), "
-            f"{peak / MB:.0f} MB (target 2000)"
+            "DeepSeek-V3 with weight generation, the slower profile: "
+            f"{wall:.1f} s (CPU {cpu:.1f} s; target 30), {peak / MB:.0f} MB (target 2000)"
         )
 
 

@@ -12,35 +12,6 @@
 namespace moecheck {
 namespace {
 
-struct ScalarRow {
-  std::vector<float> values;        // as the unit sees them
-  std::vector<float> block_scales;  // one beside each value; 1 where there is none to apply
-  const Format* scale_format = nullptr;
-  float row_scale = 1;
-};
-
-ScalarRow read_row(const Matrix& matrix, const OperandPlan& operand, int64_t row) {
-  ScalarRow result{decode_all(*matrix.format, matrix.codes[row]), std::vector<float>(matrix.cols, 1),
-                   matrix.scale_format, matrix.row_scale.empty() ? 1 : matrix.row_scale[row]};
-  result.values.resize(matrix.cols);
-  if (operand.block_scales != BlockScales::Absent) {
-    const int64_t block_row = row / matrix.block_rows;
-    const std::vector<float> scales = decode_all(*matrix.scale_format, matrix.block_scale[block_row]);
-    const Tensor zeros = matrix.zero ? matrix.zero[block_row] : Tensor(DType::U8, {std::ssize(scales)});
-    auto& scaled = operand.block_scales == BlockScales::InValues ? result.values : result.block_scales;
-    for (int64_t block = 0; block < std::ssize(scales); ++block) {
-      const float zero = zeros.values<uint8_t>()[block];
-      const int64_t end = std::min((block + 1) * matrix.block_cols, matrix.cols);
-      for (int64_t k = block * matrix.block_cols; k < end; ++k) {
-        result.values[k] -= zero;
-        scaled[k] *= scales[block];
-      }
-    }
-  }
-  if (operand.rounded) round_all(*operand.format, result.values);
-  return result;
-}
-
 bool has_nan(std::span<const float> values) {
   // No early exit, so that the loop vectorizes.
   int found = 0;
@@ -156,6 +127,28 @@ void compute_rows(const GemmPlan& plan, const Matrix& a, const Matrix& b, std::s
 }
 
 }  // namespace
+
+ScalarRow read_row(const Matrix& matrix, const OperandPlan& operand, int64_t row) {
+  ScalarRow result{decode_all(*matrix.format, matrix.codes[row]), std::vector<float>(matrix.cols, 1),
+                   matrix.scale_format, matrix.row_scale.empty() ? 1 : matrix.row_scale[row]};
+  result.values.resize(matrix.cols);
+  if (operand.block_scales != BlockScales::Absent) {
+    const int64_t block_row = row / matrix.block_rows;
+    const std::vector<float> scales = decode_all(*matrix.scale_format, matrix.block_scale[block_row]);
+    const Tensor zeros = matrix.zero ? matrix.zero[block_row] : Tensor(DType::U8, {std::ssize(scales)});
+    auto& scaled = operand.block_scales == BlockScales::InValues ? result.values : result.block_scales;
+    for (int64_t block = 0; block < std::ssize(scales); ++block) {
+      const float zero = zeros.values<uint8_t>()[block];
+      const int64_t end = std::min((block + 1) * matrix.block_cols, matrix.cols);
+      for (int64_t k = block * matrix.block_cols; k < end; ++k) {
+        result.values[k] -= zero;
+        scaled[k] *= scales[block];
+      }
+    }
+  }
+  if (operand.rounded) round_all(*operand.format, result.values);
+  return result;
+}
 
 void compute_nan_outputs(const GemmPlan& plan, const Matrix& a, const Matrix& b, std::span<float> out) {
   constexpr size_t kRowsAtOnce = 64;

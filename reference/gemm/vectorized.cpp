@@ -13,7 +13,7 @@ constexpr int64_t kLongestUnsaturatedChain = (int64_t{1} << 17) - 1;
 constexpr int64_t kShortestMeanPiece = 4;
 
 bool can_read(const GemmPlan& plan, const Matrix& matrix, const OperandPlan& operand) {
-  if (matrix.format->bits % 4 != 0) return false;
+  if (matrix.format->bits % 4 != 0 || matrix.format == &kE8m0) return false;
   int64_t alignment = matrix.format->packed() ? 2 : 1;
   if (operand.block_scales != BlockScales::Absent && matrix.block_cols < matrix.cols) {
     if (matrix.block_cols % kScaleLength != 0) return false;

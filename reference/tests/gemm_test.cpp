@@ -104,7 +104,7 @@ std::vector<Scheme> all_schemes() {
 }
 
 Gemm draw_operands(const Scheme& scheme, int64_t most_rows, int64_t most_columns) {
-  const int64_t inner = draw(0, 1) == 0 ? draw(1, 200) : 32 * draw(1, 9);
+  const int64_t inner = std::array{draw(1, 200), 32 * draw(1, 9), 128 * draw(1, 2)}[draw(0, 2)];
   const int64_t texture = draw(0, testing::kTextures - 1);
   const int64_t b_texture = draw(0, 3) == 0 ? draw(0, testing::kTextures - 1) : texture;
   return {OperandMaker(draw(0, 1 << 30), static_cast<Texture>(texture))
@@ -151,7 +151,7 @@ TEST_F(GemmTest, EveryUnitEqualsItsScalarTwinOnEveryInstructionSet) {
     EXPECT_TRUE(rc::check(std::string(unit.name), [&] {
       for (int i = 0; i < (unit.name == "exact" ? 8 : 1); ++i) {
         assert_equals_scalar_twin(draw_gemm(unit, schemes, 19, 6));
-        assert_equals_scalar_twin(draw_gemm(unit, schemes, 1, 70));
+        assert_equals_scalar_twin(draw_gemm(unit, schemes, 2, 70));
       }
     }));
   }

@@ -30,9 +30,7 @@ inline U32 load_every_fourth(const LaneRows& rows, int first, int64_t offset) {
 #elif MOECHECK_SIMD_BYTES == 32
   return as<U32>(_mm256_set_m128i(load(1), load(0)));
 #else
-  U32 words;
-  std::memcpy(&words, rows.starts[first] + offset, sizeof words);
-  return words;
+  return load<U32>(rows.starts[first] + offset);
 #endif
 }
 
@@ -187,21 +185,28 @@ class DecoderOf final : public Decoder {
   Codes codes_;
 };
 
+// Calls use<Bits>(codes) with the decoder of this element format.
+template <typename Use>
+inline auto with_codes(const Format& format, Use use) {
+  if (&format == &kF32) return use.template operator()<32>(LeadingBitsOfF32<32>{});
+  if (&format == &kBf16) return use.template operator()<16>(LeadingBitsOfF32<16>{});
+  if (&format == &kInt8) return use.template operator()<8>(IntegerCodes<8>{true});
+  if (format.bits == 16) return use.template operator()<16>(SmallFloatCodes(format));
+  if (format.bits == 8) return use.template operator()<8>(SmallFloatCodes(format));
+  NibbleCodes nibbles{};
+  for (uint32_t code = 0; code < nibbles.table.size(); ++code) nibbles.table[code] = decode(format, code);
+  return use.template operator()<4>(nibbles);
+}
+
 template <int Bits, typename Codes>
 inline std::unique_ptr<Decoder> decoder_of(const Codes& codes) {
   return std::make_unique<DecoderOf<Bits, Codes>>(codes);
 }
 
 inline std::unique_ptr<Decoder> make_decoder(const Format& format) {
-  if (&format == &kF32) return decoder_of<32>(LeadingBitsOfF32<32>{});
-  if (&format == &kBf16) return decoder_of<16>(LeadingBitsOfF32<16>{});
   if (&format == &kE8m0) return decoder_of<8>(E8m0Codes{});
-  if (&format == &kInt8) return decoder_of<8>(IntegerCodes<8>{true});
-  if (format.bits == 16) return decoder_of<16>(SmallFloatCodes(format));
-  if (format.bits == 8) return decoder_of<8>(SmallFloatCodes(format));
-  NibbleCodes nibbles{};
-  for (uint32_t code = 0; code < nibbles.table.size(); ++code) nibbles.table[code] = decode(format, code);
-  return decoder_of<4>(nibbles);
+  return with_codes(format,
+                    []<int Bits, typename Codes>(const Codes& codes) { return decoder_of<Bits>(codes); });
 }
 
 }  // namespace moecheck::MOECHECK_SIMD

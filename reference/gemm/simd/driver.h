@@ -3,6 +3,7 @@
 #pragma once
 
 #include "reference/gemm/simd/aligned_kernels.h"
+#include "reference/gemm/simd/few_rows.h"
 #include "reference/gemm/simd/float_kernels.h"
 #include "reference/gemm/simd/integer_kernels.h"
 #include "reference/gemm/simd/short_sum_kernel.h"
@@ -189,6 +190,7 @@ class Pass {
 };
 
 inline void run_job(const VectorJob& job) {
+  if (run_few_rows(job)) return;
   const std::unique_ptr<Kernel> kernel = make_kernel(job);
   if (!kernel) {
     std::ranges::fill(job.out, std::numeric_limits<float>::quiet_NaN());

@@ -21,6 +21,8 @@
 #include <vector>
 
 #include "reference/core/parallel.h"
+#include "reference/formats/codec.h"
+#include "reference/gemm/scalar.h"
 #include "reference/gemm/vectorized.h"
 
 #define MOECHECK_PRAGMA(text) _Pragma(#text)

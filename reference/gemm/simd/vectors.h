@@ -40,6 +40,26 @@ inline auto lanes_from(const Vector& vector, size_t first) {
   return reinterpret_cast<const std::remove_cvref_t<decltype(vector[0])>*>(&vector) + first;
 }
 
+template <typename Vector>
+inline Vector load(const void* unaligned) {
+  Vector result;
+  std::memcpy(&result, unaligned, sizeof result);
+  return result;
+}
+
+// All lanes combined, as a tree. `combine` takes vectors of any width, and scalars.
+template <typename Vector, typename Combine>
+inline auto fold_lanes(Vector vector, Combine combine) {
+  using Lane = std::remove_cvref_t<decltype(vector[0])>;
+  if constexpr (sizeof(Vector) == 2 * sizeof(Lane)) {
+    return combine(Lane{vector[0]}, Lane{vector[1]});
+  } else {
+    using Half [[gnu::vector_size(sizeof(Vector) / 2)]] = Lane;
+    const auto* bytes = reinterpret_cast<const std::byte*>(&vector);
+    return fold_lanes(combine(load<Half>(bytes), load<Half>(bytes + sizeof(Half))), combine);
+  }
+}
+
 inline F32 splat(float value) { return value - F32{}; }
 inline F64 splat(double value) { return value - F64{}; }
 inline U32 splat(uint32_t value) { return value - U32{}; }
@@ -129,6 +149,10 @@ inline U32 dot_pairs(U32 x, U32 y) {
 
 #if MOECHECK_SIMD_BYTES == 64
 
+inline HalfF32 half_of(F32 x, int half) {
+  return half == 0 ? _mm512_castps512_ps256(x) : _mm512_extractf32x8_ps(x, 1);
+}
+inline F32 pick_lanes(F32 x, U32 lanes) { return _mm512_permutexvar_ps(as<Raw>(lanes), x); }
 inline F32 join(HalfF32 low, HalfF32 high) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
 }
@@ -140,6 +164,10 @@ inline F64 widen(U32 x, int half) {
 
 #elif MOECHECK_SIMD_BYTES == 32
 
+inline HalfF32 half_of(F32 x, int half) {
+  return half == 0 ? _mm256_castps256_ps128(x) : _mm256_extractf128_ps(x, 1);
+}
+inline F32 pick_lanes(F32 x, U32 lanes) { return _mm256_permutevar8x32_ps(x, as<Raw>(lanes)); }
 inline F32 join(HalfF32 low, HalfF32 high) { return _mm256_set_m128(high, low); }
 inline F64 trunc(F64 x) { return _mm256_round_pd(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
 inline F64 widen(U32 x, int half) {
@@ -149,6 +177,8 @@ inline F64 widen(U32 x, int half) {
 
 #else
 
+inline HalfF32 half_of(F32 x, int half) { return half == 0 ? HalfF32{x[0], x[1]} : HalfF32{x[2], x[3]}; }
+inline F32 pick_lanes(F32 x, U32 lanes) { return F32{x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]}; }
 inline F32 join(HalfF32 low, HalfF32 high) { return F32{low[0], low[1], high[0], high[1]}; }
 inline F64 trunc(F64 x) { return F64{std::trunc(x[0]), std::trunc(x[1])}; }
 inline F64 widen(U32 x, int half) {
@@ -157,11 +187,9 @@ inline F64 widen(U32 x, int half) {
 
 #endif
 
-// The lower (0) or upper (1) half of the lanes, as doubles.
+// The lower (0) or upper (1) half of the lanes, as doubles. For a vector in a register, half_of() is faster.
 inline F64 widen(const F32& x, int half) {
-  HalfF32 part;
-  std::memcpy(&part, reinterpret_cast<const HalfF32*>(&x) + half, sizeof part);
-  return widen(part);
+  return widen(load<HalfF32>(reinterpret_cast<const HalfF32*>(&x) + half));
 }
 
 // To nearest even.
