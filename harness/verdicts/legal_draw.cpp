@@ -27,9 +27,14 @@ class Dice {
 
 std::vector<Scaling> scalings_for(const Scheme& operands) {
   using enum Scaling;
-  if (operands.weights.blocked()) return {Exact, None, Block, BlockProduct, BlockUnfused, Dequantize};
-  if (operands.weights.scaled()) return {Exact, Tensor, Row};
-  return {Exact, None};
+  if (!operands.weights.scaled()) return {Exact, None};
+  if (!operands.weights.blocked()) return {Exact, Tensor, Row};
+  std::vector<Scaling> scalings;
+  for (size_t i = 0; i < kScalingNames.names.size(); ++i) {
+    const auto scaling = static_cast<Scaling>(i);
+    if (scaling != Tensor && scaling != Row) scalings.push_back(scaling);
+  }
+  return scalings;
 }
 
 GemmArithmetic draw_gemm(Dice& dice, const Scheme& operands, const std::string& arch) {
