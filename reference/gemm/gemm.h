@@ -12,9 +12,21 @@
 namespace moecheck {
 
 // docs/profiles.md has the formulas.
-enum class Scaling : uint8_t { Exact, None, Tensor, Row, Block, BlockProduct, BlockUnfused, Dequantize };
-inline constexpr EnumNames<Scaling, 8> kScalingNames{
-    "scaling", {"exact", "none", "tensor", "row", "block", "block_product", "block_unfused", "dequantize"}};
+enum class Scaling : uint8_t {
+  Exact,
+  None,
+  Tensor,
+  Row,
+  Block,
+  BlockProduct,
+  BlockUnfused,
+  Dequantize,
+  BlockSwapped
+};
+inline constexpr EnumNames<Scaling, 9> kScalingNames{
+    "scaling",
+    {"exact", "none", "tensor", "row", "block", "block_product", "block_unfused", "dequantize",
+     "block_swapped"}};
 
 struct GemmArithmetic {
   std::string unit = "exact";

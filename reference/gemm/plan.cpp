@@ -24,8 +24,8 @@ BlockScales place_block_scales(const GemmPlan& plan, const Matrix& matrix) {
   if (plan.scaling == Scaling::Dequantize) return BlockScales::InValues;
   if (unit.algorithm == UnitAlgorithm::Exact || takes_scales_of(unit, matrix)) return BlockScales::InUnit;
   if (unit.software()) return BlockScales::InValues;
-  refuse("matrix unit {} does not take {} scales per {}; use scaling block, block_product{}", unit.name,
-         matrix.scale_format->name, matrix.block_cols,
+  refuse("matrix unit {} does not take {} scales per {}; use scaling block, block_swapped, block_product{}",
+         unit.name, matrix.scale_format->name, matrix.block_cols,
          sixteen_bit(unit) ? ", block_unfused or dequantize" : " or block_unfused");
 }
 

@@ -38,7 +38,8 @@ struct GemmPlan {
   std::vector<Piece> pieces;
 
   bool scales_pieces() const {
-    return scaling == Scaling::Block || scaling == Scaling::BlockProduct || scaling == Scaling::BlockUnfused;
+    return scaling == Scaling::Block || scaling == Scaling::BlockSwapped ||
+           scaling == Scaling::BlockProduct || scaling == Scaling::BlockUnfused;
   }
 };
 

@@ -76,6 +76,7 @@ float run_piece(const GemmPlan& plan, const ScalarRow& a, const ScalarRow& b, co
 
 float add_piece(Scaling scaling, float acc, float piece, float sa, float sb) {
   if (scaling == Scaling::Block) return std::fma(piece * sa, sb, acc);
+  if (scaling == Scaling::BlockSwapped) return std::fma(piece * sb, sa, acc);
   if (scaling == Scaling::BlockProduct) return std::fma(piece, sa * sb, acc);
   if (scaling == Scaling::BlockUnfused) return acc + (piece * sa) * sb;
   return acc + piece;

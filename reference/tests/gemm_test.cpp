@@ -317,6 +317,7 @@ TEST_F(GemmTest, ScalingsFollowTheirFormulas) {
     return gemm.value();
   };
   EXPECT_EQ(under("sm90_wgmma_fp8", Scaling::Block), std::fma(13 * sa, sb, -22.0F));
+  EXPECT_EQ(under("sm90_wgmma_fp8", Scaling::BlockSwapped), std::fma(13 * sb, sa, -22.0F));
   EXPECT_EQ(under("sm90_wgmma_fp8", Scaling::BlockProduct), std::fma(13.0F, sa * sb, -22.0F));
   EXPECT_EQ(under("sm90_wgmma_fp8", Scaling::BlockUnfused), 13 * sa * sb - 22);
   EXPECT_EQ(under("sm90", Scaling::Dequantize), round_to(kBf16, 13 * sa) * round_to(kBf16, sb) - 22);

@@ -145,6 +145,7 @@ class Pass {
   static F32 add_piece(Scaling scaling, F32 part, F32 piece, F32 sa, F32 sb) {
     if (scaling == Scaling::Exact) return piece;
     if (scaling == Scaling::Block) return fma(piece * sa, sb, part);
+    if (scaling == Scaling::BlockSwapped) return fma(piece * sb, sa, part);
     if (scaling == Scaling::BlockProduct) return fma(piece, sa * sb, part);
     if (scaling == Scaling::BlockUnfused) return part + (piece * sa) * sb;
     return part + piece;
