@@ -1,6 +1,8 @@
 #include "harness/commands/list.h"
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 
 #include "cases/models.h"
 #include "cases/suite.h"
@@ -20,7 +22,10 @@ namespace {
 const std::vector<BackendDescription>& backend_descriptions() {
   static const std::vector<BackendDescription> descriptions = [] {
     std::vector<BackendDescription> found;
-    for (const std::string& name : built_in_backends()) {
+    std::vector<std::string> names = built_in_backends();
+    std::ranges::move(adapter_backends(), std::back_inserter(names));
+    found.reserve(names.size());
+    for (const std::string& name : names) {
       found.push_back(Backend(locate_backend(name), std::make_shared<WeightCache>()).description());
     }
     return found;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 
 #include "reference/core/error.h"
 #include "reference/core/names.h"
@@ -63,6 +64,13 @@ std::vector<std::string> built_in_backends() {
   return names;
 }
 
+std::vector<std::string> adapter_backends() {
+  std::ifstream table(python_launcher().parent_path() / "adapters" / "names.txt");
+  std::vector<std::string> names;
+  for (std::string line; std::getline(table, line);) names.push_back(line.substr(0, line.find(' ')));
+  return names;
+}
+
 BackendLocation locate_backend(std::string_view spec) {
   if (spec.starts_with(kPython)) return python_location(spec);
   if (spec.ends_with(".py") || spec.find(".py:") != std::string_view::npos) {
@@ -72,9 +80,14 @@ BackendLocation locate_backend(std::string_view spec) {
     if (!fs::is_regular_file(spec)) refuse("there is no backend library {}", spec);
     return plugin_location(spec, spec);
   }
-  const std::vector<std::string> names = built_in_backends();
+  std::vector<std::string> names = built_in_backends();
   for (const std::string& name : names) {
     if (same_name(name, spec)) return plugin_location(name, runtime_dir() / (name + ".so"));
+  }
+  for (const std::string& name : adapter_backends()) {
+    if (same_name(name, spec))
+      return {name, python_location("python:moecheck.adapters._by_name:" + name).command};
+    names.push_back(name);
   }
   refuse_unknown("backend", spec, names);
 }

@@ -20,8 +20,11 @@ std::filesystem::path worker_program();
 // The plug-ins in runtime_dir(), sorted by name.
 std::vector<std::string> built_in_backends();
 
-// Takes a built-in name, the path of a shared library, or python:FILE_OR_MODULE:FUNCTION. Refuses an unknown
-// name and a missing file.
+// The Python adapters to other libraries. They run only when asked for by name.
+std::vector<std::string> adapter_backends();
+
+// Takes a built-in or adapter name, the path of a shared library, or python:FILE_OR_MODULE:FUNCTION. Refuses
+// an unknown name and a missing file.
 BackendLocation locate_backend(std::string_view spec);
 
 }  // namespace moecheck

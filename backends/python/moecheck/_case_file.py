@@ -17,7 +17,11 @@ _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def write_case(
-    path: Path, tensors: Mapping[str, torch.Tensor], params: Mapping[str, Any], outputs: Sequence[str] = ()
+    path: Path,
+    tensors: Mapping[str, torch.Tensor],
+    params: Mapping[str, Any],
+    outputs: Sequence[str] = (),
+    source: str = "",
 ) -> None:
     """`outputs` names those of the tensors that are results."""
     metadata = {
@@ -25,6 +29,7 @@ def write_case(
         "op": params.get("op", "moe_layer"),
         "params": json.dumps(for_file(params)),
         "outputs": json.dumps(list(outputs)),
+        "source": source,
     }
     header: dict[str, Any] = {"__metadata__": metadata}
     # Widest first, which keeps every tensor aligned.
