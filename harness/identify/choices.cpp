@@ -58,7 +58,7 @@ Profiles sum_values(const CaseLine& line, const Profile& profile) {
   if (line.expert_bias) profiles = with_step(with_roundings(profiles, {Bias}), EpilogueStep::Bias);
   profiles = with_step(profiles, EpilogueStep::RouterWeight);
   using enum Combine;
-  return crossed(profiles, std::array{F32, BySlot, ByExpert, F32Fma, Exact},
+  return crossed(profiles, std::array{F32, BySlot, ByExpert, F32Fma, F32ByExpert, Exact},
                  [](Profile& result, Combine combine) { result.combine = combine; });
 }
 

@@ -105,7 +105,8 @@ void combine(const Profile& profile, const Format& dtype, std::span<const Term> 
     combine_exactly(profile, dtype, std::move(terms), shared, out);
     return;
   }
-  if (profile.combine == Combine::ByExpert) std::ranges::stable_sort(terms, {}, &Term::expert);
+  if (profile.combine == Combine::ByExpert || profile.combine == Combine::F32ByExpert)
+    std::ranges::stable_sort(terms, {}, &Term::expert);
   std::ranges::fill(out, 0.0F);
   for (const Term& term : terms) add_term(profile, dtype, term, out);
   if (shared != nullptr) {

@@ -28,9 +28,9 @@ inline constexpr EnumNames<RoundingPoint, 10> kRoundingPointNames{
     "rounding point",
     {"weight", "gemm1", "bias", "act_steps", "act_fn", "act", "gemm2", "weighted", "routed", "out"}};
 
-enum class Combine : uint8_t { Exact, F32, F32Fma, BySlot, ByExpert };
-inline constexpr EnumNames<Combine, 5> kCombineNames{"combine",
-                                                     {"exact", "f32", "f32_fma", "by_slot", "by_expert"}};
+enum class Combine : uint8_t { Exact, F32, F32Fma, BySlot, ByExpert, F32ByExpert };
+inline constexpr EnumNames<Combine, 6> kCombineNames{
+    "combine", {"exact", "f32", "f32_fma", "by_slot", "by_expert", "f32_by_expert"}};
 
 enum class EpilogueStep : uint8_t { ActivationScale, WeightScale, ScaleProduct, Bias, RouterWeight };
 inline constexpr EnumNames<EpilogueStep, 5> kEpilogueStepNames{"epilogue step",

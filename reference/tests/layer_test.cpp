@@ -38,12 +38,15 @@ Floats tiny_out(const TensorMap& changes, Params params = {}, const Params& prof
 }
 
 TensorMap tiny_shared_expert() {
-  return {{"shared_w13", encode_all(kBf16, {2, 2}, Floats{64, 0, 0, 0.25F})}, {"shared_w2", encode_all(kBf16, {2, 1}, Floats{1, 2})}};
+  return {{"shared_w13", encode_all(kBf16, {2, 2}, Floats{64, 0, 0, 0.25F})},
+          {"shared_w2", encode_all(kBf16, {2, 1}, Floats{1, 2})}};
 }
 
 Tensor random_tensor(std::mt19937_64& random, const Format& format, const Shape& shape, float size) {
   Floats values(element_count(shape));
-  for (float& value : values) value = size * std::ldexp(static_cast<float>(random() % 2001) / 1000 - 1, -static_cast<int>(random() % 3));
+  for (float& value : values)
+    value =
+        size * std::ldexp(static_cast<float>(random() % 2001) / 1000 - 1, -static_cast<int>(random() % 3));
   return encode_all(format, shape, values);
 }
 
@@ -62,7 +65,8 @@ Problem random_layer(const std::string& scheme_name, int64_t tokens) {
   // The experts share their matrices, and differ in their biases.
   const std::vector<int64_t> copies(kExperts, 0);
   for (const auto& [name, rows] : {std::pair("w13", 2 * kSize), std::pair("w2", kSize)}) {
-    const Matrix matrix = quantize(random_tensor(random, *scheme.dtype, {rows, kSize}, 0.25F), scheme.weights, default_weight_quantizer(scheme.weights));
+    const Matrix matrix = quantize(random_tensor(random, *scheme.dtype, {rows, kSize}, 0.25F), scheme.weights,
+                                   default_weight_quantizer(scheme.weights));
     for (const auto& [part, tensor] : write_weight(matrix, name, scheme.weights)) {
       Shape shape = tensor.shape();
       shape.insert(shape.begin(), 1);
@@ -86,10 +90,12 @@ double relative_distance(const Tensor& a, const Tensor& b) {
   return std::sqrt(difference / norm);
 }
 
-float sum_routes(const Params& profile, const Floats& values, const std::vector<int64_t>& experts = {0, 1, 2}) {
+float sum_routes(const Params& profile, const Floats& values,
+                 const std::vector<int64_t>& experts = {0, 1, 2}) {
   std::vector<Term> terms;
   terms.reserve(values.size());
-  for (size_t i = 0; i < values.size(); ++i) terms.push_back({std::span(values).subspan(i, 1), 1, experts[i]});
+  for (size_t i = 0; i < values.size(); ++i)
+    terms.push_back({std::span(values).subspan(i, 1), 1, experts[i]});
   float out = 0;
   combine(profile_from_params(profile), kBf16, terms, nullptr, {&out, 1});
   return out;
@@ -108,9 +114,12 @@ TEST(Layer, AppliesTheRouterWeightWhereItIsTold) {
 TEST(Layer, SkipsRoutesWithoutAnExpertHere) {
   const Tensor nan = f32_tensor({1, 1}, Floats{std::numeric_limits<float>::quiet_NaN()});
   for (const int64_t id : {int64_t{-1}, int64_t{1}, int64_t{1} << 32}) {
-    EXPECT_EQ(tiny_out({{"topk_ids", Tensor::from_values(DType::I64, {1, 1}, std::vector{id})}, {"topk_weights", nan}}), (Floats{0, 0}));
+    EXPECT_EQ(tiny_out({{"topk_ids", Tensor::from_values(DType::I64, {1, 1}, std::vector{id})},
+                        {"topk_weights", nan}}),
+              (Floats{0, 0}));
   }
-  EXPECT_EQ(tiny_out({{"expert_map", Tensor::from_values(DType::I32, {2}, std::vector<int32_t>{-1, 0})}}), (Floats{0, 0}));
+  EXPECT_EQ(tiny_out({{"expert_map", Tensor::from_values(DType::I32, {2}, std::vector<int32_t>{-1, 0})}}),
+            (Floats{0, 0}));
 }
 
 TEST(Layer, KeepsRepeatedRoutesApartWhenUnsummed) {
@@ -131,10 +140,12 @@ TEST(Layer, AddsTheSharedExpertOnce) {
 }
 
 TEST(Layer, RefusesWhatDoesNotFit) {
-  EXPECT_REFUSED(tiny_out({{"w2", encode_all(kBf16, {1, 2, 2}, Floats(4))}}), "'w2' is BF16[2,2], but must be BF16[2,1]");
+  EXPECT_REFUSED(tiny_out({{"w2", encode_all(kBf16, {1, 2, 2}, Floats(4))}}),
+                 "'w2' is BF16[2,2], but must be BF16[2,1]");
   EXPECT_REFUSED(tiny_out({{"b_13", f32_tensor({1, 2}, Floats(2))}}), "b_13");
   EXPECT_REFUSED(tiny_out({{"x_scale", f32_tensor({1}, Floats{1})}}), "x_scale");
-  EXPECT_REFUSED(tiny_out({{"expert_map", Tensor::from_values(DType::I32, {1}, std::vector<int32_t>{1})}}), "this rank has 1 experts");
+  EXPECT_REFUSED(tiny_out({{"expert_map", Tensor::from_values(DType::I32, {1}, std::vector<int32_t>{1})}}),
+                 "this rank has 1 experts");
   EXPECT_REFUSED(tiny_out({}, {{"wieght_on", "input"}}), "did you mean 'weight_on'");
   EXPECT_REFUSED(tiny_out({}, {{"stages", "act_q"}}), "unknown stage");
   EXPECT_REFUSED(tiny_out(tiny_shared_expert(), {{"unsummed", true}}), "no place for a shared expert");
@@ -162,9 +173,13 @@ TEST(Layer, GivesTheSameBitsForAnyThreadsChunksAndRows) {
 TEST(Layer, MeansTheSameInEveryEpilogueOrder) {
   const Problem problem = random_layer("int8", 6);
   const auto out = [&](const char* epilogue) {
-    return run_layer(problem, profile_from_params({{"unit", "int8"}, {"epilogue", epilogue}, {"round", ""}, {"act_quant", "default"}})).at("out");
+    return run_layer(problem,
+                     profile_from_params(
+                         {{"unit", "int8"}, {"epilogue", epilogue}, {"round", ""}, {"act_quant", "default"}}))
+        .at("out");
   };
-  for (const char* epilogue : {"sa,sw,bias,w", "bias,w,sa,sw", "w,sa,sw", "sw,bias,sa", "w,bias,sa*sw", "w", "bias"}) {
+  for (const char* epilogue :
+       {"sa,sw,bias,w", "bias,w,sa,sw", "w,sa,sw", "sw,bias,sa", "w,bias,sa*sw", "w", "bias"}) {
     EXPECT_LT(relative_distance(out(epilogue), out("")), 1e-3) << epilogue;
   }
 }
@@ -173,6 +188,7 @@ TEST(Combine, RoundsWhereTheProfileSays) {
   EXPECT_EQ(sum_routes({{"combine", "f32"}}, {1, 0x1p-9F, -1}), 0x1p-9F);
   EXPECT_EQ(sum_routes({{"combine", "by_slot"}}, {1, 0x1p-9F, -1}), 0);
   EXPECT_EQ(sum_routes({{"combine", "by_expert"}}, {1, 0x1p-9F, -1}, {0, 2, 1}), 0x1p-9F);
+  EXPECT_EQ(sum_routes({{"combine", "f32_by_expert"}}, {1, 0x1p-30F, -1}, {0, 2, 1}), 0x1p-30F);
   EXPECT_EQ(sum_routes({{"combine", "f32"}}, {1, 0x1p-8F, 0x1p-80F}), 1);
   EXPECT_EQ(sum_routes({{"combine", "exact"}}, {1, 0x1p-8F, 0x1p-80F}), 1 + 0x1p-7F);
   EXPECT_EQ(sum_routes({{"combine", "exact"}}, {0x1p90F, 3, -0x1p90F}), 3);
@@ -187,7 +203,9 @@ TEST(Combine, SumsExactlyAsMpfrDoes) {
     mpfr_init2(rounded, format->mantissa_bits + 1);
     for (int trial = 0; trial < 20000; ++trial) {
       // Short significands far apart make ties that only a tiny term breaks.
-      const auto draw = [&](int spread) { return std::ldexp(static_cast<float>(random() % 9) - 4, -static_cast<int>(random() % 8) * spread); };
+      const auto draw = [&](int spread) {
+        return std::ldexp(static_cast<float>(random() % 9) - 4, -static_cast<int>(random() % 8) * spread);
+      };
       const Floats values{draw(8), draw(8), draw(1), draw(6), draw(12)};
       std::vector<Term> terms;
       mpfr_set_zero(sum, 1);
@@ -198,7 +216,8 @@ TEST(Combine, SumsExactlyAsMpfrDoes) {
       mpfr_set(rounded, sum, MPFR_RNDN);
       float out = 0;
       combine(Profile{}, *format, terms, nullptr, {&out, 1});
-      ASSERT_EQ(std::bit_cast<uint32_t>(out), std::bit_cast<uint32_t>(mpfr_get_flt(rounded, MPFR_RNDN))) << trial;
+      ASSERT_EQ(std::bit_cast<uint32_t>(out), std::bit_cast<uint32_t>(mpfr_get_flt(rounded, MPFR_RNDN)))
+          << trial;
     }
     mpfr_clear(rounded);
   }
@@ -211,10 +230,12 @@ TEST(Profiles, EveryNamedOneRunsItsSchemesAndReadsBack) {
     const Tensor exact = run_layer(problem, {}).at("out");
     for (const NamedProfileInfo& info : named_profiles()) {
       const std::optional<Profile> profile = named_profile(info.name, problem);
-      ASSERT_EQ(profile.has_value(), std::ranges::count(info.schemes, scheme) == 1) << info.name << " " << scheme;
+      ASSERT_EQ(profile.has_value(), std::ranges::count(info.schemes, scheme) == 1)
+          << info.name << " " << scheme;
       if (!profile) continue;
       EXPECT_TRUE(profile_from_params(to_params(*profile)) == *profile) << info.name << " " << scheme;
-      EXPECT_LT(relative_distance(run_layer(problem, *profile).at("out"), exact), 0.25) << info.name << " " << scheme;
+      EXPECT_LT(relative_distance(run_layer(problem, *profile).at("out"), exact), 0.25)
+          << info.name << " " << scheme;
     }
     EXPECT_TRUE(named_profile("exact", problem) == Profile{});
   }
@@ -225,7 +246,9 @@ TEST(Profiles, AreCompleteOnlyWhereNothingIsUnconfirmed) {
   for (const NamedProfileInfo& info : named_profiles()) {
     const std::optional<Profile> profile = named_profile(info.name, problem);
     if (profile) {
-      EXPECT_EQ(is_complete(*profile, problem), info.name == "exact" || info.name.starts_with("vllm-triton-sm90")) << info.name;
+      EXPECT_EQ(is_complete(*profile, problem),
+                info.name == "exact" || info.name.starts_with("vllm-triton-sm90"))
+          << info.name;
     }
   }
   Profile profile;
