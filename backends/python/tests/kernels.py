@@ -19,8 +19,9 @@ def layer(tensors, params):
         z = x.float() @ dequantized(tensors, params, "w13", expert).T
         gate, up = z[:, : params["intermediate"]], z[:, params["intermediate"] :]
         h = (torch.nn.functional.silu(gate) * up).to(x.dtype).float()
-        weight = (tensors["topk_weights"] * (ids == expert)).sum(-1, keepdim=True)
-        out = out + weight * (h @ dequantized(tensors, params, "w2", expert).T)
+        y = h @ dequantized(tensors, params, "w2", expert).T
+        routes = tensors["topk_weights"][:, :, None] * y[:, None, :]
+        out = out + torch.where((ids == expert)[:, :, None], routes, 0).sum(1)
     return out.to(x.dtype)
 
 

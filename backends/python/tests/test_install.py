@@ -37,7 +37,7 @@ def check_every_kind_of_backend(moecheck, include, folder):
 def test_cmake_install(tmp_path):
     run("cmake", "--install", program().parent, "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "moved préfix")
-    assert not [path for path in prefix.rglob("*") if path.is_symlink()]
+    assert not [path for path in prefix.rglob("*") if prefix not in path.resolve().parents]
     check_every_kind_of_backend(prefix / "bin" / "moecheck", prefix / "include", tmp_path)
     code = "import moecheck; print(moecheck.include_dir())"
     found = run(sys.executable, "-c", code, PYTHONPATH=str(prefix / "lib/moecheck/python"))
