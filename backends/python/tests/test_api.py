@@ -69,7 +69,6 @@ def test_dequantized_weights_of_every_scheme():
         "fp8_channel fnuz=true",
         "fp8_block",
         "mxfp8",
-        "mxfp4",
     ]
     schemes += ["mxfp4", "nvfp4", "int8", "int4_a16", "int4_a16 zero_points=true"]
     results = moecheck.check(kernels.checks_dequantized, *(f"data=lattice scheme={s}" for s in schemes))
