@@ -23,7 +23,8 @@ void check_range(std::string_view key, int64_t value, int64_t least, int64_t mos
 
 void check_elements(std::string_view product, int64_t rows, int64_t cols) {
   if (rows * cols > kLargestTensor) {
-    refuse("{} is {} elements, and a generated tensor holds at most 2^32; lower one of them", product, rows * cols);
+    refuse("{} is {} elements, and a generated tensor holds at most 2^32; lower one of them", product,
+           rows * cols);
   }
 }
 
@@ -47,7 +48,8 @@ void check_sizes(const CaseLine& line) {
   check_range("capacity", line.capacity, 0, kMostTokens);
   check_range("row_padding", line.row_padding, 0, kWidest);
   check_range("sample", line.sample, 0, kMostTokens);
-  check_elements("tokens x (hidden + row_padding)", line.tokens, line.row_padding > 0 ? line.hidden + line.row_padding : 0);
+  check_elements("tokens x (hidden + row_padding)", line.tokens,
+                 line.row_padding > 0 ? line.hidden + line.row_padding : 0);
   check_elements("hidden x intermediate", line.hidden, std::max(line.intermediate, line.shared_intermediate));
   if (line.route != RouteFrom::Given) check_elements("tokens x experts", line.tokens, line.experts);
   if (line.route == RouteFrom::Router) check_elements("experts x hidden", line.experts, line.hidden);
@@ -56,8 +58,9 @@ void check_sizes(const CaseLine& line) {
     check_elements("tokens x intermediate", line.tokens, line.intermediate);
   }
   if (const double bytes = estimate_cost(line).weight_bytes; bytes > kMostWeightBytes) {
-    refuse("this rank's weights would take {:.0f} GiB, and the limit is {:.0f}; shard the layer with tp= or ep=",
-           bytes / kGiB, kMostWeightBytes / kGiB);
+    refuse(
+        "this rank's weights would take {:.0f} GiB, and the limit is {:.0f}; shard the layer with tp= or ep=",
+        bytes / kGiB, kMostWeightBytes / kGiB);
   }
 }
 
@@ -81,7 +84,8 @@ void check_blocks(const CaseLine& line) {
   const Scheme& scheme = line.scheme;
   if (line.op == Op::Route || line.op == Op::Activation) return;
   check_range("group_size", scheme.weights.block_cols, 0, kWidest);
-  check_multiple(line, "hidden", line.hidden, row_multiple(line.op == Op::Quantize ? scheme.activations : scheme.weights));
+  check_multiple(line, "hidden", line.hidden,
+                 row_multiple(line.op == Op::Quantize ? scheme.activations : scheme.weights));
   if (!has_experts(line)) return;
   check_multiple(line, "intermediate", line.intermediate, channel_multiple(line, scheme.weights));
   if (const std::optional<Scheme> shared = whole_layer_spec(line).shared_scheme) {
@@ -96,11 +100,14 @@ void check_scheme_options(const CaseLine& line) {
     refuse("scheme {} has no per-tensor scales for {}; fp8_tensor and nvfp4 do", scheme.name,
            line.static_scales ? "scales=static" : "split_scales");
   }
-  if (!line.static_scales && scheme.activations.global_scale) refuse("scheme {} always has scales=static", scheme.name);
+  if (!line.static_scales && scheme.activations.global_scale)
+    refuse("scheme {} always has scales=static", scheme.name);
   if (line.split_scales && !line.activation.gated) refuse("split_scales needs a gated activation");
-  if (line.zero_points && !scheme.weights.zero_point) refuse("scheme {} has no zero points; int4_a16 does", scheme.name);
+  if (line.zero_points && !scheme.weights.zero_point)
+    refuse("scheme {} has no zero points; int4_a16 does", scheme.name);
   if (line.op == Op::Quantize && !scheme.activations.scaled()) {
-    refuse("scheme {} does not quantize its activations; op=quantize needs one that does, such as fp8_block", scheme.name);
+    refuse("scheme {} does not quantize its activations; op=quantize needs one that does, such as fp8_block",
+           scheme.name);
   }
   if (line.shared == SharedExpert::None && (line.shared_intermediate != 0 || !line.shared_scheme.empty())) {
     refuse("shared_intermediate and shared_scheme need shared=separate or shared=gated");
@@ -108,7 +115,8 @@ void check_scheme_options(const CaseLine& line) {
   if (line.shared == SharedExpert::Fused && line.shared_intermediate != 0) {
     refuse("a fused shared expert is as wide as the routed ones; leave out shared_intermediate");
   }
-  if (line.nan_rows > 0 && line.op == Op::MoeLayer && scheme.activations.per_tensor() && !line.static_scales) {
+  if (line.nan_rows > 0 && line.op == Op::MoeLayer && scheme.activations.per_tensor() &&
+      !line.static_scales) {
     refuse("nan_rows would reach every token through a dynamic per-tensor scale; add scales=static");
   }
 }
@@ -130,7 +138,8 @@ void check_routing(const CaseLine& line) {
   }
   const Format* logits = line.router.logits_dtype;
   if (line.route == RouteFrom::Logits && logits != &kF32 && logits != line.scheme.dtype) {
-    refuse("logits are f32 or in the layer's dtype, {}; routing.logits_dtype is {}", line.scheme.dtype->name, logits->name);
+    refuse("logits are f32 or in the layer's dtype, {}; routing.logits_dtype is {}", line.scheme.dtype->name,
+           logits->name);
   }
 }
 
@@ -138,8 +147,9 @@ std::vector<Data> data_for(Op op) {
   using enum Data;
   switch (op) {
     case Op::MoeLayer:
-      return {Dense, Normal, Outliers, Means,      Constant, LowRank,       Repeated,     Zeros,
-              Wide,  Tiny,   Ties,     Saturating, Lattice,  LatticeMirror, LatticeCodes, LatticeRange};
+      return {Dense,    Normal,        Outliers,     Means,        Constant,       LowRank,
+              Repeated, Zeros,         Wide,         Tiny,         Ties,           Saturating,
+              Lattice,  LatticeMirror, LatticeCodes, LatticeRange, LatticeRounding};
     case Op::Route:
       return {Dense, Normal, Outliers, Means, LowRank};
     case Op::Quantize:
@@ -158,12 +168,14 @@ void check_data(const CaseLine& line) {
   if (std::ranges::find(kinds, line.data) == kinds.end()) {
     std::vector<std::string> names(kinds.size());
     std::ranges::transform(kinds, names.begin(), [](Data data) { return kDataNames.name(data); });
-    refuse("op {} has no data={}; it takes {}", kOpNames.name(line.op), kDataNames.name(line.data), join(names, ", "));
+    refuse("op {} has no data={}; it takes {}", kOpNames.name(line.op), kDataNames.name(line.data),
+           join(names, ", "));
   }
   for (const double deviation : {line.x_std, line.w13_std, line.w2_std}) {
     if (deviation == 0) continue;
     if (line.data != Data::Normal) refuse("x_std, w13_std and w2_std need data=normal");
-    if (!(deviation >= 1e-6 && deviation <= 1e3)) refuse("a standard deviation must be from 1e-6 to 1000, not {}", deviation);
+    if (!(deviation >= 1e-6 && deviation <= 1e3))
+      refuse("a standard deviation must be from 1e-6 to 1000, not {}", deviation);
   }
   if (line.data == Data::Exhaustive && line.tokens * line.intermediate < kSixteenBitCodes) {
     refuse("data=exhaustive needs tokens x intermediate of at least {}; use tokens={}", kSixteenBitCodes,
@@ -176,7 +188,10 @@ void check_data(const CaseLine& line) {
 }
 
 double bytes_per_element(const Quantization& quantization) {
-  const double scale = quantization.blocked() ? quantization.scale->bits / static_cast<double>(quantization.block_rows * quantization.block_cols) : 0;
+  const double scale =
+      quantization.blocked()
+          ? quantization.scale->bits / static_cast<double>(quantization.block_rows * quantization.block_cols)
+          : 0;
   return (quantization.element->bits + scale) / 8;
 }
 
@@ -199,14 +214,17 @@ int64_t shared_width(const CaseLine& line) {
 }
 
 LayerSpec whole_layer_spec(const CaseLine& line) {
-  LayerSpec spec{line.scheme, line.experts, std::min(line.top_k(), line.experts), line.hidden, line.intermediate, line.activation, line.weight_on};
+  LayerSpec spec{line.scheme,   line.experts,      std::min(line.top_k(), line.experts),
+                 line.hidden,   line.intermediate, line.activation,
+                 line.weight_on};
   if (line.route != RouteFrom::Given) spec.router = line.router;
   if (line.capacity > 0) spec.capacity = line.capacity;
   spec.unsummed = line.unsummed;
   // The reader of parameters checks them, and settles the shared expert's scheme.
   Params params = to_params(spec);
   if (line.shared != SharedExpert::None && line.op == Op::MoeLayer) {
-    params.set("shared_scheme", line.shared_scheme.empty() ? std::string(line.scheme.name) : line.shared_scheme);
+    params.set("shared_scheme",
+               line.shared_scheme.empty() ? std::string(line.scheme.name) : line.shared_scheme);
     params.set("shared_fused", line.shared == SharedExpert::Fused);
   }
   return layer_spec_from_params(params);
@@ -214,7 +232,8 @@ LayerSpec whole_layer_spec(const CaseLine& line) {
 
 void check_case_line(const CaseLine& line) {
   if (line.version != kRecipeVersion) {
-    refuse("this moecheck knows recipe v={} only, and the line asks for v={}; use a release that has it", kRecipeVersion, line.version);
+    refuse("this moecheck knows recipe v={} only, and the line asks for v={}; use a release that has it",
+           kRecipeVersion, line.version);
   }
   check_sizes(line);
   activation_from_params(to_params(line.activation));
@@ -223,12 +242,15 @@ void check_case_line(const CaseLine& line) {
   check_blocks(line);
   check_data(line);
   if (line.op == Op::Layout) {  // only the experts' types are read, so they need no recipe
-    arrange_weights({.params = to_params(whole_layer_spec(line)), .experts = generated_experts(line, nullptr, {}, {})}, line.layout);
+    arrange_weights(
+        {.params = to_params(whole_layer_spec(line)), .experts = generated_experts(line, nullptr, {}, {})},
+        line.layout);
   }
 }
 
 CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples) {
-  for (const int64_t multiple : {multiples.hidden, multiples.intermediate, multiples.experts, multiples.tokens}) {
+  for (const int64_t multiple :
+       {multiples.hidden, multiples.intermediate, multiples.experts, multiples.tokens}) {
     check_range("a backend's size multiple", multiple, 1, kWidest);
   }
   CaseLine result = line;

@@ -36,12 +36,13 @@ enum class Data : uint8_t {
   LatticeMirror,
   LatticeCodes,
   LatticeRange,
+  LatticeRounding,
 };
-inline constexpr EnumNames<Data, 18> kDataNames{
+inline constexpr EnumNames<Data, 19> kDataNames{
     "data",
     {"dense", "normal", "outliers", "means", "constant", "low_rank", "repeated", "zeros", "wide", "tiny",
      "ties", "saturating", "cancelling", "exhaustive", "lattice", "lattice_mirror", "lattice_codes",
-     "lattice_range"}};
+     "lattice_range", "lattice_rounding"}};
 constexpr bool is_lattice(Data data) { return data >= Data::Lattice; }
 
 enum class RouteFrom : uint8_t { Given, Logits, Router };

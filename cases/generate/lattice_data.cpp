@@ -68,12 +68,14 @@ class LatticeMatrix final : public MatrixRecipe {
       }
     } else {
       // One in each of `count` equal stretches of the row.
-      const int64_t count = std::min(static_cast<int64_t>(pattern_.per_row + random.uniform(-1)), pattern_.cols);
+      const int64_t count =
+          std::min(static_cast<int64_t>(pattern_.per_row + random.uniform(-1)), pattern_.cols);
       for (int64_t i = 0; i < count; ++i) {
         const int64_t begin = i * pattern_.cols / count;
         const int64_t col = begin + random.below(i, (i + 1) * pattern_.cols / count - begin);
         if (col < first_col || col >= first_col + cols) continue;
-        values[col - first_col] = pattern_.full_width ? any_code(row, col) : random.sign(i) * code_size(row, col);
+        values[col - first_col] =
+            pattern_.full_width ? any_code(row, col) : random.sign(i) * code_size(row, col);
       }
     }
     if (quantization_.zero_point) add_zero_points(row, first_col, values);
@@ -86,7 +88,9 @@ class LatticeMatrix final : public MatrixRecipe {
 
  private:
   float size(int64_t row) const { return pattern_.sizes[sizes_.below(row, std::ssize(pattern_.sizes))]; }
-  float level(Random levels, int64_t block) const { return static_cast<float>(1 << levels.below(block, levels_)); }
+  float level(Random levels, int64_t block) const {
+    return static_cast<float>(1 << levels.below(block, levels_));
+  }
   float base_scale(int64_t row) const {
     return (quantization_.block_rows == 1 ? size(row) : std::ranges::max(pattern_.sizes)) / top_code_;
   }
@@ -104,7 +108,8 @@ class LatticeMatrix final : public MatrixRecipe {
     const Random random = random_[row].of("codes");
     if (!quantization_.scaled()) return round_to(element, random.sign(col) * size(row) * random.gain(col));
     const float value = decode(element, random.below(col, int64_t{1} << element.bits));
-    if (quantization_.zero_point) return value - static_cast<float>(zero_point(row, col / quantization_.block_cols));
+    if (quantization_.zero_point)
+      return value - static_cast<float>(zero_point(row, col / quantization_.block_cols));
     return std::isfinite(value) ? value : max_value(element);
   }
 
@@ -151,14 +156,18 @@ class LatticeLayer final : public LayerRecipe {
     const bool one_scale = part != Part::Down && line_.activation.gated && !line_.split_scales;
     if (one_scale) pattern.largest = std::max(plan_.gate, std::ranges::max(plan_.ups)) / plan_.x_unit;
     if (mirror_) {
-      pattern.sign_at = part == Part::Gate ? gate_signs(random.of("signs"), width) : random_signs(random.of("signs"), pattern.cols);
+      pattern.sign_at = part == Part::Gate ? gate_signs(random.of("signs"), width)
+                                           : random_signs(random.of("signs"), pattern.cols);
     }
     // Full-width codes go in the up rows of every other expert, if h can hold them, and else in W2.
     const bool wide_up = expert % 2 == 1 && !scheme.activations.scaled() && line_.activation.gated &&
                          !line_.expert_bias && !line_.activation.limit && line_.activation.beta == 0;
     pattern.full_width = line_.data == Data::LatticeCodes && part == (wide_up ? Part::Up : Part::Down);
+    // With one route there is no sum over routes, so GEMM2's own must outgrow the dtype.
+    if (line_.data == Data::LatticeRounding && line_.top_k() == 1) pattern.full_width = part == Part::Down;
     const Random scale_stream = (one_scale ? random_[expert] : random).of("tensor scale");
-    return std::make_unique<LatticeMatrix>(scheme.weights, line_.zero_points, std::move(pattern), random, scale_stream);
+    return std::make_unique<LatticeMatrix>(scheme.weights, line_.zero_points, std::move(pattern), random,
+                                           scale_stream);
   }
 
   Tensor x() const override {
@@ -173,7 +182,8 @@ class LatticeLayer final : public LayerRecipe {
       const int64_t hot = random.below(-1, line_.hidden);
       for (int64_t col = mirror_ ? hot : 0; col < (mirror_ ? hot + 1 : line_.hidden); ++col) {
         const bool doubled = plan_.doubling != Doubling::Never && doublings.one_in(col / group, 2);
-        x[token * line_.hidden + col] = (mirror_ ? column_signs_ : random).sign(col) * plan_.x_unit * (doubled ? 2.0F : 1.0F);
+        x[token * line_.hidden + col] =
+            (mirror_ ? column_signs_ : random).sign(col) * plan_.x_unit * (doubled ? 2.0F : 1.0F);
       }
     }
     return encode_all(*line_.scheme.dtype, {line_.tokens, line_.hidden}, x);
@@ -212,7 +222,8 @@ class LatticeLayer final : public LayerRecipe {
 
   // In the mirror, a column of x always has one sign, and opens the gates of a few evenly spaced rows.
   std::function<float(int64_t, int64_t)> gate_signs(Random random, int64_t width) const {
-    const int64_t period = std::max<int64_t>(2, static_cast<int64_t>(static_cast<double>(width) / plan_.terms));
+    const int64_t period =
+        std::max<int64_t>(2, static_cast<int64_t>(static_cast<double>(width) / plan_.terms));
     const float closed = plan_.negative_gate_closes ? -1 : 0;
     return [=, columns = column_signs_](int64_t row, int64_t col) {
       return columns.sign(col) * (random.below(col, period) == row % period ? 1 : closed);
@@ -229,8 +240,10 @@ class LatticeLayer final : public LayerRecipe {
 
 void write_operand(const CaseLine& line, const Quantization& quantization, Pattern pattern, Random random,
                    int64_t rows, const std::string& name, const TensorMap& tensors) {
-  const LatticeMatrix matrix(quantization, line.zero_points, std::move(pattern), random, random.of("tensor scale"));
-  write_matrices(std::array<const MatrixRecipe*, 1>{&matrix}, quantization, {0, rows, 0, line.hidden}, name, tensors);
+  const LatticeMatrix matrix(quantization, line.zero_points, std::move(pattern), random,
+                             random.of("tensor scale"));
+  write_matrices(std::array<const MatrixRecipe*, 1>{&matrix}, quantization, {0, rows, 0, line.hidden}, name,
+                 tensors);
 }
 
 }  // namespace
@@ -241,7 +254,10 @@ std::shared_ptr<const LayerRecipe> lattice_layer(const CaseLine& line) {
 
 void write_lattice_operands(const CaseLine& line, const TensorMap& tensors) {
   const Random tokens = token_stream(line);
-  const Pattern dense{.cols = line.hidden, .sizes = {1, 2}, .sign_at = random_signs(tokens.of("signs"), line.hidden), .largest = 2};
+  const Pattern dense{.cols = line.hidden,
+                      .sizes = {1, 2},
+                      .sign_at = random_signs(tokens.of("signs"), line.hidden),
+                      .largest = 2};
   const Pattern thinned{.cols = line.hidden, .sizes = {1, 2}, .per_row = 384, .largest = 2};
   write_operand(line, line.scheme.activations, dense, tokens, line.tokens, "a", tensors);
   write_operand(line, line.scheme.weights, thinned, weight_stream(line), line.intermediate, "b", tensors);

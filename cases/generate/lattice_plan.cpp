@@ -6,7 +6,6 @@
 #include "cases/generate/granule.h"
 #include "cases/generate/routing_data.h"
 
-
 namespace moecheck {
 namespace {
 
@@ -41,7 +40,8 @@ struct Magnitudes {
 bool survive(const Magnitudes& group, const Scheme& scheme) {
   const Quantization& quantization = scheme.activations;
   if (group.values.empty()) return true;
-  if (!std::ranges::all_of(group.values, [&](double value) { return round_to(*scheme.dtype, value) == value; })) {
+  if (!std::ranges::all_of(group.values,
+                           [&](double value) { return round_to(*scheme.dtype, value) == value; })) {
     return false;
   }
   if (!quantization.scaled()) return true;
@@ -76,7 +76,8 @@ class Planner {
           plan.doubling = doubling;
           plan.ups = ups;
           if (line_.expert_bias) {
-            plan.gate_biases = all_biases && plan.negative_gate_closes ? std::vector{0.0F, gate} : std::vector{0.0F};
+            plan.gate_biases =
+                all_biases && plan.negative_gate_closes ? std::vector{0.0F, gate} : std::vector{0.0F};
             plan.up_biases = {-ups[0], ups[0]};
             if (all_biases) plan.up_biases.push_back(0);
           }
@@ -93,7 +94,8 @@ class Planner {
     const bool fp16 = line_.scheme.dtype == &kFp16;
     const bool polynomial = activation_.kind == ActivationKind::Relu2;
     plan.gate = polynomial ? 8 : kSaturatedGate;
-    if (line_.weight_on != WeightOn::Output && !polynomial) plan.gate /= power_below(std::ranges::min(weights_));
+    if (line_.weight_on != WeightOn::Output && !polynomial)
+      plan.gate /= power_below(std::ranges::min(weights_));
     if (line_.data == Data::LatticeRange) {
       plan.x_unit = fp16 ? 0x1p10F : 0x1p17F;
       // Where u must stay small, g does too, since their weights may share a scale.
@@ -124,7 +126,8 @@ class Planner {
     const Format& dtype = *line_.scheme.dtype;
     if (round_to(dtype, g) != g || round_to(dtype, u) != u) return false;
     double product = 1;
-    for (const double factor : {gate_factor(activation_, g), activation_.gated ? up_factor(activation_, u) : 1}) {
+    for (const double factor :
+         {gate_factor(activation_, g), activation_.gated ? up_factor(activation_, u) : 1}) {
       const double nominal = std::fabs(factor) < 0x1p-40 ? 0 : round_to(dtype, factor);
       if (nominal != 0) acts.error = std::max(acts.error, std::fabs(factor / nominal - 1));
       product *= nominal;
@@ -134,7 +137,8 @@ class Planner {
   }
 
   // Every h that a row can hold, given the sizes of its x and its router weight.
-  std::optional<Magnitudes> acts_of_row(const LatticePlan& plan, const std::vector<float>& sizes, float weight) const {
+  std::optional<Magnitudes> acts_of_row(const LatticePlan& plan, const std::vector<float>& sizes,
+                                        float weight) const {
     const double before = line_.weight_on == WeightOn::Input ? weight : 1;
     const double after = line_.weight_on == WeightOn::Gemm1 ? weight : 1;
     const auto sums = [&](const std::vector<float>& units, const std::vector<float>& biases) {
@@ -172,9 +176,12 @@ class Planner {
       const bool shared = schemes_.size() > 1 && &weight == &weights_.back();
       for (const std::vector<float>& sizes : rows) {
         Magnitudes inputs;
-        for (const float size : sizes) inputs.add(size * plan.x_unit * (line_.weight_on == WeightOn::Input ? weight : 1));
+        for (const float size : sizes)
+          inputs.add(size * plan.x_unit * (line_.weight_on == WeightOn::Input ? weight : 1));
         const std::optional<Magnitudes> acts = acts_of_row(shared ? unbiased : plan, sizes, weight);
-        const auto keeps = [&](const Scheme& scheme) { return survive(inputs, scheme) && survive(*acts, scheme); };
+        const auto keeps = [&](const Scheme& scheme) {
+          return survive(inputs, scheme) && survive(*acts, scheme);
+        };
         if (!acts || acts->values.empty() || !std::ranges::all_of(schemes_, keeps)) return false;
         all_inputs.add(inputs);
         all_acts.add(*acts);
@@ -182,7 +189,8 @@ class Planner {
       }
     }
     const auto shares_scale = [](const Scheme& scheme) { return scheme.activations.takes_static_scale(); };
-    if (std::ranges::any_of(schemes_, shares_scale) && !(all_inputs.within(64) && all_acts.within(64))) return false;
+    if (std::ranges::any_of(schemes_, shares_scale) && !(all_inputs.within(64) && all_acts.within(64)))
+      return false;
     // The largest value gets the code 128, or under a global scale the code 6 and the block scale 64.
     const double top_code = line_.scheme.activations.global_scale ? 6 * 64 : 128;
     plan.x_scale = static_cast<float>(all_inputs.top() / top_code);
@@ -231,14 +239,21 @@ LatticePlan plan_lattice(const CaseLine& line) {
   if (std::min(line.hidden, line.intermediate / line.tp.size) < kLeastSize) {
     return none("with a hidden or intermediate size under 16, its output would be mostly zero");
   }
+  if (line.data == Data::LatticeRounding &&
+      (line.route != RouteFrom::Given || line.weight_on != WeightOn::Output)) {
+    return none("it brings its own router weights, and needs them on the output");
+  }
   if (line.route == RouteFrom::Given) return Planner(line, {1, 0.5F}).plan();
   if (line.route == RouteFrom::Router) return none("a router GEMM gives inexact weights");
   if (line.logits != LogitData::Separated || line.bias > BiasData::Small) {
     return none("a lattice brings its own logits, and takes bias=none or bias=small");
   }
   const std::optional<ExactLogits> logits = exact_logits(line.router);
-  const auto exact = [](float weight) { return weight >= 0x1p-10F && weight <= 64 && round_to(kBf16, weight) == weight; };
-  if (!logits || !std::ranges::all_of(logits->weights, exact)) return none("this router's weights are never exact");
+  const auto exact = [](float weight) {
+    return weight >= 0x1p-10F && weight <= 64 && round_to(kBf16, weight) == weight;
+  };
+  if (!logits || !std::ranges::all_of(logits->weights, exact))
+    return none("this router's weights are never exact");
   return Planner(line, logits->weights).plan();
 }
 

@@ -25,7 +25,8 @@ class Popularity {
     if (line.load == Load::Last) std::ranges::sort(by_rank_, std::greater());
   }
 
-  // top_k different experts, in random order. With `grouped`, they lie in no more groups than the router keeps.
+  // top_k different experts, in random order. With `grouped`, they lie in no more groups than the router
+  // keeps.
   std::vector<int32_t> choose(Random random, bool grouped) const {
     const Router& router = line_.router;
     const int64_t group_size = grouped ? line_.experts / router.n_group : line_.experts;
@@ -56,7 +57,8 @@ class Popularity {
     const int64_t experts = line_.experts;
     switch (line_.load) {
       case Load::Zipf: {  // each octave of ranks is as likely as the next
-        const int64_t octave = int64_t{1} << random.below(2 * slot, std::bit_width(static_cast<uint64_t>(experts)));
+        const int64_t octave = int64_t{1}
+                               << random.below(2 * slot, std::bit_width(static_cast<uint64_t>(experts)));
         return (octave - 1 + random.below(2 * slot + 1, octave)) % experts;
       }
       case Load::One:
@@ -72,6 +74,14 @@ class Popularity {
   const CaseLine& line_;
   std::vector<int32_t> by_rank_;
 };
+
+// For `lattice_rounding` they lie so far apart that the sum over routes outgrows the dtype.
+float lattice_weight(const CaseLine& line, Random sizes, int64_t slot) {
+  if (line.data != Data::LatticeRounding) return sizes.one_in(slot, 2) ? 1 : 0.5F;
+  const int64_t depth =
+      sizes.one_in(slot, 2) ? 0 : line.scheme.dtype->mantissa_bits - sizes.of("depth").below(slot, 3);
+  return 1 / static_cast<float>(1 << depth);
+}
 
 void add_given_routing(const CaseLine& line, Problem& problem) {
   const int64_t slots = line.top_k();
@@ -91,15 +101,15 @@ void add_given_routing(const CaseLine& line, Problem& problem) {
         id = token % 4 == 2 && line.shared != SharedExpert::Fused ? line.experts : -1;
       }
       ids[token * slots + slot] = token < line.tokens - line.nan_rows ? id : -1;
-      const float lattice = sizes.one_in(slot, 2) ? 1 : 0.5F;
+      const float lattice = lattice_weight(line, sizes, slot);
       const float dense = (0.25F + 1.25F * sizes.uniform(slot)) / static_cast<float>(slots);
       weights[token * slots + slot] = is_lattice(line.data) ? lattice : dense;
     }
   }
   const Shape shape{line.tokens, slots};
-  problem.inputs["topk_ids"] = line.int64_ids
-                                   ? Tensor::from_values(DType::I64, shape, ids)
-                                   : Tensor::from_values(DType::I32, shape, std::vector<int32_t>(ids.begin(), ids.end()));
+  problem.inputs["topk_ids"] =
+      line.int64_ids ? Tensor::from_values(DType::I64, shape, ids)
+                     : Tensor::from_values(DType::I32, shape, std::vector<int32_t>(ids.begin(), ids.end()));
   problem.inputs["topk_weights"] = f32_tensor(shape, weights);
 }
 
@@ -155,7 +165,8 @@ float draw_logit(LogitData data, Random random, int64_t id) {
   }
 }
 
-void add_logits(const CaseLine& line, const Margins& margins, std::span<const int32_t> hashed, Problem& problem) {
+void add_logits(const CaseLine& line, const Margins& margins, std::span<const int32_t> hashed,
+                Problem& problem) {
   const Popularity popularity(line);
   const Random stream = token_stream(line).of("routing");
   const std::optional<ExactLogits> exact = is_lattice(line.data) ? exact_logits(line.router) : std::nullopt;
@@ -170,7 +181,8 @@ void add_logits(const CaseLine& line, const Margins& margins, std::span<const in
     }
     if (exact) {
       std::ranges::fill(row, exact->unchosen);
-      for (int64_t i = 0; i < std::ssize(chosen); ++i) row[chosen[i]] = i < exact->high_count ? exact->high : exact->low;
+      for (int64_t i = 0; i < std::ssize(chosen); ++i)
+        row[chosen[i]] = i < exact->high_count ? exact->high : exact->low;
       return;
     }
     const Random random = stream[token].of("logits");
@@ -220,7 +232,8 @@ void add_routing(const CaseLine& line, Problem& problem) {
   if (line.route == RouteFrom::Given) return add_given_routing(line, problem);
   const std::vector<float> bias = selection_bias(line);
   if (!bias.empty()) problem.weights["bias"] = f32_tensor({line.experts}, bias);
-  const std::vector<int32_t> hashed = line.vocabulary > 0 ? add_hash_routing(line, problem) : std::vector<int32_t>();
+  const std::vector<int32_t> hashed =
+      line.vocabulary > 0 ? add_hash_routing(line, problem) : std::vector<int32_t>();
   const Margins margins(line, bias);
   if (line.route == RouteFrom::Router) return add_router_gemm(line, margins, problem);
   add_logits(line, margins, hashed, problem);
@@ -252,7 +265,8 @@ std::optional<ExactLogits> exact_logits(const Router& router) {
   if (router.score != Score::None && router.post == Normalization::Sigmoid) return {};
   logits.low_score = high_score / 2;
   logits.high_count = static_cast<int64_t>(sums_to_one ? std::bit_ceil(slots) - slots : (slots + 1) / 2);
-  const float low = (sums_to_one ? 1 / static_cast<float>(std::bit_ceil(slots)) : logits.low_score) * router.scale;
+  const float low =
+      (sums_to_one ? 1 / static_cast<float>(std::bit_ceil(slots)) : logits.low_score) * router.scale;
   if (logits.high_count < router.top_k) logits.weights.push_back(low);
   if (logits.high_count > 0) logits.weights.push_back(2 * low);
   return logits;

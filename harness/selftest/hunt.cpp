@@ -64,21 +64,25 @@ class Hunter {
   void try_case(Hunted& hunted, const std::string& suite, const Case& test) {
     const faulty::Fault& fault = *hunted.fault;
     Backend& backend = backend_for(fault);
-    const Result result = examiner_.examine(backend, test, std::string(fault.name)).result;
+    const Examination examination = examiner_.examine(backend, test, std::string(fault.name));
+    const Result& result = examination.result;
+    // The control must pass whatever the fault got as far as.
+    const Properties reached = examination.breach ? Properties::All : Properties::None;
     if (result.status != Status::Unsupported && result.status != Status::Skipped) ++hunted.cases_run;
     if (!is_failure(result.status)) return;
     if (result.status != (fault.hangs ? Status::Timeout : Status::Fail)) {
       hunt_.troubles.push_back(result);
-    } else if (control_passes(backend, faulty::control_for(fault), test)) {
+    } else if (control_passes(backend, faulty::control_for(fault), test, reached)) {
       hunted.suite = suite;
       hunted.proof = result;
     }
   }
 
-  bool control_passes(Backend& backend, const faulty::Fault& control, const Case& test) {
-    const auto [known, is_new] = controls_.try_emplace(control.name);
+  bool control_passes(Backend& backend, const faulty::Fault& control, const Case& test,
+                      Properties properties) {
+    const auto [known, is_new] = controls_.try_emplace({control.name, properties});
     if (is_new) {
-      const Result result = examiner_.examine(backend, test, std::string(control.name)).result;
+      const Result result = examiner_.examine(backend, test, std::string(control.name), properties).result;
       if (is_failure(result.status)) hunt_.troubles.push_back(result);
       known->second = result.status == Status::Pass;
     }
@@ -90,7 +94,7 @@ class Hunter {
   Examiner examiner_{weights_, ProfileChoice()};
   std::optional<Backend> patient_;
   std::optional<Backend> impatient_;
-  std::map<std::string_view, bool> controls_;  // whether each passed the present case
+  std::map<std::pair<std::string_view, Properties>, bool> controls_;  // whether each passed the present case
 };
 
 }  // namespace

@@ -2,9 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "backends/faulty/kernel.h"
 #include "cases/generate/case_line.h"
 #include "harness/commands/progress.h"
+#include "reference/core/error.h"
+#include "reference/quantize/weight_preparation.h"
 
 namespace moecheck {
 namespace {
@@ -17,6 +21,8 @@ constexpr auto kLayerOptions = std::to_array<std::string_view>({
     "routing=gpt-oss alpha=1.702 beta=1 limit=7 expert_bias=true",
     "routing=renormalize activation=situ",
     "routing=renormalize ep=2 ep_rank=1 shared=fused",
+    "routing=renormalize hidden=384 intermediate=384",
+    "routing=renormalize hidden=288 intermediate=352",
 });
 constexpr auto kRouterOptions = std::to_array<std::string_view>({
     "routing=renormalize experts=128 top_k=8",
@@ -28,19 +34,44 @@ struct Trial {
   CaseLine line;
 };
 
+void add_trial(const UpstreamTest& test, const CaseLine& base, std::string_view options,
+               std::vector<Trial>& trials) {
+  try {
+    trials.push_back({&test, with_keys(base, options)});
+  } catch (const InputError&) {
+    return;  // the scheme's blocks do not fit these sizes
+  }
+}
+
 std::vector<Trial> upstream_trials() {
   std::vector<Trial> trials;
   for (const UpstreamTest& test : upstream_tests()) {
     for (const std::string_view scheme : test.schemes) {
-      const bool alone = scheme == "op=route";
-      for (const std::string_view options :
-           alone ? std::span<const std::string_view>(kRouterOptions) : kLayerOptions) {
-        trials.push_back({&test, parse_case_line(fmt::format("{} {} {} logits=normal {}", scheme, test.inputs,
-                                                             options, alone ? "" : "data=normal"))});
-      }
+      const CaseLine base =
+          parse_case_line(fmt::format("{} {} route=logits logits=normal data=normal", scheme, test.inputs));
+      using Options = std::span<const std::string_view>;
+      for (const std::string_view options : base.op == Op::Route ? Options(kRouterOptions) : kLayerOptions)
+        add_trial(test, base, options, trials);
     }
   }
   return trials;
+}
+
+// The generator draws codes under one scale. Upstream quantizes drawn values, so its block scales vary a
+// little.
+std::shared_ptr<const ExpertStore> with_fitted_scales(const faulty::Call& call) {
+  TensorMap stacked = stack_experts(*call.problem.experts);
+  std::shared_ptr<const ExpertStore> store = stacked_experts(stacked);
+  const Quantization& format = call.scheme.weights;
+  for (int64_t expert = 0; expert < store->count() && format.blocked(); ++expert) {
+    for (const auto& [name, cols] : {std::pair{"w13", call.layer.hidden}, {"w2", call.layer.intermediate}}) {
+      const Matrix fitted =
+          requantize_through_bf16(read_matrix(store->expert(expert), name, format, cols), format);
+      for (const auto& [part, tensor] : write_weight(fitted, name, format))
+        std::ranges::copy(tensor.bytes(), stacked.at(part)[expert].mutable_bytes().begin());
+    }
+  }
+  return store;
 }
 
 // One case of one test. Memory is fresh, as a test's tensors mostly are, and each call is made once.
@@ -54,20 +85,31 @@ class UpstreamRun {
     const TensorMap outputs = faulty::run_kernel(fault, faulty::Call(case_.problem));
     if (outputs == plain_) return;
     finding.reach = Reach::Tolerated;
-    if (!test_.passes(plain_, outputs)) finding = {Reach::Caught, std::string(test_.name), case_.line};
+    if (catches(outputs)) finding = {Reach::Caught, std::string(test_.name), case_.line};
   }
 
  private:
-  // The reference is the kernel's own fault-free twin, so no rounding noise hides a fault or adds to it.
   void compute_without_fault() {
     Problem& problem = case_.problem;
-    if (problem.experts) problem.experts = stacked_experts(stack_experts(*problem.experts));
+    if (problem.experts) problem.experts = with_fitted_scales(faulty::Call(problem));
     plain_ = faulty::run_kernel(faulty::controls().front(), faulty::Call(problem));
+  }
+
+  // A test that fails a correct kernel too has caught nothing.
+  bool catches(const TensorMap& outputs) {
+    if (reference_.empty()) {
+      // As upstream's references do, it quantizes as the scheme says and keeps the rest in fp32.
+      Profile profile = faulty::Call(case_.problem).profile;
+      profile.round = {RoundingPoint::Out};
+      reference_ = run_op(case_.problem, profile);
+    }
+    return test_.passes(reference_, plain_) && !test_.passes(reference_, outputs);
   }
 
   const UpstreamTest& test_;
   Case case_;
   TensorMap plain_;
+  TensorMap reference_;
 };
 
 }  // namespace

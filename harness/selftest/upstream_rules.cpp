@@ -116,7 +116,7 @@ const std::vector<UpstreamTest>& upstream_tests() {
       {Library::Vllm,
        "test_fused_moe",
        {"bf16", "int4_a16 zero_points=true"},
-       "hidden=1024 intermediate=1024 tokens=33 x_std=0.1 w13_std=0.1 w2_std=0.1",
+       "hidden=512 intermediate=1024 tokens=33 x_std=0.1 w13_std=0.1 w2_std=0.1",
        [](Outputs r, Outputs o) { return all_close(o, r, 0.02, 0); }},
       {Library::Vllm,
        "test_w8a8_block_fp8_fused_moe",

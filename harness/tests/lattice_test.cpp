@@ -36,17 +36,21 @@ void expect_legal_kernels_pass(const std::string& text, uint64_t& seed) {
     const DrawnProfile drawn = draw_legal_profile(generated.problem, ++seed);
     const Judgement judgement = judge(generated, run_layer(generated.problem, drawn.profile), drawn.declared);
     // An extra quantization may leave too little that is certain, but must never be a failure.
-    if (judgement.status == Status::Skipped && (drawn.declared.gemm1_quant || drawn.declared.route_quant)) continue;
-    EXPECT_EQ(judgement.status, Status::Pass) << generated.line << ", profile " << seed << ": " << judgement.message;
+    if (judgement.status == Status::Skipped && (drawn.declared.gemm1_quant || drawn.declared.route_quant))
+      continue;
+    EXPECT_EQ(judgement.status, Status::Pass)
+        << generated.line << ", profile " << seed << ": " << judgement.message;
   }
 }
 
 TEST(Lattice, LegalKernelsPassEveryFamilyInEveryScheme) {
   uint64_t seed = 0;
   std::vector<std::string> schemes = scheme_names();
-  schemes.insert(schemes.end(), {"fp8_block_fnuz dtype=fp16", "fp8_tensor scales=static split_scales=true", "int4_a16 zero_points=true group_size=32"});
+  schemes.insert(schemes.end(), {"fp8_block_fnuz dtype=fp16", "fp8_tensor scales=static split_scales=true",
+                                 "int4_a16 zero_points=true group_size=32"});
   for (const std::string& scheme : schemes) {
-    for (const char* family : {"lattice", "lattice_mirror", "lattice_codes", "lattice_range"}) {
+    for (const char* family :
+         {"lattice", "lattice_mirror", "lattice_codes", "lattice_range", "lattice_rounding"}) {
       expect_legal_kernels_pass(fmt::format("{} data={}", scheme, family), seed);
     }
   }
@@ -55,13 +59,28 @@ TEST(Lattice, LegalKernelsPassEveryFamilyInEveryScheme) {
 TEST(Lattice, LegalKernelsPassEveryOption) {
   uint64_t seed = 1000;
   for (const char* scheme : {"bf16", "fp8_block", "nvfp4"}) {
-    for (const char* option : {"activation=gelu", "activation=relu2", "activation=identity", "activation=silu_step", "limit=10",
+    for (const char* option :
+         {"activation=gelu", "activation=relu2", "activation=identity", "activation=silu_step", "limit=10",
           "alpha=1.702 beta=1 limit=7", "expert_bias=true", "weight_on=input", "weight_on=gemm1",
           "unsummed=true load=no_expert", "shared=gated", "shared=fused ep=2 ep_rank=1", "nan_rows=1",
           "routing=renormalize top_k=4", "routing=kimi-k2 routing.scale=2.5 top_k=3"}) {
       expect_legal_kernels_pass(fmt::format("{} {} data=lattice", scheme, option), seed);
     }
   }
+}
+
+TEST(Lattice, ASumThatIsRoundedOnceIsCertain) {
+  uint64_t seed = 2000;
+  for (const char* options : {"bf16 top_k=1", "fp16 top_k=1", "int8 top_k=1", "bf16 top_k=3 shared=separate"})
+    expect_legal_kernels_pass(fmt::format("{} data=lattice_rounding", options), seed);
+
+  const Case generated = make("bf16 top_k=4 hidden=128 tokens=8 data=lattice_rounding");
+  Profile narrow;
+  narrow.combine = Combine::BySlot;
+  const TensorMap outputs = run_layer(generated.problem, narrow);
+  EXPECT_EQ(judge(generated, outputs).status, Status::Pass);
+  EXPECT_EQ(judge(generated, outputs, profile_from_params({{"combine", std::string("f32")}})).status,
+            Status::Fail);
 }
 
 TEST(Lattice, OneUlpInOneElementFails) {
@@ -94,7 +113,8 @@ TEST(Lattice, ZerosGainsAndNansFail) {
 TEST(Lattice, AnExpectedZeroMayBeOffOnlyByNoise) {
   const Case generated = make("fp8_block tokens=4 data=lattice");
   for (const float error : {0x1p-13F, 0x1p-8F}) {
-    const Judgement judgement = judge_spoiled(generated, [&](std::vector<float>& values) { std::ranges::replace(values, 0.0F, error); });
+    const Judgement judgement = judge_spoiled(
+        generated, [&](std::vector<float>& values) { std::ranges::replace(values, 0.0F, error); });
     EXPECT_EQ(judgement.status, error < 0x1p-10F ? Status::Pass : Status::Fail);
   }
 }
@@ -117,10 +137,12 @@ TEST(Lattice, AMisplacedScaleOrADroppedOptionFails) {
       EXPECT_EQ(status_of(scheme, shift_scales), Status::Fail) << scheme;
     }
   }
-  EXPECT_EQ(status_of("fp8_block limit=10", [](Params& params, TensorMap&) { params.erase("limit"); }), Status::Fail);
+  EXPECT_EQ(status_of("fp8_block limit=10", [](Params& params, TensorMap&) { params.erase("limit"); }),
+            Status::Fail);
   for (const char* name : {"b13", "b2", "w13_zero", "shared_gate"}) {
     const auto drop = [&](Params&, TensorMap& tensors) { tensors.erase(name); };
-    EXPECT_EQ(status_of("int4_a16 zero_points=true expert_bias=true shared=gated", drop), Status::Fail) << name;
+    EXPECT_EQ(status_of("int4_a16 zero_points=true expert_bias=true shared=gated", drop), Status::Fail)
+        << name;
   }
 }
 

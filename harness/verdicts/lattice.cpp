@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "cases/generate/granule.h"
 #include "harness/verdicts/compare.h"
 #include "harness/verdicts/lattice_arithmetic.h"
 #include "reference/core/parallel.h"
@@ -29,12 +30,27 @@ constexpr float kZeroSlack = 0x1p-10F;
 // Of the outputs that have a route, at least one in so many must be certified and not zero.
 constexpr int64_t kLeastSignal = 16;
 
+// What the routes of one output have in common.
+struct Addends {
+  uint8_t count = 0;   // that are not zero, up to 3
+  bool narrow = true;  // the dtype holds each
+
+  void add(const Tally& route, const Accumulator& accumulator) {
+    if (route.mass() > 0 && count < 3) ++count;
+    narrow = narrow && route.fits(accumulator);
+  }
+};
+
 // The sums of the compared rows.
 struct Prediction {
   std::vector<Tally> sums;
   Accumulator accumulator;
   const Format* format = &kF32;  // of the output
   int64_t routed = 0;            // how many of the sums some route adds to
+
+  // For sums that outgrow `accumulator`. Empty if a kernel may round those more than once.
+  std::vector<Addends> addends;
+  bool sums_in_fp32 = false;  // as declared
 };
 
 int unit_bits(const Scheme& scheme, const GemmArithmetic& arithmetic) {
@@ -56,7 +72,8 @@ QuantizationStep make_step(const Quantization& quantization, const std::string& 
   const bool is_static = scale && quantization.takes_static_scale();
   if (open) return {quantization, legal_quantizers(quantization, is_static), scale};
   const bool is_default = variant.empty() || variant == "default";
-  return {quantization, {is_default ? default_activation_quantizer(quantization, is_static) : variant}, scale};
+  return {
+      quantization, {is_default ? default_activation_quantizer(quantization, is_static) : variant}, scale};
 }
 
 QuantizationStep extra_step(const std::optional<ExtraQuantization>& extra) {
@@ -72,12 +89,16 @@ struct Steps {
   QuantizationStep route;
 
   Steps(const Scheme& scheme, const Problem& problem, const Profile& profile, bool open)
-      : x(make_step(scheme.activations, profile.x_quant, open || profile.is_open(ProfileField::XQuant), static_scale(problem, "x_scale"))),
+      : x(make_step(scheme.activations, profile.x_quant, open || profile.is_open(ProfileField::XQuant),
+                    static_scale(problem, "x_scale"))),
         gemm1(extra_step(profile.gemm1_quant)),
-        act(make_step(scheme.activations, profile.act_quant, open || profile.is_open(ProfileField::ActQuant), static_scale(problem, "act_scale"))),
+        act(make_step(scheme.activations, profile.act_quant, open || profile.is_open(ProfileField::ActQuant),
+                      static_scale(problem, "act_scale"))),
         route(extra_step(profile.route_quant)) {}
 
-  bool span_calls() const { return x.spans_calls() || gemm1.spans_calls() || act.spans_calls() || route.spans_calls(); }
+  bool span_calls() const {
+    return x.spans_calls() || gemm1.spans_calls() || act.spans_calls() || route.spans_calls();
+  }
   bool hold() const { return x.holds() && gemm1.holds() && act.holds() && route.holds(); }
 };
 
@@ -90,14 +111,17 @@ class LayerProof {
         spec_(layer_spec(problem_)),
         dtype_(*spec_.scheme.dtype),
         x_(problem_.find("x")),
-        accumulator_{&dtype_, dtype_.mantissa_bits + 1} {
+        accumulator_{&dtype_, dtype_.mantissa_bits + 1},
+        unit_{&dtype_, kWideBits} {
     const Profile& profile = evidence.profile;
     std::vector<Scheme> schemes{spec_.scheme};
     if (spec_.shared_scheme && *spec_.shared_scheme != spec_.scheme) schemes.push_back(*spec_.shared_scheme);
     for (const Scheme& scheme : schemes) {
       steps_.emplace_back(scheme, problem_, profile, scheme != spec_.scheme);
       const int bits = std::min(unit_bits(scheme, profile.gemm1), unit_bits(scheme, profile.gemm2));
-      accumulator_.bits = std::clamp(bits - (scheme.activations.scaled() ? kDynamicCodeBits : 0), 0, accumulator_.bits);
+      accumulator_.bits =
+          std::clamp(bits - (scheme.activations.scaled() ? kDynamicCodeBits : 0), 0, accumulator_.bits);
+      unit_.bits = std::clamp(bits - (scheme.activations.scaled() ? kDynamicCodeBits : 0), 0, unit_.bits);
     }
   }
 
@@ -105,9 +129,14 @@ class LayerProof {
     const std::vector<int64_t> compared = compared_tokens(evidence_, x_.dim(0));
     const int64_t cells = spec_.unsummed ? spec_.top_k : 1;
     Prediction prediction{std::vector<Tally>(compared.size() * cells * spec_.hidden), accumulator_, &dtype_};
+    const Profile& profile = evidence_.profile;
+    if (!profile.gemm2.narrow_splits) prediction.addends.resize(prediction.sums.size());
+    prediction.sums_in_fp32 = !profile.is_open(ProfileField::Combine) && profile.combine != Combine::BySlot &&
+                              profile.combine != Combine::ByExpert && !spec_.shared_scheme;
     std::vector<uint8_t> routed(compared.size() * cells);
     const Routing routing = evidence_.routing ? *evidence_.routing : layer_routing(spec_, problem_);
-    for (const ExpertRoutes& routes : plan_routes(spec_, problem_, routing, tokens_to_run(compared, routing))) {
+    for (const ExpertRoutes& routes :
+         plan_routes(spec_, problem_, routing, tokens_to_run(compared, routing))) {
       const std::vector<Tally> results = run_expert(routes);
       for (int64_t i = 0; i < routes.size(); ++i) {
         const auto found = std::ranges::lower_bound(compared, routes.tokens[i]);
@@ -115,12 +144,16 @@ class LayerProof {
         const int64_t cell = (found - compared.begin()) * cells + (spec_.unsummed ? routes.slots[i] : 0);
         routed[cell] = 1;
         for (int64_t col = 0; col < spec_.hidden; ++col) {
-          prediction.sums[cell * spec_.hidden + col].add(results[i * spec_.hidden + col]);
+          const Tally& result = results[i * spec_.hidden + col];
+          prediction.sums[cell * spec_.hidden + col].add(result);
+          if (!prediction.addends.empty())
+            prediction.addends[cell * spec_.hidden + col].add(result, accumulator_);
         }
       }
     }
     prediction.routed = std::ranges::count(routed, 1) * spec_.hidden;
-    if (!std::ranges::all_of(steps_, &Steps::hold)) prediction.sums.assign(prediction.sums.size(), kUnknownSum);
+    if (!std::ranges::all_of(steps_, &Steps::hold))
+      prediction.sums.assign(prediction.sums.size(), kUnknownSum);
     return prediction;
   }
 
@@ -147,7 +180,8 @@ class LayerProof {
     return tokens;
   }
 
-  // Weights that the dtype holds lose nothing in a cast, so a router that shows none is off by fp32's ulps only.
+  // Weights that the dtype holds lose nothing in a cast, so a router that shows none is off by fp32's ulps
+  // only.
   Certain weight(const ExpertRoutes& routes, int64_t i) const {
     const float value = routes.weights[i];
     const bool hidden = evidence_.weight_error > 0 && !routes.shared();
@@ -169,16 +203,21 @@ class LayerProof {
     return x;
   }
 
-  // A GEMM with its bias, and with the router weight if that goes here.
+  // A GEMM with its bias, and with the router weight if that goes here. With `may_round`, a sum need fit only
+  // the matrix unit, provided that no bias and no product by the weight could round it a second time.
   std::vector<Tally> project(std::span<const Certain> rows, const Matrix& matrix, std::span<const float> bias,
-                             const ExpertRoutes& routes, bool weighted) const {
-    std::vector<Tally> sums = tally_products(rows, matrix, dtype_, accumulator_);
+                             const ExpertRoutes& routes, bool weighted, bool may_round = false) const {
+    may_round = may_round && bias.empty();
+    std::vector<Tally> sums = tally_products(rows, matrix, dtype_, may_round ? unit_ : accumulator_);
     for (int64_t i = 0; i < routes.size(); ++i) {
       const Certain factor = weighted ? weight(routes, i) : Certain{1};
+      const bool only_shifts = granule(factor.value) == std::fabs(factor.value);
+      const Accumulator& room = may_round && only_shifts ? unit_ : accumulator_;
       for (int64_t col = 0; col < matrix.rows; ++col) {
         Tally& sum = sums[i * matrix.rows + col];
-        if (!bias.empty()) sum.add(std::isfinite(bias[col]) ? bias[col] : 0, std::isfinite(bias[col]) ? 0 : kUnknownSum.noise);
-        sum = sum.fits(accumulator_) ? sum.times(factor) : kUnknownSum;
+        if (!bias.empty())
+          sum.add(std::isfinite(bias[col]) ? bias[col] : 0, std::isfinite(bias[col]) ? 0 : kUnknownSum.noise);
+        sum = sum.fits(room) ? sum.times(factor) : kUnknownSum;
       }
     }
     return sums;
@@ -230,7 +269,7 @@ class LayerProof {
     steps.gemm1.apply(z, expert.w13.rows);
     std::vector<Certain> h = activate_rows(z, routes.size());
     steps.act.apply(h, expert.w2.cols);
-    std::vector<Tally> y = project(h, expert.w2, expert.b2, routes, weight_on == WeightOn::Output);
+    std::vector<Tally> y = project(h, expert.w2, expert.b2, routes, weight_on == WeightOn::Output, true);
     if (!evidence_.profile.route_quant) return y;
     std::vector<Certain> sent = totals(y);
     steps.route.apply(sent, spec_.hidden);
@@ -244,6 +283,7 @@ class LayerProof {
   const Format& dtype_;
   Tensor x_;
   Accumulator accumulator_;
+  Accumulator unit_;          // the narrowest legal matrix unit
   std::vector<Steps> steps_;  // of the routed experts, then of a shared one in another scheme
 };
 
@@ -261,8 +301,22 @@ Prediction predict_gemm(const Evidence& evidence) {
   return {std::move(sums), accumulator, &kF32, count};
 }
 
+// A sum that outgrows the dtype is still certain if every legal kernel rounds it exactly once: when it has
+// one route, or when its routes are exact and are only two, or are added in fp32.
+Certain certify_rounding(const Tally& sum, const Addends& addends, const Prediction& prediction) {
+  const bool once = addends.count == 1 || (addends.narrow && (addends.count == 2 || prediction.sums_in_fp32));
+  const Certain total = sum.total({prediction.format, kWideBits});
+  if (!once || !total.known()) return Certain::unknown();
+  const float low = round_to(*prediction.format, double{total.value} - 2.0 * total.noise);
+  const float high = round_to(*prediction.format, double{total.value} + 2.0 * total.noise);
+  return low == high && low != 0 ? Certain{low} : Certain::unknown();
+}
+
 // The value that every legal kernel gives; only a 0 keeps its noise.
-Certain certify(const Tally& sum, const Prediction& prediction) {
+Certain certify(int64_t index, const Prediction& prediction) {
+  const Tally& sum = prediction.sums[index];
+  if (!prediction.addends.empty() && !sum.fits(prediction.accumulator))
+    return certify_rounding(sum, prediction.addends[index], prediction);
   const Certain total = sum.total(prediction.accumulator);
   if (!total.known() || total.noise == 0) return total;
   // Roundings on the way can at most double the noise.
@@ -284,7 +338,8 @@ Judgement judge_lattice(const Evidence& evidence) {
   const Prediction prediction = op == Op::Gemm ? predict_gemm(evidence) : LayerProof(evidence).predict();
   const Tensor output = compared_rows(evidence, require_tensor(evidence.outputs, "out"));
   const std::vector<float> actual = to_floats(output);
-  if (actual.size() != prediction.sums.size()) throw std::logic_error("judge_lattice: 'out' has the wrong shape");
+  if (actual.size() != prediction.sums.size())
+    throw std::logic_error("judge_lattice: 'out' has the wrong shape");
 
   float finest = Tally().granule;
   for (const Tally& sum : prediction.sums) finest = std::min(finest, sum.granule);
@@ -294,7 +349,7 @@ Judgement judge_lattice(const Evidence& evidence) {
   int64_t signal = 0;
   int64_t last_row = -1;
   for (int64_t i = 0; i < std::ssize(actual); ++i) {
-    const Certain certified = certify(prediction.sums[i], prediction);
+    const Certain certified = certify(i, prediction);
     if (!certified.known()) continue;
     expected[i] = certified.value;
     const float allowed = certified.value == 0 ? std::max(certified.noise, slack) : 0;
@@ -305,13 +360,16 @@ Judgement judge_lattice(const Evidence& evidence) {
     if (std::exchange(last_row, row) != row) ++judgement.rows_checked;
   }
 
-  const Comparison comparison{"out", prediction.format, f32_tensor(output.shape(), expected), f32_tensor(output.shape(), actual), evidence.tokens};
+  const Comparison comparison{"out", prediction.format, f32_tensor(output.shape(), expected),
+                              f32_tensor(output.shape(), actual), evidence.tokens};
   if (std::optional<Mismatch> mismatch = mismatch_at(comparison, wrong)) {
     fail_with(judgement, std::move(*mismatch));
   } else if (signal > 0 && signal * kLeastSignal >= prediction.routed) {
     judgement.status = Status::Pass;
   } else {
-    judgement.message = fmt::format("too little is certain: {} of {} routed outputs are certified and not zero", signal, prediction.routed);
+    judgement.message =
+        fmt::format("too little is certain: {} of {} routed outputs are certified and not zero", signal,
+                    prediction.routed);
   }
   return judgement;
 }
