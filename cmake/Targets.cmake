@@ -49,6 +49,9 @@ function(moecheck_tests)
     target_link_libraries(${name} PRIVATE moecheck_testing ${ARGN})
     # Test bodies run once, so optimizing them costs more than it saves.
     target_compile_options(${name} PRIVATE -O0)
+    if(CMAKE_UNITY_BUILD)
+      target_precompile_headers(${name} REUSE_FROM moecheck_testing)
+    endif()
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
     gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                          PROPERTIES TIMEOUT 600)

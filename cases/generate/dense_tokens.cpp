@@ -9,7 +9,7 @@
 namespace moecheck {
 namespace {
 
-constexpr int64_t kRowsPerTask = 16;
+constexpr int64_t kTokensPerTask = 16;
 constexpr int64_t kGainBlock = 32;
 
 // Heavy-tailed values whose size differs by row and by block, with an RMS near `size`.
@@ -44,7 +44,8 @@ class TokenRows {
         return;
       case Data::LowRank:
         for (int64_t i = 0; i < std::ssize(row); ++i) {
-          row[i] = 0.7F * (random.normal(0) * channels_.heavy(2 * i) + random.normal(1) * channels_.heavy(2 * i + 1));
+          row[i] = 0.7F * (random.normal(0) * channels_.heavy(2 * i) +
+                           random.normal(1) * channels_.heavy(2 * i + 1));
         }
         return;
       case Data::Ties:
@@ -56,7 +57,9 @@ class TokenRows {
     }
   }
 
-  static float normal_size(const CaseLine& line) { return line.x_std > 0 ? static_cast<float>(line.x_std) : 1; }
+  static float normal_size(const CaseLine& line) {
+    return line.x_std > 0 ? static_cast<float>(line.x_std) : 1;
+  }
 
  private:
   void distort(int64_t token, Random random, std::span<float> row) const {
@@ -66,7 +69,8 @@ class TokenRows {
       if (line_.data == Data::Means) row[i] += 0.5F;
       if (line_.data == Data::Wide) row[i] = std::ldexp(row[i], -wide_depth(line_.scheme, i));
       if (line_.data == Data::Tiny) row[i] = std::ldexp(row[i], -tiny_depth(token, random, group));
-      if (line_.data == Data::Zeros && (token % 4 == 1 || (token % 4 == 2 && random.one_in(group, 2)))) row[i] = 0;
+      if (line_.data == Data::Zeros && (token % 4 == 1 || (token % 4 == 2 && random.one_in(group, 2))))
+        row[i] = 0;
       // Values just under a power of two, which a scale that is rounded down clips.
       if (line_.data == Data::Saturating && i % group_ == group % group_) {
         row[i] = random.sign(group) * (5 + 3 * random.uniform(group));
@@ -111,9 +115,9 @@ class TokenRows {
 template <typename Fill>
 Tensor make_rows(const Format& dtype, int64_t rows, int64_t cols, const Fill& fill) {
   const Tensor tensor = Tensor::uninitialized(dtype.storage, {rows, cols});
-  parallel_for(ceil_div(rows, kRowsPerTask), [&](int64_t task) {
+  parallel_for(ceil_div(rows, kTokensPerTask), [&](int64_t task) {
     std::vector<float> values(cols);
-    for (int64_t row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); ++row) {
+    for (int64_t row = task * kTokensPerTask; row < std::min(rows, (task + 1) * kTokensPerTask); ++row) {
       fill(row, std::span(values));
       encode_run(dtype, values, tensor[row].mutable_bytes().data());
     }
@@ -141,13 +145,15 @@ Tensor make_tokens(const CaseLine& line, std::span<const int64_t> draws, std::op
 }  // namespace
 
 float static_scale_for(const Quantization& activations, float peak) {
-  return peak / (max_value(*activations.element) * (activations.global_scale ? max_value(*activations.scale) : 1));
+  return peak /
+         (max_value(*activations.element) * (activations.global_scale ? max_value(*activations.scale) : 1));
 }
 
 float dense_x_scale(const CaseLine& line) {
   const Quantization& activations = line.scheme.activations;
   if (line.data == Data::Ties) {
-    return std::ldexp(1.0F, 1 - std::ilogb(max_value(*activations.element)) - (activations.global_scale ? 6 : 0));
+    return std::ldexp(1.0F,
+                      1 - std::ilogb(max_value(*activations.element)) - (activations.global_scale ? 6 : 0));
   }
   float peak = line.data == Data::Saturating ? 2 : 16;
   if (line.data == Data::Outliers) peak = 64;

@@ -10,7 +10,7 @@ namespace moecheck {
 namespace {
 
 constexpr uint32_t kMarginUlps = 16;  // of fp32: at least 2^-20, relatively
-constexpr int kMostMoves = 8;
+constexpr int kMostUlpsMoved = 8;
 
 // Tells whether a magnitude is near the middle between two codes of a format.
 class TieTest {
@@ -38,7 +38,7 @@ float one_ulp_less(const Format& dtype, float value) {
 template <typename Test>
 float move_amax(std::span<float> group, const Format& dtype, const Test& is_bad) {
   float amax = largest_magnitude(group);
-  for (int move = 0; move < kMostMoves && amax > 0 && is_bad(amax); ++move) {
+  for (int move = 0; move < kMostUlpsMoved && amax > 0 && is_bad(amax); ++move) {
     for (float& value : group) {
       if (std::fabs(value) == amax) value = one_ulp_less(dtype, value);
     }
@@ -54,7 +54,8 @@ void move_elements(std::span<float> group, const Scheme& scheme, std::array<floa
     return test.near_tie(std::fabs(value) * factors[0]) || test.near_tie(std::fabs(value) * factors[1]);
   };
   for (float& value : group) {
-    for (int move = 0; move < kMostMoves && is_bad(value); ++move) value = one_ulp_less(*scheme.dtype, value);
+    for (int move = 0; move < kMostUlpsMoved && is_bad(value); ++move)
+      value = one_ulp_less(*scheme.dtype, value);
   }
 }
 
@@ -63,12 +64,14 @@ void move_group(std::span<float> group, const Scheme& scheme, std::optional<floa
   const float largest = max_value(*quantization.element);
   if (quantization.scale == &kE8m0) {
     // Dividing by a power of two is exact, so only the choice of the scale can tip.
-    move_amax(group, *scheme.dtype, [&](float amax) { return amax / largest == round_to(kE8m0, amax / largest); });
+    move_amax(group, *scheme.dtype,
+              [&](float amax) { return amax / largest == round_to(kE8m0, amax / largest); });
   } else if (quantization.global_scale) {
     if (!static_scale) return;
     const TieTest test(*quantization.scale);
     const auto block_scale = [&](float amax) { return amax / largest / *static_scale; };
-    const float amax = move_amax(group, *scheme.dtype, [&](float a) { return test.near_tie(block_scale(a)); });
+    const float amax =
+        move_amax(group, *scheme.dtype, [&](float a) { return test.near_tie(block_scale(a)); });
     const uint32_t code = encode(*quantization.scale, block_scale(amax), Overflow::Saturate);
     if (code == 0) return;
     const float factor = 1 / (decode(*quantization.scale, code) * *static_scale);
