@@ -11,11 +11,19 @@ from moecheck.adapters._routes import Router, Routes
 
 
 @functools.cache
-def enter_context(**server_args: str) -> None:
-    """SGLang's layers read the server's settings. These are the defaults, for one rank."""
-    from sglang.srt.runtime_context import get_context, get_parallel
+def publish_settings() -> None:
+    """SGLang's layers read the server's settings. These are the defaults."""
+    from sglang.srt.runtime_context import get_context
 
-    get_context().override_server_args(**server_args).install()
+    get_context().override_server_args().install()
+
+
+@functools.cache
+def enter_context() -> None:
+    """Enough for its runners, which need no process group on one rank."""
+    from sglang.srt.runtime_context import get_parallel
+
+    publish_settings()
     get_parallel().override_permanently(tp_group=None)
 
 

@@ -1,5 +1,8 @@
 """Steps from canonical weights to what a framework holds once it has loaded a checkpoint."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 
 from moecheck._declaration import Params, Tensors
@@ -62,3 +65,32 @@ def require_native_fp8(params: Params) -> None:
     fnuz = torch.version.hip is not None and "gfx94" in torch.cuda.get_device_properties().gcnArchName
     fits = params["scheme"] not in FP8_SCHEMES or bool(params.get("fnuz")) == fnuz
     require(fits, f"FP8 on this device is {'e4m3fnuz' if fnuz else 'e4m3fn'}")
+
+
+def first_local_expert(weights: Tensors) -> int:
+    """For libraries that are told only an offset and a count."""
+    if "expert_map" not in weights:
+        return 0
+    held = (weights["expert_map"] >= 0).nonzero().flatten().tolist()
+    first = int(held[0]) if held else 0
+    in_order = weights["expert_map"][first : first + len(held)].tolist() == list(range(len(held)))
+    require(held and in_order, "a rank's experts must be consecutive")
+    return first
+
+
+def load_experts(layer: Any, weights: Tensors, parameters: Mapping[str, str]) -> None:
+    """Hands each matrix to the layer's own loader, as from a checkpoint, where gate and up are apart.
+
+    `parameters` gives the layer's name for each of the weights.
+    """
+    for name, parameter_name in parameters.items():
+        parameter = getattr(layer, parameter_name)
+        for expert, tensor in enumerate(weights[name]):
+            if parameter_name.startswith("w2"):
+                shards = {"w2": tensor}
+            else:
+                halves = (tensor, tensor) if tensor.numel() == 1 else tensor.chunk(2)
+                shards = dict(zip(("w1", "w3"), halves, strict=True))
+            for shard, part in shards.items():
+                scalar_or_matrix = part.reshape(()) if part.dim() == 1 else part
+                parameter.weight_loader(parameter, scalar_or_matrix, parameter_name, shard, expert)

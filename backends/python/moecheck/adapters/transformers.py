@@ -75,13 +75,14 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
     if activation_of(params) == GPT_OSS:
         b13 = weights.get("b13", w13.new_zeros(w13.shape[:2]))
         b2 = weights.get("b2", w2.new_zeros(w2.shape[:2]))
-        exact = all(torch.equal(bias.to(w2.dtype).to(bias.dtype), bias) for bias in (b13, b2))
-        require(exact, "its biases have the layer's dtype, which cannot hold these")
+        # A model's biases have its dtype. Those that do not fit it stay wide.
+        if all(torch.equal(bias.to(w2.dtype).to(bias.dtype), bias) for bias in (b13, b2)):
+            b13, b2 = b13.to(w2.dtype), b2.to(w2.dtype)
         state = {
             "gate_up_proj": interleave_halves(w13).mT.contiguous(),
-            "gate_up_proj_bias": interleave_halves(b13).to(w2.dtype),
+            "gate_up_proj_bias": interleave_halves(b13),
             "down_proj": w2.mT.contiguous(),
-            "down_proj_bias": b2.to(w2.dtype),
+            "down_proj_bias": b2,
         }
         module.alpha = params["alpha"]
     if "limit" in params:
@@ -130,6 +131,8 @@ def moe(tensors: Tensors, params: Params) -> Tensors:
     module, eager = tensors["module"], params["tactic"] == "eager"
     if eager and is_capturing(tensors["x"]):
         raise RuntimeError("eager experts read the routing on the host")
+    narrow = not module.has_bias or module.down_proj_bias.dtype == module.down_proj.dtype
+    require(narrow or not eager, "its eager experts take no float32 biases")
     routes = routes_of(tensors, params, _select).on_this_rank(tensors)
     weights = routes.weights
     if routes.has_gaps:

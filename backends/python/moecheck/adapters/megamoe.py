@@ -1,0 +1,126 @@
+"""AITER's MegaMoEV2, alone and inside vLLM's DeepSeek-V4 experts, as a group of one rank."""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from moecheck._declaration import Params, Tensors, backend
+from moecheck.adapters._options import require, require_layer
+from moecheck.adapters._process_group import init_framework, rendezvous
+from moecheck.adapters._routes import routes_of
+from moecheck.adapters._weights import load_experts, with_fused_shared
+from moecheck.adapters.aiter import shuffled_a16w4
+
+_DEFAULT_CAPACITY = 1024
+_PARAMETERS = {"w13": "w13_weight", "w2": "w2_weight", "w13_scale": "w13_weight_scale", "w2_scale": "w2_weight_scale"}
+
+
+def _capacity(params: Params) -> int:
+    return 1 << (int(params.get("capacity", _DEFAULT_CAPACITY)) - 1).bit_length()
+
+
+def _accept(tensors: Tensors, params: Params) -> None:
+    activations, options = ("silu", "silu+limit"), ["shared=fused"]
+    require_layer("MegaMoEV2", tensors, params, schemes=["mxfp4_a8"], activations=activations, options=options)
+    fits = "capacity" in params or len(tensors["x"]) <= _DEFAULT_CAPACITY
+    require(fits, f"more than {_DEFAULT_CAPACITY} tokens need a capacity")
+
+
+def _init_shared_memory(group: Any) -> None:
+    from mori import shmem
+
+    torch._C._distributed_c10d._register_process_group("moecheck", group)
+    shmem.shmem_torch_process_group_init("moecheck")
+
+
+@functools.cache
+def _enter_group() -> None:
+    torch.distributed.init_process_group("cpu:gloo,cuda:nccl", rendezvous(), world_size=1, rank=0)
+    _init_shared_memory(torch.distributed.group.WORLD)
+
+
+def _prepare(weights: Tensors, params: Params) -> Tensors:
+    from aiter.ops.flydsl.kernels.mega_moe import MegaMoEV2
+
+    _enter_group()
+    weights = with_fused_shared(weights, params)
+    ready = shuffled_a16w4(weights, gate_up=True)
+    runtime = MegaMoEV2(
+        rank=0,
+        world_size=1,
+        model_dim=params["hidden"],
+        inter_dim=params["intermediate"],
+        experts=len(weights["w2"]),
+        topk=params["top_k"] + bool(params.get("shared_fused")),
+        quant="a8w4",
+        w1=ready["w13"],
+        w1_scale=ready["w13_scale"],
+        w2=ready["w2"],
+        w2_scale=ready["w2_scale"],
+        max_tok_per_rank=_capacity(params),
+        swiglu_limit=params.get("limit", 0.0),
+    )
+    return {"runtime": runtime}
+
+
+@functools.cache
+def _enter_vllm_group() -> None:
+    from vllm.config import VllmConfig, set_current_vllm_config
+    from vllm.distributed import parallel_state
+
+    with set_current_vllm_config(VllmConfig()):
+        init_framework(parallel_state)
+    _init_shared_memory(parallel_state.get_ep_group().cpu_group)
+
+
+def _prepare_vllm(weights: Tensors, params: Params) -> Tensors:
+    from vllm.models.deepseek_v4.amd.mega_moe import DeepseekV4AiterMegaMoEExperts
+
+    _enter_vllm_group()
+    settings = SimpleNamespace(scheduler_config=SimpleNamespace(max_num_batched_tokens=_capacity(params)))
+    with torch.device(weights["w2"].device):
+        experts = DeepseekV4AiterMegaMoEExperts(
+            settings,
+            num_experts=params["experts"],
+            top_k=params["top_k"],
+            hidden_size=params["hidden"],
+            intermediate_size=params["intermediate"],
+            swiglu_limit=params.get("limit"),
+            fuse_shared_expert=bool(params.get("shared_fused")),
+        )
+    load_experts(experts, weights, _PARAMETERS)
+    if params.get("shared_fused"):
+        # Its load_shared_expert would quantize an FP8 one into this slot; the case's is MXFP4 already.
+        for name, parameter in _PARAMETERS.items():
+            getattr(experts, parameter).data[-1].copy_(weights[f"shared_{name}"])
+    experts.finalize_weights()
+    return {"experts": experts}
+
+
+def _declared(name: str, module: str, prepare: Any) -> backend:
+    return backend(
+        name=name,
+        requires=["mori.shmem", module],
+        device="cuda",
+        accept=_accept,
+        hidden_multiple=128,
+        intermediate_multiple=128,
+        prepare=prepare,
+        profile="aiter-megamoe",
+        stages=[],
+    )
+
+
+@_declared("aiter-megamoe", "aiter.ops.flydsl.kernels.mega_moe", _prepare)
+def moe(tensors: Tensors, params: Params) -> Any:
+    routes = routes_of(tensors, params)
+    return tensors["runtime"].forward(tensors["x"], routes.weights, routes.ids.int())
+
+
+@_declared("vllm-megamoe", "vllm.models.deepseek_v4.amd.mega_moe", _prepare_vllm)
+def vllm_moe(tensors: Tensors, params: Params) -> Any:
+    # It appends the shared expert's route itself.
+    routes = routes_of(tensors, {**params, "shared_fused": False})
+    return tensors["experts"](tensors["x"], routes.weights, routes.ids.int())
