@@ -10,6 +10,7 @@
 #include "harness/properties/variants.h"
 #include "harness/verdicts/legal_profiles.h"
 #include "reference/core/error.h"
+#include "reference/formats/convert.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -48,6 +49,28 @@ bool has_more_stages(const Acceptance& acceptance, const Problem& problem) {
 bool agrees_with(const TensorMap& staged, const TensorMap& plain) {
   return std::ranges::all_of(
       plain, [&](const auto& entry) { return find_tensor(staged, entry.first) == entry.second; });
+}
+
+// In the types that a backend would have given them. Any of another shape is left out.
+TensorMap recorded_outputs(const Case& test) {
+  TensorTypes types = output_types(test.problem);
+  types.merge(stage_types(test.problem));
+  TensorMap outputs;
+  for (const auto& [name, type] : types) {
+    const Tensor recorded = find_tensor(test.recorded, name);
+    if (!recorded || recorded.shape() != type.shape) continue;
+    if (recorded.dtype() == type.dtype) {
+      outputs[name] = recorded;
+    } else if (holds_floats(recorded.dtype()) && holds_floats(type.dtype)) {
+      outputs[name] = encode_all(float_format(type.dtype), type.shape, to_floats(recorded));
+    } else if (recorded.dtype() == DType::I64 && type.dtype == DType::I32) {
+      std::vector<int32_t> ids;
+      for (const int64_t id : to_integers(recorded))
+        ids.push_back(static_cast<int32_t>(std::clamp<int64_t>(id, INT32_MIN, INT32_MAX)));
+      outputs[name] = Tensor::from_values(DType::I32, type.shape, ids);
+    }
+  }
+  return outputs;
 }
 
 void record_completion(Result& result, const Completion& completion) {
@@ -113,7 +136,8 @@ Examination Examiner::examine(Backend& backend, const Case& test, const std::str
 Examination Examiner::examine_first_call(Backend& backend, const Case& test, const std::string& tactic) {
   const BackendDescription& description = backend.description();
   Examination examination{.result = blank_result(test, description.name, tactic, description.device.name),
-                          .acceptance = backend.accept(test, tactic)};
+                          .acceptance = backend.accept(test, tactic),
+                          .arch = description.device.arch};
   record_completion(examination.result, examination.acceptance);
   examination.refused = is_refusal(examination.acceptance);
   if (!examination.acceptance.ok() || !choose_profile(examination, test)) return examination;
@@ -175,15 +199,15 @@ void Examiner::add_properties(Examination& examination, Backend& backend, const 
 
 Examination Examiner::examine_recording(const Case& test) {
   Examination examination{.result = blank_result(test, "recorded", "default", "unknown"),
-                          .outputs = test.recorded};
+                          .outputs = recorded_outputs(test)};
   for (const auto& [name, type] : output_types(test.problem)) {
-    if (find_tensor(test.recorded, name).shape() == type.shape) continue;
+    if (examination.outputs.contains(name)) continue;
     record_completion(examination.result, {Status::Unsupported, "the case holds no recorded output"});
     return examination;
   }
   if (!choose_profile(examination, test)) return examination;
-  examination.judgement = judge_outputs(test, test.recorded, examination.profile, "");
-  examination.result.output_hash = output_hash(test.problem, test.recorded);
+  examination.judgement = judge_outputs(test, examination.outputs, examination.profile, "");
+  examination.result.output_hash = output_hash(test.problem, examination.outputs);
   record_judgement(examination.result, examination.judgement);
   return examination;
 }

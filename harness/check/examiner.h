@@ -17,6 +17,7 @@ struct Examination {
   Result result;
   Acceptance acceptance;
   Profile profile;
+  std::string arch;   // of the device, as in Evidence
   TensorMap outputs;  // empty if the backend gave none
   Judgement judgement;
   bool refused = false;          // in good order, at accept or by a returned error

@@ -27,7 +27,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kMostResultsShown = 100;
-constexpr double kMostBytesKept = 256e6;
+constexpr double kMostBytesKept = 64e6;
+constexpr double kMostBytesKeptInAll = 1e9;
 constexpr std::chrono::seconds kSaveInterval{5};
 constexpr std::array<std::string_view, 5> kRunFiles{"results.json", "junit.xml", "report.html",
                                                     "roofline.svg", "failures"};
@@ -87,6 +88,8 @@ void RunLog::expect(int64_t results) {
   progress_.emplace(results);
 }
 
+void RunLog::expect_many() { expected_ = kMostResultsShown + 1; }
+
 void RunLog::announce(const std::string& work) {
   if (progress_) progress_->show(std::ssize(run_.results), work);
 }
@@ -113,9 +116,11 @@ void RunLog::miss_backend(const std::string& name) {
 
 std::optional<fs::path> RunLog::keep_case(const Case& test, const TensorMap& outputs) {
   const Problem& problem = test.problem;
-  const double bytes =
-      expert_bytes(problem) + byte_size(types_of(problem.inputs)) + byte_size(types_of(outputs));
-  if (options_.out.empty() || bytes > kMostBytesKept) return std::nullopt;
+  const double bytes = expert_bytes(problem) + byte_size(types_of(problem.weights)) +
+                       byte_size(types_of(problem.inputs)) + byte_size(types_of(outputs));
+  if (options_.out.empty() || bytes > kMostBytesKept || failure_bytes_ + bytes > kMostBytesKeptInAll)
+    return std::nullopt;
+  failure_bytes_ += bytes;
   const fs::path path = next_failure_file(".safetensors");
   write_case_file(path, test, outputs);
   return path;

@@ -28,12 +28,14 @@ class RunLog {
   Run& run() { return run_; }
   // Starts the progress bar.
   void expect(int64_t results);
+  // For a run of unknown length, which shows only its failures.
+  void expect_many();
   void announce(const std::string& work);
   void add(Result result);
   // A backend that should have run could not start.
   void miss_backend(const std::string& name);
 
-  // Writes the case into the failures folder. Nothing without `out`, or if its weights are too large to keep.
+  // Writes the case into the failures folder. Nothing without `out`, or if there is no room for it.
   std::optional<std::filesystem::path> keep_case(const Case& test, const TensorMap& outputs);
   // Writes a suite of this one line there.
   void keep_line(const std::string& line);
@@ -51,6 +53,7 @@ class RunLog {
   std::optional<ProgressBar> progress_;
   int64_t expected_ = 0;
   int64_t failure_files_ = 0;
+  double failure_bytes_ = 0;
   bool backend_missing_ = false;
   std::chrono::steady_clock::time_point last_saved_ = std::chrono::steady_clock::now();
 };

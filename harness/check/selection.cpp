@@ -213,7 +213,7 @@ class Selector {
 }  // namespace
 
 SelectedCases select_cases(const Selection& selection, Purpose purpose) {
-  return Selector(selection, purpose).run();
+  return purpose == Purpose::Fuzz ? SelectedCases{.suite = "fuzz"} : Selector(selection, purpose).run();
 }
 
 }  // namespace moecheck

@@ -24,8 +24,8 @@ struct Selection {
   std::string keys;  // of case lines, set on every one
 };
 
-// Checking takes each model three ways and two ranks; timing takes one of each.
-enum class Purpose : uint8_t { Check, Time };
+// Checking takes each model three ways and two ranks; timing takes one of each; fuzzing draws its own cases.
+enum class Purpose : uint8_t { Check, Time, Fuzz };
 
 struct SelectedCase {
   std::optional<CaseLine> line;        // of a generated case

@@ -7,6 +7,7 @@
 #include "harness/check/run_log.h"
 #include "harness/check/selection.h"
 #include "harness/check/subjects.h"
+#include "harness/diagnose/shrinker.h"
 
 namespace moecheck {
 
@@ -15,6 +16,7 @@ struct SessionOptions {
   SubjectOptions subjects;
   LogOptions log;
   std::string profile;
+  double shrink_seconds = 30;  // for one failure
 };
 
 class Session {
@@ -35,7 +37,17 @@ class Session {
   void record(Subject* subject, const SelectedCase& selected, const Case& test, Examination examination);
 
  private:
-  void require_one_quantizer(Result& result, const Case& test);
+  // The quantizers that fit every case of one kind so far, and the arguments of the cases that ruled others
+  // out.
+  struct QuantizerFit {
+    std::vector<std::string> names;
+    std::vector<std::string> witnesses;
+  };
+
+  std::vector<std::string> require_one_quantizer(Result& result, const SelectedCase& selected,
+                                                 const Case& test);
+  std::vector<std::string> shrink_and_keep(Subject* subject, const SelectedCase& selected, const Case& test,
+                                           Examination& examination);
   std::string replay_command(const Subject* subject, const Result& result,
                              std::vector<std::string> arguments) const;
 
@@ -44,9 +56,10 @@ class Session {
   SelectedCases selected_;
   std::shared_ptr<WeightCache> weights_ = std::make_shared<WeightCache>();
   Examiner examiner_;
+  Shrinker shrinker_;
   RunLog log_;
   std::vector<Subject> subjects_;
-  std::map<std::string, std::vector<std::string>> fitting_quantizers_;
+  std::map<std::string, QuantizerFit> fitting_quantizers_;
 };
 
 Case load_case(const SelectedCase& selected);

@@ -11,13 +11,6 @@ namespace {
 // It is wrong on purpose, so it runs only when asked for.
 constexpr std::string_view kFaultyBackend = "faulty";
 
-BackendOptions backend_options(const SubjectOptions& options) {
-  BackendOptions result{.device_index = options.device, .echo_output = options.echo};
-  if (options.timeout) result.timeouts = Timeouts::for_call(*options.timeout);
-  if (options.threads) result.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *options.threads));
-  return result;
-}
-
 std::vector<std::string> choose_tactics(const SubjectOptions& options, bool all_by_default,
                                         const BackendDescription& backend) {
   const auto is_all = [](const std::string& name) { return same_name(name, "all"); };
@@ -49,10 +42,30 @@ void enter(Run& run, const BackendDescription& backend) {
   }
 }
 
+// For a backend of ours that needs a compiler which this build did not have.
+std::optional<BackendRecord> left_out_of_build(const std::string& spec) {
+  for (const auto& [name, compiler] : {std::pair("cuda", "CUDA"), std::pair("hip", "HIP")}) {
+    if (!same_name(spec, name) || std::ranges::count(built_in_backends(), name) > 0) continue;
+    return BackendRecord{
+        .name = name,
+        .problem = fmt::format("not built: this moecheck was made without a {} compiler", compiler)};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
+BackendOptions backend_options(const SubjectOptions& options) {
+  BackendOptions result{.device_index = options.device, .echo_output = options.echo};
+  if (options.timeout) result.timeouts = Timeouts::for_call(*options.timeout);
+  if (options.threads) result.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *options.threads));
+  return result;
+}
+
 void check_backend_names(const SubjectOptions& options) {
-  for (const std::string& spec : options.backends) locate_backend(spec);
+  for (const std::string& spec : options.backends) {
+    if (!left_out_of_build(spec)) locate_backend(spec);
+  }
 }
 
 std::vector<Subject> start_subjects(const SubjectOptions& options, bool all_tactics_by_default,
@@ -64,6 +77,11 @@ std::vector<Subject> start_subjects(const SubjectOptions& options, bool all_tact
   }
   std::vector<Subject> subjects;
   for (const std::string& spec : specs) {
+    if (const std::optional<BackendRecord> absent = left_out_of_build(spec)) {
+      log.run().backends.push_back(*absent);
+      log.miss_backend(absent->name);
+      continue;
+    }
     Backend backend(locate_backend(spec), weights, backend_options(options));
     const BackendDescription description = backend.description();
     enter(log.run(), description);

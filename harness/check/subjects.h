@@ -26,6 +26,8 @@ struct Subject {
   std::vector<std::string> tactics;
 };
 
+BackendOptions backend_options(const SubjectOptions& options);
+
 // Refuses a mistyped backend, before anything is started or written.
 void check_backend_names(const SubjectOptions& options);
 

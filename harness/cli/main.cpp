@@ -6,6 +6,7 @@
 
 #include "harness/commands/bench.h"
 #include "harness/commands/check.h"
+#include "harness/commands/fuzz.h"
 #include "harness/commands/identify.h"
 #include "harness/commands/list.h"
 #include "harness/commands/selftest.h"
@@ -24,6 +25,7 @@ constexpr int kMostThreads = 1024;
 struct Invocation {
   SessionOptions session;
   TimingOptions timing;
+  FuzzLimits fuzz;
   SelftestOptions selftest;
   std::vector<std::string> paths;
   std::string topic;
@@ -87,9 +89,16 @@ void add_log_options(CLI::App& app, LogOptions& options) {
   app.add_flag("-v,--verbose", options.verbose, "Prints every result");
 }
 
+void add_shrink_option(CLI::App& app, SessionOptions& options) {
+  app.add_option("--shrink", options.shrink_seconds,
+                 "Seconds spent shrinking a failure (default: 30; 0: none)")
+      ->check(CLI::NonNegativeNumber);
+}
+
 void add_session_options(CLI::App& app, SessionOptions& options) {
   add_selection_options(app, options.selection);
   add_backend_options(app, options);
+  add_shrink_option(app, options);
   add_log_options(app, options.log);
 }
 
@@ -123,6 +132,24 @@ void add_verify(CLI::App& app, Invocation& in) {
       });
   verify.add_option("PATH", in.paths, "Files, folders and checkpoints")->required();
   add_threads_option(verify, in.session.subjects);
+}
+
+void add_fuzz(CLI::App& app, Invocation& in) {
+  CLI::App& fuzz = add_command(app, in, "fuzz", "Judge backends on random cases, and shrink what fails",
+                               [&in] { return run_fuzz(in.session, in.fuzz); });
+  Selection& selection = in.session.selection;
+  add_optional(fuzz, "--seconds", in.fuzz.seconds,
+               "Stops after so long (default: 60, unless --cases is given)")
+      ->check(CLI::PositiveNumber);
+  add_optional(fuzz, "--cases", in.fuzz.cases, "Stops after so many cases on each backend")
+      ->check(CLI::PositiveNumber);
+  add_optional(fuzz, "--seed", selection.seed, "The same seed draws the same cases (default: 0)")
+      ->check(CLI::NonNegativeNumber);
+  add_repeatable(fuzz, "--scheme", selection.schemes, "Draws only these schemes")->delimiter(',');
+  fuzz.add_option("--set", selection.keys, "Keys for every case line, such as 'tokens=1 route=logits'");
+  add_backend_options(fuzz, in.session);
+  add_shrink_option(fuzz, in.session);
+  add_log_options(fuzz, in.session.log);
 }
 
 void add_bench(CLI::App& app, Invocation& in) {
@@ -175,7 +202,7 @@ ExitCode run(int argc, char** argv) {
   app.set_version_flag("--version", "moecheck " + std::string(version()));
   app.require_subcommand(1);
   Invocation invocation;
-  for (const auto add : {add_check, add_identify, add_verify, add_bench, add_selftest, add_list})
+  for (const auto add : {add_check, add_fuzz, add_identify, add_verify, add_bench, add_selftest, add_list})
     add(app, invocation);
 
   std::vector<std::string> words(argv, argv + argc);

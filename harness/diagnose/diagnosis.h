@@ -4,7 +4,7 @@
 
 namespace moecheck {
 
-// Where a failed case went wrong.
-Diagnosis diagnose(const Case& test, const Examination& examination);
+// Gives a failed result its diagnosis, and takes out of its message what that repeats.
+void diagnose(const Case& test, Examination& examination);
 
 }  // namespace moecheck

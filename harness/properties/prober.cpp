@@ -17,13 +17,9 @@ constexpr int64_t kMostRowsJudged = 8;
 constexpr int64_t kMostElementsShown = int64_t{1} << 24;
 constexpr double kFarthest = std::numeric_limits<double>::infinity();
 
-bool holds_floats(const Tensor& tensor) {
-  return tensor.dtype() == DType::F32 || tensor.dtype() == DType::BF16 || tensor.dtype() == DType::F16;
-}
-
 double tensor_distance(const Tensor& first, const Tensor& second) {
   if (first == second) return 0;
-  return holds_floats(first) ? row_distance(to_floats(first), to_floats(second)) : kFarthest;
+  return holds_floats(first.dtype()) ? row_distance(to_floats(first), to_floats(second)) : kFarthest;
 }
 
 struct Changes {
@@ -57,7 +53,7 @@ std::vector<int64_t> origins_of(const Variant& variant, std::vector<int64_t> row
 
 std::optional<Mismatch> changed_bits(const Variant& variant, const Changes& changes, const Tensor& first,
                                      const Tensor& second) {
-  if (changes.rows.empty() || !holds_floats(first)) return std::nullopt;
+  if (changes.rows.empty() || !holds_floats(first.dtype())) return std::nullopt;
   const Format& format = float_format(first.dtype());
   if (second.size() <= kMostElementsShown) {
     return compare_bits(

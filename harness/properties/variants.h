@@ -17,6 +17,10 @@ struct Variant {
   std::vector<int64_t> spoiled_rows;  // whose results mean nothing
 };
 
+constexpr bool holds_floats(DType dtype) {
+  return dtype == DType::F32 || dtype == DType::BF16 || dtype == DType::F16;
+}
+
 int64_t token_count(const Problem& problem);  // 0 for the op `layout`
 // Whether that input or result has a row for each token.
 bool is_per_token(const Problem& problem, std::string_view name);

@@ -30,6 +30,13 @@ if(MOECHECK_TESTS)
     add_dependencies(moecheck_test_plugins test_plugin_${variant})
   endforeach()
   target_sources(test_plugin_device PRIVATE tests/plugins/fake_device.c)
+
+  add_library(test_plugin_flawed MODULE tests/plugins/flawed.c tests/plugins/fake_device.c)
+  target_link_libraries(test_plugin_flawed PRIVATE moecheck_abi m)
+  target_compile_options(test_plugin_flawed PRIVATE -Wno-unused-parameter)
+  set_target_properties(test_plugin_flawed PROPERTIES
+    OUTPUT_NAME flawed PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
+  add_dependencies(moecheck_test_plugins test_plugin_flawed)
   add_dependencies(moecheck_runtime moecheck_test_plugins)
 
   # Compiled here only for the warnings and the linter; its test builds it outside the tree.

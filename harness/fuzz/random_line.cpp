@@ -1,0 +1,191 @@
+#include "harness/fuzz/random_line.h"
+
+#include <rapidcheck/Gen.h>
+#include <rapidcheck/gen/Arbitrary.h>
+#include <rapidcheck/gen/Exec.h>
+#include <rapidcheck/gen/Numeric.h>
+#include <rapidcheck/gen/Transform.h>
+
+#include <algorithm>
+
+#include "cases/generate/random.h"
+#include "reference/core/error.h"
+#include "reference/layouts/weight_layout.h"
+#include "reference/routing/named_routers.h"
+
+namespace moecheck {
+namespace {
+
+constexpr double kMostProducts = 3e8;
+constexpr double kMostBytes = 16e6;
+
+// From `least` to `most`. RapidCheck's ranges grow with its size, unless that is fixed.
+int64_t any_of(int64_t least, int64_t most) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange<int64_t>(least, most + 1));
+}
+int64_t growing(int64_t least, int64_t most) { return *rc::gen::inRange<int64_t>(least, most + 1); }
+bool one_in(int64_t count) { return any_of(1, count) == 1; }
+
+std::string one_of(const std::vector<std::string>& choices) {
+  return choices[any_of(0, std::ssize(choices) - 1)];
+}
+std::string one_of(std::string_view choices) { return one_of(split_list(choices, '|')); }
+
+// A few tiles of a power of two, and as often as not a step more or less.
+int64_t near_tile_edge(int smallest_power, int largest_power, int64_t step) {
+  const int64_t tile = int64_t{1} << any_of(smallest_power, largest_power);
+  const int64_t edge = tile * growing(1, 4);
+  return std::max(step, one_in(2) ? edge : edge + step * any_of(-1, 1));
+}
+
+int64_t random_width() {
+  const int64_t step = int64_t{8} << any_of(0, 2);
+  return near_tile_edge(5, one_in(8) ? 10 : 7, step);
+}
+
+int64_t random_tokens() {
+  if (one_in(40)) return 0;
+  return one_in(4) ? any_of(1, 12) : near_tile_edge(2, one_in(8) ? 9 : 5, 1);
+}
+
+// Options are kept if they go with those before them, so the rules stay where case lines are checked.
+class LineDraw {
+ public:
+  explicit LineDraw(const FuzzSpace& space) : space_(space) {}
+
+  CaseLine draw() {
+    start();
+    // Many kernels take few options, so many lines have few.
+    rarity_ = one_in(3) ? 40 : any_of(2, 8);
+    add_scheme_options();
+    add_routing();
+    add_layer_options();
+    add_data();
+    return line_;
+  }
+
+ private:
+  void set(const std::string& keys) {
+    try {
+      line_ = with_keys(line_, keys);
+    } catch (const InputError&) {
+      return;
+    }
+  }
+
+  void maybe(const std::string& keys) {
+    if (one_in(rarity_)) set(keys);
+  }
+
+  void start() {
+    const bool any_scheme = space_.schemes.empty();
+    const std::string parts =
+        any_scheme ? "quantize|gemm|layout|route|route|activation" : "quantize|gemm|layout";
+    line_ = parse_case_line(one_of(any_scheme ? scheme_names() : space_.schemes));
+    const Scheme scheme = line_.scheme;
+    if (one_in(3)) {
+      const std::string op = one_of(parts);
+      const bool has_scheme = op != "route" && op != "activation";
+      line_ = parse_case_line(fmt::format(
+          "op={} {}", op,
+          has_scheme ? std::string(scheme.name) + (scheme.fnuz ? "_fnuz" : "") : one_of("bf16|fp16")));
+    }
+    if (any_scheme && one_in(6)) set("fnuz=true");
+    if (one_in(6)) set("dtype=fp16");
+    set("group_size=" + one_of("32|64|128"));
+    line_.hidden = random_width();
+    line_.intermediate = random_width();
+    line_.tokens = random_tokens();
+    line_.experts = one_in(4) ? near_tile_edge(3, line_.op == Op::Route ? 8 : 6, 1) : any_of(1, 16);
+    line_.router.top_k = any_of(1, std::min<int64_t>(line_.experts, 10));
+    line_.seed = any_of(0, 999'999);
+    line_ = parse_case_line(to_string(round_up_sizes(line_, {})));
+  }
+
+  void add_scheme_options() {
+    if (one_in(2)) set("scales=static");
+    maybe("split_scales=true");
+    maybe("zero_points=true");
+    maybe("expert_bias=true");
+    if (line_.op == Op::Activation) rarity_ = 2;
+    maybe("activation=" + one_of("gelu|gelu_tanh|relu|relu2|identity|silu_step|situ"));
+    maybe(one_of("gated=false|limit=10|limit=7|limit=1.5|alpha=1.702 beta=1 limit=7"));
+    if (line_.op != Op::Layout) return;
+    const std::vector<WeightLayoutInfo> layouts = weight_layouts();
+    for (int tries = 0; tries < 8 && line_.layout == "canonical"; ++tries)
+      set("layout=" + layouts[any_of(0, std::ssize(layouts) - 1)].name);
+  }
+
+  void add_router() {
+    const NamedRouter& named = named_routers()[any_of(0, std::ssize(named_routers()) - 1)];
+    const int64_t groups = named.router.n_group > 1 ? int64_t{1} << any_of(0, 3) : 1;
+    const int64_t kept = any_of(1, groups);
+    const int64_t experts = round_up(std::max(line_.experts, 2 * groups), groups);
+    set(fmt::format("routing={} experts={} top_k={} routing.n_group={} routing.topk_group={}", named.name,
+                    experts, std::min(line_.top_k(), experts / groups * kept), groups, kept));
+    if (one_in(5)) set("route=router");
+    maybe("router_bias=true");
+    maybe("bias=" + one_of("small|offset|negative"));
+    maybe("logits=" + one_of("normal|ties|negative|underflow"));
+    maybe(fmt::format("routing.logits_dtype={}", line_.scheme.dtype->name));
+    maybe("routing." + one_of("scale=2.5|n_shared=1|weight_dtype=bf16|nan=zero"));
+    maybe(fmt::format("routing.valid_tokens={}", any_of(0, line_.tokens)));
+  }
+
+  void add_routing() {
+    if (line_.op == Op::Route || (line_.op == Op::MoeLayer && one_in(3))) add_router();
+    if (one_in(2)) set("load=" + one_of("zipf|one|empty|last"));
+    maybe(one_of("load=no_expert|load=repeated|ids=int64"));
+  }
+
+  void add_layer_options() {
+    maybe(one_of("weight_on=gemm1|weight_on=input|weight_on=input top_k=1|unsummed=true"));
+    maybe("shared=" + one_of("separate|gated|fused"));
+    maybe(fmt::format("shared_intermediate={}", 128 * any_of(1, 3)));
+    if (const int64_t ranks = any_of(2, 4); one_in(rarity_))
+      set(fmt::format("intermediate={} tp={} tp_rank={}", line_.intermediate * ranks, ranks,
+                      any_of(0, ranks - 1)));
+    if (const int64_t ranks = any_of(2, 8); one_in(rarity_)) {
+      const int64_t rank = any_of(0, ranks - 1);
+      set(fmt::format("ep={} ep_rank={} placement={}", ranks, rank, one_of("linear|linear|round_robin")));
+    }
+    maybe(fmt::format("capacity={}", line_.tokens + any_of(-1, 2)));
+    maybe(fmt::format("row_padding={}", 8 * any_of(1, 16)));
+    // Only then is it defined what a router does with them.
+    if (line_.route == RouteFrom::Given || line_.router.zero_nonfinite_scores)
+      maybe(fmt::format("nan_rows={}", any_of(1, 1 + line_.tokens / 4)));
+  }
+
+  void add_data() {
+    if (one_in(3)) set("data=" + one_of("lattice|lattice|lattice_mirror|lattice_codes|lattice_range"));
+    if (line_.op == Op::Activation && one_in(4)) set("data=exhaustive tokens=128 intermediate=512");
+    if (is_lattice(line_.data) || one_in(3)) return;
+    for (int tries = 0; tries < 3 && line_.data == Data::Dense; ++tries)
+      set("data=" + kDataNames.name(static_cast<Data>(any_of(1, static_cast<int64_t>(Data::Exhaustive)))));
+  }
+
+  const FuzzSpace& space_;
+  CaseLine line_;
+  int64_t rarity_ = 1;  // an option is tried on one line in so many
+};
+
+}  // namespace
+
+std::optional<CaseLine> random_line(const FuzzSpace& space, uint64_t seed, int64_t index) {
+  const rc::Gen<std::optional<CaseLine>> lines = rc::gen::exec([&space]() -> std::optional<CaseLine> {
+    try {
+      const CaseLine line = LineDraw(space).draw();
+      return with_keys(line.op == Op::MoeLayer ? round_up_sizes(line, space.multiples) : line, space.keys);
+    } catch (const InputError&) {
+      return std::nullopt;
+    }
+  });
+  const int size = static_cast<int>(index % (rc::kNominalSize + 1));
+  std::optional<CaseLine> line = lines(rc::Random(Random(seed).bits(index)), size).value();
+  if (!line || !space.keys.empty()) return line;
+  const CaseCost cost = estimate_cost(*line);
+  return cost.products <= kMostProducts && cost.weight_bytes + cost.token_bytes <= kMostBytes ? line
+                                                                                              : std::nullopt;
+}
+
+}  // namespace moecheck
