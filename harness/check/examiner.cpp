@@ -157,6 +157,7 @@ Examination Examiner::examine_refusal(Examination refusal, Backend& backend, con
   result.rows = token_count(test.problem);
   if (result.status == Status::Pass) {
     result.verdict = Verdict::Property;
+    result.bound_width.reset();
     result.checks.emplace_back("capacity");
     result.message = "it refused a call past its capacity: " + reason;
   } else if (is_failure(result.status)) {

@@ -1,9 +1,13 @@
 #include "harness/commands/check.h"
 
+#include <set>
+
 namespace moecheck {
 
 ExitCode run_check(const SessionOptions& options) {
   Session session(options, Purpose::Check, "recorded");
+  // Rounding up to a backend's multiples may turn two lines into one.
+  std::set<std::pair<const Subject*, std::string>> done;
   for (const SelectedCase& selected : session.cases()) {
     if (session.wants_own_backend()) {
       const Case test = load_case(selected);
@@ -12,6 +16,7 @@ ExitCode run_check(const SessionOptions& options) {
     }
     for (Subject& subject : session.subjects()) {
       const SelectedCase fitted = session.fitted(selected, subject);
+      if (fitted.line && !done.emplace(&subject, to_string(*fitted.line)).second) continue;
       const Case test = load_case(fitted);
       for (const std::string& tactic : subject.tactics) {
         session.log().announce(test.line);

@@ -37,6 +37,7 @@ WrongElements::WrongElements(const Problem& problem, const TensorMap& outputs, M
   compared_.resize(height_ / slots_);
   std::iota(compared_.begin(), compared_.end(), 0);
   if (by_token && mismatch_.rows) compared_ = *mismatch_.rows;
+  partial_ = by_token && std::ssize(compared_) < token_count(problem);
 
   std::vector<uint8_t> in_column(width_);
   for (int64_t row = 0; row < height_; ++row) {
@@ -101,8 +102,10 @@ std::string describe_extent(const WrongElements& wrong) {
   if (!experts.empty() && (wrong.rows().front().slot || wrong.tokens().size() == 1 || experts.size() == 1))
     parts.push_back(describe_set("expert", experts));
   parts.push_back(describe_set("column", wrong.columns()));
-  return fmt::format("{} of {}, in {}", with_commas(wrong.count()),
-                     counted(wrong.height() * wrong.width(), "output"), join(parts, ", "));
+  return fmt::format(
+      "{} of {}, in {}", with_commas(wrong.count()),
+      counted(wrong.height() * wrong.width(), wrong.is_partial() ? "compared output" : "output"),
+      join(parts, ", "));
 }
 
 std::string describe_example(const WrongElements& wrong, const Format* dtype) {

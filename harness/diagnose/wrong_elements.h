@@ -39,6 +39,7 @@ class WrongElements {
   std::set<int64_t> experts() const;
 
   const std::vector<int64_t>& compared_tokens() const { return compared_; }
+  bool is_partial() const { return partial_; }  // other tokens were not compared
   int64_t token_of(int64_t row) const { return compared_[row / slots_]; }
   int64_t slots() const { return slots_; }
   // "token", or "row" where the first axis is something else.
@@ -58,6 +59,7 @@ class WrongElements {
   int64_t height_;
   int64_t slots_ = 1;  // rows for each token
   int64_t count_ = 0;
+  bool partial_ = false;
   std::string row_noun_ = "token";
   std::vector<int64_t> compared_;
   std::vector<WrongRow> rows_;

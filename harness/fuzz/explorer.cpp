@@ -7,9 +7,9 @@ namespace moecheck {
 namespace {
 
 constexpr int64_t kMostFruitlessDraws = 3000;
-constexpr int64_t kRefusalsToAvoid = 10;
-// A trait may have been refused only for its company, so one draw in so many is tried anyway.
-constexpr int64_t kRetryInterval = 8;
+constexpr int64_t kRefusalsToAvoid = 3;
+// A trait may have been refused only at some sizes, so one draw in so many is tried anyway.
+constexpr int64_t kRetryInterval = 16;
 
 // The words of the line, without their numbers.
 std::vector<std::string> traits_of(const CaseLine& line) {
@@ -27,19 +27,21 @@ std::vector<std::string> traits_of(const CaseLine& line) {
 std::optional<CaseLine> Explorer::next() {
   while (draws_ - last_taken_ < kMostFruitlessDraws) {
     std::optional<CaseLine> line = random_line(space_, seed_, draws_++);
-    if (line && (last_taken_ == 0 || draws_ % kRetryInterval == 0 || !is_hopeless(*line))) return line;
+    if (line && (draws_ % kRetryInterval == 0 || !is_hopeless(*line))) return line;
   }
   return std::nullopt;
 }
 
+// A refusal is held against a trait only if all the line's others have been taken before.
 void Explorer::learn(const CaseLine& line, bool taken) {
-  if (taken) last_taken_ = draws_;
-  if (!taken) ++refusals_;
-  // Before the first case is taken, a refusal says nothing about any one trait.
-  if (last_taken_ == 0) return;
-  for (const std::string& trait : traits_of(line)) {
-    traits_[trait].taken |= taken;
-    traits_[trait].refused += taken ? 0 : 1;
+  std::vector<std::string> fresh = traits_of(line);
+  std::erase_if(fresh, [&](const std::string& trait) { return traits_[trait].taken; });
+  if (taken) {
+    last_taken_ = draws_;
+    for (const std::string& trait : fresh) traits_[trait].taken = true;
+  } else {
+    ++refusals_;
+    if (fresh.size() == 1) ++traits_[fresh.front()].refused;
   }
 }
 

@@ -156,12 +156,19 @@ class LineDraw {
       maybe(fmt::format("nan_rows={}", any_of(1, 1 + line_.tokens / 4)));
   }
 
+  // Most ops take only some of the kinds.
+  void set_data(Data first, Data last) {
+    for (int tries = 0; tries < 3 && line_.data == Data::Dense; ++tries) {
+      const int64_t kind = any_of(static_cast<int64_t>(first), static_cast<int64_t>(last));
+      set("data=" + kDataNames.name(static_cast<Data>(kind)));
+    }
+  }
+
   void add_data() {
-    if (one_in(3)) set("data=" + one_of("lattice|lattice|lattice_mirror|lattice_codes|lattice_range"));
+    if (one_in(3)) set_data(Data::Lattice, static_cast<Data>(kDataNames.names.size() - 1));
     if (line_.op == Op::Activation && one_in(4)) set("data=exhaustive tokens=128 intermediate=512");
     if (is_lattice(line_.data) || one_in(3)) return;
-    for (int tries = 0; tries < 3 && line_.data == Data::Dense; ++tries)
-      set("data=" + kDataNames.name(static_cast<Data>(any_of(1, static_cast<int64_t>(Data::Exhaustive)))));
+    set_data(Data::Normal, Data::Exhaustive);
   }
 
   const FuzzSpace& space_;

@@ -48,10 +48,21 @@ bool affords_other_weights(const FirstCall& first) {
          token_bytes(problem) <= kMostBytesInAddedCall;
 }
 
-Probe batch_probe(const FirstCall& first, std::string property, std::string situation) {
-  const bool claimed = first.claims.batch_invariant && !tokens_share_a_scale(first.test.problem);
-  if (claimed) return {"batch-invariant", std::move(situation), true};
-  return {std::move(property), std::move(situation)};
+// A backend may claim it for some batch sizes only.
+bool claims_batch_invariance(const FirstCall& first, const Case& test) {
+  return !tokens_share_a_scale(test.problem) &&
+         first.backend.accept(test, first.tactic).claims.batch_invariant;
+}
+
+// The same tokens in another batch. Without a `property` of its own, the call is only for the claim.
+bool run_batch(Prober& prober, const std::string& property, const std::string& situation, int64_t count) {
+  const FirstCall& first = prober.first();
+  const Variant batch = batch_from_the_end(first.test, count);
+  const bool claimed = first.claims.batch_invariant && claims_batch_invariance(first, batch.test);
+  if (!claimed) return !property.empty() && prober.run({property, situation}, batch);
+  const bool right = prober.run({"batch-invariant", situation, true}, batch);
+  if (right && !property.empty()) prober.note(property);
+  return right;
 }
 
 // The first call once more.
@@ -84,27 +95,20 @@ void probe_finite_rows(Prober& prober) {
 }
 
 void probe_permutation(Prober& prober) {
-  const FirstCall& first = prober.first();
-  const Problem& problem = first.test.problem;
+  const Problem& problem = prober.first().test.problem;
   if (!prober.holds() || token_count(problem) < 2 || !can_move_tokens(problem)) return;
   // The tokens in their new order, and the buffers of the call.
   if (!fits_in_memory(static_cast<int64_t>(4 * token_bytes(problem)))) return;
-  const Variant reversed = batch_from_the_end(first.test, token_count(problem));
-  if (prober.run(batch_probe(first, "token-order", "with the tokens in reverse order"), reversed))
-    prober.note("token-order");
+  run_batch(prober, "token-order", "with the tokens in reverse order", token_count(problem));
 }
 
 bool probe_batch(Prober& prober, const std::string& property, int64_t count) {
-  const FirstCall& first = prober.first();
-  const Problem& problem = first.test.problem;
+  const Problem& problem = prober.first().test.problem;
   if (!prober.holds() || count == token_count(problem) || !can_move_tokens(problem) ||
       !affords_batch(problem, count)) {
     return false;
   }
-  const bool right = prober.run(batch_probe(first, property, "in a batch of " + with_commas(count)),
-                                batch_from_the_end(first.test, count));
-  if (right && !property.empty()) prober.note(property);
-  return right;
+  return run_batch(prober, property, "in a batch of " + with_commas(count), count);
 }
 
 bool probe_larger_batch(Prober& prober) {
@@ -123,7 +127,7 @@ void probe_smaller_batches(Prober& prober, bool after_larger) {
   } else if (after_larger) {
     prober.run(repeat_probe(first, "small-after-large", "after a larger call"), unchanged(first.test));
   }
-  if (!first.claims.batch_invariant || tokens_share_a_scale(first.test.problem)) return;
+  if (!first.claims.batch_invariant) return;
   for (const int64_t count : {1, 4, 16, 64, 257}) probe_batch(prober, "", count);
 }
 
