@@ -42,7 +42,7 @@ class LayerKernel {
     if (routed_.act.needs_tensor_amax() || shared_.act.needs_tensor_amax())
       for_chunks(tokens, [&](Tokens chunk, int64_t /*first_row*/) { measure_act(chunk); });
     const int64_t rows = std::ssize(tokens);
-    const Tensor out = Tensor::uninitialized(
+    Tensor out = Tensor::uninitialized(
         dtype_.storage, spec_.unsummed ? Shape{rows, spec_.top_k, spec_.hidden} : Shape{rows, spec_.hidden});
     for_chunks(tokens, [&](Tokens chunk, int64_t first_row) {
       run_chunk(chunk, out.slice(first_row, first_row + std::ssize(chunk)));

@@ -40,7 +40,8 @@ class TokenRows {
         for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = random.normal(i) * normal_size(line_);
         return;
       case Data::Constant:
-        std::ranges::fill(row, random.gain(0));
+        // Whole tokens lie in the negative tail of the activation, where larger values would hide its errors.
+        std::ranges::fill(row, random.gain(0) * (token % 2 == 0 ? 1.0F : -1.0F));
         return;
       case Data::LowRank:
         for (int64_t i = 0; i < std::ssize(row); ++i) {

@@ -119,7 +119,7 @@ ValueRows results_as_rows(const faulty::Call& call, const TensorMap& outputs) {
 }
 
 // From 0 to 2, relative to the larger of the rows. It is 1 if they are not finite in the same places.
-double row_distance(const std::vector<float>& a, const std::vector<float>& b) {
+double relative_gap(const std::vector<float>& a, const std::vector<float>& b) {
   std::array<double, 3> squares{};
   for (size_t i = 0; i < a.size(); ++i) {
     if (std::isfinite(a[i]) != std::isfinite(b[i])) return 1;
@@ -163,7 +163,7 @@ class Lineup {
   std::vector<double> distances(const faulty::Fault& fault) const {
     const ValueRows rows = results_as_rows(call_, faulty::run_kernel(fault, call_));
     std::vector<double> result(rows.size());
-    std::ranges::transform(rows, actual_, result.begin(), row_distance);
+    std::ranges::transform(rows, actual_, result.begin(), relative_gap);
     return result;
   }
 

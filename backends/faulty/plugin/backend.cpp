@@ -32,7 +32,7 @@ struct Argument {
 
   Tensor read() const {
     if (!padded) return flat;
-    const Tensor rows = Tensor::uninitialized(flat.dtype(), flat.shape());
+    Tensor rows = Tensor::uninitialized(flat.dtype(), flat.shape());
     for (int64_t row = 0; row < rows.dim(0); ++row) {
       const std::span<std::byte> to = rows[row].mutable_bytes();
       std::memcpy(to.data(), flat.bytes().data() + row * row_bytes, to.size());
