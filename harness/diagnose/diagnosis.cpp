@@ -58,6 +58,8 @@ Diagnosis describe_wrong(const Problem& problem, const TensorMap& outputs, const
 }
 
 void drop_description(std::string& message, const Mismatch& mismatch) {
+  // The verdict on routing has a form of its own.
+  if (message.starts_with(mismatch.stage + " wrong in ")) message.erase(0, message.find("; ") + 2);
   const std::string description = describe(mismatch);
   const size_t at = message.find(description);
   if (at == std::string::npos) return;

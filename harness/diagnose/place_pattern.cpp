@@ -56,7 +56,7 @@ std::string column_pattern(const WrongElements& wrong) {
     if (begin + tile > width) return fmt::format("the ragged last tile of columns, from {}", begin);
     return fmt::format("{} tile of {} columns", begin + tile == width ? "the last" : "one", tile);
   }
-  const std::string period = periodic("column", wrong.columns());
+  std::string period = periodic("column", wrong.columns());
   if (!period.empty() || 4 * (last - first + 1) > 3 * width) return period;
   return last + 1 == width ? fmt::format("the columns from {} on", first) : "a band of columns";
 }

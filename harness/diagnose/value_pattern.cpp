@@ -92,7 +92,7 @@ std::string value_pattern(const WrongElements& wrong) {
     return lower && wrong.count() >= kFewestValuesFitted ? "each is one step nearer to zero, as if truncated"
                                                          : "each is one step off";
   }
-  const std::string gain = uniform_gain(wrong);
+  std::string gain = uniform_gain(wrong);
   return gain.empty() ? misplaced_row(wrong) : gain;
 }
 

@@ -88,7 +88,7 @@ double row_distance(std::span<const float> first, std::span<const float> second)
 }
 
 std::vector<int64_t> farthest_rows(std::vector<ChangedRow> changed) {
-  std::ranges::stable_sort(changed, std::greater(), &ChangedRow::distance);
+  std::ranges::sort(changed, {}, [](const ChangedRow& row) { return std::pair(-row.distance, row.row); });
   std::vector<int64_t> rows(std::min(std::ssize(changed), kMostRowsJudged));
   for (size_t i = 0; i < rows.size(); ++i) rows[i] = changed[i].row;
   std::ranges::sort(rows);
