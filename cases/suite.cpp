@@ -18,7 +18,8 @@ constexpr std::string_view kExtension = ".json";
 
 void allow_members(const Json& object, std::string_view what, const std::vector<std::string>& known) {
   for (const JsonMember& member : object.members(what)) {
-    if (std::ranges::find(known, member.key) == known.end()) refuse_unknown(fmt::format("member of {}", what), member.key, known);
+    if (std::ranges::find(known, member.key) == known.end())
+      refuse_unknown(fmt::format("member of {}", what), member.key, known);
   }
 }
 
@@ -33,13 +34,15 @@ std::string text_member(const Json& object, std::string_view key, std::string fa
   return read_member(object, key, std::move(fallback), "text");
 }
 
-// The alternatives of one axis, as words of a case line. A list holds words; {"key": [values]} gives key=value.
+// The alternatives of one axis, as words of a case line. A list holds words; {"key": [values]} gives
+// key=value.
 std::vector<std::string> read_axis(const Json& axis) {
   if (const auto* words = axis.as<std::string>()) return {*words};
   std::string prefix;
   const Json* values = &axis;
   if (const auto* members = axis.as<Json::Object>()) {
-    if (members->size() != 1) refuse("an axis such as {{\"tokens\": [1, 16]}} has one key, not {}", members->size());
+    if (members->size() != 1)
+      refuse("an axis such as {{\"tokens\": [1, 16]}} has one key, not {}", members->size());
     prefix = members->front().key + "=";
     values = &members->front().value;
   }
@@ -61,7 +64,8 @@ std::vector<std::string> expand(const Json& entry) {
     if (lines.size() * choices.size() > kMostCases) refuse("an entry makes more than {} cases", kMostCases);
     std::vector<std::string> longer;
     for (const std::string& line : lines) {
-      for (const std::string& choice : choices) longer.push_back(line.empty() ? choice : fmt::format("{} {}", line, choice));
+      for (const std::string& choice : choices)
+        longer.push_back(line.empty() ? choice : fmt::format("{} {}", line, choice));
     }
     lines = std::move(longer);
   }
@@ -88,8 +92,10 @@ SuiteGroup read_group(const Json& json, std::set<std::string>& seen) {
 Suite read_suite(const Json& json, const std::string& name) {
   allow_members(json, "a suite", {"format", "name", "description", "ladder", "groups", "cases"});
   const auto format = read_member<int64_t>(json, "format", 0, "a whole number");
-  if (format != kSuiteFormat) refuse("a suite needs \"format\": {}; this moecheck reads no other", kSuiteFormat);
-  Suite suite{text_member(json, "name", name), text_member(json, "description"), read_member(json, "ladder", false, "true or false")};
+  if (format != kSuiteFormat)
+    refuse("a suite needs \"format\": {}; this moecheck reads no other", kSuiteFormat);
+  Suite suite{text_member(json, "name", name), text_member(json, "description"),
+              read_member(json, "ladder", false, "true or false")};
   std::set<std::string> seen;
   if (!json["cases"].is_null()) suite.groups.push_back(read_group(json, seen));
   for (const Json& group : json["groups"].items("'groups'")) {
@@ -118,7 +124,8 @@ std::vector<CaseLine> Suite::cases() const {
 
 std::vector<std::string> suite_names() {
   std::vector<std::string> names;
-  for (const auto& [file, text] : embedded_suites()) names.push_back(file.substr(0, file.size() - kExtension.size()));
+  for (const auto& [file, text] : embedded_suites())
+    names.push_back(file.substr(0, file.size() - kExtension.size()));
   return names;
 }
 
@@ -135,7 +142,8 @@ Suite parse_suite(std::string_view text, std::string_view source) {
 
 Suite load_suite(std::string_view name_or_path) {
   const std::filesystem::path path(name_or_path);
-  if (!same_name(path.extension().string(), kExtension)) return parse_suite(suite_text(name_or_path), name_or_path);
+  if (!same_name(path.extension().string(), kExtension))
+    return parse_suite(suite_text(name_or_path), name_or_path);
   return read_suite_from(read_json_file(path), path.string());
 }
 

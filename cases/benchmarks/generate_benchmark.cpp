@@ -14,7 +14,8 @@ void experts(benchmark::State& state, const std::string& keys) {
   int64_t bytes = 0;
   int64_t next = 0;
   while (state.KeepRunning()) {
-    for (const auto& [name, tensor] : store.expert(next++ % store.count())) bytes += std::ssize(tensor.bytes());
+    for (const auto& [name, tensor] : store.expert(next++ % store.count()))
+      bytes += std::ssize(tensor.bytes());
   }
   state.SetBytesProcessed(bytes);
 }

@@ -43,7 +43,8 @@ std::optional<Number> to_number(std::string_view text) {
   Number value{};
   const char* first = std::to_address(text.begin());
   const auto [end, error] = std::from_chars(first, first + text.size(), value);
-  if (error != std::errc() || end != first + text.size() || !std::isfinite(static_cast<double>(value))) return {};
+  if (error != std::errc() || end != first + text.size() || !std::isfinite(static_cast<double>(value)))
+    return {};
   return value + Number{};  // no -0
 }
 
@@ -54,25 +55,39 @@ Number read_number(std::string_view key, std::string_view text) {
 }
 
 template <typename Number>
-Key number_key(const char* name, unsigned ops, Reach reach, Number CaseLine::*member, Shown shown = {}) {
-  return {name, ops, reach, [=](const CaseLine& line) { return fmt::format("{}", line.*member); },
-          [=](CaseLine& line, const std::string& text) { line.*member = read_number<Number>(name, text); }, shown};
+Key number_key(const char* name, unsigned ops, Reach reach, Number CaseLine::* member, Shown shown = {}) {
+  return {name,
+          ops,
+          reach,
+          [=](const CaseLine& line) { return fmt::format("{}", line.*member); },
+          [=](CaseLine& line, const std::string& text) { line.*member = read_number<Number>(name, text); },
+          shown};
 }
 
 // The same for a number inside a member.
 template <typename Member, typename Number>
-Key number_key(const char* name, unsigned ops, Member CaseLine::*member, Number Member::*number, Shown shown = {}) {
-  return {name, ops, Reach::Experts, [=](const CaseLine& line) { return fmt::format("{}", line.*member.*number); },
-          [=](CaseLine& line, const std::string& text) { line.*member.*number = read_number<Number>(name, text); },
+Key number_key(const char* name, unsigned ops, Member CaseLine::* member, Number Member::* number,
+               Shown shown = {}) {
+  return {name,
+          ops,
+          Reach::Experts,
+          [=](const CaseLine& line) { return fmt::format("{}", line.*member.*number); },
+          [=](CaseLine& line, const std::string& text) {
+            line.*member.*number = read_number<Number>(name, text);
+          },
           shown};
 }
 
 template <typename Enum, size_t Count>
-Key choice_key(const char* name, unsigned ops, Reach reach, Enum CaseLine::*member, EnumNames<Enum, Count> names,
-               Shown shown = {}) {
+Key choice_key(const char* name, unsigned ops, Reach reach, Enum CaseLine::* member,
+               EnumNames<Enum, Count> names, Shown shown = {}) {
   names.kind = name;
-  return {name, ops, reach, [=](const CaseLine& line) { return names.name(line.*member); },
-          [=](CaseLine& line, const std::string& text) { line.*member = names.parse(text); }, shown};
+  return {name,
+          ops,
+          reach,
+          [=](const CaseLine& line) { return names.name(line.*member); },
+          [=](CaseLine& line, const std::string& text) { line.*member = names.parse(text); },
+          shown};
 }
 
 // The router's own reader knows its values.
@@ -113,7 +128,9 @@ std::vector<Key> activation_keys() {
       number_key("alpha", kActivated, &CaseLine::activation, &Activation::alpha),
       number_key("beta", kActivated, &CaseLine::activation, &Activation::beta),
       {"limit", kActivated, Reach::Experts,
-       [](const CaseLine& line) { return line.activation.limit ? fmt::format("{}", *line.activation.limit) : "none"; },
+       [](const CaseLine& line) {
+         return line.activation.limit ? fmt::format("{}", *line.activation.limit) : "none";
+       },
        [](CaseLine& line, const std::string& text) {
          line.activation.limit.reset();
          if (text != "none") line.activation.limit = read_number<float>("limit", text);
@@ -154,8 +171,9 @@ std::vector<Key> expert_keys() {
 std::vector<Key> routing_keys() {
   using L = CaseLine;
   std::vector<Key> keys{choice_key("route", kRouted, Reach::Routing, &L::route, kRouteFromNames)};
-  for (const char* field : {"logits_dtype", "score", "score_dtype", "nan", "bias_dtype", "n_group", "topk_group",
-                            "group_score", "mask", "post", "eps", "scale", "weight_dtype", "valid_tokens"}) {
+  for (const char* field :
+       {"logits_dtype", "score", "score_dtype", "nan", "bias_dtype", "n_group", "topk_group", "group_score",
+        "mask", "post", "eps", "scale", "weight_dtype", "valid_tokens"}) {
     keys.push_back(router_key(field, kRouted));
   }
   for (const char* field : {"n_shared", "shared_weight"}) keys.push_back(router_key(field, bit(Op::Route)));
@@ -177,7 +195,8 @@ std::vector<Key> size_keys() {
       number_key("experts", kRouted | kExperts, Reach::Experts, &L::experts, kShown),
       number_key("top_k", kRouted, &L::router, &Router::top_k, kShown),
       number_key("hidden", ~bit(Op::Activation), Reach::Experts, &L::hidden, kShown),
-      number_key("intermediate", kActivated | kExperts | bit(Op::Gemm), Reach::Experts, &L::intermediate, kShown),
+      number_key("intermediate", kActivated | kExperts | bit(Op::Gemm), Reach::Experts, &L::intermediate,
+                 kShown),
   };
 }
 
@@ -235,7 +254,8 @@ std::string known_key(const std::string& typed) {
   for (const Key& key : all_keys()) known.push_back(key.name);
   for (const std::string& name : known) {
     if (same_name(typed, name)) return name;
-    if (same_name("routing." + typed, name) && typed != "scale") refuse("unknown key '{}'; did you mean '{}'?", typed, name);
+    if (same_name("routing." + typed, name) && typed != "scale")
+      refuse("unknown key '{}'; did you mean '{}'?", typed, name);
   }
   refuse_unknown("key", typed, known);
 }
@@ -274,7 +294,8 @@ void apply_model(CaseLine& line, const Model& model) {
   line.expert_bias = model.expert_biases;
   line.router_bias = model.router_bias;
   line.bias = model.selection_bias ? BiasData::Small : BiasData::None;
-  if (model.shared_intermediate > 0) line.shared = model.shared_gate ? SharedExpert::Gated : SharedExpert::Separate;
+  if (model.shared_intermediate > 0)
+    line.shared = model.shared_gate ? SharedExpert::Gated : SharedExpert::Separate;
 }
 
 CaseLine default_line(Op op, const std::string& model, const Scheme& scheme) {
@@ -294,8 +315,10 @@ Scheme read_scheme(Words& words, const std::string& model) {
   SchemeOptions options;
   if (const auto dtype = take(words, "dtype")) options.dtype = &find_format(*dtype);
   if (const auto fnuz = take(words, "fnuz")) options.fnuz = kFlagNames.parse(*fnuz);
-  if (const auto size = take(words, "group_size")) options.group_size = read_number<int64_t>("group_size", *size);
-  return find_scheme(take(words, "scheme").value_or(model.empty() ? "bf16" : find_model(model).scheme), options);
+  if (const auto size = take(words, "group_size"))
+    options.group_size = read_number<int64_t>("group_size", *size);
+  return find_scheme(take(words, "scheme").value_or(model.empty() ? "bf16" : find_model(model).scheme),
+                     options);
 }
 
 // routing=NAME stands for that router's keys, which are what the line prints.
@@ -383,7 +406,8 @@ CaseLine with_keys(const CaseLine& line, std::string_view words) {
     for (const Key& key : size_keys()) old.erase(key.name);
   }
   if (changes.contains("routing")) {
-    std::erase_if(old, [](const auto& word) { return word.first.starts_with("routing.") || word.first == "bias"; });
+    std::erase_if(
+        old, [](const auto& word) { return word.first.starts_with("routing.") || word.first == "bias"; });
   }
   changes.merge(old);
   return from_words(std::move(changes));

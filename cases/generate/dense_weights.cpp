@@ -43,7 +43,8 @@ DenseStyle make_style(const CaseLine& line, const Quantization& quantization, Di
     least = std::ldexp(1.0F, std::max(element.min_exponent() + 9, -14));
   }
   const float code_deviation = base_scale > 0 ? deviation / base_scale : 0;
-  return {line.scheme, quantization, line.data, base_scale,  Palette(element, distribution, code_deviation, least, random)};
+  return {line.scheme, quantization, line.data, base_scale,
+          Palette(element, distribution, code_deviation, least, random)};
 }
 
 class DenseMatrix final : public MatrixRecipe {
@@ -208,7 +209,8 @@ class DenseLayer final : public LayerRecipe {
 
   std::unique_ptr<MatrixRecipe> matrix(int64_t expert, Part part) const override {
     const DenseStyle* styles = &styles_[expert == line_.experts ? 3 : 0];
-    const bool one_scale = part == Part::Up && styles->quantization.takes_static_scale() && !line_.split_scales;
+    const bool one_scale =
+        part == Part::Up && styles->quantization.takes_static_scale() && !line_.split_scales;
     const auto own = static_cast<int>(part);
     const int scaled_as = one_scale ? static_cast<int>(Part::Gate) : own;
     return std::make_unique<DenseMatrix>(styles[scaled_as], part, expert, random_[expert][own],
@@ -263,8 +265,9 @@ void write_dense_operands(const CaseLine& line, const TensorMap& tensors) {
   const Distribution usual = distribution_of(line.data);
   const Random tokens = token_stream(line);
   const Random weights = weight_stream(line);
-  write_operand(make_style(line, line.scheme.activations, cancelling ? Distribution::Paired : usual, 1, tokens),
-                Part::Down, tokens, {0, line.tokens, 0, line.hidden}, "a", tensors);
+  write_operand(
+      make_style(line, line.scheme.activations, cancelling ? Distribution::Paired : usual, 1, tokens),
+      Part::Down, tokens, {0, line.tokens, 0, line.hidden}, "a", tensors);
   write_operand(make_style(line, line.scheme.weights, cancelling ? Distribution::Opposed : usual,
                            1 / growth(line.data, line.hidden), weights),
                 Part::Down, weights, {0, line.intermediate, 0, line.hidden}, "b", tensors);
@@ -282,7 +285,8 @@ float up_deviation(const Activation& activation) {
 
 int wide_depth(const Scheme& scheme, int64_t channel) {
   const Quantization& weights = scheme.weights;
-  const bool has_range = scheme.dtype == &kBf16 && !weights.global_scale && (weights.blocked() || !weights.scaled());
+  const bool has_range =
+      scheme.dtype == &kBf16 && !weights.global_scale && (weights.blocked() || !weights.scaled());
   const int64_t span = round_up(64, std::max<int64_t>(weights.block_cols, 1));
   return static_cast<int>(channel / span * 2 % 3) * (has_range ? 8 : 3);
 }

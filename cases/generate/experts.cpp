@@ -72,7 +72,8 @@ TensorTypes expert_types(const CaseLine& line, const ExpertShape& shape) {
     if (type.shape.empty() && line.split_scales) type.shape = {2};
   }
   types.merge(weight_types(shape.prefix + "w2", shape.weights, line.hidden, shape.channels));
-  std::erase_if(types, [&](const auto& entry) { return entry.first.ends_with("_zero") && !line.zero_points; });
+  std::erase_if(types,
+                [&](const auto& entry) { return entry.first.ends_with("_zero") && !line.zero_points; });
   if (line.expert_bias && shape.prefix.empty()) {
     types["b13"] = {DType::F32, {rows}};
     types["b2"] = {DType::F32, {line.hidden}};
@@ -88,7 +89,8 @@ void write_biases(std::span<const MatrixRecipe* const> matrices, const Window& w
   }
 }
 
-TensorMap generate_expert(const CaseLine& line, const LayerRecipe& recipe, const ExpertShape& shape, int64_t id) {
+TensorMap generate_expert(const CaseLine& line, const LayerRecipe& recipe, const ExpertShape& shape,
+                          int64_t id) {
   TensorMap tensors = allocate_tensors(expert_types(line, shape));
   const auto gate = recipe.matrix(id, Part::Gate);
   const auto up = recipe.matrix(id, Part::Up);

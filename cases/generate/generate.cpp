@@ -33,8 +33,10 @@ void spoil_last_rows(const CaseLine& line, Problem& problem) {
 }
 
 Problem layer_problem(const CaseLine& line) {
-  const std::shared_ptr<const LayerRecipe> recipe = is_lattice(line.data) ? lattice_layer(line) : dense_layer(line);
-  Problem whole{.params = to_params(whole_layer_spec(line)), .experts = generated_experts(line, recipe, {}, {})};
+  const std::shared_ptr<const LayerRecipe> recipe =
+      is_lattice(line.data) ? lattice_layer(line) : dense_layer(line);
+  Problem whole{.params = to_params(whole_layer_spec(line)),
+                .experts = generated_experts(line, recipe, {}, {})};
   if (line.op == Op::Layout) {
     whole.params.set("layout", line.layout);
     return whole;
@@ -96,7 +98,8 @@ Problem problem_of(const CaseLine& line) {
   }
 }
 
-// The router's weights are named by their bytes, so that routers without any share the experts of given routing.
+// The router's weights are named by their bytes, so that routers without any share the experts of given
+// routing.
 std::string weights_identity(const CaseLine& line, const Problem& problem) {
   std::string identity = expert_identity(line);
   for (const char* name : {"bias", "router_weight", "router_bias", "tid2eid"}) {
@@ -112,7 +115,10 @@ std::string weights_identity(const CaseLine& line, const Problem& problem) {
 
 Case generate(const CaseLine& line) {
   check_case_line(line);
-  Case result{.line = to_string(line), .problem = problem_of(line), .lattice = is_lattice(line.data), .row_padding = line.row_padding};
+  Case result{.line = to_string(line),
+              .problem = problem_of(line),
+              .lattice = is_lattice(line.data),
+              .row_padding = line.row_padding};
   result.problem.params.set("op", kOpNames.name(line.op));
   spoil_last_rows(line, result.problem);
   result.weights_id = weights_identity(line, result.problem);

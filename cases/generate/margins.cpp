@@ -82,8 +82,9 @@ std::optional<Margins::Contest> Margins::nearest_contest(std::span<const float> 
   for (int64_t id = 0; id < std::ssize(experts); ++id) {
     // A score moves by no more than its logit does, relatively, and a sigmoid by less as it nears 1.
     const double slope = router_.score == Score::Sigmoid ? 1 - scores[id] : 1;
-    const double error = std::fabs(scores[id]) * (kScoreError + logit_error_ * slope * std::fabs(logits[id])) +
-                         std::fabs(bias_[id]) * sum_error_;
+    const double error =
+        std::fabs(scores[id]) * (kScoreError + logit_error_ * slope * std::fabs(logits[id])) +
+        std::fabs(bias_[id]) * sum_error_;
     experts[id] = {scores[id] + bias_[id] - error, scores[id] + bias_[id] + error, {id, id}};
   }
   if (router_.n_group > 1) {
@@ -94,7 +95,8 @@ std::optional<Margins::Contest> Margins::nearest_contest(std::span<const float> 
       const std::span<Entrant> members = std::span(experts).subspan(group * size, size);
       rank_best(members, counted);
       const Entrant& second = members[counted - 1];
-      groups[group] = {members[0].low + second.low, members[0].high + second.high,
+      groups[group] = {members[0].low + second.low,
+                       members[0].high + second.high,
                        {members[0].experts[0], second.experts[0]}};
     }
     rank_best(groups, router_.topk_group);

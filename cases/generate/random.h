@@ -38,8 +38,8 @@ class Random {
 
   // Nearly normal: the sum of twelve uniform draws.
   constexpr float normal(int64_t index) const {
-    const int32_t sum = field_sum(bits(3 * index)) + field_sum(bits(3 * index + 1)) +
-                        field_sum(bits(3 * index + 2));
+    const int32_t sum =
+        field_sum(bits(3 * index)) + field_sum(bits(3 * index + 1)) + field_sum(bits(3 * index + 2));
     return static_cast<float>(sum) * 0x1p-15F;
   }
   // A bell of variance 1, one draw in 16 of which is three times as wide.
@@ -59,7 +59,8 @@ class Random {
   // Four fields of 15 bits, centred on 0.
   static constexpr int32_t field_sum(uint64_t draw) {
     constexpr uint64_t kField = 0x7FFF;
-    const uint64_t sum = (draw & kField) + (draw >> 15 & kField) + (draw >> 30 & kField) + (draw >> 45 & kField);
+    const uint64_t sum =
+        (draw & kField) + (draw >> 15 & kField) + (draw >> 30 & kField) + (draw >> 45 & kField);
     return static_cast<int32_t>(sum) - static_cast<int32_t>(2 * kField);
   }
 

@@ -100,7 +100,8 @@ TEST(CaseLine, KeysCanBeSetAfterwards) {
 }
 
 TEST(CaseLine, SizesRoundUpForEachRank) {
-  const CaseLine line = parse_case_line("mxfp4 hidden=288 intermediate=320 tp=2 shared=separate shared_intermediate=64");
+  const CaseLine line =
+      parse_case_line("mxfp4 hidden=288 intermediate=320 tp=2 shared=separate shared_intermediate=64");
   const CaseLine rounded = round_up_sizes(line, {.hidden = 48, .intermediate = 128});
   EXPECT_EQ(rounded.hidden, 288);
   EXPECT_EQ(rounded.intermediate, 512);
@@ -142,8 +143,9 @@ TEST(Suite, AxesAreCrossedAndRepeatsDropped) {
       "cases": [[["bf16", "int8"], "op=gemm", {"tokens": [1, 2]}], "op=gemm tokens=1 bf16",]})";
   const Suite suite = load_suite((folder / "mine.json").string());
   EXPECT_EQ(suite.name, "mine");
-  EXPECT_THAT(lines_of(suite), ElementsAre(canonical("op=gemm bf16 tokens=1"), canonical("op=gemm bf16 tokens=2"),
-                                           canonical("op=gemm int8 tokens=1"), canonical("op=gemm int8 tokens=2")));
+  EXPECT_THAT(lines_of(suite),
+              ElementsAre(canonical("op=gemm bf16 tokens=1"), canonical("op=gemm bf16 tokens=2"),
+                          canonical("op=gemm int8 tokens=1"), canonical("op=gemm int8 tokens=2")));
 }
 
 TEST(Suite, MistakesNameTheFileAndTheCase) {

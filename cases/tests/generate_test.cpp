@@ -22,14 +22,18 @@ uint64_t hash_of(const Case& generated) {
   Random hash(0);
   for (const auto& [name, tensor] : all_tensors(generated.problem)) {
     const std::span<const std::byte> bytes = tensor.bytes();
-    hash = hash.of(name).of(to_string(tensor.shape())).of({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    hash = hash.of(name)
+               .of(to_string(tensor.shape()))
+               .of({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   }
-  for (const auto& [key, value] : generated.problem.params.entries()) hash = hash.of(key).of(to_string(value));
+  for (const auto& [key, value] : generated.problem.params.entries())
+    hash = hash.of(key).of(to_string(value));
   return hash.bits(0);
 }
 
 double mean_square(std::span<const float> values) {
-  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / static_cast<double>(values.size());
+  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
+         static_cast<double>(values.size());
 }
 
 std::vector<int64_t> expert_loads(const std::string& text) {
@@ -42,7 +46,8 @@ std::vector<int64_t> expert_loads(const std::string& text) {
   return loads;
 }
 
-std::vector<std::multiset<int64_t>> chosen_sets(const Router& router, const Tensor& logits, const Problem& problem) {
+std::vector<std::multiset<int64_t>> chosen_sets(const Router& router, const Tensor& logits,
+                                                const Problem& problem) {
   const Tensor ids = route(router, logits, problem).ids;
   std::vector<std::multiset<int64_t>> sets;
   for (int64_t token = 0; token < ids.dim(0); ++token) {
@@ -91,14 +96,18 @@ TEST(Generate, TokensAndRoutingLeaveTheWeightsAlone) {
     EXPECT_NE(first.weights_id, make(base + "seed=1").weights_id);
   }
   EXPECT_EQ(make("bf16").weights_id, make("bf16 route=logits").weights_id);
-  EXPECT_NE(make("bf16 route=logits bias=small").weights_id, make("bf16 route=logits bias=offset").weights_id);
+  EXPECT_NE(make("bf16 route=logits bias=small").weights_id,
+            make("bf16 route=logits bias=offset").weights_id);
 }
 
 TEST(Generate, ARankIsAPartOfTheWholeLayer) {
   for (const std::string& scheme : scheme_names()) {
     for (const char* data : {"dense", "wide", "lattice", "lattice_mirror"}) {
       const int64_t width = find_scheme(scheme).weights.blocked() ? 384 : 150;
-      const std::string whole = fmt::format("{} experts=3 hidden=128 intermediate={} tokens=2 expert_bias=true shared=fused data={} zero_points={}", scheme, width, data, scheme == "int4_a16");
+      const std::string whole = fmt::format(
+          "{} experts=3 hidden=128 intermediate={} tokens=2 expert_bias=true shared=fused data={} "
+          "zero_points={}",
+          scheme, width, data, scheme == "int4_a16");
       const Problem cut = shard_layer(make(whole).problem, {3, 1}, {2, 1}, Placement::RoundRobin);
       const Problem rank = make(whole + " tp=3 tp_rank=1 ep=2 ep_rank=1 placement=round_robin").problem;
       EXPECT_EQ(rank.params, cut.params) << whole;
@@ -111,7 +120,8 @@ TEST(Generate, EveryKindOfDataGivesOutputsThatFp16Holds) {
   for (const char* scheme : {"fp16", "fp8_tensor", "fp8_block", "mxfp4", "nvfp4", "int8", "int4_a16"}) {
     for (const std::string_view data : kDataNames.names) {
       if (data == "cancelling" || data == "exhaustive") continue;
-      const std::string text = fmt::format("{} dtype=fp16 experts=4 hidden=384 tokens=6 data={}", scheme, data);
+      const std::string text =
+          fmt::format("{} dtype=fp16 experts=4 hidden=384 tokens=6 data={}", scheme, data);
       const double size = std::sqrt(mean_square(to_floats(run_layer(make(text).problem, {}).at("out"))));
       EXPECT_TRUE(size > 0.01 && size < 10000) << text << " has an RMS of " << size;
     }
@@ -123,9 +133,11 @@ TEST(Generate, DenseWeightsHaveNoMeanAndDifferInSize) {
     const Problem problem = make(scheme + " hidden=1024").problem;
     std::vector<double> sizes;
     for (int64_t id = 0; id < 4; ++id) {
-      const std::vector<float> values = to_floats(dequantize(load_expert(layer_spec(problem), problem, id).w13));
+      const std::vector<float> values =
+          to_floats(dequantize(load_expert(layer_spec(problem), problem, id).w13));
       sizes.push_back(std::sqrt(mean_square(values)));
-      const double mean = std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+      const double mean =
+          std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
       EXPECT_LT(std::fabs(mean), 0.02 * sizes.back()) << scheme;
     }
     EXPECT_GT(std::ranges::max(sizes), 1.1 * std::ranges::min(sizes)) << scheme;
@@ -134,7 +146,8 @@ TEST(Generate, DenseWeightsHaveNoMeanAndDifferInSize) {
 
 TEST(Generate, NormalDataHasTheDeviationsAskedFor) {
   for (const char* scheme : {"bf16", "fp16", "fp8_block", "mxfp8", "nvfp4", "int8"}) {
-    const Problem problem = make(fmt::format("{} data=normal x_std=2 w13_std=0.1 w2_std=0.01", scheme)).problem;
+    const Problem problem =
+        make(fmt::format("{} data=normal x_std=2 w13_std=0.1 w2_std=0.01", scheme)).problem;
     const Expert expert = load_expert(layer_spec(problem), problem, 0);
     EXPECT_NEAR(std::sqrt(mean_square(to_floats(problem.find("x")))), 2, 0.1) << scheme;
     EXPECT_NEAR(std::sqrt(mean_square(to_floats(dequantize(expert.w13)))), 0.1, 0.005) << scheme;
@@ -143,7 +156,8 @@ TEST(Generate, NormalDataHasTheDeviationsAskedFor) {
 }
 
 TEST(Generate, PreActivationsReachPastTheClamp) {
-  const std::vector<float> z = to_floats(run_layer(make("fp8_block limit=10").problem, {}, {.stages = {"gemm1"}}).at("gemm1"));
+  const std::vector<float> z =
+      to_floats(run_layer(make("fp8_block limit=10").problem, {}, {.stages = {"gemm1"}}).at("gemm1"));
   const int64_t past = std::ranges::count_if(z, [](float value) { return std::fabs(value) > 10; });
   EXPECT_GT(past, std::ssize(z) / 50);
   EXPECT_LT(past, std::ssize(z) / 2);
@@ -153,7 +167,8 @@ TEST(Generate, DividingAndMultiplyingGiveTheSameCodes) {
   const auto differ = [](const std::string& text, const char* dividing, const char* multiplying) {
     const CaseLine line = parse_case_line(text + " hidden=2048 tokens=64");
     const Tensor x = generate(line).problem.find("x");
-    return quantize(x, line.scheme.activations, dividing).codes != quantize(x, line.scheme.activations, multiplying).codes;
+    return quantize(x, line.scheme.activations, dividing).codes !=
+           quantize(x, line.scheme.activations, multiplying).codes;
   };
   EXPECT_FALSE(differ("fp8_block", "vllm_group", "aiter_group"));
   EXPECT_FALSE(differ("fp8_channel dtype=fp16", "vllm_token", "vllm_native_token"));
@@ -164,8 +179,9 @@ TEST(Generate, DividingAndMultiplyingGiveTheSameCodes) {
 }
 
 TEST(Generate, ChoicesOfExpertsSurviveCastsToBf16) {
-  for (const char* text : {"qwen3-30b-a3b", "deepseek-v3", "deepseek-v4-pro", "gpt-oss-120b", "deepseek-v3 bias=negative",
-                           "routing=deepseek-v2 experts=64", "qwen3-30b-a3b hidden=128 route=router"}) {
+  for (const char* text :
+       {"qwen3-30b-a3b", "deepseek-v3", "deepseek-v4-pro", "gpt-oss-120b", "deepseek-v3 bias=negative",
+        "routing=deepseek-v2 experts=64", "qwen3-30b-a3b hidden=128 route=router"}) {
     const CaseLine line = parse_case_line(fmt::format("op=route {} tokens=200", text));
     const Problem problem = generate(line).problem;
     const Tensor logits = router_logits(line.router, problem);
@@ -173,17 +189,21 @@ TEST(Generate, ChoicesOfExpertsSurviveCastsToBf16) {
     round_all(kBf16, cast);
     Router narrow = line.router;
     narrow.score_dtype = narrow.bias_dtype = &kBf16;
-    EXPECT_TRUE(chosen_sets(line.router, logits, problem) == chosen_sets(narrow, f32_tensor(logits.shape(), cast), problem)) << text;
+    EXPECT_TRUE(chosen_sets(line.router, logits, problem) ==
+                chosen_sets(narrow, f32_tensor(logits.shape(), cast), problem))
+        << text;
   }
 }
 
 TEST(Generate, HardBiasesTellCarelessRoutersApart) {
   const auto changes_choice = [](const std::string& keys, const auto& spoil) {
-    const CaseLine line = parse_case_line("op=route routing=deepseek-v3 routing.mask=-inf experts=64 " + keys);
+    const CaseLine line =
+        parse_case_line("op=route routing=deepseek-v3 routing.mask=-inf experts=64 " + keys);
     const Problem problem = generate(line).problem;
     Router careless = line.router;
     spoil(careless);
-    return chosen_sets(line.router, problem.find("logits"), problem) != chosen_sets(careless, problem.find("logits"), problem);
+    return chosen_sets(line.router, problem.find("logits"), problem) !=
+           chosen_sets(careless, problem.find("logits"), problem);
   };
   EXPECT_TRUE(changes_choice("bias=offset", [](Router& router) { router.bias_dtype = &kBf16; }));
   EXPECT_TRUE(changes_choice("bias=negative", [](Router& router) { router.mask = GroupMask::Zero; }));
@@ -202,21 +222,24 @@ TEST(Generate, LoadsAreAsNamed) {
     const std::vector<int64_t> last = expert_loads(base + " load=last");
     EXPECT_EQ(std::accumulate(last.begin(), last.begin() + 8, int64_t{0}), 0) << route;
   }
-  EXPECT_THAT(to_integers(make("bf16 load=no_expert tokens=40").problem.find("topk_ids")), ::testing::IsSupersetOf({-1, 8}));
+  EXPECT_THAT(to_integers(make("bf16 load=no_expert tokens=40").problem.find("topk_ids")),
+              ::testing::IsSupersetOf({-1, 8}));
 }
 
 TEST(Generate, OnlyPaddingRowsAreNotFinite) {
   const Problem problem = make("bf16 route=logits tokens=6 nan_rows=3").problem;
   for (const char* name : {"x", "logits"}) {
     for (int64_t token = 0; token < 6; ++token) {
-      const bool finite = std::ranges::all_of(to_floats(problem.find(name)[token]), [](float value) { return std::isfinite(value); });
+      const bool finite = std::ranges::all_of(to_floats(problem.find(name)[token]),
+                                              [](float value) { return std::isfinite(value); });
       EXPECT_EQ(finite, token < 3) << name << " " << token;
     }
   }
 }
 
 TEST(Generate, AnExhaustiveActivationSeesEveryFiniteValue) {
-  const Tensor z = make("op=activation fp16 gated=false intermediate=1024 tokens=64 data=exhaustive").problem.find("z");
+  const Tensor z =
+      make("op=activation fp16 gated=false intermediate=1024 tokens=64 data=exhaustive").problem.find("z");
   const std::span<const uint16_t> codes = z.values<uint16_t>();
   EXPECT_EQ(std::set(codes.begin(), codes.end()).size(), 65536 - 2048);
 }

@@ -31,9 +31,12 @@ bool holds_exactly(const Format& dtype, float value) {
 }
 
 bool has_exact_scales(const Matrix& matrix) {
-  const auto exact = [](float scale) { return scale == 0 || (std::isnormal(scale) && granule(scale) == scale); };
+  const auto exact = [](float scale) {
+    return scale == 0 || (std::isnormal(scale) && granule(scale) == scale);
+  };
   return std::ranges::all_of(matrix.row_scale, exact) &&
-         (!matrix.block_scale || std::ranges::all_of(decode_all(*matrix.scale_format, matrix.block_scale), exact));
+         (!matrix.block_scale ||
+          std::ranges::all_of(decode_all(*matrix.scale_format, matrix.block_scale), exact));
 }
 
 // The columns of each row that are not zero; nothing for a row that is not all known.
@@ -65,7 +68,8 @@ Tally tally_row(const Certain* a, const float* b, std::span<const int32_t> cols,
 // Answers, and remembers, whether every quantizer keeps a value in a group with a given largest magnitude.
 class Survival {
  public:
-  Survival(std::vector<GroupQuantizer> quantizers, float noise) : quantizers_(std::move(quantizers)), noise_(noise) {}
+  Survival(std::vector<GroupQuantizer> quantizers, float noise)
+      : quantizers_(std::move(quantizers)), noise_(noise) {}
 
   bool keeps(float value, float amax) {
     const uint64_t key = uint64_t{std::bit_cast<uint32_t>(value)} << 32 | std::bit_cast<uint32_t>(amax);
@@ -74,7 +78,8 @@ class Survival {
     for (const GroupQuantizer& quantizer : quantizers_) {
       for (const float factor : {1 - noise_, 1.0F, 1 + noise_}) {
         const float back = quantizer.round_trip(value * factor, quantizer.scale_for(amax * factor));
-        if (!(std::fabs(back - value) <= std::fabs(value) * (noise_ + 2 * kScaleNoise))) entry->second = false;
+        if (!(std::fabs(back - value) <= std::fabs(value) * (noise_ + 2 * kScaleNoise)))
+          entry->second = false;
       }
     }
     return entry->second;
@@ -88,7 +93,8 @@ class Survival {
 
 float largest_of(std::span<const Certain> values) {
   float largest = 0;
-  for (const Certain& entry : values) largest = std::max(largest, entry.known() ? std::fabs(entry.value) : kInfinity);
+  for (const Certain& entry : values)
+    largest = std::max(largest, entry.known() ? std::fabs(entry.value) : kInfinity);
   return largest;
 }
 
@@ -106,7 +112,8 @@ Certain snap(const Format& dtype, double value, double noise) {
 
 Certain product(const Format& dtype, Certain a, Certain b) {
   if (!a.known() || !b.known()) return Certain::unknown();
-  const double noise = double{a.noise} * (std::fabs(b.value) + b.noise) + double{b.noise} * std::fabs(a.value);
+  const double noise =
+      double{a.noise} * (std::fabs(b.value) + b.noise) + double{b.noise} * std::fabs(a.value);
   return snap(dtype, double{a.value} * b.value, noise);
 }
 
@@ -129,7 +136,8 @@ Tally Tally::times(Certain factor) const {
   const float size = std::fabs(factor.value);
   const float spread = noise * (size + factor.noise) + mass() * factor.noise;
   if (size == 0) return {.noise = spread};
-  Tally result{positive * size, negative * size, granule * static_cast<float>(moecheck::granule(size)), spread};
+  Tally result{positive * size, negative * size, granule * static_cast<float>(moecheck::granule(size)),
+               spread};
   if (factor.value < 0) std::swap(result.positive, result.negative);
   return result;
 }
@@ -150,7 +158,8 @@ std::vector<Tally> tally_products(std::span<const Certain> a, const Matrix& b, c
                                   const Accumulator& accumulator) {
   const auto support = support_of(a, b.cols);
   std::vector<Tally> sums(support.size() * b.rows, {.noise = kInfinity});
-  if (!has_exact_scales(b) || std::ranges::none_of(support, [](const auto& row) { return row.has_value(); })) return sums;
+  if (!has_exact_scales(b) || std::ranges::none_of(support, [](const auto& row) { return row.has_value(); }))
+    return sums;
   parallel_for(ceil_div(b.rows, kRowsPerTask), [&](int64_t task) {
     std::vector<float> weights(b.cols);
     std::vector<int32_t> used;
@@ -225,11 +234,13 @@ void QuantizationStep::apply(std::span<Certain> rows, int64_t cols) {
 bool QuantizationStep::holds() const {
   if (largest_.empty()) return true;
   const float top = std::ranges::max(largest_);
-  return top < kInfinity && std::ranges::all_of(largest_, [&](float part) {
-    if (part == 0) return true;
-    const double ratio = double{top} / part;
-    return ratio <= kTensorRange && granule(ratio) == ratio;
-  });
+  return top < kInfinity && std::ranges::all_of(
+                                largest_,
+                                [&](float part) {
+                                  if (part == 0) return true;
+                                  const double ratio = double{top} / part;
+                                  return ratio <= kTensorRange && granule(ratio) == ratio;
+                                });
 }
 
 }  // namespace moecheck

@@ -65,7 +65,9 @@ class QuantizationStep {
   void apply(std::span<Certain> rows, int64_t cols);
   // A dynamic per-tensor scale covers the rows of every call. Whether apply() has then told the truth.
   bool holds() const;
-  bool spans_calls() const { return quantization_.takes_static_scale() && !static_scale_ && !variants_.empty(); }
+  bool spans_calls() const {
+    return quantization_.takes_static_scale() && !static_scale_ && !variants_.empty();
+  }
 
  private:
   Quantization quantization_;

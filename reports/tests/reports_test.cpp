@@ -18,7 +18,11 @@ using ::testing::Not;
 using ::testing::ThrowsMessage;
 
 Device sample_device() {
-  return {.name = "GPU", .arch = "sm_90", .accelerator = true, .bandwidth = Ceiling{2e12, "a read"}, .peaks = {{"bf16", {1e15, "a GEMM"}}}};
+  return {.name = "GPU",
+          .arch = "sm_90",
+          .accelerator = true,
+          .bandwidth = Ceiling{2e12, "a read"},
+          .peaks = {{"bf16", {1e15, "a GEMM"}}}};
 }
 
 Result timed_result(double median_us) {
@@ -31,12 +35,20 @@ Result timed_result(double median_us) {
           .status = Status::Pass,
           .verdict = Verdict::BitExact,
           .checks = {"output-guards"},
-          .measurement = Measurement{median_us, 10, 2e7, 2e7, "bf16", {median_us}, "device events", true, true, 1980}};
+          .measurement =
+              Measurement{median_us, 10, 2e7, 2e7, "bf16", {median_us}, "device events", true, true, 1980}};
 }
 
 Run sample_run(const std::string& text = "plain") {
-  Result failure{.case_line = text, .backend = text, .tactic = text, .device = "GPU", .status = Status::Fail, .verdict = Verdict::Bounded, .message = text};
-  failure.diagnosis = Diagnosis{.stage = text, .extent = text, .replay = text, .error_map = ErrorMap{2, 2, {"09", "00"}}};
+  Result failure{.case_line = text,
+                 .backend = text,
+                 .tactic = text,
+                 .device = "GPU",
+                 .status = Status::Fail,
+                 .verdict = Verdict::Bounded,
+                 .message = text};
+  failure.diagnosis =
+      Diagnosis{.stage = text, .extent = text, .replay = text, .error_map = ErrorMap{2, 2, {"09", "00"}}};
   Result timed = timed_result(40);
   timed.case_line = timed.scheme = text;
   return {.version = "1",
@@ -57,8 +69,9 @@ TEST(ResultsJson, ReadsBackWhatItWrote) {
 
 TEST(ResultsJson, HasThePromisedKeysEvenWhenTheyAreEmpty) {
   const std::string json = results_json({.results = {Result{}}});
-  for (const std::string key : {"format", "run", "host", "devices", "seed", "results", "case", "backend", "tactic", "device", "status",
-                                "verdict", "profile", "output_hash", "rows_checked", "checks"}) {
+  for (const std::string key :
+       {"format", "run", "host", "devices", "seed", "results", "case", "backend", "tactic", "device",
+        "status", "verdict", "profile", "output_hash", "rows_checked", "checks"}) {
     EXPECT_THAT(json, HasSubstr("\"" + key + "\":"));
   }
 }
@@ -82,19 +95,23 @@ TEST(Roofline, TakesTheSlowerOfTheTwoLimits) {
 }
 
 TEST(Roofline, PlotsOnlyWithCeilings) {
-  EXPECT_THAT(roofline_svg(sample_run(), sample_device()), AllOf(HasSubstr("25% of the floor"), HasSubstr("bf16 1000 TFLOP/s")));
+  EXPECT_THAT(roofline_svg(sample_run(), sample_device()),
+              AllOf(HasSubstr("25% of the floor"), HasSubstr("bf16 1000 TFLOP/s")));
   EXPECT_EQ(roofline_svg(sample_run(), {.name = "GPU"}), "");
 }
 
 TEST(Summary, GivesTheGeometricMeanOfTheFloor) {
-  const moecheck::Run run{.complete = true, .devices = {sample_device()}, .results = {timed_result(10), timed_result(40)}};
-  EXPECT_THAT(summary_text(run), AllOf(HasSubstr("50.0% of the floor (geometric mean of 2 points)"), Not(HasSubstr("No GPU"))));
+  const moecheck::Run run{
+      .complete = true, .devices = {sample_device()}, .results = {timed_result(10), timed_result(40)}};
+  EXPECT_THAT(summary_text(run),
+              AllOf(HasSubstr("50.0% of the floor (geometric mean of 2 points)"), Not(HasSubstr("No GPU"))));
 }
 
 TEST(Summary, NeverLetsAnEmptyOrCutRunLookGreen) {
   moecheck::Run run = sample_run();
   run.results.erase(run.results.begin(), run.results.begin() + 2);
-  EXPECT_THAT(summary_text(run), AllOf(HasSubstr("Nothing was checked"), HasSubstr("No GPU was checked"), HasSubstr("absent did not run")));
+  EXPECT_THAT(summary_text(run), AllOf(HasSubstr("Nothing was checked"), HasSubstr("No GPU was checked"),
+                                       HasSubstr("absent did not run")));
   EXPECT_THAT(junit_xml(run), HasSubstr("<error"));
   run.results = {timed_result(10)};
   EXPECT_THAT(junit_xml(run), Not(HasSubstr("<error")));
@@ -107,8 +124,8 @@ TEST(Summary, NeverLetsAnEmptyOrCutRunLookGreen) {
 TEST(Text, StaysTextInEveryReport) {
   const moecheck::Run run = sample_run("<script>\"&]]>\x1b[2J\xff\npass  forged");
   for (const std::string& report : {report_html(run), junit_xml(run)}) {
-    EXPECT_THAT(report, AllOf(Not(HasSubstr("<script>")), Not(HasSubstr("]]>")), Not(HasSubstr("\x1b")), Not(HasSubstr("\xff")),
-                              HasSubstr("&#60;script&#62;")));
+    EXPECT_THAT(report, AllOf(Not(HasSubstr("<script>")), Not(HasSubstr("]]>")), Not(HasSubstr("\x1b")),
+                              Not(HasSubstr("\xff")), HasSubstr("&#60;script&#62;")));
   }
   EXPECT_THAT(result_text(run.results[1]), AllOf(Not(HasSubstr("\x1b")), Not(HasSubstr("\npass"))));
   EXPECT_EQ(parse_results(results_json(run)).results.size(), 3U);
@@ -117,7 +134,8 @@ TEST(Text, StaysTextInEveryReport) {
 
 TEST(Text, SurvivesTheShell) {
   const std::string awkward = "it's $(a) `b` \"c\"; * \\ \n é";
-  EXPECT_EQ(testing::run_command({"sh", "-c", shell_command({"printf", "%s|", awkward, ""})}).out, awkward + "||");
+  EXPECT_EQ(testing::run_command({"sh", "-c", shell_command({"printf", "%s|", awkward, ""})}).out,
+            awkward + "||");
 }
 
 TEST(Text, GroupsDigits) {
