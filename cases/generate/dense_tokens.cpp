@@ -41,7 +41,7 @@ class TokenRows {
         return;
       case Data::Constant:
         // Whole tokens lie in the negative tail of the activation, where larger values would hide its errors.
-        std::ranges::fill(row, random.gain(0) * (token % 2 == 0 ? 1.0F : -1.0F));
+        std::ranges::fill(row, random.gain(0) * (token % 2 == 0 ? 1.0F : -2.0F));
         return;
       case Data::LowRank:
         for (int64_t i = 0; i < std::ssize(row); ++i) {
