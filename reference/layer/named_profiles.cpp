@@ -12,7 +12,6 @@ namespace {
 // What a pipeline's arithmetic may depend on, besides the scheme.
 struct Circumstances {
   int64_t tokens = 0;
-  int64_t experts = 0;
   int64_t top_k = 0;
   int64_t capacity = 0;
   bool static_scales = false;
@@ -42,14 +41,24 @@ constexpr std::string_view kFp8 = "fp8_tensor,fp8_channel,fp8_block";
 constexpr std::string_view kTrtllmSchemes = "bf16,fp8_tensor,fp8_block,mxfp8,mxfp4_a8,mxfp4_a16,nvfp4";
 constexpr std::string_view kCutlassSchemes = "bf16,fp16,fp8_tensor,fp8_block,mxfp8,mxfp4_a8,nvfp4";
 
-// Triton's tile height decides the FP8 instruction: wgmma from 64 rows, and widened mma.sync below.
-std::vector<Rule> hopper_triton_rules() {
-  return {{"bf16,fp16", "unit=sm90"},
-          {"int4_a16", "unit=sm90 scaling=dequantize"},
-          {"int8", "unit=int8 scaling=row"},
-          {kFp8, "unit=sm90_wgmma_fp8 scaling=row"},
-          {"fp8_block", "interval=128 scaling=block"},
-          {"fp8_tensor,fp8_channel", "unit=sm90_widened_fp8", [](When c) { return c.tokens <= c.experts; }}};
+// Both libraries swap the operands of an FP8 tile of under 64 rows, so every tile runs on wgmma. Their INT8
+// quantizer stays open: Triton divides by the hardware's approximate reciprocal, which decides ties.
+std::vector<Rule> hopper_triton_rules(const std::vector<Rule>& own) {
+  std::vector<Rule> rules{{"bf16,fp16", "unit=sm90"},
+                          {"int4_a16", "unit=sm90 scaling=dequantize"},
+                          {"int8", "unit=int8 scaling=row"},
+                          {kFp8, "unit=sm90_wgmma_fp8 scaling=row"},
+                          {"fp8_block", "interval=128 scaling=block"}};
+  rules.insert(rules.end(), own.begin(), own.end());
+  return rules;
+}
+
+// vLLM 0.10.2 swapped nothing, so its tile height decided the FP8 instruction. It summed few routes in 16
+// bits.
+std::vector<Rule> early_vllm_rules(std::string_view fp8_unit) {
+  return {{kFp8, fp8_unit},
+          {"fp8_block", "scaling=block x_quant=vllm_group act_quant=vllm_group"},
+          {"", "combine=by_slot", [](When c) { return c.top_k >= 2 && c.top_k <= 4; }}};
 }
 
 const std::vector<Pipeline>& pipelines() {
@@ -67,33 +76,25 @@ const std::vector<Pipeline>& pipelines() {
        kTritonSchemes,
        "",
        {{"", "round=gemm1,act_fn,act,gemm2,weighted,out epilogue=sa,sw,bias,w act_math=correct combine=f32"},
-        {"", "combine=by_slot", [](When c) { return c.top_k >= 2 && c.top_k <= 4; }},
         {"fp8_tensor", "x_quant=vllm_tensor act_quant=vllm_tensor"},
         {"fp8_tensor", "x_quant=static act_quant=static", [](When c) { return c.static_scales; }},
         {"fp8_channel", "x_quant=vllm_token act_quant=vllm_token"},
-        {"fp8_block", "x_quant=vllm_group act_quant=vllm_group"},
-        {"int8", "x_quant=vllm_triton act_quant=vllm_triton"}}},
+        {"fp8_block", "x_quant=vllm_group/apply=reciprocal act_quant=vllm_group/apply=reciprocal"}}},
       {"vllm-triton-sm90", "the same on Hopper, with vLLM's default tile heights", kTritonSchemes,
-       "vllm-triton", hopper_triton_rules()},
-      {"vllm-triton-sm90-tile16",
-       "the same with tiles of 16 or 32 rows",
-       kTritonSchemes,
-       "vllm-triton-sm90",
-       {{kFp8, "unit=sm90_widened_fp8"}}},
-      {"vllm-triton-sm90-tile64",
-       "the same with tiles of 64 rows or more",
-       kTritonSchemes,
-       "vllm-triton-sm90",
-       {{kFp8, "unit=sm90_wgmma_fp8"}}},
+       "vllm-triton",
+       hopper_triton_rules({{"fp8_block", "scaling=block_swapped", [](When c) { return c.tokens <= 64; }}})},
+      {"vllm-triton-sm90-tile16", "vLLM 0.10.2 on Hopper, with tiles of 16 or 32 rows", kTritonSchemes,
+       "vllm-triton-sm90", early_vllm_rules("unit=sm90_widened_fp8")},
+      {"vllm-triton-sm90-tile64", "vLLM 0.10.2 on Hopper, with tiles of 64 rows or more", kTritonSchemes,
+       "vllm-triton-sm90", early_vllm_rules("unit=sm90_wgmma_fp8")},
       {"sglang-triton",
        "SGLang's Triton fused_experts on any device",
        kTritonSchemes,
        "",
-       {{"", "epilogue=sa,sw,bias,w"},
-        {"fp8_tensor", "x_quant=static act_quant=static", [](When c) { return c.static_scales; }},
-        {"int8", "x_quant=vllm_triton act_quant=vllm_triton"}}},
+       {{"", "epilogue=sa*sw,bias,w"},
+        {"fp8_tensor", "x_quant=static act_quant=static", [](When c) { return c.static_scales; }}}},
       {"sglang-triton-sm90", "the same on Hopper, with the default tile heights", kTritonSchemes,
-       "sglang-triton", hopper_triton_rules()},
+       "sglang-triton", hopper_triton_rules({{"fp8_block", "scaling=block_product"}})},
       {"flashinfer-trtllm",
        "FlashInfer's TRT-LLM kernels; block FP8 quantizes GEMM1's output too",
        kTrtllmSchemes,
@@ -162,7 +163,6 @@ Circumstances circumstances_of(const Problem& problem) {
   const Params& params = problem.params;
   const Tensor x = problem.find("x");
   return {.tokens = x ? x.dim(0) : 0,
-          .experts = params.integer("experts", 0),
           .top_k = params.integer("top_k", 0),
           .capacity = params.integer("capacity", 0),
           .static_scales = static_cast<bool>(problem.find("x_scale")),

@@ -117,7 +117,9 @@ def record(
 
             for name, module in find_experts(model, layers).items():
                 describe = describer(name, module, used_experts_only)
-                stack.enter_context(_forward_replaced(module, recording.wrap(module.forward, describe, name=name)))
+                stack.enter_context(
+                    _forward_replaced(module, recording.wrap(module.forward, describe, name=name))
+                )
         yield recording
     if not recording.files:
         raise ValueError("nothing was recorded: no MoE layer or wrapped kernel ran inside the `with` block")

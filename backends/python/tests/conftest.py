@@ -9,7 +9,7 @@ import pytest
 
 from moecheck._program import program
 
-KERNELS = Path(__file__).with_name("kernels.py")
+KERNELS = Path(__file__).with_name("sample_kernels.py")
 
 
 def case(**changes):

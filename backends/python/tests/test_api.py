@@ -1,8 +1,8 @@
 import subprocess
 import sys
 
-import kernels
 import pytest
+import sample_kernels
 import torch
 from conftest import case
 
@@ -18,13 +18,13 @@ def small_layer():
 
 
 def test_check_returns_the_results():
-    results = moecheck.check(kernels.layer, case(), tokens=[1, 7])
+    results = moecheck.check(sample_kernels.layer, case(), tokens=[1, 7])
     assert [result["status"] for result in results] == ["pass", "pass"]
 
 
 def test_check_raises_with_the_diagnosis(tmp_path):
     with pytest.raises(moecheck.CheckFailed, match="replay") as caught:
-        moecheck.check(kernels.doubled, case(), out=tmp_path / "out")
+        moecheck.check(sample_kernels.doubled, case(), out=tmp_path / "out")
     assert caught.value.results[0]["status"] == "fail"
     assert list((tmp_path / "out" / "failures").iterdir())
 
@@ -45,7 +45,7 @@ def test_check_refuses_bad_requests():
 
 def test_the_reference_on_tensors():
     tensors = small_layer()
-    ours = kernels.layer(tensors, {"scheme": "bf16", "experts": 2, "intermediate": 16})
+    ours = sample_kernels.layer(tensors, {"scheme": "bf16", "experts": 2, "intermediate": 16})
     out = moecheck.reference(tensors, {"scheme": "bf16"})["out"]
     torch.testing.assert_close(out, ours)
     with pytest.raises(ValueError, match="must be BF16"):
@@ -58,7 +58,7 @@ def test_the_reference_on_tensors():
 def test_every_op_crosses_the_worker_and_back_bit_for_bit():
     ops = ["op=route", "op=quantize scheme=mxfp4", "op=gemm scheme=fp8_block", "op=activation limit=7"]
     layers = ["scheme=nvfp4 route=logits row_padding=8", "scheme=int4_a16 shared=separate"]
-    results = moecheck.check(kernels.the_reference, *ops, *layers)
+    results = moecheck.check(sample_kernels.the_reference, *ops, *layers)
     assert [result["status"] for result in results] == ["pass"] * 6
 
 
@@ -71,7 +71,9 @@ def test_dequantized_weights_of_every_scheme():
         "mxfp8",
     ]
     schemes += ["mxfp4", "nvfp4", "int8", "int4_a16", "int4_a16 zero_points=true"]
-    results = moecheck.check(kernels.checks_dequantized, *(f"data=lattice scheme={s}" for s in schemes))
+    results = moecheck.check(
+        sample_kernels.checks_dequantized, *(f"data=lattice scheme={s}" for s in schemes)
+    )
     assert [result["status"] for result in results] == ["pass"] * len(schemes)
 
 

@@ -49,7 +49,7 @@ def test_each_way_to_return_or_not(returned, tactic, status, message):
 
 def test_tracebacks_start_in_the_users_code(returned):
     assert f'Traceback (most recent call last):\n  File "{KERNELS}"' in returned["raises"]["message"]
-    assert "kernels.py" in returned["segfault"]["message"]
+    assert "sample_kernels.py" in returned["segfault"]["message"]
 
 
 def test_a_hang_is_a_timeout_but_a_slow_import_is_not(moecheck_cli):

@@ -93,7 +93,9 @@ class Device:
                 work()
         except Exception as error:
             cause = error.__context__ or error  # ending a broken capture raises an error of its own
-            raise Refusal("not_capturable", str(cause).strip().partition("\n")[0]) from None
+            # A kernel that declines leaves the device sound, so the worker need not start again.
+            declined = isinstance(error, NotImplementedError)
+            raise Refusal("not_capturable", str(cause).strip().partition("\n")[0], healthy=declined) from None
         replay: Callable[[], object] = graph.replay
         return replay
 

@@ -18,9 +18,10 @@ Fields = dict[str, Any]
 class Refusal(Exception):  # noqa: N818
     """Ends a request with a status other than "ok"."""
 
-    def __init__(self, status: str, message: str) -> None:
+    def __init__(self, status: str, message: str, *, healthy: bool = False) -> None:
         super().__init__(message)
         self.status = status
+        self.fields: Fields = {"message": message, **({"healthy": True} if healthy else {})}
 
 
 @dataclass(frozen=True)

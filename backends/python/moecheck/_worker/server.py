@@ -38,7 +38,7 @@ class _Server:
                 return self._session.answer(request)
             return Reply(self._describe() if request.command == "describe" else self._open(request))
         except Refusal as refusal:
-            return Reply({"message": str(refusal)}, status=refusal.status)
+            return Reply(refusal.fields, status=refusal.status)
         except NotImplementedError as error:
             reason = str(error).strip().partition("\n")[0] or "it raised NotImplementedError"
             return Reply({"message": reason}, status="unsupported")

@@ -1,6 +1,6 @@
 """What `--backend vllm` imports. Without the library it loads nothing, not even torch, so `list` is quick.
 
-A line of names.txt, which the program reads too, holds a name, its MODULE.FUNCTION and the libraries it needs.
+A line of names.txt, which the program reads too, holds a name, its MODULE.FUNCTION and its libraries.
 """
 
 import importlib

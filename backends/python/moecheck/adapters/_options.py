@@ -1,4 +1,4 @@
-"""What a layer case asks for, in the words of a case line. An adapter refuses whatever it does not pass on."""
+"""What a layer case asks for, in the words of a case line. An adapter refuses what it cannot pass on."""
 
 from collections.abc import Collection
 

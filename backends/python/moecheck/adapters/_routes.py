@@ -102,7 +102,7 @@ def is_capturing(tensor: torch.Tensor) -> bool:
 
 
 def routes_of(tensors: Tensors, params: Params, select: Select | None = None) -> Routes:
-    """The given routes, or those of the library's router; then one to a fused shared expert, whose id is E."""
+    """The given routes, or those of the library's router; then one to a fused shared expert, with id E."""
     experts = params["experts"]
     if "topk_ids" in tensors:
         ids, weights = tensors["topk_ids"], tensors["topk_weights"]

@@ -27,19 +27,22 @@ def enter_context() -> None:
     get_parallel().override_permanently(tp_group=None)
 
 
+def _activation_fields(params: Params) -> dict[str, float | None]:
+    fields = dict.fromkeys(("gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit", "swiglu_limit"))
+    activation = activation_of(params)
+    if activation == "situ":
+        return {**fields, "gemm1_alpha": params["alpha"], "gemm1_clamp_limit": params["beta"]}
+    if activation == "silu+limit":
+        return {**fields, "swiglu_limit": params["limit"]}
+    if "+alpha" in activation or "+beta" in activation:
+        fields.update(gemm1_alpha=params["alpha"], gemm1_beta=params["beta"])
+    return {**fields, "gemm1_clamp_limit": params.get("limit")}
+
+
 def runner_config(tensors: Tensors, params: Params, **fields: Any) -> Any:
     from sglang.srt.layers.moe.moe_runner.base import MoeRunnerConfig
 
-    name, activation = params["activation"], activation_of(params)
-    if name == "situ":
-        fields.update(gemm1_alpha=params["alpha"], gemm1_clamp_limit=params["beta"])
-    elif activation == "silu+limit":
-        fields.update(swiglu_limit=params["limit"])
-    elif "+alpha" in activation or "+beta" in activation:
-        fields.update(gemm1_alpha=params["alpha"], gemm1_beta=params["beta"])
-        fields.update(gemm1_clamp_limit=params.get("limit"))
-    else:
-        fields.update(gemm1_clamp_limit=params.get("limit"))
+    name = params["activation"]
     shared = int(bool(params.get("shared_fused")))
     layout = {
         "num_experts": params["experts"] + shared,
@@ -58,6 +61,7 @@ def runner_config(tensors: Tensors, params: Params, **fields: Any) -> Any:
         inplace=False,
         no_combine=params["unsummed"],
         no_combine_keep_router_weight=params["unsummed"],
+        **_activation_fields(params),
         **{**layout, **fields},
     )
 

@@ -94,3 +94,7 @@ def load_experts(layer: Any, weights: Tensors, parameters: Mapping[str, str]) ->
             for shard, part in shards.items():
                 scalar_or_matrix = part.reshape(()) if part.dim() == 1 else part
                 parameter.weight_loader(parameter, scalar_or_matrix, parameter_name, shard, expert)
+
+
+def router_weights(weights: Tensors) -> Tensors:
+    return {name: weights[name] for name in ("bias", "router_weight", "router_bias") if name in weights}

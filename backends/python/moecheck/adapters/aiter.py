@@ -24,7 +24,9 @@ _OPTIONS = (
 
 
 def _accept(tensors: Tensors, params: Params) -> None:
-    require_layer("fused_moe", tensors, params, schemes=_QUANT_TYPES, activations=_ACTIVATIONS, options=_OPTIONS)
+    require_layer(
+        "fused_moe", tensors, params, schemes=_QUANT_TYPES, activations=_ACTIVATIONS, options=_OPTIONS
+    )
     require_native_fp8(params)
     activation = _ACTIVATIONS[activation_of(params)]
     if activation == "Swiglu":
@@ -84,7 +86,9 @@ def _select(x: torch.Tensor, logits: torch.Tensor, router: Router) -> tuple[torc
     ids = torch.empty_like(weights, dtype=torch.int32)
     common = (weights, ids, router.groups, router.kept_groups, router.renormalize)
     if router.bias is None:
-        grouped_topk(logits, *common, is_softmax=router.score == "softmax", routed_scaling_factor=router.scale)
+        grouped_topk(
+            logits, *common, is_softmax=router.score == "softmax", routed_scaling_factor=router.scale
+        )
     else:
         biased_grouped_topk(logits.float(), router.bias, *common, routed_scaling_factor=router.scale)
     return weights, ids

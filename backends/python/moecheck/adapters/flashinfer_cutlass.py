@@ -18,7 +18,9 @@ def _accept(tensors: Tensors, params: Params) -> None:
     require_layer(entry, tensors, params, schemes=_SCHEMES, activations=activations, options=_OPTIONS)
     scheme, major = params["scheme"], torch.cuda.get_device_capability()[0]
     require(scheme != "fp8_tensor" or "x_scale" in tensors, "per-tensor FP8 needs scales=static")
-    require(scheme != "fp8_block" or (major, params["dtype"]) == (9, "bf16"), "block FP8 needs Hopper and bf16")
+    require(
+        scheme != "fp8_block" or (major, params["dtype"]) == (9, "bf16"), "block FP8 needs Hopper and bf16"
+    )
     require(scheme not in _BLACKWELL_SCHEMES or major >= 10, f"{scheme} needs compute capability 10")
     multiple = 16 if scheme in ("bf16", "fp16", "fp8_tensor") else 128
     fits = params["hidden"] % multiple == params["intermediate"] % multiple == 0
@@ -40,7 +42,14 @@ def _quant_scales(weights: Tensors, params: Params) -> list[torch.Tensor]:
         return scales
     w13, w2 = (block_scale_interleave(scale).reshape(scale.shape).view(torch.int32) for scale in scales)
     if scheme == "nvfp4":
-        return [weights["x_scale"][0].reciprocal(), w13, first, weights["act_scale"][0].reciprocal(), w2, second]
+        return [
+            weights["x_scale"][0].reciprocal(),
+            w13,
+            first,
+            weights["act_scale"][0].reciprocal(),
+            w2,
+            second,
+        ]
     return [w13, first, w2, second]
 
 

@@ -7,7 +7,7 @@ from moecheck.adapters import _flashinfer
 from moecheck.adapters._flashinfer import E4M3
 from moecheck.adapters._options import ROUTING, SWIGLU, options_of, require, require_layer
 from moecheck.adapters._routes import logits_of, routes_of
-from moecheck.adapters._weights import first_local_expert
+from moecheck.adapters._weights import first_local_expert, router_weights
 
 _TILE = 128
 _FP4 = ("nvfp4", "mxfp4_a8", "mxfp4_a16")
@@ -24,7 +24,11 @@ _ENTRIES = {
     "mxfp8": ("trtllm_fp8_block_scale", (*SWIGLU, *_COMMON), ()),
     **dict.fromkeys(
         _FP4,
-        ("trtllm_fp4_block_scale", (*SWIGLU, *_COMMON, "situ"), ("scales=static", "split_scales", "expert_bias")),
+        (
+            "trtllm_fp4_block_scale",
+            (*SWIGLU, *_COMMON, "situ"),
+            ("scales=static", "split_scales", "expert_bias"),
+        ),
     ),
 }
 
@@ -94,18 +98,25 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
     linear = up if params["gated"] and params["activation"] != "situ" else torch.ones_like(up)
     first = linear * weights["act_scale"].reciprocal() if "act_scale" in weights else linear
     ready = arranged(weights, params)
-    arguments = {"gemm1_weights": ready["w13"], "gemm2_weights": ready["w2"], **raw_constants(weights, params)}
+    arguments = {
+        "gemm1_weights": ready["w13"],
+        "gemm2_weights": ready["w2"],
+        **raw_constants(weights, params),
+    }
     if scheme == "fp8_tensor":
-        arguments.update(output1_scales_scalar=first, output1_scales_gate_scalar=gate, output2_scales_scalar=down)
+        arguments.update(
+            output1_scales_scalar=first, output1_scales_gate_scalar=gate, output2_scales_scalar=down
+        )
     elif scheme != "bf16":
         arguments.update(gemm1_weights_scale=ready["w13_scale"], gemm2_weights_scale=ready["w2_scale"])
     if scheme in _FP4:
         arguments = {**dict.fromkeys(("gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit")), **arguments}
         arguments.update(gemm1_bias=ready.get("b13"), gemm2_bias=ready.get("b2"))
-        arguments.update(output1_scale_scalar=first, output1_scale_gate_scalar=gate, output2_scale_scalar=down)
+        arguments.update(
+            output1_scale_scalar=first, output1_scale_gate_scalar=gate, output2_scale_scalar=down
+        )
     arguments.update(local_expert_offset=first_local_expert(weights), local_num_experts=len(weights["w2"]))
-    small = ("x_scale", "bias", "router_weight", "router_bias")
-    return {"arguments": arguments, **{name: weights[name] for name in small if name in weights}}
+    return {"arguments": arguments, "x_scale": weights.get("x_scale"), **router_weights(weights)}
 
 
 def _input_arguments(tensors: Tensors, params: Params) -> Tensors:

@@ -11,7 +11,9 @@ from moecheck.adapters._weights import as_loaded
 
 def _accept(tensors: Tensors, params: Params) -> None:
     options = (*ROUTING, "dtype=fp16")
-    require_layer("apply_monolithic", tensors, params, schemes=["int8"], activations=["silu"], options=options)
+    require_layer(
+        "apply_monolithic", tensors, params, schemes=["int8"], activations=["silu"], options=options
+    )
     require("routing" in params, "it routes by itself; use route=logits")
     router = router_of(tensors, params)
     require(router.renormalize, "its routers always renormalize")
@@ -41,7 +43,11 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
 @backend(
     name="kunlun",
     # Importing vLLM's platform starts the plug-in, which registers the operators.
-    requires=["vllm_kunlun", "vllm.platforms", "vllm_kunlun.quantization.compressed_tensors.compressed_tensors_moe"],
+    requires=[
+        "vllm_kunlun",
+        "vllm.platforms",
+        "vllm_kunlun.quantization.compressed_tensors.compressed_tensors_moe",
+    ],
     device="cuda",
     graphs=False,
     accept=_accept,

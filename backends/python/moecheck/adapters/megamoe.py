@@ -14,7 +14,12 @@ from moecheck.adapters._weights import load_experts, with_fused_shared
 from moecheck.adapters.aiter import shuffled_a16w4
 
 _DEFAULT_CAPACITY = 1024
-_PARAMETERS = {"w13": "w13_weight", "w2": "w2_weight", "w13_scale": "w13_weight_scale", "w2_scale": "w2_weight_scale"}
+_PARAMETERS = {
+    "w13": "w13_weight",
+    "w2": "w2_weight",
+    "w13_scale": "w13_weight_scale",
+    "w2_scale": "w2_weight_scale",
+}
 
 
 def _capacity(params: Params) -> int:
@@ -23,7 +28,9 @@ def _capacity(params: Params) -> int:
 
 def _accept(tensors: Tensors, params: Params) -> None:
     activations, options = ("silu", "silu+limit"), ["shared=fused"]
-    require_layer("MegaMoEV2", tensors, params, schemes=["mxfp4_a8"], activations=activations, options=options)
+    require_layer(
+        "MegaMoEV2", tensors, params, schemes=["mxfp4_a8"], activations=activations, options=options
+    )
     fits = "capacity" in params or len(tensors["x"]) <= _DEFAULT_CAPACITY
     require(fits, f"more than {_DEFAULT_CAPACITY} tokens need a capacity")
 
@@ -31,8 +38,9 @@ def _accept(tensors: Tensors, params: Params) -> None:
 def _init_shared_memory(group: Any) -> None:
     from mori import shmem
 
-    torch._C._distributed_c10d._register_process_group("moecheck", group)
-    shmem.shmem_torch_process_group_init("moecheck")
+    name: Any = "moecheck"  # recent versions of torch have a type of their own for it
+    torch._C._distributed_c10d._register_process_group(name, group)
+    shmem.shmem_torch_process_group_init(name)
 
 
 @functools.cache

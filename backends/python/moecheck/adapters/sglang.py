@@ -19,7 +19,9 @@ _OPTIONS = (
 
 def _accept(tensors: Tensors, params: Params) -> None:
     schemes = ("bf16", "fp16", *FP8_SCHEMES, "int8", "int4_a16")
-    require_layer("fused_experts", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS)
+    require_layer(
+        "fused_experts", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS
+    )
     require_native_fp8(params)
     require(params["scheme"] != "int4_a16" or "b13" not in tensors, "its W4A16 kernel takes no bias")
     require(activation_of(params) != "silu+limit" or params["limit"] == 10, "its swiglu_limit must be 10")

@@ -14,7 +14,7 @@ from moecheck.adapters import _sglang
 from moecheck.adapters._options import GPT_OSS, ROUTING, require, require_layer
 from moecheck.adapters._process_group import init_framework
 from moecheck.adapters._routes import router_of, routes_of
-from moecheck.adapters._weights import as_loaded, block_shape_of, load_experts
+from moecheck.adapters._weights import as_loaded, block_shape_of, load_experts, router_weights
 
 _ACTIVATIONS = ("silu", "silu+limit", GPT_OSS, "gelu", "situ")
 _OPTIONS = (*ROUTING, "dtype=fp16", "weight_on=gemm1", "shared=fused")
@@ -57,8 +57,7 @@ def _loaded_layer(weights: Tensors, params: Params, quant_config: Any, names: Ma
         )
     load_experts(layer, weights, {"w13": "w13_weight", "w2": "w2_weight", **names})
     layer.quant_method.process_weights_after_loading(layer)
-    router = {name: weights[name] for name in ("bias", "router_weight", "router_bias") if name in weights}
-    return {"layer": layer, **router}
+    return {"layer": layer, **router_weights(weights)}
 
 
 def _accept(method: str, schemes: list[str], options: list[str], tensors: Tensors, params: Params) -> None:
@@ -102,7 +101,9 @@ def _prepare_quark(weights: Tensors, params: Params) -> Tensors:
         "packed_modules_mapping": {},
     }
     names = {"w13_scale": "w13_weight_scale", "w2_scale": "w2_weight_scale"}
-    return _loaded_layer(as_loaded(weights, params), params, QuarkConfig.from_config(as_in_a_checkpoint), names)
+    return _loaded_layer(
+        as_loaded(weights, params), params, QuarkConfig.from_config(as_in_a_checkpoint), names
+    )
 
 
 def _forward(tensors: Tensors, params: Params) -> Tensors:
@@ -115,7 +116,9 @@ fp8_moe = backend(
     name="sglang-fp8",
     requires=["sglang.srt.layers.quantization.fp8"],
     device="cuda",
-    accept=functools.partial(_accept, "Fp8MoEMethod", ["fp8_tensor", "fp8_block", "mxfp8"], ["scales=static"]),
+    accept=functools.partial(
+        _accept, "Fp8MoEMethod", ["fp8_tensor", "fp8_block", "mxfp8"], ["scales=static"]
+    ),
     prepare=_prepare_fp8,
     stages=["topk_ids", "topk_weights"],
 )(_forward)

@@ -8,7 +8,7 @@ from moecheck._declaration import Params, Tensors, backend
 from moecheck.adapters import _flashinfer, _sglang
 from moecheck.adapters._options import ROUTING, SWIGLU, require, require_layer
 from moecheck.adapters._routes import logits_of, router_of, routes_of
-from moecheck.adapters._weights import as_loaded, first_local_expert
+from moecheck.adapters._weights import as_loaded, first_local_expert, router_weights
 from moecheck.adapters.flashinfer_trtllm import arranged, raw_constants, require_trtllm
 
 # For each scheme: the activations that its quant_info has fields for, and its own options.
@@ -59,7 +59,12 @@ def _fp8_fields(runner: Any, weights: Tensors, params: Params) -> Tensors:
     layer = _layer(weights, params, **scales)
     if mx:
         runner.align_mxfp8_moe_weights_for_flashinfer_trtllm(layer)
-    return {**_taken(layer, *scales), "block_quant": True, "use_mxfp8": mx, "weight_block_k": 32 if mx else 128}
+    return {
+        **_taken(layer, *scales),
+        "block_quant": True,
+        "use_mxfp8": mx,
+        "weight_block_k": 32 if mx else 128,
+    }
 
 
 def _fp4_fields(runner: Any, weights: Tensors, params: Params) -> Tensors:
@@ -67,7 +72,9 @@ def _fp4_fields(runner: Any, weights: Tensors, params: Params) -> Tensors:
     weights = _flashinfer.up_first(weights, params)
     scales = {f"{w}_weight_scale": weights[f"{w}_scale"].view(_flashinfer.E4M3) for w in ("w13", "w2")}
     second_input = weights["act_scale"][0].reciprocal()
-    layer = _layer(weights, params, **scales, g1_alphas=gate, g1_alphas_up=up, w2_input_scale_quant=second_input)
+    layer = _layer(
+        weights, params, **scales, g1_alphas=gate, g1_alphas_up=up, w2_input_scale_quant=second_input
+    )
     runner.align_fp4_moe_weights_for_flashinfer_trtllm(layer)
     return {
         **_taken(layer, *scales, "g1_scale_c", "g1_alphas"),
@@ -99,8 +106,7 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
     _sglang.enter_context()
     method, scale = _flashinfer.routing_method(weights, params), params.get("routing", {}).get("scale")
     config = _sglang.runner_config(weights, params, routing_method_type=method, routed_scaling_factor=scale)
-    router = {name: weights[name] for name in ("bias", "router_weight", "router_bias") if name in weights}
-    return {"quant_info": _quant_info(weights, params), "config": config, **router}
+    return {"quant_info": _quant_info(weights, params), "config": config, **router_weights(weights)}
 
 
 @backend(
@@ -121,7 +127,9 @@ def moe(tensors: Tensors, params: Params) -> Any:
     x = tensors["x"]
     if "routing" in params:
         run = runner.fused_experts_none_to_flashinfer_trtllm
-        routing = BypassedTopKOutput(x, logits_of(tensors, params), _sglang.topk_config(router_of(tensors, params)))
+        routing = BypassedTopKOutput(
+            x, logits_of(tensors, params), _sglang.topk_config(router_of(tensors, params))
+        )
     else:
         run = runner.fused_experts_none_to_flashinfer_trtllm_routed
         routing = _sglang.topk_output(routes_of(tensors, params))

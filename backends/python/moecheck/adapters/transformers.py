@@ -23,7 +23,9 @@ _OPTIONS = (*ROUTING, "dtype=fp16", "expert_bias", "ep", "shared=fused", "row_pa
 
 def _accept(tensors: Tensors, params: Params) -> None:
     schemes = ("bf16", "fp16")
-    require_layer("transformers", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS)
+    require_layer(
+        "transformers", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS
+    )
     gpt_oss = activation_of(params) == GPT_OSS
     require(gpt_oss or "b13" not in tensors, "only its gpt-oss experts have biases")
     require(not gpt_oss or params["beta"] == 1, "its gpt-oss experts have beta=1")
@@ -67,6 +69,17 @@ def _experts_module(params: Params, experts: int) -> Any:
         return module(config)
 
 
+def _eager_takes_gaps(params: Params) -> bool:
+    """That differs by model and release. It is tried on the CPU, where a refusal costs no device."""
+    module = _experts_module({**params, "hidden": 8, "intermediate": 8}, 1).to_empty(device="cpu")
+    module.config._experts_implementation = "eager"
+    try:
+        module(torch.zeros(1, 8), torch.ones(1, 1, dtype=torch.int64), torch.zeros(1, 1))
+    except (RuntimeError, IndexError):
+        return False
+    return True
+
+
 def _prepare(weights: Tensors, params: Params) -> Tensors:
     weights = with_fused_shared(weights, params)
     w13, w2 = weights["w13"], weights["w2"]
@@ -88,7 +101,7 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
     if "limit" in params:
         module.limit = params["limit"]
     module.load_state_dict(state, assign=True)
-    return {**weights, "module": module}
+    return {**weights, "module": module, "eager_takes_gaps": _eager_takes_gaps(params)}
 
 
 def _select(x: torch.Tensor, logits: torch.Tensor, router: Router) -> tuple[torch.Tensor, torch.Tensor]:
@@ -98,7 +111,11 @@ def _select(x: torch.Tensor, logits: torch.Tensor, router: Router) -> tuple[torc
     from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeTopKRouter
 
     experts = logits.shape[1]
-    common = {"hidden_size": experts, "num_experts_per_tok": router.top_k, "norm_topk_prob": router.renormalize}
+    common = {
+        "hidden_size": experts,
+        "num_experts_per_tok": router.top_k,
+        "norm_topk_prob": router.renormalize,
+    }
     state = {"weight": torch.eye(experts, dtype=FLOATS["f32"], device=logits.device)}
     module: Any
     config: Any
@@ -129,14 +146,16 @@ def _select(x: torch.Tensor, logits: torch.Tensor, router: Router) -> tuple[torc
 )
 def moe(tensors: Tensors, params: Params) -> Tensors:
     module, eager = tensors["module"], params["tactic"] == "eager"
-    if eager and is_capturing(tensors["x"]):
-        raise RuntimeError("eager experts read the routing on the host")
+    on_device = not eager and params["dtype"] == "bf16"
+    require(on_device or not is_capturing(tensors["x"]), "these experts read the routing on the host")
     narrow = not module.has_bias or module.down_proj_bias.dtype == module.down_proj.dtype
     require(narrow or not eager, "its eager experts take no float32 biases")
     routes = routes_of(tensors, params, _select).on_this_rank(tensors)
     weights = routes.weights
     if routes.has_gaps:
-        require(not eager or activation_of(params) != GPT_OSS, "its eager gpt-oss experts take every route")
+        require(
+            not eager or tensors["eager_takes_gaps"], "these eager experts take no slot without an expert"
+        )
         # As its expert-parallel router leaves them.
         weights = weights.masked_fill(routes.ids < 0, 0)
     module._is_expert_parallel = routes.has_gaps

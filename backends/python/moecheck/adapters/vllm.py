@@ -36,7 +36,9 @@ _OPTIONS = (
 
 def _accept(tensors: Tensors, params: Params) -> None:
     schemes = ("bf16", "fp16", *FP8_SCHEMES, "int8", "int4_a16")
-    require_layer("fused_experts", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS)
+    require_layer(
+        "fused_experts", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS
+    )
     require_native_fp8(params)
     scheme, activation = params["scheme"], activation_of(params)
     require(scheme != "int4_a16" or "b13" not in tensors, "its W4A16 kernel takes no bias")

@@ -1,0 +1,68 @@
+"""Small layers as a kernel gets them, with random codes."""
+
+import torch
+
+T, E, K, H, W = 5, 8, 2, 256, 128  # W is the intermediate size
+SOFTMAX = {
+    "score": "softmax",
+    "post": "sum",
+    "scale": 1.0,
+    "n_group": 1,
+    "topk_group": 1,
+    "group_score": "top2",
+    "mask": "-inf",
+    **dict.fromkeys(("logits_dtype", "score_dtype", "bias_dtype", "weight_dtype"), "f32"),
+}
+DEEPSEEK = {**SOFTMAX, "score": "sigmoid", "scale": 2.5, "n_group": 4, "topk_group": 2}
+GPT_OSS = {"alpha": 1.702, "beta": 1.0, "limit": 7.0}
+INPUTS = ("x", "topk_ids", "topk_weights", "logits")
+
+
+def _codes(*shape, high=120):
+    return torch.randint(high, shape, dtype=torch.uint8)
+
+
+def _matrices(scheme, name, experts, rows, cols):
+    if scheme == "bf16":
+        return {name: (torch.randn(experts, rows, cols) / cols**0.5).bfloat16()}
+    codes = _codes(experts, rows, cols // 2 if "4" in scheme else cols)
+    scales = {
+        "fp8_tensor": torch.rand(experts),
+        "fp8_channel": torch.rand(experts, rows),
+        "int8": torch.rand(experts, rows),
+        "fp8_block": torch.rand(experts, rows // 128, cols // 128),
+        "nvfp4": _codes(experts, rows, cols // 16),
+        "int4_a16": torch.rand(experts, rows, cols // 32).bfloat16(),
+    }
+    return {
+        name: codes.view(torch.int8) if scheme == "int8" else codes,
+        f"{name}_scale": scales.get(scheme, _codes(experts, rows, cols // 32)),
+        **({f"{name}_scale2": torch.rand(experts)} if scheme == "nvfp4" else {}),
+        **({f"{name}_zero": _codes(experts, rows, cols // 32, high=16)} if scheme == "int4_a16" else {}),
+    }
+
+
+def layer(scheme, *, static=False, bias=False, second_rank=False, **options):
+    torch.manual_seed(0)
+    params = {"op": "moe_layer", "scheme": scheme, "dtype": "bf16", "experts": E, "top_k": K, "hidden": H}
+    params |= {"intermediate": W, "activation": "silu", "gated": True, "alpha": 1.0, "beta": 0.0}
+    params |= {"weight_on": "output", "unsummed": False, **options}
+    held, rows = E // 2 if second_rank else E, W * (1 + params["gated"])
+    tensors = {**_matrices(scheme, "w13", held, rows, H), **_matrices(scheme, "w2", held, H, W)}
+    if params.get("shared_fused"):
+        tensors |= {f"shared_{name}": tensor[1].clone() for name, tensor in tensors.items()}
+    if scheme == "int4_a16":
+        params["group_size"] = 32
+    if static or scheme == "nvfp4":
+        tensors |= {"x_scale": torch.tensor([0.25]), "act_scale": torch.tensor([8.0])}
+    if bias:
+        tensors |= {"b13": torch.randn(held, rows).bfloat16().float(), "b2": torch.ones(held, H)}
+    if second_rank:
+        params |= {"ep_size": 2, "ep_rank": 1}
+        tensors["expert_map"] = (torch.arange(E, dtype=torch.int32) - held).clamp(min=-1)
+    if "routing" not in params:
+        tensors |= {"topk_ids": torch.randint(E, (T, K)), "topk_weights": torch.rand(T, K)}
+    else:
+        tensors["logits"] = torch.randn(T, E)
+        tensors |= {"bias": torch.randn(E)} if params["routing"] is DEEPSEEK else {}
+    return {**tensors, "x": torch.randn(T, H).bfloat16()}, params
