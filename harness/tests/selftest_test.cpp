@@ -105,8 +105,8 @@ TEST(Selftest, SmokeCatchesASample) {
 TEST(Selftest, AMissFailsUnlessEnoughAreCaught) {
   const testing::TemporaryFolder folder;
   const std::string lines =
-      R"("bf16 experts=2 hidden=64 tokens=2", "bf16 routing=kimi-k2 hidden=64 tokens=2")";
-  std::vector<std::string> options{"--fault", "renorm-zero-sum,graph-stale-workspace,row-offset-int32"};
+      R"("bf16 experts=2 hidden=4096 intermediate=32 tokens=1 data=lattice", "bf16 routing=kimi-k2 hidden=64 tokens=2")";
+  std::vector<std::string> options{"--fault", "renorm-zero-sum,splitk-no-zero,row-offset-int32"};
   options.insert(options.end(), {"--at-least", "2"});
   const testing::CommandResult result = run_selftest_on(folder, lines, options);
   EXPECT_EQ(result.exit_code, 1) << result.out << result.err;
@@ -117,7 +117,7 @@ TEST(Selftest, AMissFailsUnlessEnoughAreCaught) {
   ASSERT_EQ(faults.size(), 3U);
   EXPECT_EQ(*faults[0]["cases_run"].as<int64_t>(), 1);
   EXPECT_EQ(*faults[1]["cases_run"].as<int64_t>(), 0);
-  EXPECT_EQ(*faults[2]["result"]["verdict"].as<std::string>(), "property");
+  EXPECT_EQ(*faults[2]["result"]["verdict"].as<std::string>(), "lattice");
 
   EXPECT_EQ(run_selftest_on(folder, lines, {"--fault", "row-offset-int32"}).exit_code, 1);
 }
