@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <exception>
 #include <map>
 
 #include "cases/files/json.h"
@@ -88,5 +89,10 @@ int main(int argc, char** argv) {
     std::fputs("usage: identify_benchmark [COUNT [FIRST_SEED]]\n", stderr);
     return 2;
   }
-  return moecheck::measure(count, first_seed);
+  try {
+    return moecheck::measure(count, first_seed);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 2;
+  }
 }

@@ -126,18 +126,30 @@ void print_job(const IdentifyJob& job, std::string_view heading, const std::stri
   std::fflush(stdout);
 }
 
-ExitCode identify_job(const IdentifyJob& job, const fs::path& path) {
+Identification identify_backend(const IdentifyJob& job) {
   Backend& backend = job.subject->backend;
-  const Case whole = generate(job.line);
-  const Acceptance acceptance = backend.accept(whole, job.tactic);
-  if (!acceptance.ok()) throw ProbeFailed(acceptance);
   const BlackBox box = [&](const Case& test) {
     const RunResult run = backend.run(test, job.tactic);
     if (!run.ok()) throw ProbeFailed(run);
     return require_tensor(run.outputs, "out").clone();
   };
   const std::string arch = backend.description().device.arch;
-  const Identification found = identify(box, job.line, {multiples_of(backend), arch});
+  try {
+    return identify(box, job.line, {multiples_of(backend), arch});
+  } catch (const ProbeFailed& failure) {
+    if (failure.status != Status::Unsupported) throw;
+  }
+  // A kernel that was built for one shape takes no smaller probes.
+  return identify(box, job.line, {{job.line.hidden, job.line.intermediate}, arch});
+}
+
+ExitCode identify_job(const IdentifyJob& job, const fs::path& path) {
+  Backend& backend = job.subject->backend;
+  const Case whole = generate(job.line);
+  const Acceptance acceptance = backend.accept(whole, job.tactic);
+  if (!acceptance.ok()) throw ProbeFailed(acceptance);
+  const std::string arch = backend.description().device.arch;
+  const Identification found = identify_backend(job);
   std::string details = describe(found, job.line);
   if (found.finding != Finding::Identified) {
     if (found.shown && !path.empty())

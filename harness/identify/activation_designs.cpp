@@ -47,10 +47,13 @@ class PinnedGroup {
     const bool quantized = activations.scaled() && profile.act_quant != "none";
     rounds_ = !quantized || profile.rounds(RoundingPoint::Act);
     if (rounds_) top_ = round_to(dtype_, top_);
-    if (!quantized) return;
-    quantizer_.emplace(activations, profile.act_quant,
-                       layer.line().static_scales ? std::optional(act_scale_) : std::nullopt, top_);
-    scale_ = quantizer_->scale_for(top_);
+    if (quantized) {
+      quantizer_.emplace(activations, profile.act_quant,
+                         layer.line().static_scales ? std::optional(act_scale_) : std::nullopt, top_);
+    } else if (profile.route_quant) {  // which h meets next, since GEMM2 copies it
+      quantizer_.emplace(find_scheme(profile.route_quant->scheme).activations, profile.route_quant->variant);
+    }
+    if (quantizer_) scale_ = quantizer_->scale_for(top_);
   }
 
   // Magnitudes below the pin's that give another code than the float before them.
@@ -105,8 +108,12 @@ struct Disagreement {
 
 std::vector<Disagreement> disagreements(const ProbeLayer& layer, const Profile& one, const Profile& other) {
   std::vector<float> gates;
-  const auto last = static_cast<int>(kLargestFactor * kGridSteps);
-  for (int step = -last; step <= last; ++step) gates.push_back(static_cast<float>(step) / kGridSteps);
+  // A rounded f(g) differs at few g, so more are tried where weights can spell them.
+  const bool rare =
+      !rounds_z(one) && (one.rounds(RoundingPoint::ActFn) || one.rounds(RoundingPoint::ActSteps));
+  const float steps = rare && !layer.scheme().activations.scaled() ? 64 * kGridSteps : kGridSteps;
+  const auto last = static_cast<int>(kLargestFactor * steps);
+  for (int step = -last; step <= last; ++step) gates.push_back(static_cast<float>(step) / steps);
   if (rounds_z(one)) round_all(*layer.scheme().dtype, gates);
   gates.erase(std::ranges::unique(gates).begin(), gates.end());
   const std::vector<float> first = gate_factors(layer, one, gates);

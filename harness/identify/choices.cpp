@@ -75,20 +75,30 @@ std::vector<Epilogue> placed(const std::vector<Epilogue>& epilogues, EpilogueSte
   return result;
 }
 
+// Exact scaling ignores the epilogue's scales, so trying those takes a GEMM that leaves them to it.
+Profiles with_open_scales(const Scheme& scheme, const Profile& profile) {
+  Profile other = profile;
+  for (GemmArithmetic* gemm : {&other.gemm1, &other.gemm2}) {
+    if (has_row_scales(scheme) && gemm->scaling == Scaling::Exact) gemm->scaling = Scaling::Tensor;
+  }
+  return other == profile ? Profiles{profile} : Profiles{profile, other};
+}
+
 Profiles epilogue_values(const CaseLine& line, const Profile& profile) {
   using enum EpilogueStep;
   std::vector<Epilogue> epilogues{{}};
   if (has_row_scales(line.scheme))
     epilogues = {{}, {ScaleProduct}, {ActivationScale, WeightScale}, {WeightScale, ActivationScale}};
   if (line.expert_bias) epilogues = placed(epilogues, Bias);
-  Profiles profiles =
-      crossed({profile}, placed(epilogues, RouterWeight), [](Profile& result, const Epilogue& steps) {
-        // A router weight that joins or leaves the epilogue takes its rounding along.
-        const bool joins =
-            std::ranges::count(steps, RouterWeight) > std::ranges::count(result.epilogue, RouterWeight);
-        if (joins && result.rounds(RoundingPoint::Weighted)) result.round.insert(RoundingPoint::Gemm2);
-        result.epilogue = steps;
-      });
+  Profiles profiles = crossed(with_open_scales(line.scheme, profile), placed(epilogues, RouterWeight),
+                              [](Profile& result, const Epilogue& steps) {
+                                // A router weight that joins or leaves the epilogue takes its rounding along.
+                                const bool joins = std::ranges::count(steps, RouterWeight) >
+                                                   std::ranges::count(result.epilogue, RouterWeight);
+                                if (joins && result.rounds(RoundingPoint::Weighted))
+                                  result.round.insert(RoundingPoint::Gemm2);
+                                result.epilogue = steps;
+                              });
   if (line.expert_bias) profiles = with_roundings(profiles, {RoundingPoint::Bias});
   // Scales that the epilogue does not name are left to each GEMM.
   for (const auto gemm : {&Profile::gemm1, &Profile::gemm2}) {
@@ -106,9 +116,9 @@ Profiles epilogue_values(const CaseLine& line, const Profile& profile) {
 
 // The legal variants, and with Breadth::All their near relatives, legal or not.
 std::vector<std::string> quantizer_values(const Quantization& target, bool static_scale, Breadth breadth) {
-  const std::vector<std::string> legal = legal_quantizers(target, static_scale);
-  if (breadth == Breadth::Common) return legal;
-  std::vector<std::string> names = legal;
+  std::vector<std::string> names = legal_quantizers(target, static_scale);
+  if (breadth == Breadth::Common) return names;
+  const std::vector<std::string> legal = names;
   for (const QuantizerVariant& variant : quantizer_variants()) {
     if (variant.family == quantizer_family(target, static_scale)) names.emplace_back(variant.name);
   }
@@ -234,7 +244,10 @@ Profiles gemm_values(const CaseLine& line, const std::string& arch, const GemmSi
                       gemm != profile.gemm1 || side.gemm == &Profile::gemm1);
   });
   const auto set = [&](Profile& result, const GemmArithmetic& gemm) { result.*side.gemm = gemm; };
-  Profiles profiles = crossed({profile}, gemms, set);
+  // A 16-bit unit rounds a wide h itself, and so hides whether the profile does.
+  const bool wide_h = side.gemm == &Profile::gemm2 && profile.act_quant == "none" && breadth == Breadth::All;
+  Profiles profiles =
+      crossed(wide_h ? with_roundings({profile}, {RoundingPoint::Act}) : Profiles{profile}, gemms, set);
   if (!has_row_scales(line.scheme) || breadth == Breadth::Common) return profiles;
   // Split parts are scaled one by one, unless the epilogue takes the scales.
   Profile other = profile;

@@ -84,6 +84,17 @@ std::vector<ProbeRoute> cancelling_routes(const ProbeLayer& layer, const Random&
   return routes;
 }
 
+// The same, but the two come first, and the small routes lie between them by expert id.
+std::vector<ProbeRoute> cancelling_by_expert(const ProbeLayer& layer, const Random& random) {
+  std::vector<ProbeRoute> routes = cancelling_routes(layer, random, 0);
+  const auto last = static_cast<int32_t>((layer.line().top_k() - 1) | 1);
+  if (routes.size() < 3 || last >= layer.line().experts) return routes;
+  for (size_t slot = 1; slot + 1 < routes.size(); ++slot) --routes[slot].expert;
+  routes.back().expert = last;
+  std::swap(routes[1], routes.back());
+  return routes;
+}
+
 Probe act_tie_probe(const ProbeLayer& layer) {
   const int64_t width = layer.line().intermediate;
   std::vector<GateAndUp> pairs;
@@ -118,20 +129,34 @@ Probe x_tie_probe(const ProbeLayer& layer, const Random& random, int64_t count) 
 std::vector<float> mirrored_row(const ProbeLayer& layer, const Random& random, int64_t count,
                                 const std::string& quantizer) {
   const Format& element = quantizer == "none" ? *layer.scheme().dtype : *layer.scheme().activations.element;
+  // Beside narrow weights, 16-bit values must supply the range that overflows an fp32 significand.
+  const bool supplies_range = element.bits == 16 && layer.scheme().weights.element->bits < 16;
+  const int binades = supplies_range ? 20 : useful_binades(element);
   std::vector<float> row(count);
   for (int64_t i = 0; i < ceil_div(count, 2); ++i) {
-    const float value = round_to(*layer.scheme().dtype, spread_value(random, i, useful_binades(element)));
+    const float value = round_to(*layer.scheme().dtype, spread_value(random, i, binades));
     row[i] = row[count - 1 - i] = i % kPinSpacing == 0 ? 1 : value;
   }
   return row;
 }
 
+// A part of a split that is rounded to D hides its errors, unless its products cancel within it.
+int64_t cancelling_depth(const ProbeLayer& layer, const GemmArithmetic& gemm, int64_t depth) {
+  if (!gemm.narrow_splits) return depth;
+  return std::min(depth, std::max({depth / gemm.splits, layer.scheme().weights.block_cols, kPinSpacing}));
+}
+
 Probe gemm2_probe(const ProbeLayer& layer, const Profile& profile, const Random& random, float gate,
                   float level) {
-  const std::vector<float> row = mirrored_row(layer, random, layer.line().intermediate, profile.act_quant);
+  const std::vector<float> row = mirrored_row(
+      layer, random, cancelling_depth(layer, profile.gemm2, layer.line().intermediate), profile.act_quant);
   std::vector<GateAndUp> pairs;
   pairs.reserve(row.size());
-  for (const float value : row) pairs.push_back({gate, 4 * value});
+  for (const float value : row) {
+    // Weights cannot spell a tiny u, so g is made small instead.
+    const bool tiny = std::fabs(value) < 0x1p-11F;
+    pairs.push_back(tiny ? GateAndUp{gate * 0x1p-10F, value * 0x1p13F} : GateAndUp{gate, 4 * value});
+  }
   WeightDraft w2 = layer.blank_w2();
   w2.fill_cancelling(random.of("w2"), row, 4, level);
   return {ProbeKind::Gemm2,
@@ -169,6 +194,41 @@ Probe floor_probe(const ProbeLayer& layer, const Depths& depths) {
   probe.tokens = {{std::vector<float>(layer.line().hidden)}};
   for (int64_t i = 0; i < layer.line().hidden; ++i)
     probe.tokens[0].x[i] = std::ldexp(random.heavy(i), -depths.x);
+  return probe;
+}
+
+enum class Ranged : uint8_t { X, Up, Y };
+
+// One value in each group is large, and the others become subnormal FP8 codes. Only there do scales that
+// differ by a power of two give different values.
+Probe range_probe(const ProbeLayer& layer, Ranged ranged) {
+  constexpr float kTop = 256;
+  const CaseLine& line = layer.line();
+  const Random random = layer.random("range")[static_cast<int64_t>(ranged)];
+  const auto share = [&](Ranged where, const Random& draws, int64_t i) {
+    const bool small = where == ranged && i % kPinSpacing != 0;
+    return spread_value(draws, i, small ? 5 : 1) * (small ? 0x1p-12F : 1);
+  };
+  const bool of_x = ranged == Ranged::X;
+  WeightDraft w13 = layer.blank_w13();
+  const int64_t gates = w13.rows() - line.intermediate;
+  for (int64_t row = 0; row < gates; ++row) w13.select(row, 0, of_x ? 0.25F : kTop);
+  for (int64_t i = 0; i < line.intermediate; ++i) {
+    const int64_t col = (of_x ? i | 1 : i) % line.hidden;
+    w13.select(gates + i, col, (ranged == Ranged::Y ? 1 : kTop) * share(Ranged::Up, random.of("up"), i));
+  }
+  WeightDraft w2 = layer.blank_w2();
+  for (int64_t row = 0; row < line.hidden; ++row)
+    w2.select(row, row % line.intermediate,
+              ranged == Ranged::Y ? kTop * share(ranged, random.of("w2"), row) : 1);
+  const float x_top = of_x ? 64 : 0.0625F;
+  Probe probe{
+      ProbeKind::Floors, {layer.expert(w13, w2)}, layer.static_scale(x_top), layer.static_scale(kTop)};
+  for (int64_t token = 0; token < 8; ++token) {
+    std::vector<float> x(line.hidden, x_top);
+    for (int64_t i = 1; i < line.hidden; ++i) x[i] *= share(Ranged::X, random[token], i);
+    probe.tokens.push_back({std::move(x)});
+  }
   return probe;
 }
 
@@ -211,8 +271,14 @@ Probes sum_probes(const ProbeLayer& layer) {
     single.tokens.push_back({x, {{0, random[token].gain(0) / 2}}});
     several.tokens.push_back({x, random_routes(layer, random[token])});
   }
+  // Results that underflow keep their sign only if they are rounded after the sum's +0.
+  if (layer.scheme().dtype == &kFp16 && layer.line().shared == SharedExpert::None) {
+    several.tokens.push_back({x, random_routes(layer, random.of("underflow"))});
+    for (ProbeRoute& route : several.tokens.back().routes) route.weight = 0x1p-24F;
+  }
   for (const float excess : {0.0F, 0x1p-20F, 0x1p-7F})
     several.tokens.push_back({x, cancelling_routes(layer, random[std::ssize(several.tokens)], excess)});
+  several.tokens.push_back({x, cancelling_by_expert(layer, random[-1])});
   return {single, several};
 }
 
@@ -228,9 +294,12 @@ Probes tie_probes(const ProbeLayer& layer) {
 }
 
 Probes floor_probes(const ProbeLayer& layer) {
-  if (layer.scheme().dtype == &kFp16)
-    return {floor_probe(layer, {22, 0, 0}), floor_probe(layer, {12, 6, 12}), floor_probe(layer, {11, 11, 0})};
-  return {floor_probe(layer, {23, 12, 12}), floor_probe(layer, {37, 19, 0}), floor_probe(layer, {0, 37, 37})};
+  constexpr std::array<Depths, 3> kForFp16{{{22, 0, 0}, {12, 6, 12}, {11, 11, 0}}};
+  constexpr std::array<Depths, 3> kForBf16{{{23, 12, 12}, {37, 19, 0}, {0, 37, 37}}};
+  Probes probes{range_probe(layer, Ranged::X), range_probe(layer, Ranged::Up), range_probe(layer, Ranged::Y)};
+  for (const Depths& depths : layer.scheme().dtype == &kFp16 ? kForFp16 : kForBf16)
+    probes.push_back(floor_probe(layer, depths));
+  return probes;
 }
 
 Probes gemm1_probes(const ProbeLayer& layer, const Profile& profile) {
@@ -240,9 +309,11 @@ Probes gemm1_probes(const ProbeLayer& layer, const Profile& profile) {
   Probes probes;
   for (const float level : kResidueLevels) {
     const Random random = layer.random("gemm1")[std::ssize(probes)];
-    const std::vector<float> x = mirrored_row(layer, random, line.hidden, profile.x_quant);
+    std::vector<float> x =
+        mirrored_row(layer, random, cancelling_depth(layer, profile.gemm1, line.hidden), profile.x_quant);
     WeightDraft w13 = layer.blank_w13();
     w13.fill_cancelling(random.of("w13"), x, kTop, level);
+    x.resize(line.hidden, 1);
     // A quantization of z must not lose u beside g.
     const float gate = profile.gemm1_quant ? std::max(kTop * level, 0x1p-4F) : kGate;
     for (int64_t row = 0; line.activation.gated && row < line.intermediate; ++row) w13.select(row, 0, gate);

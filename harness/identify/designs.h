@@ -13,7 +13,7 @@ using Probes = std::vector<Probe>;
 Probes sum_probes(const ProbeLayer& layer);
 // Values of few bits, which often fall half way between two codes, as h or as x.
 Probes tie_probes(const ProbeLayer& layer);
-// Values below the floors that quantizers put under their scales.
+// Values far below their group's largest, or below the floors that quantizers put under their scales.
 Probes floor_probes(const ProbeLayer& layer);
 // Products that cancel, so that the GEMM's rounding errors are its result.
 Probes gemm1_probes(const ProbeLayer& layer, const Profile& profile);

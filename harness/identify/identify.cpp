@@ -143,6 +143,8 @@ class Investigation {
     ask(gemm1_probes(layer_, search_.best()));
     ask(gemm2_probes(layer_, search_.best()));
     search_.sweep();
+    if (search_.best().gemm1.narrow_splits) ask(gemm1_probes(layer_, search_.best()));
+    if (search_.best().gemm2.narrow_splits) ask(gemm2_probes(layer_, search_.best()));
     ask({dense_probe(layer_, layer_.random("dense"), 8)});
     ask(table_probes(layer_));
     const Profile& best = search_.best();

@@ -50,12 +50,13 @@ Misfit measure_misfit(const Observation& observation, const Profile& profile) {
 }
 
 // The bits of a GEMM's stage before anything rounds them.
-std::string stage_bits(const Observation& observation, Profile profile, const std::string& stage) {
+std::string stage_bits(const Observation& observation, Profile profile, const std::string& stage,
+                       bool first_token_only) {
   profile.round.erase(stage == "gemm1" ? RoundingPoint::Gemm1 : RoundingPoint::Gemm2);
   profile.round.erase(RoundingPoint::Weighted);
-  const Tensor values =
-      run_layer(observation.problem, profile, {.tokens = std::vector<int64_t>{0}, .stages = {stage}})
-          .at(stage);
+  LayerOptions options{.tokens = observation.tokens, .stages = {stage}};
+  if (first_token_only) options.tokens = std::vector<int64_t>{0};
+  const Tensor values = run_layer(observation.problem, profile, options).at(stage);
   return {reinterpret_cast<const char*>(values.bytes().data()), values.bytes().size()};
 }
 
@@ -109,13 +110,17 @@ int64_t Search::distance(const Profile& profile, const Indices& probes) {
 }
 
 // Many GEMM arithmetics agree in every fp32 bit on these operands, and one can run for all of them.
-void Search::merge_alike(const Choice& choice, std::vector<Entrant>& entrants) const {
-  Indices probes = probes_of({choice.probes.front(), ProbeKind::Dense});
-  if (const Indices full = probes_of({ProbeKind::FullSize}); !full.empty()) probes.push_back(full.front());
+void Search::merge_alike(const Choice& choice, const Indices& probes, std::vector<Entrant>& entrants) {
+  Indices samples = probes_of({choice.probes.front(), ProbeKind::Dense});
+  if (const Indices full = probes_of({ProbeKind::FullSize}); !full.empty()) samples.push_back(full.front());
+  const auto missed =
+      std::ranges::find_if(probes, [&](size_t probe) { return misfit(best_, probe).differing > 0; });
   std::vector<std::string> bits(entrants.size());
   parallel_for(std::ssize(entrants), [&](int64_t i) {
     const Profile& profile = entrants[i].alike.front();
-    for (const size_t probe : probes) bits[i] += stage_bits(observations_[probe], profile, choice.stage);
+    for (const size_t probe : samples)
+      bits[i] += stage_bits(observations_[probe], profile, choice.stage, true);
+    if (missed != probes.end()) bits[i] += stage_bits(observations_[*missed], profile, choice.stage, false);
     for (const EpilogueStep step : profile.epilogue) bits[i] += kEpilogueStepNames.name(step);
   });
   std::map<std::string, size_t> places;
@@ -136,7 +141,7 @@ std::vector<Search::Entrant> Search::race(const Choice& choice, Breadth breadth,
   bool merged = choice.stage.empty();
   for (const size_t probe : probes) {
     if (!merged && observations_[probe].kind != choice.probes.front()) {
-      merge_alike(choice, entrants);
+      merge_alike(choice, probes, entrants);
       merged = true;
     }
     parallel_for(std::ssize(entrants), [&](int64_t i) {

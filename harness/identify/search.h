@@ -56,7 +56,7 @@ class Search {
   Indices all_probes(const Choice& choice) const;
   int64_t distance(const Profile& profile, const Indices& probes);
   std::vector<Entrant> race(const Choice& choice, Breadth breadth, const Indices& probes, int64_t slack);
-  void merge_alike(const Choice& choice, std::vector<Entrant>& entrants) const;
+  void merge_alike(const Choice& choice, const Indices& probes, std::vector<Entrant>& entrants);
   void improve(const Choice& choice, const Indices& probes, int64_t slack);
 
   std::vector<Choice> choices_;

@@ -82,7 +82,7 @@ void WeightDraft::select(int64_t row, int64_t col, float value) {
 void WeightDraft::spell(int64_t row, float value, int64_t skip) {
   const Format& digits = quantization_.zero_point ? kInt4 : *quantization_.element;
   const float largest = quantization_.scaled() ? largest_code() : max_value(digits);
-  const float finest = quantization_.global_scale ? 0x1p-9F : 0x1p-14F;
+  const float finest = quantization_.global_scale ? 0x1p-9F : 0x1p-16F;
   for (int64_t begin = 0; begin < cols_; begin += block_cols_) {
     const int64_t end = std::min(begin + block_cols_, cols_);
     float& unit = scale(row, begin);
@@ -119,17 +119,19 @@ void WeightDraft::draw_mirrored_scales(const Random& random) {
 void WeightDraft::fill_cancelling(const Random& random, std::span<const float> input, float top,
                                   float level) {
   if (quantization_.scaled()) draw_mirrored_scales(random.of("scales"));
+  const int64_t depth = std::ssize(input);  // later columns stay 0
   const int binades = useful_binades(*quantization_.element);
   const float largest = largest_code();
   for (int64_t row = 0; row < rows_; ++row) {
     const Random draws = random[row];
-    for (int64_t col = 0; col < cols_ / 2; ++col) {
+    for (int64_t col = 0; col < depth / 2; ++col) {
+      scale(row, depth - 1 - col) = scale(row, col);
       const float value = spread_value(draws, col, binades);
       const float weight = std::fabs(input[col]) * scale(row, col);
       const float other = spread_value(draws, cols_ + col, binades);
       const bool left_over = std::max(std::fabs(value), std::fabs(other)) * weight < level;
       code(row, col) = value * largest;
-      code(row, cols_ - 1 - col) = (left_over ? other : -value) * largest;
+      code(row, depth - 1 - col) = (left_over ? other : -value) * largest;
     }
   }
   if (quantization_.global_scale) {
