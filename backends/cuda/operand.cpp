@@ -1,5 +1,7 @@
 #include "operand.h"
 
+#include "errors.h"
+
 namespace cuda_backend {
 namespace {
 
@@ -7,7 +9,8 @@ namespace {
 bool has_whole_steps(const Rows& rows) {
   const int64_t pitch = rows.pitch * 2;
   return rows.columns * 2 % kStepBytes == 0 && reinterpret_cast<uintptr_t>(rows.data) % 16 == 0 &&
-         pitch % 16 == 0 && pitch >= 0 && pitch <= UINT32_MAX;
+         pitch % 16 == 0 && pitch >= 0 && pitch <= UINT32_MAX &&
+         rows.count * pitch <= TokenOperand::kMaxBytes;
 }
 
 }  // namespace
@@ -21,6 +24,7 @@ Operand::Operand(Queue& queue, const Scheme& scheme, const std::string& static_s
       rows_(rows),
       used_columns_(used_columns),
       columns_(round_up(used_columns, step_columns(scheme.weights))) {
+  require(rows * columns_ * 2 <= TokenOperand::kMaxBytes, "a GEMM's input has more than 2^35 elements");
   if (quantizer_ == Quantizer::None || is_widened(quantizer_)) {
     values_ = queue.allocate<uint16_t>(rows * columns_);
     tokens_ = {.data = reinterpret_cast<uint8_t*>(values_), .pitch = 2U * columns_};

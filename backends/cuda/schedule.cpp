@@ -21,7 +21,6 @@ Tactic read_tactic(const Call& call) {
 // The wide blocks pay once experts often have more tokens than a narrow one holds, and there is work for
 // enough of them to draw the full bandwidth.
 Path choose_path(const Queue& queue, const Routes& routes, const PackedMatrix& matrix) {
-  constexpr int kMostFewTokens = 10;
   if (!uses_wgmma(queue.gpu(), queue.call())) return Path::Portable;
   const Tactic tactic = read_tactic(queue.call());
   if (tactic != Tactic::Auto) return tactic == Tactic::FewTokens ? Path::FewTokens : Path::ManyTokens;
@@ -30,7 +29,8 @@ Path choose_path(const Queue& queue, const Routes& routes, const PackedMatrix& m
   const int64_t wide_jobs = ceil_div<int64_t>(expert_tokens, wide.tokens()) * matrix.experts() *
                             ceil_div(matrix.used_tiles(), wide.tiles());
   const bool fills_device = 3 * wide_jobs >= queue.gpu().properties().multiProcessorCount;
-  return expert_tokens > kMostFewTokens && fills_device ? Path::ManyTokens : Path::FewTokens;
+  const int narrow_tokens = block_shape(Path::FewTokens, matrix.packed().code).tokens();
+  return 4 * expert_tokens > int64_t{3} * narrow_tokens && fills_device ? Path::ManyTokens : Path::FewTokens;
 }
 
 }  // namespace
@@ -44,10 +44,9 @@ bool uses_wgmma(const Gpu& gpu, const Call& call) {
 }
 
 void require_fit(const Routes& routes, const PackedMatrix& matrix) {
-  require(routes.slots <= SortRoutes::kMaxSlots, "more than 256 routes for a token");
   require(std::max(routes.experts, matrix.experts()) <= SortRoutes::kMaxExperts, "more than 4096 experts");
   const int64_t count = int64_t{routes.tokens} * routes.slots;
-  require(count * routes.slots < TokenOperand::kOne && count * matrix.packed().tiles < int64_t{1} << 30,
+  require(count < TokenOperand::kOne / routes.slots && count * matrix.packed().tiles < int64_t{1} << 30,
           "too many routes for one call");
 }
 
@@ -64,7 +63,8 @@ GroupedGemm schedule_gemm(Queue& queue, const Routes& routes, const PackedMatrix
   }
   gemm.schedule.sorted = queue.allocate<SortedRoute>(count);
   gemm.schedule.bands = queue.allocate<Band>(gemm.schedule.max_batches);
-  queue.add(SortRoutes{gemm.schedule, batch_tokens, routes_ready});
+  auto* counts = queue.allocate<int32_t>(int64_t{SortRoutes::kMaxBlocks} * (routes.local_experts + 1));
+  queue.add(SortRoutes{gemm.schedule, counts, batch_tokens, routes_ready});
   return gemm;
 }
 

@@ -30,8 +30,8 @@ PackedMatrix::PackedMatrix(const Call& call, const Scheme& scheme, std::vector<s
       results_(round_up(used_results(), activated ? step_columns(scheme.weights) : 8)),
       used_tiles_(ceil_div(results_, gated_ ? kTileRows / 2 : kTileRows)) {
   require(rows_ > 0 && columns_ > 0, "a weight matrix is empty");
-  require(!gated_ || scheme.activations != Quantizer::Fp8Group || used_results() % 16 == 0,
-          "fp8_block needs an intermediate size that is a multiple of 16");
+  require(!gated_ || scheme.activations != Quantizer::Fp8Group || used_results() % 64 == 0,
+          "fp8_block needs an intermediate size that is a multiple of 64");
   for (const std::string& source : sources_) experts_ += expert_count(call, source);
   packed_.tiles = round_up(used_tiles_, kTileMultiple);
   packed_.steps = ceil_div(columns_, step_columns(scheme.weights));

@@ -1,36 +1,33 @@
-// h = D(D(f(g)) * second factor).
 #pragma once
 
 #include "kernels/numbers.cuh"
 
 namespace cuda_backend {
 
-// As g has 16 bits, a table gives the correctly rounded f for every input.
-__device__ __forceinline__ Floats gate_function(const Activation& activation, Dtype dtype,
-                                                const Packed& gate) {
-  Floats f;
+// h = D(D(f(g)) * second factor). As g has 16 bits, a table gives the correctly rounded f for every input.
+template <int kVectors>
+__device__ __forceinline__ void activate(const Activation& activation, Dtype dtype,
+                                         const Packed (&gates)[kVectors], const Packed (&ups)[kVectors],
+                                         Packed (&h)[kVectors]) {
+  const auto for_each = [](auto visit) {
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) f[i] = widen(dtype, __ldg(activation.gate_table + gate[i]));
-  return f;
-}
-
-__device__ __forceinline__ Packed times_up_factor(const Activation& activation, Dtype dtype, Floats h,
-                                                  const Packed& up) {
-  if (!activation.gated) return pack(dtype, h);
-  Floats factor = unpack(dtype, up);
+    for (int i = 0; i < kVectors * kVector; ++i) visit(i / kVector, i % kVector);
+  };
+  Floats f[kVectors];
+  Floats factors[kVectors];
+  for_each([&](int v, int i) { f[v][i] = widen(dtype, __ldg(activation.gate_table + gates[v][i])); });
+  for_each([&](int v, int i) { factors[v][i] = unpack(dtype, ups[v])[i]; });
   if (activation.up_table != nullptr) {
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) factor[i] = __ldg(activation.up_table + up[i]);
+    for_each([&](int v, int i) { factors[v][i] = __ldg(activation.up_table + ups[v][i]); });
   } else if (activation.adjusts_up) {
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) {
-      if (fabsf(factor[i]) > activation.limit) factor[i] = copysignf(activation.limit, factor[i]);
-      factor[i] += activation.beta;
-    }
+    for_each([&](int v, int i) {
+      const float u = factors[v][i];
+      factors[v][i] = (fabsf(u) > activation.limit ? copysignf(activation.limit, u) : u) + activation.beta;
+    });
   }
+  if (activation.gated) for_each([&](int v, int i) { f[v][i] *= factors[v][i]; });
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) h[i] *= factor[i];
-  return pack(dtype, h);
+  for (int v = 0; v < kVectors; ++v) h[v] = pack(dtype, f[v]);
 }
 
 }  // namespace cuda_backend

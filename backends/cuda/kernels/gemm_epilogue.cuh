@@ -30,10 +30,9 @@ class Epilogue {
       : args_(args), job_(job), transposed_(transposed), tile_(tile), thread_(thread) {}
 
   // Before the sums are made, so that run() does not wait for main memory.
-  __device__ __forceinline__ void prefetch() const {
+  __device__ __forceinline__ void prefetch_factors() const {
     for (const float* values : {args_.weights.row_scales, args_.weights.row_bias}) {
-      if (values == nullptr) continue;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(values + first_packed_row() + thread_ % Config::kRows));
+      if (values != nullptr) prefetch(values + first_packed_row() + thread_ % Config::kRows);
     }
   }
 
@@ -61,7 +60,7 @@ class Epilogue {
       if (args_.activation.gate_table == nullptr) {
         store_rows(first, tokens - first);
       } else {
-        activate_rows(first, tokens - first);
+        activate_rows(first, min(tokens - first, kUnit));
       }
     }
   }
@@ -182,69 +181,93 @@ class Epilogue {
 
   __device__ __forceinline__ void store_rows(int first, int tokens) const {
     constexpr int kPassTokens = Config::kMultiplierThreads / kChunks;
+    constexpr int kPasses = kUnit / kPassTokens;
     const GemmResults& results = args_.results;
     const int chunk = thread_ % kChunks;
     const int column = tile_ * kTileRows + chunk * kVector;
     if (column >= results.columns) return;
+    Packed values[kPasses];
+    int routes[kPasses];
 #pragma unroll
-    for (int pass = 0; pass < kUnit / kPassTokens; ++pass) {
+    for (int pass = 0; pass < kPasses; ++pass) {
       const int token = pass * kPassTokens + thread_ / kChunks;
-      const Packed values = load_chunk(token, chunk);
-      const int64_t route = job_.routes[first + token];
-      if (token < tokens) store_aligned(results.values + route * results.columns + column, values);
+      values[pass] = load_chunk(token, chunk);
+      routes[pass] = job_.routes[first + token];
+    }
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      store_if(pass * kPassTokens + thread_ / kChunks < tokens,
+               results.values + column + int64_t{routes[pass]} * results.columns, values[pass]);
     }
   }
 
-  // A thread takes two tokens at a time, so that their table look-ups overlap.
+  // With many tokens a thread takes two vectors of a token, half a group apart, so that their latencies
+  // overlap.
+  static constexpr int kVectors = Config::kPath == Path::ManyTokens ? 2 : 1;
+  static constexpr int kVectorsApart = kFp8Group / kVector / 2;
+
   __device__ __forceinline__ void activate_rows(int first, int tokens) const {
-    const bool is_gated = args_.activation.gated;
-    const int chunk = is_gated ? thread_ % (kChunks / 2) : thread_ % kChunks;
-    const int own_token = is_gated ? thread_ / (kChunks / 2) : thread_ / kChunks;
-    const int pass_tokens = (is_gated ? 2 : 1) * Config::kMultiplierThreads / kChunks;
-    const int column = tile_ * (is_gated ? kTileRows / 2 : kTileRows) + chunk * kVector;
-    constexpr int kAtOnce = Config::kPath == Path::FewTokens ? 1 : 2;
+    constexpr int kLanes = kChunks / kVectors;  // for each token, or half as many if gated
+    const int gated_shift = args_.activation.gated ? 1 : 0;
+    const int own = thread_ & ((kLanes >> gated_shift) - 1);
+    const int chunk = own / kVectorsApart * kVectorsApart * kVectors + own % kVectorsApart;
+    const int column = (tile_ * kTileRows >> gated_shift) + chunk * kVector;
 #pragma unroll 1
-    for (int start = 0; start < min(tokens, kUnit); start += kAtOnce * pass_tokens) {
-      Packed gates[kAtOnce] = {};
-      Packed ups[kAtOnce] = {};
-      Floats functions[kAtOnce];
-      int routes[kAtOnce];
+    for (int start = 0; start < tokens; start += Config::kMultiplierThreads / kLanes << gated_shift) {
+      const int token = start + (thread_ << gated_shift) / kLanes;
+      const int route = token < tokens ? job_.routes[first + token] : -1;
+      Packed gates[kVectors] = {};
+      Packed ups[kVectors] = {};
+      Packed h[kVectors];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int token = start + i * pass_tokens + own_token;
-        routes[i] = -1;
-        if (token < min(tokens, kUnit) && column < args_.results.columns) {
-          routes[i] = job_.routes[first + token];
-          gates[i] = load_chunk(token, chunk);
-          ups[i] = load_chunk(token, chunk | kChunks / 2);
-        }
-        functions[i] = gate_function(args_.activation, Config::kDtype, gates[i]);
+      for (int i = 0; i < kVectors; ++i) {
+        if (token >= tokens) continue;
+        gates[i] = load_chunk(token, chunk + i * kVectorsApart);
+        ups[i] = load_chunk(token, (chunk + i * kVectorsApart) | kChunks / 2);
       }
+      activate(args_.activation, Config::kDtype, gates, ups, h);
+      store_activated(route, column, gates, ups, h);
+    }
+  }
+
+  __device__ __forceinline__ void store_vectors(uint16_t* row, int column,
+                                                const Packed (&vectors)[kVectors]) const {
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const Packed h = times_up_factor(args_.activation, Config::kDtype, functions[i], ups[i]);
-        store_activated(routes[i], column, gates[i], ups[i], h);
-      }
+    for (int i = 0; i < kVectors; ++i) {
+      const int own = column + i * kVectorsApart * kVector;
+      if (own < args_.results.columns) store_aligned(row + own, vectors[i]);
     }
   }
 
   // Threads without a route still take part in the shuffles.
-  __device__ __forceinline__ void store_activated(int route, int column, const Packed& gate, const Packed& up,
-                                                  Packed h) const {
+  __device__ __forceinline__ void store_activated(int route, int column, const Packed (&gates)[kVectors],
+                                                  const Packed (&ups)[kVectors],
+                                                  Packed (&h)[kVectors]) const {
     const GemmResults& results = args_.results;
-    if (column + kVector > results.used_columns) h = first_values(h, results.used_columns - column);
-    const int64_t row = int64_t{route} * results.columns;
-    if (route >= 0 && results.values != nullptr) store_aligned(results.values + row + column, h);
-    if (route >= 0 && results.gate_up != nullptr) {
-      store_aligned(results.gate_up + 2 * row + column, gate);
-      store_aligned(results.gate_up + 2 * row + results.columns + column, up);
+    if (results.used_columns < results.columns) {
+#pragma unroll
+      for (int i = 0; i < kVectors; ++i) {
+        h[i] = first_values(h[i], results.used_columns - column - i * kVectorsApart * kVector);
+      }
     }
-    if constexpr (Config::kBlockScaled && Config::kPath == Path::ManyTokens) {
+    const int64_t row = int64_t{route} * results.columns;
+    if (route >= 0 && results.values != nullptr) store_vectors(results.values + row, column, h);
+    if (route >= 0 && results.gate_up != nullptr) {
+      store_vectors(results.gate_up + 2 * row, column, gates);
+      store_vectors(results.gate_up + 2 * row + results.columns, column, ups);
+    }
+    if constexpr (Config::kBlockScaled && kVectors == 2) {
       if (results.codes == nullptr) return;
-      const Fp8Vector quantized = quantize_fp8_group(unpack(Config::kDtype, h));
-      if (route < 0) return;
-      *reinterpret_cast<uint2*>(results.codes + row + column) = quantized.codes;
-      if (column % kFp8Group == 0) results.code_scales[uint64_t(row + column) / kFp8Group] = quantized.scale;
+      const Floats low = unpack(Config::kDtype, h[0]);
+      const Floats high = unpack(Config::kDtype, h[1]);
+      const float scale = fp8_group_scale(
+          largest_in_lanes<kVectorsApart>(fmaxf(largest_magnitude<1>(low), largest_magnitude<1>(high))));
+      if (route < 0 || column >= results.columns) return;
+      auto* codes = reinterpret_cast<uint2*>(results.codes + row + column);
+      const float factor = __frcp_rn(scale);
+      codes[0] = encode_e4m3(times(low, factor));
+      codes[kVectorsApart] = encode_e4m3(times(high, factor));
+      if (column % kFp8Group == 0) results.code_scales[uint64_t(row + column) / kFp8Group] = scale;
     }
   }
 

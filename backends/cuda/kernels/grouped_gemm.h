@@ -43,14 +43,20 @@ __host__ __device__ constexpr int tile_bytes(WeightCode code) {
 
 // One matrix for each expert. A gated tile holds 32 gate rows, then their 32 up rows.
 struct PackedWeights {
-  uint8_t* codes = nullptr;       // [expert][tile][step][tile_bytes], as shared memory wants them
-  float* block_scales = nullptr;  // E4m3: [expert][tile][step][4], one for each 16 rows
+  uint8_t* codes = nullptr;       // [piece][tile_bytes], as shared memory wants them
+  float* block_scales = nullptr;  // E4m3: [piece][4], one for each 16 rows
   float* row_scales = nullptr;    // optional: [expert][tile][64]
   float* row_bias = nullptr;      // likewise
   int tiles = 0;
   int steps = 0;
   WeightCode code = WeightCode::Wide;
   Dtype dtype = Dtype::Bf16;
+
+  // A piece is one step of one tile. Those that a block takes at once are adjacent, so one copy brings them.
+  __host__ __device__ constexpr int64_t piece(int expert, int tile, int step) const {
+    return (int64_t{expert} * tiles + (tile - tile % kTileMultiple)) * steps + step * kTileMultiple +
+           tile % kTileMultiple;
+  }
 };
 
 // Packs `experts` canonical matrices into `packed`, from its expert `first_expert` on.
@@ -86,8 +92,8 @@ struct BlockShape {
 
 __host__ __device__ constexpr BlockShape block_shape(Path path, WeightCode code) {
   if (path == Path::Portable) return {1, 2, 32, 2};
-  // Two tiles let one be widened while the other is multiplied.
-  if (path == Path::FewTokens) return {1, is_widened(code) ? 2 : 1, 16, 1};
+  // Widening is slow work, so it gets twice the warps, and serves more tokens.
+  if (path == Path::FewTokens) return is_widened(code) ? BlockShape{2, 1, 16, 3} : BlockShape{1, 1, 16, 1};
   // Scales, partial sums and widened weights take the room of a fifth unit.
   return {2, 2, 32, code == WeightCode::Wide ? 5 : 4};
 }
@@ -120,9 +126,10 @@ struct Schedule {
 
 struct SortRoutes {
   static constexpr int kMaxExperts = 4096;
-  static constexpr int kMaxSlots = 256;
+  static constexpr int kMaxBlocks = 64;
 
   Schedule schedule;
+  int32_t* counts = nullptr;  // scratch: [kMaxBlocks][local_experts + 1]
   int batch_tokens = 0;
   bool routes_ready = false;  // no kernel of this call writes them
 };
@@ -137,6 +144,7 @@ struct TokenOperand {
   int row_scale_pitch = 0;              // 0: one for all rows
   uint32_t rows_per_route = kOne;       // in fixed point, rounded up: exact while routes * slots < kOne
 
+  static constexpr int64_t kMaxBytes = int64_t{16} << 32;  // the gather counts 16-byte chunks in 32 bits
   static constexpr uint32_t kOne = 1U << 31;
   __host__ __device__ constexpr uint32_t row_of(uint32_t route) const {
     return uint64_t{route} * rows_per_route / kOne;

@@ -55,6 +55,7 @@ class HopperGemm {
       } else {
         wait_for_previous_kernel();
         for_each_job([&](const Job<Config>& job, Barrier& done) { gather_tokens(job, done); });
+        asm volatile("cp.async.wait_all;" ::: "memory");
       }
     } else {
       if constexpr (Shared::kMany) take_registers<kMultiplierRegisters>();
@@ -66,7 +67,9 @@ class HopperGemm {
   using Sum = typename Config::Sum;
   static constexpr int kOwnTiles = Config::kWarpgroupTiles;
   static constexpr int kMultiplierWarps = Config::kMultiplierThreads / kWarpSize;
-  static constexpr int kMultiplierRegisters = 232;
+  // Threads that read a stage themselves, not only through the matrix unit, each release it themselves.
+  static constexpr bool kThreadsReadStages = Config::kBlockScaled || is_widened(Config::kCode);
+  static constexpr int kMultiplierRegisters = Config::kBlockScaled ? 232 : 224;
   static constexpr int kLoaderRegisters = 504 - 2 * kMultiplierRegisters;
   static constexpr MmaInput kInput = Config::kCode == WeightCode::E4m3   ? MmaInput::E4m3
                                      : Config::kCode == WeightCode::Int8 ? MmaInput::Int8
@@ -75,8 +78,9 @@ class HopperGemm {
 
   // With the schedule ready, weights stream in while the previous kernel still runs.
   __device__ __forceinline__ void start() {
-    shared_.stage_ring.initialize(threadIdx.x, 1 + kGatherThreads, kMultiplierWarps);
-    shared_.job_ring.initialize(threadIdx.x, 1, 1 + kGatherThreads / kWarpSize + kMultiplierWarps);
+    shared_.stage_ring.initialize(threadIdx.x, 1 + kGatherThreads,
+                                  kThreadsReadStages ? Config::kMultiplierThreads : kMultiplierWarps);
+    shared_.job_ring.initialize(threadIdx.x, kWarpSize, 1 + kGatherThreads + Config::kMultiplierThreads);
     if (Config::kBlockScaled && args_.tokens.block_scales == nullptr) {
       constexpr int kCount = sizeof(shared_.token_scales) / sizeof(float4);
       if (threadIdx.x < kCount) reinterpret_cast<float4*>(shared_.token_scales)[threadIdx.x] = {1, 1, 1, 1};
@@ -100,7 +104,7 @@ class HopperGemm {
       const JobFinder<Config> finder(args_, grid, index);
       shared_.job_ring.wait_free(at);
       finder.write(shared_.jobs[at.slot]);
-      shared_.job_ring.full[at.slot].arrive_as_warp();
+      shared_.job_ring.full[at.slot].arrive();
       if (!finder.found()) return;
     }
   }
@@ -116,77 +120,85 @@ class HopperGemm {
   }
 
   __device__ __forceinline__ void load_weights(const Job<Config>& job, Barrier& done) {
-    constexpr int kScaleBytes = Config::kBlockScaled ? sizeof(float4) : 0;
+    constexpr int kCodeBytes = Config::kTiles * Config::kTileBytes;
+    constexpr int kScaleBytes = Config::kBlockScaled ? Config::kTiles * sizeof(float4) : 0;
     const PackedWeights& weights = args_.weights;
     const uint64_t policy = cache_policy(job.sole_reader);
-    int64_t piece = (int64_t{job.expert} * weights.tiles + job.first_tile) * weights.steps;
-    int tiles = job.end_tile - job.first_tile;
-    done.arrive();
-    for (; tiles > 0; tiles -= Config::kTiles, piece += (Config::kTiles - 1) * weights.steps) {
+    for (int tile = job.first_tile; tile < job.end_tile; tile += Config::kTiles) {
+      int64_t piece = weights.piece(job.expert, tile, 0);
 #pragma unroll 1
-      for (int step = 0; step < weights.steps; ++step, ++piece, stage_.advance()) {
+      for (int step = weights.steps; step > 0; --step, piece += kTileMultiple, stage_.advance()) {
         shared_.stage_ring.wait_free(stage_);
         Barrier& full = shared_.stage_ring.full[stage_.slot];
-        full.arrive_and_expect(Config::kTiles * (Config::kTileBytes + kScaleBytes));
-#pragma unroll
-        for (int tile = 0; tile < Config::kTiles; ++tile) {
-          const int64_t own = piece + tile * weights.steps;
-          copy_bulk(shared_.weights[stage_.slot][tile], weights.codes + own * Config::kTileBytes,
-                    Config::kTileBytes, full, policy);
-          if constexpr (Config::kBlockScaled) {
-            copy_bulk(shared_.weight_scales[stage_.slot][tile], weights.block_scales + own * 4, kScaleBytes,
-                      full, cache_policy(false));
-          }
+        full.arrive_and_expect(kCodeBytes + kScaleBytes);
+        copy_bulk(shared_.weights[stage_.slot], weights.codes + piece * Config::kTileBytes, kCodeBytes, full,
+                  policy);
+        if constexpr (Config::kBlockScaled) {
+          copy_bulk(shared_.weight_scales[stage_.slot], weights.block_scales + piece * 4, kScaleBytes, full,
+                    cache_policy(false));
         }
       }
     }
+    done.arrive();
   }
 
-  // Eight threads copy one token's step. What lies in the rows after the last token reaches no result.
+  // Eight threads copy one token's step. With many tokens, the last also fills the rest of its unit, so that
+  // a unit's copies need no conditions and are issued back to back. Rows after the last reach no result.
   __device__ __forceinline__ void gather_tokens(const Job<Config>& job, Barrier& done) {
     constexpr int kPassTokens = kGatherThreads / 8;
     constexpr int kPasses = Config::kTokens / kPassTokens;
+    constexpr int kUnitPasses = Config::kUnit / kPassTokens;
     constexpr int kScalePasses = ceil_div(Config::kTokens, kGatherThreads);
     const TokenOperand& operand = args_.tokens;
-    const int thread = threadIdx.x % kGatherThreads;
-    const int tokens = job.tokens;
-    const auto row_of = [&](int token) { return token < tokens ? operand.row_of(job.routes[token]) : 0; };
-    uint32_t rows[kPasses];
-    uint32_t scale_rows[kScalePasses];
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) rows[pass] = row_of(pass * kPassTokens + thread / 8);
-#pragma unroll
-    for (int pass = 0; pass < kScalePasses; ++pass) scale_rows[pass] = row_of(pass * kGatherThreads + thread);
-    int tiles = job.end_tile - job.first_tile;
-    done.arrive_as_warp();
-
+    const uint32_t thread = threadIdx.x % kGatherThreads;
     const uint32_t steps = args_.weights.steps;
-    for (; tiles > 0; tiles -= Config::kTiles) {
+    const int tokens = __shfl_sync(kAllLanes, job.tokens, 0);
+    const auto row_of = [&](int token) { return operand.row_of(job.routes[min(token, tokens - 1)]); };
+    uint32_t chunks[kPasses];
+    uint32_t scales[kScalePasses];
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      chunks[pass] = row_of(pass * kPassTokens + thread / 8) * (operand.pitch / 16) + thread % 8;
+    }
+#pragma unroll
+    for (int pass = 0; pass < kScalePasses; ++pass)
+      scales[pass] = row_of(pass * kGatherThreads + thread) * steps;
+
+    const uint32_t first_row =
+        shared_address(shared_.tokens) + thread / 8 * kStepBytes + swizzled(thread / 8, thread % 8);
+    // The scales of the four tokens that a multiplier has in each 16 go side by side.
+    const uint32_t first_scale = shared_address(shared_.token_scales) +
+                                 4 * ((thread & ~15) | (thread & 6) << 1 | (thread & 8) >> 2 | (thread & 1));
+    for (int tile = job.first_tile; tile < job.end_tile; tile += Config::kTiles) {
 #pragma unroll 1
       for (uint32_t step = 0; step < steps; ++step, stage_.advance()) {
+        // A copy holds its address register for long, so a unit's addresses are all made before its copies.
+        const auto* from = reinterpret_cast<const uint4*>(operand.data + step * kStepBytes);
+        const void* addresses[kUnitPasses];
+#pragma unroll
+        for (int i = 0; i < kUnitPasses; ++i) addresses[i] = element_address(from, chunks[i]);
         shared_.stage_ring.wait_free(stage_);
-        const uint32_t to = shared_address(shared_.tokens[stage_.slot]) + thread / 8 * kStepBytes +
-                            swizzled(thread / 8, thread % 8);
-        const uint8_t* from = operand.data + (step * kStepBytes + thread % 8 * 16);
+        const uint32_t to = first_row + stage_.slot * sizeof(shared_.tokens[0]);
 #pragma unroll
         for (int pass = 0; pass < kPasses; ++pass) {
-          if (pass * kPassTokens + thread / 8 >= tokens) continue;
-          copy_async_16(to + pass * kPassTokens * kStepBytes, row_address(from, rows[pass], operand.pitch));
+          if (pass > 0 && pass % kUnitPasses == 0 && pass * kPassTokens >= tokens) break;
+          if (!Shared::kMany && pass * kPassTokens + thread / 8 >= tokens) break;
+          const void*& address = addresses[pass % kUnitPasses];
+          copy_async_16(to + pass * kPassTokens * kStepBytes, address);
+          if (pass + kUnitPasses < kPasses) address = element_address(from, chunks[pass + kUnitPasses]);
         }
-        if constexpr (Config::kBlockScaled) {
-          // The four tokens that a multiplier has in each 16 go side by side.
-          const int position = (thread & ~15) | (thread & 6) << 1 | (thread & 8) >> 2 | (thread & 1);
+        if (Config::kBlockScaled && operand.block_scales != nullptr && (Shared::kMany || thread < tokens)) {
 #pragma unroll
           for (int pass = 0; pass < kScalePasses; ++pass) {
-            if (operand.block_scales == nullptr || pass * kGatherThreads + thread >= tokens) continue;
             copy_async_4(
-                shared_address(shared_.token_scales[stage_.slot]) + (pass * kGatherThreads + position) * 4,
-                row_address(operand.block_scales + step, scale_rows[pass], steps * 4));
+                first_scale + stage_.slot * sizeof(shared_.token_scales[0]) + pass * kGatherThreads * 4,
+                element_address(operand.block_scales + step, scales[pass]));
           }
         }
         shared_.stage_ring.full[stage_.slot].arrive_after_copies();
       }
     }
+    done.arrive();
   }
 
   __device__ __forceinline__ void multiply_job(const Job<Config>& job, Barrier& done, int warpgroup) {
@@ -194,12 +206,12 @@ class HopperGemm {
       const auto epilogue = [&] {
         return Epilogue<Config>(args_, job, shared_.transposed, tile, fresh_thread_index() - kWarpgroupSize);
       };
-      epilogue().prefetch();
+      epilogue().prefetch_factors();
       Sums<Config> sums{};
       multiply_units(__shfl_sync(kAllLanes, job.tokens, 0), warpgroup * kOwnTiles, sums);
       epilogue().run(sums);
     }
-    done.arrive_as_warp();
+    done.arrive();
   }
 
   // The instruction's width is a constant, so there is one loop for each number of units.
@@ -216,7 +228,10 @@ class HopperGemm {
     }
   }
 
-  __device__ __forceinline__ void release_stage(int slot) { shared_.stage_ring.free[slot].arrive_as_warp(); }
+  __device__ __forceinline__ void release_stage(int slot) {
+    Barrier& free = shared_.stage_ring.free[slot];
+    kThreadsReadStages ? free.arrive() : free.arrive_as_warp();
+  }
 
   // One unbroken chain. A tile's instructions run while those of the next are issued.
   template <int kTokens>
@@ -226,6 +241,8 @@ class HopperGemm {
       for (int own = 0; own < kOwnTiles; ++own) pin<kTokens / 2>(sums.of_tile[own]);
     };
     pin_sums();
+    // A widened tile holds its registers until it is done; other warpgroups keep the unit busy meanwhile.
+    constexpr int kInFlight = is_widened(Config::kCode) ? 0 : 1;
     int previous_slot = -1;
 #pragma unroll 1
     for (int step = args_.weights.steps; step > 0; --step, stage_.advance()) {
@@ -234,15 +251,15 @@ class HopperGemm {
 #pragma unroll
       for (int own = 0; own < kOwnTiles; ++own) {
         issue_tile<kTokens>(shared_.weights[stage_.slot][first_tile + own], tokens, sums.of_tile[own]);
-        // Registers suffice for one widened tile in flight; the other warpgroup keeps the unit busy.
-        wgmma_wait<is_widened(Config::kCode) && Shared::kMany ? 0 : 1>();
-        if (own == 0 && previous_slot >= 0) release_stage(previous_slot);
+        wgmma_wait<kInFlight>();
+        if (kInFlight > 0 && own == 0 && previous_slot >= 0) release_stage(previous_slot);
       }
+      if (kInFlight == 0) release_stage(stage_.slot);
       previous_slot = stage_.slot;
     }
     wgmma_wait<0>();
     pin_sums();
-    release_stage(previous_slot);
+    if (kInFlight > 0) release_stage(previous_slot);
   }
 
   template <int kTokens>
@@ -266,36 +283,42 @@ class HopperGemm {
     wgmma_commit();
   }
 
-  // The FP8 unit keeps only 14 bits, so each step is a chain of its own, scaled and added in fp32.
+  // The FP8 unit keeps only 14 bits, so each step is a chain of its own, scaled and added in fp32. A warp's
+  // rows all lie in one scale block, so it multiplies the scales once, while the first chain runs.
   template <int kTokens>
   __device__ __forceinline__ void multiply_promoted(int first_tile, Sums<Config>& sums) {
-    const int warp = threadIdx.x / kWarpSize % 4;
     float partial[kTokens / 2] = {};
 #pragma unroll 1
     for (int step = args_.weights.steps; step > 0; --step, stage_.advance()) {
       shared_.stage_ring.wait_full(stage_);
       const MatrixDescriptor tokens(shared_.tokens[stage_.slot]);
-      const float4* token_scales = shared_.token_scales[stage_.slot] + threadIdx.x % 4;
+      float scales[kTokens / 4];
 #pragma unroll
       for (int own = 0; own < kOwnTiles; ++own) {
         pin<kTokens / 2>(partial);
         issue_tile<kTokens>(shared_.weights[stage_.slot][first_tile + own], tokens, partial, false);
-        const float weight_scale = shared_.weight_scales[stage_.slot][first_tile + own][warp];
-        float4 scales = token_scales[0];
+        if (own == 0) multiply_scales(first_tile, scales);
         wgmma_wait<0>();
         pin<kTokens / 2>(partial);
+        if (own == kOwnTiles - 1) release_stage(stage_.slot);
 #pragma unroll
-        for (int first = 0; first < kTokens / 2; first += 8) {
-          const float products[4] = {scales.x * weight_scale, scales.y * weight_scale,
-                                     scales.z * weight_scale, scales.w * weight_scale};
-          if (first + 8 < kTokens / 2) scales = token_scales[first / 2 + 4];
-#pragma unroll
-          for (int i = first; i < first + 8; ++i) {
-            sums.of_tile[own][i] = fmaf(partial[i], products[i / 4 % 2 * 2 + i % 2], sums.of_tile[own][i]);
-          }
+        for (int i = 0; i < kTokens / 2; ++i) {
+          sums.of_tile[own][i] = fmaf(partial[i], scales[i / 4 * 2 + i % 2], sums.of_tile[own][i]);
         }
       }
-      release_stage(stage_.slot);
+    }
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void multiply_scales(int tile, float (&products)[kCount]) const {
+    const float weight_scale = shared_.weight_scales[stage_.slot][tile][threadIdx.x / kWarpSize % 4];
+#pragma unroll
+    for (int first = 0; first < kCount; first += 4) {
+      const float4 scales = shared_.token_scales[stage_.slot][first + threadIdx.x % 4];
+      products[first] = scales.x * weight_scale;
+      products[first + 1] = scales.y * weight_scale;
+      products[first + 2] = scales.z * weight_scale;
+      products[first + 3] = scales.w * weight_scale;
     }
   }
 
@@ -304,10 +327,9 @@ class HopperGemm {
   Cursor<Shared::kStages> stage_;
 };
 
-// The few-token bound keeps registers for two more warps, so that the small kernels find some.
+// Two few-token blocks leave registers for the small kernels.
 template <class Config>
-__global__ void __launch_bounds__(HopperShared<Config>::kMany ? 384 : 320,
-                                  HopperShared<Config>::kMany ? 1 : 2)
+__global__ void __maxnreg__(HopperShared<Config>::kMany ? 168 : 72)
     hopper_gemm(const __grid_constant__ GroupedGemm args, const __grid_constant__ JobGrid grid) {
   extern __shared__ __align__(1024) uint8_t memory[];
   HopperGemm<Config>(args, *reinterpret_cast<HopperShared<Config>*>(memory)).run(grid);

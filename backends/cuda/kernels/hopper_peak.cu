@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kThreads) multiply_in_place(const __grid_const
   __syncthreads();
 
   const MatrixDescriptor tokens(operands);
-  const MatrixDescriptor weights(operands + (kTokens + threadIdx.x / 128 * 64) * 8);
+  const MatrixDescriptor weights(operands + (kTokens + threadIdx.x / 128 * 64) * size_t{8});
   MmaSum<kInput> sums[kTokens / 2] = {};
   pin<kTokens / 2>(sums);
 #pragma unroll 1

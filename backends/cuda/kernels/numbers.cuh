@@ -13,8 +13,9 @@ inline constexpr int kVector = 8;
 inline constexpr float kE4m3Max = 448;
 inline constexpr float kE2m1Max = 6;
 
+// By value: from a reference to memory, the copy would be made byte by byte.
 template <class To, class From>
-__device__ __forceinline__ To bit_cast(const From& from) {
+__device__ __forceinline__ To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof to);
@@ -36,12 +37,6 @@ __device__ __forceinline__ float widen(Dtype dtype, uint16_t bits) { return unpa
 
 __device__ __forceinline__ float round_to(Dtype dtype, float value) {
   return dtype == Dtype::F32 ? value : widen(dtype, narrow(dtype, value));
-}
-
-__device__ __forceinline__ float load_value(const Rows& rows, int64_t row, int column) {
-  const int64_t index = row * rows.pitch + column;
-  if (rows.dtype == Dtype::F32) return static_cast<const float*>(rows.data)[index];
-  return widen(rows.dtype, static_cast<const uint16_t*>(rows.data)[index]);
 }
 
 // Eight 16-bit values.
@@ -99,6 +94,14 @@ __device__ __forceinline__ void store_aligned(void* to, const Packed& packed) {
   *static_cast<uint4*>(to) = bit_cast<uint4>(packed);
 }
 
+// To global memory, without a branch: the compiler would move the load of the value into it, and wait there.
+__device__ __forceinline__ void store_if(bool wanted, void* to, const Packed& packed) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+                   int{wanted}),
+               "l"(to), "r"(packed.pairs[0]), "r"(packed.pairs[1]), "r"(packed.pairs[2]), "r"(packed.pairs[3])
+               : "memory");
+}
+
 // From any address. Only `count` values exist there; the rest are zero.
 __device__ __forceinline__ Packed load_packed(const uint16_t* from, int count) {
   if (count >= kVector && is_aligned(from)) return load_aligned(from);
@@ -117,10 +120,10 @@ __device__ __forceinline__ Packed load_packed(const Rows& rows, int64_t row, int
 
 __device__ __forceinline__ Floats load_floats(const Rows& rows, int64_t row, int column) {
   if (rows.dtype != Dtype::F32) return unpack(rows.dtype, load_packed(rows, row, column));
+  const float* from = static_cast<const float*>(rows.data) + row * rows.pitch + column;
   Floats floats;
 #pragma unroll
-  for (int i = 0; i < kVector; ++i)
-    floats[i] = column + i < rows.columns ? load_value(rows, row, column + i) : 0;
+  for (int i = 0; i < kVector; ++i) floats[i] = column + i < rows.columns ? from[i] : 0;
   return floats;
 }
 

@@ -8,11 +8,13 @@ namespace {
 // One step of one tile, in the canonical tensors.
 class SourceTile {
  public:
-  __device__ SourceTile(const PackWeights& args, int64_t piece)
+  __device__ SourceTile(const PackWeights& args, int64_t index)
       : args_(args),
-        expert_(piece / args.packed.steps / args.packed.tiles),
-        tile_(piece / args.packed.steps % args.packed.tiles),
-        step_(piece % args.packed.steps) {}
+        expert_(index / args.packed.steps / args.packed.tiles),
+        tile_(index / args.packed.steps % args.packed.tiles),
+        step_(index % args.packed.steps) {}
+
+  __device__ int64_t piece() const { return args_.packed.piece(args_.first_expert + expert_, tile_, step_); }
 
   // Counted through all experts, or -1 for padding.
   __device__ int64_t row(int tile_row) const {
@@ -41,9 +43,9 @@ class SourceTile {
   // Of an E4m3 tile's 16 rows from `tile_row` on.
   __device__ float fp8_block_scale(int tile_row) const {
     if (args_.block_scales == nullptr || row(tile_row) < 0) return 1;
-    const int block_row =
-        expert_ * ceil_div(args_.rows, kStepBytes) + row(tile_row) % args_.rows / kStepBytes;
-    return static_cast<const float*>(args_.block_scales)[int64_t{block_row} * args_.packed.steps + step_];
+    const int64_t block_row =
+        int64_t{expert_} * ceil_div(args_.rows, kStepBytes) + row(tile_row) % args_.rows / kStepBytes;
+    return static_cast<const float*>(args_.block_scales)[block_row * args_.packed.steps + step_];
   }
 
   // See widen.cuh.
@@ -143,7 +145,7 @@ __global__ void pack_weights(const __grid_constant__ PackWeights args) {
   const int thread = threadIdx.x;
   for (int64_t index = blockIdx.x; index < args.experts * expert_pieces; index += gridDim.x) {
     const SourceTile source(args, index);
-    const int64_t piece = args.first_expert * expert_pieces + index;
+    const int64_t piece = source.piece();
     uint8_t* codes = packed.codes + piece * tile_bytes(packed.code);
     if (is_widened(packed.code)) {
       for (int word = thread; word < tile_bytes(packed.code) / 4; word += kRowThreads) {
@@ -151,14 +153,15 @@ __global__ void pack_weights(const __grid_constant__ PackWeights args) {
       }
     } else {
       for (int chunk = thread; chunk < tile_bytes(packed.code) / 16; chunk += kRowThreads) {
-        store_aligned(codes + chunk * 16, source.swizzled_chunk(chunk));
+        store_aligned(codes + chunk * sizeof(Packed), source.swizzled_chunk(chunk));
       }
     }
     if (packed.block_scales != nullptr && thread < 4) {
       packed.block_scales[piece * 4 + thread] = source.fp8_block_scale(thread * 16);
     }
-    if (piece % packed.steps == 0 && thread < kTileRows) {
-      pack_row_factors(args, source.row(thread), piece / packed.steps * kTileRows + thread);
+    if (index % packed.steps == 0 && thread < kTileRows) {
+      const int64_t tile = (args.first_expert * expert_pieces + index) / packed.steps;
+      pack_row_factors(args, source.row(thread), tile * kTileRows + thread);
     }
   }
 }

@@ -42,7 +42,7 @@ class PortableGemm {
     if (job_.tokens == 0) return;
 
     const Epilogue<Config> epilogue(args_, job_, shared_.transposed, job_.first_tile, threadIdx.x);
-    epilogue.prefetch();
+    epilogue.prefetch_factors();
     Sums<Config> sums{};
 #pragma unroll 1
     for (int step = 1 - kStages; step < args_.weights.steps; ++step) {
@@ -66,8 +66,7 @@ class PortableGemm {
     const TokenOperand& operand = args_.tokens;
     Stage& stage = shared_.stages[step % kStages];
     for (int tile = 0; tile < Config::kTiles; ++tile) {
-      const int64_t piece =
-          (int64_t{job_.expert} * weights.tiles + job_.first_tile + tile) * weights.steps + step;
+      const int64_t piece = weights.piece(job_.expert, job_.first_tile + tile, step);
       for (int byte = threadIdx.x * 16; byte < Config::kTileBytes; byte += kWarpgroupSize * 16) {
         copy_async_16(shared_address(stage.weights[tile] + byte),
                       weights.codes + piece * Config::kTileBytes + byte);
@@ -79,7 +78,7 @@ class PortableGemm {
     for (int token = threadIdx.x / 8; token < job_.tokens; token += kWarpgroupSize / 8) {
       const int64_t row = operand.row_of(job_.routes[token]);
       copy_async_16(shared_address(stage.tokens[token]) + swizzled(token, chunk),
-                    operand.data + row * operand.pitch + step * kStepBytes + chunk * 16);
+                    operand.data + row * operand.pitch + (step * kStepBytes + chunk * 16));
       if (kFp8 && chunk == 0 && operand.block_scales != nullptr) {
         copy_async_4(shared_address(stage.token_scales + token),
                      operand.block_scales + row * weights.steps + step);
@@ -93,11 +92,12 @@ class PortableGemm {
     const int row = threadIdx.x % kWarpSize / 4;
     const int quad = threadIdx.x % 4;
     if constexpr (kFp8) {
-      const uint32_t codes = *reinterpret_cast<const uint16_t*>(
-          rows + row * kStepBytes + swizzled(row, index / 2) + index % 2 * 8 + quad * 2);
+      const int offset = row * kStepBytes + swizzled(row, index / 2) + index % 2 * 8 + quad * 2;
+      const uint32_t codes = *reinterpret_cast<const uint16_t*>(rows + offset);
       return bit_cast<uint32_t>(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
     } else {
-      return *reinterpret_cast<const uint32_t*>(rows + row * kStepBytes + swizzled(row, index) + quad * 4);
+      const int offset = row * kStepBytes + swizzled(row, index) + quad * 4;
+      return *reinterpret_cast<const uint32_t*>(rows + offset);
     }
   }
 
@@ -108,8 +108,8 @@ class PortableGemm {
     } else {
 #pragma unroll
       for (int i = 0; i < 4 * kInstructions; ++i) {
-        fragments[i / 4][i % 4] =
-            load_register(tile + (threadIdx.x / kWarpSize * 16 + i % 2 * 8) * kStepBytes, i / 2);
+        const int offset = (threadIdx.x / kWarpSize * 16 + i % 2 * 8) * kStepBytes;
+        fragments[i / 4][i % 4] = load_register(tile + offset, i / 2);
       }
     }
   }
@@ -117,6 +117,7 @@ class PortableGemm {
   __device__ __forceinline__ static void mma(Sum* d, const uint32_t (&a)[4], const uint32_t (&b)[2]) {
     if constexpr (Config::kCode == WeightCode::Int8) {
       MOECHECK_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+      // NOLINTNEXTLINE(bugprone-branch-clone): the check does not read the instructions
     } else if constexpr (kFp8 || Config::kDtype == Dtype::Fp16) {
       MOECHECK_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
     } else {
@@ -176,7 +177,8 @@ void launch_portable(const GroupedGemm& args, const Stream& stream) {
   visit_config<Path::Portable, Code::Wide, Code::E4m3, Code::Int8, Code::Mxfp8, Code::Mxfp4, Code::Nvfp4,
                Code::Int4>(args.weights, [&](auto config) {
     using Config = decltype(config);
-    static_assert(sizeof(PortableShared<Config>) <= 99 * 1024, "sm_86, sm_89 and sm_120 have no more");
+    static_assert(sizeof(PortableShared<Config>) <= size_t{99} * 1024,
+                  "sm_86, sm_89 and sm_120 have no more");
     const JobGrid jobs{Config::kTiles, ceil_div(args.tiles, Config::kTiles)};
     const int64_t blocks = int64_t{jobs.jobs_per_batch} * args.schedule.max_batches;
     launch_kernel(portable_gemm<Config>, {blocks, kWarpgroupSize, sizeof(PortableShared<Config>), true},

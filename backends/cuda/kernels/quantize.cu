@@ -73,8 +73,8 @@ __device__ QuantizedVector quantize_nvfp4(const Floats& values, float static_sca
 __device__ __forceinline__ QuantizedVector quantize(const Quantize& args, int64_t row, const Floats& values) {
   switch (args.quantizer) {
     case Quantizer::Fp8Group: {
-      const Fp8Vector group = quantize_fp8_group(values);
-      return {group.codes, group.scale};
+      const float scale = fp8_group_scale(largest_magnitude<kFp8Group / kVector>(values));
+      return {encode_e4m3(times(values, __frcp_rn(scale))), scale};
     }
     case Quantizer::Fp8Token:
       return quantize_fp8_token(values, args.given[row]);

@@ -1,5 +1,5 @@
 #include "kernels/launch.cuh"
-#include "kernels/numbers.cuh"
+#include "kernels/quantize.cuh"
 #include "kernels/router.h"
 
 namespace cuda_backend {
@@ -7,8 +7,7 @@ namespace {
 
 __device__ __forceinline__ int lane() { return threadIdx.x % kWarpSize; }
 
-template <class Number>
-__device__ __forceinline__ Number warp_sum(Number value) {
+__device__ __forceinline__ float warp_sum(float value) {
 #pragma unroll
   for (int distance = 1; distance < kWarpSize; distance *= 2)
     value += __shfl_xor_sync(kAllLanes, value, distance);
@@ -55,21 +54,20 @@ __global__ void compute_logits(const __grid_constant__ ComputeLogits args) {
       round_to(args.dtype, args.bias != nullptr ? own + args.bias[expert] : own);
 }
 
-// The functions are evaluated in double and rounded once.
-__device__ __noinline__ double exponential(double x) { return exp(x); }
-
 __device__ float sigmoid(float x) {
-  if (!(fabsf(x) < 0x1p-14F)) return 1 / (1 + exponential(-x));
-  // Here 1/2 + x/4 may lie halfway between two floats, and the cubic term, however small, decides.
-  const double rise = 0.25 * x * (1 - fmax(double{x} * x / 12, 0x1p-50));
-  return x > 0 ? __dadd_rd(0.5, rise) : __dadd_ru(0.5, rise);
+  const float small = expf(-fabsf(x));
+  return (x < 0 ? small : 1) / (1 + small);
 }
 
-__device__ float sqrt_softplus(float x) { return sqrt(fmaxf(x, 0) + log1p(exponential(-fabsf(x)))); }
+__device__ float sqrt_softplus(float x) {
+  // Far below 0 the softplus underflows, though its root does not.
+  return x < -20 ? expf(x / 2) : sqrtf(fmaxf(x, 0) + log1pf(expf(-fabsf(x))));
+}
 
 // From here on a block is one warp, and works on one token's values in shared memory.
 template <class Visit>
 __device__ __forceinline__ void for_each(int count, Visit visit) {
+#pragma unroll 1
   for (int i = lane(); i < count; i += kWarpSize) visit(i);
   __syncwarp();
 }
@@ -77,13 +75,11 @@ __device__ __forceinline__ void for_each(int count, Visit visit) {
 __device__ void softmax(float* values, int count) {
   float largest = -INFINITY;
   for_each(count, [&](int i) { largest = fmaxf(largest, values[i]); });
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));
-  }
-  double sum = 0;
-  for_each(count, [&](int i) { sum += exponential(double{values[i]} - largest); });
+  largest = largest_in_lanes<kWarpSize>(largest);
+  float sum = 0;
+  for_each(count, [&](int i) { sum += values[i] = expf(values[i] - largest); });
   sum = warp_sum(sum);
-  for_each(count, [&](int i) { values[i] = exponential(double{values[i]} - largest) / sum; });
+  for_each(count, [&](int i) { values[i] /= sum; });
 }
 
 constexpr uint32_t kTaken = 0;
@@ -132,7 +128,14 @@ __device__ void mask_weak_groups(const Router& router, uint32_t* keys, uint32_t*
 
 __device__ void compute_scores(const ChooseExperts& args, int64_t token, float* scores) {
   const Router& router = args.router;
-  for_each(router.experts, [&](int i) { scores[i] = load_value(args.logits, token, i); });
+  for_each(ceil_div(router.experts, kVector), [&](int vector) {
+    if (args.bias != nullptr) prefetch(args.bias + int64_t{vector} * kVector);
+    const Floats logits = load_floats(args.logits, token, vector * kVector);
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      if (vector * kVector + i < router.experts) scores[vector * kVector + i] = logits[i];
+    }
+  });
   if (router.score == Score::Softmax) softmax(scores, router.experts);
   for_each(router.experts, [&](int i) {
     float score = scores[i];
@@ -168,7 +171,7 @@ __device__ void look_up_ids(const ChooseExperts& args, int64_t token, int32_t* i
 // From the chosen scores to their weights, in place.
 __device__ void weigh(const Router& router, float* weights) {
   if (router.post == Post::Softmax) softmax(weights, router.top_k);
-  double sum = 0;
+  float sum = 0;
   for_each(router.top_k, [&](int slot) { sum += weights[slot]; });
   const float divisor = round_to(router.score_dtype, warp_sum(sum)) + router.eps;
   for_each(router.top_k, [&](int slot) {
@@ -227,6 +230,13 @@ struct WideSum {
   }
 };
 
+__device__ float rounded_sigmoid(float x) {
+  if (!(fabsf(x) < 0x1p-14F)) return 1 / (1 + exp(-double{x}));
+  // Here 1/2 + x/4 may lie halfway between two floats, and the cubic term, however small, decides.
+  const double rise = 0.25 * x * (1 - fmax(double{x} * x / 12, 0x1p-50));
+  return x > 0 ? __dadd_rd(0.5, rise) : __dadd_ru(0.5, rise);
+}
+
 __global__ void gate_shared_expert(const __grid_constant__ GateSharedExpert args) {
   follow_previous_kernel();
   WideSum sum;
@@ -241,7 +251,7 @@ __global__ void gate_shared_expert(const __grid_constant__ GateSharedExpert args
     sum.add(__shfl_xor_sync(kAllLanes, sum.high, distance));
     sum.low += low;
   }
-  if (lane() == 0) args.weights[blockIdx.x] = sigmoid(sum.rounded());
+  if (lane() == 0) args.weights[blockIdx.x] = rounded_sigmoid(sum.rounded());
 }
 
 }  // namespace

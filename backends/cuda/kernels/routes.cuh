@@ -4,23 +4,16 @@
 
 namespace cuda_backend {
 
-__device__ __forceinline__ int64_t route_id(const Routes& routes, int token, int slot) {
-  if (routes.ids == nullptr || slot >= routes.top_k) return 0;
-  const int64_t index = token * routes.ids_pitch + slot;
-  return routes.wide_ids ? __ldcg(static_cast<const long long*>(routes.ids) + index)
-                         : __ldcg(static_cast<const int32_t*>(routes.ids) + index);
-}
-
 // The packed expert that a route goes to, or -1.
-__device__ __forceinline__ int local_expert(const Routes& routes, int token, int slot, int64_t id) {
+__device__ __forceinline__ int local_expert(const Routes& routes, int token, int slot) {
   if (slot >= routes.top_k) return token % routes.ep_size == routes.ep_rank ? routes.local_experts : -1;
+  if (routes.ids == nullptr) return 0;
+  const int64_t index = token * routes.ids_pitch + slot;
+  const int64_t id = routes.wide_ids ? __ldcg(static_cast<const long long*>(routes.ids) + index)
+                                     : __ldcg(static_cast<const int32_t*>(routes.ids) + index);
   if (id < 0 || id >= routes.experts) return -1;
   const int expert = routes.expert_map != nullptr ? routes.expert_map[id] : static_cast<int>(id);
   return expert >= 0 && expert < routes.local_experts ? expert : -1;
-}
-
-__device__ __forceinline__ int local_expert(const Routes& routes, int token, int slot) {
-  return local_expert(routes, token, slot, route_id(routes, token, slot));
 }
 
 __device__ __forceinline__ float route_weight(const Routes& routes, int token, int slot) {

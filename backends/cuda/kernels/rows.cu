@@ -29,18 +29,22 @@ __global__ void activate_rows(const __grid_constant__ Activate args) {
   for (int64_t vector = grid_thread(); vector < args.z.count * row_vectors; vector += grid_threads()) {
     const int64_t row = vector / row_vectors;
     const int column = vector % row_vectors * kVector;
-    const Floats f = gate_function(args.activation, args.z.dtype, load_packed(args.z, row, column));
-    const Packed up = load_packed(args.z, row, columns + column);
-    store_packed(args.out + row * columns + column, times_up_factor(args.activation, args.z.dtype, f, up),
-                 columns - column);
+    const Packed gate[] = {load_packed(args.z, row, column)};
+    const Packed up[] = {load_packed(args.z, row, columns + column)};
+    Packed h[1];
+    activate(args.activation, args.z.dtype, gate, up, h);
+    store_packed(args.out + row * columns + column, h[0], columns - column);
   }
 }
 
 constexpr int kWarpColumns = kWarpSize * kVector;
+constexpr int kCombineWarps = 4;
 
 // A warp takes part of one token. Routes without an expert count as +0, which changes no sum that starts at
 // +0.
-__global__ void combine_routes(const __grid_constant__ Combine args) {
+// The bound lets the compiler spend the registers to have all loads in flight at once.
+__global__ void __launch_bounds__(kCombineWarps* kWarpSize, 8)
+    combine_routes(const __grid_constant__ Combine args) {
   constexpr int kAtOnce = 8;
   const Routes& routes = args.routes;
   const Rows& routed = args.routed;
@@ -57,20 +61,20 @@ __global__ void combine_routes(const __grid_constant__ Combine args) {
 #pragma unroll
     for (int i = 0; i < kVector; ++i) sum[i] += values[i];
   };
-  const uint16_t* rows =
-      static_cast<const uint16_t*>(routed.data) + int64_t{token} * routes.slots * routed.pitch;
+  const uint32_t row_vectors = routed.pitch / kVector;
+  const uint4* from =
+      static_cast<const uint4*>(routed.data) + int64_t{token} * routes.slots * row_vectors + column / kVector;
   for (int first = 0; first < routes.slots; first += kAtOnce) {
     // The GEMMs have already waited for the routes.
     const bool has_expert =
         lane < min(kAtOnce, routes.slots - first) && local_expert(routes, token, first + lane) >= 0;
-    const unsigned present = __ballot_sync(kAllLanes, has_expert);
+    const unsigned with_expert = __ballot_sync(kAllLanes, has_expert);
+    const unsigned present = column < routed.columns ? with_expert : 0;
     wait_for_previous_kernel();
     Packed values[kAtOnce] = {};
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if ((present >> i & 1) == 0 || column >= routed.columns) continue;
-      values[i] = bit_cast<Packed>(
-          __ldcs(reinterpret_cast<const uint4*>(rows + (first + i) * routed.pitch + column)));
+    for (int i = 0; i < kAtOnce; ++i, from += row_vectors) {
+      if ((present >> i & 1) != 0) values[i] = bit_cast<Packed>(__ldcs(from));
     }
 #pragma unroll
     for (const Packed& packed : values) add(packed);
@@ -123,9 +127,9 @@ void launch(const Activate& args, const Stream& stream) {
 }
 
 void launch(const Combine& args, const Stream& stream) {
-  constexpr int kWarps = 4;
   const int64_t warps = int64_t{args.routes.tokens} * ceil_div(args.routed.columns, kWarpColumns);
-  launch_kernel(combine_routes, {ceil_div<int64_t>(warps, kWarps), kWarps * kWarpSize}, stream, args);
+  launch_kernel(combine_routes, {ceil_div<int64_t>(warps, kCombineWarps), kCombineWarps * kWarpSize}, stream,
+                args);
 }
 
 void launch(const CopyRows& args, const Stream& stream) {

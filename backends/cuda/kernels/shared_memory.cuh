@@ -12,10 +12,11 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
 // Where 16-byte chunk `chunk` of row `row` lies within the row: the matrix unit's 128-byte swizzle.
 __device__ __forceinline__ int swizzled(int row, int chunk) { return (chunk ^ (row & 7)) * 16; }
 
-// One instruction, which the compiler may not hoist: a gather has registers for rows, but not for addresses.
-__device__ __forceinline__ const void* row_address(const void* base, uint32_t row, uint32_t pitch) {
+// base + index, which the compiler may not hoist: a gather has registers for indices, but not for addresses.
+template <class Element>
+__device__ __forceinline__ const void* element_address(const Element* base, uint32_t index) {
   const void* address;
-  asm volatile("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(pitch), "l"(base));
+  asm volatile("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "n"(sizeof(Element)), "l"(base));
   return address;
 }
 

@@ -1,5 +1,5 @@
-// A counting sort of the routes by expert. Each block counts all routes and then places its own share, so no
-// block waits for another. The order within an expert varies from run to run, but no result depends on it.
+// A counting sort of the routes by expert. Each block counts and places its own share; with several blocks,
+// the counting is a kernel of its own. The order within an expert varies, but no result depends on it.
 #include "kernels/grouped_gemm.h"
 #include "kernels/launch.cuh"
 #include "kernels/routes.cuh"
@@ -8,27 +8,38 @@ namespace cuda_backend {
 namespace {
 
 constexpr int kThreads = 512;
-constexpr int kAtOnce = 8;  // routes that a thread loads before it uses one
+constexpr int kLeastShare = 2 * kThreads;
 
-// Calls visit(token, slot, expert) for the routes of these tokens. A thread keeps its slot, to save
-// divisions.
+// Calls visit(token, slot, expert) for the routes of this block's share that have an expert.
 template <class Visit>
-__device__ __forceinline__ void for_each_route(const Routes& routes, int begin, int end, Visit visit) {
-  const int stride = kThreads / routes.slots;
-  const int slot = threadIdx.x % routes.slots;
-  if (threadIdx.x >= stride * routes.slots) return;
-  for (int first = begin + threadIdx.x / routes.slots; first < end; first += kAtOnce * stride) {
-    int64_t ids[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) ids[i] = route_id(routes, min(first + i * stride, end - 1), slot);
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      const int token = first + i * stride;
-      if (token >= end) break;
-      const int expert = local_expert(routes, token, slot, ids[i]);
-      if (expert >= 0) visit(token, slot, expert);
-    }
+__device__ __forceinline__ void for_each_route(const Routes& routes, Visit visit) {
+  const int64_t count = int64_t{routes.tokens} * routes.slots;
+  for (int64_t route = grid_thread(); route < count; route += grid_threads()) {
+    const int token = int(route) / routes.slots;
+    const int slot = int(route) % routes.slots;
+    // Fetched beside the id, so that the placing pass does not wait for main memory again.
+    if (routes.weights != nullptr) prefetch(routes.weights + token * routes.weights_pitch);
+    const int expert = local_expert(routes, token, slot);
+    if (expert >= 0) visit(token, slot, expert);
   }
+}
+
+__device__ __forceinline__ void count_share(const SortRoutes& args, int* counters) {
+  const Routes& routes = args.schedule.routes;
+  for (int i = threadIdx.x; i <= routes.local_experts; i += kThreads) counters[i] = 0;
+  __syncthreads();
+  if (!args.routes_ready) wait_for_previous_kernel();
+  for_each_route(routes, [&](int, int, int expert) { atomicAdd(counters + expert, 1); });
+  __syncthreads();
+}
+
+__global__ void __launch_bounds__(kThreads) count_routes(const __grid_constant__ SortRoutes args) {
+  extern __shared__ int counters[];
+  const int experts = args.schedule.routes.local_experts + 1;
+  let_next_kernel_start();
+  count_share(args, counters);
+  for (int i = threadIdx.x; i < experts; i += kThreads) args.counts[blockIdx.x * experts + i] = counters[i];
+  wait_for_previous_kernel();
 }
 
 // The sum over the threads before this one, plus `carry`, which then grows by the sum over all.
@@ -64,32 +75,33 @@ __device__ __forceinline__ void write_bands(const SortRoutes& args, const Band& 
 }
 
 __global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ SortRoutes args) {
-  extern __shared__ int counters[];
+  extern __shared__ int counters[];  // of each expert: its routes, and then where the next one goes
   const Schedule& schedule = args.schedule;
   const Routes& routes = schedule.routes;
   const int experts = routes.local_experts + 1;
-  int* earlier = counters;  // routes in the shares before this block's; then where its next route goes
-  int* later = counters + experts;
-  const int share = ceil_div<int>(routes.tokens, gridDim.x);
-  const int begin = blockIdx.x * share;
-
   let_next_kernel_start();
-  for (int i = threadIdx.x; i < 2 * experts; i += kThreads) counters[i] = 0;
-  __syncthreads();
-  if (!args.routes_ready) wait_for_previous_kernel();
-  for_each_route(routes, 0, routes.tokens, [&](int token, int, int expert) {
-    atomicAdd((token < begin ? earlier : later) + expert, 1);
-  });
-  __syncthreads();
+  if (gridDim.x == 1) {
+    count_share(args, counters);
+  } else {
+    wait_for_previous_kernel();
+  }
 
   uint64_t totals = 0;  // batches in the high half, routes in the low
   for (int first = 0; first < experts; first += kThreads) {
     const int expert = first + threadIdx.x;
-    const int count = expert < experts ? earlier[expert] + later[expert] : 0;
+    int count = gridDim.x == 1 && expert < experts ? counters[expert] : 0;
+    int earlier = 0;  // in the shares before this block's
+    if (gridDim.x > 1 && expert < experts) {
+#pragma unroll 16
+      for (int block = 0; block < gridDim.x; ++block) {
+        if (block == blockIdx.x) earlier = count;
+        count += __ldcg(args.counts + (block * experts + expert));
+      }
+    }
     const int batches = ceil_div(count, args.batch_tokens);
     const uint64_t before = sum_before(uint64_t(batches) << 32 | count, totals);
     if (count == 0) continue;
-    earlier[expert] += int(before);
+    counters[expert] = int(before) + earlier;
     write_bands(args, {expert, int(before), count, int(before >> 32)}, batches);
   }
   for (int64_t batch = (totals >> 32) + grid_thread(); batch < schedule.max_batches;
@@ -98,9 +110,9 @@ __global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ 
   }
   __syncthreads();
 
-  for_each_route(routes, begin, min(begin + share, routes.tokens), [&](int token, int slot, int expert) {
-    schedule.sorted[atomicAdd(earlier + expert, 1)] = {token * routes.slots + slot,
-                                                       route_weight(routes, token, slot)};
+  for_each_route(routes, [&](int token, int slot, int expert) {
+    schedule.sorted[atomicAdd(counters + expert, 1)] = {token * routes.slots + slot,
+                                                        route_weight(routes, token, slot)};
   });
   wait_for_previous_kernel();
 }
@@ -109,9 +121,11 @@ __global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ 
 
 void launch(const SortRoutes& args, const Stream& stream) {
   const Routes& routes = args.schedule.routes;
-  const int blocks = std::min(ceil_div(routes.tokens * routes.slots, kThreads), stream.multiprocessors);
-  launch_kernel(sort_routes, {blocks, kThreads, 2 * sizeof(int) * (routes.local_experts + 1), true}, stream,
-                args);
+  const int blocks =
+      std::min(ceil_div(routes.tokens * routes.slots, kLeastShare), int{SortRoutes::kMaxBlocks});
+  const Grid grid{blocks, kThreads, sizeof(int) * (routes.local_experts + 1), true};
+  if (blocks > 1) launch_kernel(count_routes, grid, stream, args);
+  launch_kernel(sort_routes, grid, stream, args);
 }
 
 }  // namespace cuda_backend

@@ -55,8 +55,8 @@ __device__ __forceinline__ void pin(Sum* sums) {
 // Operands 0 to 5 are the inputs, passed as outputs so that the sums have the same numbers for every N.
 #define MOECHECK_SUMS_16 "%6, %7, %8, %9, %10, %11, %12, %13"
 #define MOECHECK_SUMS_32 MOECHECK_SUMS_16 ", %14, %15, %16, %17, %18, %19, %20, %21"
-#define MOECHECK_SUMS_64 \
-  MOECHECK_SUMS_32 ", %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37"
+#define MOECHECK_SUMS_48 MOECHECK_SUMS_32 ", %22, %23, %24, %25, %26, %27, %28, %29"
+#define MOECHECK_SUMS_64 MOECHECK_SUMS_48 ", %30, %31, %32, %33, %34, %35, %36, %37"
 #define MOECHECK_SUMS_96 \
   MOECHECK_SUMS_64 ", %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53"
 #define MOECHECK_SUMS_128 \
@@ -68,7 +68,8 @@ __device__ __forceinline__ void pin(Sum* sums) {
   c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
 #define MOECHECK_BIND_16(c) MOECHECK_BIND_8(c, 0)
 #define MOECHECK_BIND_32(c) MOECHECK_BIND_16(c), MOECHECK_BIND_8(c, 8)
-#define MOECHECK_BIND_64(c) MOECHECK_BIND_32(c), MOECHECK_BIND_8(c, 16), MOECHECK_BIND_8(c, 24)
+#define MOECHECK_BIND_48(c) MOECHECK_BIND_32(c), MOECHECK_BIND_8(c, 16)
+#define MOECHECK_BIND_64(c) MOECHECK_BIND_48(c), MOECHECK_BIND_8(c, 24)
 #define MOECHECK_BIND_96(c) MOECHECK_BIND_64(c), MOECHECK_BIND_8(c, 32), MOECHECK_BIND_8(c, 40)
 #define MOECHECK_BIND_128(c) MOECHECK_BIND_96(c), MOECHECK_BIND_8(c, 48), MOECHECK_BIND_8(c, 56)
 #define MOECHECK_BIND_160(c) MOECHECK_BIND_128(c), MOECHECK_BIND_8(c, 64), MOECHECK_BIND_8(c, 72)
@@ -83,11 +84,12 @@ __device__ __forceinline__ void pin(Sum* sums) {
 #define MOECHECK_FOR_WIDTH(...)                                   \
   if constexpr (kTokens == 16) MOECHECK_WGMMA(16, __VA_ARGS__);   \
   if constexpr (kTokens == 32) MOECHECK_WGMMA(32, __VA_ARGS__);   \
+  if constexpr (kTokens == 48) MOECHECK_WGMMA(48, __VA_ARGS__);   \
   if constexpr (kTokens == 64) MOECHECK_WGMMA(64, __VA_ARGS__);   \
   if constexpr (kTokens == 96) MOECHECK_WGMMA(96, __VA_ARGS__);   \
   if constexpr (kTokens == 128) MOECHECK_WGMMA(128, __VA_ARGS__); \
   if constexpr (kTokens == 160) MOECHECK_WGMMA(160, __VA_ARGS__); \
-  static_assert(kTokens == 16 || (kTokens % 32 == 0 && kTokens <= 160))
+  static_assert(kTokens == 16 || kTokens == 48 || (kTokens % 32 == 0 && kTokens <= 160))
 
 // d = a * b + (add ? d : 0), with both operands in shared memory.
 template <MmaInput kInput, int kTokens>
