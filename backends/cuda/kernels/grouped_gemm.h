@@ -54,7 +54,7 @@ struct PackedWeights {
 
   // A piece is one step of one tile. Those that a block takes at once are adjacent, so one copy brings them.
   __host__ __device__ constexpr int64_t piece(int expert, int tile, int step) const {
-    return (int64_t{expert} * tiles + (tile - tile % kTileMultiple)) * steps + step * kTileMultiple +
+    return (int64_t{expert} * tiles + (tile - tile % kTileMultiple)) * steps + int64_t{step} * kTileMultiple +
            tile % kTileMultiple;
   }
 };
