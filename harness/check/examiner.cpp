@@ -177,8 +177,12 @@ void Examiner::add_properties(Examination& examination, Backend& backend, const 
     Examination other{.acceptance = backend.accept(variant, result.tactic)};
     if (other.acceptance.ok() && choose_profile(other, variant)) {
       try {
-        return judge(weights_->reuse(variant), outputs, other.profile, backend.description().device.arch,
-                     tokens);
+        // A profile is pinned for the batch that the user asked about, and the kernel may change with it.
+        if (profiles_.pinned() && !examination.acceptance.claims.batch_invariant &&
+            token_count(variant.problem) != token_count(test.problem)) {
+          other.profile = required_declaration(other.profile, variant.problem, examination.arch);
+        }
+        return judge(weights_->reuse(variant), outputs, other.profile, examination.arch, tokens);
       } catch (const InputError& error) {
         record_bad_profile(other.result, error);
       }

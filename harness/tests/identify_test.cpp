@@ -105,6 +105,18 @@ TEST(IdentifyCommand, WritesAProfileThatCheckTakes) {
   EXPECT_TRUE(holds(check.out, "bit-exact"));
 }
 
+// The cpu backend sums in another order at other batch sizes, which the properties of `check` also run.
+TEST(IdentifyCommand, PinsAProfileForItsOwnBatchOnly) {
+  const testing::TemporaryFolder folder;
+  const std::string line = "bf16 top_k=3 hidden=64 intermediate=64";
+  if (run_moecheck({"identify", "--backend", "cpu", line, "--out", folder.path().string()}).exit_code != 0) {
+    GTEST_SKIP() << "Eigen's order of summation on this processor is none that the reference models";
+  }
+  const auto check = run_moecheck(
+      {"check", "--backend", "cpu", "--profile", (folder / "profile.json").string(), line + " seed=5"});
+  EXPECT_EQ(check.exit_code, 0) << check.out;
+}
+
 TEST(IdentifyCommand, FailsAndWritesNoProfileWhenNothingFits) {
   const testing::TemporaryFolder folder;
   const auto run = run_moecheck({"identify", "--backend", "faulty", "--tactic", "gate-up-swapped",

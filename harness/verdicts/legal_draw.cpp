@@ -85,7 +85,7 @@ void draw_roundings(Dice& dice, Profile& profile) {
     if (dice.one_in(2)) profile.round.insert(static_cast<RoundingPoint>(i));
   }
   using enum Combine;
-  profile.combine = dice.pick<Combine>({F32, F32, F32Fma, BySlot, ByExpert, Exact});
+  profile.combine = dice.pick<Combine>({F32, F32ByExpert, F32Fma, BySlot, ByExpert, Exact});
 }
 
 void draw_quantizers(Dice& dice, const Problem& problem, const Quantization& target, Profile& profile) {
