@@ -38,14 +38,6 @@ def as_loaded(weights: Tensors, params: Params) -> Tensors:
     return loaded
 
 
-def for_triton(weights: Tensors, params: Params) -> Tensors:
-    """The Triton kernel of vLLM and SGLang reads the zero points of two rows from one byte."""
-    loaded = as_loaded(weights, params)
-    for name in {"w13_zero", "w2_zero"} & loaded.keys():
-        loaded[name] = (loaded[name][:, 0::2] | (loaded[name][:, 1::2] << 4)).contiguous()
-    return loaded
-
-
 def block_shape_of(params: Params) -> list[int] | None:
     return {"fp8_block": [128, 128], "int4_a16": [0, params.get("group_size", 0)]}.get(params["scheme"])
 

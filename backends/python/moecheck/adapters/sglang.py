@@ -2,28 +2,19 @@
 
 from moecheck._declaration import Params, Tensors, backend
 from moecheck.adapters import _sglang
-from moecheck.adapters._options import GPT_OSS, ROUTING, activation_of, require, require_layer
+from moecheck.adapters._options import GPT_OSS, activation_of, require
 from moecheck.adapters._routes import router_of, routes_of
-from moecheck.adapters._weights import FP8_SCHEMES, block_shape_of, for_triton, require_native_fp8
+from moecheck.adapters._triton import for_triton, require_triton
+from moecheck.adapters._weights import FP8_SCHEMES, block_shape_of
 
 _ACTIVATIONS = (
     *("silu", "silu+limit", GPT_OSS, "silu_step", "situ", "gelu", "gelu_tanh"),
     *("ungated silu", "ungated gelu", "ungated relu2"),
 )
-_OPTIONS = (
-    *ROUTING,
-    *("dtype=fp16", "fnuz", "scales=static", "zero_points", "expert_bias"),
-    *("weight_on=gemm1", "unsummed", "ep", "shared=fused"),
-)
 
 
 def _accept(tensors: Tensors, params: Params) -> None:
-    schemes = ("bf16", "fp16", *FP8_SCHEMES, "int8", "int4_a16")
-    require_layer(
-        "fused_experts", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS
-    )
-    require_native_fp8(params)
-    require(params["scheme"] != "int4_a16" or "b13" not in tensors, "its W4A16 kernel takes no bias")
+    require_triton(tensors, params, _ACTIVATIONS, "unsummed")
     require(activation_of(params) != "silu+limit" or params["limit"] == 10, "its swiglu_limit must be 10")
     require(len(tensors["x"]) > 0, "its layers do not call it without tokens")
     if "routing" in params:

@@ -5,14 +5,12 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors, backend
-from moecheck.adapters._options import GPT_OSS, ROUTING, SWIGLU, activation_of, require, require_layer
+from moecheck.adapters._options import GPT_OSS, SWIGLU, activation_of, require
 from moecheck.adapters._routes import Router, router_of, routes_of
+from moecheck.adapters._triton import for_triton, require_triton
 from moecheck.adapters._weights import (
-    FP8_SCHEMES,
     block_shape_of,
-    for_triton,
     interleave_halves,
-    require_native_fp8,
 )
 
 _ACTIVATIONS = {
@@ -27,21 +25,11 @@ _ACTIVATIONS = {
     "ungated gelu_tanh": "gelu_tanh_no_mul",
     "ungated relu2": "relu2_no_mul",
 }
-_OPTIONS = (
-    *ROUTING,
-    *("dtype=fp16", "fnuz", "scales=static", "zero_points", "expert_bias"),
-    *("weight_on=gemm1", "ep", "shared=fused"),
-)
 
 
 def _accept(tensors: Tensors, params: Params) -> None:
-    schemes = ("bf16", "fp16", *FP8_SCHEMES, "int8", "int4_a16")
-    require_layer(
-        "fused_experts", tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=_OPTIONS
-    )
-    require_native_fp8(params)
+    require_triton(tensors, params, _ACTIVATIONS)
     scheme, activation = params["scheme"], activation_of(params)
-    require(scheme != "int4_a16" or "b13" not in tensors, "its W4A16 kernel takes no bias")
     whole_blocks = params["hidden"] % 128 == 0 and params["intermediate"] % 128 == 0
     require(scheme != "fp8_block" or whole_blocks, "its block quantizer takes whole groups of 128")
     require(scheme != "fp8_block" or activation != GPT_OSS, "swigluoai interleaves rows, which splits blocks")
