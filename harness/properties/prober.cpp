@@ -95,25 +95,25 @@ std::vector<int64_t> farthest_rows(std::vector<ChangedRow> changed) {
   return rows;
 }
 
-bool Prober::run(const Probe& probe, const Variant& variant, RunOptions options) {
+bool Prober::run(const PropertyCall& probe, const Variant& variant, RunOptions options) {
   std::optional<TensorMap> outputs =
       outputs_of(probe, variant.spoiled.value_or(variant.test), std::move(options));
   return outputs && compare(probe, variant, std::move(*outputs));
 }
 
-bool Prober::replay(const Probe& probe, const Variant& variant) {
+bool Prober::replay(const PropertyCall& probe, const Variant& variant) {
   if (!holds()) return false;
   std::optional<TensorMap> outputs = take_outputs(probe, variant.test, first_.backend.replay(variant.test));
   return outputs && compare(probe, variant, std::move(*outputs));
 }
 
-bool Prober::capture(const Probe& probe) {
+bool Prober::capture(const PropertyCall& probe) {
   if (!holds() || !first_.backend.description().device.graphs) return false;
   const Completion captured = first_.backend.capture(first_.test, first_.tactic, {.stages = first_.stages});
   return take_outputs(probe, first_.test, {captured}).has_value();
 }
 
-std::optional<TensorMap> Prober::outputs_of(const Probe& probe, const Case& test, RunOptions options) {
+std::optional<TensorMap> Prober::outputs_of(const PropertyCall& probe, const Case& test, RunOptions options) {
   if (!holds()) return std::nullopt;
   options.stages = first_.stages;
   if (!options.stages.empty()) {
@@ -125,7 +125,7 @@ std::optional<TensorMap> Prober::outputs_of(const Probe& probe, const Case& test
   return take_outputs(probe, test, first_.backend.run(test, first_.tactic, options));
 }
 
-bool Prober::judge(const Probe& probe, const Case& test, const TensorMap& outputs,
+bool Prober::judge(const PropertyCall& probe, const Case& test, const TensorMap& outputs,
                    const std::vector<int64_t>& rows) {
   if (!holds()) return false;
   Judgement judgement = first_.judge(test, outputs, rows);
@@ -143,7 +143,7 @@ void Prober::note(const std::string& check) {
   if (std::ranges::count(report_.checks, check) == 0) report_.checks.push_back(check);
 }
 
-std::optional<TensorMap> Prober::take_outputs(const Probe& probe, const Case& test, RunResult result) {
+std::optional<TensorMap> Prober::take_outputs(const PropertyCall& probe, const Case& test, RunResult result) {
   for (const std::string& check : result.checks) note(check);
   if (result.ok()) return std::move(result.outputs);
   if (is_failure(result.status))
@@ -153,7 +153,7 @@ std::optional<TensorMap> Prober::take_outputs(const Probe& probe, const Case& te
 }
 
 // Rows with the first call's bits have been judged already.
-bool Prober::compare(const Probe& probe, const Variant& variant, TensorMap outputs) {
+bool Prober::compare(const PropertyCall& probe, const Variant& variant, TensorMap outputs) {
   const int64_t tokens = token_count(variant.test.problem);
   if (std::ssize(variant.origins) != tokens) {
     if (!judge(probe, variant.test, outputs, spread_rows(tokens))) return false;
@@ -189,7 +189,7 @@ bool Prober::compare(const Probe& probe, const Variant& variant, TensorMap outpu
   return true;
 }
 
-void Prober::fail(const Probe& probe, Breach breach) {
+void Prober::fail(const PropertyCall& probe, Breach breach) {
   note(probe.property);
   breach.property = probe.property;
   breach.message = fmt::format("{}: {}, {}", probe.property, probe.situation, breach.message);

@@ -8,7 +8,7 @@
 
 namespace moecheck {
 
-struct Probe {
+struct PropertyCall {
   std::string property;
   std::string situation;   // of the call, for a message
   bool same_bits = false;  // as claimed. Otherwise rows that differ go to the verdict
@@ -35,21 +35,21 @@ class Prober {
   PropertyReport take_report() { return std::move(report_); }
 
   // Each returns whether the call was made, and was right.
-  bool run(const Probe& probe, const Variant& variant, RunOptions options = {});
-  bool replay(const Probe& probe, const Variant& variant);
-  bool capture(const Probe& probe);
+  bool run(const PropertyCall& probe, const Variant& variant, RunOptions options = {});
+  bool replay(const PropertyCall& probe, const Variant& variant);
+  bool capture(const PropertyCall& probe);
 
   // For a property that compares in its own way. Nothing if the call was refused or failed.
-  std::optional<TensorMap> outputs_of(const Probe& probe, const Case& test, RunOptions options = {});
+  std::optional<TensorMap> outputs_of(const PropertyCall& probe, const Case& test, RunOptions options = {});
   // Whether the verdict finds those rows right; it may also be unable to tell.
-  bool judge(const Probe& probe, const Case& test, const TensorMap& outputs,
+  bool judge(const PropertyCall& probe, const Case& test, const TensorMap& outputs,
              const std::vector<int64_t>& rows);
   void note(const std::string& check);
 
  private:
-  std::optional<TensorMap> take_outputs(const Probe& probe, const Case& test, RunResult result);
-  bool compare(const Probe& probe, const Variant& variant, TensorMap outputs);
-  void fail(const Probe& probe, Breach breach);
+  std::optional<TensorMap> take_outputs(const PropertyCall& probe, const Case& test, RunResult result);
+  bool compare(const PropertyCall& probe, const Variant& variant, TensorMap outputs);
+  void fail(const PropertyCall& probe, Breach breach);
 
   const FirstCall& first_;
   PropertyReport report_;

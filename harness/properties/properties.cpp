@@ -66,7 +66,7 @@ bool run_batch(Prober& prober, const std::string& property, const std::string& s
 }
 
 // The first call once more.
-Probe repeat_probe(const FirstCall& first, std::string property, std::string situation) {
+PropertyCall repeat_probe(const FirstCall& first, std::string property, std::string situation) {
   return {std::move(property), std::move(situation), first.claims.deterministic};
 }
 
@@ -89,7 +89,7 @@ void probe_finite_rows(Prober& prober) {
   for (int64_t row = 0; row < out.dim(0); ++row) {
     if (!is_finite(out[row]) && is_finite(x[row])) rows.push_back({row, static_cast<double>(row)});
   }
-  const Probe probe{"finite-rows", "in rows outside the sample that hold NaN or infinity"};
+  const PropertyCall probe{"finite-rows", "in rows outside the sample that hold NaN or infinity"};
   if (rows.empty() || prober.judge(probe, first.test, first.outputs, farthest_rows(rows)))
     prober.note(probe.property);
 }

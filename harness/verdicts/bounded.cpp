@@ -32,8 +32,8 @@ const TrialResult& best_of(const std::vector<TrialResult>& results) {
 }
 
 // Those that fit, or else the nearest.
-std::vector<Choice> surviving_choices(const std::vector<TrialResult>& results) {
-  std::vector<Choice> choices;
+std::vector<QuantizerChoice> surviving_choices(const std::vector<TrialResult>& results) {
+  std::vector<QuantizerChoice> choices;
   for (const TrialResult& result : results) {
     if (fits(result)) choices.insert(choices.end(), result.choices.begin(), result.choices.end());
   }
@@ -60,7 +60,7 @@ std::vector<int64_t> screen_tokens(const BoundedLayer& layer, Tokens tokens) {
 }
 
 // Empty if no quantizer is open.
-std::string quantizer_name(const BoundedLayer& layer, const Choice& choice) {
+std::string quantizer_name(const BoundedLayer& layer, const QuantizerChoice& choice) {
   if (!layer.spec.scheme.activations.scaled()) return "";
   if (!layer.profile.is_open(ProfileField::XQuant)) {
     return layer.profile.is_open(ProfileField::ActQuant) ? choice.act_quant : "";
@@ -71,10 +71,11 @@ std::string quantizer_name(const BoundedLayer& layer, const Choice& choice) {
 }
 
 // Single names first.
-std::vector<std::string> quantizer_names(const BoundedLayer& layer, const std::vector<Choice>& choices) {
+std::vector<std::string> quantizer_names(const BoundedLayer& layer,
+                                         const std::vector<QuantizerChoice>& choices) {
   std::vector<std::string> names;
   for (const bool pairs : {false, true}) {
-    for (const Choice& choice : choices) {
+    for (const QuantizerChoice& choice : choices) {
       std::string name = quantizer_name(layer, choice);
       if (name.empty() || pairs != (name.find('+') != std::string::npos)) continue;
       if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
@@ -98,7 +99,7 @@ void report_failure(const BoundedLayer& layer, Tokens tokens, const TrialResult&
 }
 
 // Leaves in `choices` those that fit every token, or else the nearest.
-Judgement judge_tokens(const BoundedLayer& layer, Tokens tokens, std::vector<Choice>& choices) {
+Judgement judge_tokens(const BoundedLayer& layer, Tokens tokens, std::vector<QuantizerChoice>& choices) {
   const int64_t outputs_per_token = layer.spec.hidden * (layer.spec.unsummed ? layer.spec.top_k : 1);
   const auto batch_size = static_cast<size_t>(std::max<int64_t>(kBatchOutputs / outputs_per_token, 1));
   Judgement judgement{Status::Pass, Verdict::Bounded};
@@ -128,10 +129,10 @@ Judgement judge_tokens(const BoundedLayer& layer, Tokens tokens, std::vector<Cho
 // The closest choice on a few tokens is judged on all. Only if it does not pass are the others, so `choices`
 // may keep some that further tokens would rule out.
 Judgement judge_after_screening(const BoundedLayer& layer, Tokens tokens, Tokens few,
-                                std::vector<Choice>& choices) {
+                                std::vector<QuantizerChoice>& choices) {
   const std::vector<TrialResult> screened = run_trial(layer, few, choices, kFewestDraws);
   choices = surviving_choices(screened);
-  std::vector<Choice> closest{best_of(screened).choices.front()};
+  std::vector<QuantizerChoice> closest{best_of(screened).choices.front()};
   Judgement judgement = judge_tokens(layer, tokens, closest);
   if (judgement.status != Status::Fail || choices.size() == 1 || !fits(best_of(screened))) return judgement;
   return judge_tokens(layer, tokens, choices);
@@ -142,7 +143,7 @@ Judgement judge_after_screening(const BoundedLayer& layer, Tokens tokens, Tokens
 Judgement judge_bounded(const Evidence& evidence) {
   const BoundedLayer layer(evidence);
   const std::vector<int64_t> tokens = compared_tokens(evidence, layer.x.dim(0));
-  std::vector<Choice> choices = layer.choices();
+  std::vector<QuantizerChoice> choices = layer.choices();
   // A dynamic per-tensor scale needs all tokens anyway.
   const bool screens = choices.size() > 1 && !layer.needs_act_amax();
   const std::vector<int64_t> few = screens ? screen_tokens(layer, tokens) : std::vector<int64_t>();

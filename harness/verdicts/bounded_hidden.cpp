@@ -16,8 +16,8 @@ struct Preactivation {
 // GEMM1 of one expert under one choice. It is built before the weights are read, and asked afterwards.
 class FirstGemm {
  public:
-  FirstGemm(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert, const Choice& choice,
-            WeightProducts& products);
+  FirstGemm(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert,
+            const QuantizerChoice& choice, WeightProducts& products);
 
   const std::vector<uint8_t>& unbounded() const { return unbounded_; }
   Preactivation at(int64_t route, int64_t col, const Interval& weight) const;
@@ -43,7 +43,7 @@ class FirstGemm {
 };
 
 FirstGemm::FirstGemm(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert,
-                     const Choice& choice, WeightProducts& products)
+                     const QuantizerChoice& choice, WeightProducts& products)
     : layer_(layer),
       freedom_(layer.freedom(routes)),
       expert_(expert),
@@ -185,12 +185,12 @@ void clear_unbounded_rows(std::span<Interval> values, int64_t width, std::vector
 }
 
 std::vector<HiddenRows> bound_hidden(const BoundedLayer& layer, const ExpertRoutes& routes,
-                                     const std::vector<Choice>& choices, bool keep_z) {
+                                     const std::vector<QuantizerChoice>& choices, bool keep_z) {
   const Expert expert = layer.expert(routes.local);
   WeightProducts products(expert.w13, *layer.spec.scheme.dtype);
   std::vector<FirstGemm> gemms;
   gemms.reserve(choices.size());
-  for (const Choice& choice : choices) gemms.emplace_back(layer, routes, expert, choice, products);
+  for (const QuantizerChoice& choice : choices) gemms.emplace_back(layer, routes, expert, choice, products);
   products.run();
   std::vector<HiddenRows> results;
   results.reserve(gemms.size());

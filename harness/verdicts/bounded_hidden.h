@@ -17,7 +17,7 @@ struct HiddenRows {
 
 // One result for each choice.
 std::vector<HiddenRows> bound_hidden(const BoundedLayer& layer, const ExpertRoutes& routes,
-                                     const std::vector<Choice>& choices, bool keep_z = false);
+                                     const std::vector<QuantizerChoice>& choices, bool keep_z = false);
 
 // Zeroes each row of `width` values that holds one that is not finite, and flags it.
 void clear_unbounded_rows(std::span<Interval> values, int64_t width, std::vector<uint8_t>& unbounded);

@@ -84,14 +84,14 @@ bool BoundedLayer::needs_act_amax() const {
   return routed_.declared.act.needs_tensor_amax() || shared_.declared.act.needs_tensor_amax();
 }
 
-std::vector<Choice> BoundedLayer::choices() const {
+std::vector<QuantizerChoice> BoundedLayer::choices() const {
   const Rounds weight = rounds_at(profile, RoundingPoint::Weight);
   std::vector<bool> roundings{weight == Rounds::Always};
   if (spec.weight_on == WeightOn::Input && weight == Rounds::Maybe) roundings.push_back(true);
   const auto act_variants =
       variants_to_try(profile.is_open(ProfileField::ActQuant), profile.act_quant, routed_.declared.act);
   const auto shared_variants = variants_to_try(shared_.own_scheme, "", shared_.declared.x);
-  std::vector<Choice> choices;
+  std::vector<QuantizerChoice> choices;
   for (const std::string& x_quant :
        variants_to_try(routed_.x_quant_open, profile.x_quant, routed_.declared.x)) {
     for (const std::string& act_quant : act_variants) {
@@ -105,12 +105,12 @@ std::vector<Choice> BoundedLayer::choices() const {
   return choices;
 }
 
-InputQuantizer BoundedLayer::x_quantizer(const ExpertRoutes& routes, const Choice& choice) const {
+InputQuantizer BoundedLayer::x_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
   return with_variant(freedom(routes).declared.x,
                       freedom(routes).own_scheme ? choice.shared_quant : choice.x_quant);
 }
 
-InputQuantizer BoundedLayer::act_quantizer(const ExpertRoutes& routes, const Choice& choice) const {
+InputQuantizer BoundedLayer::act_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
   return with_variant(freedom(routes).declared.act,
                       freedom(routes).own_scheme ? choice.shared_quant : choice.act_quant);
 }
@@ -156,7 +156,7 @@ Interval BoundedLayer::input_weight(float weight, bool rounded) const {
   return dtype.round(Interval::point(weight).widened(error), rounded ? Rounds::Always : Rounds::Never);
 }
 
-std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const Choice& choice) const {
+std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
   const std::vector<float> values = to_floats(x.gather(routes.tokens));
   std::vector<Interval> rows(values.size());
   std::ranges::transform(values, rows.begin(), Interval::point);
@@ -170,7 +170,7 @@ std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const Cho
   return rows;
 }
 
-Interval BoundedLayer::input_amax(const ExpertRoutes& routes, const Choice& choice) const {
+Interval BoundedLayer::input_amax(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
   if (spec.weight_on != WeightOn::Input || is_separate(routes)) return x_amax_;
   return larger_of(weighted_x_amax_.at(choice.weight_rounded), spec.shared_fused ? x_amax_ : Interval());
 }

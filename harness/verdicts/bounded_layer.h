@@ -30,7 +30,7 @@ struct ExpertFreedom {
 };
 
 // Open choices that move the result further than a bound should, and so are tried in turn.
-struct Choice {
+struct QuantizerChoice {
   std::string x_quant;  // as in a Profile
   std::string act_quant;
   bool weight_rounded = false;  // before it multiplies the input
@@ -52,9 +52,9 @@ class BoundedLayer {
   bool needs_act_amax() const;
 
   // Every legal combination, the defaults first.
-  std::vector<Choice> choices() const;
-  InputQuantizer x_quantizer(const ExpertRoutes& routes, const Choice& choice) const;
-  InputQuantizer act_quantizer(const ExpertRoutes& routes, const Choice& choice) const;
+  std::vector<QuantizerChoice> choices() const;
+  InputQuantizer x_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const;
+  InputQuantizer act_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const;
 
   // The routes of these tokens, with no more rows in an entry than one thread should take.
   std::vector<ExpertRoutes> plan(std::span<const int64_t> tokens) const;
@@ -64,8 +64,8 @@ class BoundedLayer {
   // The router weight, or the shared expert's gate, as a kernel may apply it after a GEMM.
   Interval weight(const ExpertRoutes& routes, int64_t route) const;
   // The routes' rows of x, before quantization, and the largest magnitude under their per-tensor scale.
-  std::vector<Interval> inputs(const ExpertRoutes& routes, const Choice& choice) const;
-  Interval input_amax(const ExpertRoutes& routes, const Choice& choice) const;
+  std::vector<Interval> inputs(const ExpertRoutes& routes, const QuantizerChoice& choice) const;
+  Interval input_amax(const ExpertRoutes& routes, const QuantizerChoice& choice) const;
 
   EpilogueRounds epilogue_rounds(RoundingPoint result, bool has_bias, bool has_weight) const;
 
@@ -85,7 +85,7 @@ class BoundedLayer {
   ExpertFreedom routed_;
   ExpertFreedom shared_;
   Interval x_amax_;
-  std::array<Interval, 2> weighted_x_amax_;  // by Choice::weight_rounded
+  std::array<Interval, 2> weighted_x_amax_;  // by QuantizerChoice::weight_rounded
 
   mutable std::mutex mutex_;
   mutable std::map<int64_t, Expert> experts_;

@@ -23,7 +23,7 @@ class StageBounds {
     }
   }
 
-  void add(const ExpertRoutes& routes, const Choice& choice);
+  void add(const ExpertRoutes& routes, const QuantizerChoice& choice);
   std::optional<Mismatch> first_mismatch() const;
 
  private:
@@ -45,7 +45,7 @@ void StageBounds::store(std::string_view stage, const ExpertRoutes& routes, int6
       values, found->second.begin() + (row * layer_.spec.top_k + routes.slots[route]) * std::ssize(values));
 }
 
-void StageBounds::add(const ExpertRoutes& routes, const Choice& choice) {
+void StageBounds::add(const ExpertRoutes& routes, const QuantizerChoice& choice) {
   const HiddenRows hidden = bound_hidden(layer_, routes, {choice}, true).front();
   const int64_t cols = layer_.spec.gemm1_width();
   for (int64_t route = 0; route < routes.size(); ++route) {
@@ -97,7 +97,7 @@ std::optional<Mismatch> StageBounds::first_mismatch() const {
 }
 
 std::optional<Mismatch> trace(const BoundedLayer& layer, std::span<const int64_t> tokens,
-                              const Choice& choice) {
+                              const QuantizerChoice& choice) {
   StageBounds bounds(layer, tokens);
   const std::vector<ExpertRoutes> plan = layer.plan(tokens);
   parallel_for(std::ssize(plan), [&](int64_t entry) {
@@ -107,9 +107,9 @@ std::optional<Mismatch> trace(const BoundedLayer& layer, std::span<const int64_t
 }
 
 // A fault in GEMM2 can make a wrong quantizer the nearest at `out`, and so seem to lie in GEMM1.
-Choice furthest_choice(const BoundedLayer& layer, std::span<const int64_t> token) {
+QuantizerChoice furthest_choice(const BoundedLayer& layer, std::span<const int64_t> token) {
   std::optional<std::pair<int64_t, int64_t>> furthest;
-  Choice best;
+  QuantizerChoice best;
   for (const TrialResult& result : run_trial(layer, token, layer.choices(), kFewestDraws)) {
     const std::optional<Mismatch> mismatch = trace(layer, token, result.choices.front());
     if (!mismatch) return result.choices.front();

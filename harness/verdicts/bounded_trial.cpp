@@ -35,7 +35,7 @@ class Trial {
   Trial(const BoundedLayer& layer, std::span<const int64_t> tokens, int draw_count)
       : layer_(layer), tokens_(tokens), plan_(layer.plan(tokens)), draw_count_(draw_count) {}
 
-  std::vector<TrialResult> run(const std::vector<Choice>& choices) {
+  std::vector<TrialResult> run(const std::vector<QuantizerChoice>& choices) {
     const std::vector<size_t> input_of = sort_inputs(choices);
     hidden_ = first_halves(plan_);
     measure_act();
@@ -49,15 +49,15 @@ class Trial {
   // Choices that give the same h and quantize it alike.
   struct Output {
     size_t input;
-    std::vector<Choice> choices;
+    std::vector<QuantizerChoice> choices;
   };
 
-  std::vector<size_t> sort_inputs(const std::vector<Choice>& choices);
+  std::vector<size_t> sort_inputs(const std::vector<QuantizerChoice>& choices);
   std::vector<std::vector<HiddenRows>> first_halves(const Plan& plan) const;
   void measure_act();
   void add_act_amax(const Plan& plan, const std::vector<std::vector<HiddenRows>>& hidden);
-  SecondInput second_input(size_t entry, size_t input, const Choice& choice) const;
-  void sort_outputs(const std::vector<Choice>& choices, const std::vector<size_t>& input_of);
+  SecondInput second_input(size_t entry, size_t input, const QuantizerChoice& choice) const;
+  void sort_outputs(const std::vector<QuantizerChoice>& choices, const std::vector<size_t>& input_of);
   void add_second_halves(std::vector<EnvelopeSum>& sums) const;
   std::vector<TrialResult> test(std::vector<EnvelopeSum>& sums) const;
 
@@ -65,19 +65,19 @@ class Trial {
   std::span<const int64_t> tokens_;
   const Plan plan_;
   const int draw_count_;
-  std::vector<Choice> inputs_;                   // one for each way of quantizing x
+  std::vector<QuantizerChoice> inputs_;          // one for each way of quantizing x
   std::vector<std::vector<HiddenRows>> hidden_;  // [entry of the plan][input]
   std::vector<ActAmax> act_amax_;                // [input]
   std::vector<Output> outputs_;
 };
 
-std::vector<size_t> Trial::sort_inputs(const std::vector<Choice>& choices) {
+std::vector<size_t> Trial::sort_inputs(const std::vector<QuantizerChoice>& choices) {
   std::map<std::tuple<std::string, bool, std::string>, size_t> known;
   std::vector<size_t> input_of;
-  for (const Choice& choice : choices) {
+  for (const QuantizerChoice& choice : choices) {
     const auto [entry, added] =
         known.try_emplace({choice.x_quant, choice.weight_rounded, choice.shared_quant});
-    const auto same = [&](const Choice& other) {
+    const auto same = [&](const QuantizerChoice& other) {
       return other.weight_rounded == choice.weight_rounded &&
              std::ranges::all_of(plan_, [&](const ExpertRoutes& routes) {
                const InputQuantizer a = layer_.x_quantizer(routes, other);
@@ -126,13 +126,13 @@ void Trial::add_act_amax(const Plan& plan, const std::vector<std::vector<HiddenR
   }
 }
 
-SecondInput Trial::second_input(size_t entry, size_t input, const Choice& choice) const {
+SecondInput Trial::second_input(size_t entry, size_t input, const QuantizerChoice& choice) const {
   const ExpertRoutes& routes = plan_[entry];
   return {hidden_[entry][input], layer_.act_quantizer(routes, choice),
           act_amax_[input].at(layer_.is_separate(routes))};
 }
 
-void Trial::sort_outputs(const std::vector<Choice>& choices, const std::vector<size_t>& input_of) {
+void Trial::sort_outputs(const std::vector<QuantizerChoice>& choices, const std::vector<size_t>& input_of) {
   std::map<std::tuple<size_t, std::string, std::string>, size_t> known;
   for (size_t i = 0; i < choices.size(); ++i) {
     const size_t input = input_of[i];
@@ -194,7 +194,7 @@ std::vector<TrialResult> Trial::test(std::vector<EnvelopeSum>& sums) const {
 }  // namespace
 
 std::vector<TrialResult> run_trial(const BoundedLayer& layer, std::span<const int64_t> tokens,
-                                   const std::vector<Choice>& choices, int draw_count) {
+                                   const std::vector<QuantizerChoice>& choices, int draw_count) {
   return Trial(layer, tokens, draw_count).run(choices);
 }
 

@@ -10,11 +10,11 @@ inline constexpr int kFewestDraws = 8;
 struct TrialResult {
   BoundResult tests;
   std::vector<float> expected;
-  std::vector<Choice> choices;  // those that this data cannot tell apart
+  std::vector<QuantizerChoice> choices;  // those that this data cannot tell apart
 };
 
 // Every choice is in one result, and results come in the order of their first choice.
 std::vector<TrialResult> run_trial(const BoundedLayer& layer, std::span<const int64_t> tokens,
-                                   const std::vector<Choice>& choices, int draw_count);
+                                   const std::vector<QuantizerChoice>& choices, int draw_count);
 
 }  // namespace moecheck

@@ -12,19 +12,19 @@ constexpr int64_t kCompareChunk = int64_t{8} << 20;
 
 }  // namespace
 
-Buffer::Buffer(const Device& device, Region region)
+Buffer::Buffer(const PluginDevice& device, Region region)
     : device_(&device),
       region_(std::move(region)),
       bytes_(region_.bytes),
       memory_(device.allocate(region_.extent())) {}
 
-Buffer::Buffer(const Device& device, Region region, int64_t bytes)
+Buffer::Buffer(const PluginDevice& device, Region region, int64_t bytes)
     : device_(&device),
       region_(std::move(region)),
       bytes_(bytes),
       memory_(device.allocate(bytes + 2 * region_.guard)) {}
 
-Buffer::Buffer(const Device& device, Region region, const std::shared_ptr<Mapping>& file)
+Buffer::Buffer(const PluginDevice& device, Region region, const std::shared_ptr<Mapping>& file)
     : device_(&device),
       region_(std::move(region)),
       bytes_(region_.bytes),
@@ -70,7 +70,7 @@ std::optional<int64_t> Buffer::first_change_in(const Mapping& file, int64_t from
   return std::nullopt;
 }
 
-std::vector<Buffer> allocate_all(const Device& device, const std::vector<Region>& regions) {
+std::vector<Buffer> allocate_all(const PluginDevice& device, const std::vector<Region>& regions) {
   std::vector<Buffer> buffers;
   buffers.reserve(regions.size());
   for (const Region& region : regions) buffers.emplace_back(device, region);

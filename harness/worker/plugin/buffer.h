@@ -11,11 +11,11 @@ namespace moecheck {
 // The device's copy of a Region of a memory file, guards included.
 class Buffer {
  public:
-  Buffer(const Device& device, Region region);
+  Buffer(const PluginDevice& device, Region region);
   // For the workspace, whose Region has guards only.
-  Buffer(const Device& device, Region region, int64_t bytes);
+  Buffer(const PluginDevice& device, Region region, int64_t bytes);
   // Uses the mapping itself, on a device that computes in host memory.
-  Buffer(const Device& device, Region region, const std::shared_ptr<Mapping>& file);
+  Buffer(const PluginDevice& device, Region region, const std::shared_ptr<Mapping>& file);
 
   const Region& region() const { return region_; }
   std::byte* data() const { return begin() + region_.guard; }
@@ -34,13 +34,13 @@ class Buffer {
   std::byte* begin() const { return static_cast<std::byte*>(memory_.get()); }
   std::optional<int64_t> first_change_in(const Mapping& file, int64_t from, int64_t to) const;
 
-  const Device* device_;
+  const PluginDevice* device_;
   Region region_;
   int64_t bytes_;
   DeviceHandle memory_;
 };
 
-std::vector<Buffer> allocate_all(const Device& device, const std::vector<Region>& regions);
+std::vector<Buffer> allocate_all(const PluginDevice& device, const std::vector<Region>& regions);
 std::vector<moecheck_tensor> tensors_of(const std::vector<Buffer>& buffers);
 
 }  // namespace moecheck

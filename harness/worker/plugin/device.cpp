@@ -54,7 +54,7 @@ moecheck_device completed(moecheck_device table) {
 
 }  // namespace
 
-Device::Device(const moecheck_device& services, void* instance, int index)
+PluginDevice::PluginDevice(const moecheck_device& services, void* instance, int index)
     : services_(completed(services)),
       instance_(instance),
       location_{static_cast<DLDeviceType>(services.device_type), services.device_type == kDLCPU ? 0 : index} {
@@ -64,7 +64,7 @@ Device::Device(const moecheck_device& services, void* instance, int index)
   stream_ = own(stream, services_.destroy_stream);
 }
 
-DeviceHandle Device::allocate(size_t bytes) const {
+DeviceHandle PluginDevice::allocate(size_t bytes) const {
   void* memory = nullptr;
   if (services_.allocate(instance_, bytes, &memory) != MOECHECK_OK) {
     throw Refusal(ReplyStatus::NoMemory, fmt::format("cannot allocate {} bytes: {}", bytes, last_error()));
@@ -72,15 +72,15 @@ DeviceHandle Device::allocate(size_t bytes) const {
   return own(memory, services_.deallocate);
 }
 
-void Device::upload(void* to, const void* from, size_t bytes) const {
+void PluginDevice::upload(void* to, const void* from, size_t bytes) const {
   copy(to, from, bytes, MOECHECK_TO_DEVICE);
 }
 
-void Device::download(void* to, const void* from, size_t bytes) const {
+void PluginDevice::download(void* to, const void* from, size_t bytes) const {
   copy(to, from, bytes, MOECHECK_TO_HOST);
 }
 
-void Device::fill(void* memory, uint8_t value, size_t bytes) const {
+void PluginDevice::fill(void* memory, uint8_t value, size_t bytes) const {
   if (bytes == 0) return;
   if (services_.fill != nullptr)
     return check(services_.fill(instance_, memory, value, bytes, stream()), "fill");
@@ -90,25 +90,25 @@ void Device::fill(void* memory, uint8_t value, size_t bytes) const {
   }
 }
 
-void Device::synchronize() const { check(services_.synchronize(instance_, stream()), "synchronize"); }
+void PluginDevice::synchronize() const { check(services_.synchronize(instance_, stream()), "synchronize"); }
 
-DeviceHandle Device::create_event() const {
+DeviceHandle PluginDevice::create_event() const {
   void* event = nullptr;
   check(services_.create_event(instance_, &event), "create_event");
   return own(event, services_.destroy_event);
 }
 
-void Device::record(const DeviceHandle& event) const {
+void PluginDevice::record(const DeviceHandle& event) const {
   check(services_.record_event(instance_, event.get(), stream()), "record_event");
 }
 
-double Device::elapsed_us(const DeviceHandle& start, const DeviceHandle& stop) const {
+double PluginDevice::elapsed_us(const DeviceHandle& start, const DeviceHandle& stop) const {
   double microseconds = 0;
   check(services_.elapsed_us(instance_, start.get(), stop.get(), &microseconds), "elapsed_us");
   return microseconds;
 }
 
-DeviceHandle Device::capture(const std::function<void()>& work) const {
+DeviceHandle PluginDevice::capture(const std::function<void()>& work) const {
   if (!has_graphs()) throw Refusal(ReplyStatus::Unsupported, "the device has no graphs");
   void* graph = nullptr;
   try {
@@ -122,20 +122,20 @@ DeviceHandle Device::capture(const std::function<void()>& work) const {
   return own(graph, services_.destroy_graph);
 }
 
-void Device::launch(const DeviceHandle& graph) const {
+void PluginDevice::launch(const DeviceHandle& graph) const {
   check(services_.launch_graph(instance_, graph.get(), stream()), "launch_graph");
 }
 
-void Device::flush_cache() const { check(services_.flush_cache(instance_, stream()), "flush_cache"); }
+void PluginDevice::flush_cache() const { check(services_.flush_cache(instance_, stream()), "flush_cache"); }
 
-Params Device::read_state() const {
+Params PluginDevice::read_state() const {
   Answers answers;
   const bool told =
       services_.read_state != nullptr && services_.read_state(instance_, answers.reply()) == MOECHECK_OK;
   return told ? answers.values() : Params();
 }
 
-Params Device::measure_ceilings() const {
+Params PluginDevice::measure_ceilings() const {
   if (services_.measure_ceilings == nullptr) {
     throw Refusal(ReplyStatus::Unsupported, "the backend does not measure its device's ceilings");
   }
@@ -146,21 +146,21 @@ Params Device::measure_ceilings() const {
   return answers.values();
 }
 
-void Device::check(moecheck_status status, std::string_view service) const {
+void PluginDevice::check(moecheck_status status, std::string_view service) const {
   if (status == MOECHECK_OK) return;
   throw Refusal(ReplyStatus::Error, fmt::format("device error in {}: {}", service, last_error()));
 }
 
-std::string Device::last_error() const {
+std::string PluginDevice::last_error() const {
   const char* text = services_.last_error(instance_);
   return text != nullptr ? text : "no reason given";
 }
 
-void Device::copy(void* to, const void* from, size_t bytes, int32_t direction) const {
+void PluginDevice::copy(void* to, const void* from, size_t bytes, int32_t direction) const {
   if (bytes > 0) check(services_.copy(instance_, to, from, bytes, direction, stream()), "copy");
 }
 
-DeviceHandle Device::own(void* thing, void (*destroy)(void*, void*)) const {
+DeviceHandle PluginDevice::own(void* thing, void (*destroy)(void*, void*)) const {
   return {thing, [instance = instance_, destroy](void* owned) { destroy(instance, owned); }};
 }
 

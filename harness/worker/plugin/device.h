@@ -14,9 +14,9 @@ namespace moecheck {
 using DeviceHandle = std::shared_ptr<void>;
 
 // Members throw Refusal when a service fails.
-class Device {
+class PluginDevice {
  public:
-  Device(const moecheck_device& services, void* instance, int index);
+  PluginDevice(const moecheck_device& services, void* instance, int index);
 
   DLDevice location() const { return location_; }
   void* stream() const { return stream_.get(); }

@@ -24,13 +24,13 @@ class Plugin {
 
   const moecheck_backend& functions() const { return functions_; }
   void* instance() const { return instance_; }
-  const Device& device() const { return device_.value(); }
+  const PluginDevice& device() const { return device_.value(); }
 
  private:
   moecheck_backend functions_{};
   void* instance_ = nullptr;
   bool is_open_ = false;
-  std::optional<Device> device_;
+  std::optional<PluginDevice> device_;
 };
 
 }  // namespace moecheck

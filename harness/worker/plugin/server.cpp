@@ -63,7 +63,7 @@ class Server {
     return {.fields = call->finish(frame, request.options.flag("check_weights"))};
   }
 
-  Reply replay(const Device& device, const Request& request, const Mapping& frame) const {
+  Reply replay(const PluginDevice& device, const Request& request, const Mapping& frame) const {
     const std::vector<Buffer> canaries = allocate_all(device, request.canaries);
     for (const Buffer& canary : canaries) canary.load(frame);
     captured_->load(frame, request.options.integer("poison"));

@@ -17,7 +17,7 @@ double seconds_since(Clock::time_point start) {
 
 class Stopwatch {
  public:
-  explicit Stopwatch(const Device& device) : device_(&device) {
+  explicit Stopwatch(const PluginDevice& device) : device_(&device) {
     if (!device.has_events()) return;
     start_ = device.create_event();
     stop_ = device.create_event();
@@ -39,7 +39,7 @@ class Stopwatch {
   }
 
  private:
-  const Device* device_;
+  const PluginDevice* device_;
   DeviceHandle start_;
   DeviceHandle stop_;
 };
@@ -53,7 +53,7 @@ void keep_worst_state(const Params& state, Params& worst) {
 
 }  // namespace
 
-Reply time_call(const Device& device, Call& call, const Params& options, const Mapping& frame) {
+Reply time_call(const PluginDevice& device, Call& call, const Params& options, const Mapping& frame) {
   const bool graph = options.flag("graph") && device.has_graphs();
   const bool cold_cache = options.flag("cold_cache") && device.can_flush();
   const bool in_place = options.flag("in_place");

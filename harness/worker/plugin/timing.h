@@ -5,6 +5,6 @@
 namespace moecheck {
 
 // Serves the request "time".
-Reply time_call(const Device& device, Call& call, const Params& options, const Mapping& frame);
+Reply time_call(const PluginDevice& device, Call& call, const Params& options, const Mapping& frame);
 
 }  // namespace moecheck

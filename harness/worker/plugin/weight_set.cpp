@@ -7,7 +7,7 @@ namespace moecheck {
 
 WeightSet::WeightSet(const Plugin& plugin, const Request& request, const Descriptor& file)
     : plugin_(&plugin), original_(std::make_unique<Mapping>(file, Mapping::Access::Read)) {
-  const Device& device = plugin.device();
+  const PluginDevice& device = plugin.device();
   if (device.is_host()) {
     const auto pages = std::make_shared<Mapping>(file, Mapping::Access::CopyOnWrite);
     for (const Region& region : request.weights) buffers_.emplace_back(device, region, pages);
