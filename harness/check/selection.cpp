@@ -64,8 +64,11 @@ bool is_path(const std::string& text) {
          (text.find('/') != std::string::npos && text.find('=') == std::string::npos);
 }
 
-Model read_model(const std::string& name) {
-  return is_path(name) ? model_from_config(name) : find_model(name);
+// A preset keeps its name in the line.
+CaseLine model_line(const std::string& name) {
+  if (is_path(name)) return case_line_for(model_from_config(name));
+  const Model& preset = find_model(name);
+  return parse_case_line(preset.name + " " + preset.scheme);
 }
 
 class Selector {
@@ -79,7 +82,7 @@ class Selector {
     if (!selection_.suite.empty()) {
       add_suite(selection_.suite);
     } else if (!selection_.models.empty()) {
-      for (const std::string& name : selection_.models) add_layer(case_line_for(read_model(name)));
+      for (const std::string& name : selection_.models) add_layer(model_line(name));
     } else if (selection_.cases.empty() && purpose_ == Purpose::Time) {
       add_suite("grid");
     } else if (selection_.cases.empty() && sized) {

@@ -64,7 +64,7 @@ TEST(Identify, SaysAtWhichGateAnActivationDiffers) {
   EXPECT_EQ(std::ranges::count(found.odd_gates, -5.5F), 1);
   const Profile shown = found.shown.value_or(Profile());
   EXPECT_TRUE(shown.is_open(ProfileField::ActMath));
-  EXPECT_EQ(shown.combine, Combine::BySlot);
+  EXPECT_EQ(shown.combine, hopper_profile(line).combine);
 }
 
 TEST(Identify, ClaimsNothingThatFailsAtFullSize) {

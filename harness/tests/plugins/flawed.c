@@ -5,15 +5,13 @@
 
 #include "fake_device.h"
 
-#define FLAWS(X)                                                                                            \
-  X(none)                                                                                                   \
-  X(tile)                                                                                                   \
-  X(gain)                                                                                                   \
-  X(one_expert)                                                                                             \
-  X(every_fourth_column) X(unwritten_row) X(wrong_profile) X(hides_poison) X(drifts) X(batch_bits)          \
-      X(row_101) X(few_rows) X(keeps_largest_batch) X(caches_weights) X(follows_last_weights)               \
-          X(touches_next_row) X(touches_every_expert) X(second_tp_rank) X(first_ep_rank) X(graph_keeps_ids) \
-              X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs)
+// clang-format off
+#define FLAWS(X) \
+  X(none) X(tile) X(gain) X(one_expert) X(every_fourth_column) X(unwritten_row) X(wrong_profile) \
+  X(hides_poison) X(drifts) X(batch_bits) X(row_101) X(few_rows) X(keeps_largest_batch) X(caches_weights) \
+  X(follows_last_weights) X(touches_next_row) X(touches_every_expert) X(second_tp_rank) X(first_ep_rank) \
+  X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs)
+// clang-format on
 #define AS_ENUMERATOR(name) FLAW_##name,
 #define AS_NAME(name) #name,
 #define AS_LIST(name) "," #name

@@ -7,16 +7,14 @@
 
 #include "fake_device.h"
 
-#define BEHAVIOURS(X)                                                                                    \
-  X(good)                                                                                                \
-  X(zeros)                                                                                               \
-  X(crash)                                                                                               \
-  X(hang)                                                                                                \
-  X(exit)                                                                                                \
-  X(flood) X(garbage) X(bad_json) X(close_socket) X(error) X(refuse) X(bad_reply) X(fork_and_hang)       \
-      X(fork_and_crash) X(overrun) X(underrun) X(skip_row) X(change_input) X(in_place) X(change_padding) \
-          X(ignore_stride) X(change_weight) X(weight_overrun) X(workspace_overrun) X(stale_workspace)    \
-              X(huge_workspace) X(first_call_only) X(device_fault) X(synchronizes)
+// clang-format off
+#define BEHAVIOURS(X) \
+  X(good) X(zeros) X(crash) X(hang) X(exit) X(flood) X(garbage) X(bad_json) X(close_socket) X(error) \
+  X(refuse) X(bad_reply) X(fork_and_hang) X(fork_and_crash) X(overrun) X(underrun) X(skip_row) \
+  X(change_input) X(in_place) X(change_padding) X(ignore_stride) X(change_weight) X(weight_overrun) \
+  X(workspace_overrun) X(stale_workspace) X(huge_workspace) X(first_call_only) X(device_fault) \
+  X(synchronizes)
+// clang-format on
 #define AS_ENUMERATOR(name) TACTIC_##name,
 #define AS_NAME(name) #name,
 #define AS_LIST(name) "," #name
