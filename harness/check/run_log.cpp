@@ -121,7 +121,7 @@ std::optional<fs::path> RunLog::keep_case(const Case& test, const TensorMap& out
   if (options_.out.empty() || bytes > kMostBytesKept || failure_bytes_ + bytes > kMostBytesKeptInAll)
     return std::nullopt;
   failure_bytes_ += bytes;
-  const fs::path path = next_failure_file(".safetensors");
+  fs::path path = next_failure_file(".safetensors");
   write_case_file(path, test, outputs);
   return path;
 }
