@@ -43,7 +43,7 @@ void apply_scales(float* values, int64_t count, int64_t group, const GroupScale*
     const int64_t end = count - begin < group ? count : begin + group;
     const float operand = scale->operand;
     const float zero = scale->zero;
-    if (scale->divides) {
+    if (scale->divides) {  // NOLINT(bugprone-branch-clone): the check cannot see into OpenMP loops
 #pragma omp simd
       for (int64_t i = begin; i < end; ++i) values[i] = values[i] / operand + zero;
     } else {
