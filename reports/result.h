@@ -36,11 +36,20 @@ struct Diagnosis {
   bool operator==(const Diagnosis&) const = default;
 };
 
+// From one of the backend's marks to the next.
+struct StageTime {
+  std::string stage;
+  double median_us = 0;
+
+  bool operator==(const StageTime&) const = default;
+};
+
 struct Measurement {
   double median_us = 0;
   std::optional<double> floor_us;  // absent when the device's ceilings are unknown
   double flops = 0;
   double bytes = 0;
+  double link_bytes = 0;    // that the busiest rank of a collective call sends or receives
   std::string number_type;  // the peak that the floor rests on
   std::vector<double> samples_us;
   std::string timer;  // "device events" or "host clock"
@@ -49,6 +58,7 @@ struct Measurement {
   double clock_mhz = 0;  // 0: not told
   double memory_clock_mhz = 0;
   bool throttled = false;
+  std::vector<StageTime> stages;  // from calls of their own, since the marks take time
 
   bool operator==(const Measurement&) const = default;
 };
@@ -63,6 +73,7 @@ struct Result {
   std::string op;
   std::string scheme;  // empty for an op that has none
   std::string group;   // of its suite
+  int64_t order = 0;   // its place in the whole run, however that was split
 
   Status status = Status::Skipped;
   std::optional<Verdict> verdict;  // absent when nothing was judged
@@ -87,6 +98,8 @@ struct Result {
 struct Ceiling {
   double value = 0;  // bytes or operations per second
   std::string source;
+  bool lower_bound = false;  // measured with something slower than the device's best, so it is no peak
+
   bool operator==(const Ceiling&) const = default;
 };
 
@@ -94,10 +107,12 @@ struct Device {
   std::string name;
   std::string arch;
   std::string driver;
+  std::string pci_id;  // the device part, as "0x74a1"
   int64_t compute_units = 0;
   int64_t memory_bytes = 0;
   bool accelerator = false;
   std::optional<Ceiling> bandwidth;
+  std::optional<Ceiling> link;           // to the other ranks, in one direction
   std::map<std::string, Ceiling> peaks;  // by number type
 
   bool operator==(const Device&) const = default;
@@ -114,12 +129,17 @@ struct BackendRecord {
 
 struct Run {
   std::string version;  // of moecheck
+  std::string kind;     // "check", "bench" or "fuzz"
   std::string command;
+  std::string label;    // the user's, such as a commit
   std::string started;  // UTC, as in ISO 8601
   std::string host;
   std::string suite;
   bool ladder = false;  // the suite's groups are rungs, each resting on those before it
   int64_t seed = 0;
+  std::string plan;                // a hash of what was asked for, which the shards of one run share
+  int64_t shard = 0;               // from 0
+  int64_t shards = 0;              // 0: this is the whole run
   bool complete = false;           // false while it is under way, and if it was cut short
   std::vector<std::string> unmet;  // what was asked of the run and not done
   std::vector<BackendRecord> backends;

@@ -30,11 +30,18 @@ void fields(Visitor& visit, Diagnosis& diagnosis) {
 }
 
 template <typename Visitor>
+void fields(Visitor& visit, StageTime& time) {
+  visit.always("stage", time.stage);
+  visit.always("median_us", time.median_us);
+}
+
+template <typename Visitor>
 void fields(Visitor& visit, Measurement& measurement) {
   visit.always("median_us", measurement.median_us);
   visit.always("floor_us", measurement.floor_us);
   visit("flops", measurement.flops);
   visit("bytes", measurement.bytes);
+  visit("link_bytes", measurement.link_bytes);
   visit("number_type", measurement.number_type);
   visit("samples_us", measurement.samples_us);
   visit("timer", measurement.timer);
@@ -43,6 +50,7 @@ void fields(Visitor& visit, Measurement& measurement) {
   visit("clock_mhz", measurement.clock_mhz);
   visit("memory_clock_mhz", measurement.memory_clock_mhz);
   visit("throttled", measurement.throttled);
+  visit("stages", measurement.stages);
 }
 
 template <typename Visitor>
@@ -54,6 +62,7 @@ void fields(Visitor& visit, Result& result) {
   visit("op", result.op);
   visit("scheme", result.scheme);
   visit("group", result.group);
+  visit("order", result.order);
   visit.always("status", result.status);
   visit.always("verdict", result.verdict);
   visit("message", result.message);
@@ -75,6 +84,7 @@ template <typename Visitor>
 void fields(Visitor& visit, Ceiling& ceiling) {
   visit.always("value", ceiling.value);
   visit("source", ceiling.source);
+  visit("lower_bound", ceiling.lower_bound);
 }
 
 template <typename Visitor>
@@ -82,10 +92,12 @@ void fields(Visitor& visit, Device& device) {
   visit.always("name", device.name);
   visit("arch", device.arch);
   visit("driver", device.driver);
+  visit("pci_id", device.pci_id);
   visit("compute_units", device.compute_units);
   visit("memory_bytes", device.memory_bytes);
   visit("accelerator", device.accelerator);
   visit("bandwidth", device.bandwidth);
+  visit("link", device.link);
   visit("peaks", device.peaks);
 }
 
@@ -100,12 +112,17 @@ void fields(Visitor& visit, BackendRecord& backend) {
 template <typename Visitor>
 void fields(Visitor& visit, Run& run) {
   visit.always("version", run.version);
+  visit("kind", run.kind);
   visit("command", run.command);
+  visit("label", run.label);
   visit("started", run.started);
   visit.always("host", run.host);
   visit("suite", run.suite);
   visit("ladder", run.ladder);
   visit.always("seed", run.seed);
+  visit("plan", run.plan);
+  visit("shard", run.shard);
+  visit("shards", run.shards);
   visit.always("complete", run.complete);
   visit("unmet", run.unmet);
   visit.always("backends", run.backends);

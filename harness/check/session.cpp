@@ -34,6 +34,7 @@ Session::Session(SessionOptions options, Purpose purpose, std::string_view own_b
       shrinker_(options_.shrink_seconds, backend_options(options_.subjects).timeouts.first_call),
       log_(options_.log) {
   Run& run = log_.run();
+  run.kind = purpose == Purpose::Check ? "check" : (purpose == Purpose::Time ? "bench" : "fuzz");
   run.suite = selected_.suite;
   run.ladder = selected_.ladder;
   run.seed = options_.selection.seed.value_or(0);

@@ -56,6 +56,9 @@ typedef struct moecheck_call {
   void* workspace; /* run only: aligned to 256 bytes, and holding garbage */
   size_t workspace_size;
   void* stream; /* prepare and run only: from create_stream, or null */
+  /* run only, and mostly null: see moecheck_mark(). */
+  void (*mark)(void* context, const char* stage);
+  void* mark_context;
 } moecheck_call;
 
 /* Where a backend writes its answers. put() copies the key and the value. */
@@ -103,7 +106,8 @@ typedef struct moecheck_device {
   moecheck_status (*read_state)(void* instance, const moecheck_reply* reply);
 
   /* Measures and replies with "bandwidth" in bytes/s and "peak.TYPE" in operations/s, for each TYPE that
-   * the device multiplies in (bf16, fp16, fp8, int8, fp4), each with a "KEY.source" that says how. */
+   * the device multiplies in (bf16, fp16, fp8, int8, fp4), each with a "KEY.source" that says how.
+   * "KEY.lower_bound" is true for a rate from an instruction that is slower than the device's best. */
   moecheck_status (*measure_ceilings)(void* instance, const moecheck_reply* reply);
 } moecheck_device;
 
@@ -116,7 +120,7 @@ typedef struct moecheck_backend {
    * "deterministic", "batch_invariant", "in_place", "layout", "multiple.hidden", "multiple.intermediate". */
   void (*describe)(const moecheck_reply* reply);
 
-  /* Replies with "device" (its name), and any of "arch", "driver", "compute_units", "memory_bytes".
+  /* Replies with "device" (its name), and any of "arch", "driver", "compute_units", "memory_bytes", "pci_id".
    * Returns MOECHECK_UNSUPPORTED when this machine has no such device. */
   moecheck_status (*open)(int32_t device_index, void** instance, const moecheck_reply* reply);
   void (*close)(void* instance);
@@ -192,6 +196,11 @@ static inline double moecheck_real(const moecheck_call* call, const char* key, d
 static inline const char* moecheck_text(const moecheck_call* call, const char* key, const char* fallback) {
   const moecheck_param* param = moecheck_find_param(call, key);
   return param && param->type == MOECHECK_TEXT ? param->text : fallback;
+}
+
+/* Says that all the work of `stage` is now queued on call->stream, so that `bench` can time the stages. */
+static inline void moecheck_mark(const moecheck_call* call, const char* stage) {
+  if (call->mark) call->mark(call->mark_context, stage);
 }
 
 static inline void moecheck_put_bool(const moecheck_reply* reply, const char* key, int value) {
