@@ -103,11 +103,14 @@ std::string multiplying_type(const Device& device, const std::vector<std::string
   return found == number_types.end() ? "" : *found;
 }
 
-std::optional<double> floor_us(const Device& device, const std::string& number_type, double flops,
-                               double bytes) {
-  const auto peak = device.peaks.find(number_type);
-  if (peak == device.peaks.end() || !device.bandwidth) return std::nullopt;
-  return 1e6 * std::max(flops / peak->second.value, bytes / device.bandwidth->value);
+std::optional<double> floor_us(const Device& device, const Measurement& work) {
+  const auto usable = [](const std::optional<Ceiling>& ceiling) {
+    return ceiling && ceiling->value > 0 && !ceiling->lower_bound;
+  };
+  const auto peak = device.peaks.find(work.number_type);
+  if (peak == device.peaks.end() || !usable(peak->second) || !usable(device.bandwidth)) return std::nullopt;
+  return 1e6 * std::max({work.flops / peak->second.value, work.bytes / device.bandwidth->value,
+                         usable(device.link) ? work.link_bytes / device.link->value : 0});
 }
 
 std::string roofline_svg(const Run& run, const Device& device) {
@@ -116,7 +119,7 @@ std::string roofline_svg(const Run& run, const Device& device) {
   for (const Result& result : run.results) {
     if (result.device != device.name || !result.measurement) continue;
     const Measurement& m = *result.measurement;
-    const std::optional<double> floor = floor_us(device, m.number_type, m.flops, m.bytes);
+    const std::optional<double> floor = floor_us(device, m);
     if (!floor || m.flops <= 0 || m.bytes <= 0 || m.median_us <= 0) continue;
     types.insert(m.number_type);
     series[subject_of(result) + " " + result.scheme].push_back(

@@ -12,9 +12,10 @@ namespace moecheck {
 // The first of `number_types` that the device has a peak for; empty if none.
 std::string multiplying_type(const Device& device, const std::vector<std::string>& number_types);
 
-// The larger of flops / peak and bytes / bandwidth. Nothing when either ceiling is unknown.
-std::optional<double> floor_us(const Device& device, const std::string& number_type, double flops,
-                               double bytes);
+// The largest of flops / peak, bytes / bandwidth and link_bytes / link. Nothing when the peak or the
+// bandwidth is unknown, or only a lower bound. Without the link's rate the floor leaves the link out, and is
+// still a floor.
+std::optional<double> floor_us(const Device& device, const Measurement& work);
 
 // A standalone SVG of the run's timed results on that device; empty if it has none, or no ceilings.
 std::string roofline_svg(const Run& run, const Device& device);

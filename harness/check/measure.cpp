@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 
 #include "harness/check/work.h"
 #include "reference/core/parallel.h"
@@ -71,7 +70,7 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
   const Work work = count_work(test.problem, examination.outputs);
   Measurement measurement = measurement_of(timing.samples_us, work);
   measurement.number_type = multiplying_type(device, work.number_types);
-  measurement.floor_us = floor_us(device, measurement.number_type, work.flops, work.bytes);
+  measurement.floor_us = floor_us(device, measurement);
   if (timing.device_events) measurement.timer = "device events";
   measurement.graph = timing.graph;
   measurement.cold_cache = timing.cold_cache;
@@ -111,21 +110,6 @@ Result measure_reference(const Case& test, const Profile& profile, const TimingO
     result.message = "the reference gave other bits on one thread";
   }
   return result;
-}
-
-std::string measure_ceilings(Backend& backend, Device& device) {
-  const Ceilings ceilings = backend.ceilings();
-  if (!ceilings.ok()) return ceilings.message;
-  for (const auto& [key, value] : ceilings.values.entries()) {
-    const auto* rate = std::get_if<double>(&value);
-    if (rate == nullptr || !std::isfinite(*rate) || *rate <= 0) continue;
-    const auto source = ceilings.values.entries().find(key + ".source");
-    const Ceiling ceiling{*rate,
-                          source == ceilings.values.entries().end() ? "measured" : to_string(source->second)};
-    if (key == "bandwidth") device.bandwidth = ceiling;
-    if (key.starts_with("peak.")) device.peaks[key.substr(key.find('.') + 1)] = ceiling;
-  }
-  return device.bandwidth && !device.peaks.empty() ? "" : "it gave no bandwidth or no peak";
 }
 
 }  // namespace moecheck

@@ -12,7 +12,4 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
 // Times the reference itself. Its check is that one thread gives the same bits on some of the rows.
 Result measure_reference(const Case& test, const Profile& profile, const TimingOptions& options);
 
-// Asks the backend for its device's ceilings. Returns why it has none, or else nothing.
-std::string measure_ceilings(Backend& backend, Device& device);
-
 }  // namespace moecheck

@@ -16,6 +16,7 @@ struct SessionOptions {
   SubjectOptions subjects;
   LogOptions log;
   std::string profile;
+  std::string hardware;        // a file of devices' ceilings
   double shrink_seconds = 30;  // for one failure
 };
 
@@ -24,6 +25,7 @@ class Session {
   // `own_backend` is a name that the command serves itself, with no worker.
   Session(SessionOptions options, Purpose purpose, std::string_view own_backend);
 
+  const std::string& hardware_file() const { return options_.hardware; }
   const std::vector<SelectedCase>& cases() const { return selected_.cases; }
   std::vector<Subject>& subjects() { return subjects_; }
   bool wants_own_backend() const { return wants_own_backend_; }

@@ -1,31 +1,15 @@
 #include "harness/commands/bench.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
+#include "harness/ceilings/ceilings.h"
 #include "harness/check/measure.h"
-#include "reports/text.h"
 
 namespace moecheck {
 namespace {
 
 Device& device_of(Run& run, const Subject& subject) {
   return *std::ranges::find(run.devices, subject.backend.description().device.name, &Device::name);
-}
-
-// One backend that can measure a device serves all that run on it.
-void find_ceilings(Session& session) {
-  std::map<std::string, std::string> obstacles;
-  for (Subject& subject : session.subjects()) {
-    Device& device = device_of(session.log().run(), subject);
-    if (!device.bandwidth) obstacles[device.name] = measure_ceilings(subject.backend, device);
-  }
-  for (const auto& [device, obstacle] : obstacles) {
-    if (!obstacle.empty())
-      fmt::print("{}\n",
-                 plain_text(fmt::format("{} has no ceilings, and so no floors: {}", device, obstacle)));
-  }
 }
 
 void time_reference(Session& session, const SelectedCase& selected, const TimingOptions& timing) {

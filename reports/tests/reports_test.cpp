@@ -88,9 +88,11 @@ TEST(ResultsJson, NamesWhatIsWrong) {
 }
 
 TEST(Roofline, TakesTheSlowerOfTheTwoLimits) {
-  EXPECT_DOUBLE_EQ(floor_us(sample_device(), "bf16", 1e9, 2e7).value(), 10);
-  EXPECT_DOUBLE_EQ(floor_us(sample_device(), "bf16", 3e10, 2e7).value(), 30);
-  EXPECT_FALSE(floor_us(sample_device(), "fp8", 1, 1));
+  EXPECT_DOUBLE_EQ(floor_us(sample_device(), {.flops = 1e9, .bytes = 2e7, .number_type = "bf16"}).value(),
+                   10);
+  EXPECT_DOUBLE_EQ(floor_us(sample_device(), {.flops = 3e10, .bytes = 2e7, .number_type = "bf16"}).value(),
+                   30);
+  EXPECT_FALSE(floor_us(sample_device(), {.flops = 1, .bytes = 1, .number_type = "fp8"}));
   EXPECT_EQ(multiplying_type(sample_device(), {"fp4", "fp8", "bf16"}), "bf16");
 }
 
