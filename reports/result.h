@@ -63,6 +63,15 @@ struct Measurement {
   bool operator==(const Measurement&) const = default;
 };
 
+// What it takes to hold a pass's quantizers against those of cases that are in other shards, or yet to run.
+struct OpenFit {
+  bool static_scale = false;
+  std::string command;    // that replays cases on this backend, for a shell
+  std::string arguments;  // that name this case to it
+
+  bool operator==(const OpenFit&) const = default;
+};
+
 struct Result {
   // Together, its identity.
   std::string case_line;
@@ -88,6 +97,7 @@ struct Result {
   std::vector<std::string> checks;
   std::optional<double> bound_width;
   std::vector<std::string> quantizers;  // undeclared, but found to fit
+  std::optional<OpenFit> open_fit;      // gone once the whole run is complete
 
   std::optional<Diagnosis> diagnosis;
   std::optional<Measurement> measurement;
@@ -122,7 +132,8 @@ struct BackendRecord {
   std::string name;
   std::string version;
   std::string device;
-  std::string problem;  // why it did not start
+  std::string problem;    // why it did not start
+  std::string file_hash;  // of its library or Python file
 
   bool operator==(const BackendRecord&) const = default;
 };
@@ -137,11 +148,12 @@ struct Run {
   std::string suite;
   bool ladder = false;  // the suite's groups are rungs, each resting on those before it
   int64_t seed = 0;
-  std::string plan;                // a hash of what was asked for, which the shards of one run share
-  int64_t shard = 0;               // from 0
-  int64_t shards = 0;              // 0: this is the whole run
-  bool complete = false;           // false while it is under way, and if it was cut short
-  std::vector<std::string> unmet;  // what was asked of the run and not done
+  std::vector<std::string> required;  // schemes
+  std::string plan;                   // a hash of what was asked for, which the shards of one run share
+  int64_t shard = 0;                  // from 0
+  int64_t shards = 0;                 // 0: this is the whole run
+  bool complete = false;              // false while it is under way, and if it was cut short
+  std::vector<std::string> unmet;     // what was asked of the run and not done
   std::vector<BackendRecord> backends;
   std::vector<Device> devices;
   std::vector<Result> results;

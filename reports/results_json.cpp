@@ -54,6 +54,13 @@ void fields(Visitor& visit, Measurement& measurement) {
 }
 
 template <typename Visitor>
+void fields(Visitor& visit, OpenFit& fit) {
+  visit("static_scale", fit.static_scale);
+  visit.always("command", fit.command);
+  visit.always("arguments", fit.arguments);
+}
+
+template <typename Visitor>
 void fields(Visitor& visit, Result& result) {
   visit.always("case", result.case_line);
   visit.always("backend", result.backend);
@@ -76,6 +83,7 @@ void fields(Visitor& visit, Result& result) {
   visit.always("checks", result.checks);
   visit("bound_width", result.bound_width);
   visit("quantizers", result.quantizers);
+  visit("open_fit", result.open_fit);
   visit("diagnosis", result.diagnosis);
   visit.inlined("median_us", result.measurement);
 }
@@ -107,6 +115,7 @@ void fields(Visitor& visit, BackendRecord& backend) {
   visit("version", backend.version);
   visit("device", backend.device);
   visit("problem", backend.problem);
+  visit("file_hash", backend.file_hash);
 }
 
 template <typename Visitor>
@@ -120,6 +129,7 @@ void fields(Visitor& visit, Run& run) {
   visit("suite", run.suite);
   visit("ladder", run.ladder);
   visit.always("seed", run.seed);
+  visit("required", run.required);
   visit("plan", run.plan);
   visit("shard", run.shard);
   visit("shards", run.shards);
@@ -251,6 +261,14 @@ std::string results_json(const Run& run) {
     text += (&result == walked.results.data() ? "\n" : ",\n") + dump(Writer::write(result));
   }
   return text + "\n]}\n";
+}
+
+std::string result_json(Result result) { return dump(Writer::write(result)); }
+
+Result parse_result(std::string_view text) {
+  Result result;
+  Reader::read(parse_document(text), result);
+  return result;
 }
 
 Run parse_results(std::string_view text) {

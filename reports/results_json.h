@@ -18,4 +18,8 @@ std::string results_json(const Run& run);
 // Throws ResultsError, naming the cause. Keys that it does not know are passed over.
 Run parse_results(std::string_view text);
 
+// One result, on one line.
+std::string result_json(Result result);
+Result parse_result(std::string_view text);
+
 }  // namespace moecheck
