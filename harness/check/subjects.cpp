@@ -37,8 +37,12 @@ void enter(Run& run, const BackendDescription& backend) {
   run.backends.push_back({backend.name, backend.version, device.name,
                           ready || !backend.problem.empty() ? backend.problem : "it gave no reason"});
   if (ready && std::ranges::count(run.devices, device.name, &Device::name) == 0) {
-    run.devices.push_back(
-        {device.name, device.arch, device.driver, device.compute_units, device.memory_bytes, !device.host});
+    run.devices.push_back({.name = device.name,
+                           .arch = device.arch,
+                           .driver = device.driver,
+                           .compute_units = device.compute_units,
+                           .memory_bytes = device.memory_bytes,
+                           .accelerator = !device.host});
   }
 }
 
