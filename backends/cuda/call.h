@@ -18,6 +18,8 @@ class Call {
   std::string_view op() const { return text("op", "moe_layer"); }
   std::string_view tactic() const { return call_->tactic != nullptr ? call_->tactic : ""; }
   cudaStream_t stream() const { return static_cast<cudaStream_t>(call_->stream); }
+  bool wants_marks() const { return call_->mark != nullptr; }
+  void mark(const char* stage) const { moecheck_mark(call_, stage); }
 
   bool has_param(const std::string& key) const { return moecheck_find_param(call_, key.c_str()) != nullptr; }
   std::string_view text(const std::string& key, const char* fallback) const;

@@ -36,8 +36,10 @@ class ExpertPass {
     Operand input(queue_, scheme_, "x_scale", per_route ? count_ : x.count, x.columns);
     if (wants("x_q") || wants("x_q_scale")) input.keep_codes();
     input.quantize(per_route ? weigh_inputs(x) : x, per_route ? on_any_rank() : every_row(x.count));
+    mark("x_q");
 
     const GroupedGemm scheduled = schedule_gemm(queue_, routes_, w13_, routes_ready);
+    mark("sort");
     const Operand hidden = add_first_gemm(scheduled, input.for_gemm(per_route ? 1 : routes_.slots));
     const Rows weighted = add_second_gemm(scheduled, hidden.for_gemm(1));
     if (routed_) {
@@ -50,6 +52,8 @@ class ExpertPass {
 
  private:
   bool wants(const std::string& stage) const { return routed_ && call_.wants(stage); }
+
+  void mark(const char* stage) { queue_.mark(routed_ ? stage : "shared"); }
 
   Routes on_any_rank() const {
     Routes routes = routes_;
@@ -86,8 +90,10 @@ class ExpertPass {
       gemm.results.code_scales = hidden.float_scales();
     }
     queue_.add(gemm);
+    mark("gemm1");
 
     if (!fused) hidden.quantize({gemm.results.values, count_, columns, columns, scheme_.dtype}, routes_);
+    mark("act_q");
     copy_stage("act", {gemm.results.values, count_, columns, w13_.used_results(), scheme_.dtype});
     const int halves = gemm.activation.gated ? 2 : 1;
     copy_stage("gemm1",
@@ -106,6 +112,7 @@ class ExpertPass {
     gemm.results = {.values = values, .columns = w2_.results()};
     gemm.schedule_ready = true;
     queue_.add(gemm);
+    mark("gemm2");
     return {values, count_, w2_.results(), w2_.used_results(), scheme_.dtype};
   }
 
@@ -175,14 +182,16 @@ void add_layer(Queue& queue, const Weights& weights) {
   Routes routes = add_routes(queue, weights.routed->w13, static_cast<int>(x.count));
   if (x.count == 0) return;
   routes.shared_weights = add_shared_gate(queue, x);
+  queue.mark("routing");
 
   const bool routes_ready = call.has("topk_ids") && !call.has("shared_gate");
   const Rows routed = ExpertPass(queue, *weights.routed, routes, true).add(x, routes_ready);
   auto* out = call.output<uint16_t>("out");
   if (call.flag("unsummed", false)) {
     require(!call.has("shared_w13"), "an unsummed output has no place for a shared expert");
-    return queue.add(
+    queue.add(
         CopyRows{routed.data, out, routed.pitch, x.columns, x.columns, x.columns, sizeof(uint16_t), routes});
+    return queue.mark("out");
   }
   const void* shared = nullptr;
   if (weights.shared) {
@@ -192,6 +201,7 @@ void add_layer(Queue& queue, const Weights& weights) {
     shared = ExpertPass(queue, *weights.shared, everyone, false).add(x, false).data;
   }
   queue.add(Combine{routed, static_cast<const uint16_t*>(shared), routes, out});
+  queue.mark("out");
 }
 
 std::string layer_stages(const Call& call) {

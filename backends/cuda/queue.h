@@ -37,6 +37,14 @@ class Queue {
     if (!live_) return;
     launch(args, stream_);
     stream_.overlap = gpu_.is_hopper();
+    unmarked_work_ = true;
+  }
+
+  // Ends a stage, if it had any kernel. While stages are timed, they do not overlap.
+  void mark(const char* stage) {
+    if (!unmarked_work_ || !call_.wants_marks()) return;
+    call_.mark(stage);
+    stream_.overlap = unmarked_work_ = false;
   }
 
  private:
@@ -54,6 +62,7 @@ class Queue {
   Stream stream_;
   size_t used_ = 0;
   bool live_ = false;
+  bool unmarked_work_ = false;
   std::max_align_t stand_in_{};
 };
 

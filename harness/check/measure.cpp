@@ -14,13 +14,8 @@
 namespace moecheck {
 namespace {
 
-double median(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
-}
-
 Measurement measurement_of(const std::vector<double>& samples_us, const Work& work) {
-  return {.median_us = median(samples_us),
+  return {.median_us = median_of(samples_us),
           .flops = work.flops,
           .bytes = work.bytes,
           .samples_us = samples_us,
@@ -77,25 +72,24 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
   measurement.clock_mhz = timing.clock_mhz;
   measurement.memory_clock_mhz = timing.memory_clock_mhz;
   measurement.throttled = timing.throttled;
+  for (const auto& [stage, median_us] : timing.stages_us) measurement.stages.push_back({stage, median_us});
   result.measurement = std::move(measurement);
   if (!timing.note.empty()) result.message = timing.note;
 }
 
 Result measure_reference(const Case& test, const Profile& profile, const TimingOptions& options) {
   using Clock = std::chrono::steady_clock;
-  constexpr size_t kFewestSamples = 3;
   // Timing starts from packed weights in memory.
   const Problem problem = make_problem(test.problem.params, all_tensors(test.problem));
-  std::vector<double> samples_us;
   TensorMap outputs;
-  double total_us = 0;
-  while (samples_us.size() < kFewestSamples ||
-         (total_us < options.budget_seconds * 1e6 && std::ssize(samples_us) < options.max_samples)) {
+  const TakeSample take = [&](int /*remaining*/) {
     const Clock::time_point start = Clock::now();
     outputs = run_op(problem, profile);
-    total_us +=
-        samples_us.emplace_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
-  }
+    return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+  };
+  SamplingOptions sampling = options.sampling;
+  sampling.warmup_calls = 1;  // it compiles nothing
+  const std::vector<double> samples_us = take_samples(warm_up(sampling, take), take);
   Result result = blank_result(test, "reference", "default", fmt::format("host, {} threads", thread_count()));
   result.profile = profile.name;
   result.output_hash = output_hash(problem, outputs);

@@ -7,6 +7,7 @@
 #include "cases/files/find_cases.h"
 #include "cases/recorded_case.h"
 #include "cases/suite.h"
+#include "harness/check/recorded_routing.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -77,6 +78,11 @@ class Selector {
 
   SelectedCases run() {
     for (const std::string& scheme : selection_.schemes) find_scheme(scheme);
+    if (!selection_.routing.empty()) {
+      if (!selection_.suite.empty() || (selection_.cases.empty() && selection_.models.empty()))
+        refuse("--routing needs --model or a case line, and no suite");
+      routing_.emplace(selection_.routing);
+    }
     for (const std::string& text : selection_.cases) add_argument(text);
     const bool sized = !selection_.tokens.empty() || selection_.tp || selection_.ep;
     if (!selection_.suite.empty()) {
@@ -92,10 +98,17 @@ class Selector {
     }
     if (selection_.layer && !has_checkpoint_)
       refuse("--layer picks a checkpoint's layer, and no checkpoint was given");
+    if (routing_) std::ranges::for_each(selected_.cases, [&](SelectedCase& selected) { reroute(selected); });
     return std::move(selected_);
   }
 
  private:
+  void reroute(SelectedCase& selected) const {
+    if (!selected.line) refuse("--routing changes case lines, and {} is none", selected.arguments.front());
+    selected = {.loaded = routing_->apply_to(*selected.line),
+                .arguments = {to_string(*selected.line), "--routing", selection_.routing}};
+  }
+
   void add_line(const CaseLine& line, const std::string& group, bool resizable) {
     const auto same = [&](const SelectedCase& other) { return other.line == line; };
     if (std::ranges::none_of(selected_.cases, same))
@@ -151,12 +164,13 @@ class Selector {
 
   void add_layer(const CaseLine& layer) {
     Selection crossed = selection_;
-    if (crossed.tokens.empty()) crossed.tokens = {1, 16, 128};
+    if (crossed.tokens.empty())
+      crossed.tokens = routing_ ? std::vector{routing_->tokens()} : std::vector<int64_t>{1, 16, 128};
     const auto count = static_cast<int64_t>(crossed.tokens.size());
     const std::vector<Point> all = points(crossed, purpose_);
     for (auto first = all.begin(); first != all.end(); first += count) {
       for (const char* variation : {"", "route=logits", "data=lattice"}) {
-        if (purpose_ == Purpose::Time && *variation != '\0') continue;
+        if ((purpose_ == Purpose::Time || routing_) && *variation != '\0') continue;
         for (auto point = first; point != first + count; ++point)
           add_variation(line_at(layer, *point, selection_), variation);
       }
@@ -210,6 +224,7 @@ class Selector {
   const Selection& selection_;
   Purpose purpose_;
   SelectedCases selected_;
+  std::optional<RecordedRouting> routing_;
   bool has_checkpoint_ = false;
 };
 

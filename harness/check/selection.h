@@ -21,7 +21,8 @@ struct Selection {
   std::optional<int64_t> ep;
   std::optional<int64_t> layer;
   std::optional<int64_t> seed;
-  std::string keys;  // of case lines, set on every one
+  std::string keys;     // of case lines, set on every one
+  std::string routing;  // a file whose ids replace those of every case line
 };
 
 // Checking takes each model three ways and two ranks; timing takes one of each; fuzzing draws its own cases.

@@ -40,6 +40,7 @@ void enter(Run& run, const BackendDescription& backend) {
     run.devices.push_back({.name = device.name,
                            .arch = device.arch,
                            .driver = device.driver,
+                           .pci_id = device.pci_id,
                            .compute_units = device.compute_units,
                            .memory_bytes = device.memory_bytes,
                            .accelerator = !device.host});

@@ -20,6 +20,7 @@ namespace moecheck {
 namespace {
 
 constexpr int kMostThreads = 1024;
+constexpr int kMostSamples = 100000;
 
 // What the arguments are parsed into, and the command that they chose.
 struct Invocation {
@@ -64,6 +65,7 @@ void add_selection_options(CLI::App& app, Selection& selection) {
   add_optional(app, "--seed", selection.seed, "Draws other data for the same cases")
       ->check(CLI::NonNegativeNumber);
   app.add_option("--set", selection.keys, "Keys for every case line, such as 'load=zipf route=logits'");
+  app.add_option("--routing", selection.routing, "A .safetensors file whose topk_ids route every case line");
 }
 
 void add_backend_options(CLI::App& app, SessionOptions& options) {
@@ -117,7 +119,7 @@ void add_identify(CLI::App& app, Invocation& in) {
                                    [&in] { return run_identify(in.session); });
   add_selection_options(identify, in.session.selection);
   add_backend_options(identify, in.session);
-  for (const char* name : {"--suite", "--layer", "--profile"})
+  for (const char* name : {"--suite", "--layer", "--profile", "--routing"})
     identify.remove_option(identify.get_option(name));
   identify.get_option("CASE")->description("A case line, for its shape");
   identify.add_option_function<std::string>(
@@ -156,6 +158,12 @@ void add_bench(CLI::App& app, Invocation& in) {
   CLI::App& bench = add_command(app, in, "bench", "Check, then time, and place each point on the roofline",
                                 [&in] { return run_bench(in.session, in.timing); });
   add_session_options(bench, in.session);
+  SamplingOptions& sampling = in.timing.sampling;
+  bench
+      .add_option_function<int>(
+          "--samples", [&sampling](int count) { sampling.min_samples = sampling.max_samples = count; },
+          "Samples of each point (default: those that fit in a second, from 5 to 100)")
+      ->check(CLI::Range(1, kMostSamples));
   bench.add_flag("!--warm-cache", in.timing.cold_cache, "Does not flush the cache between samples");
   bench.add_flag("!--no-graph", in.timing.graph, "Times launches, not a graph's replay");
 }

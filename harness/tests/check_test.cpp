@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cases/files/atomic_file.h"
+#include "cases/files/safetensors.h"
 #include "cases/generate/case_line.h"
 #include "harness/diagnose/shrink.h"
 #include "harness/fuzz/random_line.h"
@@ -284,6 +285,23 @@ TEST(ShrinkLine, KeepsWhatTheFailureNeedsAndNothingElse) {
                         "fp8_block experts=3 top_k=1 hidden=768 intermediate=128 expert_bias=true tokens=77"))
       << to_string(shrunk);
   EXPECT_EQ(shrink_line(failing, {}, [](const CaseLine&) { return Attempt::GiveUp; }), failing);
+}
+
+TEST_F(Command, BenchTakesRecordedRoutingAndCountsTheExpertsThatItUses) {
+  const testing::TemporaryFolder folder;
+  const auto bench = [&](const std::vector<int64_t>& ids) {
+    const fs::path file = folder / "live routing.safetensors";
+    write_safetensors(file, {{"topk_ids", Tensor::from_values(DType::I64, {2, 2}, ids)}}, {});
+    return run({"bench", "--backend", plugin("flawed"), "--routing", file, "--samples", "7",
+                "bf16 hidden=64 intermediate=32 tokens=2"});
+  };
+  const Outcome two = bench({5, 1, 1, 5});
+  const Outcome four = bench({0, 1, 2, 7});
+  ASSERT_EQ(two.results.size(), 1) << two.err;
+  const Measurement& timed = two.results[0].measurement.value();
+  EXPECT_EQ(timed.samples_us.size(), 7);
+  EXPECT_EQ(four.results.at(0).measurement.value().bytes - timed.bytes, 2 * 3 * 64 * 32 * 2);
+  EXPECT_TRUE(holds(bench({0, 1, 2, 8}).err, "names expert 8"));
 }
 
 }  // namespace

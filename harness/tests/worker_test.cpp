@@ -372,18 +372,42 @@ TEST(Worker, SaysWhatAGraphCannotDo) {
 
 TEST(Worker, TimesWithEventsAroundTheKernelAlone) {
   Backend backend = start("device");
-  const Timing timing = backend.time(make_case(), "", {.max_samples = 40, .budget_seconds = 100});
+  const Timing timing =
+      backend.time(make_case(), "", {.sampling = {.max_samples = 40, .budget_seconds = 100}});
   expect_right(timing);
   EXPECT_EQ(timing.samples_us, std::vector<double>(40, 7));
   EXPECT_TRUE(timing.device_events && timing.graph && timing.cold_cache && timing.throttled);
   EXPECT_EQ(timing.clock_mhz, 900);
-  EXPECT_EQ(backend.time(make_case(), "", {.min_samples = 3, .budget_seconds = 0}).samples_us.size(), 3U);
+  EXPECT_EQ(
+      backend.time(make_case(), "", {.sampling = {.min_samples = 3, .budget_seconds = 0}}).samples_us.size(),
+      3U);
   EXPECT_EQ(backend.ceilings().values.real("bandwidth"), 1e9);
 
   const Timing eager = backend.time(make_case(), "synchronizes");
   expect_right(eager);
   EXPECT_FALSE(eager.graph);
   EXPECT_THAT(eager.note, HasSubstr("cannot be captured"));
+}
+
+TEST(Worker, TimesTheStagesThatABackendMarks) {
+  Backend backend = start("device");
+  const Timing timing = backend.time(make_case(), "marks");
+  expect_right(timing);
+  EXPECT_THAT(timing.samples_us, Each(21));
+  EXPECT_EQ(timing.stages_us, (decltype(timing.stages_us){{"gemm", 14}, {"act+ quantized", 7}}));
+  EXPECT_TRUE(backend.time(make_case(), "").stages_us.empty());
+}
+
+TEST(Sampler, KeepsEverySampleInOrderAndPassesFailuresOn) {
+  const TakeSample count_down = [](int remaining) { return remaining + 0.032; };
+  EXPECT_EQ(take_samples(3, count_down), (std::vector{2.032, 1.032, 0.032}));
+  int calls = 0;
+  const TakeSample fail = [&](int /*remaining*/) -> double {
+    throw std::range_error(std::to_string(++calls));
+  };
+  EXPECT_THROW(take_samples(3, fail), std::range_error);
+  EXPECT_EQ(calls, 1);
+  EXPECT_EQ(take_samples(1, count_down), std::vector{0.032});
 }
 
 TEST(Worker, TimesOnTheHostAndSaysSo) {

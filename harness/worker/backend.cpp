@@ -1,11 +1,11 @@
 #include "harness/worker/backend.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "harness/worker/available_memory.h"
 #include "harness/worker/call_failed.h"
 #include "harness/worker/frame.h"
+#include "harness/worker/timed_call.h"
 #include "harness/worker/worker.h"
 #include "reference/core/error.h"
 #include "reference/ops/ops.h"
@@ -14,7 +14,6 @@ namespace moecheck {
 namespace {
 
 constexpr double kLeastSetupSeconds = 120;
-constexpr int kMostSamples = 100000;  // their reply must fit in one message
 constexpr uint8_t kSecondPoisonMask = 0xA5;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
@@ -75,24 +74,6 @@ std::string describe_changed_weight(const SharedWeights& weights, const Params& 
   return describe_change("weight", *region, offset);
 }
 
-void read_timing(const Reply& reply, const TimingOptions& options, Timing& timing) {
-  const auto is_duration = [](double sample) { return std::isfinite(sample) && sample >= 0; };
-  if (reply.samples.empty() || !std::ranges::all_of(reply.samples, is_duration)) {
-    refuse("its times are missing or negative");
-  }
-  timing.samples_us = reply.samples;
-  timing.device_events = reply.fields.flag("events");
-  timing.graph = reply.fields.flag("graph");
-  timing.cold_cache = reply.fields.flag("cold_cache");
-  timing.clock_mhz = reply.fields.real("clock_mhz", 0);
-  timing.memory_clock_mhz = reply.fields.real("memory_clock_mhz", 0);
-  timing.throttled = reply.fields.flag("throttled", false);
-  std::vector<std::string> notes;
-  if (!timing.device_events) notes.emplace_back("timed by the host's clock around a synchronized call");
-  if (options.cold_cache && !timing.cold_cache) notes.emplace_back("the backend cannot flush its caches");
-  timing.note = join(notes, "; ");
-}
-
 }  // namespace
 
 Timeouts Timeouts::for_call(double seconds) {
@@ -142,21 +123,17 @@ class Backend::Session {
 
   Timing time(const Case& test, const std::string& tactic, const TimingOptions& options) {
     const Job job = plan(test, tactic, {});
-    const int64_t min_samples = std::clamp(options.min_samples, 1, kMostSamples);
-    const Params settings{
-        {"warmup_calls", int64_t{options.warmup_calls}},
-        {"min_samples", min_samples},
-        {"max_samples", std::clamp<int64_t>(options.max_samples, min_samples, kMostSamples)},
-        {"budget_seconds", options.budget_seconds},
-        {"cold_cache", options.cold_cache},
-        {"graph", options.graph},
-        {"in_place", job.in_place}};
-    const double extra_seconds = options.budget_seconds + (min_samples + 2) * worker_.timeouts().call;
     try {
-      const Outcome outcome = call("time", job, weights_for(job), settings, extra_seconds);
+      PreparedSet& set = weights_for(job);
+      Request request = request_for("begin_timing", job, set);
+      request.options.merge(
+          {{"cold_cache", options.cold_cache}, {"graph", options.graph}, {"in_place", job.in_place}});
+      const Descriptor file = job.frame.write();
+      const Params setup = worker_.ask(request, &file, worker_.timeouts().first_call).fields;
       Timing timing;
-      static_cast<RunResult&>(timing) = outcome.result;
-      if (timing.ok()) from_reply([&] { read_timing(outcome.reply, options, timing); });
+      from_reply([&] { sample_call(worker_, setup, options, timing); });
+      const Reply reply = worker_.ask({.command = "end_timing"}, nullptr, worker_.timeouts().call);
+      static_cast<RunResult&>(timing) = collect(job, set, file, reply.fields);
       return timing;
     } catch (const NotCapturable& failure) {
       if (!options.graph) throw;
@@ -212,11 +189,6 @@ class Backend::Session {
     Frame frame;
   };
 
-  struct Outcome {
-    Reply reply;
-    RunResult result;
-  };
-
   static Params params_of(const Case& test) {
     Params params = test.problem.params;
     params.set("op", kOpNames.name(op_of(test.problem)));
@@ -266,36 +238,37 @@ class Backend::Session {
     return request;
   }
 
-  // After a Fail the worker is gone, and `set` with it.
-  Outcome call(const std::string& command, const Job& job, PreparedSet& set, const Params& settings = {},
-               double extra_seconds = 0) {
+  RunResult call(const std::string& command, const Job& job, PreparedSet& set, const Params& settings = {}) {
     Request request = request_for(command, job, set);
     request.options.merge(settings);
     const bool is_first = !set.warm_tactics.contains(job.tactic);
     const double timeout = is_first ? worker_.timeouts().first_call : worker_.timeouts().call;
     const Descriptor file = job.frame.write();
-    Outcome outcome{.reply = worker_.ask(request, &file, timeout + extra_seconds)};
-    set.warm_tactics.insert(job.tactic);
+    return collect(job, set, file, worker_.ask(request, &file, timeout).fields);
+  }
 
-    const Params& fields = outcome.reply.fields;
+  // Reads what a call left in its file. After a Fail the worker is gone, and `set` with it.
+  RunResult collect(const Job& job, PreparedSet& set, const Descriptor& file, const Params& fields) {
+    set.warm_tactics.insert(job.tactic);
     std::vector<std::string> violations = job.frame.violations(file, job.in_place);
+    RunResult result;
     from_reply([&] {
-      outcome.result.outputs = job.frame.read_outputs(file, fields.list("written"));
-      outcome.result.checks = applied_checks(job.test, job.frame, fields);
+      result.outputs = job.frame.read_outputs(file, fields.list("written"));
+      result.checks = applied_checks(job.test, job.frame, fields);
       if (fields.has("changed")) violations.push_back(describe_changed_weight(*set.weights, fields));
     });
     if (!violations.empty()) {
-      outcome.result.status = Status::Fail;
-      outcome.result.message = join(violations, "\n");
+      result.status = Status::Fail;
+      result.message = join(violations, "\n");
       // Stray writes may have hit more than was seen, and must not spoil the next case.
       worker_.discard();
     }
-    return outcome;
+    return result;
   }
 
   // A result may equal the poison by chance, so only a second call with another one proves it unwritten.
   RunResult checked_call(const std::string& command, const Job& job, PreparedSet& set) {
-    RunResult result = call(command, job, set).result;
+    RunResult result = call(command, job, set);
     const uint8_t poison = job.options.poison;
     const auto is_suspect = [&](const auto& output) {
       return job.frame.is_result(output.first) && holds_poison(output.second, poison);
@@ -303,7 +276,7 @@ class Backend::Session {
     if (!result.ok() || std::ranges::none_of(result.outputs, is_suspect)) return result;
 
     const uint8_t other = poison ^ kSecondPoisonMask;
-    RunResult again = call(command, job, set, {{"poison", int64_t{other}}}).result;
+    RunResult again = call(command, job, set, {{"poison", int64_t{other}}});
     if (!again.ok()) return again;
     for (const auto& [name, tensor] : result.outputs) {
       if (!job.frame.is_result(name)) continue;

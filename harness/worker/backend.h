@@ -7,6 +7,7 @@
 
 #include "cases/case.h"
 #include "harness/worker/locate.h"
+#include "harness/worker/sampler.h"
 #include "harness/worker/weight_cache.h"
 #include "reports/outcome.h"
 
@@ -39,6 +40,7 @@ struct DeviceDescription {
   std::string name;
   std::string arch;
   std::string driver;
+  std::string pci_id;
   int64_t compute_units = 0;  // 0 where not told
   int64_t memory_bytes = 0;
   bool host = true;  // computes in host memory
@@ -100,10 +102,7 @@ struct RunResult : Completion {
 };
 
 struct TimingOptions {
-  int warmup_calls = 3;
-  int min_samples = 5;
-  int max_samples = 100;
-  double budget_seconds = 1;  // no more than min_samples are taken after this long
+  SamplingOptions sampling;
   bool cold_cache = true;
   bool graph = true;
 };
@@ -111,7 +110,8 @@ struct TimingOptions {
 // Its outputs are those of the last timed call, before which they were poisoned.
 struct Timing : RunResult {
   std::vector<double> samples_us;
-  bool device_events = false;  // else the host's clock around a synchronized call
+  std::vector<std::pair<std::string, double>> stages_us;  // medians, in the order of the backend's marks
+  bool device_events = false;                             // else the host's clock around a synchronized call
   bool graph = false;
   bool cold_cache = false;
   std::string note;      // why something asked for was not done

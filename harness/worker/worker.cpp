@@ -30,6 +30,7 @@ DeviceDescription read_device(const Params& fields) {
   return {.name = fields.text("device", "unnamed device"),
           .arch = fields.text("arch", ""),
           .driver = fields.text("driver", ""),
+          .pci_id = fields.text("pci_id", ""),
           .compute_units = fields.integer("compute_units", 0),
           .memory_bytes = fields.integer("memory_bytes", 0),
           .host = fields.flag("host"),

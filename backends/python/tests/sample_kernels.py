@@ -107,7 +107,9 @@ def declared(tensors, params):
 def on_device(tensors, params):
     if params["tactic"] == "reads_on_host":
         tensors["topk_ids"].sum().item()
-    return tensors["x"].copy_(layer(tensors, params))
+    out = layer(tensors, params)
+    moecheck.mark("layer")
+    return tensors["x"].copy_(out)
 
 
 @moecheck.backend(profile="exact")

@@ -78,6 +78,8 @@ def test_a_device_is_timed_with_events_and_graphs(moecheck_cli):
     results = run.by_tactic()
     assert {result["median_us"] for result in results.values()} == {1000 * MILLISECONDS_PER_CALL}
     assert results["capturable"].get("graph")
+    assert results["capturable"]["stages"] == [{"stage": "layer", "median_us": 1000 * MILLISECONDS_PER_CALL}]
+    assert results["capturable"]["clock_mhz"] == 1234
     assert not results["reads_on_host"].get("graph")
     assert (run.about["devices"][0]["name"], run.about["devices"][0].get("arch", "")) == ("Acme X1", "")
 

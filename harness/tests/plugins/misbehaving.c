@@ -13,7 +13,7 @@
   X(refuse) X(bad_reply) X(fork_and_hang) X(fork_and_crash) X(overrun) X(underrun) X(skip_row) \
   X(change_input) X(in_place) X(change_padding) X(ignore_stride) X(change_weight) X(weight_overrun) \
   X(workspace_overrun) X(stale_workspace) X(huge_workspace) X(first_call_only) X(device_fault) \
-  X(synchronizes)
+  X(synchronizes) X(marks)
 // clang-format on
 #define AS_ENUMERATOR(name) TACTIC_##name,
 #define AS_NAME(name) #name,
@@ -201,7 +201,10 @@ static moecheck_status run(void* instance, void* prepared, const moecheck_call* 
                           moecheck_output(call, "out")->data, call->workspace},
                          {tactic, x->shape[0], x->shape[1], x->strides[0]}};
 #ifdef VARIANT_DEVICE
-  fake_enqueue(work);
+  for (int launch = 0; launch < (tactic == TACTIC_marks ? 3 : 1); ++launch) {
+    fake_enqueue(work);
+    if (tactic == TACTIC_marks) moecheck_mark(call, launch == 1 ? "act, quantized" : "gemm");
+  }
   if (tactic == TACTIC_synchronizes) return fake_device.synchronize(instance, call->stream);
 #else
   kernel(&work);

@@ -66,13 +66,36 @@ void Call::capture() {
   // An eager call comes first, so that lazy initialization stays out of the graph.
   launch();
   plugin_->device().synchronize();
-  graph_ = plugin_->device().capture([&] { enqueue(); });
+  graph_ = plugin_->device().capture([&] { enqueue(abi_.get()); });
 }
 
 void Call::launch() const {
   if (graph_) return plugin_->device().launch(*graph_);
+  launch_eagerly(abi_.get());
+}
+
+void Call::launch_marked(const std::function<void(const char*)>& on_mark) const {
+  struct Listener {
+    const std::function<void(const char*)>* on_mark;
+    std::exception_ptr failure;  // must not unwind through the backend
+  } listener{&on_mark, nullptr};
+  moecheck_call call = *abi_.get();
+  call.mark_context = &listener;
+  call.mark = [](void* context, const char* stage) {
+    auto& self = *static_cast<Listener*>(context);
+    try {
+      if (!self.failure) (*self.on_mark)(stage);
+    } catch (...) {
+      self.failure = std::current_exception();
+    }
+  };
+  launch_eagerly(&call);
+  if (listener.failure) std::rethrow_exception(listener.failure);
+}
+
+void Call::launch_eagerly(const moecheck_call* call) const {
   try {
-    enqueue();
+    enqueue(call);
   } catch (const Refusal&) {
     // What it queued before it gave up must end before its buffers go, and may have faulted the device.
     plugin_->device().synchronize();
@@ -80,11 +103,10 @@ void Call::launch() const {
   }
 }
 
-void Call::enqueue() const {
+void Call::enqueue(const moecheck_call* call) const {
   Answers answers;
-  answers.check(
-      plugin_->functions().run(plugin_->instance(), weights_->prepared(), abi_.get(), answers.reply()),
-      "run");
+  answers.check(plugin_->functions().run(plugin_->instance(), weights_->prepared(), call, answers.reply()),
+                "run");
 }
 
 Params Call::finish(const Mapping& frame, bool check_weights) const {

@@ -21,13 +21,17 @@ class Call {
   void capture();
   // Queues the work without waiting for it.
   void launch() const;
+  // The same, never as a graph, and with `on_mark` called for each moecheck_mark().
+  void launch_marked(const std::function<void(const char*)>& on_mark) const;
+  bool is_captured() const { return graph_.has_value(); }
 
   // Waits, copies the buffers back to the frame, and gives the fields of the reply.
   Params finish(const Mapping& frame, bool check_weights) const;
 
  private:
   void allocate_workspace();
-  void enqueue() const;
+  void enqueue(const moecheck_call* call) const;
+  void launch_eagerly(const moecheck_call* call) const;
 
   const Plugin* plugin_;
   std::shared_ptr<const WeightSet> weights_;

@@ -28,6 +28,10 @@ class Server {
  private:
   Reply dispatch(const Request& request, const Descriptor& file) {
     const std::string& command = request.command;
+    if (command == "sample") return timed_.value().sample(request.options);
+    if (command == "sample_stages") return timed_.value().sample_stages();
+    if (command == "end_timing") return {.fields = timed_.value().finish()};
+    timed_.reset();
     if (command == "describe") return {.fields = plugin_.emplace(path_).describe()};
     Plugin& plugin = plugin_.value();
     if (command == "open") return {.fields = plugin.open(request.options.integer("device_index"))};
@@ -43,6 +47,8 @@ class Server {
       sets_.erase(set);
     } else if (command == "release_graph") {
       captured_.reset();
+    } else if (command == "begin_timing") {
+      return {.fields = timed_.emplace(plugin, sets_.at(set), request, file).setup()};
     } else {
       return call(plugin, sets_.at(set), request, Mapping(file, Mapping::Access::Shared));
     }
@@ -53,7 +59,6 @@ class Server {
              const Mapping& frame) {
     if (request.command == "replay") return replay(plugin.device(), request, frame);
     auto call = std::make_unique<Call>(plugin, weights, request, frame);
-    if (request.command == "time") return time_call(plugin.device(), *call, request.options, frame);
     if (request.command == "capture") {
       call->capture();
       captured_ = std::move(call);
@@ -78,6 +83,7 @@ class Server {
   std::optional<Plugin> plugin_;
   std::map<int64_t, std::shared_ptr<WeightSet>> sets_;
   std::unique_ptr<Call> captured_;
+  std::optional<TimedCall> timed_;
 };
 
 }  // namespace

@@ -6,80 +6,100 @@
 namespace moecheck {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+constexpr size_t kMostMarks = 4096;
+constexpr size_t kLongestStageName = 64;
 
-// Asking a driver for its clocks takes longer than a small kernel does.
-constexpr int64_t kSamplesPerStateReading = 16;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
+// Notes moments in the device's work: by events, else by the host's clock once the device is idle.
 class Stopwatch {
  public:
-  explicit Stopwatch(const PluginDevice& device) : device_(&device) {
-    if (!device.has_events()) return;
-    start_ = device.create_event();
-    stop_ = device.create_event();
+  Stopwatch(const PluginDevice& device, std::vector<DeviceHandle>& events)
+      : device_(&device), events_(&events) {}
+
+  void note() {
+    if (device_->has_events()) {
+      if (count_ == events_->size()) events_->push_back(device_->create_event());
+      device_->record((*events_)[count_]);
+    } else {
+      device_->synchronize();
+      moments_.push_back(Clock::now());
+    }
+    ++count_;
   }
 
-  double microseconds_of(const Call& call) const {
-    if (!device_->has_events()) {
-      device_->synchronize();
-      const Clock::time_point start = Clock::now();
-      call.launch();
-      device_->synchronize();
-      return 1e6 * seconds_since(start);
-    }
-    device_->record(start_);
-    call.launch();
-    device_->record(stop_);
+  // From each moment to the next.
+  std::vector<double> microseconds() const {
     device_->synchronize();
-    return device_->elapsed_us(start_, stop_);
+    std::vector<double> laps;
+    for (size_t i = 1; i < count_; ++i) {
+      laps.push_back(device_->has_events()
+                         ? device_->elapsed_us((*events_)[i - 1], (*events_)[i])
+                         : std::chrono::duration<double, std::micro>(moments_[i] - moments_[i - 1]).count());
+    }
+    return laps;
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   const PluginDevice* device_;
-  DeviceHandle start_;
-  DeviceHandle stop_;
+  std::vector<DeviceHandle>* events_;
+  std::vector<Clock::time_point> moments_;
+  size_t count_ = 0;
 };
 
-void keep_worst_state(const Params& state, Params& worst) {
-  for (const char* key : {"clock_mhz", "memory_clock_mhz"}) {
-    if (state.has(key)) worst.set(key, std::min(state.real(key), worst.real(key, state.real(key))));
-  }
-  if (state.flag("throttled", false)) worst.set("throttled", true);
+// The names travel as a list with commas.
+std::string stage_name(const char* text) {
+  std::string name(std::string_view(text != nullptr ? text : "").substr(0, kLongestStageName));
+  std::ranges::replace(name, ',', '+');
+  return name.find_first_not_of(' ') == std::string::npos ? "unnamed" : name;
 }
 
 }  // namespace
 
-Reply time_call(const PluginDevice& device, Call& call, const Params& options, const Mapping& frame) {
-  const bool graph = options.flag("graph") && device.has_graphs();
-  const bool cold_cache = options.flag("cold_cache") && device.can_flush();
-  const bool in_place = options.flag("in_place");
-  if (graph) call.capture();
+TimedCall::TimedCall(const Plugin& plugin, std::shared_ptr<const WeightSet> weights, const Request& request,
+                     const Descriptor& file)
+    : device_(&plugin.device()),
+      options_(request.options),
+      graph_(options_.flag("graph") && device_->has_graphs()),
+      cold_cache_(options_.flag("cold_cache") && device_->can_flush()),
+      frame_(file, Mapping::Access::Shared),
+      call_(plugin, std::move(weights), request, frame_) {}
 
-  const Stopwatch stopwatch(device);
-  const auto sample = [&] {
-    if (in_place) call.load_inputs(frame);
-    if (cold_cache) device.flush_cache();
-    return stopwatch.microseconds_of(call);
-  };
-  const Clock::time_point start = Clock::now();
-  const auto in_budget = [&] { return seconds_since(start) < options.real("budget_seconds"); };
-  for (int64_t i = 0; i < options.integer("warmup_calls") && (i == 0 || in_budget()); ++i) sample();
+Params TimedCall::setup() const {
+  return {{"events", device_->has_events()}, {"graph", graph_}, {"cold_cache", cold_cache_}};
+}
 
-  Reply reply{.fields = {{"events", device.has_events()}, {"graph", graph}, {"cold_cache", cold_cache}}};
-  for (int64_t count = 1;; ++count) {
-    const bool last =
-        count >= options.integer("max_samples") || (count >= options.integer("min_samples") && !in_budget());
-    if (last) call.poison(options.integer("poison"));
-    reply.samples.push_back(sample());
-    if (last || count % kSamplesPerStateReading == 1) keep_worst_state(device.read_state(), reply.fields);
-    if (last) break;
-  }
-  reply.fields.merge(call.finish(frame, options.flag("check_weights")));
+Reply TimedCall::sample(const Params& options) {
+  if (graph_ && !call_.is_captured()) call_.capture();
+  if (options.flag("last")) call_.poison(options_.integer("poison"));
+  prepare_sample();
+  Stopwatch stopwatch(*device_, events_);
+  stopwatch.note();
+  call_.launch();
+  stopwatch.note();
+  Reply reply{.samples = stopwatch.microseconds()};
+  if (options.flag("read_state")) reply.fields = device_->read_state();
   return reply;
+}
+
+Reply TimedCall::sample_stages() {
+  prepare_sample();
+  Stopwatch stopwatch(*device_, events_);
+  std::vector<std::string> marks;
+  stopwatch.note();
+  call_.launch_marked([&](const char* stage) {
+    if (marks.size() == kMostMarks) return;
+    stopwatch.note();
+    marks.push_back(stage_name(stage));
+  });
+  return {.fields = {{"marks", join(marks)}}, .samples = stopwatch.microseconds()};
+}
+
+Params TimedCall::finish() const { return call_.finish(frame_, options_.flag("check_weights")); }
+
+void TimedCall::prepare_sample() const {
+  if (options_.flag("in_place")) call_.load_inputs(frame_);
+  if (cold_cache_) device_->flush_cache();
 }
 
 }  // namespace moecheck

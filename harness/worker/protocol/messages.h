@@ -15,7 +15,14 @@
 //                            -> "written" and "guarded" (outputs that it gave, and those written straight to
 //                               their buffers), "workspace", "weights_checked", and "changed" with
 //                               "changed_offset" if a weight or its guards differ from its file
-//   capture, time            as run; time adds the fields of TimingOptions and "in_place" -> samples
+//   capture                  as run, into a graph
+//   begin_timing {as run, and graph, cold_cache, in_place}
+//                            sets a call up -> "events", "graph", "cold_cache". Any request but these three
+//                            ends it:
+//   sample_stages            an eager call -> "marks", and a sample for each
+//   sample {last, read_state}
+//                            -> one sample, and the device's state. Outputs are poisoned before the last
+//   end_timing               -> as run
 //   replay                   as run, through the captured graph and its buffers
 //   release_graph, ceilings
 #pragma once

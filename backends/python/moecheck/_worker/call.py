@@ -1,5 +1,4 @@
 import contextlib
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,12 +9,9 @@ from moecheck._dtypes import as_bytes
 from moecheck._params import for_kernel
 from moecheck._worker.buffer import Buffer
 from moecheck._worker.device import Device
-from moecheck._worker.protocol import Fields, Reply, Request
+from moecheck._worker.protocol import Fields, Request
 from moecheck._worker.results import PoisonedAllocations, by_name, conformed, poison_result
 from moecheck._worker.weights import WeightSet
-
-# Asking a driver for its clocks takes longer than a small kernel does.
-_SAMPLES_PER_CLOCK_READING = 16
 
 
 class Call:
@@ -43,60 +39,30 @@ class Call:
             self._workspace.append(Buffer(device, request.workspace, memory))
         self.load(frame, request.options["poison"])
 
+    @property
+    def is_captured(self) -> bool:
+        return self._replay is not None
+
     def load(self, frame: torch.Tensor, poison: int) -> None:
         """Brings in the frame's inputs and guards, and poisons the outputs and the workspace."""
         for buffer in (*self._outputs, *self._workspace):
             buffer.load_guards(frame)
-        self._poison(poison)
-        self._load_inputs(frame)
+        self.poison(poison)
+        self.load_inputs(frame)
 
     def run(self) -> None:
         """Launches it to be checked, not timed."""
         self._poisoned_allocations = self._declared.poison_allocations and self._replay is None
-        launch = self._launcher()
+        launch = self.launcher()
         poisoned = PoisonedAllocations(self._request.options["poison"])
         with poisoned if self._poisoned_allocations else contextlib.nullcontext():
             launch()
 
     def capture(self) -> None:
         """From here on, launching it replays a graph."""
-        self._launcher()()  # compilation and autotuning must stay out of the graph
+        self.launcher()()  # compilation and autotuning must stay out of the graph
         self._device.synchronize()
-        self._replay = self._device.capture(self._launcher())
-
-    def time(self, options: Fields, frame: torch.Tensor) -> Reply:
-        graph = options["graph"] and self._device.has_graphs
-        cold_cache = options["cold_cache"] and self._device.location.type != "cpu"
-        if graph:
-            self.capture()
-
-        def sample() -> float:
-            if options["in_place"]:
-                self._load_inputs(frame)
-            launch = self._launcher()
-            if cold_cache:
-                self._device.flush_cache()
-            return self._device.microseconds_of(launch)
-
-        sample()  # it may compile, so the budget starts after it
-        deadline = time.monotonic() + options["budget_seconds"]
-        for _ in range(options["warmup_calls"] - 1):
-            if time.monotonic() < deadline:
-                sample()
-        samples: list[float] = []
-        clocks = []
-        last = False
-        while not last:
-            count = len(samples) + 1
-            last = count >= options["max_samples" if time.monotonic() < deadline else "min_samples"]
-            if last:
-                self._poison(options["poison"])
-            samples.append(sample())
-            if last or count % _SAMPLES_PER_CLOCK_READING == 1:
-                clocks.append(self._device.clock_mhz())
-        fields = {"events": self._device.has_events, "graph": graph, "cold_cache": cold_cache}
-        fields["clock_mhz"] = min(filter(None, clocks), default=None)
-        return Reply({**fields, **self.finish(frame, check_weights=options["check_weights"])}, samples)
+        self._replay = self._device.capture(self.launcher())
 
     def finish(self, frame: torch.Tensor, *, check_weights: bool) -> Fields:
         """Waits, copies everything back to the frame, and gives the fields of the reply."""
@@ -124,12 +90,7 @@ class Call:
             "weights_checked": check_weights and bool(self._weights.watched),
         }
 
-    def _arguments(self) -> Tensors:
-        buffers = {buffer.region.name: buffer.tensor() for buffer in (*self._inputs, *self._outputs)}
-        buffers.update((buffer.region.name, buffer.data) for buffer in self._workspace)
-        return {**self._weights.tensors, **buffers}
-
-    def _launcher(self) -> Callable[[], object]:
+    def launcher(self) -> Callable[[], object]:
         """The function that queues the work. Making its arguments is not part of it, so that is not timed."""
         if self._replay is not None:
             return self._replay
@@ -140,12 +101,12 @@ class Call:
 
         return launch
 
-    def _load_inputs(self, frame: torch.Tensor) -> None:
+    def load_inputs(self, frame: torch.Tensor) -> None:
         for buffer in self._inputs:
             buffer.load(frame)
         self._device.synchronize()
 
-    def _poison(self, poison: int) -> None:
+    def poison(self, poison: int) -> None:
         for buffer in (*self._outputs, *self._workspace):
             buffer.data.fill_(poison)
         # A graph writes to the tensors that its capture returned, and a kernel may keep its own.
@@ -156,6 +117,11 @@ class Call:
             if isinstance(value, torch.Tensor) and not any(_share_memory(value, other) for other in given):
                 poison_result(value, poison)
         self._device.synchronize()
+
+    def _arguments(self) -> Tensors:
+        buffers = {buffer.region.name: buffer.tensor() for buffer in (*self._inputs, *self._outputs)}
+        buffers.update((buffer.region.name, buffer.data) for buffer in self._workspace)
+        return {**self._weights.tensors, **buffers}
 
 
 def _share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -1,6 +1,7 @@
 """Any torch device, by what its module offers. The word "cuda" names no vendor: others use it too."""
 
 import contextlib
+import itertools
 import platform
 import time
 from collections.abc import Callable
@@ -72,18 +73,16 @@ class Device:
             torch.cuda.synchronize()
 
     def microseconds_of(self, work: Callable[[], object]) -> float:
-        if not self.has_events:
-            self.synchronize()
-            started = time.perf_counter()
-            work()
-            self.synchronize()
-            return 1e6 * (time.perf_counter() - started)
-        start, stop = (self._module.Event(enable_timing=True) for _ in range(2))
-        start.record()
+        stopwatch = Stopwatch(self)
+        stopwatch.note()
         work()
-        stop.record()
-        self.synchronize()
-        return 1e3 * float(start.elapsed_time(stop))
+        stopwatch.note()
+        return stopwatch.microseconds()[0]
+
+    def recorded_event(self) -> Any:
+        event = self._module.Event(enable_timing=True)
+        event.record()
+        return event
 
     def capture(self, work: Callable[[], object]) -> Callable[[], object]:
         """Returns the function that replays it."""
@@ -105,9 +104,9 @@ class Device:
             self._flush_buffer = self.allocate(_FLUSH_BYTES).view(torch.int32)
         self._flush_buffer.zero_()
 
-    def clock_mhz(self) -> float | None:
+    def state(self) -> Fields:
         clock = self._ask("clock_rate")
-        return float(clock) if clock else None
+        return {"clock_mhz": float(clock)} if clock else {}
 
     def _select(self, index: int) -> None:
         kind = self.location.type
@@ -131,6 +130,29 @@ class Device:
         with contextlib.suppress(Exception):
             return getattr(self._module, function)(*arguments)
         return None
+
+
+class Stopwatch:
+    """Notes moments in the device's work: by events, else by the host's clock once the device is idle."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._moments: list[Any] = []
+
+    def note(self) -> None:
+        if self._device.has_events:
+            self._moments.append(self._device.recorded_event())
+        else:
+            self._device.synchronize()
+            self._moments.append(time.perf_counter())
+
+    def microseconds(self) -> list[float]:
+        """From each moment to the next."""
+        self._device.synchronize()
+        laps = itertools.pairwise(self._moments)
+        if self._device.has_events:
+            return [1e3 * float(start.elapsed_time(stop)) for start, stop in laps]
+        return [1e6 * (stop - start) for start, stop in laps]
 
 
 def _arch(name: str, properties: Any) -> str:

@@ -7,6 +7,7 @@ from moecheck._worker.call import Call
 from moecheck._worker.ceilings import measure_ceilings
 from moecheck._worker.device import Device
 from moecheck._worker.protocol import Fields, Reply, Request
+from moecheck._worker.timing import TimedCall
 from moecheck._worker.weights import WeightSet
 
 
@@ -19,9 +20,12 @@ class Session:
         self.device = Device(self._declared, device_index)
         self._sets: dict[int, WeightSet] = {}
         self._captured: Call | None = None
+        self._timed: TimedCall | None = None
         torch.set_grad_enabled(False)
 
     def answer(self, request: Request) -> Reply:
+        if request.command not in ("sample_stages", "sample", "end_timing"):
+            self._timed = None
         result = getattr(self, f"_{request.command}")(request)
         return result if isinstance(result, Reply) else Reply(result or {})
 
@@ -60,9 +64,21 @@ class Session:
         call.run()
         return call.finish(frame, check_weights=request.options["check_weights"])
 
-    def _time(self, request: Request) -> Reply:
-        call, frame = self._new_call(request)
-        return call.time(request.options, frame)
+    def _begin_timing(self, request: Request) -> Fields:
+        self._timed = TimedCall(self.device, *self._new_call(request), request.options)
+        return self._timed.setup()
+
+    def _sample_stages(self, _: Request) -> Reply:
+        assert self._timed is not None
+        return self._timed.sample_stages()
+
+    def _sample(self, request: Request) -> Reply:
+        assert self._timed is not None
+        return self._timed.sample(request.options)
+
+    def _end_timing(self, _: Request) -> Fields:
+        assert self._timed is not None
+        return self._timed.finish()
 
     def _capture(self, request: Request) -> None:
         call, _ = self._new_call(request)

@@ -1,0 +1,59 @@
+import torch
+
+from moecheck._marks import listening
+from moecheck._worker.call import Call
+from moecheck._worker.device import Device, Stopwatch
+from moecheck._worker.protocol import Fields, Reply
+
+_MOST_MARKS = 4096
+_LONGEST_STAGE_NAME = 64
+
+
+class TimedCall:
+    """Serves the requests from `begin_timing` to `end_timing`."""
+
+    def __init__(self, device: Device, call: Call, frame: torch.Tensor, options: Fields) -> None:
+        self._device = device
+        self._call = call
+        self._frame = frame
+        self._options = options
+        self._graph = options["graph"] and device.has_graphs
+        self._cold_cache = options["cold_cache"] and device.location.type != "cpu"
+
+    def setup(self) -> Fields:
+        return {"events": self._device.has_events, "graph": self._graph, "cold_cache": self._cold_cache}
+
+    def sample(self, options: Fields) -> Reply:
+        if self._graph and not self._call.is_captured:
+            self._call.capture()
+        if options["last"]:
+            self._call.poison(self._options["poison"])
+        launch = self._call.launcher()
+        self._prepare_sample()
+        microseconds = self._device.microseconds_of(launch)
+        return Reply(self._device.state() if options["read_state"] else {}, [microseconds])
+
+    def sample_stages(self) -> Reply:
+        stopwatch = Stopwatch(self._device)
+        marks: list[str] = []
+
+        def note(stage: str) -> None:
+            if len(marks) < _MOST_MARKS:
+                stopwatch.note()
+                marks.append(str(stage)[:_LONGEST_STAGE_NAME].replace(",", "+").strip() or "unnamed")
+
+        launch = self._call.launcher()
+        self._prepare_sample()
+        with listening(note):
+            stopwatch.note()
+            launch()
+        return Reply({"marks": ",".join(marks)}, stopwatch.microseconds())
+
+    def finish(self) -> Fields:
+        return self._call.finish(self._frame, check_weights=self._options["check_weights"])
+
+    def _prepare_sample(self) -> None:
+        if self._options["in_place"]:
+            self._call.load_inputs(self._frame)
+        if self._cold_cache:
+            self._device.flush_cache()
