@@ -1,12 +1,15 @@
 #include "reports/results_json.h"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "reports/json_text.h"
 
 namespace moecheck {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 // Each stored type lists its keys once, in a `fields` function that a Writer and a Reader both walk.
 // `always` keys are written even when empty, and must be there when read.
@@ -144,109 +147,202 @@ constexpr bool kIsA = false;
 template <typename... Arguments, template <typename...> class Template>
 constexpr bool kIsA<Template<Arguments...>, Template> = true;
 
+// Every stored number is a count, a time or a rate. The writer keeps to that too, so that one bad reading
+// from a device cannot make a whole run unreadable.
+bool is_amount(double value) { return std::isfinite(value) && value >= 0; }
+
 template <typename T>
-constexpr bool kIsScalar = std::is_arithmetic_v<T> || std::is_same_v<T, std::string>;
+bool has_value(const std::optional<T>& value) {
+  return value.has_value();
+}
+bool has_value(const std::optional<double>& value) { return value && is_amount(*value); }
 
-struct Writer {
-  Json object = Json::object();
+// Times keep 6 digits: past those lies the noise of converting ticks, which would be most of a file.
+bool is_time_key(std::string_view key) { return key.ends_with("_us"); }
 
+class Writer {
+ public:
   template <typename T>
-  static Json write(T& value) {
-    if constexpr (kIsScalar<T>) {
-      return value;
-    } else if constexpr (std::is_enum_v<T>) {
-      return name_of(value);
-    } else if constexpr (kIsA<T, std::optional>) {
-      return value ? write(*value) : Json();
-    } else if constexpr (kIsA<T, std::vector>) {
-      Json items = Json::array();
-      for (auto& item : value) items.push_back(write(item));
-      return items;
-    } else if constexpr (kIsA<T, std::map>) {
-      Json members = Json::object();
-      for (auto& [key, item] : value) members[key] = write(item);
-      return members;
-    } else {
-      Writer writer;
-      fields(writer, value);
-      return std::move(writer.object);
-    }
+  static std::string text_of(const T& value) {
+    Writer writer;
+    writer.write("", const_cast<T&>(value));  // fields() takes what a Reader could change; a Writer does not
+    return std::move(writer.text_);
   }
 
   template <typename T>
-  void always(const char* key, T& value) {
-    object[key] = write(value);
+  void always(std::string_view key, T& value) {
+    separate();
+    text_.append("\"").append(key).append("\":");
+    write(key, value);
   }
   template <typename T>
-  void operator()(const char* key, T& value) {
+  void operator()(std::string_view key, T& value) {
     if (value != T{}) always(key, value);
   }
   template <typename T>
-  void inlined(const char* /*first_key*/, std::optional<T>& value) {
+  void inlined(std::string_view /*first_key*/, std::optional<T>& value) {
     if (value) fields(*this, *value);
   }
+
+ private:
+  void separate() {
+    if (text_.back() != '{' && text_.back() != '[') text_ += ',';
+  }
+
+  template <typename T>
+  void write(std::string_view key, T& value) {
+    if constexpr (std::is_same_v<T, bool>) {
+      text_ += value ? "true" : "false";
+    } else if constexpr (std::is_integral_v<T>) {
+      text_ += std::to_string(std::max<T>(value, 0));
+    } else if constexpr (std::is_same_v<T, double>) {
+      const double amount = is_amount(value) ? value : 0;
+      text_ += is_time_key(key) ? fmt::format("{:.6g}", amount) : fmt::format("{}", amount);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      text_ += json_string(value);
+    } else if constexpr (std::is_enum_v<T>) {
+      text_ += json_string(name_of(value));
+    } else if constexpr (kIsA<T, std::optional>) {
+      if (has_value(value)) return write(key, *value);
+      text_ += "null";
+    } else if constexpr (kIsA<T, std::vector>) {
+      text_ += '[';
+      for (auto& item : value) {
+        separate();
+        write(key, item);
+      }
+      text_ += ']';
+    } else if constexpr (kIsA<T, std::map>) {
+      text_ += '{';
+      for (auto& [name, item] : value) {
+        separate();
+        text_ += json_string(name) + ':';
+        write(key, item);
+      }
+      text_ += '}';
+    } else {
+      text_ += '{';
+      fields(*this, value);
+      text_ += '}';
+    }
+  }
+
+  std::string text_;
 };
+
+template <typename T>
+T& contents_of(JsonNode& node, std::string_view wanted) {
+  static constexpr std::array<std::string_view, 7> kKinds{"null", "true or false", "a number", "a number",
+                                                          "text", "a list",        "an object"};
+  if (T* value = std::get_if<T>(&node.value)) return *value;
+  throw ResultsError(fmt::format("{} is needed, not {}", wanted, kKinds.at(node.value.index())));
+}
+
+double read_amount(JsonNode& node) {
+  const auto* integer = std::get_if<int64_t>(&node.value);
+  const double value =
+      integer != nullptr ? static_cast<double>(*integer) : contents_of<double>(node, "a number");
+  if (!is_amount(value)) throw ResultsError(fmt::format("it cannot be {}", value));
+  return value;
+}
+
+// Some tools save 16 as 16.0.
+int64_t read_count(JsonNode& node) {
+  const double value = read_amount(node);
+  if (const auto* integer = std::get_if<int64_t>(&node.value)) return *integer;
+  if (value != std::floor(value) || value >= 0x1p63)
+    throw ResultsError(fmt::format("a whole number below 2^63 is needed, not {}", value));
+  return static_cast<int64_t>(value);
+}
 
 template <typename Enum>
 Enum parse_name(const std::string& name) {
+  std::string known;
   for (const Enum value : all_values(Enum{})) {
     if (name_of(value) == name) return value;
+    known.append(known.empty() ? "" : ", ").append(name_of(value));
   }
-  throw ResultsError(fmt::format("unknown value '{}'", name));
+  throw ResultsError(fmt::format("unknown value '{}'; it may be {}", name.substr(0, 60), known));
 }
 
-struct Reader {
-  const Json& object;
+// Moves the strings out of the tree.
+class Reader {
+ public:
+  explicit Reader(JsonNode& node) : members_(&contents_of<JsonNode::Object>(node, "an object")) {}
 
   template <typename T>
-  static void read(const Json& json, T& value) {
-    if constexpr (kIsScalar<T>) {
-      json.get_to(value);
+  static void read(JsonNode& node, T& value) {
+    if constexpr (std::is_same_v<T, bool>) {
+      value = contents_of<bool>(node, "true or false");
+    } else if constexpr (std::is_integral_v<T>) {
+      value = read_count(node);
+    } else if constexpr (std::is_same_v<T, double>) {
+      value = read_amount(node);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      value = std::move(contents_of<std::string>(node, "text"));
     } else if constexpr (std::is_enum_v<T>) {
-      value = parse_name<T>(json.get<std::string>());
+      value = parse_name<T>(contents_of<std::string>(node, "text"));
     } else if constexpr (kIsA<T, std::optional>) {
-      if (!json.is_null()) read(json, value.emplace());
+      if (!std::holds_alternative<std::monostate>(node.value)) read(node, value.emplace());
     } else if constexpr (kIsA<T, std::vector>) {
-      for (const Json& item : json.get_ref<const Json::array_t&>()) read(item, value.emplace_back());
+      read_items(contents_of<JsonNode::List>(node, "a list"), value);
     } else if constexpr (kIsA<T, std::map>) {
-      for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) read(item, value[key]);
+      for (auto& [key, item] : contents_of<JsonNode::Object>(node, "an object")) read(item, value[key]);
     } else {
-      Reader reader{json};
+      Reader reader(node);
       fields(reader, value);
     }
   }
 
   template <typename T>
-  void always(const char* key, T& value) {
-    if (!object.contains(key)) throw ResultsError(fmt::format("'{}' is missing", key));
+  void always(std::string_view key, T& value) {
+    if (find(key) == nullptr) throw ResultsError(fmt::format("'{}' is missing", key));
+    (*this)(key, value);
+  }
+  template <typename T>
+  void operator()(std::string_view key, T& value) {
     try {
-      read(object.at(key), value);
-    } catch (const std::exception& error) {
+      if (JsonNode* node = find(key)) read(*node, value);
+    } catch (const ResultsError& error) {
       throw ResultsError(fmt::format("in '{}': {}", key, error.what()));
     }
   }
   template <typename T>
-  void operator()(const char* key, T& value) {
-    if (object.contains(key)) always(key, value);
+  void inlined(std::string_view first_key, std::optional<T>& value) {
+    if (find(first_key) != nullptr) fields(*this, value.emplace());
   }
+
+ private:
   template <typename T>
-  void inlined(const char* first_key, std::optional<T>& value) {
-    if (object.contains(first_key)) fields(*this, value.emplace());
+  static void read_items(JsonNode::List& items, std::vector<T>& values) {
+    if constexpr (std::is_arithmetic_v<T>) values.reserve(items.size());
+    try {
+      for (JsonNode& item : items) read(item, values.emplace_back());
+    } catch (const ResultsError& error) {
+      throw ResultsError(fmt::format("in item {}: {}", values.size(), error.what()));
+    }
   }
+
+  JsonNode* find(std::string_view key) const {
+    const auto member = std::ranges::find(*members_, key, &JsonNode::Object::value_type::first);
+    return member != members_->end() ? &member->second : nullptr;
+  }
+
+  JsonNode::Object* members_;
 };
 
-std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-Json parse_document(std::string_view text) {
-  static constexpr int kDeepest = 32;
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kDeepest) throw ResultsError(fmt::format("it is nested more than {} deep", kDeepest));
-    return true;
+// A run may come upon one case twice, but then in two places of its order.
+void refuse_duplicates(const std::vector<Result>& results) {
+  const auto identity = [](const Result* r) {
+    return std::tie(r->order, r->case_line, r->backend, r->tactic, r->device);
   };
-  try {
-    return Json::parse(text, limit_depth, true, true);
-  } catch (const Json::exception& error) {
-    throw ResultsError(fmt::format("it is not JSON, or is cut off: {}", error.what()));
+  std::vector<const Result*> sorted;
+  sorted.reserve(results.size());
+  for (const Result& result : results) sorted.push_back(&result);
+  std::ranges::sort(sorted, {}, identity);
+  if (const auto twice = std::ranges::adjacent_find(sorted, {}, identity); twice != sorted.end()) {
+    throw ResultsError(fmt::format("it holds two results of {}/{} on '{}' for '{}'", (*twice)->backend,
+                                   (*twice)->tactic, (*twice)->device, (*twice)->case_line));
   }
 }
 
@@ -254,26 +350,25 @@ Json parse_document(std::string_view text) {
 
 // A line for each result, so that two runs can be compared with diff.
 std::string results_json(const Run& run) {
-  Run& walked = const_cast<Run&>(run);  // fields() takes what a Reader could change; a Writer does not
-  std::string text = fmt::format("{{\"format\":{},\n\"run\":{},\n\"results\":[", kResultsFormat,
-                                 dump(Writer::write(walked)));
-  for (Result& result : walked.results) {
-    text += (&result == walked.results.data() ? "\n" : ",\n") + dump(Writer::write(result));
-  }
+  std::string text =
+      fmt::format("{{\"format\":{},\n\"run\":{},\n\"results\":[", kResultsFormat, Writer::text_of(run));
+  for (const Result& result : run.results)
+    text.append(&result == run.results.data() ? "\n" : ",\n").append(result_json(result));
   return text + "\n]}\n";
 }
 
-std::string result_json(Result result) { return dump(Writer::write(result)); }
+std::string result_json(const Result& result) { return Writer::text_of(result); }
 
 Result parse_result(std::string_view text) {
+  JsonNode document = parse_json_tree(text);
   Result result;
-  Reader::read(parse_document(text), result);
+  Reader::read(document, result);
   return result;
 }
 
 Run parse_results(std::string_view text) {
-  const Json document = parse_document(text);
-  Reader reader{document};
+  JsonNode document = parse_json_tree(text);
+  Reader reader(document);
   int64_t format = 0;
   reader.always("format", format);
   if (format != kResultsFormat) {
@@ -283,6 +378,7 @@ Run parse_results(std::string_view text) {
   Run run;
   reader.always("run", run);
   reader.always("results", run.results);
+  refuse_duplicates(run.results);
   return run;
 }
 

@@ -19,7 +19,7 @@ std::string results_json(const Run& run);
 Run parse_results(std::string_view text);
 
 // One result, on one line.
-std::string result_json(Result result);
+std::string result_json(const Result& result);
 Result parse_result(std::string_view text);
 
 }  // namespace moecheck

@@ -1,0 +1,17 @@
+// A run in the formats of other tools. docs/exports.md describes them.
+#pragma once
+
+#include <string>
+
+#include "reports/result.h"
+
+namespace moecheck {
+
+// Google Benchmark's JSON, with a repetition for each sample. Only timed results are in it.
+std::string benchmark_json(const Run& run);
+// RFC 4180, with a row for each result. No cell is a formula to a spreadsheet.
+std::string results_csv(const Run& run);
+// OpenMetrics text that is also Prometheus's older format.
+std::string open_metrics(const Run& run);
+
+}  // namespace moecheck
