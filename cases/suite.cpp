@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "cases/files/json.h"
+#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -34,75 +36,99 @@ std::string text_member(const Json& object, std::string_view key, std::string fa
   return read_member(object, key, std::move(fallback), "text");
 }
 
-// The alternatives of one axis, as words of a case line. A list holds words; {"key": [values]} gives
-// key=value.
-std::vector<std::string> read_axis(const Json& axis) {
-  if (const auto* words = axis.as<std::string>()) return {*words};
+// Alternatives, as words of a case line. A list holds words; {"key": [values]} gives key=value.
+struct SuiteAxis {
   std::string prefix;
-  const Json* values = &axis;
-  if (const auto* members = axis.as<Json::Object>()) {
-    if (members->size() != 1)
-      refuse("an axis such as {{\"tokens\": [1, 16]}} has one key, not {}", members->size());
-    prefix = members->front().key + "=";
-    values = &members->front().value;
+  std::span<const Json> values;
+
+  std::string words(size_t index) const {
+    const Json& value = values[index];
+    if (const auto* text = value.as<std::string>()) return prefix + *text;
+    // A script may write 16 as 16.0.
+    const auto* real = value.as<double>();
+    return prefix + (real != nullptr ? fmt::format("{}", *real) : to_json_text(value));
   }
-  std::vector<std::string> choices;
-  for (const Json& value : values->items("an axis")) {
-    const auto* text = value.as<std::string>();
-    choices.push_back(prefix + (text != nullptr ? *text : to_json_text(value)));
+};
+
+SuiteAxis read_axis(const Json& json) {
+  if (json.as<std::string>() != nullptr) return {"", {&json, 1}};
+  const auto* members = json.as<Json::Object>();
+  if (members != nullptr && members->size() != 1) {
+    refuse("an axis such as {{\"tokens\": [1, 16]}} has one key, not {}", members->size());
   }
-  if (choices.empty()) refuse("an axis must not be empty");
-  return choices;
+  const Json::Array& values = (members != nullptr ? members->front().value : json).items("an axis");
+  if (values.empty()) refuse("an axis must not be empty");
+  return {members != nullptr ? members->front().key + "=" : "", values};
 }
 
-// An entry is a line, or a list of axes to cross. The last axis varies fastest.
-std::vector<std::string> expand(const Json& entry) {
-  if (const auto* line = entry.as<std::string>()) return {*line};
-  std::vector<std::string> lines{""};
-  for (const Json& axis : entry.items("an entry of 'cases' that is not a line")) {
-    const std::vector<std::string> choices = read_axis(axis);
-    if (lines.size() * choices.size() > kMostCases) refuse("an entry makes more than {} cases", kMostCases);
-    std::vector<std::string> longer;
-    for (const std::string& line : lines) {
-      for (const std::string& choice : choices)
-        longer.push_back(line.empty() ? choice : fmt::format("{} {}", line, choice));
-    }
-    lines = std::move(longer);
+// An entry is a line, or a list of axes to cross.
+std::vector<SuiteAxis> read_entry(const Json& entry) {
+  if (entry.as<std::string>() != nullptr) return {read_axis(entry)};
+  std::vector<SuiteAxis> axes;
+  for (const Json& axis : entry.items("an entry of 'cases' that is not a line"))
+    axes.push_back(read_axis(axis));
+  return axes;
+}
+
+size_t line_count(const std::vector<SuiteAxis>& axes) {
+  size_t count = 1;
+  for (const SuiteAxis& axis : axes) count = std::min(count * axis.values.size(), kMostCases + 1);
+  return count;
+}
+
+// The last axis varies fastest.
+std::string crossed_line(const std::vector<SuiteAxis>& axes, size_t index) {
+  std::vector<std::string> words(axes.size());
+  for (size_t axis = axes.size(); axis-- > 0;) {
+    words[axis] = axes[axis].words(index % axes[axis].values.size());
+    index /= axes[axis].values.size();
   }
-  return lines;
+  return join(words, " ");
+}
+
+// Before any line is parsed, so that the refusal is quick.
+void check_line_count(const std::vector<const Json*>& groups) {
+  size_t count = 0;
+  for (const Json* group : groups) {
+    for (const Json& entry : (*group)["cases"].items("'cases'")) count += line_count(read_entry(entry));
+  }
+  if (count > kMostCases) refuse("it lists more cases than the limit, {}", kMostCases);
+  if (count == 0) refuse("the suite has no cases; list lines under \"cases\"");
 }
 
 // `seen` holds the lines of the suite so far.
 SuiteGroup read_group(const Json& json, std::set<std::string>& seen) {
   SuiteGroup group{text_member(json, "name", "cases"), text_member(json, "description")};
   for (const Json& entry : json["cases"].items("'cases'")) {
-    for (const std::string& text : expand(entry)) {
+    const std::vector<SuiteAxis> axes = read_entry(entry);
+    for (size_t index = 0; index < line_count(axes); ++index) {
+      const std::string text = crossed_line(axes, index);
       try {
         CaseLine line = parse_case_line(text);
         if (seen.insert(to_string(line)).second) group.cases.push_back(std::move(line));
       } catch (const InputError& error) {
-        refuse("group '{}', case '{:.200}': {}", group.name, text, error.what());
+        refuse("group '{}', case '{}': {}", printable(group.name), printable(text), error.what());
       }
     }
-    if (seen.size() > kMostCases) refuse("a suite holds at most {} cases", kMostCases);
   }
   return group;
 }
 
 Suite read_suite(const Json& json, const std::string& name) {
   allow_members(json, "a suite", {"format", "name", "description", "ladder", "groups", "cases"});
-  const auto format = read_member<int64_t>(json, "format", 0, "a whole number");
-  if (format != kSuiteFormat)
+  if (scalar_members(json).integer("format", 0) != kSuiteFormat)
     refuse("a suite needs \"format\": {}; this moecheck reads no other", kSuiteFormat);
   Suite suite{text_member(json, "name", name), text_member(json, "description"),
               read_member(json, "ladder", false, "true or false")};
-  std::set<std::string> seen;
-  if (!json["cases"].is_null()) suite.groups.push_back(read_group(json, seen));
+  std::vector<const Json*> groups;
+  if (!json["cases"].is_null()) groups.push_back(&json);
   for (const Json& group : json["groups"].items("'groups'")) {
     allow_members(group, "a group", {"name", "description", "cases"});
-    suite.groups.push_back(read_group(group, seen));
+    groups.push_back(&group);
   }
-  if (seen.empty()) refuse("the suite has no cases; list lines under \"cases\"");
+  check_line_count(groups);
+  std::set<std::string> seen;
+  for (const Json* group : groups) suite.groups.push_back(read_group(*group, seen));
   return suite;
 }
 

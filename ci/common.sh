@@ -24,3 +24,16 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+# build_preset PRESET FOLDER TARGET...: installs the libraries, configures if need be, and builds.
+build_preset() {
+  install_packages g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev libdlpack-dev \
+    libxxhash-dev librapidcheck-dev libgtest-dev libgmock-dev libbenchmark-dev libmpfr-dev
+  [[ -f $2/build.ninja ]] || cmake --preset "$1" --log-level=NOTICE
+  cmake --build "$2" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:3}"
+}
+
+build_sanitized() {
+  install_packages clang-22 libclang-rt-22-dev libomp-22-dev llvm-22
+  build_preset sanitize build/sanitize "$@"
+}

@@ -9,6 +9,8 @@
 namespace moecheck {
 namespace {
 
+constexpr size_t kLongestParameterName = 128;
+
 template <typename Container>
 const Container& contents(const Json& json, std::string_view what, std::string_view wanted) {
   static const Container none;
@@ -38,6 +40,10 @@ std::string list_text(const Json::Array& items, std::string_view key) {
 void flatten(const Json::Object& object, const std::string& prefix, Params& params) {
   for (const auto& [name, value] : object) {
     const std::string key = prefix + name;
+    // Else a short file could give millions of values a long key each.
+    if (key.size() > kLongestParameterName) {
+      refuse("the key '{}' is longer than the limit, {} bytes", printable(key, 60), kLongestParameterName);
+    }
     if (const auto* nested = value.as<Json::Object>()) {
       flatten(*nested, key + ".", params);
     } else if (!value.is_null()) {

@@ -96,14 +96,14 @@ class TreeBuilder {
     return add(value <= INT64_MAX ? Json{static_cast<int64_t>(value)} : Json{static_cast<double>(value)});
   }
   bool number_float(double value, const std::string& /*text*/) { return add({value}); }
-  bool string(std::string& value) { return add({std::move(value)}); }
+  bool string(std::string& value) { return add({take_text(value)}); }
   static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
   bool start_object(size_t /*size*/) { return open({Json::Object()}); }
   bool start_array(size_t /*size*/) { return open({Json::Array()}); }
   bool end_object() { return close(); }
   bool end_array() { return close(); }
   bool key(std::string& name) {
-    open_.back().key = std::move(name);
+    open_.back().key = take_text(name);
     return true;
   }
   static bool parse_error(size_t /*position*/, const std::string& /*token*/, const std::exception& error) {
@@ -121,6 +121,12 @@ class TreeBuilder {
     std::string key;  // of the member being read
     std::unordered_map<std::string, size_t> positions;
   };
+
+  // A zero would cut short every message and every file name that it reaches.
+  std::string take_text(std::string& text) const {
+    if (lenient_ && text.find('\0') != std::string::npos) refuse("'{}' holds \\u0000", printable(text));
+    return std::move(text);
+  }
 
   bool open(Json container) {
     if (open_.size() == kDeepestJson) refuse("it is nested deeper than the limit, {} levels", kDeepestJson);

@@ -148,7 +148,21 @@ Metadata read_metadata(const Json& json) {
   return metadata;
 }
 
-StoredTensors index_file(const Tensor& file) {
+Json number_list(const Shape& numbers) {
+  Json::Array items;
+  for (const int64_t number : numbers) items.push_back({number});
+  return {std::move(items)};
+}
+
+}  // namespace
+
+StoredTensor StoredTensor::operator[](int64_t index) const {
+  const int64_t count = type.shape.at(0);
+  const Tensor entries = bytes.reshaped({count, count == 0 ? 0 : bytes.size() / count});
+  return {stored_dtype, {type.dtype, {type.shape.begin() + 1, type.shape.end()}}, entries[index]};
+}
+
+StoredTensors index_safetensors(const Tensor& file) {
   const std::string_view text = header_text(as_text(file));
   const Json header = parse_strict_json(text, "its header");
   if (header.as<Json::Object>() == nullptr) refuse("its header must be a JSON object");
@@ -167,22 +181,8 @@ StoredTensors index_file(const Tensor& file) {
   return stored;
 }
 
-Json number_list(const Shape& numbers) {
-  Json::Array items;
-  for (const int64_t number : numbers) items.push_back({number});
-  return {std::move(items)};
-}
-
-}  // namespace
-
-StoredTensor StoredTensor::operator[](int64_t index) const {
-  const int64_t count = type.shape.at(0);
-  const Tensor entries = bytes.reshaped({count, count == 0 ? 0 : bytes.size() / count});
-  return {stored_dtype, {type.dtype, {type.shape.begin() + 1, type.shape.end()}}, entries[index]};
-}
-
 StoredTensors open_safetensors(const std::filesystem::path& path) {
-  return about_file(path, [&] { return index_file(map_file(path)); });
+  return about_file(path, [&] { return index_safetensors(map_file(path)); });
 }
 
 TensorFile read_safetensors(const std::filesystem::path& path) {

@@ -28,6 +28,8 @@ struct StoredTensors {
 
 // Reads the header only. Refuses, naming the file and the cause, whatever the format forbids.
 StoredTensors open_safetensors(const std::filesystem::path& path);
+// The same for a file's bytes.
+StoredTensors index_safetensors(const Tensor& file);
 
 struct TensorFile {
   // Views of the mapped file, so only what is read gets loaded; unaligned ones are copies. 8-bit floats and

@@ -12,6 +12,8 @@
 namespace moecheck {
 namespace {
 
+constexpr size_t kLongestLine = 4096;
+
 constexpr unsigned bit(Op op) { return 1U << static_cast<unsigned>(op); }
 constexpr unsigned kLayer = bit(Op::MoeLayer);
 constexpr unsigned kRouted = kLayer | bit(Op::Route);
@@ -260,11 +262,27 @@ std::string known_key(const std::string& typed) {
   refuse_unknown("key", typed, known);
 }
 
+// A line that is pasted from a page or read from a file brings no-break spaces and byte order marks.
+std::string plainly_spaced(std::string_view text) {
+  constexpr auto kBlanks = std::to_array<std::string_view>({"\t", "\n", "\r", "\xC2\xA0", "\xEF\xBB\xBF"});
+  std::string spaced;
+  while (!text.empty()) {
+    const auto* blank =
+        std::ranges::find_if(kBlanks, [&](std::string_view bytes) { return text.starts_with(bytes); });
+    const bool is_blank = blank != kBlanks.end();
+    if (const auto byte = static_cast<uint8_t>(text.front()); !is_blank && (byte < ' ' || byte > '~')) {
+      refuse("a case line is plain ASCII, and this one has the byte {:#04x} after '{}'", byte, spaced);
+    }
+    spaced += is_blank ? ' ' : text.front();
+    text.remove_prefix(is_blank ? blank->size() : 1);
+  }
+  return spaced;
+}
+
 Words read_words(std::string_view text) {
-  std::string spaced(text);
-  std::ranges::replace_if(spaced, [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
+  if (text.size() > kLongestLine) refuse("a case line is longer than the limit, {} bytes", kLongestLine);
   Words words;
-  for (const std::string& word : split_list(spaced, ' ')) {
+  for (const std::string& word : split_list(plainly_spaced(text), ' ')) {
     const size_t equals = word.find('=');
     const bool bare = equals == std::string::npos;
     const std::string key = bare ? key_of_bare_word(word) : known_key(word.substr(0, equals));

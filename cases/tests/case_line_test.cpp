@@ -65,6 +65,13 @@ TEST(CaseLine, MistakesGetSuggestions) {
   EXPECT_REFUSED(parse_case_line("op=gemm top_k=2"), "takes no key 'top_k'");
 }
 
+TEST(CaseLine, MayBePastedButHoldsNoOtherBytes) {
+  EXPECT_EQ(canonical("\uFEFFFP8-Block\u00A0Tokens=3\r\n"), canonical("fp8_block tokens=3"));
+  EXPECT_REFUSED(parse_case_line(std::string("bf16 to\0kens=3", 14)), "the byte 0x00 after 'bf16 to'");
+  EXPECT_REFUSED(parse_case_line("qwen3\u201330b-a3b"), "the byte 0xe2 after 'qwen3'");
+  EXPECT_REFUSED(parse_case_line("bf16" + std::string(4093, ' ')), "longer than the limit, 4096 bytes");
+}
+
 TEST(CaseLine, ImpossibleCasesAreRefused) {
   EXPECT_REFUSED(parse_case_line("bf16 tokens=-1"), "tokens must be from 0");
   EXPECT_REFUSED(parse_case_line("bf16 hidden=9223372036854775807"), "hidden must be from 1");
@@ -146,6 +153,18 @@ TEST(Suite, AxesAreCrossedAndRepeatsDropped) {
   EXPECT_THAT(lines_of(suite),
               ElementsAre(canonical("op=gemm bf16 tokens=1"), canonical("op=gemm bf16 tokens=2"),
                           canonical("op=gemm int8 tokens=1"), canonical("op=gemm int8 tokens=2")));
+}
+
+TEST(Suite, WholeNumbersMayHaveAPoint) {
+  EXPECT_THAT(lines_of(parse_suite(R"({"format": 1.0, "cases": [["bf16", {"tokens": [2.0, 1e3]}]]})", "a")),
+              ElementsAre(canonical("bf16 tokens=2"), canonical("bf16 tokens=1000")));
+}
+
+TEST(Suite, TooManyCasesAreRefusedBeforeAnyIsRead) {
+  std::string entry = R"(["no_such_scheme")";
+  for (int axis = 0; axis < 16; ++axis) entry += R"(, ["", ""])";
+  EXPECT_REFUSED(parse_suite(fmt::format(R"({{"format": 1, "cases": [{0}], {0}]]}})", entry), "a"),
+                 "more cases than the limit, 100000");
 }
 
 TEST(Suite, MistakesNameTheFileAndTheCase) {

@@ -1,0 +1,13 @@
+# AddressSanitizer and UndefinedBehaviorSanitizer on everything that is built. The `sanitize` preset sets it.
+option(MOECHECK_SANITIZE "Build with ASan and UBSan, and build the fuzzer; needs Clang" OFF)
+if(NOT MOECHECK_SANITIZE)
+  return()
+endif()
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  message(FATAL_ERROR "MOECHECK_SANITIZE needs Clang, for libFuzzer: use `cmake --preset sanitize`")
+endif()
+
+add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+# The checks keep `omp simd` loops from being vectorized, which is no news.
+add_compile_options(-Wno-pass-failed)
+add_link_options(-fsanitize=address,undefined)
