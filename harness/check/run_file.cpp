@@ -1,6 +1,7 @@
 #include "harness/check/run_file.h"
 
 #include "cases/files/atomic_file.h"
+#include "harness/runs/journal.h"
 #include "reference/core/error.h"
 #include "reports/results_json.h"
 
@@ -10,7 +11,12 @@ Run read_run(const std::filesystem::path& path) {
   std::error_code ignored;
   const std::filesystem::path file = is_directory(path, ignored) ? path / "results.json" : path;
   try {
-    return parse_results(read_text_file(file));
+    Run run = parse_results(read_text_file(file));
+    if (run.complete) return run;
+    // Both hold the run's first results, and either may be the newer.
+    if (std::vector<Result> journal = read_journal(journal_beside(file)); journal.size() > run.results.size())
+      run.results = std::move(journal);
+    return run;
   } catch (const ResultsError& error) {
     refuse("{} is no results file: {}", file.string(), error.what());
   }

@@ -8,7 +8,7 @@
 namespace moecheck {
 
 // `path` is a results.json, or the folder that holds one. Refuses anything else, naming the file and the
-// cause.
+// cause. A run that was cut short gets the results in its journal too.
 Run read_run(const std::filesystem::path& path);
 
 }  // namespace moecheck

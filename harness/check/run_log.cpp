@@ -10,15 +10,11 @@
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
 #include "cases/recorded_case.h"
+#include "harness/runs/run_store.h"
 #include "harness/version.h"
 #include "reference/core/error.h"
 #include "reference/formats/scheme.h"
 #include "reports/console.h"
-#include "reports/html.h"
-#include "reports/junit.h"
-#include "reports/results_json.h"
-#include "reports/roofline.h"
-#include "reports/summary.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -29,9 +25,6 @@ namespace fs = std::filesystem;
 constexpr int64_t kMostResultsShown = 100;
 constexpr double kMostBytesKept = 64e6;
 constexpr double kMostBytesKeptInAll = 1e9;
-constexpr std::chrono::seconds kSaveInterval{5};
-constexpr std::array<std::string_view, 5> kRunFiles{"results.json", "junit.xml", "report.html",
-                                                    "roofline.svg", "failures"};
 
 std::string utc_now() {
   const std::time_t now = std::time(nullptr);
@@ -46,24 +39,6 @@ std::string host_name() {
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
-void make_room(const fs::path& out) {
-  try {
-    fs::create_directories(out);
-    if (std::ranges::none_of(kRunFiles, [&](std::string_view name) { return fs::exists(out / name); }))
-      return;
-    fs::create_directories(out / "earlier");
-    fs::path archive;
-    for (int number = 1; archive.empty() || !fs::create_directory(archive); ++number)
-      archive = out / "earlier" / std::to_string(number);
-    for (const std::string_view name : kRunFiles) {
-      if (fs::exists(out / name)) fs::rename(out / name, archive / name);
-    }
-    fmt::print("The earlier run is now in {}\n", plain_text(archive.string()));
-  } catch (const fs::filesystem_error& error) {
-    refuse("cannot write to {}: {}", out.string(), error.code().message());
-  }
-}
-
 std::string scheme_label(const std::string& name) {
   const Scheme scheme = find_scheme(name);
   return std::string(scheme.name) + (scheme.fnuz ? "_fnuz" : "");
@@ -71,119 +46,90 @@ std::string scheme_label(const std::string& name) {
 
 }  // namespace
 
-RunLog::RunLog(LogOptions options)
-    : options_(std::move(options)),
-      run_{.version = std::string(version()),
-           .command = options_.command,
-           .started = utc_now(),
-           .host = host_name()} {
-  std::ranges::transform(options_.required, options_.required.begin(), scheme_label);
-  if (options_.out.empty()) return;
-  make_room(options_.out);
-  write_results();
+RunLog::RunLog(const LogOptions& options, Run request) : verbose_(options.verbose), run_(std::move(request)) {
+  run_.version = version();
+  run_.command = options.command;
+  run_.label = plain_text(options.label);  // as it will be read back
+  run_.started = utc_now();
+  run_.host = host_name();
+  run_.shard = options.shard.index;
+  run_.shards = options.shard.count;
+  std::ranges::transform(options.required, std::back_inserter(run_.required), scheme_label);
+  if (options.resume && options.out.empty()) refuse("--resume needs the run's folder: give it with --out");
+  if (!options.out.empty()) store_ = std::make_unique<RunStore>(options.out, run_, options.resume);
 }
 
+RunLog::~RunLog() = default;
+
 void RunLog::expect(int64_t results) {
-  expected_ = results;
+  begin();
+  verbose_ = verbose_ || results <= kMostResultsShown;
   progress_.emplace(results);
 }
 
-void RunLog::expect_many() { expected_ = kMostResultsShown + 1; }
+void RunLog::expect_many() { begin(); }
+
+void RunLog::begin() {
+  if (!store_) return;
+  store_->begin(run_);
+  failure_bytes_ = store_->folder().failure_bytes();
+  earlier_results_ = run_.results.size();
+  if (run_.shards > 0) return;
+  for (Result& result : run_.results) one_quantizer_.apply(result);
+}
+
+const Result* RunLog::earlier_result(int64_t order) const {
+  const auto earlier = std::span(run_.results).first(earlier_results_);
+  const auto found = std::ranges::lower_bound(earlier, order, {}, &Result::order);
+  return found != earlier.end() && found->order == order ? &*found : nullptr;
+}
 
 void RunLog::announce(const std::string& work) {
   if (progress_) progress_->show(std::ssize(run_.results), work);
 }
 
 void RunLog::add(Result result) {
-  if (is_failure(result.status) || result.measurement || options_.verbose || expected_ <= kMostResultsShown) {
+  if (run_.shards == 0) one_quantizer_.apply(result);
+  const Result& added = run_.results.emplace_back(std::move(result));
+  if (store_) store_->save_newest(run_);
+  if (is_failure(added.status) || added.measurement || verbose_) {
     if (progress_) progress_->clear();
-    fmt::print("{}", result_text(result));
+    fmt::print("{}", result_text(added));
     std::fflush(stdout);
   }
-  run_.results.push_back(std::move(result));
-  // What has finished survives a kill, marked as incomplete.
-  if (const auto now = std::chrono::steady_clock::now();
-      !options_.out.empty() && now - last_saved_ >= kSaveInterval) {
-    write_results();
-    last_saved_ = now;
-  }
 }
 
-void RunLog::miss_backend(const std::string& name) {
-  backend_missing_ = true;
-  run_.unmet.push_back(name + " could not start");
-}
+void RunLog::miss_backend(const std::string& name) { run_.unmet.push_back(could_not_start(name)); }
 
-std::optional<fs::path> RunLog::keep_case(const Case& test, const TensorMap& outputs) {
+std::optional<fs::path> RunLog::keep_case(int64_t order, const Case& test, const TensorMap& outputs) {
   const Problem& problem = test.problem;
   const double bytes = expert_bytes(problem) + byte_size(types_of(problem.weights)) +
                        byte_size(types_of(problem.inputs)) + byte_size(types_of(outputs));
-  if (options_.out.empty() || bytes > kMostBytesKept || failure_bytes_ + bytes > kMostBytesKeptInAll)
-    return std::nullopt;
+  if (!store_ || bytes > kMostBytesKept || failure_bytes_ + bytes > kMostBytesKeptInAll) return std::nullopt;
   failure_bytes_ += bytes;
-  fs::path path = next_failure_file(".safetensors");
+  fs::path path = store_->folder().new_failure_file(order, ".safetensors");
   write_case_file(path, test, outputs);
   return path;
 }
 
-void RunLog::keep_line(const std::string& line) {
-  if (options_.out.empty()) return;
-  write_file_atomically(next_failure_file(".json"),
+void RunLog::keep_line(int64_t order, const std::string& line) {
+  if (!store_) return;
+  write_file_atomically(store_->folder().new_failure_file(order, ".json"),
                         fmt::format("{{\"format\": 1, \"cases\": [{}]}}\n", to_json_text(Json{line})));
 }
 
 ExitCode RunLog::finish() {
   progress_.reset();
   run_.complete = true;
-  note_unmet_requirements();
+  conclude(run_);
+  if (store_) store_->finish(run_);
   fmt::print("{}", summary_text(run_));
-  if (!options_.out.empty()) {
-    write_results();
-    write_file_atomically(options_.out / "junit.xml", junit_xml(run_));
-    write_file_atomically(options_.out / "report.html", report_html(run_));
-    // A picture of the accelerator, where there are several devices.
-    std::string picture;
-    for (const Device& device : run_.devices) {
-      if (std::string plot = roofline_svg(run_, device);
-          !plot.empty() && (picture.empty() || device.accelerator))
-        picture = std::move(plot);
-    }
-    if (!picture.empty()) write_file_atomically(options_.out / "roofline.svg", picture);
-    fmt::print("Report: {}\n", plain_text((options_.out / "report.html").string()));
+  if (run_.shards > 0) {
+    fmt::print("This is shard {}/{}{}: 'moecheck merge' judges the whole run.\n", run_.shard, run_.shards,
+               idle_ ? ", for which no case was left" : "");
   }
-  if (count_failures(run_) > 0) return ExitCode::Failed;
-  if (backend_missing_) return ExitCode::NothingChecked;
-  if (!run_.unmet.empty()) return ExitCode::Failed;
-  return count_status(run_, Status::Pass) == 0 ? ExitCode::NothingChecked : ExitCode::Passed;
-}
-
-fs::path RunLog::next_failure_file(std::string_view extension) {
-  fs::create_directories(options_.out / "failures");
-  return options_.out / "failures" / fmt::format("{:04}{}", ++failure_files_, extension);
-}
-
-void RunLog::write_results() const {
-  write_file_atomically(options_.out / "results.json", results_json(run_));
-}
-
-void RunLog::note_unmet_requirements() {
-  std::vector<std::string>& unmet = run_.unmet;
-  for (const BackendRecord& backend : run_.backends) {
-    if (!backend.problem.empty()) continue;
-    for (const std::string& scheme : options_.required) {
-      std::map<Status, int64_t> counts;
-      for (const Result& result : run_.results) {
-        if (result.backend == backend.name && result.scheme == scheme)
-          ++counts[is_failure(result.status) ? Status::Pass : result.status];
-      }
-      if (counts[Status::Unsupported] > 0) {
-        unmet.push_back(fmt::format("{} is required, and {} did not take {}", scheme, backend.name,
-                                    counted(counts[Status::Unsupported], "case")));
-      } else if (counts[Status::Pass] == 0) {
-        unmet.push_back(fmt::format("{} is required, and no case of it ran on {}", scheme, backend.name));
-      }
-    }
-  }
+  if (store_) fmt::print("Report: {}\n", plain_text((store_->folder().path() / "report.html").string()));
+  return idle_ && run_.unmet.empty() ? ExitCode::Passed : exit_code_of(run_);
 }
 
 }  // namespace moecheck

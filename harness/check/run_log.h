@@ -1,7 +1,8 @@
-// Collects a run's results, shows them as they come, and writes the reports.
+// Collects a run's results, shows and journals them as they come, and writes the reports.
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,53 +10,67 @@
 #include "cases/case.h"
 #include "harness/commands/progress.h"
 #include "harness/exit_code.h"
+#include "harness/runs/across_cases.h"
+#include "harness/runs/shard.h"
 #include "reports/result.h"
 
 namespace moecheck {
 
+class RunStore;
+
 struct LogOptions {
-  std::string command;                // as typed
-  std::filesystem::path out;          // empty: nothing is written
+  std::string command;  // as typed
+  std::string label;
+  std::filesystem::path out;  // empty: nothing is written
+  bool resume = false;
+  Shard shard;
   bool verbose = false;               // a line for every result, however many there are
   std::vector<std::string> required;  // schemes
 };
 
 class RunLog {
  public:
-  // An earlier run in `out` is moved to a folder inside it.
-  explicit RunLog(LogOptions options);
+  // `request` is a run's header, less what the options and this process tell. An earlier run in `out` is
+  // moved to a folder inside it, unless it is to be resumed.
+  explicit RunLog(const LogOptions& options, Run request = {});
+  ~RunLog();
 
   Run& run() { return run_; }
-  // Starts the progress bar.
+  const Run& run() const { return run_; }
+  // Call one of the two once the backends are entered: a resumed run gets its results here. The first starts
+  // the progress bar; the second is for a run of unknown length, which shows only its failures.
   void expect(int64_t results);
-  // For a run of unknown length, which shows only its failures.
   void expect_many();
+  // The other shards have all the work, so to check nothing is no fault of this one.
+  void excuse_idleness() { idle_ = true; }
+  // The result with this `order` from before the run was resumed, or null.
+  const Result* earlier_result(int64_t order) const;
+
   void announce(const std::string& work);
   void add(Result result);
   // A backend that should have run could not start.
   void miss_backend(const std::string& name);
 
-  // Writes the case into the failures folder. Nothing without `out`, or if there is no room for it.
-  std::optional<std::filesystem::path> keep_case(const Case& test, const TensorMap& outputs);
+  // Writes the case of the result with this `order` into the failures folder. Nothing without `out`, or if
+  // there is no room for it.
+  std::optional<std::filesystem::path> keep_case(int64_t order, const Case& test, const TensorMap& outputs);
   // Writes a suite of this one line there.
-  void keep_line(const std::string& line);
+  void keep_line(int64_t order, const std::string& line);
 
   // Prints the summary and writes the reports.
   ExitCode finish();
 
  private:
-  std::filesystem::path next_failure_file(std::string_view extension);
-  void write_results() const;
-  void note_unmet_requirements();
+  void begin();
 
-  LogOptions options_;
+  bool verbose_;
   Run run_;
+  std::unique_ptr<RunStore> store_;  // null without `out`
+  size_t earlier_results_ = 0;       // the first of run_.results, in order
+  OneQuantizerRule one_quantizer_;
   std::optional<ProgressBar> progress_;
-  int64_t expected_ = 0;
-  int64_t failure_files_ = 0;
   double failure_bytes_ = 0;
-  bool backend_missing_ = false;
-  std::chrono::steady_clock::time_point last_saved_ = std::chrono::steady_clock::now();
+  bool idle_ = false;
 };
 
 }  // namespace moecheck

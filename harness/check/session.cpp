@@ -1,8 +1,11 @@
 #include "harness/check/session.h"
 
 #include <algorithm>
+#include <set>
+#include <thread>
 
 #include "harness/diagnose/diagnosis.h"
+#include "harness/runs/plan.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
 #include "reports/text.h"
@@ -20,38 +23,22 @@ std::vector<std::string> arguments_of(const SelectedCase& selected, const Case& 
   return selected.line ? std::vector{test.line} : selected.arguments;
 }
 
-}  // namespace
-
-Case load_case(const SelectedCase& selected) {
-  return selected.line ? generate(*selected.line) : selected.loaded.value();
+std::string argument_text(std::vector<std::string> arguments) {
+  if (arguments.front().starts_with('-')) arguments.front().insert(0, "./");
+  return shell_command(arguments);
 }
 
-Session::Session(SessionOptions options, Purpose purpose, std::string_view own_backend)
-    : options_(std::move(options)),
-      wants_own_backend_(!own_backend.empty() && take_backend(options_.subjects, own_backend)),
-      selected_(check_and_select(options_, purpose)),
-      examiner_(weights_, ProfileChoice(options_.profile)),
-      shrinker_(options_.shrink_seconds, backend_options(options_.subjects).timeouts.first_call),
-      log_(options_.log) {
-  Run& run = log_.run();
-  run.kind = purpose == Purpose::Check ? "check" : (purpose == Purpose::Time ? "bench" : "fuzz");
-  run.suite = selected_.suite;
-  run.ladder = selected_.ladder;
-  run.seed = options_.selection.seed.value_or(0);
-  if (wants_own_backend_) run.backends.push_back({.name = std::string(own_backend)});
-  if (!wants_own_backend_ || !options_.subjects.backends.empty()) {
-    subjects_ = start_subjects(options_.subjects, purpose != Purpose::Time, weights_, log_);
-  }
-  if (purpose == Purpose::Fuzz) {
-    log_.expect_many();
-    return;
-  }
-  size_t results_per_case = wants_own_backend_ ? 1 : 0;
-  for (const Subject& subject : subjects_) results_per_case += subject.tactics.size();
-  log_.expect(static_cast<int64_t>(results_per_case * selected_.cases.size()));
+Run request_of(const SessionOptions& options, Purpose purpose, const SelectedCases& selected,
+               const std::string& terms) {
+  constexpr EnumNames<Purpose, 3> kKinds{"kind", {"check", "bench", "fuzz"}};
+  return {.kind = kKinds.name(purpose),
+          .suite = selected.suite,
+          .ladder = selected.ladder,
+          .seed = options.selection.seed.value_or(0),
+          .plan = plan_hash(options, selected, terms)};
 }
 
-SelectedCase Session::fitted(const SelectedCase& selected, const Subject& subject) const {
+SelectedCase fitted(const SelectedCase& selected, const Subject& subject) {
   SelectedCase result = selected;
   const BackendDescription& backend = subject.backend.description();
   if (!selected.line || !selected.resizable) return result;
@@ -63,65 +50,126 @@ SelectedCase Session::fitted(const SelectedCase& selected, const Subject& subjec
   return result;
 }
 
-void Session::record(Subject* subject, const SelectedCase& selected, const Case& test,
-                     Examination examination) {
+// A scheduler that ends a job signals its processes one by one. If the worker was only the first, this gives
+// the signal time to end the run before a crash is logged.
+void await_own_signal(const Result& result) {
+  const auto says = [&](const char* text) { return result.message.find(text) != std::string::npos; };
+  if (result.status == Status::Crash && (says("killed by SIGTERM") || says("killed by SIGKILL")))
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+}
+
+}  // namespace
+
+Session::Session(SessionOptions options, Purpose purpose, std::string_view own_backend,
+                 std::string_view terms)
+    : options_(std::move(options)),
+      wants_own_backend_(!own_backend.empty() && take_backend(options_.subjects, own_backend)),
+      selected_(check_and_select(options_, purpose)),
+      examiner_(weights_, ProfileChoice(options_.profile)),
+      shrinker_(options_.shrink_seconds, backend_options(options_.subjects).timeouts.first_call),
+      log_(options_.log,
+           request_of(options_, purpose, selected_, fmt::format("{} {}", wants_own_backend_, terms))) {
+  std::vector<BackendRecord>& records = log_.run().backends;
+  if (wants_own_backend_) records.push_back({.name = std::string(own_backend)});
+  if (!wants_own_backend_ || !options_.subjects.backends.empty()) {
+    subjects_ = start_subjects(options_.subjects, purpose != Purpose::Time, weights_, log_);
+  }
+  for (const Subject& subject : subjects_) {
+    const BackendDescription& backend = subject.backend.description();
+    std::ranges::find(records, backend.name, &BackendRecord::name)->file_hash =
+        backend_file_hash(backend.spec);
+  }
+  if (purpose == Purpose::Fuzz) {
+    log_.expect_many();
+  } else {
+    plan_jobs();
+  }
+}
+
+// Every shard numbers all the jobs, and keeps its own.
+void Session::plan_jobs() {
+  const Shard& shard = options_.log.shard;
+  std::vector<int64_t> owners(selected_.cases.size());
+  if (shard.count > 1) {
+    std::vector<Workload> workloads;
+    std::ranges::transform(selected_.cases, std::back_inserter(workloads), estimate_workload);
+    owners = assign_shards(workloads, shard.count);
+  }
+  // Rounding up to a backend's multiples may turn two lines into one.
+  std::set<std::pair<const Subject*, std::string>> planned;
+  int64_t order = 0;
+  for (size_t i = 0; i < owners.size(); ++i) {
+    const auto add = [&](Subject* subject, const SelectedCase& selected, const std::string& tactic) {
+      if (owners[i] == shard.index) jobs_.push_back({order, subject, selected, tactic});
+      ++order;
+    };
+    if (wants_own_backend_) add(nullptr, selected_.cases[i], "default");
+    for (Subject& subject : subjects_) {
+      const SelectedCase selected = fitted(selected_.cases[i], subject);
+      if (selected.line && !planned.emplace(&subject, to_string(*selected.line)).second) continue;
+      for (const std::string& tactic : subject.tactics) add(&subject, selected, tactic);
+    }
+  }
+  if (jobs_.empty() && order > 0) log_.excuse_idleness();
+  log_.expect(std::ssize(jobs_));
+  std::erase_if(jobs_, [&](const Job& job) { return is_done(job); });
+}
+
+bool Session::is_done(const Job& job) const {
+  const Result* earlier = log_.earlier_result(job.order);
+  if (earlier == nullptr && !log_.run().complete) return false;
+  if (earlier == nullptr || (job.subject != nullptr && earlier->tactic != plain_text(job.tactic)) ||
+      (job.selected.line && earlier->case_line != to_string(*job.selected.line))) {
+    refuse("cannot resume the run in {}: its backends had other tactics or size multiples",
+           options_.log.out.string());
+  }
+  return true;
+}
+
+const Case& Session::start(const Job& job) {
+  if (!current_ || !job.selected.line || current_->line != to_string(*job.selected.line)) {
+    current_.reset();
+    current_ = job.selected.line ? generate(*job.selected.line) : job.selected.loaded.value();
+  }
+  log_.announce(current_->line);
+  return *current_;
+}
+
+void Session::record(const Job& job, const Case& test, Examination examination) {
   Result& result = examination.result;
-  result.group = selected.group;
-  std::vector<std::string> arguments = require_one_quantizer(result, selected, test);
+  result.order = job.order;
+  result.group = job.selected.group;
   if (is_failure(result.status)) {
+    await_own_signal(result);
     diagnose(weights_->reuse(test), examination);
-    if (arguments.empty()) arguments = shrink_and_keep(subject, selected, test, examination);
-    result.diagnosis->replay = replay_command(subject, result, std::move(arguments));
+    const std::string arguments = argument_text(shrink_and_keep(job, test, examination));
+    result.diagnosis->replay = replay_command(job.subject, result) + " " + arguments;
+  } else if (result.status == Status::Pass && !result.quantizers.empty()) {
+    result.open_fit = {static_cast<bool>(test.problem.find("x_scale")), replay_command(job.subject, result),
+                       argument_text(arguments_of(job.selected, test))};
   }
   log_.add(std::move(result));
 }
 
 // Returns the arguments that replay the failure: its file, else the shrunk case's, else those that selected
 // it.
-std::vector<std::string> Session::shrink_and_keep(Subject* subject, const SelectedCase& selected,
-                                                  const Case& test, Examination& examination) {
-  std::optional<std::filesystem::path> file = log_.keep_case(weights_->reuse(test), examination.outputs);
-  if (subject != nullptr && selected.line) {
-    if (const auto shrunk = shrinker_.shrink(examiner_, subject->backend, *selected.line, examination)) {
+std::vector<std::string> Session::shrink_and_keep(const Job& job, const Case& test,
+                                                  Examination& examination) {
+  const std::optional<CaseLine>& line = job.selected.line;
+  auto file = log_.keep_case(job.order, weights_->reuse(test), examination.outputs);
+  if (job.subject != nullptr && line) {
+    if (const auto shrunk = shrinker_.shrink(examiner_, job.subject->backend, *line, examination)) {
       examination.result.diagnosis->shrunk_case = shrunk->test.line;
-      if (!file) file = log_.keep_case(shrunk->test, shrunk->outputs);
+      if (!file) file = log_.keep_case(job.order, shrunk->test, shrunk->outputs);
     }
   }
   if (file) return {file->string()};
-  if (selected.line) log_.keep_line(test.line);
-  return arguments_of(selected, test);
+  if (line) log_.keep_line(job.order, test.line);
+  return arguments_of(job.selected, test);
 }
 
-// Variants differ by more than the bound, so a kernel that fits a different one on each case has none. Such a
-// failure takes several cases to show, whose arguments are returned.
-std::vector<std::string> Session::require_one_quantizer(Result& result, const SelectedCase& selected,
-                                                        const Case& test) {
-  if (result.status != Status::Pass || result.quantizers.empty()) return {};
-  const std::string key = fmt::format("{}\n{}\n{}\n{}\n{}", result.backend, result.tactic, result.op,
-                                      result.scheme, static_cast<bool>(test.problem.find("x_scale")));
-  const auto [entry, is_first] = fitting_quantizers_.try_emplace(key, result.quantizers);
-  QuantizerFit& so_far = entry->second;
-  QuantizerFit common = so_far;
-  const size_t ruled_out = std::erase_if(common.names, [&](const std::string& name) {
-    return std::ranges::count(result.quantizers, name) == 0;
-  });
-  if (is_first || ruled_out > 0)
-    std::ranges::copy(arguments_of(selected, test), std::back_inserter(common.witnesses));
-  if (!common.names.empty()) {
-    so_far = std::move(common);
-    return {};
-  }
-  result.status = Status::Fail;
-  result.measurement.reset();
-  result.message = fmt::format(
-      "no one quantizer fits all its cases: this one fits {}, and those before it {}; if that is "
-      "by design, declare x_quant and act_quant for each case",
-      join(result.quantizers, ", "), join(so_far.names, ", "));
-  return common.witnesses;
-}
-
-std::string Session::replay_command(const Subject* subject, const Result& result,
-                                    std::vector<std::string> arguments) const {
+// Without its cases.
+std::string Session::replay_command(const Subject* subject, const Result& result) const {
   std::vector<std::string> words{"moecheck", "check", "--backend",
                                  subject != nullptr ? subject->backend.description().spec : result.backend};
   if (subject != nullptr && subject->backend.description().tactics.size() > 1)
@@ -132,8 +180,6 @@ std::string Session::replay_command(const Subject* subject, const Result& result
   if (result.status == Status::Timeout && options_.subjects.timeout) {
     words.insert(words.end(), {"--timeout", fmt::format("{}", *options_.subjects.timeout)});
   }
-  if (arguments.front().starts_with('-')) arguments.front().insert(0, "./");
-  words.insert(words.end(), arguments.begin(), arguments.end());
   return shell_command(words);
 }
 

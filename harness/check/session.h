@@ -1,4 +1,5 @@
-// What the commands that run backends share: their options, and the path of one result into the log.
+// What the commands that run backends share: their options, their jobs, and the path of one result into the
+// log.
 #pragma once
 
 #include <memory>
@@ -20,38 +21,36 @@ struct SessionOptions {
   double shrink_seconds = 30;  // for one failure
 };
 
+// One case on one backend with one tactic.
+struct Job {
+  int64_t order = 0;           // as in Result
+  Subject* subject = nullptr;  // null for the command's own backend
+  SelectedCase selected;       // with a suite's sizes rounded up to the backend's multiples
+  std::string tactic;
+};
+
 class Session {
  public:
-  // `own_backend` is a name that the command serves itself, with no worker.
-  Session(SessionOptions options, Purpose purpose, std::string_view own_backend);
+  // `own_backend` is a name that the command serves itself, with no worker. `terms` holds those of the
+  // command's own options that shards, and a resumed run, must agree on.
+  Session(SessionOptions options, Purpose purpose, std::string_view own_backend, std::string_view terms = "");
 
-  const std::string& hardware_file() const { return options_.hardware; }
-  const std::vector<SelectedCase>& cases() const { return selected_.cases; }
+  // This shard's, less those that were done before the run was resumed.
+  const std::vector<Job>& jobs() const { return jobs_; }
   std::vector<Subject>& subjects() { return subjects_; }
-  bool wants_own_backend() const { return wants_own_backend_; }
   Examiner& examiner() { return examiner_; }
   RunLog& log() { return log_; }
 
-  // The case as this backend gets it, with a suite's sizes rounded up to its multiples.
-  SelectedCase fitted(const SelectedCase& selected, const Subject& subject) const;
-
-  // Diagnoses a failure, keeps it for replay, and logs the result. `subject` is null for the own backend.
-  void record(Subject* subject, const SelectedCase& selected, const Case& test, Examination examination);
+  // Announces the job, and gives its case, which lasts until the next call.
+  const Case& start(const Job& job);
+  // Diagnoses a failure, keeps it for replay, and logs the result.
+  void record(const Job& job, const Case& test, Examination examination);
 
  private:
-  // The quantizers that fit every case of one kind so far, and the arguments of the cases that ruled others
-  // out.
-  struct QuantizerFit {
-    std::vector<std::string> names;
-    std::vector<std::string> witnesses;
-  };
-
-  std::vector<std::string> require_one_quantizer(Result& result, const SelectedCase& selected,
-                                                 const Case& test);
-  std::vector<std::string> shrink_and_keep(Subject* subject, const SelectedCase& selected, const Case& test,
-                                           Examination& examination);
-  std::string replay_command(const Subject* subject, const Result& result,
-                             std::vector<std::string> arguments) const;
+  void plan_jobs();
+  bool is_done(const Job& job) const;
+  std::vector<std::string> shrink_and_keep(const Job& job, const Case& test, Examination& examination);
+  std::string replay_command(const Subject* subject, const Result& result) const;
 
   SessionOptions options_;
   bool wants_own_backend_;
@@ -61,9 +60,8 @@ class Session {
   Shrinker shrinker_;
   RunLog log_;
   std::vector<Subject> subjects_;
-  std::map<std::string, QuantizerFit> fitting_quantizers_;
+  std::vector<Job> jobs_;
+  std::optional<Case> current_;
 };
-
-Case load_case(const SelectedCase& selected);
 
 }  // namespace moecheck

@@ -9,6 +9,7 @@
 #include "harness/commands/fuzz.h"
 #include "harness/commands/identify.h"
 #include "harness/commands/list.h"
+#include "harness/commands/merge.h"
 #include "harness/commands/selftest.h"
 #include "harness/verify/verify.h"
 #include "harness/version.h"
@@ -85,6 +86,11 @@ void add_log_options(CLI::App& app, LogOptions& options) {
   app.add_option_function<std::string>(
       "--out", [&options](const std::string& folder) { options.out = folder; },
       "Folder for results.json, junit.xml, report.html and failures");
+  app.add_flag("--resume", options.resume, "Goes on with the run in --out, if there is one");
+  app.add_option_function<std::string>(
+      "--shard", [&options](const std::string& text) { options.shard = parse_shard(text); },
+      "I/N: runs part I of N, counted from 0, for 'merge'");
+  app.add_option("--label", options.label, "Names the run, as by a commit");
   add_repeatable(app, "--require", options.required,
                  "Fails if a case of these schemes is unsupported, or none ran")
       ->delimiter(',');
@@ -168,6 +174,14 @@ void add_bench(CLI::App& app, Invocation& in) {
   bench.add_flag("!--no-graph", in.timing.graph, "Times launches, not a graph's replay");
 }
 
+void add_merge(CLI::App& app, Invocation& in) {
+  CLI::App& merge = add_command(app, in, "merge", "Join the shards of a run",
+                                [&in] { return run_merge(in.paths, in.session.log.out); });
+  merge.add_option("RUN", in.paths, "Each shard's folder, or its results.json")->required();
+  merge.add_option_function<std::string>(
+      "--out", [&in](const std::string& folder) { in.session.log.out = folder; }, "Folder for the whole run");
+}
+
 void add_selftest(CLI::App& app, Invocation& in) {
   SelftestOptions& options = in.selftest;
   CLI::App& selftest = add_command(app, in, "selftest", "Measure which known faults the suites catch",
@@ -210,7 +224,8 @@ ExitCode run(int argc, char** argv) {
   app.set_version_flag("--version", "moecheck " + std::string(version()));
   app.require_subcommand(1);
   Invocation invocation;
-  for (const auto add : {add_check, add_fuzz, add_identify, add_verify, add_bench, add_selftest, add_list})
+  for (const auto add :
+       {add_check, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_selftest, add_list})
     add(app, invocation);
 
   std::vector<std::string> words(argv, argv + argc);

@@ -1,5 +1,7 @@
 #include "harness/commands/bench.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "harness/ceilings/ceilings.h"
@@ -12,39 +14,33 @@ Device& device_of(Run& run, const Subject& subject) {
   return *std::ranges::find(run.devices, subject.backend.description().device.name, &Device::name);
 }
 
-void time_reference(Session& session, const SelectedCase& selected, const TimingOptions& timing) {
-  const Case test = load_case(selected);
-  session.log().announce(test.line);
-  if (const auto profile = session.examiner().profiles().resolve({{"name", "exact"}}, test.problem)) {
-    session.log().add(measure_reference(test, *profile, timing));
-    return;
-  }
-  Result skipped = blank_result(test, "reference", "default", "host");
-  skipped.message = "the pinned profile does not cover " + skipped.scheme;
-  session.log().add(std::move(skipped));
+void time_reference(Session& session, const Job& job, const Case& test, const TimingOptions& timing) {
+  const auto profile = session.examiner().profiles().resolve({{"name", "exact"}}, test.problem);
+  Result result = profile ? measure_reference(test, *profile, timing)
+                          : blank_result(test, "reference", "default", "host");
+  if (!profile) result.message = "the pinned profile does not cover " + result.scheme;
+  result.order = job.order;
+  session.log().add(std::move(result));
 }
 
 }  // namespace
 
 ExitCode run_bench(const SessionOptions& options, const TimingOptions& timing) {
-  Session session(options, Purpose::Time, "reference");
+  Session session(options, Purpose::Time, "reference", fmt::format("{} {}", timing.cold_cache, timing.graph));
   find_ceilings(session);
-  for (const SelectedCase& selected : session.cases()) {
-    if (session.wants_own_backend()) time_reference(session, selected, timing);
-    for (Subject& subject : session.subjects()) {
-      const SelectedCase fitted = session.fitted(selected, subject);
-      const Case test = load_case(fitted);
-      for (const std::string& tactic : subject.tactics) {
-        session.log().announce(test.line);
-        Examination examination =
-            session.examiner().examine(subject.backend, test, tactic, Properties::Cheap);
-        if (examination.result.status == Status::Pass && !examination.refused) {
-          measure(session.examiner(), subject.backend, test, device_of(session.log().run(), subject), timing,
-                  examination);
-        }
-        session.record(&subject, fitted, test, std::move(examination));
-      }
+  for (const Job& job : session.jobs()) {
+    const Case& test = session.start(job);
+    if (job.subject == nullptr) {
+      time_reference(session, job, test, timing);
+      continue;
     }
+    Backend& backend = job.subject->backend;
+    Examination examination = session.examiner().examine(backend, test, job.tactic, Properties::Cheap);
+    if (examination.result.status == Status::Pass && !examination.refused) {
+      measure(session.examiner(), backend, test, device_of(session.log().run(), *job.subject), timing,
+              examination);
+    }
+    session.record(job, test, std::move(examination));
   }
   return session.log().finish();
 }

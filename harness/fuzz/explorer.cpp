@@ -39,9 +39,8 @@ void Explorer::learn(const CaseLine& line, bool taken) {
   if (taken) {
     last_taken_ = draws_;
     for (const std::string& trait : fresh) traits_[trait].taken = true;
-  } else {
-    ++refusals_;
-    if (fresh.size() == 1) ++traits_[fresh.front()].refused;
+  } else if (fresh.size() == 1) {
+    ++traits_[fresh.front()].refused;
   }
 }
 

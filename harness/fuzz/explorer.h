@@ -9,13 +9,12 @@ namespace moecheck {
 
 class Explorer {
  public:
-  Explorer(FuzzSpace space, uint64_t seed) : space_(std::move(space)), seed_(seed) {}
+  Explorer(FuzzSpace space, uint64_t seed, int64_t first_draw)
+      : space_(std::move(space)), seed_(seed), draws_(first_draw), last_taken_(first_draw) {}
 
   // Nothing once a long run of draws has held no case that the backend takes.
   std::optional<CaseLine> next();
   void learn(const CaseLine& line, bool taken);
-
-  int64_t refusals() const { return refusals_; }
 
  private:
   struct Record {
@@ -26,9 +25,8 @@ class Explorer {
 
   FuzzSpace space_;
   uint64_t seed_;
-  int64_t draws_ = 0;
-  int64_t last_taken_ = 0;
-  int64_t refusals_ = 0;
+  int64_t draws_;
+  int64_t last_taken_;
   std::map<std::string, Record> traits_;
 };
 

@@ -1,0 +1,80 @@
+#include "harness/fuzz/campaign.h"
+
+#include <algorithm>
+
+namespace moecheck {
+namespace {
+
+// Small at first, so that a short run can be split; then long enough to learn what the backend refuses.
+constexpr int64_t kFirstBatch = 4;
+constexpr int64_t kLongestBatch = 256;
+constexpr int64_t kDrawsPerBatch = int64_t{1} << 20;
+
+}  // namespace
+
+Campaign::Campaign(Session& session, Subject& subject, const SessionOptions& options, int64_t most_cases)
+    : session_(session), subject_(subject), options_(options), most_cases_(most_cases) {
+  for (const Subject& each : session.subjects()) {
+    if (&each == &subject) first_place_ = orders_per_case_;
+    orders_per_case_ += std::ssize(each.tactics);
+  }
+  start_next_batch();
+}
+
+void Campaign::start_next_batch() {
+  const Shard& shard = options_.log.shard;
+  const int64_t openers = std::ssize(options_.log.required);
+  do {
+    ++batch_;
+    next_case_ = batch_end_;
+    batch_end_ += is_opening() ? 1 : std::min(kFirstBatch + batch_ - openers, kLongestBatch);
+  } while (shard.count > 0 && batch_ % shard.count != shard.index);
+
+  const BackendDescription& backend = subject_.backend.description();
+  const auto seed = static_cast<uint64_t>(options_.selection.seed.value_or(0));
+  FuzzSpace space{options_.selection.schemes,
+                  options_.selection.keys,
+                  {backend.hidden_multiple, backend.intermediate_multiple}};
+  if (is_opening()) space.schemes = {options_.log.required[batch_]};
+  explorer_.emplace(std::move(space), is_opening() ? ~seed : seed,
+                    (is_opening() ? batch_ : batch_ - openers) * kDrawsPerBatch);
+}
+
+void Campaign::advance() {
+  const std::optional<CaseLine> line = explorer_->next();
+  if (!line) {
+    exhausted_ = !is_opening();
+    start_next_batch();
+    return;
+  }
+  const bool taken = examine(*line);
+  explorer_->learn(*line, taken);
+  ++(taken ? taken_ : refused_);
+  if (taken && ++next_case_ == batch_end_) start_next_batch();
+}
+
+// What the backend refuses is no result: the run is about what it takes. Returns whether a tactic took it.
+bool Campaign::examine(const CaseLine& line) {
+  std::vector<Job> jobs;
+  bool taken = false;
+  int64_t order = next_case_ * orders_per_case_ + first_place_;
+  for (const std::string& tactic : subject_.tactics) {
+    if (const Result* earlier = session_.log().earlier_result(order)) {
+      if (earlier->case_line != to_string(line)) return false;  // a later draw got this place
+      taken = true;
+    } else {
+      jobs.push_back({order, &subject_, {.line = line, .group = "fuzz"}, tactic});
+    }
+    ++order;
+  }
+  for (const Job& job : jobs) {
+    const Case& test = session_.start(job);
+    Examination examination = session_.examiner().examine(subject_.backend, test, job.tactic);
+    if (examination.result.status == Status::Unsupported) continue;
+    taken = true;
+    session_.record(job, test, std::move(examination));
+  }
+  return taken;
+}
+
+}  // namespace moecheck

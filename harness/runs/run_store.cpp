@@ -1,0 +1,89 @@
+#include "harness/runs/run_store.h"
+
+#include <algorithm>
+
+#include "harness/check/run_file.h"
+#include "harness/runs/plan.h"
+#include "reference/core/error.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+// For readers that know nothing of the journal, and against a crash of the machine.
+constexpr std::chrono::seconds kSaveInterval{5};
+
+}  // namespace
+
+RunStore::RunStore(const std::filesystem::path& folder, const Run& run, bool resume) : folder_(folder) {
+  if (resume && exists(folder_.results_file())) {
+    Run earlier = read_run(folder);
+    if (const auto difference = other_request(run, earlier)) refuse_resuming(*difference);
+    if (earlier.shard != run.shard)
+      refuse_resuming(fmt::format("it is shard {}/{}", earlier.shard, earlier.shards));
+    if (!earlier.results.empty()) earlier_ = std::move(earlier);
+  }
+  if (!earlier_) {
+    folder_.set_earlier_run_aside();
+    folder_.write_results(run);
+  }
+  interruption_.emplace([this] { report_interruption(); });
+}
+
+void RunStore::begin(Run& run) {
+  const auto deferred = interruption_->defer();
+  if (earlier_) take_over(run, *std::exchange(earlier_, std::nullopt));
+  if (run.complete) return;
+  folder_.write_results(run);
+  journal_.emplace(journal_beside(folder_.results_file()), run.results);
+}
+
+void RunStore::take_over(Run& run, Run earlier) const {
+  if (const auto difference = other_backends(run, earlier)) refuse_resuming(*difference);
+  for (const Device& device : run.devices) {
+    const auto same = std::ranges::find(earlier.devices, device.name, &Device::name);
+    if (same == earlier.devices.end() || same->driver != device.driver)
+      refuse_resuming(fmt::format("it did not run on {} with driver '{}'", device.name, device.driver));
+  }
+  add_host(earlier, run.host);
+  run.host = earlier.host;
+  run.started = earlier.started;
+  run.command = earlier.command;
+  run.complete = earlier.complete;
+  run.devices = std::move(earlier.devices);
+  run.results = std::move(earlier.results);
+  std::ranges::stable_sort(run.results, {}, &Result::order);
+  fmt::print("Resuming after {}\n", counted(std::ssize(run.results), "result"));
+}
+
+void RunStore::save_newest(const Run& run) {
+  const auto deferred = interruption_->defer();
+  journal_.value().append(run.results.back());
+  // The first time too: ceilings are measured after begin().
+  if (last_saved_ && std::chrono::steady_clock::now() - *last_saved_ < kSaveInterval) return;
+  folder_.write_results(run);
+  last_saved_ = std::chrono::steady_clock::now();
+}
+
+void RunStore::finish(const Run& run) {
+  const auto deferred = interruption_->defer();
+  journal_.reset();
+  folder_.write_reports(run);
+}
+
+// From the files, since the run in memory is the other thread's.
+void RunStore::report_interruption() const {
+  const Run run = read_run(folder_.path());
+  if (run.complete) return;
+  folder_.write_reports(run);
+  fmt::print(stderr,
+             "\nmoecheck: stopped with {} in {}. The same command with --resume goes on from there.\n",
+             counted(std::ssize(run.results), "result"), plain_text(folder_.path().string()));
+}
+
+void RunStore::refuse_resuming(const std::string& reason) const {
+  refuse("cannot resume the run in {}: {}\nWithout --resume, it is moved to {} and a new one starts.",
+         folder_.path().string(), reason, (folder_.path() / "earlier").string());
+}
+
+}  // namespace moecheck

@@ -1,0 +1,39 @@
+// A run under way, on disk: whatever stops it, what has finished can be read, and resumed.
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "harness/runs/interruption.h"
+#include "harness/runs/journal.h"
+#include "harness/runs/run_folder.h"
+
+namespace moecheck {
+
+class RunStore {
+ public:
+  // With `resume`, refuses a run in the folder that was asked for something else than `run`, and leaves it
+  // be.
+  RunStore(const std::filesystem::path& folder, const Run& run, bool resume);
+
+  const RunFolder& folder() const { return folder_; }
+
+  // For a run that has its backends. Gives it what the run that it resumes had found, in order.
+  void begin(Run& run);
+  // Its last result.
+  void save_newest(const Run& run);
+  void finish(const Run& run);
+
+ private:
+  void take_over(Run& run, Run earlier) const;
+  void report_interruption() const;
+  [[noreturn]] void refuse_resuming(const std::string& reason) const;
+
+  RunFolder folder_;
+  std::optional<Run> earlier_;
+  std::optional<Journal> journal_;
+  std::optional<std::chrono::steady_clock::time_point> last_saved_;
+  std::optional<Interruption> interruption_;
+};
+
+}  // namespace moecheck
