@@ -1,5 +1,6 @@
 #include "cases/recorded_case.h"
 
+#include "cases/collective.h"
 #include "cases/files/about_file.h"
 #include "cases/files/json.h"
 #include "cases/files/text_encoding.h"
@@ -17,7 +18,11 @@ constexpr int64_t kLargestRowPadding = 1 << 20;
 
 // Complete, and without the keys by which a test vector says how its outputs were computed.
 Params layer_params(const Problem& problem) {
-  const Params complete = to_params(layer_spec(problem));
+  Params complete = to_params(layer_spec(problem));
+  if (const Params& given = problem.params; given.has("ranks")) {
+    complete.merge(collective_params(given.integer("ranks"), kSpreadNames.parse(given.text("spread", "even")),
+                                     kPlacementNames.parse(given.text("placement", "linear"))));
+  }
   std::vector<std::string> known{"round",         "combine",    "unit",        "interval",
                                  "scaling",       "epilogue",   "x_quant",     "act_quant",
                                  "weight_format", "group_size", "shared_fused"};
@@ -52,6 +57,7 @@ Problem read_problem(const VectorFile& file) {
   problem.params.set("op", kOpNames.name(op));
   if (op == Op::MoeLayer) problem.params = layer_params(problem);
   if (op == Op::Route && problem.params.under("routing.").empty()) problem.params = route_params(problem);
+  if (problem.params.has("ranks")) check_collective(problem);
   output_types(problem);  // refuses tensors that do not fit
   return problem;
 }

@@ -24,7 +24,6 @@ constexpr unsigned kAllOps = ~0U;
 constexpr EnumNames<bool, 2> kFlagNames{"value", {"false", "true"}};
 constexpr EnumNames<bool, 2> kScaleNames{"scales", {"dynamic", "static"}};
 constexpr EnumNames<bool, 2> kIdNames{"ids", {"int32", "int64"}};
-constexpr EnumNames<Placement, 2> kPlacementNames{"placement", {"linear", "round_robin"}};
 
 // The first thing that a key's value changes.
 enum class Reach : uint8_t { Experts, Routing, Tokens };
@@ -206,6 +205,8 @@ std::vector<Key> data_keys() {
   using L = CaseLine;
   constexpr unsigned kRows = kRouted | bit(Op::Quantize);
   return {
+      number_key("ranks", kLayer, Reach::Tokens, &L::ranks),
+      choice_key("spread", kLayer, Reach::Tokens, &L::spread, kSpreadNames),
       number_key("tokens", ~bit(Op::Layout), Reach::Tokens, &L::tokens, Shown::Always),
       number_key("nan_rows", kRouted, Reach::Tokens, &L::nan_rows),
       number_key("row_padding", kRows, Reach::Tokens, &L::row_padding),
@@ -252,7 +253,7 @@ std::string key_of_bare_word(const std::string& word) {
 }
 
 std::string known_key(const std::string& typed) {
-  std::vector<std::string> known{"op", "model", "scheme", "dtype", "fnuz", "group_size", "routing"};
+  std::vector<std::string> known{"op", "model", "scheme", "dtype", "fnuz", "group_size", "routing", "rank"};
   for (const Key& key : all_keys()) known.push_back(key.name);
   for (const std::string& name : known) {
     if (same_name(typed, name)) return name;
@@ -350,6 +351,13 @@ void apply_named_router(CaseLine& line, const std::string& name) {
   line.vocabulary = named.hash ? 1024 : 0;
 }
 
+// A result's line says whose rows were judged. It takes all ranks to run it, so the case has no such key.
+void check_named_rank(const CaseLine& line, const std::string& text) {
+  if (line.ranks == 0) refuse("rank needs ranks=N; for one rank's part of a sum, use ep and ep_rank");
+  const auto rank = read_number<int64_t>("rank", text);
+  if (rank < 0 || rank >= line.ranks) refuse("rank must be from 0 to {}, not {}", line.ranks - 1, rank);
+}
+
 CaseLine from_words(Words words) {
   const Op op = kOpNames.parse(take(words, "op").value_or("moe_layer"));
   const std::string model = take(words, "model").value_or("");
@@ -362,6 +370,7 @@ CaseLine from_words(Words words) {
     key.set(line, *value);
   }
   check_case_line(line);
+  if (const auto rank = take(words, "rank")) check_named_rank(line, *rank);
   return line;
 }
 

@@ -143,6 +143,24 @@ void check_routing(const CaseLine& line) {
   }
 }
 
+void check_ranks(const CaseLine& line) {
+  if (line.ranks == 0) {
+    if (line.spread != Spread::Even)
+      refuse("spread={} needs ranks=N, or --ranks", kSpreadNames.name(line.spread));
+    if (line.load == Load::OneRank) refuse("load=one_rank needs ranks=N, or --ranks");
+    return;
+  }
+  LayerSpec spec = whole_layer_spec(line);
+  spec.ep = line.ep;
+  check_collective(spec, line.static_scales, line.ranks);
+  if (line.load != Load::OneRank) return;
+  if (line.top_k() > line.experts / line.ranks)
+    refuse("load=one_rank needs top_k={} experts on the last rank, which has {}", line.top_k(),
+           line.experts / line.ranks);
+  if (line.route != RouteFrom::Given && line.router.n_group > 1)
+    refuse("load=one_rank needs route=given, or a router without groups");
+}
+
 std::vector<Data> data_for(Op op) {
   using enum Data;
   switch (op) {
@@ -239,6 +257,7 @@ void check_case_line(const CaseLine& line) {
   activation_from_params(to_params(line.activation));
   check_scheme_options(line);
   check_routing(line);
+  check_ranks(line);
   check_blocks(line);
   check_data(line);
   if (line.op == Op::Layout) {  // only the experts' types are read, so they need no recipe

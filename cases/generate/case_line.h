@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "cases/case.h"
+#include "cases/collective.h"
 #include "cases/models.h"
 #include "reference/layer/sharding.h"
 #include "reference/ops/ops.h"
@@ -49,9 +50,9 @@ enum class RouteFrom : uint8_t { Given, Logits, Router };
 inline constexpr EnumNames<RouteFrom, 3> kRouteFromNames{"route", {"given", "logits", "router"}};
 
 // How tokens spread over the experts.
-enum class Load : uint8_t { Uniform, Zipf, One, Empty, Last, NoExpert, Repeated };
-inline constexpr EnumNames<Load, 7> kLoadNames{
-    "load", {"uniform", "zipf", "one", "empty", "last", "no_expert", "repeated"}};
+enum class Load : uint8_t { Uniform, Zipf, One, Empty, Last, NoExpert, Repeated, OneRank };
+inline constexpr EnumNames<Load, 8> kLoadNames{
+    "load", {"uniform", "zipf", "one", "empty", "last", "no_expert", "repeated", "one_rank"}};
 
 enum class LogitData : uint8_t { Separated, Normal, Ties, Negative, Underflow };
 inline constexpr EnumNames<LogitData, 5> kLogitDataNames{
@@ -105,6 +106,8 @@ struct CaseLine {
   Rank tp;  // "tp" and "tp_rank"
   Rank ep;  // "ep" and "ep_rank"
   Placement placement = Placement::Linear;
+  int64_t ranks = 0;  // of a collective case; 0: it is not one
+  Spread spread = Spread::Even;
   int64_t capacity = 0;  // 0: none
   int64_t row_padding = 0;
   int64_t sample = 0;  // the reference may compare about so many tokens; 0: all

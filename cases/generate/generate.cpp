@@ -120,6 +120,7 @@ Case generate(const CaseLine& line) {
               .lattice = is_lattice(line.data),
               .row_padding = line.row_padding};
   result.problem.params.set("op", kOpNames.name(line.op));
+  if (line.ranks > 0) result.problem.params.merge(collective_params(line.ranks, line.spread, line.placement));
   spoil_last_rows(line, result.problem);
   result.weights_id = weights_identity(line, result.problem);
   if (line.sample > 0) result.sampled_rows = line.sample;

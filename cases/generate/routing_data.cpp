@@ -23,6 +23,10 @@ class Popularity {
     const Random random = token_stream(line).of("popularity");
     for (int64_t i = 1; i < line.experts; ++i) std::swap(by_rank_[i], by_rank_[random.below(i, i + 1)]);
     if (line.load == Load::Last) std::ranges::sort(by_rank_, std::greater());
+    if (line.load == Load::OneRank) {
+      const Tensor map = make_expert_map(line.experts, {line.ranks, line.ranks - 1}, line.placement);
+      std::ranges::stable_partition(by_rank_, [&](int32_t id) { return map.values<int32_t>()[id] >= 0; });
+    }
   }
 
   // top_k different experts, in random order. With `grouped`, they lie in no more groups than the router
@@ -63,6 +67,8 @@ class Popularity {
       }
       case Load::One:
         return 0;
+      case Load::OneRank:  // with room to pass over those already chosen
+        return random.below(slot, experts / line_.ranks - slot);
       case Load::Empty:
       case Load::Last:
         return random.below(slot, ceil_div(experts, 4));

@@ -31,6 +31,26 @@ TEST(CaseLine, PrintsOneCanonicalForm) {
   EXPECT_THAT(canonical("bf16 alpha=1.702 routing.eps=1e-20"), HasSubstr("alpha=1.702 routing.eps=1e-20"));
 }
 
+TEST(CaseLine, RanksChangeNoBytesOfTheLayer) {
+  const Case plain = generate(parse_case_line("bf16 tokens=9"));
+  const Case spread = generate(parse_case_line("bf16 tokens=9 ranks=4 rank=2 spread=gap"));
+  EXPECT_THAT(spread.line, HasSubstr(" ranks=4 spread=gap tokens=9 "));
+  EXPECT_EQ(all_tensors(spread.problem), all_tensors(plain.problem));
+  EXPECT_REFUSED(parse_case_line("bf16 ranks=4 rank=4"), "from 0 to 3");
+  EXPECT_REFUSED(parse_case_line("bf16 ranks=9"), "for 8 experts");
+  EXPECT_REFUSED(parse_case_line("bf16 ranks=2 ep=2"), "whole layer");
+  EXPECT_REFUSED(parse_case_line("bf16 spread=gap"), "needs ranks");
+  EXPECT_REFUSED(parse_case_line("fp8_tensor ranks=2"), "scales=static");
+  EXPECT_REFUSED(parse_case_line("bf16 ranks=8 load=one_rank"), "which has 1");
+}
+
+TEST(CaseLine, LoadOneRankRoutesOnlyToTheLastRank) {
+  const Case test =
+      generate(parse_case_line("bf16 experts=19 top_k=4 ranks=4 load=one_rank placement=round_robin"));
+  const std::span<const int32_t> ids = test.problem.inputs.at("topk_ids").values<int32_t>();
+  EXPECT_THAT(std::set(ids.begin(), ids.end()), ElementsAre(3, 7, 11, 15));
+}
+
 TEST(CaseLine, AModelGivesDefaultsThatKeysOverride) {
   const CaseLine line = parse_case_line("deepseek-v3 tp=8 hidden=256");
   EXPECT_EQ(line.scheme.name, "fp8_block");
@@ -123,7 +143,7 @@ TEST(CaseLine, CostFollowsTheRankAndTheSample) {
 }
 
 TEST(Suite, EveryBuiltInLineParsesBackToItself) {
-  EXPECT_THAT(suite_names(), ElementsAre("bringup", "grid", "large", "nightly", "smoke"));
+  EXPECT_THAT(suite_names(), ElementsAre("bringup", "grid", "large", "nightly", "ranks", "smoke"));
   for (const std::string& name : suite_names()) {
     for (const CaseLine& line : load_suite(name).cases()) {
       ASSERT_EQ(parse_case_line(to_string(line)), line) << to_string(line);

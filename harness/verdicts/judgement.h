@@ -35,6 +35,7 @@ struct Judgement {
   // When the quantizers are open: the legal variants that fit this case, or else the nearest one.
   std::vector<std::string> fitting_quantizers;
   std::string nearest_quantizer;
+  std::vector<Judgement> ranks;  // of a collective case: each rank's own
 };
 
 // What every verdict is given.
