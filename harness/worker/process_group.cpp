@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,7 +13,6 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 #include <thread>
 
 #include "harness/worker/call_failed.h"
@@ -45,6 +45,10 @@ std::vector<std::string> environment_with(const std::vector<std::string>& added)
   return entries;
 }
 
+[[noreturn]] void fail_to_run(const std::string& program, int error) {
+  throw CallFailed(Status::Crash, fmt::format("cannot run {}: {}", program, std::strerror(error)));
+}
+
 // The child leads a process group of its own, which Ctrl-C at the terminal does not reach.
 pid_t spawn(const std::vector<std::string>& command, const std::vector<std::string>& environment,
             std::initializer_list<Redirect> redirects) {
@@ -60,9 +64,7 @@ pid_t spawn(const std::vector<std::string>& command, const std::vector<std::stri
                                  c_strings(command).data(), c_strings(environment_with(environment)).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
-    throw CallFailed(Status::Crash, fmt::format("cannot run {}: {}", command[0], std::strerror(error)));
-  }
+  if (error != 0) fail_to_run(command[0], error);
   return child;
 }
 
@@ -107,44 +109,39 @@ Pipe create_pipe() {
 ProcessGroup::ProcessGroup(const std::vector<std::string>& command,
                            const std::vector<std::string>& environment, const Descriptor& output,
                            const Descriptor& socket) {
-  const Descriptor null(open("/dev/null", O_RDWR | O_CLOEXEC));
-  if (!null) throw_errno("/dev/null");
-  Pipe lifeline = create_pipe();
-  leader_ = spawn(command, environment,
-                  {{null.get(), STDIN_FILENO},
-                   {output.get(), STDOUT_FILENO},
-                   {output.get(), STDERR_FILENO},
-                   {socket.get(), kWorkerSocket}});
-  // When memory runs out, the kernel should pick the worker and not the harness.
-  std::ofstream(fmt::format("/proc/{}/oom_score_adj", leader_)) << 1000;
-  try {
-    watchdog_ = spawn(
-        {worker_program().string(), "watch", std::to_string(leader_)}, {},
-        {{lifeline.read_end.get(), STDIN_FILENO}, {null.get(), STDOUT_FILENO}, {null.get(), STDERR_FILENO}});
-  } catch (const CallFailed&) {
-    end();
-    throw;
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw_errno("cannot create a socket");
   }
-  lifeline_ = std::move(lifeline.write_end);
+  lifeline_ = Descriptor(ends[0]);
+  std::vector<std::string> supervised{worker_program().string(), "supervise"};
+  supervised.insert(supervised.end(), command.begin(), command.end());
+  supervisor_ = spawn(supervised, environment,
+                      {{Descriptor(ends[1]).get(), STDIN_FILENO},
+                       {output.get(), STDOUT_FILENO},
+                       {output.get(), STDERR_FILENO},
+                       {socket.get(), kWorkerSocket}});
+  int error = 0;
+  if (TEMP_FAILURE_RETRY(recv(lifeline_.get(), &error, sizeof(error), 0)) > 0 && error != 0) {
+    end();
+    fail_to_run(command.at(0), error);
+  }
 }
 
 ProcessGroup::~ProcessGroup() { end(); }
 
-// The leader is reaped last, so that its number cannot pass to another process while it is still signalled.
 void ProcessGroup::end() {
-  kill(-leader_, SIGKILL);
-  kill(leader_, SIGKILL);
-  lifeline_ = Descriptor();
-  if (watchdog_ != 0) reap(watchdog_);
-  reap(leader_);
+  shutdown(lifeline_.get(), SHUT_RDWR);
+  reap(supervisor_);
 }
 
 std::optional<std::string> ProcessGroup::ending() const {
-  siginfo_t info{};
-  if (waitid(P_PID, leader_, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return "ended";
-  if (info.si_pid == 0) return std::nullopt;
-  if (info.si_code == CLD_EXITED) return fmt::format("exited with code {}", info.si_status);
-  return "was killed by " + signal_name(info.si_status);
+  int status = 0;
+  const ssize_t count = recv(lifeline_.get(), &status, sizeof(status), MSG_PEEK | MSG_DONTWAIT);
+  if (count < 0) return std::nullopt;
+  if (count == 0) return "ended with its supervisor";
+  if (WIFEXITED(status)) return fmt::format("exited with code {}", WEXITSTATUS(status));
+  return "was killed by " + signal_name(WTERMSIG(status));
 }
 
 }  // namespace moecheck

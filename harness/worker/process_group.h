@@ -26,9 +26,8 @@ class ProcessGroup {
  private:
   void end();
 
-  pid_t leader_ = 0;
-  pid_t watchdog_ = 0;
-  Descriptor lifeline_;  // the watchdog kills the group when this closes
+  pid_t supervisor_ = 0;
+  Descriptor lifeline_;  // its stdin: see plugin/supervisor.h
 };
 
 struct Pipe {

@@ -13,7 +13,7 @@
   X(refuse) X(bad_reply) X(fork_and_hang) X(fork_and_crash) X(overrun) X(underrun) X(skip_row) \
   X(change_input) X(in_place) X(change_padding) X(ignore_stride) X(change_weight) X(weight_overrun) \
   X(workspace_overrun) X(stale_workspace) X(huge_workspace) X(first_call_only) X(device_fault) \
-  X(synchronizes) X(marks)
+  X(synchronizes) X(out_of_memory) X(signal_group) X(marks)
 // clang-format on
 #define AS_ENUMERATOR(name) TACTIC_##name,
 #define AS_NAME(name) #name,
@@ -155,11 +155,26 @@ static void scribble_on_socket(const char* bytes, size_t count) {
   if (write(WORKER_SOCKET, bytes, count) < 0) abort();
 }
 
+/* Returns once the child has left this process group, as a compile server does. */
+static pid_t start_daemon(void) {
+  const pid_t child = fork();
+  if (child == 0 && setsid() > 0) hang();
+  if (child <= 0) abort();
+  while (getpgid(child) != child) usleep(1000);
+  return child;
+}
+
+/* As the kernel ends the process that it was told to pick first. */
+static void run_out_of_memory(void) {
+  char score[8] = "";
+  FILE* file = fopen("/proc/self/oom_score_adj", "r");
+  if (file && fgets(score, sizeof(score), file)) printf("oom_score_adj %s", score);
+  raise(SIGKILL);
+}
+
 static void abuse_process(size_t tactic) {
   if (tactic == TACTIC_fork_and_hang || tactic == TACTIC_fork_and_crash) {
-    const pid_t child = fork();
-    if (child == 0) hang();
-    printf("pids %d %d\n", getpid(), child);
+    printf("pids %d %d\n", getpid(), start_daemon());
   }
   switch (tactic) {
     case TACTIC_crash:
@@ -170,6 +185,12 @@ static void abuse_process(size_t tactic) {
     case TACTIC_hang:
     case TACTIC_fork_and_hang:
       hang();
+      break;
+    case TACTIC_out_of_memory:
+      run_out_of_memory();
+      break;
+    case TACTIC_signal_group:
+      kill(0, SIGTERM);
       break;
     case TACTIC_exit:
       exit(0);

@@ -1,30 +1,16 @@
-// moecheck-worker serve PLUGIN   loads a backend and answers the harness
-// moecheck-worker watch GROUP    kills a worker's process group once stdin closes, as when the harness dies
-#include <unistd.h>
-
-#include <cerrno>
-#include <csignal>
+// moecheck-worker serve PLUGIN          loads a backend and answers the harness
+// moecheck-worker supervise COMMAND...  runs a worker of any kind, and lets nothing of it outlive the harness
 #include <cstdio>
 #include <exception>
 #include <string>
 
 #include "harness/worker/plugin/server.h"
-
-namespace {
-
-void kill_when_orphaned(pid_t group) {
-  char byte = 0;
-  while (read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR) {
-  }
-  if (group > 1) kill(-group, SIGKILL);
-}
-
-}  // namespace
+#include "harness/worker/plugin/supervisor.h"
 
 int main(int argc, char** argv) try {
-  const std::string mode = argc == 3 ? argv[1] : "";
-  if (mode == "watch") {
-    kill_when_orphaned(std::stoi(argv[2]));
+  const std::string mode = argc >= 3 ? argv[1] : "";
+  if (mode == "supervise") {
+    moecheck::supervise(argv + 2);
   } else if (mode == "serve") {
     // What a backend printed must be out before it crashes.
     setvbuf(stdout, nullptr, _IOLBF, 0);
