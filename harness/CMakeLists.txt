@@ -1,6 +1,6 @@
 find_package(benchmark 1.7 REQUIRED)
 
-moecheck_library(moecheck_harness ceilings check commands diagnose fuzz identify properties runs selftest verdicts verify worker)
+moecheck_library(moecheck_harness ceilings check commands diagnose fuzz gate identify properties runs selftest verdicts verify worker)
 target_link_libraries(moecheck_harness PUBLIC moecheck_cases moecheck_faults moecheck_reports moecheck_abi
                                        PRIVATE Eigen3::Eigen benchmark::benchmark rapidcheck)
 target_include_directories(moecheck_harness SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
@@ -18,3 +18,12 @@ install(TARGETS moecheck)
 
 moecheck_tests(moecheck_harness)
 moecheck_benchmarks(moecheck_harness)
+
+if(MOECHECK_TESTS)
+  # For benchmarks/gate_rates.py.
+  add_library(test_plugin_slowed MODULE tests/plugins/slowed.c)
+  target_link_libraries(test_plugin_slowed PRIVATE moecheck_abi ${CMAKE_DL_LIBS})
+  set_target_properties(test_plugin_slowed PROPERTIES
+    OUTPUT_NAME slowed PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
+  add_dependencies(moecheck_test_plugins test_plugin_slowed)
+endif()

@@ -7,6 +7,7 @@
 #include "harness/commands/bench.h"
 #include "harness/commands/check.h"
 #include "harness/commands/fuzz.h"
+#include "harness/commands/gate.h"
 #include "harness/commands/identify.h"
 #include "harness/commands/list.h"
 #include "harness/commands/merge.h"
@@ -28,6 +29,7 @@ struct Invocation {
   SessionOptions session;
   TimingOptions timing;
   FuzzLimits fuzz;
+  GateOptions gate;
   SelftestOptions selftest;
   std::vector<std::string> paths;
   std::string topic;
@@ -182,6 +184,22 @@ void add_merge(CLI::App& app, Invocation& in) {
       "--out", [&in](const std::string& folder) { in.session.log.out = folder; }, "Folder for the whole run");
 }
 
+void add_gate(CLI::App& app, Invocation& in) {
+  GateOptions& options = in.gate;
+  CLI::App& gate = add_command(app, in, "gate", "Fail on a regression in correctness, coverage or speed",
+                               [&options] { return run_gate(options); });
+  gate.add_option("BASELINE", options.baseline, "A results.json, or its folder")->required();
+  gate.add_option("RUN", options.run, "The same, of the run to judge")->required();
+  gate.add_option("--threshold", options.threshold, "The slowdown that is let through (default: 3)")
+      ->type_name("PERCENT");
+  gate.add_option("--noise", options.noise, "A median's standard deviation between processes (default: 0.7)")
+      ->type_name("PERCENT");
+  gate.add_option("--known", options.known, "Failures to excuse, each with its reason")->type_name("FILE");
+  gate.add_option("--markdown", options.markdown, "Writes a summary for a pull request")->type_name("FILE");
+  gate.add_flag("--accept", options.accept, "Makes the run the baseline, and keeps the old one");
+  gate.add_flag("-v,--verbose", options.verbose, "Prints every finding");
+}
+
 void add_selftest(CLI::App& app, Invocation& in) {
   SelftestOptions& options = in.selftest;
   CLI::App& selftest = add_command(app, in, "selftest", "Measure which known faults the suites catch",
@@ -224,8 +242,8 @@ ExitCode run(int argc, char** argv) {
   app.set_version_flag("--version", "moecheck " + std::string(version()));
   app.require_subcommand(1);
   Invocation invocation;
-  for (const auto add :
-       {add_check, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_selftest, add_list})
+  for (const auto add : {add_check, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_gate,
+                         add_selftest, add_list})
     add(app, invocation);
 
   std::vector<std::string> words(argv, argv + argc);

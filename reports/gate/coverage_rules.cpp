@@ -1,0 +1,113 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "reports/gate/rules.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+// A bound rests a little on the outputs, which need not repeat.
+constexpr double kMostBoundGrowth = 1.25;
+
+int strength_of(std::optional<Verdict> verdict) {
+  if (!verdict) return 0;
+  switch (*verdict) {
+    case Verdict::BitExact:
+    case Verdict::Lattice:
+      return 3;
+    case Verdict::Bounded:
+    case Verdict::ValidSet:
+      return 2;
+    case Verdict::Property:
+      break;
+  }
+  return 1;
+}
+
+std::string verdict_name(std::optional<Verdict> verdict) {
+  return std::string(verdict ? name_of(*verdict) : "none");
+}
+
+std::string missing_from(const std::vector<std::string>& have, const std::vector<std::string>& wanted) {
+  std::string missing;
+  for (const std::string& item : wanted) {
+    if (std::ranges::count(have, item) == 0) missing += (missing.empty() ? "" : ", ") + item;
+  }
+  return missing;
+}
+
+std::string lost_checks(const Result& before, const Result& after) {
+  std::vector<std::string> checks = after.checks;
+  if (std::ranges::count(checks, "deterministic") > 0)
+    checks.emplace_back("rerun");  // the same, but stricter
+  return missing_from(checks, before.checks);
+}
+
+void compare_strength(const ResultPair& pair, GateReport& report) {
+  const Result& before = *pair.before;
+  const Result& after = *pair.after;
+  std::string what;
+  const auto add = [&](const std::string& text) { what += (what.empty() ? "" : "; ") + text; };
+  GateFinding::Quotes quotes = changes_in(pair);
+  if (strength_of(after.verdict) < strength_of(before.verdict))
+    add(fmt::format("the verdict was {}, and is {}", verdict_name(before.verdict),
+                    verdict_name(after.verdict)));
+  if (after.rows_checked < before.rows_checked)
+    add(fmt::format("{} compared, down from {}", counted(after.rows_checked, "row"),
+                    with_commas(before.rows_checked)));
+  if (before.bound_width && after.bound_width && *after.bound_width > kMostBoundGrowth * *before.bound_width)
+    add(fmt::format("the bound widened from {:.3g}% to {:.3g}%", 100 * *before.bound_width,
+                    100 * *after.bound_width));
+  if (before.deterministic && !after.deterministic) add("it no longer claims to be deterministic");
+  if (const std::string checks = lost_checks(before, after); !checks.empty()) {
+    add("fewer checks applied");
+    quotes.emplace_back("not applied", checks);
+  }
+  if (const std::string declared = missing_from(before.declared, after.declared); !declared.empty()) {
+    add("it declares further arithmetic");
+    quotes.emplace_back("now declared", declared);
+  }
+  if (!what.empty())
+    report.findings.push_back(finding_on(after, GateFinding::Kind::WeakerCheck, what, std::move(quotes)));
+}
+
+GateFinding lost_device(const Run& run, const LostDevice& lost) {
+  GateFinding finding{
+      GateFinding::Kind::LostCoverage, lost.backend + " on " + lost.device,
+      fmt::format("the baseline checked {}, and the run has none", counted(lost.checked, "result"))};
+  const auto record = std::ranges::find(run.backends, lost.backend, &BackendRecord::name);
+  if (record != run.backends.end() && !record->problem.empty())
+    finding.quotes.emplace_back("it did not start", record->problem);
+  return finding;
+}
+
+}  // namespace
+
+void compare_coverage(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
+  for (const ResultPair& pair : pairing.pairs) {
+    if (both_passed(pair)) compare_strength(pair, report);
+    if (is_fuzz(run) || pair.before == nullptr || !was_checked(pair.before->status) ||
+        was_checked(pair.after->status))
+      continue;
+    report.findings.push_back(
+        finding_on(*pair.after, GateFinding::Kind::LostCoverage,
+                   fmt::format("{}, and was '{}' in the baseline", name_of(pair.after->status),
+                               name_of(pair.before->status)),
+                   {{"reason", pair.after->message}}));
+  }
+  // Part of a run cannot pass anyway, and what it has not reached has not vanished.
+  if (!run.complete || is_lone_shard(run)) return;
+  for (const LostDevice& lost : pairing.lost_devices) {
+    // Against another kind of baseline, a fuzz run answers only for the backends that it tried.
+    if (is_fuzz(baseline) == is_fuzz(run) ||
+        std::ranges::count(run.backends, lost.backend, &BackendRecord::name) > 0)
+      report.findings.push_back(lost_device(run, lost));
+  }
+  if (is_fuzz(baseline) || is_fuzz(run)) return;
+  for (const Result* result : pairing.lost)
+    report.findings.push_back(finding_on(*result, GateFinding::Kind::LostCoverage, "it vanished"));
+}
+
+}  // namespace moecheck

@@ -1,0 +1,83 @@
+#include "reports/gate/gate.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "reports/gate/rules.h"
+#include "reports/summary.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+std::string description_of(const Run& run) {
+  std::string text;
+  for (const std::string& part : {run.label, run.kind, run.suite, run.started, run.host}) {
+    if (!part.empty()) text += (text.empty() ? "" : ", ") + part;
+  }
+  return text;
+}
+
+void require_whole(const Run& run, std::string_view role, GateReport& report) {
+  const auto obstacle = [&](const std::string& what) {
+    report.findings.push_back(
+        {.kind = GateFinding::Kind::Obstacle, .what = fmt::format("the {} {}", role, what)});
+  };
+  if (!run.complete) obstacle("is incomplete: it was cut short, or is still under way");
+  if (is_lone_shard(run)) obstacle(fmt::format("is only one of {} shards: merge them first", run.shards));
+  if (count_status(run, Status::Pass) == 0)
+    obstacle(count_failures(run) == 0 ? "checked nothing" : "has no case that passed");
+}
+
+// What can be said without a baseline.
+GateReport judge_alone(const Run& run, const Pairing& pairing, const GateRules& rules) {
+  GateReport report{.runs = {{"run", description_of(run)}}, .scope = {"In the run: " + headline(run) + "."}};
+  require_whole(run, "run", report);
+  for (const std::string& unmet : run.unmet)
+    report.findings.push_back({.kind = GateFinding::Kind::Unmet, .subject = unmet});
+  compare_failures(run, pairing, rules, report);
+  return report;
+}
+
+void state_overlap(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
+  const int64_t shared = std::ranges::count_if(pairing.pairs, [](const ResultPair& pair) {
+    return pair.before != nullptr && was_checked(pair.before->status) && was_checked(pair.after->status);
+  });
+  const int64_t added = count_status(run, Status::Pass) + count_failures(run) - shared;
+  report.scope.push_back(fmt::format("Checked in both: {}. Only in the run: {}.", counted(shared, "result"),
+                                     with_commas(added)));
+  if (is_fuzz(run)) {
+    report.scope.emplace_back("A fuzz run draws its cases, so it need not have the baseline's.");
+  } else if (is_fuzz(baseline)) {
+    report.findings.push_back({.kind = GateFinding::Kind::Obstacle,
+                               .what = "the baseline is a fuzz run, which holds no other run to its cases"});
+  }
+}
+
+}  // namespace
+
+GateReport compare_runs(const Run& baseline, const Run& run, const GateRules& rules) {
+  const Pairing pairing = pair_results(baseline, run);
+  GateReport report = judge_alone(run, pairing, rules);
+  report.runs.insert(report.runs.begin(), {"baseline", description_of(baseline)});
+  require_whole(baseline, "baseline", report);
+  state_overlap(baseline, run, pairing, report);
+  compare_coverage(baseline, run, pairing, report);
+  compare_bits(pairing, report);
+  compare_speed(pairing, rules.slowdown, report);
+  compare_setups(baseline, run, pairing, report);
+  return report;
+}
+
+GateReport judge_as_baseline(const Run& run, const GateRules& rules) {
+  GateReport report = judge_alone(run, pair_results({}, run), rules);
+  for (const Result& result : run.results) {
+    const std::string flaw = result.measurement ? unfit_to_compare(*result.measurement) : "";
+    if (!flaw.empty())
+      report.findings.push_back(finding_on(result, GateFinding::Kind::RefusedTiming, "the run " + flaw));
+  }
+  return report;
+}
+
+}  // namespace moecheck
