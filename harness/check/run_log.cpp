@@ -88,13 +88,16 @@ void RunLog::announce(const std::string& work) {
   if (progress_) progress_->show(std::ssize(run_.results), work);
 }
 
-void RunLog::add(Result result) {
-  if (run_.shards == 0) one_quantizer_.apply(result);
-  const Result& added = run_.results.emplace_back(std::move(result));
-  if (store_) store_->save_newest(run_);
-  if (is_failure(added.status) || added.measurement || verbose_) {
+void RunLog::add(std::vector<Result> results) {
+  for (Result& result : results) {
+    if (run_.shards == 0) one_quantizer_.apply(result);
+    run_.results.push_back(result);
+  }
+  if (store_) store_->save_newest(run_, results.size());
+  for (const Result& result : results) {
+    if (!is_failure(result.status) && !result.measurement && !verbose_) continue;
     if (progress_) progress_->clear();
-    fmt::print("{}", result_text(added));
+    fmt::print("{}", result_text(result));
     std::fflush(stdout);
   }
 }

@@ -47,7 +47,9 @@ class RunLog {
   const Result* earlier_result(int64_t order) const;
 
   void announce(const std::string& work);
-  void add(Result result);
+  void add(Result result) { add(std::vector{std::move(result)}); }
+  // The results of one job, which share their `order`.
+  void add(std::vector<Result> results);
   // A backend that should have run could not start.
   void miss_backend(const std::string& name);
 

@@ -55,7 +55,7 @@ SelectedCase fitted(const SelectedCase& selected, const Subject& subject) {
 void await_own_signal(const Result& result) {
   const auto says = [&](const char* text) { return result.message.find(text) != std::string::npos; };
   if (result.status == Status::Crash && (says("killed by SIGTERM") || says("killed by SIGKILL")))
-    std::this_thread::sleep_for(std::chrono::seconds(1));
+    std::this_thread::sleep_for(std::chrono::seconds(2));
 }
 
 }  // namespace
@@ -135,7 +135,7 @@ const Case& Session::start(const Job& job) {
   return *current_;
 }
 
-void Session::record(const Job& job, const Case& test, Examination examination) {
+Result Session::result_of(const Job& job, const Case& test, Examination examination) {
   Result& result = examination.result;
   result.order = job.order;
   result.group = job.selected.group;
@@ -148,7 +148,7 @@ void Session::record(const Job& job, const Case& test, Examination examination) 
     result.open_fit = {static_cast<bool>(test.problem.find("x_scale")), replay_command(job.subject, result),
                        argument_text(arguments_of(job.selected, test))};
   }
-  log_.add(std::move(result));
+  return std::move(result);
 }
 
 // Returns the arguments that replay the failure: its file, else the shrunk case's, else those that selected

@@ -43,8 +43,11 @@ class Session {
 
   // Announces the job, and gives its case, which lasts until the next call.
   const Case& start(const Job& job);
-  // Diagnoses a failure, keeps it for replay, and logs the result.
-  void record(const Job& job, const Case& test, Examination examination);
+  // Diagnoses a failure and keeps it for replay.
+  Result result_of(const Job& job, const Case& test, Examination examination);
+  void record(const Job& job, const Case& test, Examination examination) {
+    log_.add(result_of(job, test, std::move(examination)));
+  }
 
  private:
   void plan_jobs();

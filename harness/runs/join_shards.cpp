@@ -120,16 +120,18 @@ void add_results(Run& whole, const std::vector<StoredShard>& shards, const std::
   }
   std::ranges::stable_sort(all, {}, [](const auto& entry) { return entry.first->order; });
   OneQuantizerRule rule;
-  for (const auto& [stored, shard] : all) {
+  int64_t overlaps = 0;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const auto [stored, shard] = all[i];
+    if (i > 0 && all[i - 1].first->order == stored->order && all[i - 1].second != shard) ++overlaps;
     Result result = *stored;
-    if (!whole.results.empty() && result.order <= whole.results.back().order) {
-      add_once(whole.unmet, "the shards overlap, so they did not all have the same backends and tactics");
-      result.order = whole.results.back().order + 1;
-    }
+    result.order += overlaps;
     if (out && is_failure(result.status)) out->copy_failure_files(shard->folder, stored->order, result);
     rule.apply(result);
     whole.results.push_back(std::move(result));
   }
+  if (overlaps > 0)
+    whole.unmet.emplace_back("the shards overlap, so they did not all have the same backends and tactics");
 }
 
 }  // namespace

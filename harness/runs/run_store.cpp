@@ -5,6 +5,7 @@
 #include "harness/check/run_file.h"
 #include "harness/runs/plan.h"
 #include "reference/core/error.h"
+#include "reports/results_json.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -39,6 +40,7 @@ void RunStore::begin(Run& run) {
 }
 
 void RunStore::take_over(Run& run, Run earlier) const {
+  run = parse_results(results_json(run));  // so that text which is not UTF-8 compares as it was stored
   if (const auto difference = other_backends(run, earlier)) refuse_resuming(*difference);
   for (const Device& device : run.devices) {
     const auto same = std::ranges::find(earlier.devices, device.name, &Device::name);
@@ -56,9 +58,9 @@ void RunStore::take_over(Run& run, Run earlier) const {
   fmt::print("Resuming after {}\n", counted(std::ssize(run.results), "result"));
 }
 
-void RunStore::save_newest(const Run& run) {
+void RunStore::save_newest(const Run& run, size_t count) {
   const auto deferred = interruption_->defer();
-  journal_.value().append(run.results.back());
+  journal_.value().append(std::span(run.results).last(count));
   // The first time too: ceilings are measured after begin().
   if (last_saved_ && std::chrono::steady_clock::now() - *last_saved_ < kSaveInterval) return;
   folder_.write_results(run);

@@ -20,8 +20,8 @@ class RunStore {
 
   // For a run that has its backends. Gives it what the run that it resumes had found, in order.
   void begin(Run& run);
-  // Its last result.
-  void save_newest(const Run& run);
+  // Its last `count` results, all or none.
+  void save_newest(const Run& run, size_t count);
   void finish(const Run& run);
 
  private:

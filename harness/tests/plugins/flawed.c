@@ -1,7 +1,9 @@
 /* A plain bf16 SwiGLU layer whose tactics each add one flaw, to test the properties and the diagnosis.
  * With $FLAWED_DEVICE set it runs on the fake device, which has graphs. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "fake_device.h"
 
@@ -10,7 +12,7 @@
   X(none) X(tile) X(gain) X(one_expert) X(every_fourth_column) X(unwritten_row) X(wrong_profile) \
   X(hides_poison) X(drifts) X(batch_bits) X(row_101) X(few_rows) X(keeps_largest_batch) X(caches_weights) \
   X(follows_last_weights) X(touches_next_row) X(touches_every_expert) X(second_tp_rank) X(first_ep_rank) \
-  X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs)
+  X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs) X(stalls)
 // clang-format on
 #define AS_ENUMERATOR(name) FLAW_##name,
 #define AS_NAME(name) #name,
@@ -229,6 +231,15 @@ static Job read_job(const moecheck_call* call) {
                .out = reach(moecheck_output(call, "out")->data)};
 }
 
+/* If there is a file named `stall`, writes this process's id into it and never returns. */
+static void stall_if_asked(void) {
+  FILE* file = fopen("stall", "r+");
+  if (!file) return;
+  fprintf(file, "%d", getpid());
+  fclose(file);
+  for (;;) pause();
+}
+
 static moecheck_status run(void* instance, void* prepared, const moecheck_call* call,
                            const moecheck_reply* reply) {
   /* A graph holds on to its job for a few more calls. */
@@ -240,6 +251,7 @@ static moecheck_status run(void* instance, void* prepared, const moecheck_call* 
   if (job->flaw == FLAW_always_errs ||
       (job->tokens > job->capacity && job->flaw != FLAW_truncates_at_capacity))
     return moecheck_refuse(reply, MOECHECK_ERROR, "no room");
+  if (job->flaw == FLAW_stalls) stall_if_asked();
   if (job->flaw == FLAW_caches_weights) job->w2 = first_w2;
   if (job->flaw == FLAW_follows_last_weights) job->w2 = latest_w2;
   if (job->flaw == FLAW_graph_keeps_weights) job->w2 = job->copy = copy_of(job->w2, w2_bytes(call));
