@@ -7,6 +7,7 @@
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
 #include "harness/identify/describe.h"
+#include "harness/runs/set_aside.h"
 #include "harness/verdicts/legal_profiles.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
@@ -67,16 +68,6 @@ std::string profile_file_name(const std::vector<IdentifyJob>& jobs, const Identi
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
   return name + ".json";
-}
-
-// An earlier file is kept under a number, so that it is neither lost nor taken for this run's.
-void set_aside(const fs::path& path) {
-  if (!fs::exists(path)) return;
-  fs::create_directories(path.parent_path() / "earlier");
-  fs::path kept;
-  for (int number = 1; kept.empty() || fs::exists(kept); ++number)
-    kept = path.parent_path() / "earlier" / fmt::format("{}-{}", number, path.filename().string());
-  fs::rename(path, kept);
 }
 
 // One for each job, or empty ones without a folder.

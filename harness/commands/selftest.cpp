@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cases/files/atomic_file.h"
+#include "harness/runs/set_aside.h"
 #include "harness/selftest/scorecard.h"
 #include "reference/core/error.h"
 
@@ -29,10 +30,12 @@ std::vector<const faulty::Fault*> choose_faults(const std::vector<std::string>& 
   return chosen;
 }
 
-void make_selftest_folder(const std::filesystem::path& folder) {
+std::filesystem::path make_room_for_scorecard(const std::filesystem::path& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) refuse("cannot make the folder '{}': {}", folder.string(), error.message());
+  set_aside(folder / "selftest.json");
+  return folder / "selftest.json";
 }
 
 }  // namespace
@@ -42,15 +45,14 @@ ExitCode run_selftest(const SelftestOptions& options) {
   const int64_t needed = options.at_least.value_or(std::ssize(faults));
   if (needed > std::ssize(faults))
     refuse("--at-least {} cannot be met, since only {} faults are tried", needed, faults.size());
-  if (!options.out.empty()) make_selftest_folder(options.out);
+  const std::filesystem::path file = options.out.empty() ? "" : make_room_for_scorecard(options.out);
 
   Scorecard card{.suites = options.suites};
   if (card.suites.empty()) card.suites = {"smoke", "bringup", "nightly", "large"};
   card.hunt = hunt_faults(faults, card.suites, options.seed);
   card.upstream = try_upstream_tests(faults);
   std::fputs(scorecard_text(card, options.verbose).c_str(), stdout);
-  if (!options.out.empty())
-    write_file_atomically(std::filesystem::path(options.out) / "selftest.json", scorecard_json(card));
+  if (!file.empty()) write_file_atomically(file, scorecard_json(card));
   return card.caught() >= needed && card.hunt.troubles.empty() ? ExitCode::Passed : ExitCode::Failed;
 }
 

@@ -120,6 +120,7 @@ TEST(Selftest, AMissFailsUnlessEnoughAreCaught) {
   EXPECT_EQ(*faults[2]["result"]["verdict"].as<std::string>(), "lattice");
 
   EXPECT_EQ(run_selftest_on(folder, lines, {"--fault", "row-offset-int32"}).exit_code, 1);
+  EXPECT_EQ(read_json_file(folder.path() / "earlier/1-selftest.json")["faults"].items("faults").size(), 3U);
 }
 
 TEST(Selftest, AMistypedFaultIsRefused) {
