@@ -85,9 +85,7 @@ ExitCode accept_run(const std::optional<Run>& baseline, const Run& run, const Ga
   return publish_gate(report, options);
 }
 
-}  // namespace
-
-ExitCode run_gate(const GateOptions& options) {
+ExitCode judge_run(const GateOptions& options) {
   if (options.baseline.empty() || options.run.empty()) refuse("gate needs two paths, and one is empty");
   const GateRules rules = gate_rules(options);
   const Run run = read_run(options.run);
@@ -96,11 +94,25 @@ ExitCode run_gate(const GateOptions& options) {
   if (!has_baseline && !options.accept)
     refuse("there is no baseline at {}; --accept makes this run the first", options.baseline);
   const std::optional<Run> baseline = has_baseline ? std::optional(read_run(options.baseline)) : std::nullopt;
-  if (!options.markdown.empty()) prepare_markdown_file(options);
   if (options.accept) return accept_run(baseline, run, rules, options);
   GateReport report = compare_runs(*baseline, run, rules);
   if (baseline == run) report.scope.emplace_back("The baseline is this very run.");
   return publish_gate(report, options);
+}
+
+}  // namespace
+
+ExitCode run_gate(const GateOptions& options) {
+  if (options.markdown.empty()) return judge_run(options);
+  prepare_markdown_file(options);
+  try {
+    return judge_run(options);
+  } catch (const InputError& error) {
+    // Or an earlier gate's summary would be posted as this one's.
+    const GateFinding cause{GateFinding::Kind::Obstacle, error.what(), "the gate could not run"};
+    write_file_atomically(options.markdown, gate_markdown({.findings = {cause}}));
+    throw;
+  }
 }
 
 }  // namespace moecheck

@@ -6,14 +6,15 @@
 namespace moecheck {
 namespace {
 
-// Always in quotes, so that a spreadsheet which splits at semicolons or tabs finds no new cell inside.
+// A spreadsheet that splits at semicolons or tabs does not see our quotes, and starts cells inside this one.
 std::string text_cell(std::string_view text) {
-  const std::string plain = plain_text(text);
-  const size_t first = plain.find_first_not_of(" \t\n");
-  const bool formula =
-      first != std::string::npos && std::string_view("=+-@").find(plain[first]) != std::string::npos;
-  std::string cell = formula ? "\"'" : "\"";
-  for (const char c : plain) cell.append(c == '"' ? 2 : 1, c);
+  std::string cell = "\"";
+  bool at_start = true;
+  for (const char c : plain_text(text)) {
+    if (at_start && (c == '=' || c == '+' || c == '-' || c == '@')) cell += '\'';
+    at_start = c == ';' || c == '\t' || c == '\n' || (at_start && (c == ' ' || c == '"'));
+    cell.append(c == '"' ? 2 : 1, c);
+  }
   return cell + '"';
 }
 

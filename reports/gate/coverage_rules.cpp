@@ -83,6 +83,21 @@ GateFinding lost_device(const Run& run, const LostDevice& lost) {
   return finding;
 }
 
+int64_t count_checked(const Run& run, const std::string& backend, const Device& device) {
+  return std::ranges::count_if(run.results, [&](const Result& result) {
+    return was_checked(result.status) && result.backend == backend && result.device == device.name;
+  });
+}
+
+// A fuzz run need not repeat any case, but each backend must still check some.
+void require_some_fuzzing(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
+  for (const DevicePair& pair : pairing.devices) {
+    const int64_t before = count_checked(baseline, pair.backend, pair.before);
+    if (before > 0 && count_checked(run, pair.backend, pair.after) == 0)
+      report.findings.push_back(lost_device(run, {pair.backend, pair.before.name, before}));
+  }
+}
+
 }  // namespace
 
 void compare_coverage(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
@@ -105,6 +120,7 @@ void compare_coverage(const Run& baseline, const Run& run, const Pairing& pairin
         std::ranges::count(run.backends, lost.backend, &BackendRecord::name) > 0)
       report.findings.push_back(lost_device(run, lost));
   }
+  if (is_fuzz(run)) require_some_fuzzing(baseline, run, pairing, report);
   if (is_fuzz(baseline) || is_fuzz(run)) return;
   for (const Result* result : pairing.lost)
     report.findings.push_back(finding_on(*result, GateFinding::Kind::LostCoverage, "it vanished"));

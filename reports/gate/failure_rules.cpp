@@ -15,8 +15,9 @@ bool explains(const KnownFailure& entry, const Result& result) {
 
 bool failed_the_same_way(const ResultPair& pair) {
   if (pair.before == nullptr || !is_failure(pair.before->status)) return false;
-  return pair.before->verdict == pair.after->verdict &&
-         fails_as_described(entry_for(*pair.before), *pair.after);
+  KnownFailure entry = entry_for(*pair.before);
+  if (!pair.same_model) entry.output_hash.clear();
+  return pair.before->verdict == pair.after->verdict && fails_as_described(entry, *pair.after);
 }
 
 std::string history_of(const ResultPair& pair) {
@@ -39,20 +40,25 @@ GateFinding new_failure(const ResultPair& pair, const std::vector<KnownFailure>&
 }
 
 // An entry that outlives its fault would excuse that fault's return.
-void report_known(const Run& run, const KnownFailure& entry, GateReport& report) {
+void report_known(const Run& run, const Pairing& pairing, const KnownFailure& entry, GateReport& report) {
   int64_t failures = 0;
+  int64_t unlike_baseline = 0;
   int64_t other_failures = 0;
   int64_t passes = 0;
-  for (const Result& result : run.results) {
+  for (const ResultPair& pair : pairing.pairs) {
+    const Result& result = *pair.after;
     if (!is_in_scope(entry, result)) continue;
     passes += result.status == Status::Pass ? 1 : 0;
     if (is_failure(result.status)) ++(fails_as_described(entry, result) ? failures : other_failures);
+    if (explains(entry, result) && pair.before != nullptr && !failed_the_same_way(pair)) ++unlike_baseline;
   }
   GateFinding finding{.kind = GateFinding::Kind::KnownFailure,
                       .subject = entry.backend + (entry.case_words.empty() ? "" : "  " + entry.case_words),
                       .quotes = {{"reason", entry.reason}}};
   if (failures > 0) {
     finding.what = counted(failures, "failure");
+    if (unlike_baseline > 0)
+      finding.what += fmt::format(", {} of them not as in the baseline", with_commas(unlike_baseline));
   } else if (passes > 0 && other_failures == 0 && !is_fuzz(run)) {
     finding.kind = GateFinding::Kind::Fixed;
     finding.what = fmt::format(
@@ -68,7 +74,7 @@ void report_known(const Run& run, const KnownFailure& entry, GateReport& report)
 
 void compare_failures(const Run& run, const Pairing& pairing, const GateRules& rules, GateReport& report) {
   const std::vector<KnownFailure> known = rules.known.value_or(std::vector<KnownFailure>());
-  for (const KnownFailure& entry : known) report_known(run, entry, report);
+  for (const KnownFailure& entry : known) report_known(run, pairing, entry, report);
   for (const ResultPair& pair : pairing.pairs) {
     const Result& result = *pair.after;
     if (result.status == Status::Pass && pair.before != nullptr && is_failure(pair.before->status))

@@ -34,6 +34,13 @@ void require_whole(const Run& run, std::string_view role, GateReport& report) {
 GateReport judge_alone(const Run& run, const Pairing& pairing, const GateRules& rules) {
   GateReport report{.runs = {{"run", description_of(run)}}, .scope = {"In the run: " + headline(run) + "."}};
   require_whole(run, "run", report);
+  for (const BackendRecord& backend : run.backends) {
+    if (std::ranges::none_of(run.results, [&](const Result& result) {
+          return result.backend == backend.name && was_checked(result.status);
+        }))
+      report.runs.emplace_back("checked nothing",
+                               backend.name + (backend.problem.empty() ? "" : ": ") + backend.problem);
+  }
   for (const std::string& unmet : run.unmet)
     report.findings.push_back({.kind = GateFinding::Kind::Unmet, .subject = unmet});
   compare_failures(run, pairing, rules, report);
@@ -49,6 +56,10 @@ void state_overlap(const Run& baseline, const Run& run, const Pairing& pairing, 
                                      with_commas(added)));
   if (is_fuzz(run)) {
     report.scope.emplace_back("A fuzz run draws its cases, so it need not have the baseline's.");
+    if (std::ranges::any_of(baseline.results,
+                            [](const Result& result) { return result.measurement.has_value(); }))
+      report.findings.push_back({.kind = GateFinding::Kind::RefusedTiming,
+                                 .what = "the baseline has times, and a fuzz run has none"});
   } else if (is_fuzz(baseline)) {
     report.findings.push_back({.kind = GateFinding::Kind::Obstacle,
                                .what = "the baseline is a fuzz run, which holds no other run to its cases"});

@@ -65,17 +65,22 @@ bool fails_as_described(const KnownFailure& entry, const Result& result) {
   return result.status == entry.status && fits_wildcards(entry.stage, diagnosis.stage) &&
          fits_wildcards(entry.pattern, diagnosis.pattern) && fits_if_given(entry.extent, diagnosis.extent) &&
          fits_if_given(entry.known_fault, diagnosis.known_fault) &&
-         fits_if_given(entry.message, result.message);
+         fits_if_given(entry.message, result.message) && fits_if_given(entry.output_hash, result.output_hash);
 }
 
 bool describes_a_fault(const KnownFailure& entry) {
-  const std::string texts = entry.pattern + entry.extent + entry.known_fault + entry.message;
+  const std::string texts =
+      entry.pattern + entry.extent + entry.known_fault + entry.message + entry.output_hash;
   return texts.find_first_not_of("* ") != std::string::npos;
 }
 
 KnownFailure entry_for(const Result& failure) {
   const Diagnosis diagnosis = failure.diagnosis.value_or(Diagnosis{});
-  const bool repeats = failure.deterministic || failure.status != Status::Fail;
+  const bool exact = failure.verdict == Verdict::BitExact || failure.verdict == Verdict::Lattice;
+  const bool repeats = failure.deterministic || exact || failure.status != Status::Fail;
+  // A second fault can leave the diagnosis of the first as it was, but not its bits.
+  const bool bits_repeat =
+      failure.deterministic && failure.status == Status::Fail && failure.verdict != Verdict::Property;
   // What follows the first line is the backend's own output.
   const size_t line_end = failure.message.find('\n');
   const std::string message =
@@ -86,9 +91,11 @@ KnownFailure entry_for(const Result& failure) {
           .status = failure.status,
           .stage = diagnosis.stage,
           .pattern = repeats ? diagnosis.pattern : without_numbers(diagnosis.pattern, false),
-          .extent = repeats ? diagnosis.extent : "",
+          // Without a pattern, only the extent tells one fault from another.
+          .extent = repeats || diagnosis.pattern.empty() ? diagnosis.extent : "",
           .known_fault = diagnosis.known_fault,
-          .message = without_numbers(message, repeats)};
+          .message = without_numbers(message, repeats),
+          .output_hash = bits_repeat ? failure.output_hash : ""};
 }
 
 std::string entry_json(const KnownFailure& entry) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,6 +26,7 @@ struct KnownFailure {
   std::string extent;
   std::string known_fault;
   std::string message;
+  std::string output_hash;
 };
 
 struct KnownFailureKey {
@@ -35,7 +35,7 @@ struct KnownFailureKey {
 };
 
 // The keys of an entry in the file, besides "status".
-inline constexpr std::array<KnownFailureKey, 10> kKnownFailureKeys{
+inline constexpr std::array<KnownFailureKey, 11> kKnownFailureKeys{
     {{"reason", &KnownFailure::reason},
      {"backend", &KnownFailure::backend},
      {"tactic", &KnownFailure::tactic},
@@ -45,7 +45,8 @@ inline constexpr std::array<KnownFailureKey, 10> kKnownFailureKeys{
      {"pattern", &KnownFailure::pattern},
      {"extent", &KnownFailure::extent},
      {"known_fault", &KnownFailure::known_fault},
-     {"message", &KnownFailure::message}}};
+     {"message", &KnownFailure::message},
+     {"output_hash", &KnownFailure::output_hash}}};
 
 // Whether the entry speaks of this case and backend, however the result came out.
 bool is_in_scope(const KnownFailure& entry, const Result& result);
