@@ -1,5 +1,7 @@
-moecheck_library(moecheck_reports exports gate)
+moecheck_library(moecheck_reports dashboard exports gate hardware)
 target_include_directories(moecheck_reports PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(moecheck_reports PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
+moecheck_embed(moecheck_reports embedded_hardware hardware/devices.json)
+include(dashboard/dashboard.cmake)
 
 moecheck_tests(moecheck_reports)

@@ -95,22 +95,38 @@ std::string marker(size_t series, double x, double y, const std::string& title) 
       kMarkers[series % kMarkers.size()], kColours[series % kColours.size()], escape_markup(title));
 }
 
-}  // namespace
+struct Limit {
+  std::string name;
+  double seconds = 0;
+};
 
-std::string multiplying_type(const Device& device, const std::vector<std::string>& number_types) {
-  const auto found = std::ranges::find_if(
-      number_types, [&](const std::string& type) { return device.peaks.contains(type); });
-  return found == number_types.end() ? "" : *found;
-}
-
-std::optional<double> floor_us(const Device& device, const Measurement& work) {
+std::optional<Limit> tightest_limit(const Device& device, const Measurement& work) {
   const auto usable = [](const std::optional<Ceiling>& ceiling) {
     return ceiling && ceiling->value > 0 && !ceiling->lower_bound;
   };
   const auto peak = device.peaks.find(work.number_type);
   if (peak == device.peaks.end() || !usable(peak->second) || !usable(device.bandwidth)) return std::nullopt;
-  return 1e6 * std::max({work.flops / peak->second.value, work.bytes / device.bandwidth->value,
-                         usable(device.link) ? work.link_bytes / device.link->value : 0});
+  return std::ranges::max({Limit{"memory", work.bytes / device.bandwidth->value},
+                           Limit{work.number_type, work.flops / peak->second.value},
+                           Limit{"link", usable(device.link) ? work.link_bytes / device.link->value : 0}},
+                          {}, &Limit::seconds);
+}
+
+}  // namespace
+
+std::string multiplying_type(const Device& device, const std::vector<std::string>& number_types) {
+  const auto found = std::ranges::find_if(
+      number_types, [&](const std::string& type) { return device.peaks.contains(type); });
+  return found == number_types.end() ? number_types.at(0) : *found;
+}
+
+std::optional<double> floor_us(const Device& device, const Measurement& work) {
+  const std::optional<Limit> limit = tightest_limit(device, work);
+  return limit ? std::optional(1e6 * limit->seconds) : std::nullopt;
+}
+
+std::string limit_of(const Device& device, const Measurement& work) {
+  return tightest_limit(device, work).value_or(Limit{}).name;
 }
 
 std::string roofline_svg(const Run& run, const Device& device) {

@@ -30,6 +30,11 @@ class Product {
     if (handle_ != nullptr) CUBLAS(cublasLtDestroy, handle_);
   }
 
+  size_t version() const {
+    auto* function = library_.find<decltype(cublasLtGetVersion)>("cublasLtGetVersion");
+    return function != nullptr ? function() : 0;
+  }
+
   bool plan(MmaInput type, int size) {
     constexpr std::array kOperandTypes{CUDA_R_16BF, CUDA_R_16F, CUDA_R_8F_E4M3, CUDA_R_8I};
     constexpr std::array kResultTypes{CUDA_R_16BF, CUDA_R_16F, CUDA_R_16BF, CUDA_R_32I};
@@ -95,6 +100,8 @@ std::function<void()> library_product(MmaInput type, int size, const void* a, co
   return [=] { product->run(a, b, c); };
 }
 
+size_t library_version() { return Product().version(); }
+
 }  // namespace cuda_backend
 
 #else
@@ -102,5 +109,7 @@ std::function<void()> library_product(MmaInput type, int size, const void* a, co
 std::function<void()> cuda_backend::library_product(MmaInput, int, const void*, const void*, void*) {
   return {};
 }
+
+size_t cuda_backend::library_version() { return 0; }
 
 #endif

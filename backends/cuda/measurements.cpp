@@ -12,6 +12,8 @@
 namespace cuda_backend {
 namespace {
 
+constexpr size_t kFirstLibraryForBlackwell = 120800;
+
 using Event = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
 
 Event make_event() {
@@ -40,7 +42,9 @@ double median_seconds(const std::function<void()>& work) {
   return milliseconds[kSamples / 2] * 1e-3;
 }
 
-void put_ceiling(const moecheck_reply* reply, const std::string& key, double value, const char* source) {
+void put_ceiling(const moecheck_reply* reply, const std::string& key, double value, const char* source,
+                 bool lower_bound = false) {
+  if (lower_bound) moecheck_put_bool(reply, (key + ".lower_bound").c_str(), 1);
   moecheck_put_real(reply, key.c_str(), value);
   moecheck_put_text(reply, (key + ".source").c_str(), source);
 }
@@ -63,8 +67,15 @@ void put_peak(const Gpu& gpu, MmaInput type, const std::string& key, const moech
   launch(FillRandom{a, 2 * kElements * element_bytes, type}, gpu.stream(nullptr));
 
   if (const auto product = library_product(type, kSize, a, a + kElements * element_bytes, result.get())) {
-    put_ceiling(reply, key, 2.0 * kSize * kElements / median_seconds(product),
-                "measured: cuBLASLt, 8192^3, random data");
+    const double rate = 2.0 * kSize * kElements / median_seconds(product);
+    const bool blackwell = gpu.properties().major >= 10;
+    const bool too_old = blackwell && library_version() < kFirstLibraryForBlackwell;
+    put_ceiling(reply, key, rate,
+                too_old ? "measured: a cuBLASLt that is older than this GPU's instructions"
+                        : "measured: cuBLASLt, 8192^3, random data",
+                too_old);
+    // Without it, FP8's rate would stand as the peak of FP4, which these GPUs multiply faster.
+    if (blackwell && type == MmaInput::E4m3) put_ceiling(reply, "peak.fp4", rate, "measured in FP8", true);
   } else if (gpu.is_hopper()) {
     const MultiplyInPlace loop{a, type, 1000};
     const double products = 1.0 * MultiplyInPlace::kWeightRows * MultiplyInPlace::kTokens * loop.steps * 128 /

@@ -32,29 +32,6 @@ void spoil_last_rows(const CaseLine& line, Problem& problem) {
   }
 }
 
-Problem layer_problem(const CaseLine& line) {
-  const std::shared_ptr<const LayerRecipe> recipe =
-      is_lattice(line.data) ? lattice_layer(line) : dense_layer(line);
-  Problem whole{.params = to_params(whole_layer_spec(line)),
-                .experts = generated_experts(line, recipe, {}, {})};
-  if (line.op == Op::Layout) {
-    whole.params.set("layout", line.layout);
-    return whole;
-  }
-  if (line.shared != SharedExpert::None) whole.weights = generate_shared_expert(line, *recipe);
-  if (line.static_scales) {
-    whole.weights["x_scale"] = scale_tensor(recipe->x_scale());
-    whole.weights["act_scale"] = scale_tensor(recipe->act_scale());
-  }
-  add_routing(line, whole);
-  if (!whole.inputs.contains("x")) whole.inputs["x"] = recipe->x();
-
-  // The same bytes as the shard's own store, which would make each expert whole and then cut it.
-  Problem shard = shard_layer(whole, line.tp, line.ep, line.placement);
-  shard.experts = generated_experts(line, recipe, line.tp, line.ep);
-  return shard;
-}
-
 Problem route_problem(const CaseLine& line) {
   Problem problem{.params = {{"experts", line.experts}}};
   problem.params.merge(to_params(line.router), "routing.");
@@ -94,7 +71,7 @@ Problem problem_of(const CaseLine& line) {
     case Op::Activation:
       return activation_problem(line);
     default:
-      return layer_problem(line);
+      return layer_from_recipe(line, is_lattice(line.data) ? lattice_layer(line) : dense_layer(line));
   }
 }
 
@@ -112,6 +89,27 @@ std::string weights_identity(const CaseLine& line, const Problem& problem) {
 }
 
 }  // namespace
+
+Problem layer_from_recipe(const CaseLine& line, const std::shared_ptr<const LayerRecipe>& recipe) {
+  Problem whole{.params = to_params(whole_layer_spec(line)),
+                .experts = generated_experts(line, recipe, {}, {})};
+  if (line.op == Op::Layout) {
+    whole.params.set("layout", line.layout);
+    return whole;
+  }
+  if (line.shared != SharedExpert::None) whole.weights = generate_shared_expert(line, *recipe);
+  if (line.static_scales) {
+    whole.weights["x_scale"] = scale_tensor(recipe->x_scale());
+    whole.weights["act_scale"] = scale_tensor(recipe->act_scale());
+  }
+  add_routing(line, whole);
+  if (!whole.inputs.contains("x")) whole.inputs["x"] = recipe->x();
+
+  // The same bytes as the shard's own store, which would make each expert whole and then cut it.
+  Problem shard = shard_layer(whole, line.tp, line.ep, line.placement);
+  shard.experts = generated_experts(line, recipe, line.tp, line.ep);
+  return shard;
+}
 
 Case generate(const CaseLine& line) {
   check_case_line(line);

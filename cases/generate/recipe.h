@@ -69,4 +69,7 @@ std::shared_ptr<const ExpertStore> generated_experts(const CaseLine& line,
 // The whole shared expert's tensors.
 TensorMap generate_shared_expert(const CaseLine& line, const LayerRecipe& recipe);
 
+// This rank's layer, with its routing.
+Problem layer_from_recipe(const CaseLine& line, const std::shared_ptr<const LayerRecipe>& recipe);
+
 }  // namespace moecheck

@@ -5,41 +5,85 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/ceilings/own_ceilings.h"
 #include "reports/text.h"
 
 namespace moecheck {
 namespace {
 
-std::string measure_ceilings(Backend& backend, Device& device) {
-  const Ceilings ceilings = backend.ceilings();
-  if (!ceilings.ok()) return ceilings.message;
-  for (const auto& [key, value] : ceilings.values.entries()) {
+Device replied_ceilings(const Params& reply) {
+  Device device;
+  const auto text = [&](const std::string& key, const char* fallback) {
+    const auto found = reply.entries().find(key);
+    return found == reply.entries().end() ? fallback : to_string(found->second);
+  };
+  for (const auto& [key, value] : reply.entries()) {
     const auto* rate = std::get_if<double>(&value);
     if (rate == nullptr || !std::isfinite(*rate) || *rate <= 0) continue;
-    const auto source = ceilings.values.entries().find(key + ".source");
-    const Ceiling ceiling{*rate,
-                          source == ceilings.values.entries().end() ? "measured" : to_string(source->second)};
+    const std::string flag = text(key + ".lower_bound", "false");
+    const Ceiling ceiling{*rate, text(key + ".source", "measured"), flag != "false" && flag != "0"};
     if (key == "bandwidth") device.bandwidth = ceiling;
+    if (key == "link") device.link = ceiling;
     if (key.starts_with("peak.")) device.peaks[key.substr(key.find('.') + 1)] = ceiling;
   }
-  return device.bandwidth && !device.peaks.empty() ? "" : "it gave no bandwidth or no peak";
+  return device;
+}
+
+void say_of(const Device& device, const std::string& text) {
+  fmt::print("{}\n", plain_text(device.name + " " + text));
+}
+
+// One backend that can measure a device serves all that run on it. Returns those that offer no measurement.
+std::vector<Subject*> measure_device(Device& device, const std::vector<Subject*>& subjects) {
+  std::vector<Subject*> unable;
+  for (Subject* subject : subjects) {
+    if (has_ceilings(device)) break;
+    const Ceilings reply = subject->backend.ceilings();
+    if (reply.ok()) {
+      fill_ceilings(device, replied_ceilings(reply.values));
+    } else if (reply.status == Status::Unsupported) {
+      unable.push_back(subject);
+    } else {
+      say_of(device, "was not measured: " + reply.message);
+    }
+  }
+  return unable;
+}
+
+// On an architecture that the table knows, nothing says that a backend uses the fastest instruction.
+void take_own_ceilings(Session& session, Subject& subject, const Hardware& hardware, Device& device) {
+  Device own = own_ceilings(session, subject);
+  const bool known = !device.arch.empty() && !sheets_named(hardware.built_in, device.arch).empty();
+  for (auto& [type, peak] : own.peaks) peak.lower_bound = known;
+  fill_ceilings(device, own);
+}
+
+void find_for_device(Session& session, const Hardware& hardware, Device& device) {
+  std::vector<Subject*> subjects;
+  for (Subject& subject : session.subjects()) {
+    if (subject.backend.description().device.name == device.name) subjects.push_back(&subject);
+  }
+  if (subjects.empty() || has_ceilings(device)) return;
+  const SheetMatch given = match_data_sheet(hardware.given, device);
+  if (given.rated) {
+    fill_ceilings(device, *given.rated);
+  } else if (!hardware.given.rows.empty()) {
+    say_of(device, "is not in the --hardware file. " + given.note);
+  }
+  const std::vector<Subject*> unable = measure_device(device, subjects);
+  const SheetMatch sheet = match_data_sheet(hardware.built_in, device);
+  if (sheet.rated) fill_ceilings(device, *sheet.rated);
+  for (Subject* subject : unable) {
+    if (!has_ceilings(device)) take_own_ceilings(session, *subject, hardware, device);
+  }
+  if (!has_ceilings(device))
+    say_of(device, "has no known ceilings, and so no floors; --hardware FILE can give them. " + sheet.note);
 }
 
 }  // namespace
 
-// One backend that can measure a device serves all that run on it.
-void find_ceilings(Session& session) {
-  std::map<std::string, std::string> obstacles;
-  for (Subject& subject : session.subjects()) {
-    Device& device = *std::ranges::find(session.log().run().devices,
-                                        subject.backend.description().device.name, &Device::name);
-    if (!device.bandwidth) obstacles[device.name] = measure_ceilings(subject.backend, device);
-  }
-  for (const auto& [device, obstacle] : obstacles) {
-    if (!obstacle.empty())
-      fmt::print("{}\n",
-                 plain_text(fmt::format("{} has no ceilings, and so no floors: {}", device, obstacle)));
-  }
+void find_ceilings(Session& session, const Hardware& hardware) {
+  for (Device& device : session.log().run().devices) find_for_device(session, hardware, device);
 }
 
 }  // namespace moecheck

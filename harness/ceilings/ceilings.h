@@ -2,10 +2,12 @@
 #pragma once
 
 #include "harness/check/session.h"
+#include "reports/hardware/data_sheet.h"
 
 namespace moecheck {
 
-// Enters them in the run's devices, and says which devices have none.
-void find_ceilings(Session& session);
+// Enters them in the run's devices, and says which devices have none. Each ceiling is from the first of these
+// that has it: the given file, a backend's measurement, the data sheet, a backend's own calls.
+void find_ceilings(Session& session, const Hardware& hardware);
 
 }  // namespace moecheck

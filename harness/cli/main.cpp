@@ -11,6 +11,7 @@
 #include "harness/commands/identify.h"
 #include "harness/commands/list.h"
 #include "harness/commands/merge.h"
+#include "harness/commands/report.h"
 #include "harness/commands/selftest.h"
 #include "harness/verify/verify.h"
 #include "harness/version.h"
@@ -30,6 +31,7 @@ struct Invocation {
   TimingOptions timing;
   FuzzLimits fuzz;
   GateOptions gate;
+  ReportOptions report;
   SelftestOptions selftest;
   std::vector<std::string> paths;
   std::string topic;
@@ -162,10 +164,16 @@ void add_fuzz(CLI::App& app, Invocation& in) {
   add_log_options(fuzz, in.session.log);
 }
 
+void add_hardware_option(CLI::App& app, std::string& file) {
+  app.add_option("--hardware", file, "Devices' ceilings: a table, or an earlier bench run")
+      ->type_name("FILE");
+}
+
 void add_bench(CLI::App& app, Invocation& in) {
   CLI::App& bench = add_command(app, in, "bench", "Check, then time, and place each point on the roofline",
                                 [&in] { return run_bench(in.session, in.timing); });
   add_session_options(bench, in.session);
+  add_hardware_option(bench, in.session.hardware);
   SamplingOptions& sampling = in.timing.sampling;
   bench
       .add_option_function<int>(
@@ -198,6 +206,20 @@ void add_gate(CLI::App& app, Invocation& in) {
   gate.add_option("--markdown", options.markdown, "Writes a summary for a pull request")->type_name("FILE");
   gate.add_flag("--accept", options.accept, "Makes the run the baseline, and keeps the old one");
   gate.add_flag("-v,--verbose", options.verbose, "Prints every finding");
+}
+
+void add_report(CLI::App& app, Invocation& in) {
+  ReportOptions& options = in.report;
+  CLI::App& report = add_command(app, in, "report", "Make one dashboard of many runs, or calculate floors",
+                                 [&options] { return run_report(options); });
+  report.add_option("RUN", options.runs, "A results.json, or a folder with runs below it");
+  report.add_option("--out", options.out, "Folder for the page and the exports (default: moecheck-report)");
+  add_hardware_option(report, options.hardware);
+  add_repeatable(report, "--arch", options.archs, "Calculates the floors of these architectures or devices")
+      ->delimiter(',');
+  add_selection_options(report, options.selection);
+  for (const char* name : {"CASE", "--suite", "--layer", "--seed", "--routing"})
+    report.remove_option(report.get_option(name));
 }
 
 void add_selftest(CLI::App& app, Invocation& in) {
@@ -243,7 +265,7 @@ ExitCode run(int argc, char** argv) {
   app.require_subcommand(1);
   Invocation invocation;
   for (const auto add : {add_check, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_gate,
-                         add_selftest, add_list})
+                         add_report, add_selftest, add_list})
     add(app, invocation);
 
   std::vector<std::string> words(argv, argv + argc);

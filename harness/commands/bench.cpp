@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/ceilings/ceilings.h"
+#include "harness/ceilings/hardware_file.h"
 #include "harness/check/measure.h"
 
 namespace moecheck {
@@ -26,8 +27,10 @@ void time_reference(Session& session, const Job& job, const Case& test, const Ti
 }  // namespace
 
 ExitCode run_bench(const SessionOptions& options, const TimingOptions& timing) {
+  // Before the session sets aside an earlier run, which may be that very file.
+  const Hardware hardware = load_hardware(options.hardware);
   Session session(options, Purpose::Time, "reference", fmt::format("{} {}", timing.cold_cache, timing.graph));
-  find_ceilings(session);
+  find_ceilings(session, hardware);
   for (const Job& job : session.jobs()) {
     const Case& test = session.start(job);
     if (job.subject == nullptr) {

@@ -6,6 +6,7 @@
 
 #include "cases/models.h"
 #include "cases/suite.h"
+#include "harness/ceilings/hardware_file.h"
 #include "harness/worker/backend.h"
 #include "reference/core/error.h"
 #include "reference/gemm/matrix_unit.h"
@@ -141,10 +142,12 @@ struct Topic {
   std::string_view name;
   Table (*table)();
   bool shown_by_default = true;
+  std::string (*notes)() = nullptr;
 };
 
-constexpr std::array<Topic, 11> kTopics{{{"backends", backends},
+constexpr std::array<Topic, 12> kTopics{{{"backends", backends},
                                          {"devices", devices},
+                                         {"hardware", hardware_rows, false, hardware_notes},
                                          {"tactics", tactics, false},
                                          {"schemes", schemes},
                                          {"profiles", profiles},
@@ -169,7 +172,8 @@ ExitCode run_list(const std::string& topic, const std::string& name) {
     if (!same_name(topic, "suites")) refuse("only 'list suites' takes a name");
     fmt::print("{}", suite_text(name));
   } else if (!topic.empty()) {
-    fmt::print("{}", text_table(find_by_name(kTopics, topic, "topic").table()));
+    const Topic& chosen = find_by_name(kTopics, topic, "topic");
+    fmt::print("{}{}", text_table(chosen.table()), chosen.notes != nullptr ? chosen.notes() : "");
   } else {
     std::vector<std::string> others;
     for (const Topic& each : kTopics) {

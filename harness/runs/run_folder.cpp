@@ -8,12 +8,13 @@
 #include <cerrno>
 
 #include "cases/files/atomic_file.h"
+#include "harness/ceilings/hardware_file.h"
 #include "harness/check/run_file.h"
 #include "harness/runs/journal.h"
 #include "harness/runs/shell_words.h"
 #include "harness/version.h"
 #include "reference/core/error.h"
-#include "reports/html.h"
+#include "reports/dashboard/dashboard.h"
 #include "reports/junit.h"
 #include "reports/results_json.h"
 #include "reports/roofline.h"
@@ -66,7 +67,7 @@ void write_run_files(const fs::path& folder, const Run& run) {
   std::error_code ignored;
   fs::remove(journal_beside(folder / "results.json"), ignored);
   write_file_atomically(folder / "junit.xml", junit_xml(run));
-  write_file_atomically(folder / "report.html", report_html(run));
+  write_file_atomically(folder / "report.html", make_dashboard({run}, load_hardware()).html);
   if (const std::string picture = roofline_picture(run); !picture.empty())
     write_file_atomically(folder / "roofline.svg", picture);
 }

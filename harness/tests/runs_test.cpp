@@ -87,6 +87,10 @@ class Runs : public ::testing::Test {
   std::string without_times(const std::string& name) const {
     moecheck::Run stored = read_run(path(name));
     stored.started.clear();
+    for (Device& device : stored.devices) {
+      device.bandwidth.reset();
+      device.peaks.clear();
+    }
     for (Result& result : stored.results) {
       if (result.measurement) result.measurement = {.flops = result.measurement->flops};
     }

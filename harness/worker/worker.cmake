@@ -39,7 +39,10 @@ if(MOECHECK_TESTS)
   add_dependencies(moecheck_test_plugins test_plugin_flawed)
   add_dependencies(moecheck_runtime moecheck_test_plugins)
 
-  # Compiled here only for the warnings and the linter; its test builds it outside the tree.
-  add_library(example_backend OBJECT ${PROJECT_SOURCE_DIR}/backends/example/example.c)
-  target_link_libraries(example_backend PRIVATE moecheck_abi)
+  # Its own test builds it outside the tree. This copy serves the linter, and as a backend without ceilings.
+  add_library(example_backend MODULE ${PROJECT_SOURCE_DIR}/backends/example/example.c)
+  target_link_libraries(example_backend PRIVATE moecheck_abi m)
+  set_target_properties(example_backend PROPERTIES
+    OUTPUT_NAME example PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
+  add_dependencies(moecheck_test_plugins example_backend)
 endif()

@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "reports/console.h"
-#include "reports/html.h"
+#include "reports/dashboard/dashboard.h"
 #include "reports/junit.h"
 #include "reports/results_json.h"
 #include "reports/roofline.h"
@@ -16,6 +16,8 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::ThrowsMessage;
+
+std::string report_html(const Run& run) { return make_dashboard({run}, {}).html; }
 
 Device sample_device() {
   return {.name = "GPU",
@@ -35,8 +37,8 @@ Result timed_result(double median_us) {
           .status = Status::Pass,
           .verdict = Verdict::BitExact,
           .checks = {"output-guards"},
-          .measurement =
-              Measurement{median_us, 10, 2e7, 2e7, "bf16", {median_us}, "device events", true, true, 1980}};
+          .measurement = Measurement{
+              median_us, 10, 2e7, 2e7, 0, "bf16", {median_us}, "device events", true, true, 1980}};
 }
 
 Run sample_run(const std::string& text = "plain") {

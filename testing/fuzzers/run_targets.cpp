@@ -7,7 +7,7 @@
 #include "harness/worker/protocol/channel.h"
 #include "harness/worker/protocol/messages.h"
 #include "reports/console.h"
-#include "reports/html.h"
+#include "reports/dashboard/dashboard.h"
 #include "reports/junit.h"
 #include "reports/results_json.h"
 #include "testing/fuzzers/target.h"
@@ -24,7 +24,9 @@ void fuzz_results(std::string_view input) {
     return;
   }
   require(parse_results(results_json(run)).results.size() == run.results.size(), "a written run reads back");
-  require(!report_html(run).empty() && !junit_xml(run).empty() && !summary_text(run).empty(), "it renders");
+  require(
+      !make_dashboard({run, run}, {}).html.empty() && !junit_xml(run).empty() && !summary_text(run).empty(),
+      "it renders");
   for (const Result& result : run.results) result_text(result);
 }
 

@@ -72,12 +72,15 @@ def test_declarations(moecheck_cli):
     assert run.about["backends"][0]["version"].startswith("json 2")
 
 
-def test_a_device_is_timed_with_events_and_graphs(moecheck_cli):
-    run = moecheck_cli("bench", "on_device", "--tactic", "all", case())
+def test_a_device_is_timed_with_events_and_graphs(moecheck_cli, tmp_path):
+    table = tmp_path / "hardware.json"
+    table.write_text('{"devices": [{"name": "Acme X1", "bandwidth_gbs": 1, "peak_tflops": {"bf16": 1}}]}')
+    run = moecheck_cli("bench", "on_device", "--tactic", "all", "--hardware", str(table), case())
     assert run.code == 0, run.text
     results = run.by_tactic()
     assert {result["median_us"] for result in results.values()} == {1000 * MILLISECONDS_PER_CALL}
     assert results["capturable"].get("graph")
+    assert results["capturable"]["floor_us"] == pytest.approx(results["capturable"]["bytes"] / 1e3, abs=1e-3)
     assert results["capturable"]["stages"] == [{"stage": "layer", "median_us": 1000 * MILLISECONDS_PER_CALL}]
     assert results["capturable"]["clock_mhz"] == 1234
     assert not results["reads_on_host"].get("graph")

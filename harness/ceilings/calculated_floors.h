@@ -1,0 +1,16 @@
+// The floors of devices that are not here, from their data sheets.
+#pragma once
+
+#include "harness/check/selection.h"
+#include "reports/hardware/data_sheet.h"
+#include "reports/roofline.h"
+
+namespace moecheck {
+
+// For each case that `bench` would time, on each row that `names` pick by name or architecture.
+std::vector<CalculatedFloors> calculate_floors(const std::vector<std::string>& names,
+                                               const Selection& selection, const Hardware& hardware);
+
+std::string floors_text(const CalculatedFloors& floors);
+
+}  // namespace moecheck

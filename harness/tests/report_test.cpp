@@ -1,0 +1,253 @@
+// The hardware table, ceilings, and what `report` makes of many runs. ci/browser tests the page itself.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "cases/files/atomic_file.h"
+#include "cases/generate/outline.h"
+#include "harness/ceilings/hardware_file.h"
+#include "harness/check/run_file.h"
+#include "harness/check/work.h"
+#include "harness/runs/find_runs.h"
+#include "reports/dashboard/dashboard.h"
+#include "reports/dashboard/history.h"
+#include "reports/results_json.h"
+#include "testing/errors.h"
+#include "testing/paths.h"
+#include "testing/process.h"
+
+namespace moecheck {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Runs = std::vector<Run>;
+using enum Status;
+
+std::optional<Device> rated(const Device& device) {
+  return match_data_sheet(load_hardware().built_in, device).rated;
+}
+
+std::string row_of(const std::string& name, int64_t units = 0, const std::string& arch = "",
+                   const std::string& pci_id = "") {
+  return rated({.name = name, .arch = arch, .pci_id = pci_id, .compute_units = units})
+      .value_or(Device{})
+      .name;
+}
+
+TEST(HardwareTable, MatchesWholeNamesOnly) {
+  EXPECT_EQ(row_of("NVIDIA H100 80GB HBM3", 132, "sm_90a"), "H100 SXM");
+  EXPECT_EQ(row_of("NVIDIA_H20"), "H20");
+  EXPECT_EQ(row_of("NVIDIA H200"), "H200 SXM");
+  EXPECT_EQ(row_of("NVIDIA GB200", 148), "GB200");
+  EXPECT_EQ(row_of("NVIDIA GB300", 160), "GB300");
+  for (const char* other :
+       {"NVIDIA H100 NVL", "NVIDIA H200 NVL", "NVIDIA H20-3e", "NVIDIA H800", "sm_90", ""})
+    EXPECT_EQ(row_of(other, 0, "sm_90"), "") << other;
+  EXPECT_EQ(row_of("AMD Instinct MI350X", 256, "gfx950"), "");
+}
+
+TEST(HardwareTable, TellsPartsApartByUnitsAndPciIds) {
+  EXPECT_EQ(row_of("AMD Instinct MI250X / MI250", 110, "gfx90a:sramecc+:xnack-"), "MI250X");
+  EXPECT_EQ(row_of("AMD Instinct MI250X/MI250", 104, "gfx90a", "0x740c"), "");
+  EXPECT_EQ(row_of("AMD Instinct MI250X/MI250"), "");
+  EXPECT_EQ(row_of("AMD Radeon Graphics", 256, "gfx950", "0x75A3"), "MI355X");
+  EXPECT_EQ(row_of("AMD Radeon Graphics", 256, "gfx950"), "");
+  EXPECT_EQ(row_of("Another vendor's", 256, "npu3", "0x75a3"), "");
+}
+
+TEST(HardwareTable, GivesAPartitionItsShareOfThePeaksAlone) {
+  const Device partition = rated({.name = "AMD Instinct MI300X", .compute_units = 38}).value();
+  EXPECT_DOUBLE_EQ(partition.peaks.at("bf16").value, 1307.4e12 / 8);
+  EXPECT_FALSE(partition.bandwidth || partition.link);
+  EXPECT_EQ(row_of("NVIDIA H100 80GB HBM3 MIG 3g.40gb", 60), "60/132 of H100 SXM");
+  EXPECT_EQ(row_of("NVIDIA H100 80GB HBM3 MIG 3g.40gb"), "");
+}
+
+TEST(HardwareTable, CitesItsSourcesAndMarksWhatIsUnconfirmed) {
+  const HardwareTable table = load_hardware().built_in;
+  for (const DataSheet& row : table.rows) {
+    EXPECT_TRUE(has_ceilings(row.device) && !row.sources.empty()) << row.device.name;
+    for (const std::string& key : row.sources) EXPECT_TRUE(table.sources.contains(key)) << key;
+  }
+  const Device b300 = rated({.name = "NVIDIA B300 SXM6 AC"}).value();
+  EXPECT_EQ(b300.peaks.at("fp4").source, "data sheet: B300, unconfirmed");
+  EXPECT_EQ(b300.peaks.at("fp8").source, "data sheet: B300");
+}
+
+TEST(Floors, NeverRestOnALowerBound) {
+  Device device{.name = "NVIDIA B200",
+                .bandwidth = Ceiling{7e12, "a read"},
+                .peaks = {{"bf16", {1.7e15, "a GEMM"}}, {"fp8", {1e15, "mma.sync", true}}}};
+  const Measurement work{
+      .flops = 9e9, .bytes = 7e6, .number_type = multiplying_type(device, {"fp8", "bf16"})};
+  EXPECT_FALSE(floor_us(device, work));
+  fill_ceilings(device, rated(device).value());
+  EXPECT_DOUBLE_EQ(floor_us(device, work).value(), 2);
+  EXPECT_THAT(device.peaks.at("fp8").source, AllOf(HasSubstr("data sheet"), HasSubstr("mma.sync")));
+  EXPECT_EQ(device.peaks.at("bf16").source, "a GEMM");
+
+  const Measurement collective{.bytes = 7e6, .link_bytes = 9e6, .number_type = "bf16"};
+  EXPECT_DOUBLE_EQ(floor_us(device, collective).value(), 10);
+  EXPECT_EQ(limit_of(device, collective), "link");
+}
+
+TEST(Floors, AnOutlineCountsAsItsCaseDoes) {
+  for (const char* text : {"bf16 tokens=3 load=zipf", "fp8_block intermediate=256 tp=2 shared=separate",
+                           "nvfp4 ep=4 tokens=2 route=logits", "mxfp4 shared=gated route=router"}) {
+    const Work outline = count_work(outline_layer(parse_case_line(text)), {});
+    const Work real = count_work(generate(parse_case_line(text)).problem, {});
+    EXPECT_EQ(outline.flops, real.flops) << text;
+    EXPECT_EQ(outline.bytes, real.bytes) << text;
+  }
+}
+
+TEST(Floors, AreCalculatedForADeviceThatIsNotHere) {
+  // One token reads 8 experts of 3 * 2048 * 768 bf16 weights, which takes 9.44 us at 8000 GB/s.
+  const auto done = testing::run_moecheck(
+      {"report", "--arch", "GFX950", "--model", "qwen3-30b-a3b", "--scheme", "bf16", "--tokens", "1"});
+  EXPECT_THAT(done.out, AllOf(HasSubstr("MI355X (gfx950): calculated"), HasSubstr(" 9.4 "))) << done.err;
+  EXPECT_THAT(testing::run_moecheck({"report", "--arch", "gfx951"}).err, HasSubstr("gfx950"));
+}
+
+class Stored : public ::testing::Test {
+ protected:
+  std::string write(const fs::path& name, const std::string& text) const {
+    create_directories((folder / name).parent_path());
+    write_file_atomically(folder / name, text);
+    return folder / name;
+  }
+
+  moecheck::Run bench(const std::string& backend, std::vector<std::string> words) const {
+    words.insert(words.begin(), {"bench", "bf16 hidden=64 intermediate=32", "--backend", backend, "--samples",
+                                 "3", "--threads", "1", "--out", folder / "out"});
+    const auto done = testing::run_moecheck(words);
+    EXPECT_EQ(done.exit_code, 0) << done.out << done.err;
+    return read_run(folder / "out");
+  }
+
+  testing::TemporaryFolder folder;
+};
+
+TEST_F(Stored, HardwareFilesSayWhatIsWrong) {
+  const auto row = [&](const std::string& members) {
+    return load_hardware(write("table.json", R"({"devices": [{"name": "X1", )" + members + "}]}"));
+  };
+  EXPECT_EQ(row(R"("Peak-TFLOPS": {"BF16": 2}, "pci_ids": "74A1")").given.rows.at(0).pci_ids.at(0), "0x74a1");
+  EXPECT_REFUSED(row(R"("bandwith_gbs": 1)"), "bandwidth_gbs");
+  EXPECT_REFUSED(row(R"("bandwidth_gbs": 3.3e12)"), "GB/s");
+  EXPECT_REFUSED(row(R"("bandwidth_gbs": "3,350")"), "must be a number");
+  EXPECT_REFUSED(row(R"("peak_tflops": {"bf16": 0})"), "above 0");
+  EXPECT_REFUSED(row(R"("peak_tflops": {"e4m3": 1})"), "number type");
+  EXPECT_REFUSED(row(R"("arch": "x")"), "device 1: it gives none");
+  EXPECT_REFUSED(load_hardware(write("results.json", results_json({}))), "no device's ceilings");
+}
+
+TEST_F(Stored, BenchTakesCeilingsFromItsBackendAFileOrARun) {
+  const std::string example = testing::build_dir() / "tests/plugins/example.so";
+  const Device own = bench(example, {}).devices.at(0);
+  EXPECT_THAT(own.bandwidth.value().source, HasSubstr("example's own layer of one token"));
+  EXPECT_THAT(own.peaks.at("bf16").source, HasSubstr("example's own layer in bf16"));
+
+  const std::string table = write(
+      "table.json", R"({"devices": [{"name": "host", "bandwidth_gbs": 2, "peak_tflops": {"bf16": 1000}}]})");
+  const moecheck::Run given = bench(example, {"--hardware", table});
+  const Measurement& time = given.results.at(0).measurement.value();
+  EXPECT_NEAR(time.floor_us.value(), time.bytes / 2e3, 1e-3);
+  EXPECT_EQ(given.devices.at(0).bandwidth->source, "given in table.json: host");
+
+  const Ceiling stored = bench(example, {"--hardware", folder / "out"}).devices.at(0).bandwidth.value();
+  EXPECT_EQ(stored.value, 2e9);
+  EXPECT_THAT(stored.source, HasSubstr("(stored "));
+}
+
+// Each case is named by one letter.
+Run night(int day, const std::map<char, Status>& cases, const std::string& kind = "check") {
+  Run run{
+      .kind = kind, .started = fmt::format("2025-01-{:02}T00:00:00Z", day), .suite = "s", .complete = true};
+  for (const auto& [name, status] : cases)
+    run.results.push_back({.case_line = {name}, .backend = "b", .order = name, .status = status});
+  return run;
+}
+
+std::string letters(const std::vector<Sighting>& sightings) {
+  std::string text;
+  for (const Sighting& sighting : sightings)
+    text += sighting.result->case_line + std::to_string(sighting.run);
+  return text;
+}
+
+TEST(History, TheNewestResultStandsAndEarlierFailuresStayListed) {
+  const Runs runs{night(1, {{'a', Fail}, {'b', Pass}, {'c', Crash}}), night(2, {{'a', Pass}, {'b', Fail}}),
+                  night(3, {{'a', Pass}, {'b', Fail}})};
+  const Standing standing = standing_of(runs);
+  EXPECT_EQ(letters(standing.current), "a2b2");
+  EXPECT_EQ(standing.current.at(1).failing_since, 1U);
+  EXPECT_EQ(letters(standing.earlier_failures), "c0a0");
+  EXPECT_FALSE(standing.earlier_failures.at(0).outcome);
+  EXPECT_EQ(standing.earlier_failures.at(1).outcome, Pass);
+}
+
+TEST(History, NoLesserRunHidesAFailure) {
+  const moecheck::Run failed = night(1, {{'a', Fail}, {'b', Pass}, {'c', Pass}});
+  moecheck::Run cut = night(2, {{'b', Pass}, {'c', Pass}});
+  cut.complete = false;
+  for (const moecheck::Run& later :
+       {cut, night(2, {{'b', Pass}}), night(2, {{'a', Pass}, {'b', Pass}}, "bench")})
+    EXPECT_THAT(make_dashboard({later, failed}, {}).headline, HasSubstr("1 failure"));
+}
+
+TEST(History, ANightThatCheckedNothingIsNotGreen) {
+  const moecheck::Run passed = night(1, {{'a', Pass}});
+  EXPECT_THAT(make_dashboard({passed, night(2, {})}, {}).html,
+              AllOf(HasSubstr("<h1 class=\"bad\">"), HasSubstr("checked nothing.")));
+  EXPECT_THAT(make_dashboard({passed, night(2, {}), night(3, {{'a', Pass}})}, {}).html,
+              HasSubstr("<h1 class=\"good\">"));
+}
+
+moecheck::Run timed_night(int day, double us, int64_t units = 304) {
+  moecheck::Run run = night(day, {{'a', Pass}}, "bench");
+  run.devices = {{.name = "GPU", .compute_units = units, .accelerator = true}};
+  run.results[0].device = "GPU";
+  run.results[0].measurement = Measurement{.median_us = us, .samples_us = std::vector(20, us)};
+  return run;
+}
+
+TEST(History, ASlowdownIsFoundPastAThrottledNightButNotAcrossPartitions) {
+  Runs runs{timed_night(1, 100), timed_night(2, 150), timed_night(3, 120)};
+  runs[1].results[0].measurement->throttled = true;
+  EXPECT_EQ(make_dashboard(runs, {}).headline, "1 new slowdown");
+  EXPECT_THAT(make_dashboard({timed_night(1, 100), timed_night(2, 800, 38)}, {}).headline,
+              Not(HasSubstr("slowdown")));
+}
+
+TEST_F(Stored, RunsAreFoundOnceAndShardsGiveWayToTheirWhole) {
+  const auto shard = [&](int day, int index, char name) {
+    moecheck::Run run = night(day, {{name, Pass}});
+    run.results[0].output_hash = std::to_string(day);
+    run.shard = index;
+    run.shards = 2;
+    write(fmt::format("{}/shards/{}/results.json", day, index), results_json(run));
+    return run.results[0];
+  };
+  moecheck::Run whole = night(1, {});
+  whole.results = {shard(1, 0, 'a'), shard(1, 1, 'b')};
+  write("1/check/results.json", results_json(whole));
+  write("copy.json", results_json(whole));
+  write("suite.json", R"({"format": 1, "cases": ["bf16"]})");
+  shard(2, 1, 'b');
+
+  const Runs runs = find_runs({folder.path()});
+  ASSERT_EQ(runs.size(), 2U);
+  EXPECT_TRUE(runs[0] == whole);
+  EXPECT_THAT(runs[1].unmet, ::testing::Contains("shard 0/2 is missing"));
+
+  const auto done = testing::run_moecheck({"report", folder.path(), "--out", folder / "page"});
+  EXPECT_THAT(done.out, HasSubstr("2 runs. Incomplete")) << done.err;
+  EXPECT_THAT(read_text_file(folder / "page/metrics.txt"), HasSubstr("suite=\"s\"} 0"));
+  EXPECT_REFUSED(find_runs({folder / "page"}), "no results.json");
+}
+
+}  // namespace
+}  // namespace moecheck

@@ -1,0 +1,26 @@
+// report.html: one file, which opens offline. docs/dashboard.md describes it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "reports/hardware/data_sheet.h"
+#include "reports/result.h"
+#include "reports/roofline.h"
+
+namespace moecheck {
+
+struct Dashboard {
+  std::string html;
+  std::string headline;
+  Run current;  // the results that still stand, as one run
+};
+
+// The runs may come in any order.
+Dashboard make_dashboard(std::vector<Run> runs, const Hardware& hardware,
+                         const std::vector<CalculatedFloors>& calculated = {});
+
+// False in a build that did not find Chart.js. Its pages have their tables, and still pictures of rooflines.
+bool has_chart_library();
+
+}  // namespace moecheck

@@ -1,0 +1,162 @@
+// A roofline for each device, its ceilings with their sources, and floors that were only calculated.
+
+function ceilingNamed(ceilings, name) {
+  return ceilings.find((ceiling) => ceiling.name === name);
+}
+
+// One roof for each distinct peak among `types`, in TFLOP/s. A lower bound is no roof.
+function roofsOf(ceilings, types) {
+  const real = ceilings.filter((ceiling) => !ceiling.lowerBound && ceiling.value > 0);
+  const memory = ceilingNamed(real, "memory");
+  const byValue = groupBy(real.filter((ceiling) => types.includes(ceiling.name)), (ceiling) => ceiling.value);
+  return [...(memory ? byValue : [])].map(([value, peaks]) => ({
+    peak: value / 1e12,
+    bandwidth: memory.value / 1e12,
+    name: peaks.map((peak) => peak.name).join(", "),
+  }));
+}
+
+function labelRoofs({ ctx, scales: { x, y }, chartArea }, roofs) {
+  if (!roofs.length) return;
+  ctx.save();
+  ctx.font = `12px ${Chart.defaults.font.family}`;
+  ctx.textAlign = "right";
+  ctx.fillStyle = cssColour("--text");
+  ctx.strokeStyle = cssColour("--card");
+  ctx.lineWidth = 3;
+  ctx.lineJoin = "round";
+  const write = (text, left, top) => [ctx.strokeText, ctx.fillText].forEach((paint) => paint.call(ctx, text, left, top));
+  let lastTop = Infinity;
+  for (const roof of [...roofs].sort((a, b) => a.peak - b.peak)) {
+    lastTop = Math.min(y.getPixelForValue(roof.peak) + 4, lastTop - 13);
+    write(`${roof.name} ${figure(roof.peak)}`, chartArea.right - 2, lastTop);
+  }
+  const { bandwidth } = roofs[0];
+  const pixels = (intensity) => [x.getPixelForValue(intensity), y.getPixelForValue(intensity * bandwidth)];
+  const [left, bottom] = pixels(Math.max(x.min, y.min / bandwidth));
+  const [right, top] = pixels(least(roofs.map((roof) => roof.peak)) / bandwidth);
+  ctx.translate((left + right) / 2, (bottom + top) / 2);
+  ctx.rotate(Math.atan2(top - bottom, right - left));
+  ctx.textAlign = "center";
+  write(`${figure(1000 * bandwidth)} GB/s`, 0, -10);
+  ctx.restore();
+}
+
+// `series` are datasets in FLOP per byte and TFLOP/s.
+function rooflineChart(device, types, series) {
+  const roofs = roofsOf(device.ceilings, types);
+  const rated = roofsOf(device.sheet.length ? device.sheet : device.given, types);
+  const ridges = [...roofs, ...rated].map((roof) => ({ x: roof.peak / roof.bandwidth, y: roof.peak }));
+  const points = [...series.flatMap((set) => set.data), ...ridges];
+  const [xs, ys] = [points.map((point) => point.x), points.map((point) => point.y)];
+  // The right margin holds the roofs' names.
+  const [left, right] = [least(xs) / 1.6, most(xs) * (most(xs) / least(xs)) ** (innerWidth < 600 ? 0.3 : 0.1) * 2];
+  const line = ({ peak, bandwidth }) => [
+    { x: left, y: left * bandwidth },
+    { x: peak / bandwidth, y: peak },
+    { x: right, y: peak },
+  ];
+  const lines = [
+    ...roofs.map((roof) => guide(line(roof), { borderColor: cssColour("--text"), order: 8 })),
+    ...rated.map((roof) => guide(line(roof), { borderDash: [4, 4], borderWidth: 1 })),
+  ];
+  const scales = { x: logAxis("FLOP per byte", left, right), y: logAxis("TFLOP/s", least(ys) / 1.6, most(ys) * 1.6) };
+  return chart(`Roofline of ${device.name}`, [...series, ...lines], scales, { draw: (drawn) => labelRoofs(drawn, roofs) });
+}
+
+function ceilingsTable(device, heading, types) {
+  const sets = [[heading, device.ceilings], ["Given", device.given], ["Data sheet", device.sheet]].filter(([, set]) => set.length);
+  const all = sets.flatMap(([, set]) => set);
+  const wanted = ["memory", ...types, ...(device.ceilings.length ? ["bf16", "fp8", "int8", "fp4"] : []), "link"];
+  const names = distinct(wanted).filter((name) => ceilingNamed(all, name));
+  const sources = distinct(sets.flatMap(([, set]) => names.flatMap((name) => ceilingNamed(set, name)?.source ?? [])));
+  const isRate = (name) => name === "memory" || name === "link";
+  const cell = (ceiling) => {
+    if (!ceiling) return el("span.muted", "–");
+    const text = `${ceiling.lowerBound ? "≥ " : ""}${figure(ceiling.value / (isRate(ceiling.name) ? 1e9 : 1e12))}`;
+    return [el("span", { title: ceiling.source }, text), el("sup", sources.indexOf(ceiling.source) + 1)];
+  };
+  const columns = [
+    ["Ceiling", (name) => [name, " ", el("span.muted", isRate(name) ? "GB/s" : "TFLOP/s")], "whole"],
+    ...sets.map(([title, set]) => [title, (name) => cell(ceilingNamed(set, name)), "number"]),
+  ];
+  const notes = [...device.notes];
+  if (all.some((ceiling) => ceiling.lowerBound)) notes.push("≥ marks a lower bound, which is no peak and gives no floor.");
+  if (!all.length) notes.push("No ceilings are known for this device. --hardware FILE can give them.");
+  return el(
+    "div.ceilings",
+    names.length > 0 && table(columns, names),
+    el("ol.notes", sources.map((source) => el("li", source))),
+    notes.filter(Boolean).map((note) => el("p.muted", el("small", note))),
+  );
+}
+
+function deviceHeading(device, note) {
+  return el("h3", device.arch && `${device.arch} · `, device.name, " ", el("span.muted", note));
+}
+
+// Each scheme has its own marker, which the legend shows.
+function markerSets(items, labelOf, colourOf, pointOf) {
+  const SHAPES = ["circle", "triangle", "rect", "rectRot", "star", "crossRot", "rectRounded", "cross"];
+  const schemes = sortedNames(items.map((item) => item.scheme));
+  return [...groupBy(items, labelOf)].map(([label, group]) => {
+    const shape = schemes.indexOf(group[0].scheme);
+    const colour = colourOf(group[0], shape);
+    const style = { pointStyle: SHAPES[shape % SHAPES.length], pointRadius: 4.5, borderWidth: 1.25 };
+    return dataset(label, group.map(pointOf), colour, { ...style, backgroundColor: `${cssColour(colour)}99` });
+  });
+}
+
+function rooflineCard(device, results) {
+  const types = distinct(results.map((result) => result.time.type));
+  const alone = distinct(results.map((result) => result.subject)).length === 1;
+  const series = markerSets(
+    results,
+    (result) => `${result.subject} ${result.scheme}`,
+    (result, shape) => (alone ? palette(subjectOrder.indexOf(result.subject) + shape) : subjectColour(result.subject)),
+    (result) => ({ x: result.time.flops / result.time.bytes, y: result.time.flops / result.time.us / 1e6, describe: () => describeTime(result) }),
+  );
+  const plot = device.picture
+    ? el("img.picture", { src: `data:image/svg+xml,${encodeURIComponent(device.picture)}`, alt: `Roofline of ${device.name}` })
+    : rooflineChart(device, types, series);
+  const facts = [device.units > 0 && counted(device.units, "compute unit"), device.driver].filter(Boolean).join(", ");
+  return el("div.card", deviceHeading(device, facts), el("div.split", plot, ceilingsTable(device, "Of the run", types)));
+}
+
+function rooflineSection({ timed }) {
+  const plottable = timed.filter(({ time, device }) => time.flops > 0 && time.bytes > 0 && devices.has(device));
+  const byDevice = groupBy(plottable, (result) => devices.get(result.device));
+  if (!byDevice.size) return null;
+  const order = [...byDevice.keys()].sort((a, b) => b.accelerator - a.accelerator || collator.compare(a.arch + a.name, b.arch + b.name));
+  return [
+    "Solid roofs are the run's ceilings, on which the floors rest. Dashed ones are the data sheet's. Hover over a point for its details.",
+    order.map((device) => rooflineCard(device, byDevice.get(device))),
+  ];
+}
+
+function calculatedCard({ device, points }) {
+  const shown = points.filter((point) => matches({ ...point, arch: device.arch || device.name }, "backend"));
+  if (!shown.length) return null;
+  const floored = shown.filter((point) => point.time.floor > 0 && point.time.flops > 0);
+  const types = distinct(floored.map((point) => point.time.type));
+  const pointOf = ({ time, case: line }) => ({
+    x: time.flops / time.bytes,
+    y: time.flops / time.floor / 1e6,
+    describe: () => [shortCase(line), `Calculated floor: ${duration(time.floor)}`, `Limit: ${time.limit}`],
+  });
+  const series = markerSets(floored, (point) => point.scheme, (point, shape) => palette(shape), pointOf);
+  const columns = [
+    ["Case", (point) => caseText(point.case)],
+    ["Calculated floor", ({ time }) => (time.floor === undefined ? "–" : duration(time.floor)), "number"],
+    ["Limit", ({ time }) => time.limit || `no ${time.type} peak`],
+    ["GFLOP", ({ time }) => figure(time.flops / 1e9), "number"],
+    ["MB", ({ time }) => figure(time.bytes / 1e6), "number"],
+  ];
+  const plot = floored.length > 0 && rooflineChart(device, types, series);
+  return el("div.card", deviceHeading(device, badge("warn", "calculated")), el("div.split", plot, ceilingsTable(device, "Figure", types)), table(columns, shown));
+}
+
+function calculatedSection() {
+  const cards = data.calculated.map(calculatedCard).filter(Boolean);
+  return cards.length ? ["The least time that the device's stated ceilings allow. Nothing ran on it.", cards] : null;
+}

@@ -1,0 +1,256 @@
+#include "reports/dashboard/page_data.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <ranges>
+#include <span>
+
+#include "reports/summary.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+constexpr size_t kMostEarlierFailures = 200;
+
+// One value, as JSON. A tree of a year's samples would take longer to build than all the rest of the page.
+class Datum {
+ public:
+  using Members = std::initializer_list<std::pair<std::string_view, Datum>>;
+
+  Datum() = default;
+  Datum(std::string_view text) : json_("\"") {
+    for (const char c : plain_text(text)) {
+      const bool special = std::string_view("\"\\<>&\n\t").find(c) != std::string_view::npos;
+      special ? json_.append(fmt::format("\\u{:04x}", static_cast<int>(c))) : json_.append(1, c);
+    }
+    json_ += '"';
+  }
+  Datum(const std::string& text) : Datum(std::string_view(text)) {}
+  Datum(bool flag) : json_(flag ? "true" : "false") {}
+  Datum(int64_t number) : json_(std::to_string(number)) {}
+  Datum(size_t number) : json_(std::to_string(number)) {}
+  Datum(double number) : json_(std::isfinite(number) ? fmt::format("{:.6g}", number) : "null") {}
+  template <typename T>
+  Datum(const std::optional<T>& value) : Datum(value ? Datum(*value) : Datum()) {}
+
+  // Nulls are left out.
+  static Datum object(Members members) {
+    std::string json;
+    for (const auto& [key, value] : members) {
+      if (value.json_ != "null")
+        json.append(json.empty() ? "\"" : ",\"").append(key).append("\":") += value.json_;
+    }
+    return raw("{" + json + "}");
+  }
+
+  template <typename Range, typename Convert = std::identity>
+  static Datum list(const Range& items, Convert convert = {}) {
+    std::string json;
+    for (const auto& item : items)
+      json.append(json.empty() ? "" : ",") += Datum(std::invoke(convert, item)).json_;
+    return raw("[" + json + "]");
+  }
+
+  const std::string& json() const { return json_; }
+
+ private:
+  static Datum raw(std::string json) {
+    Datum datum;
+    datum.json_ = std::move(json);
+    return datum;
+  }
+
+  std::string json_ = "null";
+};
+
+Datum scheme_datum(const Result& result) {
+  return result.scheme.empty() ? "(" + result.op + ")" : result.scheme;
+}
+
+Datum ceilings_datum(const Device& device) {
+  std::vector<std::pair<std::string, Ceiling>> ceilings;
+  if (device.bandwidth) ceilings.emplace_back("memory", *device.bandwidth);
+  ceilings.insert(ceilings.end(), device.peaks.begin(), device.peaks.end());
+  if (device.link) ceilings.emplace_back("link", *device.link);
+  return Datum::list(ceilings, [](const auto& entry) {
+    const auto& [name, ceiling] = entry;
+    return Datum::object({{"name", name},
+                          {"value", ceiling.value},
+                          {"source", ceiling.source},
+                          {"lowerBound", ceiling.lower_bound}});
+  });
+}
+
+Datum device_datum(const DeviceView& view) {
+  const auto rated = [](const SheetMatch& match) { return ceilings_datum(match.rated.value_or(Device{})); };
+  return Datum::object({{"name", view.device.name},
+                        {"arch", base_arch(view.device.arch)},
+                        {"driver", view.device.driver},
+                        {"units", view.device.compute_units},
+                        {"accelerator", view.device.accelerator},
+                        {"ceilings", ceilings_datum(view.device)},
+                        {"given", rated(view.given)},
+                        {"sheet", rated(view.sheet)},
+                        {"notes", Datum::list(std::array{view.given.note, view.sheet.note})},
+                        {"picture", view.picture}});
+}
+
+Datum run_datum(const Run& run, bool current) {
+  const auto backend_datum = [&](const BackendRecord& backend) {
+    const auto device = std::ranges::find(run.devices, backend.device, &Device::name);
+    return Datum::object({{"name", backend.name},
+                          {"version", backend.version},
+                          {"device", backend.device},
+                          {"driver", device == run.devices.end() ? Datum() : Datum(device->driver)},
+                          {"problem", backend.problem}});
+  };
+  return Datum::object({{"started", run.started},
+                        {"label", run.label},
+                        {"kind", run.kind},
+                        {"suite", run.suite},
+                        {"host", run.host},
+                        {"version", run.version},
+                        {"command", run.command},
+                        {"complete", run.complete},
+                        {"shard", run.shard},
+                        {"shards", run.shards},
+                        {"unmet", Datum::list(run.unmet)},
+                        {"passed", count_status(run, Status::Pass)},
+                        {"failed", count_failures(run)},
+                        {"total", run.results.size()},
+                        {"current", current},
+                        {"backends", Datum::list(run.backends, backend_datum)}});
+}
+
+Datum time_datum(const Measurement& m, const Device* device) {
+  std::vector<double> sorted = m.samples_us;
+  std::ranges::sort(sorted);
+  const auto decile = [&](size_t tenths) {
+    return sorted.empty() ? Datum() : sorted[(sorted.size() - 1) * tenths / 10];
+  };
+  const auto stage_datum = [](const StageTime& time) {
+    return Datum::object({{"name", time.stage}, {"us", time.median_us}});
+  };
+  return Datum::object({{"us", m.median_us},
+                        {"floor", m.floor_us},
+                        {"limit", device != nullptr ? limit_of(*device, m) : std::string()},
+                        {"flops", m.flops},
+                        {"bytes", m.bytes},
+                        {"linkBytes", m.link_bytes},
+                        {"type", m.number_type},
+                        {"samples", sorted.size()},
+                        {"low", decile(1)},
+                        {"high", decile(9)},
+                        {"timer", m.timer},
+                        {"graph", m.graph},
+                        {"cold", m.cold_cache},
+                        {"mhz", m.clock_mhz},
+                        {"throttled", m.throttled},
+                        {"stages", Datum::list(m.stages, stage_datum)}});
+}
+
+Datum failure_datum(const Sighting& sighting) {
+  const std::optional<Diagnosis>& diagnosis = sighting.result->diagnosis;
+  const auto line_datum = [](const auto& line) { return Datum::list(std::array{line.first, line.second}); };
+  Datum map;
+  if (diagnosis && diagnosis->error_map) {
+    const ErrorMap& errors = *diagnosis->error_map;
+    map = Datum::object(
+        {{"rows", errors.tensor_rows}, {"cols", errors.tensor_cols}, {"cells", Datum::list(errors.cells)}});
+  }
+  return Datum::object({{"lines", Datum::list(failure_lines(*sighting.result), line_datum)},
+                        {"stage", diagnosis ? Datum(diagnosis->stage) : Datum()},
+                        {"map", map},
+                        {"since", sighting.failing_since},
+                        {"now", sighting.outcome ? Datum(name_of(*sighting.outcome)) : Datum()}});
+}
+
+Datum result_datum(const Sighting& sighting, const Run& run) {
+  const Result& result = *sighting.result;
+  const auto device = std::ranges::find(run.devices, result.device, &Device::name);
+  const bool failed = is_failure(result.status);
+  const bool timed = result.status == Status::Pass && result.measurement && result.measurement->median_us > 0;
+  return Datum::object(
+      {{"case", result.case_line},
+       {"backend", result.backend},
+       {"subject", subject_of(result)},
+       {"device", result.device},
+       {"scheme", scheme_datum(result)},
+       {"run", sighting.run},
+       {"status", name_of(result.status)},
+       {"verdict", result.verdict ? Datum(name_of(*result.verdict)) : Datum()},
+       {"message", failed || result.message.empty() ? Datum() : Datum(result.message)},
+       {"profile", result.profile},
+       {"rows", result.rows},
+       {"compared", result.rows_checked},
+       {"bound", result.bound_width},
+       {"time",
+        timed ? time_datum(*result.measurement, device == run.devices.end() ? nullptr : &*device) : Datum()},
+       {"failure", failed ? failure_datum(sighting) : Datum()}});
+}
+
+Datum trend_datum(const std::vector<TrendStep>& steps) {
+  std::vector<Datum> marks;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const TimeChange& change = steps[i].change;
+    const bool slower = change.kind == TimeChange::Kind::Slower;
+    if (slower || change.kind == TimeChange::Kind::Faster) {
+      marks.push_back(Datum::object({{"step", i},
+                                     {"from", steps[i].compared_with},
+                                     {"slower", slower},
+                                     {"ratio", change.after_us / change.before_us}}));
+    } else if (!change.refusal.empty()) {
+      marks.push_back(Datum::object({{"step", i}, {"refusal", change.refusal}}));
+    }
+  }
+  const Result& last = *steps.back().result;
+  return Datum::object(
+      {{"case", last.case_line},
+       {"backend", last.backend},
+       {"subject", subject_of(last)},
+       {"device", last.device},
+       {"scheme", scheme_datum(last)},
+       {"floor", last.measurement->floor_us},
+       {"runs", Datum::list(steps, &TrendStep::run)},
+       {"us", Datum::list(steps, [](const TrendStep& step) { return step.result->measurement->median_us; })},
+       {"marks", Datum::list(marks)}});
+}
+
+Datum calculated_datum(const CalculatedFloors& floors) {
+  const auto point_datum = [&](const CalculatedPoint& point) {
+    return Datum::object({{"case", point.case_line},
+                          {"scheme", point.scheme},
+                          {"time", time_datum(point.work, &floors.device)}});
+  };
+  return Datum::object({{"device", device_datum({.device = floors.device, .sheet = {.note = floors.note}})},
+                        {"points", Datum::list(floors.points, point_datum)}});
+}
+
+}  // namespace
+
+std::string page_data(const PageContents& contents) {
+  const std::vector<Run>& runs = contents.runs;
+  const std::span earlier(contents.standing.earlier_failures);
+  const auto sighting_datum = [&](const Sighting& sighting) {
+    return result_datum(sighting, runs[sighting.run]);
+  };
+  const auto listed_run = [&](const Run& run) {
+    return run_datum(run, contents.standing.runs.contains(&run - runs.data()));
+  };
+  return Datum::object({{"runs", Datum::list(runs, listed_run)},
+                        {"devices", Datum::list(contents.devices, device_datum)},
+                        {"results", Datum::list(contents.standing.current, sighting_datum)},
+                        {"earlier", Datum::list(earlier.first(std::min(earlier.size(), kMostEarlierFailures)),
+                                                sighting_datum)},
+                        {"earlierCount", earlier.size()},
+                        {"threshold", SlowdownRule{}.threshold},
+                        {"trends", Datum::list(contents.trends, trend_datum)},
+                        {"calculated", Datum::list(contents.calculated, calculated_datum)}})
+      .json();
+}
+
+}  // namespace moecheck
