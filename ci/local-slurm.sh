@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # A Slurm cluster of one node, for tests. Source it after common.sh, then call install_slurm, enter_private_network
 # and start_slurm.
 
@@ -16,12 +17,13 @@ install_slurm() (
 )
 
 # Runs the calling script again, as root, with a loopback device of its own and no other. It is the first of a new
-# set of processes, so the kernel ends all that it started when it ends, however that happens.
+# set of processes, so the kernel ends all that it started when it ends, however that happens, and it is
+# killed after 15 minutes, so that a daemon that does not answer cannot hang CI.
 # Call it with the script's path from the repository's root, and its arguments.
 enter_private_network() {
   if (($$ != 1)) || [[ -z ${MOECHECK_PRIVATE_NETWORK:-} ]]; then
     export MOECHECK_PRIVATE_NETWORK=1
-    as_root unshare --net --uts --pid --mount-proc --kill-child "$@"
+    as_root timeout --verbose --foreground --signal KILL 15m unshare --net --uts --pid --mount-proc --kill-child "$@"
     exit
   fi
   trap 'exit 1' INT TERM
@@ -30,9 +32,9 @@ enter_private_network() {
   ip address add 127.0.0.2/8 dev lo # or Slurm cannot resolve localhost
 }
 
-# start_slurm FOLDER CPUS. It claims so many CPUs, whatever there are.
+# start_slurm FOLDER CPUS. It claims so many CPUs, whatever there are, and as many GPUs, which are empty files.
 start_slurm() {
-  local state=$1/slurm tries
+  local state=$1/slurm gpu tries
   mkdir -p "$state"
   export SLURM_CONF=$state/slurm.conf
   cat >"$SLURM_CONF" <<END
@@ -40,7 +42,7 @@ ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 SlurmUser=root
-AuthInfo=socket=$state/munge.socket
+AuthInfo=socket=$state/munge.socket,cred_expire=5
 StateSaveLocation=$state/saved
 SlurmdSpoolDir=$state/spool
 SlurmctldPidFile=$state/slurmctld.pid
@@ -53,9 +55,14 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MailProg=/bin/true
 ReturnToService=2
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=$2
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=$2 Gres=gpu:$2
 PartitionName=test Nodes=localhost Default=YES State=UP
 END
+  for ((gpu = 0; gpu < $2; ++gpu)); do
+    touch "$state/gpu$gpu"
+    echo "Name=gpu File=$state/gpu$gpu"
+  done >"$state/gres.conf"
   mungekey --create --keyfile "$state/munge.key"
   # --force, as munged distrusts every folder under /tmp.
   munged --force --key-file "$state/munge.key" --socket "$state/munge.socket" --pid-file "$state/munged.pid" \
