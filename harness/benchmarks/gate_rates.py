@@ -56,6 +56,10 @@ class Bench:
             return folder
         start = time.monotonic()
         command: list[str | Path] = [self.build / "moecheck", "bench", "--backend", self.build / WRAPPER]
+        # Or a device without a data sheet would have its ceilings measured in every run.
+        first = self.out / "plain-0"
+        if folder != first and load(first)["run"]["devices"][0].get("peaks"):
+            command += ["--hardware", first / "results.json"]
         done = subprocess.run(
             [*command, *self.cases, "--out", folder],
             env=os.environ | {"SLOWED_PLUGIN": str(self.plugin)} | slowing,
