@@ -46,6 +46,16 @@ Params route_params(const Problem& problem) {
   return params;
 }
 
+// A file's size bounds its work only if each row takes room.
+void check_rows(const TensorMap& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.size() == 0 && tensor.dim(0) != 0) {
+      refuse("the tensor '{}' has the shape {}, whose rows are empty", printable(name),
+             to_string(tensor.shape()));
+    }
+  }
+}
+
 Problem read_problem(const VectorFile& file) {
   const bool is_vector = !file.metadata.contains("format") && !file.params.has("scheme");
   if (is_vector && file.op != "route" && file.op != "moe_layer") {
@@ -53,6 +63,7 @@ Problem read_problem(const VectorFile& file) {
            printable(file.op));
   }
   const Op op = kOpNames.parse(printable(file.op));
+  check_rows(file.inputs);
   Problem problem = make_problem(file.params, file.inputs);
   problem.params.set("op", kOpNames.name(op));
   if (op == Op::MoeLayer) problem.params = layer_params(problem);

@@ -168,7 +168,7 @@ Suite parse_suite(std::string_view text, std::string_view source) {
 
 Suite load_suite(std::string_view name_or_path) {
   const std::filesystem::path path(name_or_path);
-  if (!same_name(path.extension().string(), kExtension))
+  if (!path.has_parent_path() && !same_name(path.extension().string(), kExtension))
     return parse_suite(suite_text(name_or_path), name_or_path);
   return read_suite_from(read_json_file(path), path.string());
 }

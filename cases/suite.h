@@ -30,7 +30,7 @@ std::vector<std::string> suite_names();
 // The JSON text of one of them, for a user to start from.
 std::string_view suite_text(std::string_view name);
 
-// One of those, or a file whose name ends in ".json".
+// One of those, or a file: a name with a slash, or that ends in ".json".
 Suite load_suite(std::string_view name_or_path);
 // `source` names the text in messages.
 Suite parse_suite(std::string_view text, std::string_view source);

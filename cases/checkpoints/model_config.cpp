@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cases/files/about_file.h"
+#include "cases/files/find_cases.h"
 #include "cases/files/text_encoding.h"
 #include "reference/routing/named_routers.h"
 
@@ -212,7 +213,16 @@ ModelConfig read_model_config(const std::filesystem::path& path) {
 
 Model model_from_config(const std::filesystem::path& path) {
   std::error_code error;
-  return read_model_config(std::filesystem::is_directory(path, error) ? path / "config.json" : path).model;
+  if (std::filesystem::is_directory(path, error))
+    return read_model_config(current_snapshot(path) / "config.json").model;
+  // As in Qwen/Qwen3-30B-A3B, a model's name on the Hub.
+  for (const Model& preset : model_presets()) {
+    if (same_name(preset.name, path.filename().native()) && !std::filesystem::exists(path, error)) {
+      refuse("{}: there is no such folder, and moecheck downloads nothing; did you mean the preset '{}'?",
+             path.native(), preset.name);
+    }
+  }
+  return read_model_config(path).model;
 }
 
 }  // namespace moecheck

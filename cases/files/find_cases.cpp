@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "cases/files/atomic_file.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 
@@ -10,7 +11,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void collect(const fs::path& path, std::set<fs::path>& visited, std::vector<fs::path>& found) {
+void collect(const fs::path& given, std::set<fs::path>& visited, std::vector<fs::path>& found) {
+  const fs::path path = current_snapshot(given);
   std::error_code error;
   if (!fs::is_directory(path, error) || is_checkpoint_folder(path)) {
     found.push_back(path);
@@ -32,6 +34,17 @@ void collect(const fs::path& path, std::set<fs::path>& visited, std::vector<fs::
 }
 
 }  // namespace
+
+fs::path current_snapshot(const fs::path& path) {
+  std::error_code error;
+  const fs::path reference = path / "refs" / "main";
+  if (!fs::is_regular_file(reference, error) || !fs::is_directory(path / "snapshots", error)) return path;
+  const std::vector<std::string> lines = split_list(read_text_file(reference), '\n');
+  for (fs::directory_iterator entry(path / "snapshots", error), end; entry != end; entry.increment(error)) {
+    if (lines == std::vector{entry->path().filename().native()}) return entry->path();
+  }
+  refuse("{}: the snapshot that it names is missing; download the model again", reference.native());
+}
 
 bool is_checkpoint_folder(const fs::path& path) {
   std::error_code error;

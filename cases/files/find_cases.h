@@ -5,6 +5,9 @@
 
 namespace moecheck {
 
+// For a model's folder in the Hugging Face cache, the snapshot of its main branch. Else the path itself.
+std::filesystem::path current_snapshot(const std::filesystem::path& path);
+
 // Whether it is a folder with a config.json.
 bool is_checkpoint_folder(const std::filesystem::path& path);
 

@@ -81,7 +81,16 @@ class TextBuffer : public std::streambuf {
     char* begin = const_cast<char*>(text.data());
     setg(begin, begin, begin + text.size());
   }
+  bool ran_out() const { return ran_out_; }
   int64_t line() const { return 1 + std::count(eback(), gptr() == eback() ? gptr() : gptr() - 1, '\n'); }
+
+ private:
+  int_type underflow() override {
+    ran_out_ = true;
+    return traits_type::eof();
+  }
+
+  bool ran_out_ = false;
 };
 
 // Receives the events of nlohmann's SAX parser.
@@ -180,17 +189,20 @@ class TreeBuilder {
 };
 
 Json parse(std::string_view text, std::string_view source, bool lenient) {
-  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) refuse("{}: it is empty", source);
+  const size_t first = text.find_first_not_of(" \t\r\n");
+  if (first == std::string_view::npos) refuse("{}: it is empty", source);
   // nlohmann/json would take a zero byte for the end of the text, and skip a byte order mark.
   if (text.find('\0') != std::string_view::npos) refuse("{}: it holds zero bytes, so it is not JSON", source);
   if (text.starts_with("\xEF\xBB\xBF")) refuse("{}: it starts with a stray byte order mark", source);
+  if (text[first] == '<') refuse("{}: it is a web page, not JSON; download the raw file", source);
   TextBuffer buffer(text);
   std::istream stream(&buffer);
   TreeBuilder builder(lenient);
   try {
     nlohmann::json::sax_parse(stream, &builder);
   } catch (const InputError& error) {
-    refuse("{}, line {}: {}", source, buffer.line(), error.what());
+    refuse("{}, line {}: {}{}", source, buffer.line(),
+           buffer.ran_out() ? "it is cut off, or lacks a closing bracket or quote, so " : "", error.what());
   }
   return builder.take();
 }

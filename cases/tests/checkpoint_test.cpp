@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "cases/files/atomic_file.h"
+#include "cases/files/find_cases.h"
 #include "cases/files/json.h"
 #include "cases/files/safetensors.h"
 #include "cases/models.h"
@@ -144,6 +145,25 @@ TEST_F(Checkpoint, NeedsOnlyItsLayersShardsWhichMayBeLinks) {
        {blobs / "0123", fs::relative(blobs / "0123", folder.path()), fs::path("linked/0123")}) {
     EXPECT_REFUSED(load_sharded(name), "leads outside the checkpoint");
   }
+}
+
+TEST_F(Checkpoint, IsFoundInAHubCacheByItsMainBranch) {
+  const Case clean = load();
+  const fs::path cache = folder / "hub été" / "models--Qwen--Small";
+  const fs::path snapshot = cache / "snapshots" / "new";
+  for (const char* part : {"blobs", "refs", "snapshots/new", "snapshots/old"})
+    fs::create_directories(cache / part);
+  for (const std::string name : {"config.json", "model.safetensors"}) {
+    fs::rename(folder / name, cache / "blobs" / name.substr(0, 5));
+    fs::create_symlink("../../blobs/" + name.substr(0, 5), snapshot / name);
+  }
+  fs::create_symlink("../../blobs/confi", cache / "snapshots/old/config.json");
+  write_file_atomically(cache / "refs/main", "new");
+  EXPECT_EQ(find_cases(folder.path()), std::vector{snapshot});
+  EXPECT_EQ(all_tensors(load_checkpoint_case(snapshot).problem), all_tensors(clean.problem));
+  EXPECT_EQ(model_from_config(cache).hidden, kHidden);
+  write_file_atomically(cache / "refs/main", "../blobs");
+  EXPECT_REFUSED(find_cases(cache), "the snapshot that it names is missing");
 }
 
 TEST_F(Checkpoint, RefusesWeightsThatDoNotFitItsConfig) {

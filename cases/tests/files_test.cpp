@@ -162,9 +162,17 @@ TEST(Json, ErrorsNameTheSourceTheLineAndTheCause) {
   EXPECT_REFUSED(parse_json("// nothing", "f"), "f: it is empty");
   EXPECT_REFUSED(parse_json("\xFF\xFE{\0\0\xD8"s, "f"), "surrogate");
   EXPECT_REFUSED(parse_json(std::string(100'000, '['), "f"), "nested deeper than the limit");
+  EXPECT_REFUSED(parse_json(R"({"a\u0000b": 1})", "f"), "'a?b' holds \\u0000");
+  EXPECT_REFUSED(params_from_json_text(R"({"a": "1"})").integer("a"), "not the text '1'");
   EXPECT_REFUSED(params_from_json_text("[1]"), "must be an object");
   EXPECT_REFUSED(params_from_json_text(R"({"a": [[1]]})"), "only names and numbers");
   EXPECT_REFUSED(params_from_json_text(R"({"a.b": 1, "a": {"b": 2}})"), "given twice");
+}
+
+TEST(Json, HoldsOnlySoManyValues) {
+  std::string text = "[";
+  for (size_t i = 0; i < kMostJsonValues; ++i) text += "0,";
+  EXPECT_REFUSED(parse_strict_json(text + "0]", "f"), "more than the limit of 4000000 values");
 }
 
 TEST(Json, ParamsRoundTrip) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "cases/checkpoints/checkpoint.h"
 #include "cases/files/find_cases.h"
@@ -110,8 +111,7 @@ class Selector {
   }
 
   void add_line(const CaseLine& line, const std::string& group, bool resizable) {
-    const auto same = [&](const SelectedCase& other) { return other.line == line; };
-    if (std::ranges::none_of(selected_.cases, same))
+    if (lines_.insert(to_string(line)).second)
       selected_.cases.push_back({.line = line, .group = group, .resizable = resizable});
   }
 
@@ -123,7 +123,9 @@ class Selector {
     }
     if (text.ends_with(".json"))
       refuse("{} is no case: give a suite with --suite, or a config.json with --model", text);
-    for (const fs::path& path : find_cases(text)) {
+    const std::vector<fs::path> found = find_cases(text);
+    if (found.empty()) refuse("{}: it holds no .safetensors file and no checkpoint", text);
+    for (const fs::path& path : found) {
       if (is_checkpoint_folder(path)) {
         for (const Point& point : points(selection_, purpose_)) add_checkpoint(path, point);
       } else {
@@ -215,7 +217,8 @@ class Selector {
     for (const SuiteGroup& group : suite.groups) {
       for (CaseLine line : group.cases) {
         if (!picks(line)) continue;
-        line.seed += selection_.seed.value_or(0);
+        if (__builtin_add_overflow(line.seed, selection_.seed.value_or(0), &line.seed))
+          refuse("--seed is added to the seeds of suite {}, and the sum passes 2^63", suite.name);
         add_line(with_keys(line, selection_.keys), group.name, true);
       }
     }
@@ -224,6 +227,7 @@ class Selector {
   const Selection& selection_;
   Purpose purpose_;
   SelectedCases selected_;
+  std::set<std::string> lines_;
   std::optional<RecordedRouting> routing_;
   bool has_checkpoint_ = false;
 };

@@ -6,6 +6,8 @@
 
 #include "harness/diagnose/diagnosis.h"
 #include "harness/runs/plan.h"
+#include "harness/worker/available_memory.h"
+#include "harness/worker/call_failed.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
 #include "reports/text.h"
@@ -48,6 +50,13 @@ SelectedCase fitted(const SelectedCase& selected, const Subject& subject) {
     return selected;  // no such case exists, so the backend gets to refuse the one that does
   }
   return result;
+}
+
+// What generate() makes at once, and the copies of it that a call takes. Experts are made later, one by one.
+double bytes_to_start(CaseLine line) {
+  line.ep.size = line.experts;
+  const CaseCost cost = estimate_cost(line);
+  return 3 * cost.token_bytes + cost.weight_bytes;
 }
 
 // A scheduler that ends a job signals its processes one by one. If the worker was only the first, this gives
@@ -112,7 +121,32 @@ void Session::plan_jobs() {
   }
   if (jobs_.empty() && order > 0) log_.excuse_idleness();
   log_.expect(std::ssize(jobs_));
-  std::erase_if(jobs_, [&](const Job& job) { return is_done(job); });
+  std::erase_if(jobs_, [&](const Job& job) { return is_done(job) || skip_if_too_large(job); });
+}
+
+// Generating such a case would get the harness killed, and the run's other cases with it.
+bool Session::skip_if_too_large(const Job& job) {
+  const std::optional<CaseLine>& line = job.selected.line;
+  try {
+    if (line) require_memory(static_cast<int64_t>(bytes_to_start(*line)), "the inputs and outputs");
+    return false;
+  } catch (const CallFailed& failure) {
+    const BackendDescription* backend =
+        job.subject != nullptr ? &job.subject->backend.description() : nullptr;
+    const bool has_scheme = line->op != Op::Route && line->op != Op::Activation;
+    log_.add(
+        {.case_line = to_string(*line),
+         .backend = backend != nullptr ? backend->name : log_.run().backends.front().name,
+         .tactic = job.tactic,
+         .device = backend != nullptr ? backend->device.name : "",
+         .op = kOpNames.name(line->op),
+         .scheme = has_scheme ? fmt::format("{}{}", line->scheme.name, line->scheme.fnuz ? "_fnuz" : "") : "",
+         .group = job.selected.group,
+         .order = job.order,
+         .status = failure.status(),
+         .message = failure.what()});
+    return true;
+  }
 }
 
 bool Session::is_done(const Job& job) const {

@@ -52,6 +52,7 @@ class Session {
  private:
   void plan_jobs();
   bool is_done(const Job& job) const;
+  bool skip_if_too_large(const Job& job);
   std::vector<std::string> shrink_and_keep(const Job& job, const Case& test, Examination& examination);
   std::string replay_command(const Subject* subject, const Result& result) const;
 

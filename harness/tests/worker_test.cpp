@@ -235,6 +235,8 @@ TEST(Worker, EachAbuseOfTheProcessCostsOneCase) {
   const std::vector<std::pair<std::string, std::string>> faults{
       {"crash", "killed by SIGSEGV (Segmentation fault) in run\nits last output:\nabout to crash"},
       {"exit", "exited with code 0 in run"},
+      {"out_of_memory", "SIGKILL (out of memory?) in run\nits last output:\noom_score_adj 1000"},
+      {"signal_group", "killed by SIGTERM"},
       {"flood", "flooded its output"},
       {"garbage", "corrupted the worker's protocol"},
       {"bad_json", "corrupted the worker's protocol"},
