@@ -113,7 +113,18 @@ class ExpertPass {
     gemm.schedule_ready = true;
     queue_.add(gemm);
     mark("gemm2");
+    if (wants("gemm2")) show_unweighted(gemm);
     return {values, count_, w2_.results(), w2_.used_results(), scheme_.dtype};
+  }
+
+  // The epilogue weighs its sums before it stores them, so this stage takes a launch of its own.
+  void show_unweighted(GroupedGemm gemm) {
+    const int columns = w2_.used_results();
+    gemm.results = {.raw = queue_.allocate<float>(count_ * columns), .columns = columns};
+    gemm.weigh_routed = gemm.weigh_shared = false;
+    queue_.add(gemm);
+    queue_.add(CopyRows{gemm.results.raw, call_.output<float>("gemm2"), columns, columns, columns, columns,
+                        sizeof(float), routes_});
   }
 
   // A row of `rows` may hold several equally spaced `parts`, each of rows.columns values.
@@ -205,7 +216,7 @@ void add_layer(Queue& queue, const Weights& weights) {
 }
 
 std::string layer_stages(const Call& call) {
-  std::string stages = "gemm1,act,weighted";
+  std::string stages = "gemm1,act,gemm2,weighted";
   if (!call.has("topk_ids"))
     stages += call.has("logits") ? ",topk_ids,topk_weights" : ",logits,topk_ids,topk_weights";
   if (read_scheme(call).activations == Quantizer::None || call.size("x", 0) == 0) return stages;

@@ -41,6 +41,8 @@ class Epilogue {
     Values values;
     for_each_unit(Config::kTokens, [&](int unit, int own, int i) {
       values[unit][own][i] = static_cast<float>(sums.of_tile[own][unit * kUnit / 2 + i]);
+      if constexpr (Config::kCode == WeightCode::Nvfp4 && has_fp4_bits(Config::kCode, Config::kDtype))
+        values[unit][own][i] *= kNvfp4SumFactor;
     });
     apply_factors(tokens, values);
     if (args_.results.raw != nullptr) return store_raw(tokens, values);

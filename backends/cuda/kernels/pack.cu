@@ -63,8 +63,10 @@ class SourceTile {
       const int pair = (index / (4 * kWarpgroupSize) * 4 + index % 4) * word_pairs + i;
       const int tile_row = fragment_row(thread) + pair % 2 * 8;
       const int column = step_ * step_columns(code) + pair / 2 * 8 + thread % 4 * 2;
-      word |= (widened_code(row(tile_row), column) | widened_code(row(tile_row), column + 1) << 16)
-              << i * code_bits(code);
+      const uint32_t codes = widened_code(row(tile_row), column) | widened_code(row(tile_row), column + 1)
+                                                                       << 16;
+      word |=
+          has_fp4_bits(code, args_.packed.dtype) ? place_fp4_pair(codes, i) : codes << i * code_bits(code);
     }
     return word;
   }
@@ -109,7 +111,11 @@ class SourceTile {
     const int64_t source = row(tile_row);
     const int column = step_ * step_columns(kind) + (kind == WeightCode::Nvfp4 ? index * 16 : index % 2 * 32);
     if (source < 0 || column >= args_.columns) return 0;
-    if (kind == WeightCode::Nvfp4) return narrow(dtype, decode_e4m3(scale_code(source, column)));
+    const bool folded = has_fp4_bits(kind, dtype);
+    if (kind == WeightCode::Nvfp4) {
+      return narrow(
+          dtype, decode_e4m3(scale_code(source, column)) * (folded ? kFp4BitsFactor / kNvfp4SumFactor : 1));
+    }
     if (kind == WeightCode::Int4) {
       if (index < 2) return static_cast<const uint16_t*>(args_.block_scales)[scale_index(source, column)];
       const int zero = args_.zero_points != nullptr ? args_.zero_points[scale_index(source, column)] : 8;
@@ -120,7 +126,7 @@ class SourceTile {
     for (int i = 0; kind == WeightCode::Mxfp8 && i < 32; ++i) {
       if ((stored_code(source, column + i) & 0x7f) == 0x7f) scale = nanf("");
     }
-    return narrow(dtype, scale);
+    return narrow(dtype, folded ? folded_mx_scale(scale) : scale);
   }
 
   const PackWeights& args_;

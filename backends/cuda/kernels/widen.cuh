@@ -2,8 +2,11 @@
 //
 // One step of a tile holds, for each of 128 threads, the codes of its four fragments in 16-byte words. The
 // two codes of a register lie 16 bits apart. After them come the factors of each pair of rows g and g + 8.
+// Widening takes most of a kernel's instructions, so e2m1 codes for bf16 have a layout of their own:
+// fp4_bits.h.
 #pragma once
 
+#include "kernels/fp4_bits.h"
 #include "kernels/grouped_gemm.h"
 #include "kernels/numbers.cuh"
 
@@ -50,6 +53,12 @@ __device__ __forceinline__ uint32_t decode_pair(uint32_t bits) {
   return multiply_pairs<kDtype>(moved, both_halves(kCorrection));
 }
 
+// Both halves get that of row g, or of row g + 8.
+__device__ __forceinline__ uint32_t row_factor_pair(uint32_t of_rows, int row) {
+  const auto halves = bit_cast<__half2>(of_rows);
+  return bit_cast<uint32_t>(row == 0 ? __low2half2(halves) : __high2half2(halves));
+}
+
 template <WeightCode kCode, Dtype kDtype>
 __device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
                                            uint32_t (&fragments)[kStepInstructions][4]) {
@@ -62,25 +71,36 @@ __device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
 #pragma unroll
   for (int i = 0; i < kBits / 4; ++i) words[i] = load_aligned(tile + (i * kWarpgroupSize + thread) * 16);
   const Factors factors = reinterpret_cast<const Factors*>(tile + tile_code_bytes(kCode))[thread / 4];
-
+  const auto for_each_pair = [&](auto visit) {
 #pragma unroll
-  for (int pair = 0; pair < 4 * kStepInstructions; ++pair) {
-    const int instruction = pair / 4;
-    const auto factor = [&](int index) {
-      return __byte_perm(factors.of_rows[index], 0, pair % 2 == 0 ? 0x1010 : 0x3232);
-    };
+    for (int pair = 0; pair < 4 * kStepInstructions; ++pair) {
+      const int index = kCode == WeightCode::Nvfp4 ? pair / 4 : pair / 8;
+      visit(pair, fragments[pair / 4][pair % 4], row_factor_pair(factors.of_rows[index], pair % 2));
+    }
+  };
+
+  for_each_pair([&](int pair, uint32_t& value, uint32_t /*scale*/) {
     const uint32_t word = words[pair / kWordPairs / 4].pairs[pair / kWordPairs % 4];
     const int position = pair % kWordPairs * kBits;
-    uint32_t value;
-    if constexpr (kCode == WeightCode::Int4) {
+    if constexpr (has_fp4_bits(kCode, kDtype)) {
+      value = extract_fp4_pair(word, pair % kWordPairs);
+    } else if constexpr (kCode == WeightCode::Int4) {
       const uint32_t biased = (word >> position & both_halves(15)) | both_halves(integer_base(kDtype));
-      value = subtract_pairs<kDtype>(biased, factor(2 + instruction / 2));
+      value = subtract_pairs<kDtype>(biased, row_factor_pair(factors.of_rows[2 + pair / 8], pair % 2));
     } else {
       value = decode_pair<kDtype, kBits>(word << (16 - kBits - position));
     }
-    fragments[instruction][pair % 4] =
-        multiply_pairs<kDtype>(value, factor(kCode == WeightCode::Nvfp4 ? instruction : instruction / 2));
+  });
+  if constexpr (kCode == WeightCode::Mxfp4 && has_fp4_bits(kCode, kDtype)) {
+    if (__any_sync(0xffffffffU, ((factors.of_rows[0] | factors.of_rows[1]) & both_halves(0x8000)) != 0)) {
+      for_each_pair([&](int /*pair*/, uint32_t& value, uint32_t scale) {
+        const float rest = (scale & 0x8000) != 0 ? -kFp4BitsFactor : 1;
+        value = multiply_pairs<kDtype>(value, pack_pair(kDtype, rest, rest));
+      });
+    }
   }
+  for_each_pair(
+      [&](int /*pair*/, uint32_t& value, uint32_t scale) { value = multiply_pairs<kDtype>(value, scale); });
 }
 
 }  // namespace cuda_backend

@@ -1,0 +1,56 @@
+// How e2m1 codes are stored for widening to bf16, in 13 instructions for each 8 codes.
+//
+// A code whose sign is at bit 15, and whose other bits are at the bottom of the exponent, is the bf16 of its
+// value / kFp4BitsFactor. A word's four pairs are woven so that each gets there by one or two shifts and
+// masks. The factor is folded into the block's scale, so that one multiplication is left.
+#pragma once
+
+#include "kernels/grouped_gemm.h"
+
+namespace cuda_backend {
+
+inline constexpr float kFp4BitsFactor = 0x1p126F;
+// NVFP4's scales reach 448, so they take only a part of the factor. The sums are multiplied by the rest,
+// which is exact: no product is near the end of fp32's range.
+inline constexpr float kNvfp4SumFactor = 0x1p8F;
+
+__host__ __device__ constexpr bool has_fp4_bits(WeightCode code, Dtype dtype) {
+  return dtype == Dtype::Bf16 && (code == WeightCode::Mxfp4 || code == WeightCode::Nvfp4);
+}
+
+// An MX scale that is too large to take the factor is stored negative, and its codes get -kFp4BitsFactor
+// first.
+__host__ __device__ constexpr float folded_mx_scale(float scale) {
+  return scale > 2 ? -scale : scale * kFp4BitsFactor;
+}
+
+// `codes` has one in the low bits of each half.
+__host__ __device__ constexpr uint32_t place_fp4_pair(uint32_t codes, int index) {
+  const uint32_t bits = (codes & 0x00080008U) << 12 | (codes & 0x00070007U) << 6;
+  if (index == 0) return bits;
+  if (index == 1) return bits >> 4;
+  if (index == 2) return bits << 6 | bits >> 26;
+  return (bits & 0x80c080c0U) >> 6 | (bits & 0x01000100U) << 2;
+}
+
+__host__ __device__ constexpr uint32_t extract_fp4_pair(uint32_t word, int index) {
+  constexpr uint32_t kMask = 0x81c081c0U;
+  if (index == 0) return word & kMask;
+  if (index == 1) return word << 4 & kMask;
+  if (index == 2) return (word >> 6 | word << 26) & kMask;
+  return (word << 6 & 0x80c080c0U) | (word >> 2 & 0x01000100U);
+}
+
+constexpr bool fp4_pairs_come_back_alone() {
+  for (uint32_t both = 0; both < 256; ++both) {
+    const uint32_t codes = both % 16 | both / 16 << 16;
+    for (int pairs = 0; pairs < 16; ++pairs) {
+      const uint32_t wanted = pairs / 4 == pairs % 4 ? place_fp4_pair(codes, 0) : 0;
+      if (extract_fp4_pair(place_fp4_pair(codes, pairs / 4), pairs % 4) != wanted) return false;
+    }
+  }
+  return true;
+}
+static_assert(fp4_pairs_come_back_alone());
+
+}  // namespace cuda_backend
