@@ -50,6 +50,8 @@ void print_miss(int64_t seed, const IdentifyTrial& trial) {
   std::fflush(stdout);
 }
 
+double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
 int measure(int64_t count, int64_t first_seed) {
   Coverage coverage;
   int64_t exact = 0;
@@ -65,6 +67,7 @@ int measure(int64_t count, int64_t first_seed) {
     calls += trial.identification.calls;
     cover(coverage, trial, right);
     if (!right) print_miss(seed, trial);
+    fmt::print(stderr, "{} of {} done, {:.1f} CPU-seconds\n", seed - first_seed + 1, count, cpu_seconds());
   }
   fmt::print("Found of drawn, by field:\n");
   for (const auto& [field, values] : coverage) {
@@ -72,10 +75,9 @@ int measure(int64_t count, int64_t first_seed) {
     for (const auto& [value, score] : values) fmt::print(" [{}] {}/{}", value, score.exact, score.drawn);
     fmt::print("\n");
   }
-  const double seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
   fmt::print(
       "{} of {} bit-exact on {} fresh outputs, {} claimed wrongly; {} calls and {:.2f} CPU-seconds each\n",
-      exact, count, outputs, wrong, calls / count, seconds / static_cast<double>(count));
+      exact, count, outputs, wrong, calls / count, cpu_seconds() / static_cast<double>(count));
   return wrong == 0 && exact * 100 >= count * 95 ? 0 : 1;
 }
 

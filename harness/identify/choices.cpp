@@ -215,18 +215,28 @@ std::optional<std::vector<int64_t>> cuts_of(const GemmArithmetic& gemm, const Sc
   }
 }
 
+// Negative: with 16-bit adds.
+std::vector<int64_t> split_values(Breadth breadth, int64_t depth) {
+  constexpr int64_t kShortestPart = 8;
+  if (breadth == Breadth::Common) return {1};
+  std::vector<int64_t> splits{1, 2, 3, 4, 8, -2, -4, -8};
+  for (int64_t count = 3; breadth == Breadth::AnySplit && count <= depth / kShortestPart; ++count) {
+    if (ceil_div(depth, count) < ceil_div(depth, count - 1)) splits.insert(splits.end(), {count, -count});
+  }
+  return splits;
+}
+
 void add_cuts(GemmArithmetic gemm, const Scheme& operands, int64_t depth, Breadth breadth,
               std::vector<GemmArithmetic>& gemms) {
   std::set<std::vector<int64_t>> seen;
   for (const int64_t interval : {0, 128, 64, 32, 256, 512}) {
     gemm.interval = interval;
-    // Negative: with 16-bit adds.
-    for (const int64_t splits : {1, 2, 3, 4, 8, -2, -4, -8}) {
+    for (const int64_t splits : split_values(breadth, depth)) {
       gemm.splits = std::abs(splits);
       gemm.narrow_splits = splits < 0;
       const auto cuts = cuts_of(gemm, operands, depth);
       if (cuts && seen.insert(*cuts).second) gemms.push_back(gemm);
-      if (!cuts || breadth == Breadth::Common) break;
+      if (!cuts) break;
     }
   }
 }
@@ -245,7 +255,8 @@ Profiles gemm_values(const CaseLine& line, const std::string& arch, const GemmSi
   });
   const auto set = [&](Profile& result, const GemmArithmetic& gemm) { result.*side.gemm = gemm; };
   // A 16-bit unit rounds a wide h itself, and so hides whether the profile does.
-  const bool wide_h = side.gemm == &Profile::gemm2 && profile.act_quant == "none" && breadth == Breadth::All;
+  const bool wide_h =
+      side.gemm == &Profile::gemm2 && profile.act_quant == "none" && breadth != Breadth::Common;
   Profiles profiles =
       crossed(wide_h ? with_roundings({profile}, {RoundingPoint::Act}) : Profiles{profile}, gemms, set);
   if (!has_row_scales(line.scheme) || breadth == Breadth::Common) return profiles;
@@ -312,17 +323,18 @@ std::vector<Choice> choices_for(const CaseLine& line, const std::string& arch) {
       {"gemm1",
        {Gemm1, Dense, Gemm1Edge},
        [=](P p, Breadth b) { return gemm_values(line, arch, first, p, b); },
-       "gemm1"},
+       ExpertStep::First},
       {"gemm2",
        {Gemm2, Dense, Gemm2Edge},
        [=](P p, Breadth b) { return gemm_values(line, arch, second, p, b); },
-       "weighted"},
+       ExpertStep::Second},
       {"epilogue", {Dense, Gemm2Edge, SumEdge, Gemm1Edge}, [=](P p, Breadth) {
          return epilogue_values(line, p);
        }}};
   if (line.shared == SharedExpert::Separate || line.shared == SharedExpert::Gated)
     choices.push_back(
         {"routed sum", {Confirmation}, [](P p, Breadth) { return with_roundings({p}, {Point::Routed}); }});
+  for (Choice& choice : choices) choice.probes.insert(choice.probes.end(), {Rivals, Hard});
   return choices;
 }
 

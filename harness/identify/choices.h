@@ -3,18 +3,19 @@
 
 #include <functional>
 
-#include "harness/identify/probe.h"
+#include "harness/identify/expert_steps.h"
 
 namespace moecheck {
 
-enum class Breadth : uint8_t { Common, All };
+// AnySplit is for GEMMs only: it adds the unusual numbers of splits.
+enum class Breadth : uint8_t { Common, All, AnySplit };
 
 struct Choice {
   std::string name;
   std::vector<ProbeKind> probes;  // that bear on it, the most telling first
   // The profile with each value of this choice, the most plausible first.
   std::function<std::vector<Profile>(const Profile&, Breadth)> values;
-  std::string stage;  // of a GEMM: the stage that holds its result
+  std::optional<ExpertStep> gemm;  // if it is a GEMM's arithmetic
 };
 
 // From the end of the layer to its start, and then the fine ones: the order in which probes can isolate them.

@@ -158,7 +158,7 @@ Probe gemm2_probe(const ProbeLayer& layer, const Profile& profile, const Random&
     pairs.push_back(tiny ? GateAndUp{gate * 0x1p-10F, value * 0x1p13F} : GateAndUp{gate, 4 * value});
   }
   WeightDraft w2 = layer.blank_w2();
-  w2.fill_cancelling(random.of("w2"), row, 4, level);
+  w2.fill_cancelling(random.of("w2"), row, 4, level, [&](int64_t col) { return std::ssize(row) - 1 - col; });
   return {ProbeKind::Gemm2,
           {layer.expert(spelled_w13(layer, pairs), w2)},
           layer.static_scale(2),
@@ -312,7 +312,8 @@ Probes gemm1_probes(const ProbeLayer& layer, const Profile& profile) {
     std::vector<float> x =
         mirrored_row(layer, random, cancelling_depth(layer, profile.gemm1, line.hidden), profile.x_quant);
     WeightDraft w13 = layer.blank_w13();
-    w13.fill_cancelling(random.of("w13"), x, kTop, level);
+    w13.fill_cancelling(random.of("w13"), x, kTop, level,
+                        [&](int64_t col) { return std::ssize(x) - 1 - col; });
     x.resize(line.hidden, 1);
     // A quantization of z must not lose u beside g.
     const float gate = profile.gemm1_quant ? std::max(kTop * level, 0x1p-4F) : kGate;

@@ -45,5 +45,23 @@ Probes table_probes(const ProbeLayer& layer);
 
 // Scales and router weights on both sides of a value at which one ulp more changes an output.
 Probes edge_probes(const ProbeLayer& layer, const Profile& profile);
+// Only the router weights.
+Probes sum_edge_probes(const ProbeLayer& layer, const Profile& profile, const Random& random);
+
+// hard_designs.cpp
+
+// Generated data of five kinds, and products or routes that cancel in a pattern that is drawn too.
+enum class Hardship : uint8_t { Dense, Steep, Means, Wide, Tiny, FirstCancels, SecondCancels, RoutesCancel };
+
+struct HardDraw {
+  Random random;
+  int64_t tokens = 1;
+  int64_t batch = 0;  // other tokens for the same weights
+};
+
+// Unless routes cancel, each token has one route, to expert 0.
+Probe hard_probe(const ProbeLayer& layer, const Profile& profile, Hardship hardship, const HardDraw& draw);
+// Sets a static scale of h by the first token.
+void fit_act_scale(const ProbeLayer& layer, const Profile& profile, Probe& probe);
 
 }  // namespace moecheck

@@ -80,35 +80,40 @@ void add_gemm_edges(const ProbeLayer& layer, const Profile& profile, ProbeKind k
   }
 }
 
-// Half of the tokens tune their only route. The others tune a small second one, whose weight is a fine knob
-// even when it is rounded.
-void add_sum_edges(const ProbeLayer& layer, const Profile& profile, Probes& probes) {
-  constexpr int64_t kTokens = 16;
-  Probe base = dense_probe(layer, layer.random("sum edge"), kTokens);
+}  // namespace
+
+// A third of the tokens tune their only route. The others tune a small last one, whose weight is a fine knob
+// even when it is rounded: beside one term, or beside all the others.
+Probes sum_edge_probes(const ProbeLayer& layer, const Profile& profile, const Random& random) {
+  constexpr int64_t kTokens = 24;
+  Probe base = dense_probe(layer, random, kTokens);
   base.kind = ProbeKind::SumEdge;
+  base.shared_expert = layer.line().shared != SharedExpert::None && random.one_in(2, 2);
   const auto tuned = [&](const Knobs& knobs) {
     Probe probe = base;
     for (int64_t token = 0; token < kTokens; ++token) {
       std::vector<ProbeRoute>& routes = probe.tokens[token].routes;
-      const float weight = routes[0].weight;
-      if (token % 2 == 0 || routes.size() == 1) {
-        routes = {{0, std::bit_cast<float>(std::bit_cast<uint32_t>(weight) + knobs[token])}};
-      } else {
-        routes = {{0, weight}, {1, static_cast<float>(knobs[token]) * 0x1p-27F}};
+      if (token % 3 == 0 || layer.line().unsummed || (routes.size() == 1 && !base.shared_expert)) {
+        routes = {{0, std::bit_cast<float>(std::bit_cast<uint32_t>(routes[0].weight) + knobs[token])}};
+        continue;
       }
+      if (token % 3 == 1) routes.resize(base.shared_expert ? 1 : 2);
+      // From 0, the first output to change is one that was on a tie.
+      const int64_t start = token % 2 * random.of("start").below(token, kKnobRange);
+      routes.back().weight = static_cast<float>(start + knobs[token]) * 0x1p-27F;
     }
     return probe;
   };
+  Probes probes;
   add_both_sides(layer, profile, tuned, kTokens, probes);
+  return probes;
 }
-
-}  // namespace
 
 Probes edge_probes(const ProbeLayer& layer, const Profile& profile) {
   Probes probes;
   add_gemm_edges(layer, profile, ProbeKind::Gemm1Edge, probes);
   add_gemm_edges(layer, profile, ProbeKind::Gemm2Edge, probes);
-  add_sum_edges(layer, profile, probes);
+  std::ranges::move(sum_edge_probes(layer, profile, layer.random("sum edge")), std::back_inserter(probes));
   return probes;
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "harness/identify/designs.h"
+#include "harness/identify/hunt.h"
 #include "harness/identify/search.h"
 #include "harness/verdicts/compare.h"
 #include "reference/core/error.h"
@@ -13,11 +14,14 @@
 namespace moecheck {
 namespace {
 
-constexpr std::array kConfirmationData{Data::Dense, Data::Means, Data::Wide,
-                                       Data::Tiny,  Data::Ties,  Data::Zeros};
-constexpr int64_t kConfirmedTokens = 16;
+constexpr std::array kLessonData{Data::Dense, Data::Means, Data::Wide, Data::Tiny, Data::Ties, Data::Zeros};
+constexpr std::array kConfirmationData{Data::Dense,    Data::Normal,  Data::Outliers,  Data::Means,
+                                       Data::Constant, Data::LowRank, Data::Zeros,     Data::Wide,
+                                       Data::Tiny,     Data::Ties,    Data::Saturating};
+constexpr int64_t kLessonTokens = 16;
+constexpr int64_t kConfirmedTokens = 64;
 constexpr int64_t kFullSizeTokens = 8;
-constexpr int64_t kMostConfirmations = 3;
+constexpr int64_t kMostConfirmations = 8;
 constexpr double kMostFullSizeBytes = 2e9;
 
 // Probes keep the tokens, experts and top_k, by which kernels choose their tiles. Sizes are cut, since the
@@ -78,6 +82,7 @@ class Investigation {
       : box_(box),
         whole_(line),
         layer_(shape_to_probe(line, options.multiples)),
+        full_size_(whole_ != layer_.line() && estimate_cost(whole_).weight_bytes <= kMostFullSizeBytes),
         search_(choices_for(line, options.arch), first_guess(line)) {
     result_.probed = result_.confirmed = layer_.line();
   }
@@ -89,10 +94,7 @@ class Investigation {
     }
     const bool confirmed = probe() && confirm();
     result_.finding = confirmed ? Finding::Identified : Finding::NothingFits;
-    if (confirmed) {
-      find_named();
-      find_undecided();
-    }
+    if (confirmed) report_rivals();
     result_.profile = search_.best();
     tally();
     if (!confirmed) explain_misfit();
@@ -100,6 +102,14 @@ class Investigation {
   }
 
  private:
+  // A profile that fits all that the search has seen, as well as the best does.
+  struct Rival {
+    std::string choice;  // empty for a named profile
+    std::string label;
+    Profile profile;
+  };
+  using Observations = std::vector<Observation>;
+
   Tensor call(const Case& test) {
     ++result_.calls;
     return box_(test);
@@ -107,7 +117,7 @@ class Investigation {
 
   bool is_deterministic() {
     constexpr int kReruns = 3;
-    const Case test = layer_.calls(dense_probe(layer_, layer_.random("reruns"), kConfirmedTokens)).front();
+    const Case test = layer_.calls(dense_probe(layer_, layer_.random("reruns"), kLessonTokens)).front();
     const std::vector<float> first = to_floats(call(test));
     for (int rerun = 0; rerun < kReruns; ++rerun) {
       const std::vector<float> again = to_floats(call(test));
@@ -121,16 +131,43 @@ class Investigation {
     return true;
   }
 
-  void ask(const Probes& probes) {
+  Observations observe(const ProbeLayer& layer, const Probes& probes) {
+    Observations observations;
     for (const Probe& probe : probes) {
-      const std::vector<Case> calls = layer_.calls(probe);
-      std::vector<Problem> models = layer_.models(probe);
+      const std::vector<Case> calls = layer.calls(probe);
+      std::vector<Problem> models = layer.models(probe);
       for (size_t i = 0; i < calls.size(); ++i) {
         const Tensor out = call(calls[i]).slice(0, models[i].find("x").dim(0));
-        search_.add({probe.kind, std::move(models[i]), std::nullopt, to_floats(out)});
+        observations.push_back({probe.kind, std::move(models[i]), std::nullopt, to_floats(out)});
       }
     }
+    return observations;
   }
+
+  // Weights are made once, and only for so many experts. Small batches come several times.
+  Observations observe_generated(ProbeKind kind, CaseLine line, Data data, const Random& random,
+                                 int64_t tokens) {
+    if ((data == Data::Ties || data == Data::Saturating) && !line.scheme.activations.scaled()) return {};
+    line.data = data;
+    line.seed = random.below(static_cast<int64_t>(data), 1 << 30);
+    const std::shared_ptr<const ExpertStore> store = generate(line).problem.experts;
+    std::vector<TensorMap> experts;
+    for (int64_t i = 0; i < std::min<int64_t>(line.experts, 4); ++i) experts.push_back(store->expert(i));
+    const std::vector<int64_t> compared = spread_tokens(line.tokens, tokens);
+    Observations observations;
+    for (; line.token_seed * line.tokens < tokens; ++line.token_seed) {
+      Case test = generate(line);
+      test.problem.experts = repeated_experts(experts, line.experts);
+      test.weights_id += " repeated";
+      observations.push_back({kind, test.problem, compared, to_floats(call(test).gather(compared))});
+    }
+    return observations;
+  }
+
+  void learn(Observations observations) {
+    for (Observation& observation : observations) search_.add(std::move(observation));
+  }
+  void ask(const Probes& probes) { learn(observe(layer_, probes)); }
 
   // Each round of probes is aimed with what the rounds before it found.
   bool probe() {
@@ -158,84 +195,135 @@ class Investigation {
       ask(activation_edge_probes(layer_, best));
       if (!search_.settle()) return false;
     }
-    return true;
+    ask(hard_probes(layer_.random("hard"), 3, 2));
+    for (const Data data : kLessonData)
+      learn(observe_generated(ProbeKind::Confirmation, layer_.line(), data, layer_.random("lessons"),
+                              kLessonTokens));
+    return search_.settle();
   }
 
-  // Returns the outputs compared.
-  int64_t ask_generated(ProbeKind kind, const Case& test, int64_t most_tokens) {
-    const std::vector<int64_t> tokens = spread_tokens(whole_.tokens, most_tokens);
-    const Tensor out = call(test).gather(tokens);
-    search_.add({kind, test.problem, tokens, to_floats(out)});
-    return out.size();
-  }
-
-  // Weights are made once, and only for so many experts. Small batches come several times.
-  int64_t ask_generated(ProbeKind kind, CaseLine line, int64_t tokens) {
-    const std::shared_ptr<const ExpertStore> store = generate(line).problem.experts;
-    std::vector<TensorMap> experts;
-    for (int64_t i = 0; i < std::min<int64_t>(line.experts, 4); ++i) experts.push_back(store->expert(i));
-    int64_t outputs = 0;
-    for (; line.token_seed * line.tokens < tokens; ++line.token_seed) {
-      Case test = generate(line);
-      test.problem.experts = repeated_experts(experts, line.experts);
-      test.weights_id += " repeated";
-      outputs += ask_generated(kind, test, tokens);
+  // So many draws of each pattern of cancellation.
+  Probes hard_probes(const Random& random, int64_t draws, int64_t tokens) const {
+    Probes probes;
+    for (int64_t draw = 0; draw < draws; ++draw) {
+      for (const Hardship hardship : {Hardship::FirstCancels, Hardship::SecondCancels})
+        probes.push_back(hard_probe(layer_, search_.best(), hardship, {random[std::ssize(probes)], tokens}));
     }
-    return outputs;
+    for (int64_t draw = 0; draw < ceil_div(draws, 3); ++draw)
+      probes.push_back(hard_probe(layer_, search_.best(), Hardship::RoutesCancel,
+                                  {random[std::ssize(probes)], 4 * tokens}));
+    return probes;
   }
 
-  // On data that the search has not seen. After a miss it may learn from that data, and must then pass anew.
+  // After a miss the search learns from it, and the profile that it then finds must pass everything anew.
   bool confirm() {
-    const bool full_size =
-        whole_ != layer_.line() && estimate_cost(whole_).weight_bytes <= kMostFullSizeBytes;
     for (int64_t attempt = 0; attempt < kMostConfirmations; ++attempt) {
-      const auto fresh = [&](CaseLine line, Data data) {
-        line.data = data;
-        line.seed = layer_.random("confirmation")[attempt].below(static_cast<int64_t>(data), 1 << 30);
-        return line;
-      };
-      result_.confirmed_outputs = 0;
-      for (const Data data : kConfirmationData) {
-        if (data == Data::Ties && !whole_.scheme.activations.scaled()) continue;
-        result_.confirmed_outputs +=
-            ask_generated(ProbeKind::Confirmation, fresh(layer_.line(), data), kConfirmedTokens);
-      }
-      if (full_size && search_.fits(search_.best())) {
-        result_.confirmed = whole_;
-        result_.confirmed_outputs +=
-            ask_generated(ProbeKind::FullSize, fresh(whole_, Data::Dense), kFullSizeTokens);
-      }
-      if (search_.fits(search_.best())) return true;
+      const Random random = layer_.random("confirmation")[attempt];
+      if (holds_at_full_size(random) && outlasts_rivals(random) && holds_on_fresh_data(random)) return true;
+      const auto heir =
+          std::ranges::find_if(rivals_, [&](const Rival& rival) { return search_.fits(rival.profile); });
+      if (heir != rivals_.end()) search_.adopt(heir->profile);
       if (!search_.settle()) return false;
     }
     return false;
   }
 
+  // The search keeps these, since a deeper GEMM tells intervals from splits.
+  bool holds_at_full_size(const Random& random) {
+    if (!full_size_ || held_at_full_size_) return true;
+    result_.confirmed = whole_;
+    learn(
+        observe_generated(ProbeKind::FullSize, whole_, Data::Dense, random.of("full size"), kFullSizeTokens));
+    held_at_full_size_ = search_.fits(search_.best());
+    return held_at_full_size_;
+  }
+
+  bool outlasts_rivals(const Random& random) {
+    rivals_.clear();
+    find_named();
+    find_alternatives();
+    std::vector<Profile> profiles;
+    profiles.reserve(rivals_.size());
+    for (const Rival& rival : rivals_) profiles.push_back(rival.profile);
+    const size_t first = search_.observations().size();
+    ask(hunt(layer_, search_.best(), profiles, random.of("hunt")));
+    const auto answers = std::span(search_.observations()).subspan(first);
+    std::erase_if(rivals_, [&](const Rival& rival) { return !agrees(answers, rival.profile); });
+    return search_.fits(search_.best());
+  }
+
+  static bool agrees(std::span<const Observation> observations, const Profile& profile) {
+    return std::ranges::all_of(
+        observations, [&](const Observation& one) { return differing_outputs(one, profile).empty(); });
+  }
+
+  // The search gets only a call that differs, or it would run every profile on all of them.
+  bool passes(Observations observations) {
+    for (Observation& observation : observations) {
+      if (!differing_outputs(observation, search_.best()).empty()) {
+        search_.add(std::move(observation));
+        passed_.clear();
+        return false;
+      }
+      passed_.push_back(std::move(observation));
+    }
+    return true;
+  }
+
+  // The hunt knows only the rivals that differ in one choice. This tests against any profile at all.
+  bool holds_on_fresh_data(const Random& random) {
+    const Profile& best = search_.best();
+    CaseLine reseeded = layer_.line();
+    reseeded.seed = random.of("designs").below(0, 1 << 30);
+    const ProbeLayer other(reseeded);
+    if (!passes(observe(layer_, hard_probes(random.of("hard"), 9, 8))) ||
+        !passes(observe(other, sum_probes(other))) || !passes(observe(other, tie_probes(other))))
+      return false;
+    for (int64_t draw = 0; draw < 2; ++draw) {
+      if (!passes(observe(layer_, sum_edge_probes(layer_, best, random.of("edges")[draw])))) return false;
+    }
+    return std::ranges::all_of(kConfirmationData, [&](Data data) {
+      return passes(
+          observe_generated(ProbeKind::Confirmation, layer_.line(), data, random, kConfirmedTokens));
+    });
+  }
+
   // A known pipeline's fields say more than an equivalent of them.
   void find_named() {
-    const Problem& problem = search_.observations().back().problem;
+    const Problem problem = generate(result_.confirmed).problem;
     for (const NamedProfileInfo& info : named_profiles()) {
       std::optional<Profile> named = named_profile(info.name, problem);
       if (!named || !is_complete(*named, problem)) continue;
       named->name = search_.best().name;
       if (!search_.fits(*named)) continue;
-      if (result_.named.empty()) search_.adopt(*named);
-      result_.named.push_back(info.name);
+      if (rivals_.empty()) search_.adopt(*named);
+      rivals_.push_back({"", info.name, *named});
     }
   }
 
-  void find_undecided() {
+  void find_alternatives() {
+    const bool named = !rivals_.empty();
     for (const Choice& choice : search_.choices()) {
-      const std::vector<Profile> rivals = search_.rivals(choice);
+      const std::vector<Profile> values = search_.rivals(choice);
       // The most plausible one needs the fewest excuses.
-      if (result_.named.empty() && !rivals.empty() && search_.fits(rivals.front()))
-        search_.adopt(rivals.front());
-      Undecided undecided{choice.name};
-      for (const Profile& rival : rivals) {
-        const std::string change = describe_change(search_.best(), rival);
-        if (!change.empty()) undecided.alternatives.push_back(change);
+      if (!named && !values.empty() && search_.fits(values.front())) search_.adopt(values.front());
+      for (const Profile& value : values) {
+        std::string change = describe_change(search_.best(), value);
+        if (!change.empty()) rivals_.push_back({choice.name, std::move(change), value});
       }
-      if (!undecided.alternatives.empty()) result_.undecided.push_back(std::move(undecided));
+    }
+  }
+
+  void report_rivals() {
+    for (const Rival& rival : rivals_) {
+      if (rival.choice.empty()) {
+        if (rival.profile == search_.best() || agrees(passed_, rival.profile))
+          result_.named.push_back(rival.label);
+        continue;
+      }
+      if (result_.undecided.empty() || result_.undecided.back().choice != rival.choice)
+        result_.undecided.push_back({rival.choice});
+      result_.undecided.back().alternatives.push_back(rival.label);
     }
   }
 
@@ -244,11 +332,17 @@ class Investigation {
     for (size_t i = 0; i < search_.observations().size(); ++i) {
       const Observation& observation = search_.observations()[i];
       ProbeTally& sum = tallies[observation.kind];
-      sum.name = kProbeKindNames.name(observation.kind);
       sum.outputs += std::ssize(observation.out);
       sum.differing += search_.misfit(search_.best(), i).differing;
     }
-    for (const auto& [kind, sum] : tallies) result_.tallies.push_back(sum);
+    for (const Observation& observation : passed_) {
+      tallies[observation.kind].outputs += std::ssize(observation.out);
+      result_.confirmed_outputs += std::ssize(observation.out);
+    }
+    for (auto& [kind, sum] : tallies) {
+      sum.name = kProbeKindNames.name(kind);
+      result_.tallies.push_back(sum);
+    }
   }
 
   bool agrees_on(const std::vector<ProbeKind>& kinds) const {
@@ -300,7 +394,11 @@ class Investigation {
   const BlackBox& box_;
   const CaseLine whole_;
   const ProbeLayer layer_;
+  const bool full_size_;  // the probes are smaller than the layer, and the layer can be run
+  bool held_at_full_size_ = false;
   Search search_;
+  std::vector<Rival> rivals_;
+  Observations passed_;  // fresh data on which the best agrees, and which the search has not seen
   Identification result_;
 };
 

@@ -25,10 +25,12 @@ class RepeatedExperts : public ExpertStore {
 };
 
 // One route for each slot. An idle one has the lowest free id, or none.
-std::vector<ProbeRoute> fill_slots(std::vector<ProbeRoute> routes, int64_t top_k, bool idle_routes) {
-  for (int32_t id = 0; std::ssize(routes) < top_k; ++id) {
+std::vector<ProbeRoute> fill_slots(std::vector<ProbeRoute> routes, const CaseLine& line, bool idle_routes) {
+  // Without a sum, a weight of 0 would show the sign of each zero, which no profile states.
+  const float idle_weight = line.unsummed ? 1 : 0;
+  for (int32_t id = 0; std::ssize(routes) < line.top_k(); ++id) {
     if (std::ranges::count(routes, id, &ProbeRoute::expert) == 0)
-      routes.insert(routes.end() - 1, {idle_routes ? id : -1, 0});
+      routes.insert(routes.end() - 1, {idle_routes ? id : -1, idle_weight});
   }
   return routes;
 }
@@ -47,12 +49,12 @@ std::shared_ptr<const ExpertStore> repeated_experts(std::vector<TensorMap> exper
   return std::make_shared<RepeatedExperts>(std::move(experts), count);
 }
 
-ProbeLayer::ProbeLayer(const CaseLine& line) : line_(line), base_(generate(line).problem) {
-  // A shared expert would hide the routed ones, so only generated cases give it an output.
-  for (auto& [name, tensor] : base_.weights) {
-    if (name.starts_with("shared_w2")) tensor = Tensor(tensor.dtype(), tensor.shape());
-  }
+Probe with_token(const Probe& probe, int64_t token) {
+  return {probe.kind,      probe.experts,         probe.x_scale,
+          probe.act_scale, {probe.tokens[token]}, probe.shared_expert};
 }
+
+ProbeLayer::ProbeLayer(const CaseLine& line) : line_(line), base_(generate(line).problem) {}
 
 TensorMap ProbeLayer::expert(const WeightDraft& w13, const WeightDraft& w2) const {
   const TensorTypes types = base_.experts->types();
@@ -70,6 +72,10 @@ float ProbeLayer::static_scale(float amax, float significand) const {
 
 Problem ProbeLayer::weights_of(const Probe& probe) const {
   Problem problem{base_.params, {}, base_.weights, repeated_experts(probe.experts, line_.experts)};
+  for (auto& [name, tensor] : problem.weights) {
+    if (!probe.shared_expert && name.starts_with("shared_w2"))
+      tensor = Tensor(tensor.dtype(), tensor.shape());
+  }
   if (line_.static_scales) {
     problem.weights["x_scale"] = f32_tensor({1}, {&probe.x_scale, 1});
     problem.weights["act_scale"] = f32_tensor({1}, {&probe.act_scale, 1});
@@ -84,7 +90,7 @@ TensorMap ProbeLayer::inputs_of(std::span<const ProbeToken> tokens, int64_t coun
   for (int64_t i = 0; i < count; ++i) {
     const ProbeToken& token = tokens[i % tokens.size()];
     x.insert(x.end(), token.x.begin(), token.x.end());
-    for (const ProbeRoute& route : fill_slots(token.routes, line_.top_k(), idle_routes)) {
+    for (const ProbeRoute& route : fill_slots(token.routes, line_, idle_routes)) {
       ids.push_back(route.expert);
       weights.push_back(route.weight);
     }

@@ -24,14 +24,16 @@ enum class ProbeKind : uint8_t {
   Gemm1Edge,
   Gemm2Edge,
   SumEdge,
+  Hard,
+  Rivals,
   Confirmation,
   FullSize
 };
-inline constexpr EnumNames<ProbeKind, 15> kProbeKindNames{
+inline constexpr EnumNames<ProbeKind, 17> kProbeKindNames{
     "probe",
     {"final sum", "ties of h", "activation", "ties of x", "tiny values", "cancellation in GEMM1",
      "cancellation in GEMM2", "dense", "activation on edge", "activation table", "GEMM1 on edge",
-     "GEMM2 on edge", "final sum on edge", "generated cases", "full size"}};
+     "GEMM2 on edge", "final sum on edge", "hard data", "against rivals", "generated cases", "full size"}};
 
 struct ProbeRoute {
   int32_t expert = 0;
@@ -50,7 +52,11 @@ struct Probe {
   float x_scale = 1;               // for a layer with static scales
   float act_scale = 1;
   std::vector<ProbeToken> tokens;
+  bool shared_expert = false;  // it would hide the routed ones, so it has no output unless this asks for one
 };
+
+// The probe with only one of its tokens.
+Probe with_token(const Probe& probe, int64_t token);
 
 // Experts that repeat `experts`.
 std::shared_ptr<const ExpertStore> repeated_experts(std::vector<TensorMap> experts, int64_t count);

@@ -49,15 +49,24 @@ Misfit measure_misfit(const Observation& observation, const Profile& profile) {
   return misfit;
 }
 
-// The bits of a GEMM's stage before anything rounds them.
-std::string stage_bits(const Observation& observation, Profile profile, const std::string& stage,
-                       bool first_token_only) {
-  profile.round.erase(stage == "gemm1" ? RoundingPoint::Gemm1 : RoundingPoint::Gemm2);
+std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+// The bits of one token's GEMM before anything rounds them.
+std::string stage_bits(const Problem& problem, int64_t token, Profile profile, ExpertStep gemm) {
+  const std::string stage = gemm == ExpertStep::First ? "gemm1" : "weighted";
+  profile.round.erase(gemm == ExpertStep::First ? RoundingPoint::Gemm1 : RoundingPoint::Gemm2);
   profile.round.erase(RoundingPoint::Weighted);
-  LayerOptions options{.tokens = observation.tokens, .stages = {stage}};
-  if (first_token_only) options.tokens = std::vector<int64_t>{0};
-  const Tensor values = run_layer(observation.problem, profile, options).at(stage);
-  return {reinterpret_cast<const char*>(values.bytes().data()), values.bytes().size()};
+  const LayerOptions options{.tokens = std::vector{token}, .stages = {stage}};
+  return std::string(as_text(run_layer(problem, profile, options).at(stage).bytes()));
+}
+
+int64_t first_differing_token(const Observation& observation, const Profile& profile) {
+  const int64_t rows =
+      observation.tokens ? std::ssize(*observation.tokens) : observation.problem.find("x").dim(0);
+  const int64_t row = differing_outputs(observation, profile).front() / (std::ssize(observation.out) / rows);
+  return observation.tokens ? (*observation.tokens)[row] : row;
 }
 
 }  // namespace
@@ -78,8 +87,9 @@ Misfit Search::misfit(const Profile& profile, size_t observation) {
 }
 
 bool Search::fits(const Profile& profile) {
-  for (size_t i = 0; i < observations_.size(); ++i) {
-    if (misfit(profile, i).differing > 0) return false;
+  // The latest are the likeliest to differ.
+  for (size_t i = observations_.size(); i > 0; --i) {
+    if (misfit(profile, i - 1).differing > 0) return false;
   }
   return true;
 }
@@ -109,18 +119,38 @@ int64_t Search::distance(const Profile& profile, const Indices& probes) {
   return total;
 }
 
+// For each entrant, a few of the GEMM's bare results on each probe.
+std::vector<std::string> Search::sampled_bits(ExpertStep gemm, const Indices& probes,
+                                              const std::vector<Entrant>& entrants) const {
+  std::vector<std::string> bits(entrants.size());
+  for (const size_t probe : probes) {
+    ExpertSteps steps(observations_[probe].problem);
+    std::vector<float> input = steps.x();
+    if (gemm == ExpertStep::Second) {
+      input = steps.run(ExpertStep::First, best_, input, StepResult::Rounded);
+      input = steps.run(ExpertStep::Activation, best_, input, StepResult::Bare);
+    }
+    steps.keep_few_columns();
+    parallel_for(std::ssize(entrants), [&](int64_t i) {
+      const std::vector<float> values = steps.run(gemm, entrants[i].alike.front(), input, StepResult::Bare);
+      bits[i] += as_text(std::as_bytes(std::span(values)));
+    });
+  }
+  return bits;
+}
+
 // Many GEMM arithmetics agree in every fp32 bit on these operands, and one can run for all of them.
 void Search::merge_alike(const Choice& choice, const Indices& probes, std::vector<Entrant>& entrants) {
-  Indices samples = probes_of({choice.probes.front(), ProbeKind::Dense});
-  if (const Indices full = probes_of({ProbeKind::FullSize}); !full.empty()) samples.push_back(full.front());
+  const ExpertStep gemm = choice.gemm.value();
+  const Indices samples =
+      probes_of({choice.probes.front(), ProbeKind::Dense, ProbeKind::Hard, ProbeKind::FullSize});
+  std::vector<std::string> bits = sampled_bits(gemm, samples, entrants);
   const auto missed =
       std::ranges::find_if(probes, [&](size_t probe) { return misfit(best_, probe).differing > 0; });
-  std::vector<std::string> bits(entrants.size());
+  const int64_t token = missed == probes.end() ? 0 : first_differing_token(observations_[*missed], best_);
   parallel_for(std::ssize(entrants), [&](int64_t i) {
     const Profile& profile = entrants[i].alike.front();
-    for (const size_t probe : samples)
-      bits[i] += stage_bits(observations_[probe], profile, choice.stage, true);
-    if (missed != probes.end()) bits[i] += stage_bits(observations_[*missed], profile, choice.stage, false);
+    if (missed != probes.end()) bits[i] += stage_bits(observations_[*missed].problem, token, profile, gemm);
     for (const EpilogueStep step : profile.epilogue) bits[i] += kEpilogueStepNames.name(step);
   });
   std::map<std::string, size_t> places;
@@ -134,16 +164,14 @@ void Search::merge_alike(const Choice& choice, const Indices& probes, std::vecto
 }
 
 // Runs the values of a choice through the probes, dropping those that fall behind. The nearest come first.
-std::vector<Search::Entrant> Search::race(const Choice& choice, Breadth breadth, const Indices& probes,
-                                          int64_t slack) {
+std::vector<Search::Entrant> Search::race(const Choice& choice, std::vector<Profile> values,
+                                          const Indices& probes, int64_t slack) {
   std::vector<Entrant> entrants;
-  for (Profile& profile : choice.values(best_, breadth)) entrants.push_back({{std::move(profile)}});
-  bool merged = choice.stage.empty();
+  if (values.empty()) return entrants;
+  entrants.reserve(values.size());
+  for (Profile& profile : values) entrants.push_back({{std::move(profile)}});
   for (const size_t probe : probes) {
-    if (!merged && observations_[probe].kind != choice.probes.front()) {
-      merge_alike(choice, probes, entrants);
-      merged = true;
-    }
+    if (choice.gemm && probes.size() > 1 && probe == probes[1]) merge_alike(choice, probes, entrants);
     parallel_for(std::ssize(entrants), [&](int64_t i) {
       const Profile& profile = entrants[i].alike.front();
       const auto entry = known_.find({profile_key(profile), probe});
@@ -169,11 +197,20 @@ void Search::improve(const Choice& choice, const Indices& probes, int64_t slack)
   for (const Breadth breadth : {Breadth::Common, Breadth::All}) {
     const int64_t before = distance(best_, probes);
     if (before == 0) return;
-    const size_t count = choice.values(best_, breadth).size();
-    if (count == std::exchange(tried, count)) continue;
-    const Entrant winner = race(choice, breadth, probes, slack).front();
+    std::vector<Profile> values = choice.values(best_, breadth);
+    if (values.size() == std::exchange(tried, values.size())) continue;
+    const Entrant winner = race(choice, std::move(values), probes, slack).front();
     if (winner.distance < before) best_ = winner.alike.front();
   }
+}
+
+// A last resort, since there are so many.
+void Search::try_any_split(const Choice& choice) {
+  const Indices probes = probes_of({choice.probes.front(), ProbeKind::FullSize});
+  const int64_t before = distance(best_, probes);
+  if (before == 0) return;
+  const Entrant winner = race(choice, choice.values(best_, Breadth::AnySplit), probes, 0).front();
+  if (winner.distance < before) best_ = winner.alike.front();
 }
 
 void Search::sweep() {
@@ -187,6 +224,9 @@ bool Search::settle() {
   constexpr int kMostSweeps = 4;
   constexpr int64_t kSlack = 24;
   for (const bool thorough : {false, true}) {
+    for (const Choice& choice : choices_) {
+      if (thorough && choice.gemm) try_any_split(choice);
+    }
     for (int pass = 0; pass < kMostSweeps && !fits(best_); ++pass) {
       const Profile before = best_;
       if (thorough) {
@@ -202,12 +242,22 @@ bool Search::settle() {
 
 std::vector<Profile> Search::rivals(const Choice& choice) {
   std::vector<ProbeKind> kinds = choice.probes;
-  if (!choice.stage.empty()) kinds.push_back(ProbeKind::FullSize);
+  if (choice.gemm) kinds.push_back(ProbeKind::FullSize);
+  std::vector<Profile> values = choice.values(best_, choice.gemm ? Breadth::All : Breadth::Common);
+  const auto member = choice.gemm == ExpertStep::First ? &Profile::gemm1 : &Profile::gemm2;
+  // Of the thousands of GEMMs, those that lost once are not run again.
+  if (choice.gemm && rival_gemms_.contains(*choice.gemm)) {
+    const std::vector<GemmArithmetic>& left = rival_gemms_[*choice.gemm];
+    std::erase_if(values, [&](const Profile& value) { return std::ranges::count(left, value.*member) == 0; });
+  }
   std::vector<Profile> found;
-  for (const Entrant& entrant :
-       race(choice, choice.stage.empty() ? Breadth::Common : Breadth::All, probes_of(kinds), 0)) {
+  for (const Entrant& entrant : race(choice, std::move(values), probes_of(kinds), 0)) {
     if (entrant.distance == 0) found.insert(found.end(), entrant.alike.begin(), entrant.alike.end());
   }
+  if (!choice.gemm) return found;
+  std::vector<GemmArithmetic>& left = rival_gemms_[*choice.gemm] = {};
+  for (const Profile& profile : found) left.push_back(profile.*member);
+  if (found.empty()) rival_gemms_.erase(*choice.gemm);
   return found;
 }
 

@@ -55,14 +55,19 @@ class Search {
   Indices probes_of(const std::vector<ProbeKind>& kinds) const;
   Indices all_probes(const Choice& choice) const;
   int64_t distance(const Profile& profile, const Indices& probes);
-  std::vector<Entrant> race(const Choice& choice, Breadth breadth, const Indices& probes, int64_t slack);
+  std::vector<Entrant> race(const Choice& choice, std::vector<Profile> values, const Indices& probes,
+                            int64_t slack);
+  std::vector<std::string> sampled_bits(ExpertStep gemm, const Indices& probes,
+                                        const std::vector<Entrant>& entrants) const;
   void merge_alike(const Choice& choice, const Indices& probes, std::vector<Entrant>& entrants);
   void improve(const Choice& choice, const Indices& probes, int64_t slack);
+  void try_any_split(const Choice& choice);
 
   std::vector<Choice> choices_;
   Profile best_;
   std::vector<Observation> observations_;
   std::map<std::pair<std::string, size_t>, Misfit> known_;
+  std::map<ExpertStep, std::vector<GemmArithmetic>> rival_gemms_;  // what rivals() found last
 };
 
 }  // namespace moecheck

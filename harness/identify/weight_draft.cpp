@@ -116,22 +116,24 @@ void WeightDraft::draw_mirrored_scales(const Random& random) {
   }
 }
 
-void WeightDraft::fill_cancelling(const Random& random, std::span<const float> input, float top,
-                                  float level) {
+void WeightDraft::fill_cancelling(const Random& random, std::span<const float> input, float top, float level,
+                                  const std::function<int64_t(int64_t)>& partner) {
   if (quantization_.scaled()) draw_mirrored_scales(random.of("scales"));
   const int64_t depth = std::ssize(input);  // later columns stay 0
   const int binades = useful_binades(*quantization_.element);
   const float largest = largest_code();
   for (int64_t row = 0; row < rows_; ++row) {
     const Random draws = random[row];
-    for (int64_t col = 0; col < depth / 2; ++col) {
-      scale(row, depth - 1 - col) = scale(row, col);
+    for (int64_t col = 0; col < depth; ++col) {
+      const int64_t later = partner(col);
+      if (later <= col || later >= depth) continue;
+      scale(row, later) = scale(row, col);
       const float value = spread_value(draws, col, binades);
       const float weight = std::fabs(input[col]) * scale(row, col);
       const float other = spread_value(draws, cols_ + col, binades);
       const bool left_over = std::max(std::fabs(value), std::fabs(other)) * weight < level;
       code(row, col) = value * largest;
-      code(row, depth - 1 - col) = (left_over ? other : -value) * largest;
+      code(row, later) = (left_over ? other : -value) * largest;
     }
   }
   if (quantization_.global_scale) {

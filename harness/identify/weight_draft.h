@@ -1,6 +1,7 @@
 // A weight matrix of any scheme, written code by code.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -25,9 +26,10 @@ class WeightDraft {
   void select(int64_t row, int64_t col, float value);
   // The row's weights add up to `value`, to about 13 bits, without the columns that are multiples of `skip`.
   void spell(int64_t row, float value, int64_t skip);
-  // Against `input`, which reads the same backwards, the products of a row are up to about `top` and cancel
-  // in pairs, but for those below `level` times that.
-  void fill_cancelling(const Random& random, std::span<const float> input, float top, float level);
+  // Against `input`, which is the same in a column and its `partner`, the products of a row are up to about
+  // `top` and cancel in pairs, but for those below `level` times that.
+  void fill_cancelling(const Random& random, std::span<const float> input, float top, float level,
+                       const std::function<int64_t(int64_t)>& partner);
 
   // Adds the tensors of `types` that belong to the weight `name`, such as "w2".
   void write(const std::string& name, const TensorTypes& types, TensorMap& tensors) const;

@@ -6,6 +6,8 @@
 #include <fstream>
 
 #include "cases/files/json.h"
+#include "harness/identify/choices.h"
+#include "harness/identify/hunt.h"
 #include "harness/identify/trial.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
@@ -51,6 +53,40 @@ TEST(Identify, NamesAKnownPipelineAndWhatItCannotDecide) {
   const auto roundings = std::ranges::find(found.undecided, "activation roundings", &Undecided::choice);
   ASSERT_NE(roundings, found.undecided.end());
   EXPECT_EQ(roundings->alternatives, std::vector<std::string>{"round=-act"});
+}
+
+// Parts of 48 products, which no interval and no usual number of splits gives.
+TEST(Identify, FindsAnUnusualNumberOfSplits) {
+  const CaseLine line = parse_case_line("bf16 experts=2 hidden=240 intermediate=224");
+  Profile profile = hopper_profile(line);
+  profile.gemm1.splits = 5;
+  profile.gemm2.splits = 5;
+  const Identification found = identify(box_of(profile), line);
+  ASSERT_EQ(found.finding, Finding::Identified);
+  EXPECT_EQ(found.profile.gemm1.splits, 5);
+  EXPECT_EQ(found.profile.gemm2.splits, 5);
+}
+
+// f(g) is rounded to bf16 and h to FP8, so the two differ in about one h of several million.
+TEST(Hunt, FindsAnInputThatShowsALastBit) {
+  const ProbeLayer layer(parse_case_line("mxfp8"));
+  Profile best = first_guess(layer.line());
+  best.round.insert(RoundingPoint::ActFn);
+  Profile rival = best;
+  rival.act_math = ActivationMath::Sigmoid;
+  const Probe dense = dense_probe(layer, Random(1), 64);
+  ASSERT_EQ(layer.predict(dense, best), layer.predict(dense, rival));
+  const Probes probes = hunt(layer, best, {&rival, 1}, Random(1));
+  ASSERT_EQ(probes.size(), 1);
+  EXPECT_NE(layer.predict(probes[0], best), layer.predict(probes[0], rival));
+}
+
+TEST(Hunt, AsksNothingAboutAnEquivalent) {
+  const ProbeLayer layer(parse_case_line("bf16 hidden=64 intermediate=64"));
+  const Profile best = first_guess(layer.line());
+  Profile rival = best;
+  rival.gemm1.unit = rival.gemm2.unit = "f32_mul_add";  // products of two bf16 are exact
+  EXPECT_TRUE(hunt(layer, best, {&rival, 1}, Random(1)).empty());
 }
 
 TEST(Identify, SaysAtWhichGateAnActivationDiffers) {
@@ -115,6 +151,13 @@ TEST(IdentifyCommand, PinsAProfileForItsOwnBatchOnly) {
   const auto check = run_moecheck(
       {"check", "--backend", "cpu", "--profile", (folder / "profile.json").string(), line + " seed=5"});
   EXPECT_EQ(check.exit_code, 0) << check.out;
+}
+
+// This backend's routes of weight 0 are +0, and the reference's have either sign.
+TEST(IdentifyCommand, FindsAProfileForUnsummedRoutes) {
+  const auto run = run_moecheck({"identify", "--backend", "faulty", "--tactic", "none",
+                                 "bf16 experts=4 hidden=32 intermediate=32 unsummed=true"});
+  EXPECT_EQ(run.exit_code, 0) << run.out << run.err;
 }
 
 TEST(IdentifyCommand, FailsAndWritesNoProfileWhenNothingFits) {
