@@ -39,7 +39,7 @@ std::string row_of(const std::string& name, int64_t units = 0, const std::string
 TEST(HardwareTable, MatchesWholeNamesOnly) {
   EXPECT_EQ(row_of("NVIDIA H100 80GB HBM3", 132, "sm_90a"), "H100 SXM");
   EXPECT_EQ(row_of("NVIDIA_H20"), "H20");
-  EXPECT_EQ(row_of("NVIDIA H200"), "H200 SXM");
+  EXPECT_EQ(row_of(" nvidia\u00a0H200 "), "H200 SXM");
   EXPECT_EQ(row_of("NVIDIA GB200", 148), "GB200");
   EXPECT_EQ(row_of("NVIDIA GB300", 160), "GB300");
   for (const char* other :

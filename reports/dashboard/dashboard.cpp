@@ -81,9 +81,13 @@ int64_t count_new_slowdowns(const std::vector<std::vector<TrendStep>>& trends, c
   });
 }
 
+// As "The check run of 2025-01-02 on gpu7 (smoke, cuda)".
 std::string run_name(const Run& run) {
-  return fmt::format("The {}run of {} on {}", run.kind.empty() ? "" : run.kind + " ",
-                     run.started.empty() ? "an unknown day" : run.started.substr(0, 10), run.host);
+  std::string details = run.suite;
+  for (const BackendRecord& backend : run.backends) details += (details.empty() ? "" : ", ") + backend.name;
+  return fmt::format("The {}run of {} on {}{}", run.kind.empty() ? "" : run.kind + " ",
+                     run.started.empty() ? "an unknown day" : run.started.substr(0, 10), run.host,
+                     details.empty() ? "" : " (" + details + ")");
 }
 
 // What keeps the page from being green, besides failures and slowdowns.

@@ -136,9 +136,11 @@ std::string unfit_to_compare(const Measurement& measurement) {
     return fmt::format("has {}, and a test needs {}", counted(count, "sample"), kFewestSamples);
   if (!std::ranges::all_of(measurement.samples_us, [](double us) { return us > 0 && std::isfinite(us); }))
     return "has a sample that is no time above zero";
-  const std::vector<double> sorted = in_order(measurement.samples_us);
-  const bool is_median = measurement.median_us >= sorted[(count - 1) / 2] * (1 - kMedianRounding) &&
-                         measurement.median_us <= sorted[count / 2] * (1 + kMedianRounding);
+  // Counted, not sorted: a dashboard asks this of every time in a year.
+  const auto not_above = [&](double us) { return us * (1 - kMedianRounding) <= measurement.median_us; };
+  const auto not_below = [&](double us) { return us * (1 + kMedianRounding) >= measurement.median_us; };
+  const bool is_median = 2 * std::ranges::count_if(measurement.samples_us, not_above) >= count &&
+                         2 * std::ranges::count_if(measurement.samples_us, not_below) >= count;
   return is_median ? "" : "has a median that is not that of its samples";
 }
 

@@ -12,8 +12,12 @@ namespace {
 std::string comparable(std::string_view name) {
   std::string result;
   bool gap = false;
-  for (const char c : name) {
-    if (c == ' ' || c == '_' || c == '\t') {
+  for (size_t i = 0; i < name.size(); ++i) {
+    const char c = name[i];
+    // A name that was copied from a web page may have no-break spaces.
+    const bool no_break = name.substr(i).starts_with("\u00a0");
+    if (no_break) ++i;
+    if (no_break || c == ' ' || c == '_' || c == '\t') {
       gap = true;
       continue;
     }

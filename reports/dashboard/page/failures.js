@@ -50,8 +50,8 @@ function failureCard(result, note, earlier, open) {
 function failureAge(result) {
   if (result.failure.since < result.run) return el("small", `since ${day(data.runs[result.failure.since])}`);
   const { kind, suite } = data.runs[result.run];
-  const repeated = data.runs.slice(0, result.run).some((run) => run.kind === kind && run.suite === suite);
-  return repeated && badge("warn", "new");
+  const alike = (run) => run.kind === kind && run.suite === suite && run.backends.some(({ name }) => name === result.backend);
+  return data.runs.slice(0, result.run).some(alike) && badge("warn", "new");
 }
 
 function earlierFailures(results) {

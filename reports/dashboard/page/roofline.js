@@ -21,15 +21,15 @@ function labelRoofs({ ctx, scales: { x, y }, chartArea }, roofs) {
   ctx.save();
   ctx.font = `12px ${Chart.defaults.font.family}`;
   ctx.textAlign = "right";
-  ctx.fillStyle = cssColour("--text");
-  ctx.strokeStyle = cssColour("--card");
-  ctx.lineWidth = 3;
-  ctx.lineJoin = "round";
-  const write = (text, left, top) => [ctx.strokeText, ctx.fillText].forEach((paint) => paint.call(ctx, text, left, top));
   let lastTop = Infinity;
   for (const roof of [...roofs].sort((a, b) => a.peak - b.peak)) {
     lastTop = Math.min(y.getPixelForValue(roof.peak) + 4, lastTop - 13);
-    write(`${roof.name} ${figure(roof.peak)}`, chartArea.right - 2, lastTop);
+    const text = `${roof.name} ${figure(roof.peak)}`;
+    const width = ctx.measureText(text).width + 5;
+    ctx.fillStyle = cssColour("--card");
+    ctx.fillRect(chartArea.right - width, lastTop - 10, width + 2, 13);
+    ctx.fillStyle = cssColour("--text");
+    ctx.fillText(text, chartArea.right, lastTop);
   }
   const { bandwidth } = roofs[0];
   const pixels = (intensity) => [x.getPixelForValue(intensity), y.getPixelForValue(intensity * bandwidth)];
@@ -38,7 +38,7 @@ function labelRoofs({ ctx, scales: { x, y }, chartArea }, roofs) {
   ctx.translate((left + right) / 2, (bottom + top) / 2);
   ctx.rotate(Math.atan2(top - bottom, right - left));
   ctx.textAlign = "center";
-  write(`${figure(1000 * bandwidth)} GB/s`, 0, -10);
+  ctx.fillText(`${figure(1000 * bandwidth)} GB/s`, 0, -10);
   ctx.restore();
 }
 
@@ -120,7 +120,7 @@ function rooflineCard(device, results) {
     ? el("img.picture", { src: `data:image/svg+xml,${encodeURIComponent(device.picture)}`, alt: `Roofline of ${device.name}` })
     : rooflineChart(device, types, series);
   const facts = [device.units > 0 && counted(device.units, "compute unit"), device.driver].filter(Boolean).join(", ");
-  return el("div.card", deviceHeading(device, facts), el("div.split", plot, ceilingsTable(device, "Of the run", types)));
+  return el("div.card", deviceHeading(device, facts), el("div.split", plot, ceilingsTable(device, "In use", types)));
 }
 
 function rooflineSection({ timed }) {
@@ -129,7 +129,7 @@ function rooflineSection({ timed }) {
   if (!byDevice.size) return null;
   const order = [...byDevice.keys()].sort((a, b) => b.accelerator - a.accelerator || collator.compare(a.arch + a.name, b.arch + b.name));
   return [
-    "Solid roofs are the run's ceilings, on which the floors rest. Dashed ones are the data sheet's. Hover over a point for its details.",
+    "Solid roofs are the ceilings in use, on which the floors rest. Dashed ones are the data sheet's. Hover over a point for its details.",
     order.map((device) => rooflineCard(device, byDevice.get(device))),
   ];
 }

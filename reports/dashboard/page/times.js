@@ -45,7 +45,7 @@ function batchChart(layer, results, series) {
 // For the layers that were timed at several batch sizes.
 function batchCard(timed, series) {
   const batched = timed.filter((result) => /\btokens=[1-9]/.test(result.case));
-  const byLayer = groupBy(batched, (result) => shortCase(result.case).replace(/ ?\btokens=\d+/, ""));
+  const byLayer = groupBy(batched, (result) => shortCase(result.case).replace(/ ?\b(tokens|sample)=\d+/g, ""));
   const layers = [...byLayer].filter(([, results]) => distinct(results.map((result) => result.case)).length > 1);
   if (!layers.length || !hasCharts()) return null;
   const holder = el("div");

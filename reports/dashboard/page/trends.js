@@ -21,7 +21,7 @@ function runAxis(first) {
   const nameOf = day(data.runs[first]) === day(data.runs[last]) ? (run) => moment(run).slice(11) : day;
   const callback = (index) => (data.runs[index] ? nameOf(data.runs[index]) : "");
   const margin = (last - first) / 60;
-  return axis("", { min: first - margin, max: last + margin, ticks: { callback, precision: 0, maxTicksLimit: 8, autoSkipPadding: 24 } });
+  return axis("", { min: first - margin, max: last + margin, ticks: { callback, precision: 0, maxTicksLimit: innerWidth < 600 ? 4 : 8, autoSkipPadding: 24 } });
 }
 
 function markSet(label, points, slower = true) {

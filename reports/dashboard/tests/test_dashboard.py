@@ -10,7 +10,7 @@ from browser import Browser, moecheck
 from sample_runs import H100_RUN, write, write_nights
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver.support.ui import WebDriverWait
 
 HOSTILE = "</script><img src=x onerror='window.hacked=1'><!--<script>\"${a}{b}\\u003c&amp;\u2028" + "w" * 90
 STORED = json.loads(H100_RUN.read_text())
@@ -80,9 +80,8 @@ def tile(browser: Browser, name: str) -> str:
 
 
 def choose(browser: Browser, label: str, value: str) -> None:
-    Select(browser.driver.find_element(By.CSS_SELECTOR, f"select[aria-label='{label}']")).select_by_value(
-        value
-    )
+    options = browser.driver.find_elements(By.CSS_SELECTOR, f"select[aria-label='{label}'] option")
+    next(option for option in options if option.get_property("value") == value).click()
 
 
 def hover(browser: Browser, selector: str, label: str, index: int) -> str:
@@ -120,10 +119,24 @@ def test_the_h100_stands_under_its_measured_and_rated_roofs(browser: Browser, re
     sources = browser.texts("#rooflines .card:first-of-type li")
     assert "data sheet: H100 SXM" in sources
     assert peaks["bf16"]["source"] in sources
+    assert "tokens=8192" in hover(browser, "#times", f"cuda/auto on {STORED['results'][0]['device']}", -1)
     first = STORED["results"][0]
     tip = hover(browser, "#rooflines", "cuda/auto bf16", 0)
     assert "qwen3-30b-a3b bf16 route=logits tokens=1 " in tip
     assert f"{first['median_us']:.3g} µs, {first['floor_us'] / first['median_us']:.0%} of the floor" in tip
+
+
+@pytest.mark.parametrize("file", sorted(H100_RUN.parent.glob("*.json")), ids=lambda file: file.stem)
+def test_a_recorded_gpu_run_is_shown_whole(browser: Browser, tmp_path: Path, file: Path) -> None:
+    results = json.loads(file.read_text())["results"]
+    browser.open(report(tmp_path, file))
+    assert tile(browser, "Passed") == f"{sum(result['status'] == 'pass' for result in results):,}"
+    plotted = """return [...document.querySelectorAll('#rooflines .chart canvas')]
+        .flatMap((canvas) => Chart.getChart(canvas).data.datasets.filter((set) => set.label))
+        .flatMap((set) => set.data.map((point) => point.y))"""
+    rates = [result["flops"] / result["median_us"] / 1e6 for result in results if result.get("flops")]
+    assert sorted(browser.run(plotted)) == pytest.approx(sorted(rates), rel=1e-4)
+    assert bool(browser.texts(".stages")) == any("stages" in result for result in results)
 
 
 def test_a_failed_cell_leads_to_its_diagnosis(browser: Browser, real: Path) -> None:
