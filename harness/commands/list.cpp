@@ -44,6 +44,11 @@ Table backends() {
   return table;
 }
 
+std::string backend_notes() {
+  return "hip is built where there is ROCm. Its kernels for AMD's gfx942 and gfx950 are compiled, not run.\n"
+         "On such a device, this settles them: moecheck check --backend hip --suite nightly\n";
+}
+
 Table devices() {
   Table table{{"device", "architecture", "driver", "backend"}};
   for (const BackendDescription& backend : backend_descriptions()) {
@@ -143,9 +148,11 @@ struct Topic {
   Table (*table)();
   bool shown_by_default = true;
   std::string (*notes)() = nullptr;
+
+  std::string text() const { return text_table(table()) + (notes != nullptr ? notes() : ""); }
 };
 
-constexpr std::array<Topic, 12> kTopics{{{"backends", backends},
+constexpr std::array<Topic, 12> kTopics{{{"backends", backends, true, backend_notes},
                                          {"devices", devices},
                                          {"hardware", hardware_rows, false, hardware_notes},
                                          {"tactics", tactics, false},
@@ -172,13 +179,12 @@ ExitCode run_list(const std::string& topic, const std::string& name) {
     if (!same_name(topic, "suites")) refuse("only 'list suites' takes a name");
     fmt::print("{}", suite_text(name));
   } else if (!topic.empty()) {
-    const Topic& chosen = find_by_name(kTopics, topic, "topic");
-    fmt::print("{}{}", text_table(chosen.table()), chosen.notes != nullptr ? chosen.notes() : "");
+    fmt::print("{}", find_by_name(kTopics, topic, "topic").text());
   } else {
     std::vector<std::string> others;
     for (const Topic& each : kTopics) {
       if (each.shown_by_default) {
-        fmt::print("{}\n", text_table(each.table()));
+        fmt::print("{}\n", each.text());
       } else {
         others.emplace_back(each.name);
       }

@@ -1,0 +1,50 @@
+# HIP's AMD platform, from the user's ROCm. CMake's own HIP language does not find Debian's files.
+if(NOT ROCM_PATH)
+  set(ROCM_PATH "$ENV{ROCM_PATH}")
+endif()
+if(NOT ROCM_PATH)
+  set(ROCM_PATH /opt/rocm)
+endif()
+if(NOT EXISTS ${ROCM_PATH}/include/hip/hip_runtime.h)
+  if(platform STREQUAL "amd")
+    message(FATAL_ERROR "There is no ${ROCM_PATH}/include/hip/hip_runtime.h: set ROCM_PATH to your ROCm")
+  endif()
+  message(STATUS "No ROCm in ${ROCM_PATH}: the hip backend is not built")
+  return()
+endif()
+
+find_program(MOECHECK_HIP_COMPILER NAMES amdclang++ clang++ NO_DEFAULT_PATH
+             PATHS ${ROCM_PATH} PATH_SUFFIXES lib/llvm/bin llvm/bin bin)
+find_library(MOECHECK_HIP_RUNTIME amdhip64 HINTS ${ROCM_PATH} PATH_SUFFIXES lib lib64)
+separate_arguments(user_flags UNIX_COMMAND "${MOECHECK_HIP_FLAGS}")
+# The profile says where a product and a sum are fused, so the compiler may not choose.
+set(compiler ${MOECHECK_HIP_COMPILER} -x hip --rocm-path=${ROCM_PATH} -fPIC -fvisibility=hidden -ffp-contract=off
+             -fno-strict-aliasing ${user_flags})
+
+# Older releases of ROCm do not know gfx950.
+set(targets "")
+set(problem "it has no clang++ or no libamdhip64")
+if(MOECHECK_HIP_COMPILER AND MOECHECK_HIP_RUNTIME)
+  foreach(target gfx942 gfx950)
+    execute_process(COMMAND ${compiler} --offload-arch=${target} "-###" -c /dev/null
+                    RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE output)
+    string(REGEX MATCH "error: [^\n]*" problem "${output}")
+    if(status EQUAL 0 AND NOT problem)
+      list(APPEND targets ${target})
+    endif()
+  endforeach()
+endif()
+if(NOT targets)
+  if(platform STREQUAL "amd")
+    message(FATAL_ERROR "The ROCm in ${ROCM_PATH} cannot build for gfx942 or gfx950: ${problem}")
+  endif()
+  message(WARNING "The hip backend is not built, as the ROCm in ${ROCM_PATH} cannot build it: ${problem}")
+  return()
+endif()
+
+list(JOIN targets , hip_targets)
+list(TRANSFORM targets PREPEND --offload-arch=)
+set(compile_kernels ${compiler} ${targets})
+set(platform_macro __HIP_PLATFORM_AMD__)
+set(hip_include_dir ${ROCM_PATH}/include)
+set(hip_libraries ${MOECHECK_HIP_RUNTIME})
