@@ -11,3 +11,13 @@ add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-
 # The checks keep `omp simd` loops from being vectorized, which is no news.
 add_compile_options(-Wno-pass-failed)
 add_link_options(-fsanitize=address,undefined)
+
+# Optimizing instrumented code takes minutes, and pays only for the arithmetic.
+function(moecheck_optimize_sanitized_arithmetic)
+  foreach(target moecheck_reference backend_cpu product_baseline product_avx2)
+    if(TARGET ${target})
+      target_compile_options(${target} PRIVATE -O1)
+    endif()
+  endforeach()
+endfunction()
+cmake_language(DEFER CALL moecheck_optimize_sanitized_arithmetic)

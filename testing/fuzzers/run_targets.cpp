@@ -8,6 +8,9 @@
 #include "harness/worker/protocol/messages.h"
 #include "reports/console.h"
 #include "reports/dashboard/dashboard.h"
+#include "reports/exports/exports.h"
+#include "reports/gate/gate.h"
+#include "reports/gate/gate_text.h"
 #include "reports/junit.h"
 #include "reports/results_json.h"
 #include "testing/fuzzers/target.h"
@@ -15,7 +18,7 @@
 namespace moecheck {
 namespace {
 
-// A run that is accepted is also rendered, which is where its numbers are used.
+// A run that is accepted is also rendered and gated, which is where its numbers are used.
 void fuzz_results(std::string_view input) {
   Run run;
   try {
@@ -27,7 +30,13 @@ void fuzz_results(std::string_view input) {
   require(
       !make_dashboard({run, run}, {}).html.empty() && !junit_xml(run).empty() && !summary_text(run).empty(),
       "it renders");
-  for (const Result& result : run.results) result_text(result);
+  require(!benchmark_json(run).empty() && !results_csv(run).empty() && !open_metrics(run).empty(),
+          "it exports");
+  require(gate_markdown(compare_runs(run, run, {})).size() <= kLongestMarkdown, "a gate's summary fits");
+  for (const Result& result : run.results) {
+    result_text(result);
+    require(parse_result(result_json(result)).status == result.status, "a journal's line reads back");
+  }
 }
 
 Seeds results_seeds() {

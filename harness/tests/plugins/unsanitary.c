@@ -11,6 +11,7 @@ __attribute__((constructor)) static void offend(void) {
   if (offence == NULL || bytes == NULL) abort();
   if (strcmp(offence, "heap-buffer-overflow") == 0) bytes[size] = 0;
   if (strcmp(offence, "signed integer overflow") == 0) number = number + 1;
-  if (strcmp(offence, "leak") == 0) bytes = NULL;
+  /* Many, since a stale copy of a pointer hides its block. */
+  for (int i = 0; i < 100 && strcmp(offence, "leak") == 0; ++i) bytes = malloc(size);
   free((void*)bytes);
 }
