@@ -1,6 +1,6 @@
 find_package(benchmark 1.7 REQUIRED)
 
-moecheck_library(moecheck_harness ceilings check commands diagnose fuzz gate identify properties runs selftest verdicts verify worker)
+moecheck_library(moecheck_harness ceilings check commands diagnose fuzz gate identify properties ranks runs selftest verdicts verify worker)
 target_link_libraries(moecheck_harness PUBLIC moecheck_cases moecheck_faults moecheck_reports moecheck_abi
                                        PRIVATE Eigen3::Eigen benchmark::benchmark rapidcheck)
 target_include_directories(moecheck_harness SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
@@ -8,6 +8,7 @@ target_include_directories(moecheck_harness SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR}
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS MOECHECK_VERSION="${PROJECT_VERSION}")
 
 include(worker/worker.cmake OPTIONAL)
+include(ranks/ranks.cmake)
 
 add_executable(moecheck cli/main.cpp)
 target_link_libraries(moecheck PRIVATE moecheck_harness CLI11::CLI11)

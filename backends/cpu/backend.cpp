@@ -1,7 +1,10 @@
 // The backend `cpu`: every scheme, dequantized to fp32 and multiplied by Eigen.
 #include <moecheck/backend.h>
 
+#include <cstdlib>
+
 #include "activation.h"
+#include "collective.h"
 #include "host.h"
 #include "layer.h"
 #include "parts.h"
@@ -33,15 +36,23 @@ moecheck_status guarded(const moecheck_reply* reply, const std::function<void()>
 void describe(const moecheck_reply* reply) {
   moecheck_put_text(reply, "name", "cpu");
   moecheck_put_text(reply, "version", BACKEND_VERSION);
+  moecheck_put_bool(reply, "collective", 1);
   moecheck_put_bool(reply, "deterministic", 1);
   moecheck_put_bool(reply, "batch_invariant", 0);  // Eigen orders its sums by the shape
 }
 
+// The instance is the World under --ranks, where all ranks share the one CPU device, and else null.
 moecheck_status open_host(int32_t device_index, void** instance, const moecheck_reply* reply) {
-  if (device_index != 0) return moecheck_refuse(reply, MOECHECK_UNSUPPORTED, "the only CPU device is 0");
-  *instance = nullptr;  // nothing is kept between calls
-  return guarded(reply, [&] { describe_host(reply); });
+  const bool among_ranks = std::getenv("MOECHECK_RANKS") != nullptr;
+  if (device_index != 0 && !among_ranks)
+    return moecheck_refuse(reply, MOECHECK_UNSUPPORTED, "the only CPU device is 0");
+  return guarded(reply, [&] {
+    describe_host(reply);
+    *instance = among_ranks ? new World() : nullptr;
+  });
 }
+
+void close_host(void* instance) { delete static_cast<World*>(instance); }
 
 // Reading the parameters refuses any value that this backend does not know.
 moecheck_status accept_call(void* /*instance*/, const Call* call, const moecheck_reply* reply) {
@@ -70,11 +81,12 @@ moecheck_status give_profile(void* /*instance*/, const Call* call, const moechec
   });
 }
 
-moecheck_status run(void* /*instance*/, void* /*prepared*/, const Call* call, const moecheck_reply* reply) {
+moecheck_status run(void* instance, void* /*prepared*/, const Call* call, const moecheck_reply* reply) {
   return guarded(reply, [&] {
     switch (read_op(*call)) {
       case Op::Layer:
-        return run_layer(*call);
+        return instance != nullptr ? run_collective_layer(*call, *static_cast<World*>(instance))
+                                   : run_layer(*call);
       case Op::Route:
         return static_cast<void>(Router(*call).run());
       case Op::Quantize:
@@ -87,8 +99,11 @@ moecheck_status run(void* /*instance*/, void* /*prepared*/, const Call* call, co
   });
 }
 
-moecheck_status give_ceilings(void* /*instance*/, const moecheck_reply* reply) {
-  return guarded(reply, [&] { measure_ceilings(reply); });
+moecheck_status give_ceilings(void* instance, const moecheck_reply* reply) {
+  return guarded(reply, [&] {
+    if (instance != nullptr) static_cast<World*>(instance)->measure_link(reply);
+    measure_ceilings(reply);
+  });
 }
 
 constexpr moecheck_device kHost{
@@ -98,7 +113,7 @@ constexpr moecheck_backend kBackend{.size = sizeof(moecheck_backend),
                                     .abi_version = MOECHECK_ABI_VERSION,
                                     .describe = describe,
                                     .open = open_host,
-                                    .close = [](void* /*instance*/) {},
+                                    .close = close_host,
                                     .accept = accept_call,
                                     .profile = give_profile,
                                     .run = run,

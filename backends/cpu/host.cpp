@@ -40,19 +40,6 @@ std::string model_name() {
   return "";
 }
 
-// The best of several tries, since other programs can only slow one down.
-double best_rate(double work, const std::function<void()>& body) {
-  constexpr int kTries = 8;
-  double best = 0;
-  for (int i = 0; i < kTries; ++i) {
-    const auto start = std::chrono::steady_clock::now();
-    body();
-    best = std::max(best,
-                    work / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  return best;
-}
-
 double read_bandwidth() {
   constexpr int64_t kChunks = 256;
   constexpr int64_t kChunkWords = int64_t{1} << 18;
@@ -94,6 +81,18 @@ void on_all_threads(int64_t count, const std::function<void(int64_t)>& task) {
     }
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+double best_rate(double work, const std::function<void()>& body) {
+  constexpr int kTries = 8;
+  double best = 0;
+  for (int i = 0; i < kTries; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    body();
+    best = std::max(best,
+                    work / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return best;
 }
 
 void describe_host(const moecheck_reply* reply) {

@@ -90,28 +90,29 @@ Choices given_choices(const Call& call, int64_t experts) {
 
 class Layer {
  public:
-  explicit Layer(const Call& call)
+  Layer(const Call& call, Rows x, Choices choices, Serves serves)
       : call_(call),
+        serves_(serves),
         scheme_(read_scheme(call)),
         activation_(call),
         weight_on_(read_weight_on(call)),
         unsummed_(moecheck_int(&call, "unsummed", 0) != 0),
-        x_(load_rows(required_input(call, "x"))),
-        choices_(routes_itself(call) ? Router(call).run()
-                                     : given_choices(call, moecheck_int(&call, "experts", 0))),
+        x_(std::move(x)),
+        choices_(std::move(choices)),
         sums_(unsummed_ ? x_.count * choices_.slots : x_.count, x_.width) {}
 
-  void run() {
+  Rows run() && {
     const Experts routed(call_, "", scheme_.weights, x_.width, activation_.gated());
     Plan plan{scheme_.activations, routed.width, true};
-    for (const auto& [expert, routes] : routes_by_expert()) plan.add(routed, expert, routes);
-    if (moecheck_input(&call_, "shared_w13") == nullptr) {
-      execute(plan);
-    } else {
-      execute_with_shared_expert(plan);
+    if (serves_ != Serves::Shared) {
+      for (const auto& [expert, routes] : routes_by_expert()) plan.add(routed, expert, routes);
     }
-    const DLTensor& out = required_output(call_, "out");
-    on_all_threads(sums_.count, [&](int64_t row) { store_values(&out, row * sums_.width, sums_[row]); });
+    if (serves_ != Serves::Routed && moecheck_input(&call_, "shared_w13") != nullptr) {
+      execute_with_shared_expert(plan);
+    } else if (serves_ != Serves::Shared) {
+      execute(plan);
+    }
+    return std::move(sums_);
   }
 
  private:
@@ -134,8 +135,9 @@ class Layer {
   std::vector<Route> shared_routes(bool fused) const {
     const bool has_gate = moecheck_input(&call_, "shared_gate") != nullptr;
     const Rows gates = has_gate ? project(x_, Operand(call_, "shared_gate", {}, x_.width)) : Rows(0, 0);
-    const int64_t first = fused ? moecheck_int(&call_, "ep_rank", 0) : 0;
-    const int64_t step = fused ? moecheck_int(&call_, "ep_size", 1) : 1;
+    const bool in_turn = fused && serves_ == Serves::Both;
+    const int64_t first = in_turn ? moecheck_int(&call_, "ep_rank", 0) : 0;
+    const int64_t step = in_turn ? moecheck_int(&call_, "ep_size", 1) : 1;
     std::vector<Route> routes;
     for (int64_t token = first; token < x_.count; token += step) {
       routes.push_back({token, -1, has_gate ? sigmoid(gates[token][0]) : 1, WeightOn::Output});
@@ -161,6 +163,7 @@ class Layer {
     on_all_threads(std::ssize(plan.batches) * panels, [&](int64_t task) {
       first_gemm(plan, plan.batches[task / panels], task % panels * kPanelRows, x, row_per_route, h);
     });
+    moecheck_mark(&call_, "gemm1");
 
     std::vector<int64_t> positions;
     positions.reserve(plan.routes.size());
@@ -172,6 +175,7 @@ class Layer {
     on_all_threads(blocks_in(x_.width, kPanelRows), [&](int64_t panel) {
       for (const Batch& batch : plan.batches) second_gemm(plan, batch, panel * kPanelRows, h);
     });
+    moecheck_mark(&call_, "gemm2");
   }
 
   Rows plain_inputs(const Plan& plan) const {
@@ -264,6 +268,7 @@ class Layer {
   }
 
   const Call& call_;
+  Serves serves_;
   Scheme scheme_;
   Activation activation_;
   WeightOn weight_on_;
@@ -275,24 +280,45 @@ class Layer {
 
 }  // namespace
 
-void run_layer(const Call& call) {
+Choices layer_choices(const Call& call) {
+  return routes_itself(call) ? Router(call).run() : given_choices(call, moecheck_int(&call, "experts", 0));
+}
+
+bool is_past_capacity(const Call& call) {
   const int64_t tokens = required_input(call, "x").shape[0];
-  if (const int64_t capacity = moecheck_int(&call, "capacity", tokens); tokens > capacity) {
-    throw std::runtime_error("the call brings " + std::to_string(tokens) +
-                             " tokens, more than the capacity of " + std::to_string(capacity));
+  return tokens > moecheck_int(&call, "capacity", tokens);
+}
+
+Rows layer_sums(const Call& call, Rows x, Choices choices, Serves serves) {
+  return Layer(call, std::move(x), std::move(choices), serves).run();
+}
+
+void run_layer(const Call& call) {
+  const DLTensor& x = required_input(call, "x");
+  if (is_past_capacity(call)) {
+    throw std::runtime_error("the call brings " + std::to_string(x.shape[0]) +
+                             " tokens, more than the capacity of " +
+                             std::to_string(moecheck_int(&call, "capacity", 0)));
   }
   // Stages have rows for routes that this rank does not serve.
   for (const moecheck_tensor& output : std::span(call.outputs, call.output_count)) {
     const int64_t bytes = element_count(output.tensor) * output.tensor.dtype.bits / 8;
     std::fill_n(static_cast<uint8_t*>(output.tensor.data), bytes, 0);
   }
-  Layer(call).run();
+  Choices choices = layer_choices(call);
+  moecheck_mark(&call, "route");
+  const Rows sums = layer_sums(call, load_rows(x), std::move(choices), Serves::Both);
+  const DLTensor& out = required_output(call, "out");
+  on_all_threads(sums.count, [&](int64_t row) { store_values(&out, row * sums.width, sums[row]); });
+  moecheck_mark(&call, "combine");
 }
 
 std::string layer_stages(const Call& call) {
-  std::string stages = "gemm1,act,gemm2,weighted";
-  if (routes_itself(call)) stages += ",topk_ids,topk_weights";
-  if (moecheck_input(&call, "router_weight") != nullptr) stages += ",logits";
+  std::string stages = routes_itself(call) ? "topk_ids,topk_weights," : "";
+  if (moecheck_input(&call, "router_weight") != nullptr) stages += "logits,";
+  // The others arise on the experts' ranks.
+  if (moecheck_find_param(&call, "ranks") != nullptr) return stages;
+  stages += "gemm1,act,gemm2,weighted";
   const bool weighs_input = read_weight_on(call) == WeightOn::Input;
   if (read_scheme(call).activations.coverage == Coverage::Unscaled) return stages;
   return stages + (weighs_input ? ",act_q,act_q_scale" : ",act_q,act_q_scale,x_q,x_q_scale");

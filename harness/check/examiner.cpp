@@ -8,6 +8,7 @@
 
 #include "harness/check/judge.h"
 #include "harness/properties/variants.h"
+#include "harness/ranks/split.h"
 #include "harness/verdicts/legal_profiles.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
@@ -29,7 +30,8 @@ std::vector<std::string> routing_stages(const Acceptance& acceptance) {
 }
 
 bool is_past_capacity(const Problem& problem) {
-  return problem.params.has("capacity") && token_count(problem) > problem.params.integer("capacity");
+  return problem.params.has("capacity") &&
+         most_tokens_of_a_rank(problem) > problem.params.integer("capacity");
 }
 
 bool is_refusal(const Completion& completion) {

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <set>
 
+#include "harness/ranks/judge_ranks.h"
+#include "harness/ranks/split.h"
 #include "harness/verdicts/bit_exact.h"
 #include "harness/verdicts/bounded.h"
 #include "harness/verdicts/lattice.h"
@@ -130,6 +132,7 @@ Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profi
             .verdict = Verdict::Property,
             .message = "no correct kernel has this profile: " + *objection};
   }
+  if (!tokens && rank_count(test.problem) > 0) return judge_ranks(test, outputs, profile, arch);
   Evidence evidence{.test_case = test, .outputs = outputs, .profile = profile, .arch = arch};
   switch (op_of(test.problem)) {
     case Op::MoeLayer:

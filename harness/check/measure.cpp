@@ -18,6 +18,7 @@ Measurement measurement_of(const std::vector<double>& samples_us, const Work& wo
   return {.median_us = median_of(samples_us),
           .flops = work.flops,
           .bytes = work.bytes,
+          .link_bytes = work.link_bytes,
           .samples_us = samples_us,
           .timer = "host clock"};
 }

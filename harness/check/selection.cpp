@@ -50,6 +50,11 @@ std::vector<Point> points(const Selection& selection, Purpose purpose) {
   return result;
 }
 
+// Those of --set, and --ranks: neither may be valid without the other.
+std::string keys_of(const Selection& selection) {
+  return selection.ranks ? fmt::format("{} ranks={}", selection.keys, *selection.ranks) : selection.keys;
+}
+
 CaseLine line_at(const CaseLine& line, const Point& point, const Selection& selection) {
   std::string keys;
   if (point.scheme) keys += fmt::format(" scheme={}", *point.scheme);
@@ -57,7 +62,7 @@ CaseLine line_at(const CaseLine& line, const Point& point, const Selection& sele
   if (point.ep) keys += fmt::format(" ep={} ep_rank={}", point.ep->size, point.ep->index);
   if (point.tokens) keys += fmt::format(" tokens={}", *point.tokens);
   if (selection.seed) keys += fmt::format(" seed={}", *selection.seed);
-  return with_keys(with_keys(line, keys), selection.keys);
+  return with_keys(with_keys(line, keys), keys_of(selection));
 }
 
 bool is_path(const std::string& text) {
@@ -95,15 +100,35 @@ class Selector {
     } else if (selection_.cases.empty() && sized) {
       add_layer(parse_case_line("bf16"));
     } else if (selection_.cases.empty()) {
-      add_suite("smoke");
+      add_suite(selection_.ranks ? "ranks" : "smoke");
     }
     if (selection_.layer && !has_checkpoint_)
       refuse("--layer picks a checkpoint's layer, and no checkpoint was given");
     if (routing_) std::ranges::for_each(selected_.cases, [&](SelectedCase& selected) { reroute(selected); });
+    settle_ranks();
     return std::move(selected_);
   }
 
  private:
+  // Without --ranks, the cases' own number stands, so that a result's line is enough to replay it.
+  void settle_ranks() {
+    std::optional<int64_t> ranks = selection_.ranks;
+    for (SelectedCase& selected : selected_.cases) {
+      if (selected.loaded && selection_.ranks && !selected.loaded->problem.params.has("ranks")) {
+        selected.loaded->problem.params.merge(collective_params(*ranks, Spread::Even, Placement::Linear));
+        check_collective(selected.loaded->problem);
+      }
+      const int64_t own =
+          selected.line ? selected.line->ranks : selected.loaded->problem.params.integer("ranks", 0);
+      if (ranks.value_or(own) != own) {
+        refuse("one run has one number of ranks, and '{}' has {} where another case or --ranks has {}",
+               selected.line ? to_string(*selected.line) : selected.loaded->line, own, *ranks);
+      }
+      ranks = own;
+    }
+    selected_.ranks = ranks.value_or(0);
+  }
+
   void reroute(SelectedCase& selected) const {
     if (!selected.line) refuse("--routing changes case lines, and {} is none", selected.arguments.front());
     selected = {.loaded = routing_->apply_to(*selected.line),
@@ -117,8 +142,10 @@ class Selector {
 
   void add_argument(const std::string& text) {
     if (!is_path(text)) {
+      const std::string with_ranks =
+          selection_.ranks ? fmt::format("{} ranks={}", text, *selection_.ranks) : text;
       for (const Point& point : points(selection_, purpose_))
-        add_line(line_at(parse_case_line(text), point, selection_), "", false);
+        add_line(line_at(parse_case_line(with_ranks), point, selection_), "", false);
       return;
     }
     if (text.ends_with(".json"))
@@ -171,7 +198,7 @@ class Selector {
     const auto count = static_cast<int64_t>(crossed.tokens.size());
     const std::vector<Point> all = points(crossed, purpose_);
     for (auto first = all.begin(); first != all.end(); first += count) {
-      for (const char* variation : {"", "route=logits", "data=lattice"}) {
+      for (const char* variation : {"", "route=logits", "data=lattice", "spread=gap", "load=one_rank"}) {
         if ((purpose_ == Purpose::Time || routing_) && *variation != '\0') continue;
         for (auto point = first; point != first + count; ++point)
           add_variation(line_at(layer, *point, selection_), variation);
@@ -188,7 +215,7 @@ class Selector {
       try {
         line = with_keys(plain, variation);
       } catch (const InputError&) {
-        return;  // --set asked for something that only given routing can have
+        return;  // --set asked for something that only given routing can have, or there are no ranks
       }
     }
     add_line(with_keys(line, selection_.keys), "", false);
@@ -214,14 +241,24 @@ class Selector {
     const Suite suite = load_suite(name);
     selected_.suite = suite.name;
     selected_.ladder = suite.ladder;
+    std::vector<std::string> left_out;
     for (const SuiteGroup& group : suite.groups) {
       for (CaseLine line : group.cases) {
         if (!picks(line)) continue;
         if (__builtin_add_overflow(line.seed, selection_.seed.value_or(0), &line.seed))
           refuse("--seed is added to the seeds of suite {}, and the sum passes 2^63", suite.name);
-        add_line(with_keys(line, selection_.keys), group.name, true);
+        try {
+          add_line(with_keys(line, keys_of(selection_)), group.name, true);
+        } catch (const InputError& error) {
+          if (!selection_.ranks) throw;
+          left_out.emplace_back(error.what());
+        }
       }
     }
+    if (left_out.empty()) return;
+    if (selected_.cases.empty()) refuse("no case of {} can run on ranks: {}", suite.name, left_out.front());
+    fmt::print("{} of the suite's cases cannot run on {} ranks, and are left out.\n", left_out.size(),
+               *selection_.ranks);
   }
 
   const Selection& selection_;

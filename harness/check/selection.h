@@ -19,6 +19,7 @@ struct Selection {
   std::vector<int64_t> tokens;
   std::optional<int64_t> tp;
   std::optional<int64_t> ep;
+  std::optional<int64_t> ranks;
   std::optional<int64_t> layer;
   std::optional<int64_t> seed;
   std::string keys;     // of case lines, set on every one
@@ -39,6 +40,7 @@ struct SelectedCase {
 struct SelectedCases {
   std::string suite;
   bool ladder = false;
+  int64_t ranks = 0;  // of every case; 0: they are not collective
   std::vector<SelectedCase> cases;
 };
 

@@ -5,6 +5,8 @@
 #include <thread>
 
 #include "harness/diagnose/diagnosis.h"
+#include "harness/ranks/group.h"
+#include "harness/ranks/rank_results.h"
 #include "harness/runs/plan.h"
 #include "harness/worker/available_memory.h"
 #include "harness/worker/call_failed.h"
@@ -78,6 +80,7 @@ Session::Session(SessionOptions options, Purpose purpose, std::string_view own_b
       shrinker_(options_.shrink_seconds, backend_options(options_.subjects).timeouts.first_call),
       log_(options_.log,
            request_of(options_, purpose, selected_, fmt::format("{} {}", wants_own_backend_, terms))) {
+  options_.subjects.ranks = selected_.ranks;
   std::vector<BackendRecord>& records = log_.run().backends;
   if (wants_own_backend_) records.push_back({.name = std::string(own_backend)});
   if (!wants_own_backend_ || !options_.subjects.backends.empty()) {
@@ -120,7 +123,7 @@ void Session::plan_jobs() {
     }
   }
   if (jobs_.empty() && order > 0) log_.excuse_idleness();
-  log_.expect(std::ssize(jobs_));
+  log_.expect(std::ssize(jobs_) * std::max<int64_t>(selected_.ranks, 1));
   std::erase_if(jobs_, [&](const Job& job) { return is_done(job) || skip_if_too_large(job); });
 }
 
@@ -152,8 +155,11 @@ bool Session::skip_if_too_large(const Job& job) {
 bool Session::is_done(const Job& job) const {
   const Result* earlier = log_.earlier_result(job.order);
   if (earlier == nullptr && !log_.run().complete) return false;
+  const auto without_rank = [&](const std::string& line) {
+    return selected_.ranks > 0 ? to_string(parse_case_line(line)) : line;
+  };
   if (earlier == nullptr || (job.subject != nullptr && earlier->tactic != plain_text(job.tactic)) ||
-      (job.selected.line && earlier->case_line != to_string(*job.selected.line))) {
+      (job.selected.line && without_rank(earlier->case_line) != to_string(*job.selected.line))) {
     refuse("cannot resume the run in {}: its backends had other tactics or size multiples",
            options_.log.out.string());
   }
@@ -169,10 +175,13 @@ const Case& Session::start(const Job& job) {
   return *current_;
 }
 
-Result Session::result_of(const Job& job, const Case& test, Examination examination) {
+std::vector<Result> Session::results_of(const Job& job, const Case& test, Examination examination) {
   Result& result = examination.result;
   result.order = job.order;
   result.group = job.selected.group;
+  // Shrinking makes further calls, which may fail on other ranks.
+  const RankGroup* group = job.subject != nullptr ? job.subject->backend.group() : nullptr;
+  const Blame blame = group != nullptr ? group->blame() : Blame();
   if (is_failure(result.status)) {
     await_own_signal(result);
     diagnose(weights_->reuse(test), examination);
@@ -182,7 +191,8 @@ Result Session::result_of(const Job& job, const Case& test, Examination examinat
     result.open_fit = {static_cast<bool>(test.problem.find("x_scale")), replay_command(job.subject, result),
                        argument_text(arguments_of(job.selected, test))};
   }
-  return std::move(result);
+  if (selected_.ranks > 0) return results_of_ranks(weights_->reuse(test), examination, blame);
+  return {std::move(result)};
 }
 
 // Returns the arguments that replay the failure: its file, else the shrunk case's, else those that selected
@@ -209,6 +219,7 @@ std::string Session::replay_command(const Subject* subject, const Result& result
   if (subject != nullptr && subject->backend.description().tactics.size() > 1)
     words.insert(words.end(), {"--tactic", result.tactic});
   if (!options_.profile.empty()) words.insert(words.end(), {"--profile", options_.profile});
+  if (selected_.ranks > 0) words.insert(words.end(), {"--ranks", std::to_string(selected_.ranks)});
   if (options_.subjects.device != 0)
     words.insert(words.end(), {"--device", std::to_string(options_.subjects.device)});
   if (result.status == Status::Timeout && options_.subjects.timeout) {

@@ -43,10 +43,10 @@ class Session {
 
   // Announces the job, and gives its case, which lasts until the next call.
   const Case& start(const Job& job);
-  // Diagnoses a failure and keeps it for replay.
-  Result result_of(const Job& job, const Case& test, Examination examination);
+  // Diagnoses a failure and keeps it for replay. There is one result, or one for each rank.
+  std::vector<Result> results_of(const Job& job, const Case& test, Examination examination);
   void record(const Job& job, const Case& test, Examination examination) {
-    log_.add(result_of(job, test, std::move(examination)));
+    log_.add(results_of(job, test, std::move(examination)));
   }
 
  private:

@@ -61,7 +61,7 @@ std::optional<BackendRecord> left_out_of_build(const std::string& spec) {
 }  // namespace
 
 BackendOptions backend_options(const SubjectOptions& options) {
-  BackendOptions result{.device_index = options.device, .echo_output = options.echo};
+  BackendOptions result{.device_index = options.device, .echo_output = options.echo, .ranks = options.ranks};
   if (options.timeout) result.timeouts = Timeouts::for_call(*options.timeout);
   if (options.threads) result.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *options.threads));
   return result;

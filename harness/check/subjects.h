@@ -16,6 +16,7 @@ struct SubjectOptions {
   std::vector<std::string> tactics;   // "all", or names; empty: as the command prefers
   std::optional<double> timeout;
   int device = 0;
+  int64_t ranks = 0;
   std::optional<int> threads;
   bool echo = false;
 };

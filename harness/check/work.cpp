@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "harness/check/judge.h"
+#include "harness/ranks/rank_work.h"
+#include "harness/ranks/split.h"
 #include "reference/layer/routes.h"
 #include "reference/ops/ops.h"
 
@@ -39,6 +41,7 @@ void add_experts(Work& work, const Problem& problem, const TensorMap& outputs) {
 }  // namespace
 
 Work count_work(const Problem& problem, const TensorMap& outputs) {
+  if (rank_count(problem) > 0) return count_work_of_ranks(problem, outputs);
   Work work{.bytes = byte_size(types_of(problem.inputs)) + byte_size(types_of(problem.weights)) +
                      byte_size(output_types(problem)),
             .number_types = number_types(problem.params)};

@@ -9,8 +9,9 @@
 namespace moecheck {
 
 struct Work {
-  double flops = 0;  // of the matrix products alone
-  double bytes = 0;  // inputs, outputs, and the weights of the experts in use, each once
+  double flops = 0;       // of the matrix products alone
+  double bytes = 0;       // inputs, outputs, and the weights of the experts in use, each once
+  double link_bytes = 0;  // as in Measurement
   // The types that a device may multiply in, the narrowest first.
   std::vector<std::string> number_types;
 };

@@ -13,6 +13,8 @@
 #include "harness/commands/merge.h"
 #include "harness/commands/report.h"
 #include "harness/commands/selftest.h"
+#include "harness/ranks/agent.h"
+#include "harness/ranks/tasks.h"
 #include "harness/verify/verify.h"
 #include "harness/version.h"
 #include "reference/core/error.h"
@@ -109,6 +111,8 @@ void add_shrink_option(CLI::App& app, SessionOptions& options) {
 
 void add_session_options(CLI::App& app, SessionOptions& options) {
   add_selection_options(app, options.selection);
+  add_optional(app, "--ranks", options.selection.ranks, "Runs collective backends on so many ranks")
+      ->check(CLI::Range(int64_t{1}, kMostCollectiveRanks));
   add_backend_options(app, options);
   add_shrink_option(app, options);
   add_log_options(app, options.log);
@@ -257,6 +261,7 @@ void check_command_name(const CLI::App& app, const std::vector<std::string>& wor
 }
 
 ExitCode run(int argc, char** argv) {
+  if (argc > 1 && argv[1] == kAgentArgument) return run_agent({argv + 2, argv + argc});
   CLI::App app(
       "Tells whether a fused Mixture-of-Experts kernel is right, and how close it runs to its hardware's "
       "limit.",
@@ -277,7 +282,9 @@ ExitCode run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? ExitCode::Passed : ExitCode::BadInput;
   }
-  return invocation.command();
+  const SessionOptions& session = invocation.session;
+  return run_among_tasks(session.selection.ranks, backend_options(session.subjects).timeouts.setup,
+                         invocation.command);
 }
 
 int report_error(std::string_view kind, const char* message) {

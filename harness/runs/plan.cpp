@@ -58,6 +58,7 @@ std::string plan_hash(const SessionOptions& options, const SelectedCases& select
                        options.selection.seed.value_or(0), options.selection.keys, options.profile,
                        subjects.timeout.value_or(0)));
   hash.add_if_file(options.profile);
+  if (selected.ranks > 0) hash.add(fmt::format("ranks={}", selected.ranks));
   for (const SelectedCase& each : selected.cases) add_case(hash, each);
   return hash.text();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/ranks/group.h"
 #include "harness/worker/available_memory.h"
 #include "harness/worker/call_failed.h"
 #include "harness/worker/frame.h"
@@ -90,6 +91,8 @@ class Backend::Session {
 
   Acceptance accept(const Case& test, const std::string& tactic) {
     const BackendDescription& description = worker_.description();
+    if (test.problem.params.has("ranks") && worker_.seat() == nullptr)
+      throw CallFailed(Status::Unsupported, "only check and bench run collective cases");
     Request request = Frame(test, {}).request();
     if (op_of(test.problem) == Op::MoeLayer) {
       require_multiple(test.problem.params, "hidden", description.hidden_multiple);
@@ -136,7 +139,8 @@ class Backend::Session {
       static_cast<RunResult&>(timing) = collect(job, set, file, reply.fields);
       return timing;
     } catch (const NotCapturable& failure) {
-      if (!options.graph) throw;
+      // Ranks can start again only together, so their group does this.
+      if (!options.graph || worker_.seat() != nullptr) throw;
       TimingOptions eager = options;
       eager.graph = false;
       Timing timing = time(test, tactic, eager);
@@ -273,7 +277,7 @@ class Backend::Session {
     const auto is_suspect = [&](const auto& output) {
       return job.frame.is_result(output.first) && holds_poison(output.second, poison);
     };
-    if (!result.ok() || std::ranges::none_of(result.outputs, is_suspect)) return result;
+    if (!result.ok() || !worker_.on_any_rank(std::ranges::any_of(result.outputs, is_suspect))) return result;
 
     const uint8_t other = poison ^ kSecondPoisonMask;
     RunResult again = call(command, job, set, {{"poison", int64_t{other}}});
@@ -293,28 +297,39 @@ class Backend::Session {
   std::optional<Job> captured_;
 };
 
-Backend::Backend(BackendLocation location, std::shared_ptr<WeightCache> weights, BackendOptions options)
-    : session_(std::make_unique<Session>(std::move(location), std::move(weights), std::move(options))) {}
+Backend::Backend(BackendLocation location, std::shared_ptr<WeightCache> weights, BackendOptions options) {
+  if (options.ranks > 0 && options.seat == nullptr) {
+    group_ = std::make_unique<RankGroup>(std::move(location), std::move(weights), std::move(options));
+  } else {
+    session_ = std::make_unique<Session>(std::move(location), std::move(weights), std::move(options));
+  }
+}
 
 Backend::~Backend() = default;
 Backend::Backend(Backend&&) noexcept = default;
 Backend& Backend::operator=(Backend&&) noexcept = default;
 
-const BackendDescription& Backend::description() const { return session_->worker().description(); }
+const BackendDescription& Backend::description() const {
+  return group_ ? group_->description() : session_->worker().description();
+}
 
 Acceptance Backend::accept(const Case& test, const std::string& tactic) {
+  if (group_) return group_->accept(test, tactic);
   return completed<Acceptance>([&] { return session_->accept(test, tactic); });
 }
 
 RunResult Backend::run(const Case& test, const std::string& tactic, const RunOptions& options) {
+  if (group_) return group_->run(test, tactic, options);
   return completed<RunResult>([&] { return session_->run(test, tactic, options); });
 }
 
 Timing Backend::time(const Case& test, const std::string& tactic, const TimingOptions& options) {
+  if (group_) return group_->time(test, tactic, options);
   return completed<Timing>([&] { return session_->time(test, tactic, options); });
 }
 
 Ceilings Backend::ceilings() {
+  if (group_) return group_->ceilings();
   return completed<Ceilings>([&] {
     Worker& worker = session_->worker();
     return Ceilings{.values = worker.ask({.command = "ceilings"}, nullptr, worker.timeouts().setup).fields};
@@ -322,6 +337,7 @@ Ceilings Backend::ceilings() {
 }
 
 Completion Backend::capture(const Case& test, const std::string& tactic, const RunOptions& options) {
+  if (group_) return group_->capture(test, tactic, options);
   return completed<Completion>([&] {
     session_->capture(test, tactic, options);
     return Completion();
@@ -329,10 +345,12 @@ Completion Backend::capture(const Case& test, const std::string& tactic, const R
 }
 
 RunResult Backend::replay(const Case& test) {
+  if (group_) return group_->replay(test);
   return completed<RunResult>([&] { return session_->replay(test); });
 }
 
 void Backend::release_graph() {
+  if (group_) return group_->release_graph();
   completed<Completion>([&] {
     session_->release_graph();
     return Completion();

@@ -13,6 +13,9 @@
 
 namespace moecheck {
 
+class RankGroup;
+class Seat;
+
 // In seconds.
 struct Timeouts {
   double call = 60;
@@ -28,6 +31,8 @@ struct BackendOptions {
   int device_index = 0;
   bool echo_output = false;              // copy what the backend prints to stderr
   std::vector<std::string> environment;  // "NAME=value", added to the worker's
+  int64_t ranks = 0;                     // of a collective backend, each with a worker; 0: a single worker
+  Seat* seat = nullptr;                  // set for one of those ranks
 };
 
 struct Claims {
@@ -60,6 +65,7 @@ struct BackendDescription {
   std::string version;
   std::vector<std::string> tactics{"default"};  // never empty; the default first
   Claims claims;
+  bool collective = false;  // it can run under --ranks
   std::string layout = "canonical";
   int64_t hidden_multiple = 1;
   int64_t intermediate_multiple = 1;
@@ -154,9 +160,13 @@ class Backend {
   RunResult replay(const Case& test);
   void release_graph();
 
+  // Null unless it runs on ranks.
+  const RankGroup* group() const { return group_.get(); }
+
  private:
   class Session;
   std::unique_ptr<Session> session_;
+  std::unique_ptr<RankGroup> group_;  // in its place
 };
 
 }  // namespace moecheck

@@ -12,6 +12,7 @@
 
 #include "harness/worker/backend_text.h"
 #include "harness/worker/call_failed.h"
+#include "harness/worker/seat.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -51,7 +52,7 @@ std::string activity(const std::string& command) {
 }  // namespace
 
 Connection::Connection(const std::vector<std::string>& command, const BackendOptions& options)
-    : echo_(options.echo_output) {
+    : echo_(options.echo_output), seat_(options.seat) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw_errno("cannot create a socket");
@@ -63,7 +64,15 @@ Connection::Connection(const std::vector<std::string>& command, const BackendOpt
   Pipe output = create_pipe();
   fcntl(output.read_end.get(), F_SETFL, O_NONBLOCK);
   output_ = std::move(output.read_end);
-  process_.emplace(command, options.environment, output.write_end, theirs);
+  if (seat_ != nullptr) {
+    seat_->start(command, options.environment, output.write_end, theirs);
+  } else {
+    process_.emplace(command, options.environment, output.write_end, theirs);
+  }
+}
+
+Connection::~Connection() {
+  if (seat_ != nullptr) seat_->vacate();
 }
 
 Reply Connection::ask(Request request, const Descriptor* file, double timeout_seconds) {
@@ -89,18 +98,20 @@ std::string Connection::await_message(const std::string& command, double timeout
     if (std::optional<std::string> message = reader_.take_message()) return *message;
     const bool readable = poll_socket(50);
     // A child of the worker may hold the socket open after the worker has died.
-    if (readable ? !reader_.read_some(socket_) : process_->ending().has_value()) {
-      const std::string ending = await_ending(kDyingSeconds).value_or("closed the worker's socket");
-      give_up(Status::Crash, fmt::format("the backend {} {}", ending, activity(command)));
+    if (readable ? !reader_.read_some(socket_) : ending().has_value()) {
+      const std::string how = await_ending(kDyingSeconds).value_or("closed the worker's socket");
+      give_up(Status::Crash, fmt::format("the backend {} {}", how, activity(command)));
     }
     if (printed_ > kFloodMebibytes << 20) {
       give_up(Status::Crash, fmt::format("the backend flooded its output with over {} MiB {}",
                                          kFloodMebibytes, activity(command)));
     }
     if (!readable && deadline.passed()) {
+      if (seat_ != nullptr) seat_->probe();
       give_up(Status::Timeout, fmt::format("the backend hung {}: no answer within {:g} s", activity(command),
                                            timeout_seconds));
     }
+    if (!readable && seat_ != nullptr) seat_->heed_others();
   }
 }
 
@@ -110,11 +121,15 @@ void Connection::close() {
   read_output();
 }
 
+std::optional<std::string> Connection::ending() const {
+  return seat_ != nullptr ? seat_->ending() : process_->ending();
+}
+
 std::optional<std::string> Connection::await_ending(double seconds) {
   socket_ = Descriptor();
   const Deadline deadline(seconds);
-  while (!process_->ending() && !deadline.passed()) poll_socket(1);
-  return process_->ending();
+  while (!ending() && !deadline.passed()) poll_socket(1);
+  return ending();
 }
 
 bool Connection::poll_socket(int milliseconds) {

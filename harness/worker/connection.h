@@ -13,6 +13,9 @@ namespace moecheck {
 class Connection {
  public:
   Connection(const std::vector<std::string>& command, const BackendOptions& options);
+  ~Connection();
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
 
   // Throws CallFailed if the worker dies, hangs, floods its output or talks nonsense, after which it is of
   // no more use. The reply's text is printable.
@@ -26,6 +29,7 @@ class Connection {
 
  private:
   std::string await_message(const std::string& command, double timeout_seconds);
+  std::optional<std::string> ending() const;
   std::optional<std::string> await_ending(double seconds);
   // Waits a moment for the socket to be readable, and reads what the worker prints meanwhile.
   bool poll_socket(int milliseconds);
@@ -36,6 +40,7 @@ class Connection {
   Descriptor socket_;
   Descriptor output_;
   std::optional<ProcessGroup> process_;
+  Seat* seat_;  // in its place, for a rank
   MessageReader reader_;
   int64_t last_id_ = 0;
   std::string tail_;

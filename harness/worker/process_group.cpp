@@ -121,10 +121,9 @@ ProcessGroup::ProcessGroup(const std::vector<std::string>& command,
                        {output.get(), STDOUT_FILENO},
                        {output.get(), STDERR_FILENO},
                        {socket.get(), kWorkerSocket}});
-  int error = 0;
-  if (TEMP_FAILURE_RETRY(recv(lifeline_.get(), &error, sizeof(error), 0)) > 0 && error != 0) {
+  if (TEMP_FAILURE_RETRY(recv(lifeline_.get(), &worker_, sizeof(worker_), 0)) > 0 && worker_ < 0) {
     end();
-    fail_to_run(command.at(0), error);
+    fail_to_run(command.at(0), -worker_);
   }
 }
 

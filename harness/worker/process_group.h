@@ -22,11 +22,14 @@ class ProcessGroup {
 
   // How the worker ended, such as "was killed by SIGSEGV"; nothing while it runs.
   std::optional<std::string> ending() const;
+  // Its process id, for as long as it runs; 0 if the supervisor never told.
+  pid_t worker() const { return worker_; }
 
  private:
   void end();
 
   pid_t supervisor_ = 0;
+  pid_t worker_ = 0;
   Descriptor lifeline_;  // its stdin: see plugin/supervisor.h
 };
 

@@ -34,7 +34,7 @@ std::vector<std::pair<std::string, double>> time_stages(Worker& worker, int call
   for (int call = 0; call < calls; ++call) {
     const Reply reply = worker.ask({.command = "sample_stages"}, nullptr, worker.timeouts().first_call);
     const std::vector<std::string> marks = reply.fields.list("marks");
-    if (marks.empty()) return {};
+    if (!worker.on_any_rank(!marks.empty())) return {};
     require_durations(reply, marks.size());
     for (size_t i = 0; i < marks.size(); ++i) {
       const size_t stage = std::ranges::find(stages, marks[i]) - stages.begin();
@@ -50,6 +50,20 @@ std::vector<std::pair<std::string, double>> time_stages(Worker& worker, int call
   for (size_t i = 0; i < stages.size(); ++i)
     medians.emplace_back(stages[i], std::round(median_of(samples_us[i]) * 1e3) / 1e3);
   return medians;
+}
+
+// The first rank says how many samples remain, and the others follow it. Each sample is the slowest rank's.
+std::vector<double> sample_ranks(Seat& seat, const SamplingOptions& options, const TakeSample& take) {
+  const auto take_together = [&](int& remaining) {
+    remaining = static_cast<int>(seat.largest(remaining));
+    return seat.largest(take(remaining));
+  };
+  if (seat.rank() == 0) {
+    const TakeSample lead = [&](int remaining) { return take_together(remaining); };
+    return take_samples(warm_up(options, lead), lead);
+  }
+  for (int remaining = -1; remaining != 0;) take_together(remaining = -1);
+  return {};
 }
 
 }  // namespace
@@ -75,7 +89,8 @@ void sample_call(Worker& worker, const Params& setup, const TimingOptions& optio
     keep_worst_state(reply.fields, timing);
     return reply.samples.front();
   };
-  timing.samples_us = take_samples(warm_up(options.sampling, take), take);
+  timing.samples_us = worker.seat() != nullptr ? sample_ranks(*worker.seat(), options.sampling, take)
+                                               : take_samples(warm_up(options.sampling, take), take);
 }
 
 }  // namespace moecheck

@@ -20,6 +20,7 @@ void read_description(const Params& fields, BackendDescription& description) {
   description.version = fields.text("version", "");
   if (!fields.list("tactics").empty()) description.tactics = fields.list("tactics");
   description.claims = read_claims(fields, {});
+  description.collective = fields.flag("collective", false);
   description.layout = fields.text("layout", kCanonical);
   if (description.layout != kCanonical) find_by_name(weight_layouts(), description.layout, "weight layout");
   description.hidden_multiple = read_multiple(fields, "multiple.hidden");
@@ -67,6 +68,9 @@ void Worker::start(BackendDescription& description) {
   try {
     connection_ = std::make_unique<Connection>(location_.command, options_);
     read_description(exchange({.command = "describe"}, nullptr, timeouts().setup).fields, description);
+    if (seat() != nullptr && !description.collective)
+      throw CallFailed(Status::Unsupported,
+                       "it does not declare itself collective, so it cannot run on ranks");
     const Request open{.command = "open", .options = {{"device_index", int64_t{options_.device_index}}}};
     const Params opened = exchange(open, nullptr, timeouts().setup).fields;
     description.device = read_device(opened);
@@ -90,6 +94,8 @@ Reply Worker::ask(const Request& request, const Descriptor* file, double timeout
   if (description_.availability != Availability::Ready) {
     throw CallFailed(Status::Skipped, "the backend cannot start: " + description_.problem);
   }
+  // A rank that asked early would spend its time limit waiting for the others.
+  if (seat() != nullptr) seat()->largest(0);
   try {
     // Callers hold references into the first description, so that one stays.
     BackendDescription repeated;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "harness/worker/connection.h"
+#include "harness/worker/seat.h"
 #include "harness/worker/shared_weights.h"
 
 namespace moecheck {
@@ -28,6 +29,9 @@ class Worker {
 
   const BackendDescription& description() const { return description_; }
   const Timeouts& timeouts() const { return options_.timeouts; }
+  // Null unless it is a rank. Ranks must all make the same requests, so they decide together.
+  Seat* seat() const { return options_.seat; }
+  bool on_any_rank(bool here) const { return seat() != nullptr ? seat()->largest(here ? 1 : 0) > 0 : here; }
 
   // Throws CallFailed unless the reply is Ok. That may cost the worker, and with it every PreparedSet.
   Reply ask(const Request& request, const Descriptor* file, double timeout_seconds);

@@ -35,6 +35,7 @@ class backend:  # noqa: N801 (it is used as a decorator)
     transfer: Callable[[torch.Tensor], torch.Tensor] | None = None
     synchronize: Callable[[], object] | None = None
     graphs: bool = True
+    collective: bool = False
 
     accept: Callable[[Tensors, Params], object] | None = None
     hidden_multiple: int = 1

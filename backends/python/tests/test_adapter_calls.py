@@ -75,7 +75,6 @@ def libraries(monkeypatch):
     monkeypatch.setattr(sys, "meta_path", [fakes, *sys.meta_path])
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (10, 0))
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(torch.distributed, "init_process_group", lambda *_, **__: None)
     monkeypatch.setattr(torch._C._distributed_c10d, "_register_process_group", lambda *_: None)
     yield fakes
     for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
@@ -283,6 +282,22 @@ def test_aiter_drops_routes_by_a_spare_id(libraries):
     assert (ids.dtype, ids[0, 0], ids[:, K].tolist()) == (I32, E + 1, [E + 1, E, E + 1, E, E + 1])
     assert weights[:, K].tolist() == [1.0] * T
     assert (member(call.kwargs["quant_type"]), call.kwargs["swiglu_limit"]) == ("per_1x32", 10.0)
+
+
+def test_megamoe_numbers_the_experts_of_all_ranks(libraries):
+    tensors, params = layer("mxfp4_a8", shared_fused=True, second_rank=True, ranks=2, placement="linear")
+    tensors["topk_ids"][:2] = torch.tensor([[3, 4], [-1, 7]])
+    run("aiter-megamoe", tensors, params)
+    passed = libraries.one("MegaMoEV2").kwargs
+    assert [passed[key] for key in ("rank", "world_size", "experts", "topk")] == [1, 2, 10, 3]
+    _, weights, ids = libraries.one("MegaMoEV2().forward").args
+    assert (ids.dtype, ids[:2].tolist()) == (I32, [[3, 5, 9], [-1, 8, 9]])
+    assert weights[:, K].tolist() == [1.0] * T
+
+
+def test_vllm_megamoe_loads_its_experts_by_their_global_ids(libraries):
+    run("vllm-megamoe", *layer("mxfp4_a8", second_rank=True, ranks=2, placement="linear"))
+    assert {call.args[-1] for call in libraries.all("weight_loader")} == {4, 5, 6, 7}
 
 
 def test_megamoe_counts_the_shared_expert(libraries):

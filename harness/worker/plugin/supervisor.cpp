@@ -50,7 +50,7 @@ pid_t start_worker(char** command) {
   }
   // The harness learns of the worker's end when these close, so only the worker may hold them.
   for (const int theirs : {ends[1], STDOUT_FILENO, STDERR_FILENO, kWorkerSocket}) close(theirs);
-  tell_harness(read(Descriptor(ends[0]).get(), &error, sizeof(error)) > 0 ? error : 0);
+  tell_harness(read(Descriptor(ends[0]).get(), &error, sizeof(error)) > 0 ? -error : worker);
   return worker;
 }
 

@@ -99,6 +99,7 @@ Params TimedCall::finish() const { return call_.finish(frame_, options_.flag("ch
 
 void TimedCall::prepare_sample() const {
   if (options_.flag("in_place")) call_.load_inputs(frame_);
+  start_line_.wait();
   if (cold_cache_) device_->flush_cache();
 }
 

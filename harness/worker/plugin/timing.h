@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/worker/plugin/call.h"
+#include "harness/worker/plugin/start_line.h"
 
 namespace moecheck {
 
@@ -24,6 +25,7 @@ class TimedCall {
   bool cold_cache_;
   Mapping frame_;
   Call call_;
+  StartLine start_line_;
   std::vector<DeviceHandle> events_;  // kept, since making one takes longer than recording it
 };
 

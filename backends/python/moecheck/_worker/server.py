@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import os
+import signal
 import sys
 import traceback
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 def serve(source: str, function: str) -> None:
     faulthandler.enable()  # a crash in native code then shows where Python was
+    if "MOECHECK_RANKS" in os.environ:
+        faulthandler.register(signal.SIGUSR1)  # and a rank that hangs is asked to show it
     channel = Channel()
     server = _Server(source, function)
     for request in channel.requests():
@@ -59,6 +62,7 @@ class _Server:
             "deterministic": declared.deterministic,
             "batch_invariant": declared.batch_invariant,
             "in_place": declared.in_place,
+            "collective": declared.collective,
             "layout": declared.layout,
             "multiple.hidden": declared.hidden_multiple,
             "multiple.intermediate": declared.intermediate_multiple,

@@ -7,6 +7,7 @@ from moecheck._worker.call import Call
 from moecheck._worker.ceilings import measure_ceilings
 from moecheck._worker.device import Device
 from moecheck._worker.protocol import Fields, Reply, Request
+from moecheck._worker.ranks import join_group, measure_link
 from moecheck._worker.timing import TimedCall
 from moecheck._worker.weights import WeightSet
 
@@ -18,6 +19,8 @@ class Session:
         self._kernel = kernel
         self._declared = declaration_of(kernel)
         self.device = Device(self._declared, device_index)
+        if self._declared.collective:
+            join_group(self.device)
         self._sets: dict[int, WeightSet] = {}
         self._captured: Call | None = None
         self._timed: TimedCall | None = None
@@ -40,6 +43,10 @@ class Session:
         declared = self._declared
         tensors = {region.name: without_data(region) for region in (*request.weights, *request.inputs)}
         params = for_kernel(request.params, request.options["tactic"])
+        if declared.collective and "ranks" not in params and params.get("ep_size", 1) > 1:
+            raise NotImplementedError(
+                "it is collective, so it takes --ranks and not one rank's part of a sum"
+            )
         if declared.accept is not None and declared.accept(tensors, params) is False:
             raise NotImplementedError("its accept function returned False")
         profile = declared.profile(tensors, params) if callable(declared.profile) else declared.profile
@@ -102,7 +109,7 @@ class Session:
         self._captured = None
 
     def _ceilings(self, _: Request) -> Fields:
-        return measure_ceilings(self.device)
+        return {**measure_link(self.device), **measure_ceilings(self.device)}
 
     def _new_call(self, request: Request) -> tuple[Call, torch.Tensor]:
         frame = map_file(request.file, shared=True)

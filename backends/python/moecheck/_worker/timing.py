@@ -4,6 +4,7 @@ from moecheck._marks import listening
 from moecheck._worker.call import Call
 from moecheck._worker.device import Device, Stopwatch
 from moecheck._worker.protocol import Fields, Reply
+from moecheck._worker.ranks import StartLine
 
 _MOST_MARKS = 4096
 _LONGEST_STAGE_NAME = 64
@@ -17,6 +18,7 @@ class TimedCall:
         self._call = call
         self._frame = frame
         self._options = options
+        self._start_line = StartLine()
         self._graph = options["graph"] and device.has_graphs
         self._cold_cache = options["cold_cache"] and device.location.type != "cpu"
 
@@ -55,5 +57,6 @@ class TimedCall:
     def _prepare_sample(self) -> None:
         if self._options["in_place"]:
             self._call.load_inputs(self._frame)
+        self._start_line.wait()
         if self._cold_cache:
             self._device.flush_cache()

@@ -70,14 +70,14 @@ def first_local_expert(weights: Tensors) -> int:
     return first
 
 
-def load_experts(layer: Any, weights: Tensors, parameters: Mapping[str, str]) -> None:
+def load_experts(layer: Any, weights: Tensors, parameters: Mapping[str, str], first_id: int = 0) -> None:
     """Hands each matrix to the layer's own loader, as from a checkpoint, where gate and up are apart.
 
     `parameters` gives the layer's name for each of the weights.
     """
     for name, parameter_name in parameters.items():
         parameter = getattr(layer, parameter_name)
-        for expert, tensor in enumerate(weights[name]):
+        for expert, tensor in enumerate(weights[name], first_id):
             if parameter_name.startswith("w2"):
                 shards = {"w2": tensor}
             else:

@@ -1,4 +1,4 @@
-"""AITER's MegaMoEV2, alone and inside vLLM's DeepSeek-V4 experts, as a group of one rank."""
+"""AITER's MegaMoEV2, alone and inside vLLM's DeepSeek-V4 experts. Both are collective."""
 
 import functools
 from types import SimpleNamespace
@@ -8,7 +8,7 @@ import torch
 
 from moecheck._declaration import Params, Tensors, backend
 from moecheck.adapters._options import require, require_layer
-from moecheck.adapters._process_group import init_framework, rendezvous
+from moecheck.adapters._process_group import init_framework
 from moecheck.adapters._routes import routes_of
 from moecheck.adapters._weights import load_experts, with_fused_shared
 from moecheck.adapters.aiter import shuffled_a16w4
@@ -27,10 +27,12 @@ def _capacity(params: Params) -> int:
 
 
 def _accept(tensors: Tensors, params: Params) -> None:
-    activations, options = ("silu", "silu+limit"), ["shared=fused"]
+    activations, options = ("silu", "silu+limit"), ["shared=fused", *(["ep"] if "ranks" in params else [])]
     require_layer(
         "MegaMoEV2", tensors, params, schemes=["mxfp4_a8"], activations=activations, options=options
     )
+    require(params.get("placement", "linear") == "linear", "its experts lie on the ranks in a row")
+    require(params["experts"] % params.get("ranks", 1) == 0, "its ranks must divide the experts")
     fits = "capacity" in params or len(tensors["x"]) <= _DEFAULT_CAPACITY
     require(fits, f"more than {_DEFAULT_CAPACITY} tokens need a capacity")
 
@@ -45,7 +47,6 @@ def _init_shared_memory(group: Any) -> None:
 
 @functools.cache
 def _enter_group() -> None:
-    torch.distributed.init_process_group("cpu:gloo,cuda:nccl", rendezvous(), world_size=1, rank=0)
     _init_shared_memory(torch.distributed.group.WORLD)
 
 
@@ -56,11 +57,11 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
     weights = with_fused_shared(weights, params)
     ready = shuffled_a16w4(weights, gate_up=True)
     runtime = MegaMoEV2(
-        rank=0,
-        world_size=1,
+        rank=params.get("ep_rank", 0),
+        world_size=params.get("ranks", 1),
         model_dim=params["hidden"],
         inter_dim=params["intermediate"],
-        experts=len(weights["w2"]),
+        experts=len(weights["w2"]) * params.get("ranks", 1),
         topk=params["top_k"] + bool(params.get("shared_fused")),
         quant="a8w4",
         w1=ready["w13"],
@@ -98,7 +99,7 @@ def _prepare_vllm(weights: Tensors, params: Params) -> Tensors:
             swiglu_limit=params.get("limit"),
             fuse_shared_expert=bool(params.get("shared_fused")),
         )
-    load_experts(experts, weights, _PARAMETERS)
+    load_experts(experts, weights, _PARAMETERS, first_id=params.get("ep_rank", 0) * len(weights["w2"]))
     if params.get("shared_fused"):
         # Its load_shared_expert would quantize an FP8 one into this slot; the case's is MXFP4 already.
         for name, parameter in _PARAMETERS.items():
@@ -112,6 +113,7 @@ def _declared(name: str, module: str, prepare: Any) -> backend:
         name=name,
         requires=["mori.shmem", module],
         device="cuda",
+        collective=True,
         accept=_accept,
         hidden_multiple=128,
         intermediate_multiple=128,
@@ -123,8 +125,15 @@ def _declared(name: str, module: str, prepare: Any) -> backend:
 
 @_declared("aiter-megamoe", "aiter.ops.flydsl.kernels.mega_moe", _prepare)
 def moe(tensors: Tensors, params: Params) -> Any:
-    routes = routes_of(tensors, params)
-    return tensors["runtime"].forward(tensors["x"], routes.weights, routes.ids.int())
+    routes = routes_of(tensors, {**params, "shared_fused": False})
+    ids, weights = routes.ids.int(), routes.weights
+    if params.get("shared_fused"):
+        # Each rank's copy of it follows that rank's routed experts, and serves that rank's tokens.
+        held = params["experts"] // params.get("ranks", 1)
+        ids = torch.where(ids < 0, ids, ids + ids // held)
+        ids = torch.nn.functional.pad(ids, (0, 1), value=params.get("ep_rank", 0) * (held + 1) + held)
+        weights = torch.nn.functional.pad(weights, (0, 1), value=1.0)
+    return tensors["runtime"].forward(tensors["x"], weights, ids)
 
 
 @_declared("vllm-megamoe", "vllm.models.deepseek_v4.amd.mega_moe", _prepare_vllm)

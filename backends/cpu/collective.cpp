@@ -1,0 +1,93 @@
+#include "collective.h"
+
+#include <algorithm>
+
+#include "layer.h"
+
+namespace cpu_backend {
+namespace {
+
+std::vector<int> ranks_of_experts(const Call& call, int64_t ranks) {
+  const int64_t experts = moecheck_int(&call, "experts", 0);
+  const bool round_robin = choice(call, "placement", {"linear", "round_robin"}) == 1;
+  std::vector<int> owners(experts);
+  for (int64_t id = 0; id < experts; ++id) owners[id] = static_cast<int>(id % ranks);
+  // In a row, each rank has as many as if they were dealt in turn.
+  if (!round_robin) std::ranges::sort(owners);
+  return owners;
+}
+
+// For each rank, the tokens that have a route to it.
+std::vector<std::vector<int64_t>> tokens_for_ranks(const Call& call, const Choices& choices, int ranks) {
+  const std::vector<int> owners = ranks_of_experts(call, ranks);
+  std::vector<std::vector<int64_t>> tokens(ranks);
+  for (int64_t position = 0; position < std::ssize(choices.ids); ++position) {
+    if (choices.ids[position] < 0) continue;
+    std::vector<int64_t>& bound = tokens[owners[choices.ids[position]]];
+    const int64_t token = position / choices.slots;
+    if (bound.empty() || bound.back() != token) bound.push_back(token);
+  }
+  return tokens;
+}
+
+template <typename T>
+std::vector<T> rows_at(const T* values, int64_t stride, int64_t width, const std::vector<int64_t>& rows) {
+  std::vector<T> picked(rows.size() * width);
+  for (int64_t i = 0; i < std::ssize(rows); ++i)
+    std::copy_n(values + rows[i] * stride, width, &picked[i * width]);
+  return picked;
+}
+
+struct Arrivals {
+  Rows x;
+  Choices choices;
+};
+
+Arrivals dispatch(const World& world, const Traffic& traffic, const DLTensor& x, const Choices& choices,
+                  const std::vector<int64_t>& outgoing) {
+  const int64_t hidden = x.shape[1];
+  const int64_t slots = choices.slots;
+  const std::vector<uint16_t> codes = world.all_to_all(
+      traffic, rows_at(static_cast<const uint16_t*>(x.data), x.strides[0], hidden, outgoing), hidden);
+  Arrivals arrivals{Rows(std::ssize(codes) / hidden, hidden), {slots}};
+  load(float_type(x), codes.data(), 0, arrivals.x.values);
+  arrivals.choices.ids =
+      world.all_to_all(traffic, rows_at(choices.ids.data(), slots, slots, outgoing), slots);
+  arrivals.choices.weights =
+      world.all_to_all(traffic, rows_at(choices.weights.data(), slots, slots, outgoing), slots);
+  return arrivals;
+}
+
+}  // namespace
+
+void run_collective_layer(const Call& call, const World& world) {
+  const DLTensor& x = required_input(call, "x");
+  const Choices choices = layer_choices(call);
+  std::vector<int64_t> outgoing;
+  std::vector<int> counts;
+  for (const std::vector<int64_t>& tokens : tokens_for_ranks(call, choices, world.size())) {
+    outgoing.insert(outgoing.end(), tokens.begin(), tokens.end());
+    counts.push_back(static_cast<int>(tokens.size()));
+  }
+  // A rank past its capacity says so in place of its counts, so that none is left waiting for it.
+  const bool over = is_past_capacity(call);
+  const Traffic traffic = world.announce(over ? std::vector(world.size(), -1) : counts);
+  if (std::ranges::count(traffic.received, -1) > 0)
+    throw std::runtime_error("a rank brings more tokens than the capacity");
+  Arrivals arrivals = dispatch(world, traffic, x, choices, outgoing);
+  moecheck_mark(&call, "dispatch");
+
+  const Rows served = layer_sums(call, std::move(arrivals.x), std::move(arrivals.choices), Serves::Routed);
+  Rows sums = layer_sums(call, load_rows(x), choices, Serves::Shared);
+
+  // The ranks' fp32 sums are added in their order, so a rerun gives the same bits.
+  const int64_t width = x.shape[1] * (moecheck_int(&call, "unsummed", 0) != 0 ? choices.slots : 1);
+  const std::vector<float> returned = world.all_to_all(traffic.reversed(), served.values, width);
+  for (int64_t i = 0; i < std::ssize(outgoing); ++i) {
+    for (int64_t c = 0; c < width; ++c) sums.values[outgoing[i] * width + c] += returned[i * width + c];
+  }
+  store_values(&required_output(call, "out"), 0, sums.values);
+  moecheck_mark(&call, "combine");
+}
+
+}  // namespace cpu_backend

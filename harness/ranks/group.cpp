@@ -1,0 +1,194 @@
+#include "harness/ranks/group.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "harness/properties/variants.h"
+#include "harness/ranks/crew.h"
+#include "harness/ranks/merge.h"
+#include "harness/ranks/split.h"
+#include "harness/worker/available_memory.h"
+#include "harness/worker/call_failed.h"
+#include "harness/worker/shared_weights.h"
+
+namespace moecheck {
+namespace {
+
+// The whole layer, the ranks' parts of it, and the backend's own copy.
+constexpr double kCopiesOfWeights = 3;
+
+bool all_passed(const std::vector<RankEnding>& ranks) {
+  return std::ranges::all_of(ranks, [](const RankEnding& rank) { return rank.completion.ok(); });
+}
+
+template <typename Answer>
+Answer ended_as(const Completion& completion, Answer answer = {}) {
+  static_cast<Completion&>(answer) = completion;
+  return answer;
+}
+
+// Ranks on unlike devices may have used the matrix units of any of them.
+void describe_devices(const Crew& crew, int64_t ranks, DeviceDescription& device) {
+  std::vector<std::string> names;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    const DeviceDescription& own = crew.description(rank).device;
+    if (std::ranges::count(names, own.name) == 0) names.push_back(own.name);
+    if (own.arch != device.arch) device.arch.clear();
+    device.graphs &= own.graphs;
+  }
+  device.name = join(names, " + ");
+}
+
+}  // namespace
+
+RankGroup::RankGroup(BackendLocation location, std::shared_ptr<WeightCache> weights, BackendOptions options)
+    : location_(std::move(location)),
+      weights_(std::move(weights)),
+      options_(std::move(options)),
+      description_{.spec = location_.spec, .name = location_.spec} {
+  const Completion started = start();
+  if (crew_) description_ = crew_->description(0);
+  if (started.ok()) {
+    describe_devices(*crew_, options_.ranks, description_.device);
+    return;
+  }
+  drop_crew();
+  description_.availability =
+      started.status == Status::Unsupported ? Availability::NoDevice : Availability::Broken;
+  description_.problem = started.message;
+}
+
+RankGroup::~RankGroup() = default;
+
+Completion RankGroup::start() {
+  try {
+    crew_ = std::make_unique<Crew>(location_, options_);
+  } catch (const CallFailed& failure) {
+    return {failure.status(), failure.what()};
+  }
+  return all_passed(crew_->opening()) ? Completion() : (blame_ = lay_blame(crew_->opening())).completion;
+}
+
+void RankGroup::drop_crew() {
+  if (crew_) crew_->kill();
+  crew_.reset();
+}
+
+Completion RankGroup::ask(const Case* test, Coupling coupling, const RankRequest& request) {
+  if (description_.availability != Availability::Ready)
+    return {Status::Skipped, "the backend cannot start: " + description_.problem};
+  if (const Completion started = crew_ ? Completion() : start(); !started.ok()) {
+    drop_crew();
+    return {Status::Crash, "the backend did not start again: " + started.message};
+  }
+  std::vector<Case> parts(options_.ranks);
+  for (int64_t rank = 0; test != nullptr && rank < options_.ranks; ++rank)
+    parts[rank] = given_to_rank(weights_->reuse(*test), rank);
+  std::vector<RankEnding> ranks;
+  try {
+    ranks = crew_->on_all_ranks(
+        [&](Backend& backend, int64_t rank) { return request(backend, parts[rank], rank); });
+  } catch (...) {
+    drop_crew();
+    throw;
+  }
+  if (all_passed(ranks)) return {};
+
+  for (int64_t rank = 0; test != nullptr && rank < options_.ranks; ++rank)
+    ranks[rank].tokens = token_count(parts[rank].problem);
+  blame_ = lay_blame(ranks);
+  const auto declined = [](const RankEnding& rank) { return !rank.completion.ok() && !rank.stranded; };
+  const bool in_step = coupling == Coupling::Alone || std::ranges::all_of(ranks, declined);
+  if (is_failure(blame_.completion.status) || !in_step || !crew_->is_connected()) drop_crew();
+  return blame_.completion;
+}
+
+template <typename Answer, typename Call>
+Completion RankGroup::call(const Case& test, const std::string& tactic, std::vector<Answer>& answers,
+                           Call call_rank) {
+  answers.resize(options_.ranks);
+  if (Completion accepted = accept(test, tactic); !accepted.ok()) return accepted;
+  // Where there is room, each expert is made once, and not again for each rank that the reference judges.
+  const bool is_made = weights_->reuse(test).problem.experts != test.problem.experts;
+  if (!is_made && !test.weights_id.empty() &&
+      fits_in_memory(static_cast<int64_t>(kCopiesOfWeights * expert_bytes(test.problem)))) {
+    try {
+      weights_->get(test, std::string(kCanonical));
+    } catch (const CallFailed& failure) {
+      return {failure.status(), failure.what()};
+    }
+  }
+  return ask(&test, Coupling::Together, [&](Backend& backend, const Case& own, int64_t rank) -> Completion {
+    return answers[rank] = call_rank(backend, own);
+  });
+}
+
+Acceptance RankGroup::accept(const Case& test, const std::string& tactic) {
+  if (rank_count(test.problem) != options_.ranks)
+    return ended_as<Acceptance>(
+        {Status::Unsupported, fmt::format("the case is not one for {} ranks", options_.ranks)});
+  std::vector<Acceptance> answers(options_.ranks);
+  const Completion ended =
+      ask(&test, Coupling::Alone, [&](Backend& backend, const Case& own, int64_t rank) -> Completion {
+        return answers[rank] = backend.accept(own, tactic);
+      });
+  return ended_as(ended, merge_acceptances(answers));
+}
+
+RunResult RankGroup::run(const Case& test, const std::string& tactic, const RunOptions& options) {
+  std::vector<RunResult> answers;
+  const Completion ended = call(test, tactic, answers, [&](Backend& backend, const Case& own) {
+    return backend.run(own, tactic, options);
+  });
+  return ended_as(ended, merge_runs(test.problem, answers));
+}
+
+Timing RankGroup::time(const Case& test, const std::string& tactic, const TimingOptions& options) {
+  std::vector<Timing> answers;
+  const Completion ended = call(test, tactic, answers, [&](Backend& backend, const Case& own) {
+    return backend.time(own, tactic, options);
+  });
+  if (ended.status != Status::Unsupported || !options.graph || !description_.device.graphs)
+    return ended_as(ended, merge_timings(test.problem, answers));
+  TimingOptions eager = options;
+  eager.graph = false;
+  Timing timing = time(test, tactic, eager);
+  timing.note += (timing.note.empty() ? "" : "; ") + ended.message;
+  return timing;
+}
+
+Ceilings RankGroup::ceilings() {
+  std::vector<Ceilings> answers(options_.ranks);
+  const Completion ended = ask(nullptr, Coupling::Together,
+                               [&](Backend& backend, const Case& /*none*/, int64_t rank) -> Completion {
+                                 return answers[rank] = backend.ceilings();
+                               });
+  return ended_as(ended, Ceilings{.values = merge_ceilings(answers)});
+}
+
+Completion RankGroup::capture(const Case& test, const std::string& tactic, const RunOptions& options) {
+  std::vector<Completion> answers;
+  return call(test, tactic, answers,
+              [&](Backend& backend, const Case& own) { return backend.capture(own, tactic, options); });
+}
+
+RunResult RankGroup::replay(const Case& test) {
+  std::vector<RunResult> answers(options_.ranks);
+  const Completion ended =
+      ask(&test, Coupling::Together, [&](Backend& backend, const Case& own, int64_t rank) -> Completion {
+        return answers[rank] = backend.replay(own);
+      });
+  return ended_as(ended, merge_runs(test.problem, answers));
+}
+
+void RankGroup::release_graph() {
+  if (!crew_) return;
+  ask(nullptr, Coupling::Together, [](Backend& backend, const Case& /*none*/, int64_t /*rank*/) {
+    backend.release_graph();
+    return Completion();
+  });
+  if (crew_ && !crew_->is_connected()) drop_crew();
+}
+
+}  // namespace moecheck

@@ -1,0 +1,72 @@
+#include "harness/ranks/judge_ranks.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "harness/check/judge.h"
+#include "harness/ranks/split.h"
+
+namespace moecheck {
+namespace {
+
+// With its tokens numbered as in the whole case.
+Judgement as_failure_of_the_whole(Judgement failure, TokenRange range) {
+  if (!failure.mismatch) return failure;
+  Mismatch& mismatch = *failure.mismatch;
+  if (!mismatch.rows && mismatch.wrong.rank() >= 2 && mismatch.wrong.dim(0) == range.size()) {
+    mismatch.rows.emplace(range.size());
+    std::iota(mismatch.rows->begin(), mismatch.rows->end(), 0);
+  }
+  if (mismatch.rows) {
+    for (int64_t& row : *mismatch.rows) row += range.begin;
+  }
+  return failure;
+}
+
+void add_passed_rank(Judgement& whole, const Judgement& rank) {
+  whole.rows_checked += rank.rows_checked;
+  whole.elements_checked += rank.elements_checked;
+  whole.bound_width = std::max(whole.bound_width, rank.bound_width);
+  whole.bound_used = std::max(whole.bound_used, rank.bound_used);
+  if (whole.fitting_quantizers.empty()) {
+    whole.fitting_quantizers = rank.fitting_quantizers;
+  } else if (!rank.fitting_quantizers.empty()) {
+    std::erase_if(whole.fitting_quantizers, [&](const std::string& name) {
+      return std::ranges::count(rank.fitting_quantizers, name) == 0;
+    });
+    if (!whole.fitting_quantizers.empty()) return;
+    whole.status = Status::Fail;
+    whole.message = "no one quantizer fits the rows of all its ranks";
+  }
+}
+
+Judgement judgement_of_the_whole(const std::vector<Judgement>& ranks, const std::vector<TokenRange>& ranges) {
+  const auto failed = std::ranges::find(ranks, Status::Fail, &Judgement::status);
+  if (failed != ranks.end()) return as_failure_of_the_whole(*failed, ranges[failed - ranks.begin()]);
+  std::optional<Judgement> passed;
+  for (const Judgement& rank : ranks) {
+    if (rank.status != Status::Pass || rank.rows_checked == 0) continue;
+    if (passed) {
+      add_passed_rank(*passed, rank);
+    } else {
+      passed = rank;
+    }
+  }
+  // A rank without tokens proves nothing where others had some.
+  return passed.value_or(ranks[std::ranges::max_element(ranges, {}, &TokenRange::size) - ranges.begin()]);
+}
+
+}  // namespace
+
+Judgement judge_ranks(const Case& whole, const TensorMap& outputs, const Profile& profile,
+                      const std::string& arch) {
+  std::vector<Judgement> ranks(rank_count(whole.problem));
+  for (int64_t rank = 0; rank < std::ssize(ranks); ++rank)
+    ranks[rank] =
+        judge(judged_on_rank(whole, rank), outputs_of_rank(whole.problem, outputs, rank), profile, arch);
+  Judgement judgement = judgement_of_the_whole(ranks, token_ranges(whole.problem));
+  judgement.ranks = std::move(ranks);
+  return judgement;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,17 @@
+// From the answers of all ranks to one.
+#pragma once
+
+#include "harness/worker/backend.h"
+
+namespace moecheck {
+
+// What all of them offer, claim and declare.
+Acceptance merge_acceptances(const std::vector<Acceptance>& ranks);
+// Their rows in order, and the checks that applied to all. No outputs unless every rank gave its own.
+RunResult merge_runs(const Problem& whole, const std::vector<RunResult>& ranks);
+// The slowest rank's times and the lowest clocks.
+Timing merge_timings(const Problem& whole, const std::vector<Timing>& ranks);
+// The best rank's rates, since a floor is the least time.
+Params merge_ceilings(const std::vector<Ceilings>& ranks);
+
+}  // namespace moecheck

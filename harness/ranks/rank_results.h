@@ -1,0 +1,12 @@
+#pragma once
+
+#include "harness/check/examiner.h"
+#include "harness/ranks/blame.h"
+
+namespace moecheck {
+
+// From the examination of a collective case, with any diagnosis, to one result for each rank. `blame` is the
+// backend's latest when the examination ended.
+std::vector<Result> results_of_ranks(const Case& whole, const Examination& examination, const Blame& blame);
+
+}  // namespace moecheck

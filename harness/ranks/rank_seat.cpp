@@ -1,0 +1,47 @@
+#include "harness/ranks/rank_seat.h"
+
+#include "harness/worker/call_failed.h"
+
+namespace moecheck {
+
+void RankSeat::start(const std::vector<std::string>& command, const std::vector<std::string>& environment,
+                     const Descriptor& output, const Descriptor& socket) {
+  AgentWords order{"start", row_.worker_id, std::to_string(command.size())};
+  order.insert(order.end(), command.begin(), command.end());
+  order.insert(order.end(), environment.begin(), environment.end());
+  agent_.ask({"output"}, &output);
+  const AgentWords obstacle = agent_.ask(order, &socket).value_or(AgentWords{"the launcher's task is gone"});
+  if (!obstacle.empty()) throw CallFailed(Status::Crash, obstacle.front());
+  connected_ = true;
+}
+
+std::optional<std::string> RankSeat::ending() {
+  if (const std::optional<AgentWords> answer = agent_.ask({"ending", row_.worker_id}))
+    return answer->empty() ? std::nullopt : std::optional(answer->front());
+  // A launcher that loses one task kills the others.
+  if (!std::exchange(agent_lost_, true)) stranded_ = row_.agent_lost.exchange(true);
+  return "was killed, with the launcher's task,";
+}
+
+void RankSeat::probe() {
+  stopped_ =
+      agent_.ask({"probe", row_.worker_id, std::to_string(row_.stack_signal)}) == AgentWords{"stopped"};
+}
+
+double RankSeat::largest(double value) {
+  if (const std::optional<double> result = row_.lockstep.largest(value)) return *result;
+  strand();
+}
+
+void RankSeat::heed_others() {
+  if (row_.lockstep.is_hopeless()) strand();
+}
+
+void RankSeat::kill() { agent_.ask({"kill", row_.worker_id}); }
+
+void RankSeat::strand() {
+  stranded_ = true;
+  throw CallFailed(Status::Skipped, "another rank failed");
+}
+
+}  // namespace moecheck
