@@ -39,6 +39,7 @@ struct Section {
 
 std::vector<Section> sections_of(const GateReport& report) {
   std::vector<Section> sections;
+  sections.reserve(kTitles.size());
   for (size_t kind = 0; kind < kTitles.size(); ++kind)
     sections.push_back({kTitles[kind], kind < static_cast<size_t>(GateFinding::Kind::Change)});
   for (const GateFinding& finding : report.findings)
