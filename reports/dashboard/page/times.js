@@ -86,7 +86,9 @@ function sideBySideTable(timed, series) {
     const time = ratio === 1 && cells.size > 1 ? el("b", timeText(result)) : [timeText(result), " ", ratio > 1 && el("small", `${figure(ratio)}×`)];
     return [el("div.whole", time), meter(shareOfFloor(result.time), one.colour)];
   };
-  return table([["Case", (row) => caseText(row.line)], ...series.map((one) => [heading(one), cell(one)])], rows, 10);
+  // A narrow screen shows only the first columns, so the fullest come first.
+  const fullest = [...series].sort((a, b) => b.members.length - a.members.length);
+  return table([["Case", (row) => caseText(row.line)], ...fullest.map((one) => [heading(one), cell(one)])], rows, 10);
 }
 
 function timesSection({ timed }) {
