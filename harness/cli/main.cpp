@@ -254,10 +254,22 @@ void add_list(CLI::App& app, Invocation& in) {
 
 // CLI11 would only say that a subcommand is required.
 void check_command_name(const CLI::App& app, const std::vector<std::string>& words) {
-  if (words.size() < 2 || words[1].starts_with('-')) return;
+  if (words[1].starts_with('-')) return;
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   if (std::ranges::count(names, words[1]) == 0) refuse_unknown("command", words[1], names);
+}
+
+// CLI11 suggests nothing for an option that it does not know.
+void check_option_names(const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  for (const std::string& word : command.remaining()) {
+    if (word.starts_with("--") && word != "--")
+      refuse_unknown("option", word.substr(0, word.find('=')), names);
+  }
 }
 
 ExitCode run(int argc, char** argv) {
@@ -273,6 +285,10 @@ ExitCode run(int argc, char** argv) {
                          add_report, add_selftest, add_list})
     add(app, invocation);
 
+  if (argc < 2) {
+    std::fputs(app.help().c_str(), stderr);
+    return ExitCode::BadInput;
+  }
   std::vector<std::string> words(argv, argv + argc);
   words.at(0) = "moecheck";
   check_command_name(app, words);
@@ -280,6 +296,9 @@ ExitCode run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0) {
+      for (const CLI::App* command : app.get_subcommands()) check_option_names(*command);
+    }
     return app.exit(error) == 0 ? ExitCode::Passed : ExitCode::BadInput;
   }
   const SessionOptions& session = invocation.session;

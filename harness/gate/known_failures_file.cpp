@@ -59,10 +59,10 @@ std::vector<KnownFailure> read_known_failures(const std::filesystem::path& path)
       if (member.key != "format" && member.key != "failures")
         refuse_unknown("key", member.key, {"format", "failures"});
     }
-    const auto* format = json["format"].as<int64_t>();
-    if (!json["format"].is_null() && (format == nullptr || *format != kKnownFailuresFormat))
-      refuse("it has format {}, and this moecheck reads format {}", to_json_text(json["format"]),
-             kKnownFailuresFormat);
+    const int64_t format =
+        json["format"].is_null() ? kKnownFailuresFormat : scalar_members(json).integer("format");
+    if (format != kKnownFailuresFormat)
+      refuse("it has format {}, and this moecheck reads format {}", format, kKnownFailuresFormat);
     std::vector<KnownFailure> entries;
     for (const Json& item : json["failures"].items("'failures'")) {
       try {

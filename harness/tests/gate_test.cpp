@@ -117,9 +117,10 @@ StoredRun edited(StoredRun run, Edit edit) {
   return run;
 }
 
-GateRules knowing(const std::string& entries) {
+GateRules knowing(const std::string& entries, const std::string& format = "1") {
   const testing::TemporaryFolder folder;
-  write_file_atomically(folder / "known.json", R"({"format": 1, "failures": [)" + entries + "]}");
+  write_file_atomically(folder / "known.json",
+                        R"({"format": )" + format + R"(, "failures": [)" + entries + "]}");
   return {.known = read_known_failures(folder / "known.json")};
 }
 
@@ -380,6 +381,12 @@ TEST(KnownFailures, RefuseWhatWouldHideOtherFaults) {
   EXPECT_REFUSED(knowing(R"({"patern": "p"})"), "'pattern'");
   EXPECT_REFUSED(knowing(R"({"status": "unsupported"})"), "unknown status");
   EXPECT_REFUSED(knowing(R"({"case": 16})"), "must be text");
+}
+
+TEST(KnownFailures, ReadTheirFormatAsANumber) {
+  EXPECT_NO_THROW(knowing("", "1.0"));
+  EXPECT_REFUSED(knowing("", "2"), "it has format 2");
+  EXPECT_REFUSED(knowing("", "NaN"), "must be a whole number");
 }
 
 TEST(Slowdown, MustBeSignificantAndOverTheThreshold) {

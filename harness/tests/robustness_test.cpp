@@ -118,6 +118,8 @@ TEST_F(Program, SuggestsWhatWasMeant) {
   const std::vector<std::pair<Words, std::string>> mistakes{
       {{"--model", "deepseek-v33"}, "'deepseek-v3'"},
       {{"--model", "Qwen/Qwen3-30B-A3B"}, "the preset 'qwen3-30b-a3b'"},
+      {{"--modle", "deepseek-v3"}, "'--model'"},
+      {{"--token=3"}, "'--tokens'"},
       {{"--scheme", "nvpf4"}, "'nvfp4'"},
       {{"--require", "fp8blok"}, "'fp8_block'"},
       {{"--suite", "nighty"}, "'nightly'"},
@@ -127,6 +129,13 @@ TEST_F(Program, SuggestsWhatWasMeant) {
       {{"--profile", save("value.json", R"({"round": ["gem1"]})")}, "'gemm1'"},
       {{"--suite", save("suite.json", R"({"format": 1, "groups": [{"casse": []}]})")}, "'cases'"}};
   for (const auto& [arguments, meant] : mistakes) expect_refused(arguments, "did you mean " + meant);
+}
+
+TEST_F(Program, TellsANewUserWhatToType) {
+  const testing::CommandResult bare = testing::run_moecheck({});
+  EXPECT_EQ(bare.exit_code, 2);
+  EXPECT_THAT(bare.err, HasSubstr("Judge backends"));
+  EXPECT_THAT(check({kSmall}, save("kernel.cu", "")).err, HasSubstr("compile it with -shared"));
 }
 
 TEST_F(Program, NamesADownloadThatWentWrong) {

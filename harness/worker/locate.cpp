@@ -76,6 +76,9 @@ BackendLocation locate_backend(std::string_view spec) {
   if (spec.ends_with(".py") || spec.find(".py:") != std::string_view::npos) {
     refuse("a Python backend is named python:FILE:FUNCTION, not '{}'", spec);
   }
+  if (spec.ends_with(".c") || spec.ends_with(".cpp") || spec.ends_with(".cu") || spec.ends_with(".hip")) {
+    refuse("'{}' is source code; compile it with -shared -fPIC, and name the .so file", spec);
+  }
   if (spec.ends_with(".so") || spec.find('/') != std::string_view::npos) {
     if (!fs::is_regular_file(spec)) refuse("there is no backend library {}", spec);
     return plugin_location(spec, spec);
