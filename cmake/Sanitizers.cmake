@@ -10,6 +10,8 @@ endif()
 add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
 # The checks keep `omp simd` loops from being vectorized, which is no news.
 add_compile_options(-Wno-pass-failed)
+# Clang blames our calls of stable_sort for what libstdc++ 12 uses inside it.
+add_compile_options(-Wno-deprecated-declarations)
 add_link_options(-fsanitize=address,undefined)
 
 # Optimizing instrumented code takes minutes, and pays only for the arithmetic.
