@@ -136,20 +136,6 @@ Table unchecked_table(const Run& run) {
   return table;
 }
 
-Table timing_table(const Run& run) {
-  Table table{{"backend", "case", "median µs", "floor µs", "of floor", "TFLOP/s", "GB/s"}};
-  for (const Result& result : run.results) {
-    if (!result.measurement) continue;
-    const Measurement& m = *result.measurement;
-    table.push_back({subject_of(result), result.case_line, fmt::format("{:.1f}", m.median_us),
-                     m.floor_us ? fmt::format("{:.1f}", *m.floor_us) : "-",
-                     m.floor_us ? fmt::format("{:.0f}%", 100 * *m.floor_us / m.median_us) : "-",
-                     fmt::format("{:.3g}", m.flops / m.median_us * 1e-6),
-                     fmt::format("{:.0f}", m.bytes / m.median_us * 1e-3)});
-  }
-  return table;
-}
-
 std::vector<std::string> remarks(const Run& run) {
   std::vector<std::string> lines;
   if (!run.complete) lines.emplace_back("This run is incomplete: it was cut short.");

@@ -18,7 +18,6 @@ int64_t count_failures(const Run& run);
 Table verdict_table(const Run& run);
 // How many cases each backend did not take, or that were skipped, by reason.
 Table unchecked_table(const Run& run);
-Table timing_table(const Run& run);
 
 // What a reader must not miss: backends that did not start, no GPU, a failed rung, the share of the floor.
 std::vector<std::string> remarks(const Run& run);

@@ -1,7 +1,5 @@
 #include "reference/gemm/matrix_unit.h"
 
-#include <fmt/core.h>
-
 namespace moecheck {
 namespace {
 
@@ -61,15 +59,6 @@ std::string describe_inputs(const MatrixUnit& unit) {
     if (format != nullptr) names.emplace_back(format->name);
   }
   return join(names, ", ");
-}
-
-std::string describe_algorithm(const MatrixUnit& unit) {
-  std::string text = kUnitAlgorithmNames.name(unit.algorithm);
-  if (unit.step > 1) text += fmt::format(", L={}", unit.step);
-  if (unit.aligned_bits > 0) text += fmt::format(", F={}, P={}", unit.aligned_bits, unit.result_bits);
-  if (unit.exponent_floor != kNoExponentFloor) text += fmt::format(", E0={}", unit.exponent_floor);
-  if (unit.scale_group > 0) text += fmt::format(", a scale per {}", unit.scale_group);
-  return text;
 }
 
 }  // namespace moecheck

@@ -25,11 +25,6 @@ enum class UnitAlgorithm : uint8_t {
   Wrapping,
   Saturating
 };
-inline constexpr EnumNames<UnitAlgorithm, 12> kUnitAlgorithmNames{
-    "algorithm",
-    {"exact", "fused multiply-add", "multiply, then add", "truncated sum", "widened, chained",
-     "widened, late add", "grouped", "pairwise", "round-down sum", "round-down sum, even and odd",
-     "wrapping integers", "saturating integers"}};
 
 enum class UnitEvidence : uint8_t { Definition, Measured, PublishedRecordings, PublishedModel };
 inline constexpr EnumNames<UnitEvidence, 4> kEvidenceNames{
@@ -63,7 +58,6 @@ struct MatrixUnit {
 std::span<const MatrixUnit> matrix_units();
 const MatrixUnit& find_unit(std::string_view name);
 
-std::string describe_inputs(const MatrixUnit& unit);     // "bf16, fp16"
-std::string describe_algorithm(const MatrixUnit& unit);  // its name and constants
+std::string describe_inputs(const MatrixUnit& unit);  // "bf16, fp16"
 
 }  // namespace moecheck
