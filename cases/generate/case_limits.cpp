@@ -126,6 +126,8 @@ void check_routing(const CaseLine& line) {
   const bool given = line.route == RouteFrom::Given;
   if (given && line.op == Op::Route) refuse("op=route needs route=logits or route=router");
   if (!given) check_router(line.router, line.experts);
+  // Given routes ignore the groups, but a backend's multiple of experts does not.
+  check_range("routing.n_group", line.router.n_group, 1, kMostExperts);
   if (!given && (line.load == Load::NoExpert || line.load == Load::Repeated)) {
     refuse("no router makes load={}; it needs route=given", kLoadNames.name(line.load));
   }

@@ -78,6 +78,8 @@ TEST(CaseLine, MistakesGetSuggestions) {
   EXPECT_REFUSED(parse_case_line("bf16 routing.score=sigmod"), "did you mean 'sigmoid'");
   EXPECT_REFUSED(parse_case_line("bf16 tokens=1,16"), "whole number");
   EXPECT_REFUSED(parse_case_line("bf16 tokens="), "needs a value");
+  EXPECT_REFUSED(parse_case_line("bf16 route=given routing.n_group=0"), "routing.n_group");
+  EXPECT_REFUSED(parse_case_line("bf16 route=given routing.n_group=9000000000000000000"), "routing.n_group");
   EXPECT_REFUSED(parse_case_line("bf16 fp16"), "twice");
   EXPECT_REFUSED(parse_case_line("bf16 alpha=nan"), "finite");
   EXPECT_REFUSED(parse_case_line(" "), "empty");
