@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "harness/check/judge.h"
+#include "harness/ranks/merge.h"
 #include "harness/ranks/split.h"
 
 namespace moecheck {
@@ -31,9 +32,7 @@ void add_passed_rank(Judgement& whole, const Judgement& rank) {
   if (whole.fitting_quantizers.empty()) {
     whole.fitting_quantizers = rank.fitting_quantizers;
   } else if (!rank.fitting_quantizers.empty()) {
-    std::erase_if(whole.fitting_quantizers, [&](const std::string& name) {
-      return std::ranges::count(rank.fitting_quantizers, name) == 0;
-    });
+    keep_common(whole.fitting_quantizers, rank.fitting_quantizers);
     if (!whole.fitting_quantizers.empty()) return;
     whole.status = Status::Fail;
     whole.message = "no one quantizer fits the rows of all its ranks";

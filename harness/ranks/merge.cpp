@@ -7,15 +7,15 @@
 namespace moecheck {
 namespace {
 
-void keep_common(std::vector<std::string>& names, const std::vector<std::string>& others) {
-  std::erase_if(names, [&](const std::string& name) { return std::ranges::count(others, name) == 0; });
-}
-
 void keep_lower_clock(double& lowest, double clock) {
   if (clock > 0 && (lowest == 0 || clock < lowest)) lowest = clock;
 }
 
 }  // namespace
+
+void keep_common(std::vector<std::string>& names, const std::vector<std::string>& others) {
+  std::erase_if(names, [&](const std::string& name) { return std::ranges::count(others, name) == 0; });
+}
 
 Acceptance merge_acceptances(const std::vector<Acceptance>& ranks) {
   Acceptance merged = ranks.front();

@@ -5,6 +5,9 @@
 
 namespace moecheck {
 
+// Drops the names that `others` lacks.
+void keep_common(std::vector<std::string>& names, const std::vector<std::string>& others);
+
 // What all of them offer, claim and declare.
 Acceptance merge_acceptances(const std::vector<Acceptance>& ranks);
 // Their rows in order, and the checks that applied to all. No outputs unless every rank gave its own.
