@@ -1,11 +1,10 @@
-import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from finished_run import finished_run
 
 from moecheck._program import program
 
@@ -21,17 +20,6 @@ def pytest_addoption(parser):
     parser.addoption("--packaging", action="store_true", help="also build and install with pip")
 
 
-@dataclass
-class Run:
-    code: int
-    text: str
-    results: list
-    about: dict
-
-    def by_tactic(self):
-        return {result["tactic"]: result for result in self.results}
-
-
 def run_moecheck(out, command, backend, *arguments, environment=None):
     spec = backend if ":" in backend else f"python:{KERNELS}:{backend}"
     # The worker must find its package without help.
@@ -43,9 +31,7 @@ def run_moecheck(out, command, backend, *arguments, environment=None):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    path = out / "results.json"
-    stored = json.loads(path.read_text()) if path.exists() else {}
-    return Run(done.returncode, done.stdout, stored.get("results", []), stored.get("run", {}))
+    return finished_run(done.returncode, done.stdout, out)
 
 
 @pytest.fixture
