@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from moecheck._loopback import default_to_loopback
 from moecheck._worker.device import Device
 from moecheck._worker.protocol import Fields
 
@@ -21,8 +22,7 @@ def join_group(device: Device) -> None:
         raise NotImplementedError(f"torch {torch.__version__} was built without torch.distributed")
     if dist.is_initialized():
         raise RuntimeError("moecheck makes the default process group, so a backend must not")
-    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "MORI_SOCKET_IFNAME"):
-        os.environ.setdefault(name, "lo")
+    default_to_loopback()
     kind = device.location.type
     own = dist.Backend.default_device_backend_map.get(kind, "gloo")
     backend = "gloo" if own == "gloo" else f"cpu:gloo,{kind}:{own}"

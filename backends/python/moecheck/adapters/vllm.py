@@ -8,10 +8,7 @@ from moecheck._declaration import Params, Tensors, backend
 from moecheck.adapters._options import GPT_OSS, SWIGLU, activation_of, require
 from moecheck.adapters._routes import Router, router_of, routes_of
 from moecheck.adapters._triton import for_triton, require_triton
-from moecheck.adapters._weights import (
-    block_shape_of,
-    interleave_halves,
-)
+from moecheck.adapters._weights import block_shape_of, interleave_halves
 
 _ACTIVATIONS = {
     "silu": "silu",
