@@ -40,7 +40,8 @@ def run_experts(tensors: Tensors, rows: torch.Tensor, ids: torch.Tensor) -> torc
 @moecheck.backend(collective=True, accept=accept)
 def moe(tensors: Tensors, params: Params) -> torch.Tensor:
     x, ranks = tensors["x"], dist.get_world_size()
-    token, slot = torch.where(tensors["topk_ids"] >= 0)
+    # An id outside 0..E-1 means no expert.
+    token, slot = torch.where((tensors["topk_ids"] >= 0) & (tensors["topk_ids"] < params["experts"]))
     ids = tensors["topk_ids"][token, slot]
     owners = ids % ranks if params["placement"] == "round_robin" else ids // len(tensors["w2"])
     order = owners.argsort(stable=True)

@@ -30,9 +30,10 @@ def check_kernel(*arguments, launcher=(), **variables):
 
 def test_the_example_passes_and_is_timed():
     lines = [f"{SMALL} spread=gap load=one_rank", f"{SMALL} placement=round_robin data=lattice"]
+    lines.append(f"{SMALL} load=no_expert")
     example = f"python:{EXAMPLES}/example_ranks.py:moe"
     run = moecheck("bench", "--ranks", "4", "--backend", example, *lines, "--samples", "5")
-    assert run.column("status") == ["pass"] * 8
+    assert run.column("status") == ["pass"] * 12
     assert all(run.column("median_us"))
     assert "all-to-all" in run.about["devices"][0]["link"]["source"]
 
