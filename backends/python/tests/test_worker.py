@@ -18,6 +18,15 @@ def test_a_plain_function_needs_no_import(moecheck_cli, tmp_path):
     assert "output-guards" not in run.results[0]["checks"]
 
 
+def test_poisoning_does_not_disturb_torch_compile(moecheck_cli, tmp_path):
+    """The example's loop is left uncompiled, so each of its operations passes through the poisoning mode."""
+    compiled = tmp_path / "compiled.py"
+    compiled.write_text(EXAMPLE.read_text() + 'moe = torch.compile(moe, backend="eager")\n')
+    run = moecheck_cli("check", f"python:{compiled}:moe", "--shrink", "0", case(experts=2, tokens=1))
+    assert run.column("status") == ["pass"], run.text
+    assert "allocation-poison" in run.results[0]["checks"]
+
+
 @pytest.fixture(scope="module")
 def returned(tmp_path_factory):
     return run_moecheck(tmp_path_factory.mktemp("run") / "out", "check", "returning", case()).by_tactic()

@@ -1,6 +1,7 @@
 """From what a kernel returns to the tensors that the harness expects."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import torch
@@ -35,6 +36,21 @@ class PoisonedAllocations(TorchFunctionMode):
         if type(result) is torch.Tensor and result.layout == torch.strided and not result.is_meta:
             result.new_empty(0, dtype=torch.uint8).set_(result.untyped_storage()).fill_(self._poison)
         return result
+
+
+def _never_compile_alone(code: CodeType) -> None:
+    """torch.compile may still trace through it. torch._dynamo has this too, but takes seconds to import."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        action = frames._FrameAction
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
+    elif hasattr(frames, "skip_code"):  # in older releases
+        frames.skip_code(code)
+
+
+# Called from a part of a kernel that torch.compile left uncompiled, it would be compiled for one `func` and
+# then run in place of another.
+_never_compile_alone(PoisonedAllocations.__torch_function__.__code__)
 
 
 def poison_result(value: Any, poison: int) -> None:
