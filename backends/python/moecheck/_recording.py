@@ -30,33 +30,28 @@ class Recording:
         self.files: list[Path] = []
         self._folder = folder
         self._limit = calls
-        self._calls: Counter[str] = Counter()
+        self._calls: Counter[tuple[str, int]] = Counter()
 
     def wrap(self, kernel: _Function, describe: Describe | None = None, *, name: str = "") -> _Function:
         """A function to call in place of `kernel`, which it calls and records.
 
         `describe` takes the same arguments and returns the call's tensors and parameters in moecheck's terms.
-        A kernel that takes `(tensors, params)` needs none.
+        A kernel that takes `(tensors, params)` needs none. `name` starts the names of the files.
         """
         name = name or getattr(kernel, "__name__", "kernel")
+        identity = name, id(kernel)  # two libraries may give their kernels one name
 
         @functools.wraps(kernel)
         def recorded(*args: Any, **kwargs: Any) -> Any:
-            if not self._wants(name):
+            if self._calls[identity] >= self._limit or _is_capturing():
                 return kernel(*args, **kwargs)
             tensors, params = _snapshot(*(describe or _as_given)(*args, **kwargs))
             returned = kernel(*args, **kwargs)
             self._write(name, tensors, params, returned)
+            self._calls[identity] += 1
             return returned
 
         return cast(_Function, recorded)
-
-    def _wants(self, name: str) -> bool:
-        import torch
-
-        # While a graph is captured, nothing runs.
-        capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-        return self._calls[name] < self._limit and not capturing
 
     def _write(self, name: str, tensors: Tensors, params: Params, returned: Any) -> None:
         import torch
@@ -72,7 +67,6 @@ class Recording:
         with self._new_file(name) as path:
             source = f"{name} on {where}, torch {torch.__version__}"
             write_case(path, {**tensors, **outputs}, params, list(outputs), source=source)
-        self._calls[name] += 1
         self.files.append(path)
 
     @contextlib.contextmanager
@@ -135,6 +129,13 @@ def _forward_replaced(module: torch.nn.Module, forward: Callable[..., Any]) -> I
         del vars(module)["forward"]
         if own is not None:
             vars(module)["forward"] = own
+
+
+def _is_capturing() -> bool:
+    """While a graph is captured, nothing runs."""
+    import torch
+
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def _as_given(tensors: Tensors, params: Params) -> tuple[Tensors, Params]:

@@ -88,6 +88,14 @@ def test_a_wrapped_kernel_is_judged_from_its_file(tmp_path):
         moecheck.check("recorded", wrong)
 
 
+def test_kernels_of_one_name_are_each_recorded(tmp_path):
+    with moecheck.record(tmp_path) as recording:
+        for kernel in (lambda tensors, _: tensors["x"] + 1, lambda tensors, _: tensors["x"] + 2):
+            for _ in range(2):
+                recording.wrap(kernel)({"x": torch.zeros(1)}, {})
+    assert [read_tensors(file)["out"].item() for file in recording.files] == [1, 2]
+
+
 def test_recording_nothing_is_an_error(tmp_path):
     with pytest.raises(ValueError, match="nothing was recorded"), moecheck.record(tmp_path):
         pass
