@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from moecheck._declaration import Kernel, Profile
+from moecheck._kernel_name import backend_spec
 from moecheck._params import flatten
 from moecheck._program import program, reference_program
 
@@ -37,11 +38,18 @@ def check(kernel: Kernel | str, *cases: str | os.PathLike[str], **options: Any) 
     and nothing failed, and ValueError on a bad case or option.
     """
     __tracebackhide__ = True  # pytest shows the caller's line
-    environment = {"MOECHECK_PYTHON": sys.executable, **os.environ}
+    if "moecheck._worker.server" in sys.modules:
+        # Each worker would start another, until memory ran out.
+        raise RuntimeError(
+            "moecheck.check was called in a worker, which imports the kernel's module: "
+            'call it in a test, or under `if __name__ == "__main__":`'
+        )
+    spec, variables = (kernel, {}) if isinstance(kernel, str) else backend_spec(kernel)
+    environment = {"MOECHECK_PYTHON": sys.executable, **os.environ, **variables}
     environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(options.pop("out", None) or Path(scratch, "out"))
-        command = [str(program()), "check", "--backend", _backend_spec(kernel), "--out", str(out)]
+        command = [str(program()), "check", "--backend", spec, "--out", str(out)]
         command += [*_flags(options), "--", *(os.fspath(case) for case in cases)]
         done = subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
@@ -78,19 +86,6 @@ def reference(
         if done.returncode != 0:
             raise RuntimeError(f"the reference ended with code {done.returncode}: {done.stderr.strip()}")
         return read_tensors(outputs)
-
-
-def _backend_spec(kernel: Kernel | str) -> str:
-    if isinstance(kernel, str):
-        return kernel
-    # The worker is another process, so it needs a name under which to import the kernel.
-    for module in (sys.modules.get(kernel.__module__), *list(sys.modules.values())):
-        members = getattr(module, "__dict__", {})
-        name = next((name for name, value in members.items() if value is kernel), None)
-        if name is not None and members.get("__file__"):
-            in_package = members.get("__package__") and members.get("__spec__")
-            return f"python:{members['__spec__'].name if in_package else members['__file__']}:{name}"
-    raise ValueError(f"{kernel!r} must be defined at the top level of a module, for a worker to import it")
 
 
 def _flags(options: Mapping[str, Any]) -> list[str]:

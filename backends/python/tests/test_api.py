@@ -1,3 +1,5 @@
+import functools
+import pkgutil
 import subprocess
 import sys
 
@@ -17,6 +19,21 @@ def small_layer():
     return tensors | {"topk_ids": torch.tensor([[0], [1], [1]]), "topk_weights": torch.ones(3, 1)}
 
 
+def test_the_public_names():
+    assert moecheck.__all__ == [
+        "CheckFailed",
+        "backend",
+        "check",
+        "include_dir",
+        "mark",
+        "record",
+        "reference",
+    ]
+    assert moecheck.tensors.__all__ == ["dequantized", "typed"]
+    modules = [module.name for module in pkgutil.iter_modules(moecheck.__path__)]
+    assert [name for name in modules if not name.startswith("_")] == ["adapters", "tensors"]
+
+
 def test_check_returns_the_results():
     results = moecheck.check(sample_kernels.layer, case(), tokens=[1, 7])
     assert [result["status"] for result in results] == ["pass", "pass"]
@@ -27,6 +44,23 @@ def test_check_raises_with_the_diagnosis(tmp_path):
         moecheck.check(sample_kernels.doubled, case(), out=tmp_path / "out")
     assert caught.value.results[0]["status"] == "fail"
     assert list((tmp_path / "out" / "failures").iterdir())
+
+
+def test_a_kernel_that_was_replaced_at_run_time_does_not_pass_as_the_original(monkeypatch):
+    @functools.wraps(sample_kernels.layer)
+    def wrong(tensors, params):
+        return torch.zeros_like(tensors["x"])
+
+    monkeypatch.setattr(sample_kernels, "layer", wrong)
+    with pytest.raises(moecheck.CheckFailed, match="gives another 'layer'"):
+        moecheck.check(sample_kernels.layer, case())
+
+
+def test_a_check_at_the_top_level_of_a_kernels_file_does_not_recur(tmp_path):
+    script = tmp_path / "unguarded.py"
+    script.write_text("import moecheck\nmoecheck.check('cpu', 'bf17')\n")
+    with pytest.raises(moecheck.CheckFailed, match="called in a worker"):
+        moecheck.check(f"python:{script}:moe", case())
 
 
 def test_checking_nothing_is_not_a_pass():
