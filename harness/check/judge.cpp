@@ -86,14 +86,6 @@ void infer_hidden_routing(Evidence& evidence, const Router& router) {
   evidence.tokens = std::move(tokens);
 }
 
-Judgement judge_without_profile(const Evidence& evidence) {
-  if (evidence.test_case.lattice) {
-    Judgement judgement = judge_lattice(evidence);
-    if (judgement.status != Status::Skipped) return judgement;
-  }
-  return judge_bounded(evidence);
-}
-
 Judgement judge_layer(Evidence evidence) {
   const Case& test = evidence.test_case;
   const LayerSpec spec = layer_spec(test.problem);
@@ -113,7 +105,8 @@ Judgement judge_layer(Evidence evidence) {
   if (hidden) infer_hidden_routing(evidence, *spec.router);
   if (evidence.tokens && evidence.tokens->empty())
     return {.message = "no token's routing can be told from outside; show topk_ids and topk_weights"};
-  if (hidden || !is_complete(evidence.profile, test.problem)) return judge_without_profile(evidence);
+  if (hidden || !is_complete(evidence.profile, test.problem))
+    return judge_lattice_first(evidence, judge_bounded);
   return judge_bit_exact(evidence);
 }
 

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "cases/generate/case_line.h"
+#include "harness/verdicts/bounded.h"
 #include "harness/verdicts/legal_profiles.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
@@ -81,6 +82,23 @@ TEST(Lattice, ASumThatIsRoundedOnceIsCertain) {
   EXPECT_NE(judge(generated, outputs).status, Status::Fail);
   EXPECT_EQ(judge(generated, outputs, profile_from_params({{"combine", std::string("f32")}})).status,
             Status::Fail);
+}
+
+TEST(Lattice, TheBoundJudgesWhatIsNotCertified) {
+  const Case generated = make("bf16 top_k=3 hidden=128 tokens=7 data=lattice_rounding");
+  const Profile open = open_profile();
+  TensorMap outputs = run_layer(generated.problem, {});
+  EXPECT_EQ(judge_lattice_first({generated, outputs, open}, judge_bounded).verdict, Verdict::Lattice);
+
+  const Tensor right = outputs.at("out");
+  const Tensor nan = encode_all(kBf16, right.shape(), std::vector<float>(right.size(), NAN));
+  const Tensor certified = judge(generated, {{"out", nan}}).mismatch.value().wrong;
+  const std::span<const uint8_t> flags = certified.values<uint8_t>();
+  const int64_t uncertified = std::ranges::find(flags, 0) - flags.begin();
+  ASSERT_LT(uncertified, right.size());
+  outputs.at("out").mutable_values<uint16_t>()[uncertified] = encode(kBf16, NAN);
+  EXPECT_EQ(judge(generated, outputs).status, Status::Pass);
+  EXPECT_EQ(judge_lattice_first({generated, outputs, open}, judge_bounded).status, Status::Fail);
 }
 
 TEST(Lattice, OneUlpInOneElementFails) {

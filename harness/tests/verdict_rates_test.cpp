@@ -181,10 +181,8 @@ Outcome judge_correct_kernel(int64_t seed) {
   if (line.op == Op::MoeLayer) outputs = with_out(problem, to_floats(outputs.at("out")));
   const Evidence evidence{
       .test_case = test_case, .outputs = outputs, .profile = declared, .arch = kernel.arch};
-  Judgement judgement;
-  if (line.op != Op::MoeLayer) judgement = judge_op(evidence);
-  if (line.op == Op::MoeLayer && test_case.lattice) judgement = judge_lattice(evidence);
-  if (line.op == Op::MoeLayer && judgement.status == Status::Skipped) judgement = judge_bounded(evidence);
+  Judgement judgement =
+      line.op == Op::MoeLayer ? judge_lattice_first(evidence, judge_bounded) : judge_op(evidence);
   if (line.op == Op::MoeLayer) require_true_quantizer(line, kernel.profile, declared, judgement);
   judgement.mismatch.reset();
 

@@ -307,7 +307,7 @@ TEST(Bounded, NamesTheQuantizersThatFitOrTheNearest) {
   const Tensor out = run_layer(test_case.problem, declare("x_quant=even act_quant=even")).at("out");
   const Judgement off = bound(test_case, {{"out", scaled(out, 1.05F)}});
   EXPECT_EQ(off.status, Status::Fail);
-  EXPECT_EQ(off.nearest_quantizer, "even");
+  EXPECT_THAT(off.message, HasSubstr("with the nearest quantizer, even;"));
   EXPECT_EQ(bound(test_case, {{"out", out}}, "x_quant=rceil").status, Status::Fail);
 }
 
@@ -442,7 +442,7 @@ TEST(Ops, OneQuantizerMustFitEveryCodeAndScale) {
   EXPECT_EQ(judge_alone(test_case, outputs, "x_quant=floor").mismatch.value().stage, "scale");
   outputs["q"] = with_bit_flipped(outputs["q"], 9);
   const Judgement judgement = judge_alone(test_case, outputs);
-  EXPECT_EQ(judgement.nearest_quantizer, "even");
+  EXPECT_THAT(judgement.message, HasSubstr("even comes nearest"));
   EXPECT_EQ(count_wrong(judgement.mismatch.value()), 1);
 }
 

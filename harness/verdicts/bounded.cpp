@@ -1,5 +1,7 @@
 #include "harness/verdicts/bounded.h"
 
+#include <fmt/core.h>
+
 #include "harness/verdicts/bounded_stages.h"
 #include "harness/verdicts/bounded_trial.h"
 #include "harness/verdicts/compare.h"
@@ -90,12 +92,14 @@ void report_failure(const BoundedLayer& layer, Tokens tokens, const TrialResult&
   Comparison comparison{"out", layer.spec.scheme.dtype, f32_tensor(out.shape(), result.expected),
                         decoded(float_format(out.dtype()), out)};
   if (std::ssize(tokens) != layer.x.dim(0)) comparison.rows.emplace(tokens.begin(), tokens.end());
-  judgement.nearest_quantizer = quantizer_name(layer, result.choices.front());
   const int64_t first_wrong = std::ranges::find(result.tests.wrong, 1) - result.tests.wrong.begin();
   std::optional<Mismatch> mismatch =
       first_stage_out_of_bounds(layer, tokens, tokens[first_wrong / out[0].size()]);
   if (!mismatch) mismatch = mismatch_at(comparison, result.tests.wrong);
-  fail_with(judgement, std::move(mismatch.value()), result.tests.failure);
+  std::string reason = result.tests.failure;
+  if (const std::string nearest = quantizer_name(layer, result.choices.front()); !nearest.empty())
+    reason += fmt::format(", with the nearest quantizer, {}", nearest);
+  fail_with(judgement, std::move(mismatch.value()), reason);
 }
 
 // Leaves in `choices` those that fit every token, or else the nearest.

@@ -101,7 +101,6 @@ std::vector<QuantizerChoice> BoundedLayer::choices() const {
       }
     }
   }
-
   return choices;
 }
 

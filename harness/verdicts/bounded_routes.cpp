@@ -49,7 +49,6 @@ class SecondGemm {
   const ExpertRoutes& routes_;
   const SumModel& accumulator_;
   const Expert& expert_;
-
   const int draw_count_;
   std::vector<uint8_t> unbounded_;
 
@@ -57,7 +56,6 @@ class SecondGemm {
   std::optional<CarriedError> moves_;
   const FloatRows* leans_ = nullptr;
   const FloatRows* draws_ = nullptr;
-
   std::vector<uint32_t> route_keys_;
 };
 
@@ -67,7 +65,6 @@ SecondGemm::SecondGemm(const BoundedLayer& layer, const ExpertRoutes& routes, co
       routes_(routes),
       accumulator_(layer.freedom(routes).second),
       expert_(expert),
-
       draw_count_(draw_count),
       unbounded_(input.hidden.unbounded),
       route_keys_(routes.size()) {

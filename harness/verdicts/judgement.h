@@ -32,9 +32,8 @@ struct Judgement {
 
   std::optional<double> bound_width;  // bounded: the norm of sigma over the norm of the reference
   double bound_used = 0;              // bounded: the largest share of its limit that any test used
-  // When the quantizers are open: the legal variants that fit this case, or else the nearest one.
+  // When the quantizers are open: the legal variants that fit this case.
   std::vector<std::string> fitting_quantizers;
-  std::string nearest_quantizer;
   std::vector<Judgement> ranks;  // of a collective case: each rank's own
 };
 

@@ -118,10 +118,10 @@ class LayerProof {
     if (spec_.shared_scheme && *spec_.shared_scheme != spec_.scheme) schemes.push_back(*spec_.shared_scheme);
     for (const Scheme& scheme : schemes) {
       steps_.emplace_back(scheme, problem_, profile, scheme != spec_.scheme);
-      const int bits = std::min(unit_bits(scheme, profile.gemm1), unit_bits(scheme, profile.gemm2));
-      accumulator_.bits =
-          std::clamp(bits - (scheme.activations.scaled() ? kDynamicCodeBits : 0), 0, accumulator_.bits);
-      unit_.bits = std::clamp(bits - (scheme.activations.scaled() ? kDynamicCodeBits : 0), 0, unit_.bits);
+      const int bits = std::min(unit_bits(scheme, profile.gemm1), unit_bits(scheme, profile.gemm2)) -
+                       (scheme.activations.scaled() ? kDynamicCodeBits : 0);
+      accumulator_.bits = std::clamp(bits, 0, accumulator_.bits);
+      unit_.bits = std::clamp(bits, 0, unit_.bits);
     }
   }
 
@@ -372,6 +372,16 @@ Judgement judge_lattice(const Evidence& evidence) {
                     prediction.routed);
   }
   return judgement;
+}
+
+Judgement judge_lattice_first(const Evidence& evidence, Judgement (*bound)(const Evidence&)) {
+  if (!evidence.test_case.lattice) return bound(evidence);
+  Judgement lattice = judge_lattice(evidence);
+  if (lattice.status == Status::Skipped) return bound(evidence);
+  const int64_t compared = compared_rows(evidence, require_tensor(evidence.outputs, "out")).size();
+  if (lattice.status == Status::Fail || lattice.elements_checked == compared) return lattice;
+  Judgement rest = bound(evidence);
+  return rest.status == Status::Fail ? rest : lattice;
 }
 
 }  // namespace moecheck

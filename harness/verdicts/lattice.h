@@ -10,4 +10,8 @@ namespace moecheck {
 // left, or when nearly all are zero: another verdict must then decide.
 Judgement judge_lattice(const Evidence& evidence);
 
+// On lattice data the lattice decides, and `bound` may still fail the outputs that it leaves uncertified. On
+// other data, or where the lattice is skipped, `bound` decides.
+Judgement judge_lattice_first(const Evidence& evidence, Judgement (*bound)(const Evidence&));
+
 }  // namespace moecheck

@@ -67,8 +67,9 @@ Judgement judge_intervals(const Evidence& evidence, const std::vector<Interval>&
 // Each element stands alone here, so its interval reaches further than in a layer.
 constexpr float kLoneNoiseReach = 1.5F * kNoiseReach;
 
-Judgement bound_gemm(const Evidence& evidence, const Matrix& a, const Matrix& b) {
+Judgement bound_gemm(const Evidence& evidence) {
   const Profile& profile = evidence.profile;
+  const auto [a, b] = gemm_operands(evidence.test_case.problem);
   const Scheme scheme = scheme_from_params(evidence.test_case.problem.params);
   FloatRows rows(a.rows, a.cols);
   for (int64_t row = 0; row < a.rows; ++row) dequantize_row(a, row, rows[row]);
@@ -97,10 +98,7 @@ Judgement judge_gemm(const Evidence& evidence) {
       !(epilogue_matters && profile.is_open(ProfileField::Epilogue))) {
     return judge_bits(evidence);
   }
-  if (evidence.test_case.lattice) {
-    if (Judgement judgement = judge_lattice(evidence); judgement.status != Status::Skipped) return judgement;
-  }
-  return bound_gemm(evidence, a, b);
+  return judge_lattice_first(evidence, bound_gemm);
 }
 
 Judgement judge_activation(const Evidence& evidence) {

@@ -125,11 +125,11 @@ Fit QuantizeCheck::fit(const std::string& variant, Match match) const {
       const int64_t i = row * codes_.dim(1) + col;
       const float value = values_[row * x_.dim(1) + col];
       if (specified_[group] == 0 || !std::isfinite(value)) continue;
-      if (actual_scales[group] == 0 && expected_scales[group] == 0) {
+      if (actual_scales[group] == 0 && (expected_scales[group] == 0 || match == Match::FewUlps)) {
         wrong_codes[i] = !std::isfinite(actual_codes[i]);  // any other code stands for 0
       } else if (match == Match::Bits) {
         wrong_codes[i] = !same_bits(expected_codes[i], actual_codes[i]);
-      } else if (actual_scales[group] != 0) {
+      } else {
         wrong_codes[i] = !code_is_near(quantizer, grid, value, actual_scales[group], actual_codes[i]);
       }
     }
@@ -164,7 +164,6 @@ Judgement judge_quantize(const Evidence& evidence) {
   }
   if (fitting.empty()) {
     judgement.verdict = Verdict::BitExact;
-    if (open) judgement.nearest_quantizer = nearest_variant;
     fail_with(judgement, nearest->scales ? std::move(*nearest->scales) : std::move(*nearest->codes),
               open ? fmt::format("no legal quantizer fits, and {} comes nearest", nearest_variant) : "");
     return judgement;
