@@ -113,6 +113,11 @@ bool Prober::capture(const PropertyCall& probe) {
   return take_outputs(probe, first_.test, {captured}).has_value();
 }
 
+void Prober::release_graph(const PropertyCall& probe) {
+  const Completion released = first_.backend.release_graph();
+  if (holds()) take_outputs(probe, first_.test, {released});
+}
+
 std::optional<TensorMap> Prober::outputs_of(const PropertyCall& probe, const Case& test, RunOptions options) {
   if (!holds()) return std::nullopt;
   options.stages = first_.stages;

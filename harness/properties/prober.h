@@ -38,6 +38,8 @@ class Prober {
   bool run(const PropertyCall& probe, const Variant& variant, RunOptions options = {});
   bool replay(const PropertyCall& probe, const Variant& variant);
   bool capture(const PropertyCall& probe);
+  // This one acts after a breach too.
+  void release_graph(const PropertyCall& probe);
 
   // For a property that compares in its own way. Nothing if the call was refused or failed.
   std::optional<TensorMap> outputs_of(const PropertyCall& probe, const Case& test, RunOptions options = {});

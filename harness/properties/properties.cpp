@@ -157,7 +157,7 @@ bool probe_graph_and_larger_batch(Prober& prober, const std::optional<Variant>& 
     prober.replay({"graph-after-larger", "in a graph's replay after a larger call outside it"}, same);
   if (reversed)
     prober.replay({"graph-reload", "in a graph's replay after its weights were rewritten"}, *reversed);
-  first.backend.release_graph();
+  prober.release_graph({"graph-replay", "while the graph was destroyed"});
   return larger;
 }
 

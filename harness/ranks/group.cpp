@@ -182,13 +182,11 @@ RunResult RankGroup::replay(const Case& test) {
   return ended_as(ended, merge_runs(test.problem, answers));
 }
 
-void RankGroup::release_graph() {
-  if (!crew_) return;
-  ask(nullptr, Coupling::Together, [](Backend& backend, const Case& /*none*/, int64_t /*rank*/) {
-    backend.release_graph();
-    return Completion();
+Completion RankGroup::release_graph() {
+  if (!crew_) return {};
+  return ask(nullptr, Coupling::Together, [](Backend& backend, const Case& /*none*/, int64_t /*rank*/) {
+    return backend.release_graph();
   });
-  if (crew_ && !crew_->is_connected()) drop_crew();
 }
 
 }  // namespace moecheck

@@ -28,7 +28,7 @@ class RankGroup {
   Ceilings ceilings();
   Completion capture(const Case& test, const std::string& tactic, const RunOptions& options);
   RunResult replay(const Case& test);
-  void release_graph();
+  Completion release_graph();
 
  private:
   // A request that the ranks answer alone leaves them in step even if only some refuse it.

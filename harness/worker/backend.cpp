@@ -349,9 +349,9 @@ RunResult Backend::replay(const Case& test) {
   return completed<RunResult>([&] { return session_->replay(test); });
 }
 
-void Backend::release_graph() {
+Completion Backend::release_graph() {
   if (group_) return group_->release_graph();
-  completed<Completion>([&] {
+  return completed<Completion>([&] {
     session_->release_graph();
     return Completion();
   });

@@ -158,7 +158,7 @@ class Backend {
   // weights_id differs, its weights are first written over the old ones (Unsupported if they cannot be).
   // Skipped if the graph was lost with its worker.
   RunResult replay(const Case& test);
-  void release_graph();
+  Completion release_graph();
 
   // Null unless it runs on ranks.
   const RankGroup* group() const { return group_.get(); }

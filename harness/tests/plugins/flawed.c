@@ -12,7 +12,8 @@
   X(none) X(tile) X(gain) X(one_expert) X(every_fourth_column) X(unwritten_row) X(wrong_profile) \
   X(hides_poison) X(drifts) X(batch_bits) X(row_101) X(few_rows) X(keeps_largest_batch) X(caches_weights) \
   X(follows_last_weights) X(touches_next_row) X(touches_every_expert) X(second_tp_rank) X(first_ep_rank) \
-  X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs) X(stalls)
+  X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs) X(stalls) \
+  X(graph_teardown)
 // clang-format on
 #define AS_ENUMERATOR(name) FLAW_##name,
 #define AS_NAME(name) #name,
@@ -240,6 +241,13 @@ static void stall_if_asked(void) {
   for (;;) pause();
 }
 
+static int dies_in_teardown;
+
+static void destroy_graph(void* instance, void* graph) {
+  if (dies_in_teardown) _exit(1);
+  fake_device.destroy_graph(instance, graph);
+}
+
 static moecheck_status run(void* instance, void* prepared, const moecheck_call* call,
                            const moecheck_reply* reply) {
   /* A graph holds on to its job for a few more calls. */
@@ -252,6 +260,7 @@ static moecheck_status run(void* instance, void* prepared, const moecheck_call* 
       (job->tokens > job->capacity && job->flaw != FLAW_truncates_at_capacity))
     return moecheck_refuse(reply, MOECHECK_ERROR, "no room");
   if (job->flaw == FLAW_stalls) stall_if_asked();
+  dies_in_teardown = job->flaw == FLAW_graph_teardown;
   if (job->flaw == FLAW_caches_weights) job->w2 = first_w2;
   if (job->flaw == FLAW_follows_last_weights) job->w2 = latest_w2;
   if (job->flaw == FLAW_graph_keeps_weights) job->w2 = job->copy = copy_of(job->w2, w2_bytes(call));
@@ -280,6 +289,9 @@ const moecheck_backend* moecheck_get_backend(void) {
       .run = run,
       .reload = reload,
   };
-  backend.device = on_device() ? &fake_device : NULL;
+  static moecheck_device device;
+  device = fake_device;
+  device.destroy_graph = destroy_graph;
+  backend.device = on_device() ? &device : NULL;
   return &backend;
 }
