@@ -4,6 +4,7 @@
 
 #include "cases/generate/outline.h"
 #include "harness/check/work.h"
+#include "harness/scheme_label.h"
 #include "reference/core/error.h"
 #include "reports/text.h"
 
@@ -63,9 +64,7 @@ std::vector<CalculatedFloors> calculate_floors(const std::vector<std::string>& n
       Measurement counted{.flops = work.flops, .bytes = work.bytes};
       counted.number_type = multiplying_type(floors.device, work.number_types);
       counted.floor_us = floor_us(floors.device, counted);
-      floors.points.push_back({to_string(line),
-                               std::string(line.scheme.name) + (line.scheme.fnuz ? "_fnuz" : ""),
-                               std::move(counted)});
+      floors.points.push_back({to_string(line), scheme_label(line.scheme), std::move(counted)});
     }
   }
   return devices;

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "harness/check/work.h"
+#include "harness/scheme_label.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -83,7 +84,7 @@ std::set<std::string> schemes_in(const std::vector<Job>& jobs) {
     if (!selected.line && !selected.loaded->problem.params.has("scheme")) continue;
     const Scheme scheme =
         selected.line ? selected.line->scheme : scheme_from_params(selected.loaded->problem.params);
-    names.insert(std::string(scheme.name) + (scheme.fnuz ? "_fnuz" : ""));
+    names.insert(scheme_label(scheme));
   }
   return names;
 }

@@ -213,18 +213,23 @@ Examination Examiner::examine_recording(const Case& test) {
     return examination;
   }
   if (!choose_profile(examination, test)) return examination;
-  examination.judgement = judge_outputs(test, examination.outputs, examination.profile, "");
-  examination.result.output_hash = output_hash(test.problem, examination.outputs);
-  record_judgement(examination.result, examination.judgement);
+  Result& result = examination.result;
+  result.output_hash = output_hash(test.problem, examination.outputs);
+  try {
+    result.declared = check_legal(examination.profile, test.problem).extras;
+    examination.judgement = judge_outputs(test, examination.outputs, examination.profile, "");
+    record_judgement(result, examination.judgement);
+  } catch (const InputError& error) {
+    record_bad_profile(result, error);
+  }
   return examination;
 }
 
-Judgement Examiner::judge_again(const Examination& examination, const Backend& backend, const Case& test,
-                                TensorMap outputs) {
+Judgement Examiner::judge_again(const Examination& examination, const Case& test, TensorMap outputs) {
   for (const auto& [name, tensor] : examination.outputs) {
     if (is_routing_stage(name)) outputs.try_emplace(name, tensor);
   }
-  return judge_outputs(test, outputs, examination.profile, backend.description().device.arch);
+  return judge_outputs(test, outputs, examination.profile, examination.arch);
 }
 
 bool Examiner::choose_profile(Examination& examination, const Case& test) const {
@@ -248,7 +253,7 @@ bool Examiner::choose_profile(Examination& examination, const Case& test) const 
 // Stages come from a second run, where they can be compared bit for bit or can place a failure.
 void Examiner::run_and_judge(Examination& examination, Backend& backend, const Case& test) {
   Result& result = examination.result;
-  const std::string& arch = backend.description().device.arch;
+  const std::string& arch = examination.arch;
   const RunOptions options{.stages = routing_stages(examination.acceptance),
                            .check_weights = expert_bytes(test.problem) <= kMostWeightBytesToCheck};
   const RunResult plain = backend.run(test, result.tactic, options);

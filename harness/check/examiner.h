@@ -35,8 +35,7 @@ class Examiner {
   // Judges the outputs that the case itself holds, with no backend.
   Examination examine_recording(const Case& test);
   // Judges other outputs of the same call as `examination` judged its own.
-  Judgement judge_again(const Examination& examination, const Backend& backend, const Case& test,
-                        TensorMap outputs);
+  Judgement judge_again(const Examination& examination, const Case& test, TensorMap outputs);
 
   const ProfileChoice& profiles() const { return profiles_; }
 

@@ -56,7 +56,7 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
         result.deterministic ? Judgement{.status = Status::Fail,
                                          .verdict = Verdict::Property,
                                          .message = "its bits changed, though it claims to be deterministic"}
-                             : examiner.judge_again(examination, backend, test, timing.outputs);
+                             : examiner.judge_again(examination, test, timing.outputs);
     if (examination.judgement.status != Status::Pass) {
       examination.judgement.message = "while it was timed: " + examination.judgement.message;
       record_judgement(result, examination.judgement);

@@ -11,9 +11,9 @@
 #include "cases/files/json.h"
 #include "cases/recorded_case.h"
 #include "harness/runs/run_store.h"
+#include "harness/scheme_label.h"
 #include "harness/version.h"
 #include "reference/core/error.h"
-#include "reference/formats/scheme.h"
 #include "reports/console.h"
 #include "reports/text.h"
 
@@ -39,11 +39,6 @@ std::string host_name() {
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
-std::string scheme_label(const std::string& name) {
-  const Scheme scheme = find_scheme(name);
-  return std::string(scheme.name) + (scheme.fnuz ? "_fnuz" : "");
-}
-
 }  // namespace
 
 RunLog::RunLog(const LogOptions& options, Run request) : verbose_(options.verbose), run_(std::move(request)) {
@@ -54,7 +49,7 @@ RunLog::RunLog(const LogOptions& options, Run request) : verbose_(options.verbos
   run_.host = host_name();
   run_.shard = options.shard.index;
   run_.shards = options.shard.count;
-  std::ranges::transform(options.required, std::back_inserter(run_.required), scheme_label);
+  for (const std::string& name : options.required) run_.required.push_back(scheme_label(find_scheme(name)));
   if (options.resume && options.out.empty()) refuse("--resume needs the run's folder: give it with --out");
   if (!options.out.empty()) store_ = std::make_unique<RunStore>(options.out, run_, options.resume);
 }
@@ -66,8 +61,6 @@ void RunLog::expect(int64_t results) {
   verbose_ = verbose_ || results <= kMostResultsShown;
   progress_.emplace(results);
 }
-
-void RunLog::expect_many() { begin(); }
 
 void RunLog::begin() {
   if (!store_) return;

@@ -40,7 +40,7 @@ class RunLog {
   // Call one of the two once the backends are entered: a resumed run gets its results here. The first starts
   // the progress bar; the second is for a run of unknown length, which shows only its failures.
   void expect(int64_t results);
-  void expect_many();
+  void expect_many() { begin(); }
   // The other shards have all the work, so to check nothing is no fault of this one.
   void excuse_idleness() { idle_ = true; }
   // The result with this `order` from before the run was resumed, or null.

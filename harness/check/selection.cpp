@@ -140,6 +140,11 @@ class Selector {
       selected_.cases.push_back({.line = line, .group = group, .resizable = resizable});
   }
 
+  void add_loaded(Case loaded, std::vector<std::string> arguments) {
+    if (lines_.insert(loaded.line).second)
+      selected_.cases.push_back({.loaded = std::move(loaded), .arguments = std::move(arguments)});
+  }
+
   void add_argument(const std::string& text) {
     if (!is_path(text)) {
       const std::string with_ranks =
@@ -168,7 +173,7 @@ class Selector {
     Case recorded = read_case_file(path);
     const Params& params = recorded.problem.params;
     if (!selection_.schemes.empty() && !(params.has("scheme") && picks(scheme_from_params(params)))) return;
-    selected_.cases.push_back({.loaded = std::move(recorded), .arguments = {path.string()}});
+    add_loaded(std::move(recorded), {path.string()});
   }
 
   void add_checkpoint(const fs::path& path, const Point& point) {
@@ -187,8 +192,7 @@ class Selector {
     const CheckpointOptions options{
         selection_.layer,          point.scheme.value_or(""), point.tokens, selection_.seed.value_or(0),
         point.tp.value_or(Rank{}), point.ep.value_or(Rank{})};
-    selected_.cases.push_back(
-        {.loaded = load_checkpoint_case(path, options), .arguments = std::move(arguments)});
+    add_loaded(load_checkpoint_case(path, options), std::move(arguments));
   }
 
   void add_layer(const CaseLine& layer) {

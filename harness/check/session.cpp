@@ -8,6 +8,7 @@
 #include "harness/ranks/group.h"
 #include "harness/ranks/rank_results.h"
 #include "harness/runs/plan.h"
+#include "harness/scheme_label.h"
 #include "harness/worker/available_memory.h"
 #include "harness/worker/call_failed.h"
 #include "reference/core/error.h"
@@ -137,17 +138,16 @@ bool Session::skip_if_too_large(const Job& job) {
     const BackendDescription* backend =
         job.subject != nullptr ? &job.subject->backend.description() : nullptr;
     const bool has_scheme = line->op != Op::Route && line->op != Op::Activation;
-    log_.add(
-        {.case_line = to_string(*line),
-         .backend = backend != nullptr ? backend->name : log_.run().backends.front().name,
-         .tactic = job.tactic,
-         .device = backend != nullptr ? backend->device.name : "",
-         .op = kOpNames.name(line->op),
-         .scheme = has_scheme ? fmt::format("{}{}", line->scheme.name, line->scheme.fnuz ? "_fnuz" : "") : "",
-         .group = job.selected.group,
-         .order = job.order,
-         .status = failure.status(),
-         .message = failure.what()});
+    log_.add({.case_line = to_string(*line),
+              .backend = backend != nullptr ? backend->name : log_.run().backends.front().name,
+              .tactic = job.tactic,
+              .device = backend != nullptr ? backend->device.name : "",
+              .op = kOpNames.name(line->op),
+              .scheme = has_scheme ? scheme_label(line->scheme) : "",
+              .group = job.selected.group,
+              .order = job.order,
+              .status = failure.status(),
+              .message = failure.what()});
     return true;
   }
 }

@@ -22,7 +22,7 @@ std::vector<std::string> choose_tactics(const SubjectOptions& options, bool all_
     const auto found = std::ranges::find_if(
         backend.tactics, [&](const std::string& tactic) { return same_name(tactic, name); });
     if (found == backend.tactics.end()) refuse_unknown("tactic of " + backend.name, name, backend.tactics);
-    chosen.push_back(*found);
+    if (std::ranges::count(chosen, *found) == 0) chosen.push_back(*found);
   }
   return chosen;
 }

@@ -21,6 +21,7 @@ void time_reference(Session& session, const Job& job, const Case& test, const Ti
                           : blank_result(test, "reference", "default", "host");
   if (!profile) result.message = "the pinned profile does not cover " + result.scheme;
   result.order = job.order;
+  result.group = job.selected.group;
   session.log().add(std::move(result));
 }
 

@@ -8,6 +8,7 @@
 #include "cases/files/json.h"
 #include "harness/identify/describe.h"
 #include "harness/runs/set_aside.h"
+#include "harness/scheme_label.h"
 #include "harness/verdicts/legal_profiles.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
@@ -33,7 +34,7 @@ struct IdentifyJob {
 
 std::vector<SelectedCase> shapes_to_identify(Selection selection) {
   const bool shape_given = !selection.cases.empty() || !selection.models.empty();
-  if (!shape_given) selection.cases = {"bf16"};
+  if (!shape_given) selection.cases = {"scheme=bf16"};  // a bare "bf16" could be a folder
   if (!shape_given && selection.schemes.empty()) selection.schemes = scheme_names();
   if (!selection.models.empty() && selection.tokens.empty()) selection.tokens = {CaseLine().tokens};
   std::vector<SelectedCase> shapes;
@@ -55,8 +56,7 @@ SizeMultiples multiples_of(const Backend& backend) {
 std::string profile_file_name(const std::vector<IdentifyJob>& jobs, const IdentifyJob& job) {
   if (jobs.size() == 1) return "profile.json";
   const auto parts = [](const IdentifyJob& of) {
-    return std::array{std::string(of.line.scheme.name) + (of.line.scheme.fnuz ? "_fnuz" : ""),
-                      of.subject->backend.description().name, of.tactic,
+    return std::array{scheme_label(of.line.scheme), of.subject->backend.description().name, of.tactic,
                       fmt::format("tokens{}", of.line.tokens)};
   };
   const auto own = parts(job);

@@ -17,7 +17,7 @@ constexpr int kMostCrashes = 6;
 constexpr int kMostHangs = 2;
 
 // Equal for failures of one kind: the same verdict at the same stage, or the same complaint but for its
-// numbers.
+// numbers, and the plurals that go with them.
 std::string kind_of(const Examination& examination) {
   const Result& result = examination.result;
   const std::optional<Breach>& breach = examination.breach;

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "cases/generate/random.h"
+#include "harness/scheme_label.h"
 #include "reference/core/error.h"
 #include "reference/layouts/weight_layout.h"
 #include "reference/routing/named_routers.h"
@@ -86,9 +87,8 @@ class LineDraw {
     if (one_in(3)) {
       const std::string op = one_of(parts);
       const bool has_scheme = op != "route" && op != "activation";
-      line_ = parse_case_line(fmt::format(
-          "op={} {}", op,
-          has_scheme ? std::string(scheme.name) + (scheme.fnuz ? "_fnuz" : "") : one_of("bf16|fp16")));
+      line_ = parse_case_line(
+          fmt::format("op={} {}", op, has_scheme ? scheme_label(scheme) : one_of("bf16|fp16")));
     }
     if (any_scheme && one_in(6)) set("fnuz=true");
     if (one_in(6)) set("dtype=fp16");

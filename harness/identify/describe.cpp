@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "harness/scheme_label.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -70,9 +71,8 @@ std::string labelled_line(std::string_view label, std::string_view text) {
 }
 
 std::string describe_shape(const CaseLine& line) {
-  return fmt::format("{}{} tokens={} experts={} top_k={} hidden={} intermediate={}", line.scheme.name,
-                     line.scheme.fnuz ? "_fnuz" : "", line.tokens, line.experts, line.top_k(), line.hidden,
-                     line.intermediate);
+  return fmt::format("{} tokens={} experts={} top_k={} hidden={} intermediate={}", scheme_label(line.scheme),
+                     line.tokens, line.experts, line.top_k(), line.hidden, line.intermediate);
 }
 
 std::string describe(const Identification& identification, const CaseLine& line) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cases/generate/recipe.h"
 #include "harness/identify/designs.h"
 #include "harness/identify/hunt.h"
 #include "harness/identify/search.h"
@@ -427,6 +428,8 @@ CaseLine shape_to_identify(const CaseLine& line) {
   // No profile fixes the bits of a shared expert in another scheme.
   if (line.shared_scheme.empty() || same_name(line.shared_scheme, line.scheme.name))
     shape.shared = line.shared;
+  if (shape.shared != SharedExpert::None && shared_width(line) != line.intermediate)
+    shape.shared_intermediate = shared_width(line) / line.tp.size;
   check_case_line(shape);
   return shape;
 }

@@ -118,6 +118,28 @@ TEST_F(Command, EachPropertyCatchesAFlawThatTheFirstCallHides) {
   }
 }
 
+TEST_F(Command, ACrashWhileAGraphIsDestroyedIsReported) {
+  const Result result = check_flaw("graph_teardown", kSmall, {"FLAWED_DEVICE=1"});
+  EXPECT_EQ(result.status, Status::Crash);
+  EXPECT_TRUE(holds(result.message, "while the graph was destroyed"));
+}
+
+TEST_F(Command, WhatIsNamedTwiceRunsOnce) {
+  const Result failure = check_flaw("gain,gain", kSmall);
+  EXPECT_EQ(failure.status, Status::Fail);
+  const fs::path file = last_out() / "failures" / "0001.safetensors";
+  EXPECT_EQ(run({"check", "--backend", "recorded", file, file}).results.size(), 1);
+}
+
+TEST_F(Command, ARecordingNamesWhatItsProfileDeclares) {
+  check_flaw("gain", kSmall);
+  const fs::path kept = last_out();
+  write_file_atomically(kept / "profile.json", R"({"route_quant": "mxfp8"})");
+  const Outcome outcome =
+      run({"check", "--backend", "recorded", kept / "failures", "--profile", kept / "profile.json"});
+  EXPECT_EQ(outcome.results.at(0).declared, Words{"each route's output quantized as mxfp8"});
+}
+
 TEST_F(Command, ACallPastCapacityMustBeRefusedOrRight) {
   const std::string line = std::string(kSmall) + " capacity=8";
   const Result refused = check_flaw("none", line);

@@ -116,6 +116,13 @@ TEST(Identify, ClaimsNothingThatFailsAtFullSize) {
   EXPECT_EQ(found.tallies.back().name, "full size");
 }
 
+TEST(Identify, KeepsTheWidthOfARanksSharedExpert) {
+  const CaseLine line = parse_case_line("bf16 intermediate=128 shared=gated shared_intermediate=512 tp=2");
+  const CaseLine shape = shape_to_identify(line);
+  EXPECT_EQ(generate(shape).problem.find("shared_w2").shape(),
+            generate(line).problem.find("shared_w2").shape());
+}
+
 TEST(Identify, NoticesABoxThatVaries) {
   const CaseLine line = parse_case_line("bf16 top_k=4 hidden=64 intermediate=64");
   Profile profile = hopper_profile(line);

@@ -5,8 +5,8 @@
 
 namespace moecheck {
 
-// A backend's text as valid UTF-8 without control characters, newlines and tabs apart, so that it cannot
-// drive a terminal. Past `limit` bytes its middle is left out.
+// A backend's text as plain_text(), so that it cannot drive a terminal. Past `limit` bytes its middle is left
+// out.
 std::string safe_text(std::string_view text, size_t limit = 8192);
 
 }  // namespace moecheck
