@@ -139,6 +139,14 @@ std::vector<Key> activation_keys() {
   };
 }
 
+void set_shared_scheme(CaseLine& line, const std::string& text) {
+  const Scheme shared = find_scheme(text);
+  if (shared.fnuz && !line.scheme.fnuz) {
+    refuse("a shared expert is fnuz only beside routed experts that are; use shared_scheme={}", shared.name);
+  }
+  line.shared_scheme = shared.name;
+}
+
 std::vector<Key> expert_keys() {
   using L = CaseLine;
   constexpr Reach kReach = Reach::Experts;
@@ -158,8 +166,7 @@ std::vector<Key> expert_keys() {
        }},
       choice_key("shared", kLayer, kReach, &L::shared, kSharedExpertNames),
       number_key("shared_intermediate", kLayer, kReach, &L::shared_intermediate),
-      {"shared_scheme", kLayer, kReach, [](const L& line) { return line.shared_scheme; },
-       [](L& line, const std::string& text) { line.shared_scheme = find_scheme(text).name; }},
+      {"shared_scheme", kLayer, kReach, [](const L& line) { return line.shared_scheme; }, set_shared_scheme},
       number_key("tp", kLayer, &L::tp, &Rank::size),
       number_key("tp_rank", kLayer, &L::tp, &Rank::index),
       number_key("ep", kLayer, &L::ep, &Rank::size),

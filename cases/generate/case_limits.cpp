@@ -109,6 +109,9 @@ void check_scheme_options(const CaseLine& line) {
     refuse("scheme {} does not quantize its activations; op=quantize needs one that does, such as fp8_block",
            scheme.name);
   }
+  if (line.op == Op::Quantize && line.tokens == 0 && scheme.activations.per_tensor()) {
+    refuse("a per-tensor scale of no tokens has no one right value; op=quantize needs tokens=1 or more");
+  }
   if (line.shared == SharedExpert::None && (line.shared_intermediate != 0 || !line.shared_scheme.empty())) {
     refuse("shared_intermediate and shared_scheme need shared=separate or shared=gated");
   }

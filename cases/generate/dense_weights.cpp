@@ -202,8 +202,8 @@ class DenseLayer final : public LayerRecipe {
     }
     act_size_ = act_size(line.activation, gate * inputs * x_size, up * inputs * x_size);
     add_styles(line.scheme.weights, gate, up, line.intermediate);
-    if (line.shared != SharedExpert::None) {
-      add_styles(whole_layer_spec(line).shared_scheme->weights, gate, up, shared_width(line));
+    if (const std::optional<Scheme> shared = whole_layer_spec(line).shared_scheme) {
+      add_styles(shared->weights, gate, up, shared_width(line));
     }
   }
 

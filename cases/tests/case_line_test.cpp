@@ -107,6 +107,8 @@ TEST(CaseLine, ImpossibleCasesAreRefused) {
   EXPECT_REFUSED(parse_case_line("bf16 route=logits load=no_expert"), "route=given");
   EXPECT_REFUSED(parse_case_line("bf16 x_std=2"), "data=normal");
   EXPECT_REFUSED(parse_case_line("op=activation data=exhaustive"), "tokens=512");
+  EXPECT_REFUSED(parse_case_line("op=quantize fp8_tensor tokens=0"), "scale of no tokens");
+  EXPECT_REFUSED(parse_case_line("bf16 shared=gated shared_scheme=fp8_block_fnuz"), "only beside");
 }
 
 TEST(CaseLine, ALatticeThatDoesNotExistIsRefused) {

@@ -100,6 +100,11 @@ TEST(Generate, TokensAndRoutingLeaveTheWeightsAlone) {
             make("bf16 route=logits bias=offset").weights_id);
 }
 
+TEST(Generate, ALayoutLeavesOutItsModelsSharedExpert) {
+  const std::string keys = "op=layout fp8_block experts=2 hidden=128 intermediate=128";
+  EXPECT_TRUE(all_tensors(make(keys + " deepseek-v3").problem) == all_tensors(make(keys).problem));
+}
+
 TEST(Generate, ARankIsAPartOfTheWholeLayer) {
   for (const std::string& scheme : scheme_names()) {
     for (const char* data : {"dense", "wide", "lattice", "lattice_mirror"}) {
