@@ -16,6 +16,7 @@ class TypeChecker {
 
   void require(const std::string& name, const std::vector<TensorType>& allowed);
   void allow(const std::string& name, const std::vector<TensorType>& allowed);
+  void allow_any_type(const std::string& name) { named_.push_back(name); }
   // Refuses any tensor that was not named, since ignoring one would silently change the case.
   void finish() const;
 

@@ -32,12 +32,14 @@ bool read_gemm(const Params& profile, std::string_view prefix, GemmArithmetic& g
   gemm.splits = params.integer("splits", 1);
   gemm.narrow_splits = params.flag("narrow_splits", false);
   if (gemm.splits < 1 || gemm.splits > 1024) refuse("splits must be between 1 and 1024, not {}", gemm.splits);
+  const std::string_view unit = find_unit(params.text("unit", "exact")).name;
+  const Scaling scaling = kScalingNames.parse(params.text("scaling", unit == "exact" ? "exact" : "none"));
+  const int64_t interval = params.integer("interval", 0);
+  if (interval < 0) refuse("interval must not be negative, as {} is", interval);
   if (!params.has("unit")) return false;
-  gemm.unit = find_unit(params.text("unit")).name;
-  gemm.interval = params.integer("interval", 0);
-  if (gemm.interval < 0) refuse("interval must not be negative, as {} is", gemm.interval);
-  gemm.scaling =
-      kScalingNames.parse(params.text("scaling", same_name(gemm.unit, "exact") ? "exact" : "none"));
+  gemm.unit = unit;
+  gemm.scaling = scaling;
+  gemm.interval = interval;
   return true;
 }
 

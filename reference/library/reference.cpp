@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
@@ -37,9 +38,17 @@ Params internal_params(const reference::Params& given) {
   return params;
 }
 
+// The caller's modes are the reference's too, and a program linked with -ffast-math flushes from its start.
+void check_floating_point_modes() {
+  volatile float tiny = std::numeric_limits<float>::denorm_min();
+  if (tiny + tiny == 0) refuse("this thread flushes subnormals to zero; link without -ffast-math and -Ofast");
+  if (1 + tiny != 1 || 1 - tiny != 1) refuse("this thread does not round to nearest; call fesetround first");
+}
+
 template <typename Body>
 auto with_public_errors(Body body) {
   try {
+    check_floating_point_modes();
     return body();
   } catch (const InputError& error) {
     throw reference::Error(error.what());

@@ -4,8 +4,8 @@
 #include "reference/core/parallel.h"
 #include "reference/core/type_checker.h"
 #include "reference/formats/convert.h"
-#include "reference/layer/expert_pass.h"
 #include "reference/layer/layer.h"
+#include "reference/layer/projection.h"
 #include "reference/layouts/weight_layout.h"
 #include "reference/quantize/quantizer.h"
 
@@ -34,6 +34,8 @@ TensorMap run_whole_layer(const Problem& problem, const Profile& profile) {
 
 TensorTypes route_outputs(const Problem& problem) {
   const Router router = router_from_params(problem.params.under("routing."));
+  if (const int64_t top_k = problem.params.integer("top_k", router.top_k); top_k != router.top_k)
+    refuse("top_k is {}, but routing.top_k, which a router goes by, is {}", top_k, router.top_k);
   const Tensor weight = problem.find("router_weight");
   const Tensor& source = matrix_input(problem, weight ? "x" : "logits");
   const int64_t experts = weight ? weight.dim(0) : source.dim(1);
@@ -80,6 +82,12 @@ TensorMap run_quantize(const Problem& problem, const Profile& profile) {
 
 TensorTypes gemm_outputs(const Problem& problem) {
   const auto [a, b] = gemm_operands(problem);
+  const Scheme scheme = scheme_from_params(problem.params);
+  TensorTypes read = activation_types("a", scheme.activations, a.rows, a.cols);
+  read.merge(weight_types("b", scheme.weights, b.rows, b.cols));
+  TypeChecker checker = checker_for(problem);
+  for (const auto& [name, type] : read) checker.allow_any_type(name);  // read_matrix() has checked them
+  checker.finish();
   return {{"out", {DType::F32, {a.rows, b.rows}}}};
 }
 

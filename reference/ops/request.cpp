@@ -1,6 +1,5 @@
 #include "reference/ops/request.h"
 
-#include "reference/core/error.h"
 #include "reference/layer/layer.h"
 #include "reference/layer/named_profiles.h"
 #include "reference/ops/ops.h"
@@ -22,27 +21,13 @@ void check_keys(const Params& params) {
       "parameter");
 }
 
-// What the tensors say, for the parameters that were left out.
-Params completed_params(const Problem& problem) {
-  if (op_of(problem) == Op::MoeLayer) return to_params(layer_spec(problem));
-  Params params;
-  if (op_of(problem) == Op::Layout && problem.experts) {
-    const TensorMap first = problem.experts->expert(0);
-    params = {
-        {"hidden", require_tensor(first, "w2").dim(0)},
-        {"intermediate", require_tensor(first, "w13").dim(0) / (problem.params.flag("gated", true) ? 2 : 1)}};
-  }
-  params.merge(problem.params);
-  return params;
-}
-
 }  // namespace
 
 TensorMap run_request(Params params, const TensorMap& tensors, const Params& profile) {
   check_keys(params);
   const std::vector<std::string> stages = params.list("stages");
   Problem problem = make_problem(std::move(params), tensors);
-  problem.params = completed_params(problem);
+  if (op_of(problem) == Op::MoeLayer) problem.params = to_params(layer_spec(problem));
   const Profile arithmetic = declared_profile(profile, problem);
   if (stages.empty()) return run_op(problem, arithmetic);
 

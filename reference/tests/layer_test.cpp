@@ -151,6 +151,14 @@ TEST(Layer, RefusesWhatDoesNotFit) {
   EXPECT_REFUSED(tiny_out(tiny_shared_expert(), {{"unsummed", true}}), "no place for a shared expert");
 }
 
+TEST(Parts, RefuseWhatTheyWouldIgnore) {
+  const Tensor row = encode_all(kBf16, {1, 2}, Floats{1, 2});
+  EXPECT_REFUSED(
+      run_request({{"op", "gemm"}, {"scheme", "bf16"}}, {{"a", row}, {"b", row}, {"bias", row}}, {}),
+      "'bias'");
+  EXPECT_REFUSED(run_request({{"op", "route"}, {"top_k", 2}}, {{"logits", row}}, {}), "routing.top_k");
+}
+
 TEST(Layer, GivesTheSameBitsForAnyThreadsChunksAndRows) {
   const std::vector<int64_t> rows{0, 1023, 1024, 1099};
   const int threads = thread_count();
@@ -260,6 +268,7 @@ TEST(Profiles, RefuseMistakes) {
   EXPECT_REFUSED(profile_from_params({{"rounds", "out"}}), "did you mean 'round'");
   EXPECT_REFUSED(profile_from_params({{"unit", "sm91"}}), "sm90");
   EXPECT_REFUSED(profile_from_params({{"epilogue", "sa,sa*sw"}}), "twice");
+  EXPECT_REFUSED(profile_from_params({{"scaling", "blok"}}), "did you mean 'block'");
   EXPECT_REFUSED(profile_from_params({{"format", 2}}), "format 2");
   EXPECT_REFUSED(profile_from_params({{"route_quant", "bf16"}}), "route_quant");
 }

@@ -18,7 +18,8 @@
 
 namespace moecheck::reference {
 
-// Thrown for tensors, parameters or a profile that are wrong. The message names the cause.
+// Thrown for tensors, parameters or a profile that are wrong, and on a thread that flushes subnormals or does
+// not round to nearest. The message names the cause.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

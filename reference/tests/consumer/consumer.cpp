@@ -1,7 +1,12 @@
 #include <gtest/gtest.h>
 #include <moecheck/reference.h>
 
+#include <cfenv>
 #include <vector>
+
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
 
 namespace {
 
@@ -53,6 +58,19 @@ TEST(Library, Activates) {
   EXPECT_EQ(
       ref::to_floats(ref::activation({{"z", z}}, {{"activation", "relu2"}, {"gated", false}}).at("out")),
       (Floats{9, 0}));
+}
+
+TEST(Library, RefusesFloatingPointModesThatWouldChangeItsBits) {
+  for (const int rounding : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
+    std::fesetround(rounding);
+    EXPECT_THROW(bf16({1}, {1}), ref::Error);
+  }
+  std::fesetround(FE_TONEAREST);
+#ifdef __SSE__
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+  EXPECT_THROW(bf16({1}, {1}), ref::Error);
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
+#endif
 }
 
 TEST(Library, ArrangesWeights) {
