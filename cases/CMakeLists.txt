@@ -1,6 +1,5 @@
 moecheck_library(moecheck_cases checkpoints files generate)
 target_link_libraries(moecheck_cases PUBLIC moecheck_reference nlohmann_json::nlohmann_json)
-target_include_directories(moecheck_cases SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 file(GLOB suites CONFIGURE_DEPENDS suites/*.json)
 moecheck_embed(moecheck_cases embedded_suites ${suites})
 

@@ -19,8 +19,7 @@ const Exchange* load_exchange() {
   if (!std::filesystem::exists(path)) {
     throw std::runtime_error(
         "this moecheck was built without MPI. Install Open MPI (on Debian, libopenmpi-dev and openmpi-bin), "
-        "and "
-        "configure and build again: cmake --preset default && ci/build");
+        "and configure and build again: cmake --preset default && ci/build");
   }
   // Open MPI's own plug-ins look for its symbols globally.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);

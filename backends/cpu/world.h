@@ -26,7 +26,6 @@ class World {
   World(const World&) = delete;
   World& operator=(const World&) = delete;
 
-  int rank() const { return rank_; }
   int size() const { return size_; }
 
   Traffic announce(std::vector<int> sent) const;

@@ -8,10 +8,6 @@
 namespace moecheck {
 namespace {
 
-bool has_fnuz_form(const Quantization& weights) {
-  return weights.element == &kE4m3 && weights.scale == &kF32;
-}
-
 Quantization in_fnuz(Quantization weights) {
   weights.element = &kE4m3Fnuz;
   return weights;
@@ -19,7 +15,7 @@ Quantization in_fnuz(Quantization weights) {
 
 Matrix convert_matrix(const Matrix& weight, const Quantization& from, const Quantization& to) {
   if (!from.scaled()) return quantize(weight.codes, to, default_weight_quantizer(to));
-  return has_fnuz_form(from) && to == in_fnuz(from) ? to_fnuz(weight) : requantize_through_bf16(weight, to);
+  return from.has_fnuz_form() && to == in_fnuz(from) ? to_fnuz(weight) : requantize_through_bf16(weight, to);
 }
 
 // `tensors` with PREFIXw13 and PREFIXw2 in another Quantization.
@@ -39,7 +35,7 @@ TensorMap convert_mlp(TensorMap tensors, const std::string& prefix, const Quanti
 
 bool can_convert(const Scheme& from, const Scheme& to) {
   if (!from.weights.scaled()) return !to.activations.global_scale;
-  return to.weights == from.weights || (has_fnuz_form(from.weights) && to.weights == in_fnuz(from.weights));
+  return to.weights == from.weights || (from.weights.has_fnuz_form() && to.weights == in_fnuz(from.weights));
 }
 
 [[noreturn]] void refuse_conversion(const Scheme& from, const Scheme& to) {
@@ -48,7 +44,7 @@ bool can_convert(const Scheme& from, const Scheme& to) {
     const Scheme scheme = find_scheme(name);
     if (!can_convert(from, scheme)) continue;
     possible.push_back(name);
-    if (has_fnuz_form(scheme.weights)) possible.push_back(name + "_fnuz");
+    if (scheme.weights.has_fnuz_form()) possible.push_back(name + "_fnuz");
   }
   const std::string cause =
       from.weights.scaled()
@@ -85,7 +81,7 @@ Scheme converted_shared_scheme(const LayerSpec& spec, const Scheme& target) {
   const Scheme& shared = *spec.shared_scheme;
   if (shared.weights == spec.scheme.weights) return target;
   return find_scheme(shared.weights.scaled() ? shared.name : target.dtype->name,
-                     {.dtype = target.dtype, .fnuz = target.fnuz && has_fnuz_form(shared.weights)});
+                     {.dtype = target.dtype, .fnuz = target.fnuz && shared.weights.has_fnuz_form()});
 }
 
 void convert_other_tensors(Problem& layer, const Scheme& target) {

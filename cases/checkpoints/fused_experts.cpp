@@ -99,8 +99,7 @@ class FusedTensors {
     if (dtype != "BF16" && dtype != "F16") {
       refuse(
           "the fused tensor '{}gate_up_proj' is {}, which is not supported; fused experts must be BF16, F16 "
-          "or "
-          "gpt-oss's MXFP4",
+          "or gpt-oss's MXFP4",
           printable(prefix_), dtype);
     }
     const bool looks_plain =

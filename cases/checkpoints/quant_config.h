@@ -18,8 +18,8 @@ struct DeclaredScheme {
 
 struct QuantConfig {
   std::vector<DeclaredScheme> schemes;  // the routed experts' likeliest first; empty: unquantized
-  std::vector<std::string>
-      excluded;  // modules left in 16 bits: names, globs, or "re:" and a regular expression
+  // Modules left in 16 bits: names, globs, or "re:" and a regular expression.
+  std::vector<std::string> excluded;
 
   bool excludes(const std::string& module) const;
 };

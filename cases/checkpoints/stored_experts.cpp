@@ -62,8 +62,7 @@ void check_one_input(const Mlp& mlp) {
     return;
   refuse(
       "the input scales of '{}' ({}) and '{}' ({}) differ, but one GEMM computes both; calibrate them "
-      "together, "
-      "or set activation_scheme to dynamic and drop them",
+      "together, or set activation_scheme to dynamic and drop them",
       printable(mlp.gate.module), *mlp.gate.input_scale, printable(mlp.up.module), *mlp.up.input_scale);
 }
 

@@ -77,8 +77,7 @@ DeclaredScheme reconcile(const StoredExperts& experts, const QuantConfig& config
     if (experts.x_scale || (declared_static && !config.excludes(experts.module))) {
       refuse(
           "static input scales need a checkpoint that was quantized with them, but '{}' is {}; drop the "
-          "static "
-          "quantization from it and use --scheme, which has dynamic scales",
+          "static quantization from it and use --scheme, which has dynamic scales",
           printable(experts.module), experts.scheme);
     }
     return {std::string(experts.scheme)};

@@ -188,10 +188,7 @@ StoredTensors open_safetensors(const std::filesystem::path& path) {
 TensorFile read_safetensors(const std::filesystem::path& path) {
   StoredTensors stored = open_safetensors(path);
   TensorFile file{.metadata = std::move(stored.metadata)};
-  for (const auto& [name, tensor] : stored.tensors) {
-    file.tensors[name] = tensor.read();
-    file.stored_dtypes[name] = tensor.stored_dtype;
-  }
+  for (const auto& [name, tensor] : stored.tensors) file.tensors[name] = tensor.read();
   return file;
 }
 

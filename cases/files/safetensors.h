@@ -35,7 +35,6 @@ struct TensorFile {
   // Views of the mapped file, so only what is read gets loaded; unaligned ones are copies. 8-bit floats and
   // packed F4 come as U8.
   TensorMap tensors;
-  std::map<std::string, std::string, std::less<>> stored_dtypes;  // as the file spells them: "F8_E4M3"
   Metadata metadata;
 };
 

@@ -77,7 +77,7 @@ TEST_F(Files, SafetensorsRoundTripAndKnowWhenTheyAreCutOff) {
     const TensorFile file = read_safetensors(path);
     EXPECT_EQ(file.tensors, tensors);
     EXPECT_EQ(file.metadata, metadata);
-    EXPECT_EQ(file.stored_dtypes.at("a"), "F8_E4M3");
+    EXPECT_EQ(open_safetensors(path).tensors.at("a").stored_dtype, "F8_E4M3");
   }
   for (uintmax_t size = fs::file_size(path); size-- > 0;) {
     fs::resize_file(path, size);

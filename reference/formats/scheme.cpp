@@ -64,7 +64,7 @@ Scheme find_scheme(std::string_view name, SchemeOptions options) {
   Scheme scheme = find_by_name(kSchemes, name, "scheme");
   choose_dtype(scheme, options.dtype);
   if (options.fnuz) {
-    if (scheme.weights.element != &kE4m3 || scheme.weights.scale != &kF32) {
+    if (!scheme.weights.has_fnuz_form()) {
       refuse("scheme {} has no fnuz form; fp8_tensor, fp8_channel and fp8_block do", scheme.name);
     }
     scheme.fnuz = true;

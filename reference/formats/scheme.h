@@ -25,6 +25,7 @@ struct Quantization {
   bool blocked() const { return scaled() && block_cols != kWholeAxis; }  // scales vary along a row
   // Only these take `x_scale` and `act_scale`.
   bool takes_static_scale() const { return per_tensor() || global_scale; }
+  bool has_fnuz_form() const { return element == &kE4m3 && scale == &kF32; }
   bool operator==(const Quantization&) const = default;
 };
 

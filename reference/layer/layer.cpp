@@ -10,6 +10,7 @@
 #include "reference/formats/convert.h"
 #include "reference/layer/combine.h"
 #include "reference/layer/expert_pass.h"
+#include "reference/quantize/group_quantizer.h"
 
 namespace moecheck {
 namespace {
@@ -29,12 +30,6 @@ std::vector<int64_t> count_up(int64_t count) {
 
 int64_t position(Tokens tokens, int64_t token) {
   return std::ranges::lower_bound(tokens, token) - tokens.begin();
-}
-
-float largest_magnitude(std::span<const float> values) {
-  float largest = 0;
-  for (const float value : values) largest = std::fabs(value) > largest ? std::fabs(value) : largest;
-  return largest;
 }
 
 // Small experts get a thread each. One that would hold up the others gets all threads instead.

@@ -28,8 +28,7 @@ Rank read_rank(const Params& params, const std::string& kind) {
 Scheme read_shared_scheme(const std::string& name, const Scheme& routed) {
   if (same_name(name, routed.name)) return routed;
   const Scheme plain = find_scheme(name, {.dtype = routed.dtype});
-  const bool has_fnuz_form = plain.weights.element == &kE4m3 && plain.weights.scale == &kF32;
-  return routed.fnuz && has_fnuz_form ? find_scheme(name, {.dtype = routed.dtype, .fnuz = true}) : plain;
+  return find_scheme(name, {.dtype = routed.dtype, .fnuz = routed.fnuz && plain.weights.has_fnuz_form()});
 }
 
 void check_options(const LayerSpec& spec) {

@@ -46,8 +46,9 @@ LayerSpec layer_spec_from_params(const Params& params);
 // that are missing, unknown or of the wrong type or shape are refused.
 LayerSpec layer_spec(const Problem& problem);
 
-// Ticks off the tensors that a router reads, x excepted.
 class TypeChecker;
+
+// Ticks off the tensors that a router reads, x excepted.
 void check_router_tensors(TypeChecker& checker, const Problem& problem, int64_t tokens, int64_t experts,
                           int64_t top_k, int64_t hidden);
 

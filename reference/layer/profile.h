@@ -56,8 +56,8 @@ struct Profile {
   GemmArithmetic gemm1;
   GemmArithmetic gemm2;
   std::vector<EpilogueStep> epilogue;
-  std::string
-      x_quant;  // a quantizer variant; empty: the scheme's default; "none": kept wider than the scheme
+  // Quantizer variants. Empty: the scheme's default; "none": kept wider than the scheme.
+  std::string x_quant;
   std::string act_quant;
   ActivationMath act_math = ActivationMath::Correct;
   std::optional<ExtraQuantization> gemm1_quant;
@@ -80,8 +80,9 @@ Profile open_profile();
 Profile profile_from_params(const Params& params);
 Params to_params(const Profile& profile);
 
-// Whether `profile` fixes every bit of the problem's result: no field that matters to it is open.
 struct Problem;
+
+// Whether `profile` fixes every bit of the problem's result: no field that matters to it is open.
 bool is_complete(const Profile& profile, const Problem& problem);
 
 }  // namespace moecheck

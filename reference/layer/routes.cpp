@@ -76,10 +76,11 @@ Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local)
   const bool shared = local == kSharedExpert;
   const TensorMap tensors = shared ? problem.weights : problem.experts->expert(local);
   const std::string prefix = shared ? "shared_" : "";
-  Expert expert{.scheme = shared ? spec.shared_scheme.value() : spec.scheme};
-  expert.w13 = read_matrix(tensors, prefix + "w13", expert.scheme.weights, spec.hidden);
+  const Quantization& weights = (shared ? spec.shared_scheme.value() : spec.scheme).weights;
+  Expert expert;
+  expert.w13 = read_matrix(tensors, prefix + "w13", weights, spec.hidden);
   const int64_t intermediate = expert.w13.rows / (spec.activation.gated ? 2 : 1);
-  expert.w2 = read_matrix(tensors, prefix + "w2", expert.scheme.weights, intermediate);
+  expert.w2 = read_matrix(tensors, prefix + "w2", weights, intermediate);
   expert.b13 = read_bias(tensors, prefix + "b13");
   expert.b2 = read_bias(tensors, prefix + "b2");
   return expert;

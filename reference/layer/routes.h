@@ -30,7 +30,6 @@ std::vector<ExpertRoutes> plan_routes(const LayerSpec& spec, const Problem& prob
                                       std::span<const int64_t> tokens);
 
 struct Expert {
-  Scheme scheme;
   Matrix w13;
   Matrix w2;
   std::vector<float> b13;  // empty without biases

@@ -77,7 +77,7 @@ struct ParsedText {
 
 ParsedText parse_text(std::string_view text) {
   const std::vector<std::string> items = split_list(text, '/');
-  if (items.empty()) refuse("a quantizer needs a name or fields; `moecheck list` shows the names");
+  if (items.empty()) refuse("a quantizer needs a name or fields; `moecheck list quantizers` shows the names");
   ParsedText parsed;
   for (const std::string& item : items) {
     const size_t equals = item.find('=');

@@ -120,7 +120,6 @@ inline F32 fma(F32 x, F32 y, F32 z) { return MOECHECK_X86(fmadd_ps)(x, y, z); }
 inline F32 multiply_add(F32 x, F32 y, F32 z) { return fma(x, y, z); }
 inline F64 multiply_add(F64 x, F64 y, F64 z) { return MOECHECK_X86(fmadd_pd)(x, y, z); }
 inline F64 sqrt(F64 x) { return MOECHECK_X86(sqrt_pd)(x); }
-inline F64 floor(F64 x) { return MOECHECK_X86(floor_pd)(x); }
 inline F64 widen(HalfF32 x) { return MOECHECK_X86(cvtps_pd)(x); }
 // Each lane holds two int16.
 inline U32 dot_pairs(U32 x, U32 y) { return as<U32>(MOECHECK_X86(madd_epi16)(as<Raw>(x), as<Raw>(y))); }
@@ -138,7 +137,6 @@ inline F32 fma(F32 x, F32 y, F32 z) {
 inline F32 multiply_add(F32 x, F32 y, F32 z) { return x * y + z; }
 inline F64 multiply_add(F64 x, F64 y, F64 z) { return x * y + z; }
 inline F64 sqrt(F64 x) { return F64{std::sqrt(x[0]), std::sqrt(x[1])}; }
-inline F64 floor(F64 x) { return F64{std::floor(x[0]), std::floor(x[1])}; }
 inline F64 widen(HalfF32 x) { return __builtin_convertvector(x, F64); }
 inline U32 dot_pairs(U32 x, U32 y) {
   const auto upper = [](U32 pairs) { return as<I32>(pairs) >> 16; };
