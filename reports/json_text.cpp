@@ -12,10 +12,16 @@ namespace moecheck {
 namespace {
 
 constexpr int kDeepestNesting = 32;
-constexpr int64_t kMostNodes = 20'000'000;  // more samples than the largest text file can hold
+constexpr int64_t kMostNodes = 20'000'000;  // a result has about thirty, besides its samples
 constexpr size_t kLongestQuote = 40;
 
 bool is_plain_ascii(char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; }
+
+// Told without building the tree, which is twenty times as large: each value but the first follows a mark.
+bool has_too_many_values(std::string_view text) {
+  const auto is_mark = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  return std::ssize(text) >= kMostNodes && std::ranges::count_if(text, is_mark) >= kMostNodes;
+}
 
 // A year of runs holds ten million samples, on which nlohmann's lexer spends seconds. So that one gets only
 // the strings that have escapes or are not ASCII.
@@ -24,6 +30,8 @@ class TreeParser {
   explicit TreeParser(std::string_view text) : text_(text), rest_(text) {}
 
   JsonNode document() {
+    if (has_too_many_values(text_))
+      throw ResultsError(fmt::format("it holds more than {} values", kMostNodes));
     take("\xEF\xBB\xBF");
     JsonNode root;
     read_value(root, 0);
@@ -134,7 +142,6 @@ class TreeParser {
   }
 
   void read_value(JsonNode& node, int depth) {
-    if (++nodes_ > kMostNodes) fail(fmt::format("it holds more than {} values", kMostNodes));
     if (take_mark('[')) {
       auto& items = node.value.emplace<JsonNode::List>();
       read_items(']', depth, [&] { read_value(items.emplace_back(), depth + 1); });
@@ -153,7 +160,6 @@ class TreeParser {
 
   std::string_view text_;
   std::string_view rest_;
-  int64_t nodes_ = 0;
 };
 
 }  // namespace

@@ -103,11 +103,11 @@ void write_file_atomically(const fs::path& path, std::span<const std::string_vie
   refuse_errno(path, "write");
 }
 
-std::string read_text_file(const fs::path& path) {
+std::string read_text_file(const fs::path& path, size_t most_bytes) {
   const Descriptor file(path, O_RDONLY);
   const auto check_size = [&](size_t size) {
-    if (size > kLargestTextFile) {
-      refuse("{}: it is larger than the limit for text, {} bytes", path.native(), kLargestTextFile);
+    if (size > most_bytes) {
+      refuse("{}: it is larger than the limit for text, {} bytes", path.native(), most_bytes);
     }
   };
   check_size(readable_status(file, path).st_size);

@@ -11,7 +11,7 @@ Run read_run(const std::filesystem::path& path) {
   std::error_code ignored;
   const std::filesystem::path file = is_directory(path, ignored) ? path / "results.json" : path;
   try {
-    Run run = parse_results(read_text_file(file));
+    Run run = parse_results(read_text_file(file, kLargestResultsFile));
     if (run.complete) return run;
     // Both hold the run's first results, and either may be the newer.
     if (std::vector<Result> journal = read_journal(journal_beside(file)); journal.size() > run.results.size())

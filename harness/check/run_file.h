@@ -7,6 +7,9 @@
 
 namespace moecheck {
 
+// Ten minutes of fuzzing on sixteen devices pass the limit of other text files.
+inline constexpr size_t kLargestResultsFile = 500'000'000;
+
 // `path` is a results.json, or the folder that holds one. Refuses anything else, naming the file and the
 // cause. A run that was cut short gets the results in its journal too.
 Run read_run(const std::filesystem::path& path);

@@ -1,6 +1,7 @@
 #include "harness/gate/baseline_file.h"
 
 #include "cases/files/atomic_file.h"
+#include "harness/check/run_file.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 #include "reports/results_json.h"
@@ -16,7 +17,7 @@ fs::path keep_a_copy(const fs::path& file) {
   int number = 1;
   while (!fs::create_directory(earlier / std::to_string(number))) ++number;
   fs::path copy = earlier / std::to_string(number) / file.filename();
-  write_file_atomically(copy, read_text_file(file));
+  write_file_atomically(copy, read_text_file(file, kLargestResultsFile));
   return copy;
 }
 
