@@ -3,6 +3,7 @@
 
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
+#include "cases/recorded_case.h"
 #include "cases/suite.h"
 #include "reference/layer/profile.h"
 #include "reports/results_json.h"
@@ -51,7 +52,7 @@ class Compatibility : public ::testing::Test {
 };
 
 TEST_F(Compatibility, StoredResultsLoseNothingAndServeAsABaseline) {
-  for (const char* name : {"results-1-check.json", "results-1-bench.json"}) {
+  for (const char* name : {"results-1-check.json", "results-1-bench.json", "results-1-every-key.json"}) {
     const std::string stored = read_text_file(sample(name));
     expect_kept(parse_json(stored, name), parse_json(results_json(parse_results(stored)), name), name);
   }
@@ -75,6 +76,13 @@ TEST_F(Compatibility, AStoredFailureStillReplays) {
   const Result stored = results_of({"check", "--backend=recorded", file}, 1).at(0);
   EXPECT_THAT(stored.diagnosis.value().pattern, ::testing::HasSubstr("a uniform gain of 1.5"));
   EXPECT_EQ(results_of({"check", "--backend=cpu", file}).at(0).status, Status::Pass);
+}
+
+TEST_F(Compatibility, AStoredCaseKeepsItsOptions) {
+  const Case stored = read_case_file(sample("case-1-options.safetensors"));
+  EXPECT_TRUE(stored.lattice);
+  EXPECT_EQ(stored.row_padding, 8);
+  EXPECT_EQ(stored.sampled_rows, 1);
 }
 
 TEST_F(Compatibility, AStoredProfileKeepsItsMeaning) {

@@ -5,10 +5,14 @@
 #include <algorithm>
 #include <bit>
 #include <filesystem>
+#include <set>
 
 #include "cases/files/atomic_file.h"
+#include "cases/files/json.h"
+#include "cases/generate/case_line.h"
 #include "harness/worker/available_memory.h"
 #include "reports/results_json.h"
+#include "testing/errors.h"
 #include "testing/paths.h"
 #include "testing/process.h"
 
@@ -17,6 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using ::testing::HasSubstr;
+using ::testing::Not;
 using Words = std::vector<std::string>;
 
 constexpr const char* kSmall = "bf16 experts=2 hidden=32 intermediate=32 tokens=1";
@@ -36,6 +41,8 @@ std::string saved_by_hand(std::string_view json) {
   const std::string commented = replaced(json, ", ", ", /* next */ // line\r\n");
   return "\uFEFF" + replaced(replaced(commented, "]", ",]"), "}", ",\r\n}") + "\r\n";
 }
+
+fs::path sample(const char* name) { return testing::source_dir() / "harness/tests/samples" / name; }
 
 class Program : public ::testing::Test {
  protected:
@@ -75,6 +82,10 @@ class Program : public ::testing::Test {
     EXPECT_THAT(outcome.err, HasSubstr(cause));
   }
 
+  testing::CommandResult run(const Words& arguments) const {
+    return testing::run_moecheck(arguments, {.directory = folder_.path()});
+  }
+
   std::string save(const std::string& name, std::string_view bytes) const {
     fs::create_directories((folder_ / name).parent_path());
     write_file_atomically(folder_ / name, bytes);
@@ -84,6 +95,12 @@ class Program : public ::testing::Test {
   std::string save_header(const std::string& header) const {
     const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
     return save("case.safetensors", std::string(length.data(), length.size()) + header);
+  }
+
+  std::string save_case_with(const std::string& options) const {
+    return save_header(R"({"z": {"dtype": "BF16", "data_offsets": [0, 0], "shape": [0, 2]},
+                           "__metadata__": {"format": "1", "op": "activation", "options": )" +
+                       to_json_text(Json{options}) + "}}");
   }
 
   testing::TemporaryFolder folder_;
@@ -112,6 +129,8 @@ TEST_F(Program, TakesNamesInAnyCaseWithEitherDash) {
     return passed(words);
   };
   EXPECT_EQ(named("QWEN3_30B_a3b", "FP8-Channel"), named("qwen3-30b-a3b", "fp8_channel"));
+  EXPECT_EQ(check({kSmall}, "CPU").run.results, passed({kSmall}));
+  EXPECT_THAT(run({"list", "suites", "Smoke"}).out, HasSubstr("\"cases\""));
 }
 
 TEST_F(Program, SuggestsWhatWasMeant) {
@@ -124,11 +143,18 @@ TEST_F(Program, SuggestsWhatWasMeant) {
       {{"--require", "fp8blok"}, "'fp8_block'"},
       {{"--suite", "nighty"}, "'nightly'"},
       {{"--set", "lod=zipf"}, "'load'"},
+      {{"--backend", "fualty"}, "'faulty'"},
+      {{kSmall, "--tactic", "defualt"}, "'default'"},
+      {{save_case_with(R"({"latice": true})")}, "'lattice'"},
       {{"--profile", "exatc"}, "'exact'"},
       {{"--profile", save("key.json", R"({"gemm1": {"intervall": 1}})")}, "'gemm1.interval'"},
       {{"--profile", save("value.json", R"({"round": ["gem1"]})")}, "'gemm1'"},
       {{"--suite", save("suite.json", R"({"format": 1, "groups": [{"casse": []}]})")}, "'cases'"}};
   for (const auto& [arguments, meant] : mistakes) expect_refused(arguments, "did you mean " + meant);
+  EXPECT_THAT(run({"chek"}).err, HasSubstr("did you mean 'check'"));
+  const std::string stored = sample("results-1-check.json");
+  EXPECT_THAT(run({"gate", stored, stored, "--known", save("known.json", R"({"failure": []})")}).err,
+              HasSubstr("did you mean 'failures'"));
 }
 
 TEST_F(Program, TellsANewUserWhatToType) {
@@ -165,13 +191,11 @@ TEST_F(Program, RefusesWhatIsPastALimitBeforeAllocatingIt) {
   expect_refused({"bf16 experts=65536 hidden=65536 intermediate=65536"}, "the limit is 256");
   expect_refused({"--tokens=99999999999999999", "--tp=9223372036854775807"},
                  "tokens must be from 0 to 16777216");
-  expect_refused({"--model", save("config.json", replaced(kConfig, "32", "4611686018427387904"))},
-                 "'hidden_size' must be between 1 and 1048576");
   expect_refused({"--suite", save("deep.json", std::string(65, '['))}, "deeper than the limit, 64");
   expect_refused({"--profile", save("key.json", "{\"" + std::string(129, 'k') + "\": {}}")},
                  "the limit, 128");
   expect_refused({"bf16 " + std::string(4096, 'k') + "=1"}, "4096");
-  const std::string axes = replaced("K, K, K, K, K, K", "K", R"(["bf16", "fp16", "int8", "", "", "", ""])");
+  const std::string axes = replaced(std::string(64, 'K'), "K", R"(["bf16", "fp16"],)");  // 2^64 wraps to 0
   expect_refused({"--suite", save("wide.json", R"({"format": 1, "cases": [[)" + axes + "]]}")},
                  "the limit, 100000");
   expect_refused(
@@ -180,7 +204,9 @@ TEST_F(Program, RefusesWhatIsPastALimitBeforeAllocatingIt) {
 
   const std::string sparse = save("sparse.json", "{}");
   fs::resize_file(sparse, uintmax_t{1} << 33);
-  expect_refused({"--suite", sparse}, "larger than the limit");
+  expect_refused({"--suite", sparse}, "the limit for text, 100000000 bytes");
+  EXPECT_THAT(run({"gate", sparse, sparse}).err, HasSubstr("the limit for text, 500000000 bytes"));
+  expect_refused({"--suite", "/dev/zero"}, "the limit for text");
   expect_refused({save("case.safetensors", std::string(8, '\x7F'))}, "the limit is 100000000");
   const auto tensor = [&](const std::string& shape) {
     return save_header(R"({"__metadata__": {"format": "1", "op": "activation"},
@@ -190,6 +216,52 @@ TEST_F(Program, RefusesWhatIsPastALimitBeforeAllocatingIt) {
   expect_refused({tensor("4294967296, 4294967296")}, "is too large");
   expect_refused({tensor(replaced(std::string(32, '1'), "1", "1,") + "0")}, "the limit, 32");
   expect_refused({tensor("1125899906842624, 0")}, "whose rows are empty");
+  expect_refused({save_case_with(R"({"row_padding": 1048577})")},
+                 "row_padding must be between 0 and 1048576");
+}
+
+TEST(Limits, OfACaseLineAreThoseOfTheManual) {
+  for (const auto& [keys, limit] : std::initializer_list<std::array<std::string, 2>>{
+           {"experts=65537", "to 65536,"},
+           {"experts=512 top_k=257", "to 256,"},
+           {"experts=512 ranks=257", "to 256 "},
+           {"intermediate=1048577", "to 1048576,"},
+           {"shared=separate shared_intermediate=1048577", "to 1048576,"},
+           {"row_padding=1048577", "to 1048576,"},
+           {"experts=2 hidden=65536 intermediate=65537", "at most 2^32"}}) {
+    EXPECT_REFUSED(parse_case_line("bf16 " + keys), limit);
+  }
+}
+
+TEST(Limits, OfStoredResultsApplyBeforeAnyValueIsRead) {
+  constexpr size_t kMostValues = 20'000'000;
+  EXPECT_THAT([] { parse_results(std::string(kMostValues, ',')); },
+              ::testing::ThrowsMessage<ResultsError>(HasSubstr("more than 20000000 values")));
+}
+
+TEST_F(Program, LimitsTheNumbersOfAConfigAndOfOptions) {
+  for (const auto& [key, limit] :
+       std::initializer_list<std::array<std::string, 2>>{{"hidden_size", "1 and 1048576"},
+                                                         {"moe_intermediate_size", "1 and 1048576"},
+                                                         {"num_experts", "1 and 65536"},
+                                                         {"num_hidden_layers", "1 and 65536"}}) {
+    const std::string config = replaced(kConfig, key + "\":", key + R"(": 2000000, "was":)");
+    expect_refused({"--model", save("config.json", config)},
+                   fmt::format("'{}' must be between {}", key, limit));
+  }
+  const std::string shared = R"("deepseek_v3", "n_shared_experts": 576460752303423488,
+                                 "n_group": 1, "topk_group": 1, "routed_scaling_factor": 1)";
+  expect_refused({"--model", save("config.json", replaced(kConfig, "\"qwen3_moe\"", shared))},
+                 "'n_shared_experts' must be between 0 and 32768");
+  EXPECT_THAT(run({"check", "--threads=1025", "none"}).err, HasSubstr("1024"));
+  EXPECT_THAT(run({"bench", "--samples=100001", "none"}).err, HasSubstr("100000"));
+  expect_refused({kSmall, "--shard=0/10001"}, "from 1 to 10000");
+}
+
+TEST_F(Program, LimitsTheInputOfACheckpoint) {
+  SKIP_WITHOUT_VECTORS();
+  expect_refused({testing::vectors_dir() / "checkpoints/gpt_oss", "--tokens=2147483648"},
+                 "tokens must be between 0 and");
 }
 
 TEST_F(Program, SkipsACaseThatMemoryCannotHoldAndGoesOn) {
@@ -201,6 +273,58 @@ TEST_F(Program, SkipsACaseThatMemoryCannotHoldAndGoesOn) {
   EXPECT_EQ(outcome.run.results[0].status, Status::Skipped);
   EXPECT_THAT(outcome.run.results[0].message, HasSubstr("GB of memory"));
   EXPECT_EQ(outcome.run.results[1].status, Status::Pass);
+}
+
+constexpr std::string_view kHostile = "=evil\"&evil<evil>";
+
+// Puts kHostile before each free text. `version` follows it, except where the gate pairs results by it.
+void spoil(Json& json, const std::string& key, const std::string& version) {
+  const std::set<std::string> fixed{"kind", "status", "verdict", "cells", "number_type"};
+  const std::set<std::string> identity{"case", "backend", "tactic", "device",
+                                       "name", "arch",    "pci_id", "timer"};
+  if (auto* members = std::get_if<Json::Object>(&json.value)) {
+    for (JsonMember& member : *members) spoil(member.value, member.key, version);
+  } else if (auto* items = std::get_if<Json::Array>(&json.value)) {
+    for (Json& item : *items) spoil(item, key, version);
+  } else if (auto* text = std::get_if<std::string>(&json.value); text != nullptr && !fixed.contains(key)) {
+    *text = fmt::format("{}{}{}", kHostile, *text, identity.contains(key) ? "" : version);
+  }
+}
+
+// Its texts hold no backticks.
+std::string outside_code_spans(const std::string& markdown) {
+  std::string prose;
+  bool inside = false;
+  for (const char letter : markdown) {
+    inside = inside != (letter == '`');
+    if (!inside) prose += letter;
+  }
+  return prose;
+}
+
+TEST_F(Program, KeepsTextFromEveryKeyOfARunAsText) {
+  for (const std::string version : {"old", "new"}) {
+    Json json = read_json_file(sample("results-1-every-key.json"));
+    spoil(json, "", version);
+    save(version + "/results.json", to_json_text(json));
+  }
+  run({"merge", "new", "--out", "merged"});
+  run({"report", "old", "new", "--out", "page"});
+  run({"gate", "old", "new", "--markdown", "gate.md"});
+  const auto written = [&](const char* name) {
+    std::string text = read_text_file(folder_ / name);
+    EXPECT_THAT(text, HasSubstr("evil")) << name;
+    return text;
+  };
+  for (const char* name :
+       {"merged/junit.xml", "merged/roofline.svg", "merged/report.html", "page/report.html"}) {
+    const std::string markup = written(name);
+    for (const char* live : {"<evil", "&evil", "evil\"&"})
+      EXPECT_EQ(markup.find(live), std::string::npos) << name << " holds " << live;
+  }
+  const std::string csv = written("page/results.csv");
+  EXPECT_THAT(replaced(csv, "\"'" + replaced(kHostile, "\"", "\"\""), ""), Not(HasSubstr("evil")));
+  EXPECT_THAT(outside_code_spans(written("gate.md")), Not(HasSubstr("evil")));
 }
 
 std::string plugin(const std::string& name) {

@@ -307,11 +307,13 @@ TEST_F(Runs, MergeNamesAKilledShardAndKeepsWhatItFound) {
 TEST_F(Runs, WhatFinishedOutlivesEverySignalAndIsNotRunAgain) {
   run(stalling_run() + Words{"--out", "cut"});
   const std::string uninterrupted = without_times("cut");
-  for (const auto& [name, number] : {std::pair("INT", SIGINT), {"TERM", SIGTERM}, {"KILL", SIGKILL}}) {
+  for (const auto& [name, number] :
+       {std::pair("INT", SIGINT), {"TERM", SIGTERM}, {"HUP", SIGHUP}, {"KILL", SIGKILL}}) {
     fs::remove_all(path("cut"));
     EXPECT_EQ(when_stalled(fmt::format("kill -{} $!", name)).exit_code, 128 + number);
     EXPECT_FALSE(read_run(path("cut")).complete);
     EXPECT_EQ(read_run(path("cut")).results.size(), 2) << name;
+    EXPECT_THAT(run({"gate", "cut", "cut"}).out, HasSubstr("the run is incomplete"));
     if (number == SIGKILL) {
       std::ofstream(path("cut/results.journal"), std::ios::app) << R"({"case":"cut of)";
     } else {
@@ -344,6 +346,37 @@ TEST_F(Runs, WhatFinishedOutlivesAFullDisk) {
   EXPECT_EQ(read_run(path("cut")).results.size(), 18);
 }
 
+TEST_F(Runs, ReplacesEachFileWholeOrNotAtAll) {
+  const Words arguments = flawed("check", "none") + Words{kSmall, "--out", "run", "--resume"};
+  run(arguments);
+  moecheck::Run cut = read_run(path("run"));
+  cut.complete = false;
+  const std::string marked = results_json(cut) + "// the first file";
+  write_file_atomically(path("run/results.json"), marked);
+  // A file that is rewritten in place changes under its second name too.
+  fs::create_hard_link(path("run/results.json"), path("cut.json"));
+  EXPECT_EQ(run(arguments).exit_code, 0);
+  EXPECT_EQ(read_text_file(path("cut.json")), marked);
+
+  fs::copy(path("run"), path("before"), fs::copy_options::recursive | fs::copy_options::create_hard_links);
+  EXPECT_EQ(run(arguments).exit_code, 0);
+  for (const char* name : {"results.json", "junit.xml", "report.html"})
+    EXPECT_FALSE(fs::equivalent(path("run") / name, path("before") / name)) << name;
+
+  EXPECT_THAT(shell("trap '' XFSZ; ulimit -f 8; moecheck \"$@\"", arguments).err,
+              HasSubstr("report.html: cannot write"));
+  EXPECT_EQ(fs::file_size(path("run/report.html")), fs::file_size(path("before/report.html")));
+}
+
+TEST_F(Runs, AFailureReplaysUnderAwkwardNames) {
+  const std::string library = "it's my $PLUGIN; é.so";
+  const std::string out = "-it's my $RUN; é";
+  fs::copy_file(plugin("flawed"), path(library));
+  run({"check", "--backend", library, "--tactic", "gain", "--shrink", "0", kSmall, "--out=" + out});
+  const Diagnosis stored = read_run(path(out)).results.at(0).diagnosis.value();
+  EXPECT_THAT(shell(stored.replay + " --shrink 0").out, HasSubstr(stored.extent));
+}
+
 TEST_F(Runs, FuzzResumesItsSequence) {
   const Words arguments = flawed("fuzz", "none") + Words{"--cases", "6", "--scheme", "bf16", "--out", "cut"};
   run(arguments);
@@ -371,6 +404,16 @@ TEST_F(Runs, ResumeRefusesAnotherRequestOrAChangedBackend) {
                                                 {"--profile", "exact"}}) {
     EXPECT_THAT(run(arguments + change).err, HasSubstr("cannot resume")) << change[0];
   }
+  const auto resume_edited = [&](void (*edit)(moecheck::Run&)) {
+    moecheck::Run edited = parse_results(stored);
+    edit(edited);
+    write_file_atomically(path("cut/results.json"), results_json(edited));
+    return run(arguments).err;
+  };
+  EXPECT_THAT(resume_edited([](moecheck::Run& cut) { cut.version = "0"; }), HasSubstr("moecheck 0 made it"));
+  EXPECT_THAT(resume_edited([](moecheck::Run& cut) { cut.devices.at(0).driver = "0"; }),
+              HasSubstr("with driver"));
+  write_file_atomically(path("cut/results.json"), stored);
   std::ofstream(path("mine.so"), std::ios::app) << "rebuilt";
   EXPECT_THAT(run(arguments).err, HasSubstr("another build"));
   EXPECT_EQ(read_text_file(path("cut/results.json")), stored);

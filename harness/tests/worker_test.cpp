@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include "harness/worker/backend.h"
 #include "harness/worker/backend_text.h"
 #include "harness/worker/protocol/messages.h"
+#include "harness/worker/regions.h"
 #include "harness/worker/shared_weights.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
@@ -240,6 +242,7 @@ TEST(Worker, EachAbuseOfTheProcessCostsOneCase) {
       {"flood", "flooded its output"},
       {"garbage", "corrupted the worker's protocol"},
       {"bad_json", "corrupted the worker's protocol"},
+      {"wrong_id", "was answered as 0"},
       {"close_socket", "exited"},
       {"error", "run() returned an error: launch failed"},
       {"bad_reply", "'deterministic' must be true or false"},
@@ -270,12 +273,21 @@ TEST(Worker, HangsAndCrashesLeaveNoProcess) {
   const RunResult crashed = backend.run(make_case(), "fork_and_crash");
   expect_ended(crashed, Status::Crash, "SIGSEGV");
   expect_no_survivors(crashed.message);
+  expect_no_survivors(backend.run(make_case(), "fork_and_kill_group").message);
 }
 
-TEST(Worker, AKilledHarnessLeavesNoProcess) {
+TEST(Worker, AKilledSupervisorTakesItsWorkerAlong) {
+  const RunResult result = start("host").run(make_case(), "kill_supervisor");
+  expect_ended(result, Status::Crash, "ended with its supervisor");
+  expect_no_survivors(result.message);
+}
+
+TEST(Worker, AKilledHarnessLeavesNoProcessOrSharedMemory) {
   // A process that has used OpenMP cannot use it after a fork, so the weights are made before.
   const auto cache = std::make_shared<WeightCache>();
-  cache->get(make_case(), "canonical");
+  struct stat memory{};
+  ASSERT_EQ(fstat(cache->get(make_case(), "canonical")->file.get(), &memory), 0);
+  EXPECT_EQ(memory.st_nlink, 0U) << "memory that has a name outlives its processes";
   std::array<int, 2> printed{};
   ASSERT_EQ(pipe(printed.data()), 0);
   const pid_t harness = fork();
@@ -328,6 +340,11 @@ TEST(Worker, WhatDoesNotFitIsSkipped) {
   expect_ended(backend.run(make_case(), "huge_workspace"), Status::Skipped,
                "does not fit in the device's memory");
   expect_right(backend.run(make_case(), ""));
+}
+
+TEST(Regions, CannotAddUpToAnOverflow) {
+  const TensorType largest{DType::F64, {int64_t{1} << 56}};
+  EXPECT_REFUSED(RegionPlanner().place_all({{"a", largest}, {"b", largest}}), "impossibly large");
 }
 
 TEST(Worker, AvailableMemoryHonoursControlGroups) {
@@ -436,6 +453,7 @@ TEST(Protocol, ValuesKeepTheirTypesAndNonsenseIsRefused) {
   EXPECT_TRUE(decode_request(encode(Request{.params = values})).params == values);
   for (const std::string& text :
        {std::string(), std::string(R"({"id":1})"), std::string(200000, '[') + std::string(200000, ']'),
+        std::string(R"({"id":9223372036854775808,"status":"ok","fields":{},"samples":[]})"),
         std::string(R"({"id":1e99,"status":"ok","fields":{},"samples":[]})"),
         std::string(R"({"id":1,"status":"ok","fields":{"a":null},"samples":[]})"),
         std::string(R"({"id":1,"status":"great","fields":{},"samples":[]})")}) {

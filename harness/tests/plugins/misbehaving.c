@@ -13,7 +13,8 @@
   X(refuse) X(bad_reply) X(fork_and_hang) X(fork_and_crash) X(overrun) X(underrun) X(skip_row) \
   X(change_input) X(in_place) X(change_padding) X(ignore_stride) X(change_weight) X(weight_overrun) \
   X(workspace_overrun) X(stale_workspace) X(huge_workspace) X(first_call_only) X(device_fault) \
-  X(synchronizes) X(out_of_memory) X(signal_group) X(marks)
+  X(synchronizes) X(out_of_memory) X(signal_group) X(marks) X(wrong_id) X(kill_supervisor) \
+  X(fork_and_kill_group)
 // clang-format on
 #define AS_ENUMERATOR(name) TACTIC_##name,
 #define AS_NAME(name) #name,
@@ -172,8 +173,17 @@ static void run_out_of_memory(void) {
   raise(SIGKILL);
 }
 
+/* Well formed, but the answer to no request. */
+static void answer_unasked(void) {
+  char message[] = "....{\"id\":0,\"status\":\"ok\",\"fields\":{},\"samples\":[]}";
+  const uint32_t length = sizeof(message) - 1 - sizeof(length);
+  memcpy(message, &length, sizeof(length));
+  scribble_on_socket(message, sizeof(message) - 1);
+}
+
 static void abuse_process(size_t tactic) {
-  if (tactic == TACTIC_fork_and_hang || tactic == TACTIC_fork_and_crash) {
+  if (tactic == TACTIC_fork_and_hang || tactic == TACTIC_fork_and_crash ||
+      tactic == TACTIC_fork_and_kill_group) {
     printf("pids %d %d\n", getpid(), start_daemon());
   }
   switch (tactic) {
@@ -192,6 +202,9 @@ static void abuse_process(size_t tactic) {
     case TACTIC_signal_group:
       kill(0, SIGTERM);
       break;
+    case TACTIC_fork_and_kill_group:
+      kill(0, SIGKILL);
+      break;
     case TACTIC_exit:
       exit(0);
     case TACTIC_flood:
@@ -201,6 +214,14 @@ static void abuse_process(size_t tactic) {
       break;
     case TACTIC_bad_json:
       scribble_on_socket("\2\0\0\0[]", 6);
+      break;
+    case TACTIC_wrong_id:
+      answer_unasked();
+      break;
+    case TACTIC_kill_supervisor:
+      printf("pids %d %d\n", getpid(), getppid());
+      kill(getppid(), SIGKILL);
+      hang();
       break;
     case TACTIC_close_socket:
       close(WORKER_SOCKET);
