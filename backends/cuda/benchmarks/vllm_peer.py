@@ -186,7 +186,8 @@ def time_peer(peer: ModuleType, configs: Path, result: dict[str, Any]) -> float:
         random_operand((layer.experts, layer.hidden, layer.intermediate), layer.fp8),
     )
     expert_bytes = sum(w.codes[0].nbytes for w in weights)
-    ids = uniform_routing(layer, tokens, round((result["bytes"] - 4 * tokens * layer.hidden) / expert_bytes))
+    token_bytes = tokens * (4 * layer.hidden + 8 * layer.top_k)
+    ids = uniform_routing(layer, tokens, round((result["bytes"] - token_bytes) / expert_bytes))
     default = peer.get_default_config(
         *(tokens, layer.experts, layer.intermediate, layer.hidden, layer.top_k),
         *(("fp8_w8a8", [BLOCK, BLOCK]) if layer.fp8 else (None, None)),
@@ -207,6 +208,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         peer = load_peer(folder / "fused_moe.py", Path(scratch))
         bench = ["bench", "--backend", "cuda", "--suite", "grid", "--set", "route=given"]
+        # As many as the peer gets: a longer run draws the clocks down.
+        bench += ["--samples", str(SAMPLES)]
         subprocess.run([options.moecheck, *bench, "--out", options.out, *bench_options], check=True)
         speedups = []
         for result in json.loads((options.out / "results.json").read_text())["results"]:
