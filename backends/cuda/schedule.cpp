@@ -18,19 +18,32 @@ Tactic read_tactic(const Call& call) {
   return Tactic::Auto;
 }
 
+int mean_expert_tokens(const Routes& routes) {
+  return ceil_div(routes.tokens * routes.top_k, routes.experts);
+}
+
 // The wide blocks pay once experts often have more tokens than a narrow one holds, and there is work for
 // enough of them to draw the full bandwidth.
 Path choose_path(const Queue& queue, const Routes& routes, const PackedMatrix& matrix) {
   if (!uses_wgmma(queue.gpu(), queue.call())) return Path::Portable;
   const Tactic tactic = read_tactic(queue.call());
   if (tactic != Tactic::Auto) return tactic == Tactic::FewTokens ? Path::FewTokens : Path::ManyTokens;
-  const int64_t expert_tokens = ceil_div(routes.tokens * routes.top_k, routes.experts);
+  const int64_t expert_tokens = mean_expert_tokens(routes);
   const BlockShape wide = block_shape(Path::ManyTokens, matrix.packed().code);
   const int64_t wide_jobs = ceil_div<int64_t>(expert_tokens, wide.tokens()) * matrix.experts() *
                             ceil_div(matrix.used_tiles(), wide.tiles());
   const bool fills_device = 3 * wide_jobs >= queue.gpu().properties().multiProcessorCount;
   const int narrow_tokens = block_shape(Path::FewTokens, matrix.packed().code).tokens();
   return 4 * expert_tokens > int64_t{3} * narrow_tokens && fills_device ? Path::ManyTokens : Path::FewTokens;
+}
+
+// Pairs pay once an expert often needs two blocks. When it needs many, their coarser jobs cost more than
+// that.
+bool pairs_blocks(Path path, const Routes& routes, const PackedMatrix& matrix) {
+  const BlockShape shape = block_shape(path, matrix.packed().code);
+  const int tokens = mean_expert_tokens(routes);
+  return can_pair(path, matrix.packed().code) && tokens > shape.tokens() - shape.unit &&
+         tokens <= 8 * shape.tokens();
 }
 
 }  // namespace
@@ -53,7 +66,9 @@ void require_fit(const Routes& routes, const PackedMatrix& matrix) {
 GroupedGemm schedule_gemm(Queue& queue, const Routes& routes, const PackedMatrix& matrix, bool routes_ready) {
   GroupedGemm gemm{.schedule = {routes}, .path = choose_path(queue, routes, matrix)};
   const int count = routes.tokens * routes.slots;
-  const int batch_tokens = block_shape(gemm.path, matrix.packed().code).tokens();
+  gemm.schedule.paired = pairs_blocks(gemm.path, routes, matrix);
+  const int batch_tokens =
+      block_shape(gemm.path, matrix.packed().code).tokens() * (gemm.schedule.paired ? 2 : 1);
   // Each expert in use may leave one batch all but empty.
   gemm.schedule.max_batches =
       std::max(1, (count + std::min(matrix.experts(), count) * (batch_tokens - 1)) / batch_tokens);

@@ -4,30 +4,50 @@
 
 namespace cuda_backend {
 
+// Volatile, so that it is issued where it stands, long before its value is used.
+__device__ __forceinline__ uint32_t look_up(const uint16_t* table, uint32_t index) {
+  uint32_t entry;
+  asm volatile("{ .reg .u64 address; mad.wide.u32 address, %1, 2, %2; ld.global.nc.u16 %0, [address]; }"
+               : "=r"(entry)
+               : "r"(index), "l"(table));
+  return entry;
+}
+
+__device__ __forceinline__ float second_factor(const Activation& activation, Dtype dtype, uint16_t up) {
+  if (activation.up_table != nullptr) return __ldg(activation.up_table + up);
+  const float u = widen(dtype, up);
+  return (fabsf(u) > activation.limit ? copysignf(activation.limit, u) : u) + activation.beta;
+}
+
 // h = D(D(f(g)) * second factor). As g has 16 bits, a table gives the correctly rounded f for every input.
-template <int kVectors>
+// meanwhile() runs while the table is read.
+template <int kVectors, class Meanwhile>
 __device__ __forceinline__ void activate(const Activation& activation, Dtype dtype,
                                          const Packed (&gates)[kVectors], const Packed (&ups)[kVectors],
-                                         Packed (&h)[kVectors]) {
-  const auto for_each = [](auto visit) {
+                                         Packed (&h)[kVectors], Meanwhile meanwhile) {
+  const auto for_each_pair = [](auto visit) {
 #pragma unroll
-    for (int i = 0; i < kVectors * kVector; ++i) visit(i / kVector, i % kVector);
+    for (int i = 0; i < kVectors * kVector / 2; ++i) visit(i / (kVector / 2), i % (kVector / 2));
   };
-  Floats f[kVectors];
-  Floats factors[kVectors];
-  for_each([&](int v, int i) { f[v][i] = widen(dtype, __ldg(activation.gate_table + gates[v][i])); });
-  for_each([&](int v, int i) { factors[v][i] = unpack(dtype, ups[v])[i]; });
-  if (activation.up_table != nullptr) {
-    for_each([&](int v, int i) { factors[v][i] = __ldg(activation.up_table + ups[v][i]); });
-  } else if (activation.adjusts_up) {
-    for_each([&](int v, int i) {
-      const float u = factors[v][i];
-      factors[v][i] = (fabsf(u) > activation.limit ? copysignf(activation.limit, u) : u) + activation.beta;
-    });
+  uint32_t f[kVectors][kVector];
+  for_each_pair([&](int v, int i) {
+    f[v][2 * i] = look_up(activation.gate_table, gates[v].pairs[i] & 0xffff);
+    f[v][2 * i + 1] = look_up(activation.gate_table, gates[v].pairs[i] >> 16);
+  });
+  meanwhile();
+  for_each_pair([&](int v, int i) { h[v].pairs[i] = __byte_perm(f[v][2 * i], f[v][2 * i + 1], 0x5410); });
+  if (!activation.gated) return;
+  if (activation.up_table == nullptr && !activation.adjusts_up) {
+    for_each_pair(
+        [&](int v, int i) { h[v].pairs[i] = multiply_pairs(dtype, h[v].pairs[i], ups[v].pairs[i]); });
+    return;
   }
-  if (activation.gated) for_each([&](int v, int i) { f[v][i] *= factors[v][i]; });
-#pragma unroll
-  for (int v = 0; v < kVectors; ++v) h[v] = pack(dtype, f[v]);
+  for_each_pair([&](int v, int i) {
+    const auto product = [&](int k) {
+      return widen(dtype, h[v][k]) * second_factor(activation, dtype, ups[v][k]);
+    };
+    h[v].pairs[i] = pack_pair(dtype, product(2 * i), product(2 * i + 1));
+  });
 }
 
 }  // namespace cuda_backend

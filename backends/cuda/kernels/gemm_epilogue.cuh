@@ -54,16 +54,12 @@ class Epilogue {
       rounded[unit][own][i / 8][i / 2 % 4] =
           pack_pair(Config::kDtype, values[unit][own][i], values[unit][own][i + 1]);
     });
+    if (args_.activation.gate_table != nullptr) return activate_rows(tokens, rounded);
 #pragma unroll 1
     for (int first = 0; first < tokens; first += kUnit) {
-      synchronize_multipliers<Config::kMultiplierThreads>();
-      with_unit(first / kUnit, [&](int unit) { transpose(rounded[unit]); });
-      synchronize_multipliers<Config::kMultiplierThreads>();
-      if (args_.activation.gate_table == nullptr) {
-        store_rows(first, tokens - first);
-      } else {
-        activate_rows(first, min(tokens - first, kUnit));
-      }
+      // Warpgroups store their own rows, so with few tokens they need not wait for each other.
+      transpose_unit(first / kUnit, rounded, Config::kPath == Path::FewTokens);
+      store_rows(first, tokens - first);
     }
   }
 
@@ -177,28 +173,39 @@ class Epilogue {
     }
   }
 
+  __device__ __forceinline__ void transpose_unit(int unit, const Rounded& rounded,
+                                                 bool by_warpgroup = false) const {
+    const int part = by_warpgroup ? thread_ / kWarpgroupSize : 0;
+    const int threads = by_warpgroup ? kWarpgroupSize : Config::kMultiplierThreads;
+    synchronize_part(part, threads);
+    with_unit(unit, [&](int known) { transpose(rounded[known]); });
+    synchronize_part(part, threads);
+  }
+
   __device__ __forceinline__ Packed load_chunk(int token, int chunk) const {
     return load_aligned(transposed_.of_token[token] + swizzled(token, chunk));
   }
 
   __device__ __forceinline__ void store_rows(int first, int tokens) const {
-    constexpr int kPassTokens = Config::kMultiplierThreads / kChunks;
+    constexpr int kOwnChunks = kOwnTiles * kTileRows / kVector;
+    constexpr int kPassTokens = kWarpgroupSize / kOwnChunks;
     constexpr int kPasses = kUnit / kPassTokens;
     const GemmResults& results = args_.results;
-    const int chunk = thread_ % kChunks;
+    const int chunk = thread_ / kWarpgroupSize * kOwnChunks + thread_ % kOwnChunks;
+    const int first_token = thread_ % kWarpgroupSize / kOwnChunks;
     const int column = tile_ * kTileRows + chunk * kVector;
     if (column >= results.columns) return;
     Packed values[kPasses];
     int routes[kPasses];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const int token = pass * kPassTokens + thread_ / kChunks;
+      const int token = pass * kPassTokens + first_token;
       values[pass] = load_chunk(token, chunk);
       routes[pass] = job_.routes[first + token];
     }
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      store_if(pass * kPassTokens + thread_ / kChunks < tokens,
+      store_if(pass * kPassTokens + first_token < tokens,
                results.values + column + int64_t{routes[pass]} * results.columns, values[pass]);
     }
   }
@@ -208,26 +215,30 @@ class Epilogue {
   static constexpr int kVectors = Config::kPath == Path::ManyTokens ? 2 : 1;
   static constexpr int kVectorsApart = kFp8Group / kVector / 2;
 
-  __device__ __forceinline__ void activate_rows(int first, int tokens) const {
+  __device__ __forceinline__ void activate_rows(int tokens, const Rounded& rounded) const {
     constexpr int kLanes = kChunks / kVectors;  // for each token, or half as many if gated
     const int gated_shift = args_.activation.gated ? 1 : 0;
     const int own = thread_ & ((kLanes >> gated_shift) - 1);
     const int chunk = own / kVectorsApart * kVectorsApart * kVectors + own % kVectorsApart;
     const int column = (tile_ * kTileRows >> gated_shift) + chunk * kVector;
+    const int pass_tokens = min(Config::kMultiplierThreads / kLanes << gated_shift, kUnit);
+    transpose_unit(0, rounded);
 #pragma unroll 1
-    for (int start = 0; start < tokens; start += Config::kMultiplierThreads / kLanes << gated_shift) {
-      const int token = start + (thread_ << gated_shift) / kLanes;
-      const int route = token < tokens ? job_.routes[first + token] : -1;
-      Packed gates[kVectors] = {};
-      Packed ups[kVectors] = {};
+    for (int start = 0; start < tokens; start += pass_tokens) {
+      const int end = min(start + pass_tokens, tokens);
+      const uint32_t token = start + (thread_ << gated_shift) / kLanes;
+      const int route = token < end ? job_.routes[token] : -1;
+      Packed gates[kVectors];
+      Packed ups[kVectors];
       Packed h[kVectors];
 #pragma unroll
       for (int i = 0; i < kVectors; ++i) {
-        if (token >= tokens) continue;
-        gates[i] = load_chunk(token, chunk + i * kVectorsApart);
-        ups[i] = load_chunk(token, (chunk + i * kVectorsApart) | kChunks / 2);
+        gates[i] = load_chunk(min(token, end - 1) % kUnit, chunk + i * kVectorsApart);
+        ups[i] = load_chunk(min(token, end - 1) % kUnit, (chunk + i * kVectorsApart) | kChunks / 2);
       }
-      activate(args_.activation, Config::kDtype, gates, ups, h);
+      activate(args_.activation, Config::kDtype, gates, ups, h, [&] {
+        if (Config::kMaxUnits > 1 && end < tokens && end % kUnit == 0) transpose_unit(end / kUnit, rounded);
+      });
       store_activated(route, column, gates, ups, h);
     }
   }

@@ -72,7 +72,9 @@ class JobFinder {
     const auto band =
         bit_cast<Band>(__ldcg(reinterpret_cast<const int4*>(schedule.bands) + index / grid_.jobs_per_batch));
     if (band.routes == 0) return;
-    const int units = ceil_div(band.routes, Config::kUnit);
+    const bool paired = can_pair(Config::kPath, Config::kCode) && schedule.paired;
+    const int unit = Config::kUnit << int{paired};
+    const int units = ceil_div(band.routes, unit);
     const int batches = ceil_div(units, Config::kMaxUnits);
     const int within = index - band.first_batch * grid_.jobs_per_batch;
     expert_ = band.expert;
@@ -80,8 +82,18 @@ class JobFinder {
     sole_reader_ = batches == 1;
     // Batches are as equal as whole units allow. The rotation keeps a block from always getting the longest.
     const int batch = (within + part_ + expert_) % batches;
-    const int first = batch * units / batches * Config::kUnit;
-    tokens_ = min((batch + 1) * units / batches * Config::kUnit, band.routes) - first;
+    int first = batch * units / batches * unit;
+    int end = min((batch + 1) * units / batches * unit, band.routes);
+    if (paired) {
+      // Neither block may rest, so both take a lone token, and write the same bits.
+      const int middle = (first + end + 1) / 2;
+      if (blockIdx.x % 2 == 0) {
+        end = middle;
+      } else {
+        first = min(middle, end - 1);
+      }
+    }
+    tokens_ = end - first;
     position_ = lane_;
     const auto* sorted = reinterpret_cast<const int2*>(schedule.sorted) + band.first_route + first;
 #pragma unroll

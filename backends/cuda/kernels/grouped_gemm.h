@@ -98,12 +98,18 @@ __host__ __device__ constexpr BlockShape block_shape(Path path, WeightCode code)
   return {2, 2, 32, code == WeightCode::Wide ? 5 : 4};
 }
 
+// Two blocks may take a batch together, each half of its tokens, and fetch its weights once for both. That
+// pays where the L2 cache is the limit; narrower weights are held up in the multiprocessor itself.
+__host__ __device__ constexpr bool can_pair(Path path, WeightCode code) {
+  return path == Path::ManyTokens && code == WeightCode::Wide;
+}
+
 struct alignas(8) SortedRoute {
   int32_t index;
   float weight;
 };
 
-// A run of one expert's routes, cut into *batches* of at most one block's tokens. Blocks take all its batches
+// A run of one expert's routes, cut into *batches* for one block or pair. Blocks take all its batches
 // before they move on to other weight rows, so a band is as many tokens as should stay in the L2 cache.
 struct alignas(16) Band {
   static constexpr int kMaxBatches = 32;
@@ -122,6 +128,7 @@ struct Schedule {
   SortedRoute* sorted = nullptr;  // null: not sorted
   Band* bands = nullptr;          // the band of each batch
   int max_batches = 0;
+  bool paired = false;  // see can_pair()
 };
 
 struct SortRoutes {

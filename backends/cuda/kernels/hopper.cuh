@@ -22,6 +22,18 @@ struct Barrier {
     if (threadIdx.x % kWarpSize == 0) arrive();
   }
 
+  // On this barrier in both blocks of a cluster of two.
+  __device__ __forceinline__ void arrive_as_warp_in_pair() {
+    __syncwarp();
+    const uint32_t block = threadIdx.x % kWarpSize;
+    if (block >= 2) return;
+    asm volatile(
+        "{ .reg .b32 address; mapa.shared::cluster.u32 address, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [address]; }" ::"r"(shared_address(this)),
+        "r"(block)
+        : "memory");
+  }
+
   __device__ __forceinline__ void arrive_and_expect(int bulk_bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
                  "r"(bulk_bytes)
@@ -96,6 +108,22 @@ __device__ __forceinline__ void copy_bulk(void* to, const void* from, int bytes,
       "%4;" ::"r"(shared_address(to)),
       "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "l"(policy)
       : "memory");
+}
+
+// To the same place, and counted on the same barrier, in both blocks of a cluster of two.
+__device__ __forceinline__ void copy_bulk_to_pair(void* to, const void* from, int bytes, Barrier& barrier,
+                                                  uint64_t policy) {
+  constexpr uint16_t kBothBlocks = 3;
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
+      "[%0], [%1], %2, [%3], %4, %5;" ::"r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "h"(kBothBlocks), "l"(policy)
+      : "memory");
+}
+
+// Of all the cluster's threads that have not ended.
+__device__ __forceinline__ void synchronize_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 __device__ __forceinline__ void prefetch_bulk(const void* from, int bytes) {

@@ -19,12 +19,14 @@ struct HopperShared {
   static constexpr bool kMany = Config::kPath == Path::ManyTokens;
   // Two few-token blocks share a multiprocessor, and leave room for the small kernels that overlap them.
   static constexpr int kStageBudget = (kMany ? (Config::kRowScaled ? 200 : 208) : 100) * 1024;
+  // Widening is bound by the number of instructions, so its steps share those that pass a stage on.
+  static constexpr int kStageSteps = !kMany && is_widened(Config::kCode) ? 2 : 1;
   static constexpr int kStages =
-      kStageBudget / (Config::kTokens * kStepBytes + Config::kTiles * Config::kTileBytes);
+      kStageBudget / kStageSteps / (Config::kTokens * kStepBytes + Config::kTiles * Config::kTileBytes);
   static constexpr int kScaleStages = Config::kBlockScaled ? kStages : 1;
 
-  uint8_t tokens[kStages][Config::kTokens * kStepBytes];
-  uint8_t weights[kStages][Config::kTiles][Config::kTileBytes];
+  uint8_t tokens[kStages][kStageSteps][Config::kTokens * kStepBytes];
+  uint8_t weights[kStages][kStageSteps][Config::kTiles][Config::kTileBytes];
   Transposed<Config> transposed;
   float4 token_scales[kScaleStages][Config::kBlockScaled ? Config::kTokens / 4 : 1];
   float weight_scales[kScaleStages][Config::kTiles][4];
@@ -60,11 +62,14 @@ class HopperGemm {
     } else {
       if constexpr (Shared::kMany) take_registers<kMultiplierRegisters>();
       for_each_job([&](const Job<Config>& job, Barrier& done) { multiply_job(job, done, warp / 4 - 1); });
+      // The other block may still be releasing stages here.
+      if (paired()) synchronize_cluster();
     }
   }
 
  private:
   using Sum = typename Config::Sum;
+  static constexpr int kStageSteps = Shared::kStageSteps;
   static constexpr int kOwnTiles = Config::kWarpgroupTiles;
   static constexpr int kMultiplierWarps = Config::kMultiplierThreads / kWarpSize;
   // Threads that read a stage themselves, not only through the matrix unit, each release it themselves.
@@ -76,16 +81,16 @@ class HopperGemm {
                                      : Config::kDtype == Dtype::Bf16     ? MmaInput::Bf16
                                                                          : MmaInput::Fp16;
 
+  __device__ __forceinline__ bool paired() const {
+    return can_pair(Config::kPath, Config::kCode) && args_.schedule.paired;
+  }
+
   // With the schedule ready, weights stream in while the previous kernel still runs.
   __device__ __forceinline__ void start() {
-    shared_.stage_ring.initialize(threadIdx.x, 1 + kGatherThreads,
-                                  kThreadsReadStages ? Config::kMultiplierThreads : kMultiplierWarps);
+    shared_.stage_ring.initialize(
+        threadIdx.x, 1 + kGatherThreads,
+        kThreadsReadStages ? Config::kMultiplierThreads : kMultiplierWarps << int{paired()});
     shared_.job_ring.initialize(threadIdx.x, kWarpSize, 1 + kGatherThreads + Config::kMultiplierThreads);
-    if (Config::kBlockScaled && args_.tokens.block_scales == nullptr) {
-      constexpr int kCount = sizeof(shared_.token_scales) / sizeof(float4);
-      if (threadIdx.x < kCount) reinterpret_cast<float4*>(shared_.token_scales)[threadIdx.x] = {1, 1, 1, 1};
-      static_assert(kCount <= kThreads);
-    }
     fence_async_proxy();
     if (threadIdx.x == kWarpgroupSize && args_.activation.gate_table != nullptr) {
       constexpr int kPiece = 4096;
@@ -93,6 +98,7 @@ class HopperGemm {
       if (first < Activation::kTableEntries) prefetch_bulk(args_.activation.gate_table + first, 2 * kPiece);
     }
     __syncthreads();
+    if (paired()) synchronize_cluster();
     if (!args_.schedule_ready) wait_for_previous_kernel();
     let_next_kernel_start();
   }
@@ -100,7 +106,7 @@ class HopperGemm {
   __device__ __forceinline__ void find_jobs(const JobGrid& grid) {
     if (Config::kRowScaled && args_.tokens.row_scales != nullptr) wait_for_previous_kernel();
     Cursor<kJobSlots> at;
-    for (int index = blockIdx.x;; index += gridDim.x, at.advance()) {
+    for (int index = blockIdx.x >> int{paired()};; index += gridDim.x >> int{paired()}, at.advance()) {
       const JobFinder<Config> finder(args_, grid, index);
       shared_.job_ring.wait_free(at);
       finder.write(shared_.jobs[at.slot]);
@@ -119,6 +125,15 @@ class HopperGemm {
     }
   }
 
+  // The last stage of a row may not be full.
+  template <class Visit>
+  __device__ __forceinline__ static void for_each_stage_step(int steps_left, Visit visit) {
+#pragma unroll
+    for (int step = 0; step < kStageSteps; ++step) {
+      if (step == 0 || step < steps_left) visit(step);
+    }
+  }
+
   __device__ __forceinline__ void load_weights(const Job<Config>& job, Barrier& done) {
     constexpr int kCodeBytes = Config::kTiles * Config::kTileBytes;
     constexpr int kScaleBytes = Config::kBlockScaled ? Config::kTiles * sizeof(float4) : 0;
@@ -127,12 +142,18 @@ class HopperGemm {
     for (int tile = job.first_tile; tile < job.end_tile; tile += Config::kTiles) {
       int64_t piece = weights.piece(job.expert, tile, 0);
 #pragma unroll 1
-      for (int step = weights.steps; step > 0; --step, piece += kTileMultiple, stage_.advance()) {
+      for (int left = weights.steps; left > 0;
+           left -= kStageSteps, piece += kStageSteps * kTileMultiple, stage_.advance()) {
         shared_.stage_ring.wait_free(stage_);
         Barrier& full = shared_.stage_ring.full[stage_.slot];
-        full.arrive_and_expect(kCodeBytes + kScaleBytes);
-        copy_bulk(shared_.weights[stage_.slot], weights.codes + piece * Config::kTileBytes, kCodeBytes, full,
-                  policy);
+        full.arrive_and_expect((kStageSteps == 1 ? 1 : min(left, kStageSteps)) * kCodeBytes + kScaleBytes);
+        for_each_stage_step(left, [&](int step) {
+          uint8_t* to = shared_.weights[stage_.slot][step][0];
+          const uint8_t* from = weights.codes + (piece + step * kTileMultiple) * Config::kTileBytes;
+          if (!paired()) return copy_bulk(to, from, kCodeBytes, full, policy);
+          const int own_half = blockIdx.x % 2 * (kCodeBytes / 2);
+          copy_bulk_to_pair(to + own_half, from + own_half, kCodeBytes / 2, full, policy);
+        });
         if constexpr (Config::kBlockScaled) {
           copy_bulk(shared_.weight_scales[stage_.slot], weights.block_scales + piece * 4, kScaleBytes, full,
                     cache_policy(false));
@@ -171,7 +192,7 @@ class HopperGemm {
                                  4 * ((thread & ~15) | (thread & 6) << 1 | (thread & 8) >> 2 | (thread & 1));
     for (int tile = job.first_tile; tile < job.end_tile; tile += Config::kTiles) {
 #pragma unroll 1
-      for (uint32_t step = 0; step < steps; ++step, stage_.advance()) {
+      for (uint32_t step = 0; step < steps; step += kStageSteps, stage_.advance()) {
         // A copy holds its address register for long, so a unit's addresses are all made before its copies.
         const auto* from = reinterpret_cast<const uint4*>(operand.data + step * kStepBytes);
         const void* addresses[kUnitPasses];
@@ -184,7 +205,10 @@ class HopperGemm {
           if (pass > 0 && pass % kUnitPasses == 0 && pass * kPassTokens >= tokens) break;
           if (!Shared::kMany && pass * kPassTokens + thread / 8 >= tokens) break;
           const void*& address = addresses[pass % kUnitPasses];
-          copy_async_16(to + pass * kPassTokens * kStepBytes, address);
+          for_each_stage_step(steps - step, [&](int i) {
+            copy_async_16(to + (i * Config::kTokens + pass * kPassTokens) * kStepBytes,
+                          static_cast<const uint8_t*>(address) + i * kStepBytes);
+          });
           if (pass + kUnitPasses < kPasses) address = element_address(from, chunks[pass + kUnitPasses]);
         }
         if (Config::kBlockScaled && operand.block_scales != nullptr && (Shared::kMany || thread < tokens)) {
@@ -230,7 +254,11 @@ class HopperGemm {
 
   __device__ __forceinline__ void release_stage(int slot) {
     Barrier& free = shared_.stage_ring.free[slot];
-    kThreadsReadStages ? free.arrive() : free.arrive_as_warp();
+    if constexpr (kThreadsReadStages) {
+      free.arrive();
+    } else {
+      paired() ? free.arrive_as_warp_in_pair() : free.arrive_as_warp();
+    }
   }
 
   // One unbroken chain. A tile's instructions run while those of the next are issued.
@@ -245,15 +273,18 @@ class HopperGemm {
     constexpr int kInFlight = is_widened(Config::kCode) ? 0 : 1;
     int previous_slot = -1;
 #pragma unroll 1
-    for (int step = args_.weights.steps; step > 0; --step, stage_.advance()) {
+    for (int left = args_.weights.steps; left > 0; left -= kStageSteps, stage_.advance()) {
       shared_.stage_ring.wait_full(stage_);
-      const MatrixDescriptor tokens(shared_.tokens[stage_.slot]);
+      for_each_stage_step(left, [&](int step) {
+        const MatrixDescriptor tokens(shared_.tokens[stage_.slot][step]);
 #pragma unroll
-      for (int own = 0; own < kOwnTiles; ++own) {
-        issue_tile<kTokens>(shared_.weights[stage_.slot][first_tile + own], tokens, sums.of_tile[own]);
-        wgmma_wait<kInFlight>();
-        if (kInFlight > 0 && own == 0 && previous_slot >= 0) release_stage(previous_slot);
-      }
+        for (int own = 0; own < kOwnTiles; ++own) {
+          issue_tile<kTokens>(shared_.weights[stage_.slot][step][first_tile + own], tokens,
+                              sums.of_tile[own]);
+          wgmma_wait<kInFlight>();
+          if (kInFlight > 0 && own == 0 && previous_slot >= 0) release_stage(previous_slot);
+        }
+      });
       if (kInFlight == 0) release_stage(stage_.slot);
       previous_slot = stage_.slot;
     }
@@ -288,16 +319,18 @@ class HopperGemm {
   template <int kTokens>
   __device__ __forceinline__ void multiply_promoted(int first_tile, Sums<Config>& sums) {
     float partial[kTokens / 2] = {};
+    float scales[kTokens / 4];
+#pragma unroll
+    for (float& scale : scales) scale = 1;
 #pragma unroll 1
     for (int step = args_.weights.steps; step > 0; --step, stage_.advance()) {
       shared_.stage_ring.wait_full(stage_);
       const MatrixDescriptor tokens(shared_.tokens[stage_.slot]);
-      float scales[kTokens / 4];
 #pragma unroll
       for (int own = 0; own < kOwnTiles; ++own) {
         pin<kTokens / 2>(partial);
-        issue_tile<kTokens>(shared_.weights[stage_.slot][first_tile + own], tokens, partial, false);
-        if (own == 0) multiply_scales(first_tile, scales);
+        issue_tile<kTokens>(shared_.weights[stage_.slot][0][first_tile + own], tokens, partial, false);
+        if (own == 0 && args_.tokens.block_scales != nullptr) multiply_scales(first_tile, scales);
         wgmma_wait<0>();
         pin<kTokens / 2>(partial);
         if (own == kOwnTiles - 1) release_stage(stage_.slot);
@@ -346,10 +379,12 @@ void launch_hopper(const GroupedGemm& args, const Stream& stream) {
     const int pass_bytes = Config::kTiles * Config::kTileBytes * args.weights.steps;
     const int job_tiles = Config::kTiles * std::max(1, kLeastJobBytes / pass_bytes);
     const JobGrid jobs{job_tiles, ceil_div(args.tiles, job_tiles)};
-    const int64_t blocks = std::min(int64_t{jobs.jobs_per_batch} * args.schedule.max_batches,
-                                    int64_t{stream.multiprocessors} * (Shared::kMany ? 1 : 2));
-    launch_kernel(hopper_gemm<Config>, {blocks, HopperGemm<Config>::kThreads, sizeof(Shared), true}, stream,
-                  args, jobs);
+    const int job_blocks = args.schedule.paired ? 2 : 1;
+    const int64_t at_once = std::min(int64_t{jobs.jobs_per_batch} * args.schedule.max_batches,
+                                     int64_t{stream.multiprocessors} * (Shared::kMany ? 1 : 2) / job_blocks);
+    const Grid grid{at_once * job_blocks, HopperGemm<Config>::kThreads, sizeof(Shared), true,
+                    args.schedule.paired};
+    launch_kernel(hopper_gemm<Config>, grid, stream, args, jobs);
   };
   if (args.path == Path::FewTokens) {
     visit_config<Path::FewTokens, kCodes...>(args.weights, launch_config);

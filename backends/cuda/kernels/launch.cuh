@@ -45,6 +45,7 @@ struct Grid {
   // A multiprocessor changes its split of L1 and shared memory only when idle, so a kernel that a GEMM should
   // overlap has to ask for the GEMM's split.
   bool beside_gemm = false;
+  bool paired = false;  // in clusters of two
 };
 
 // For a kernel whose threads stride over `count` things.
@@ -62,11 +63,19 @@ void launch_kernel(void (*kernel)(Args...), const Grid& grid, const Stream& stre
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                                cudaSharedmemCarveoutMaxShared));
   }
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes,
-                                  stream.handle,     &overlap,           stream.overlap ? 1U : 0U};
+  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes, stream.handle,
+                            attributes};
+  if (stream.overlap) {
+    cudaLaunchAttribute& overlap = attributes[config.numAttrs++];
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.paired) {
+    cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {2, 1, 1};
+  }
   check(cudaLaunchKernelEx(&config, kernel, args...));
 }
 

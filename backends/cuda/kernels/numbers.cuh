@@ -27,6 +27,18 @@ __device__ __forceinline__ uint32_t pack_pair(Dtype dtype, float low, float high
                               : bit_cast<uint32_t>(__floats2half2_rn(low, high));
 }
 
+__device__ __forceinline__ uint32_t multiply_pairs(Dtype dtype, uint32_t a, uint32_t b) {
+  if (dtype == Dtype::Bf16)
+    return bit_cast<uint32_t>(__hmul2_rn(bit_cast<__nv_bfloat162>(a), bit_cast<__nv_bfloat162>(b)));
+  return bit_cast<uint32_t>(__hmul2_rn(bit_cast<__half2>(a), bit_cast<__half2>(b)));
+}
+
+__device__ __forceinline__ uint32_t subtract_pairs(Dtype dtype, uint32_t a, uint32_t b) {
+  if (dtype == Dtype::Bf16)
+    return bit_cast<uint32_t>(__hsub2_rn(bit_cast<__nv_bfloat162>(a), bit_cast<__nv_bfloat162>(b)));
+  return bit_cast<uint32_t>(__hsub2_rn(bit_cast<__half2>(a), bit_cast<__half2>(b)));
+}
+
 __device__ __forceinline__ float2 unpack_pair(Dtype dtype, uint32_t pair) {
   if (dtype == Dtype::Bf16) return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U)};
   return __half22float2(bit_cast<__half2>(pair));

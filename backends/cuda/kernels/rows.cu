@@ -32,7 +32,7 @@ __global__ void activate_rows(const __grid_constant__ Activate args) {
     const Packed gate[] = {load_packed(args.z, row, column)};
     const Packed up[] = {load_packed(args.z, row, columns + column)};
     Packed h[1];
-    activate(args.activation, args.z.dtype, gate, up, h);
+    activate(args.activation, args.z.dtype, gate, up, h, [] {});
     store_packed(args.out + row * columns + column, h[0], columns - column);
   }
 }

@@ -28,10 +28,12 @@ __device__ __forceinline__ void copy_async_4(uint32_t to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
-// A barrier for part of a block, beside that of __syncthreads.
-template <int kThreads>
-__device__ __forceinline__ void synchronize_multipliers() {
-  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+// Barriers for parts 0 and 1 of a block, beside that of __syncthreads. A barrier's number must be a constant,
+// or the block reserves all sixteen.
+__device__ __forceinline__ void synchronize_part(int part, int threads) {
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %0, 0; @p bar.sync 1, %1; @!p bar.sync 2, %1; }" ::"r"(part),
+               "r"(threads)
+               : "memory");
 }
 
 // Stores four 8x8 accumulator fragments transposed. Lane 8i + r gives the address of fragment i's column r.

@@ -20,24 +20,6 @@ __device__ constexpr uint32_t integer_base(Dtype dtype) { return dtype == Dtype:
 
 __device__ constexpr uint32_t both_halves(uint32_t half) { return half * 0x10001U; }
 
-template <Dtype kDtype>
-__device__ __forceinline__ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
-  if constexpr (kDtype == Dtype::Bf16) {
-    return bit_cast<uint32_t>(__hmul2_rn(bit_cast<__nv_bfloat162>(a), bit_cast<__nv_bfloat162>(b)));
-  } else {
-    return bit_cast<uint32_t>(__hmul2_rn(bit_cast<__half2>(a), bit_cast<__half2>(b)));
-  }
-}
-
-template <Dtype kDtype>
-__device__ __forceinline__ uint32_t subtract_pairs(uint32_t a, uint32_t b) {
-  if constexpr (kDtype == Dtype::Bf16) {
-    return bit_cast<uint32_t>(__hsub2_rn(bit_cast<__nv_bfloat162>(a), bit_cast<__nv_bfloat162>(b)));
-  } else {
-    return bit_cast<uint32_t>(__hsub2_rn(bit_cast<__half2>(a), bit_cast<__half2>(b)));
-  }
-}
-
 // The e2m1 or e4m3 codes at the top of each half of `bits`, exactly. Moved to the bottom of D's exponent,
 // subnormal codes are subnormal values, so one multiplication corrects the bias of all. NaN is not decoded.
 template <Dtype kDtype, int kCodeBits>
@@ -50,7 +32,18 @@ __device__ __forceinline__ uint32_t decode_pair(uint32_t bits) {
   constexpr int kCodeBias = (1 << (kCodeExponent - 1)) - 1;
   constexpr uint32_t kCorrection = (2 * kBias - kCodeBias) << (15 - kExponent);
   const uint32_t moved = (bits & both_halves(0x8000)) | (bits >> kShift & both_halves(kMagnitude));
-  return multiply_pairs<kDtype>(moved, both_halves(kCorrection));
+  return multiply_pairs(kDtype, moved, both_halves(kCorrection));
+}
+
+// The low four bits of each half, added to integer_base(). The compiler would take two instructions.
+template <Dtype kDtype>
+__device__ __forceinline__ uint32_t biased_pair(uint32_t bits) {
+  constexpr int kAndThenOr = (0xf0 & 0xcc) | 0xaa;
+  uint32_t pair;
+  asm("lop3.b32 %0, %1, %2, %3, %4;"
+      : "=r"(pair)
+      : "r"(bits), "n"(both_halves(15)), "n"(both_halves(integer_base(kDtype))), "n"(kAndThenOr));
+  return pair;
 }
 
 // Both halves get that of row g, or of row g + 8.
@@ -85,8 +78,8 @@ __device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
     if constexpr (has_fp4_bits(kCode, kDtype)) {
       value = extract_fp4_pair(word, pair % kWordPairs);
     } else if constexpr (kCode == WeightCode::Int4) {
-      const uint32_t biased = (word >> position & both_halves(15)) | both_halves(integer_base(kDtype));
-      value = subtract_pairs<kDtype>(biased, row_factor_pair(factors.of_rows[2 + pair / 8], pair % 2));
+      value = subtract_pairs(kDtype, biased_pair<kDtype>(word >> position),
+                             row_factor_pair(factors.of_rows[2 + pair / 8], pair % 2));
     } else {
       value = decode_pair<kDtype, kBits>(word << (16 - kBits - position));
     }
@@ -95,12 +88,12 @@ __device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
     if (__any_sync(0xffffffffU, ((factors.of_rows[0] | factors.of_rows[1]) & both_halves(0x8000)) != 0)) {
       for_each_pair([&](int /*pair*/, uint32_t& value, uint32_t scale) {
         const float rest = (scale & 0x8000) != 0 ? -kFp4BitsFactor : 1;
-        value = multiply_pairs<kDtype>(value, pack_pair(kDtype, rest, rest));
+        value = multiply_pairs(kDtype, value, pack_pair(kDtype, rest, rest));
       });
     }
   }
   for_each_pair(
-      [&](int /*pair*/, uint32_t& value, uint32_t scale) { value = multiply_pairs<kDtype>(value, scale); });
+      [&](int /*pair*/, uint32_t& value, uint32_t scale) { value = multiply_pairs(kDtype, value, scale); });
 }
 
 }  // namespace cuda_backend
