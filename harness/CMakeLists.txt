@@ -2,7 +2,7 @@ find_package(benchmark 1.7 REQUIRED)
 
 moecheck_library(moecheck_harness ceilings check commands diagnose fuzz gate identify properties ranks runs selftest verdicts verify worker)
 target_link_libraries(moecheck_harness PUBLIC moecheck_cases moecheck_faults moecheck_reports moecheck_abi
-                                       PRIVATE Eigen3::Eigen benchmark::benchmark rapidcheck)
+                                       PRIVATE benchmark::benchmark rapidcheck)
 target_include_directories(moecheck_harness SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS MOECHECK_VERSION="${PROJECT_VERSION}")

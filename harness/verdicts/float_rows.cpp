@@ -12,8 +12,9 @@ namespace {
 constexpr int64_t kTileRows = 4;
 constexpr int32_t kSignBit = ~kF32MagnitudeMask;
 
-using Floats = float __attribute__((vector_size(32), aligned(4), may_alias));
-using FloatBits = int32_t __attribute__((vector_size(32), aligned(4), may_alias));
+// Clang ignores the alignment if the attributes follow the type.
+using Floats [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+using FloatBits [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = int32_t;
 
 // Lane i of `sums` gets the sum of the lanes of v[i].
 [[gnu::always_inline]] inline void add_lanes(const Floats (&v)[kFloatLanes], Floats& sums) {
