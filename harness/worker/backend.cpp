@@ -64,7 +64,7 @@ std::vector<std::string> applied_checks(const Case& test, const Frame& frame, co
   if (test.row_padding > 0 && (test.problem.inputs.contains("x") || test.problem.inputs.contains("logits"))) {
     checks.emplace_back("row-padding");
   }
-  if (!frame.request().canaries.empty()) checks.emplace_back("graph-canaries");
+  if (fields.has("canaries_intact")) checks.emplace_back("graph-canaries");
   return checks;
 }
 
@@ -172,7 +172,6 @@ class Backend::Session {
       refuse("a graph replays only cases with the parameters and shapes of the captured one");
     }
     if (test.weights_id.empty() || test.weights_id != set->weights->weights_id) reload(job, *set);
-    job.frame.add_canaries();
     return checked_call("replay", job, *set);
   }
 
@@ -260,6 +259,9 @@ class Backend::Session {
       result.outputs = job.frame.read_outputs(file, fields.list("written"));
       result.checks = applied_checks(job.test, job.frame, fields);
       if (fields.has("changed")) violations.push_back(describe_changed_weight(*set.weights, fields));
+      if (!fields.flag("canaries_intact", true))
+        violations.emplace_back(
+            "the graph wrote to memory that was freed after its capture and allocated again");
     });
     if (!violations.empty()) {
       result.status = Status::Fail;

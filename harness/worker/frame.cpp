@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "harness/worker/call_failed.h"
+#include "harness/worker/protocol/filled.h"
 #include "reference/core/error.h"
 #include "reference/ops/ops.h"
 
@@ -11,8 +12,6 @@ namespace moecheck {
 namespace {
 
 constexpr int64_t kWorkspaceRow = 32768;  // gives the workspace guards of twice this
-constexpr int64_t kSmallestCanary = 512;
-constexpr int64_t kLargestCanary = int64_t{4} << 20;
 
 std::vector<std::byte> read_bytes(const Descriptor& file, int64_t offset, int64_t count) {
   std::vector<std::byte> bytes(count);
@@ -24,8 +23,8 @@ std::vector<std::byte> read_bytes(const Descriptor& file, int64_t offset, int64_
 std::optional<int64_t> first_other(const Descriptor& file, const Region& region, int64_t from, int64_t to,
                                    std::byte value) {
   const std::vector<std::byte> bytes = read_bytes(file, region.offset + from, to - from);
-  const auto other = std::ranges::find_if(bytes, [&](std::byte byte) { return byte != value; });
-  return other != bytes.end() ? std::optional(from + (other - bytes.begin())) : std::nullopt;
+  if (is_filled_with(bytes, value)) return std::nullopt;
+  return from + (std::ranges::find_if(bytes, [&](std::byte byte) { return byte != value; }) - bytes.begin());
 }
 
 void check_guards(const Descriptor& file, std::string_view role, const Region& region, std::byte value,
@@ -70,12 +69,6 @@ Frame::Frame(const Case& test, const std::vector<std::string>& stages)
   request_.workspace = planner_.place("workspace", {DType::U8, {0, kWorkspaceRow}});
 }
 
-void Frame::add_canaries() {
-  for (int64_t bytes = kSmallestCanary; bytes <= kLargestCanary; bytes *= 2) {
-    request_.canaries.push_back(planner_.place("canary", {DType::U8, {bytes}}));
-  }
-}
-
 Descriptor Frame::write() const {
   Descriptor file = create_memory_file(file_size());
   for (const Region& input : request_.inputs) {
@@ -84,9 +77,6 @@ Descriptor Frame::write() const {
   }
   for (const Region& output : request_.outputs) write_guards(file, output, kWriteGuard);
   write_guards(file, request_.workspace, kWriteGuard);
-  for (const Region& canary : request_.canaries) {
-    write_at(file, canary.begin(), std::vector(canary.extent(), kWriteGuard));
-  }
   return file;
 }
 
@@ -131,12 +121,6 @@ std::vector<std::string> Frame::violations(const Descriptor& file, bool in_place
     if (sent.empty() || std::memcmp(sent.data(), returned.data(), sent.size()) == 0) continue;
     found.push_back(
         describe_change("input", input, std::ranges::mismatch(sent, returned).in1 - sent.begin()));
-  }
-  const auto is_overwritten = [&](const Region& canary) {
-    return first_other(file, canary, -canary.guard, canary.bytes + canary.guard, kWriteGuard).has_value();
-  };
-  if (std::ranges::any_of(request_.canaries, is_overwritten)) {
-    found.emplace_back("the graph wrote to memory that was freed after its capture and allocated again");
   }
   return found;
 }

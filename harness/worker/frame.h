@@ -11,9 +11,6 @@ class Frame {
   // The op's results and these stages; refuses a stage that the op does not have.
   Frame(const Case& test, const std::vector<std::string>& stages);
 
-  // Adds buffers of many sizes, one of which may get memory that a graph still points to.
-  void add_canaries();
-
   const Request& request() const { return request_; }  // with the regions alone
   int64_t file_size() const { return planner_.file_size(); }
   bool is_result(const std::string& name) const { return results_.contains(name); }

@@ -14,6 +14,7 @@ static Queue* capturing;
 static const char* error;
 static double now_us;
 static int live_objects;
+static void* newest_memory;
 
 /* Device addresses have their top bit set. */
 static void* flip(const void* address) {
@@ -23,6 +24,7 @@ static void* flip(const void* address) {
 void* fake_resolve(const void* device_address) { return flip(device_address); }
 void fake_fault(void) { error = "an illegal memory access"; }
 int fake_live_objects(void) { return live_objects; }
+void* fake_newest_memory(void) { return newest_memory; }
 
 void fake_enqueue(FakeWork work) {
   Queue* target = capturing ? capturing : &pending;
@@ -54,6 +56,7 @@ static void destroy_object(void* instance, void* object) {
 static moecheck_status allocate(void* instance, size_t bytes, void** memory) {
   if (bytes > MEMORY_LIMIT || posix_memalign(memory, 256, bytes) != 0) return MOECHECK_ERROR;
   ++live_objects;
+  newest_memory = *memory;
   *memory = flip(*memory);
   return MOECHECK_OK;
 }

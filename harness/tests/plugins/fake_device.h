@@ -17,5 +17,6 @@ void fake_enqueue(FakeWork work);
 void* fake_resolve(const void* device_address);
 void fake_fault(void); /* every later service fails */
 int fake_live_objects(void);
+void* fake_newest_memory(void);
 
 #endif

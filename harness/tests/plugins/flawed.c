@@ -13,7 +13,7 @@
   X(hides_poison) X(drifts) X(batch_bits) X(row_101) X(few_rows) X(keeps_largest_batch) X(caches_weights) \
   X(follows_last_weights) X(touches_next_row) X(touches_every_expert) X(second_tp_rank) X(first_ep_rank) \
   X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs) X(stalls) \
-  X(graph_teardown)
+  X(graph_teardown) X(graph_keeps_freed_memory)
 // clang-format on
 #define AS_ENUMERATOR(name) FLAW_##name,
 #define AS_NAME(name) #name,
@@ -29,6 +29,7 @@ typedef struct Job {
   const int32_t *ids, *expert_map;
   const float *weights, *workspace;
   uint16_t* out;
+  int runs;   /* more than one only in a graph */
   void* copy; /* of something that a flaw keeps */
 } Job;
 
@@ -112,7 +113,7 @@ static int loses(const Job* job, int64_t token, int64_t column, int64_t most_tok
 static void kernel(const FakeWork* work) {
   static int64_t calls;
   static int64_t most_tokens;
-  const Job* job = work->memory[0];
+  Job* job = work->memory[0];
   if (job->tokens == 0) return;
   float* sums = calloc(job->tokens * job->hidden, sizeof(float));
   uint16_t* h = calloc(job->width, sizeof(uint16_t));
@@ -122,6 +123,7 @@ static void kernel(const FakeWork* work) {
     const float gain = job->flaw == FLAW_gain ? 1.5F : 1;
     job->out[i] = loses(job, i / job->hidden, i % job->hidden, most_tokens) ? 0 : narrow(gain * sums[i]);
   }
+  if (job->flaw == FLAW_graph_keeps_freed_memory && job->runs++ > 0) ((char*)fake_newest_memory())[300] ^= 1;
   if (job->flaw == FLAW_drifts) job->out[0] ^= calls++ % 2;
   if (job->flaw == FLAW_batch_bits) job->out[0] ^= job->tokens == 64;
   if (job->flaw == FLAW_keeps_largest_batch && job->tokens > most_tokens) most_tokens = job->tokens;

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "harness/worker/plugin/canaries.h"
 #include "harness/worker/plugin/refusal.h"
 #include "harness/worker/plugin/timing.h"
 #include "harness/worker/protocol/channel.h"
@@ -69,12 +70,11 @@ class Server {
   }
 
   Reply replay(const PluginDevice& device, const Request& request, const Mapping& frame) const {
-    const std::vector<Buffer> canaries = allocate_all(device, request.canaries);
-    for (const Buffer& canary : canaries) canary.load(frame);
+    const Canaries canaries(device);
     captured_->load(frame, request.options.integer("poison"));
     captured_->launch();
     Reply reply{.fields = captured_->finish(frame, request.options.flag("check_weights"))};
-    for (const Buffer& canary : canaries) canary.store(frame);
+    reply.fields.set("canaries_intact", canaries.intact());
     return reply;
   }
 

@@ -104,7 +104,6 @@ std::string encode(const Request& request) {
   json["inputs"] = encode_regions(request.inputs);
   json["outputs"] = encode_regions(request.outputs);
   json["workspace"] = encode_region(request.workspace);
-  json["canaries"] = encode_regions(request.canaries);
   return dump(json);
 }
 
@@ -126,8 +125,7 @@ Request decode_request(std::string_view text) {
                    .weights = decode_regions(json.at("weights")),
                    .inputs = decode_regions(json.at("inputs")),
                    .outputs = decode_regions(json.at("outputs")),
-                   .workspace = decode_region(json.at("workspace")),
-                   .canaries = decode_regions(json.at("canaries"))};
+                   .workspace = decode_region(json.at("workspace"))};
   });
 }
 

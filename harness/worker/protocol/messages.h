@@ -62,8 +62,7 @@ struct Request {
   std::vector<Region> weights;
   std::vector<Region> inputs;
   std::vector<Region> outputs;
-  Region workspace;              // its guards alone: only the worker learns its size
-  std::vector<Region> canaries;  // allocated just before a replay, and never shown to the backend
+  Region workspace;  // its guards alone: only the worker learns its size
 };
 
 enum class ReplyStatus : uint8_t {

@@ -51,7 +51,6 @@ class Request:
     inputs: list[Region]
     outputs: list[Region]
     workspace: Region
-    canaries: list[Region]
     file: int  # -1 if none came; closed once the request is answered
 
 
@@ -119,6 +118,5 @@ def _decode(message: Mapping[str, Any], file: int) -> Request:
         inputs=regions("inputs"),
         outputs=regions("outputs"),
         workspace=Region(**message["workspace"]),
-        canaries=regions("canaries"),
         file=file,
     )

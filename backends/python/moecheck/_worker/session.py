@@ -2,7 +2,7 @@ import torch
 
 from moecheck._declaration import Kernel, declaration_of
 from moecheck._params import flatten, for_kernel
-from moecheck._worker.buffer import Buffer, map_file, without_data
+from moecheck._worker.buffer import map_file, without_data
 from moecheck._worker.call import Call
 from moecheck._worker.ceilings import measure_ceilings
 from moecheck._worker.device import Device
@@ -10,6 +10,10 @@ from moecheck._worker.protocol import Fields, Reply, Request
 from moecheck._worker.ranks import join_group, measure_link
 from moecheck._worker.timing import TimedCall
 from moecheck._worker.weights import WeightSet
+
+# New buffers that the kernel never sees. One may get memory that a graph still points to.
+_CANARY_SIZES = [512 << shift for shift in range(14)]
+_CANARY_BYTE = 0xA5
 
 
 class Session:
@@ -95,15 +99,11 @@ class Session:
     def _replay(self, request: Request) -> Fields:
         assert self._captured is not None
         frame = map_file(request.file, shared=True)
-        canaries = [Buffer(self.device, region) for region in request.canaries]
-        for canary in canaries:
-            canary.load(frame)
+        canaries = [self.device.allocate(size).fill_(_CANARY_BYTE) for size in _CANARY_SIZES]
         self._captured.load(frame, request.options["poison"])
         self._captured.run()
         fields = self._captured.finish(frame, check_weights=request.options["check_weights"])
-        for canary in canaries:
-            canary.store(frame)
-        return fields
+        return {**fields, "canaries_intact": all(bool((c.cpu() == _CANARY_BYTE).all()) for c in canaries)}
 
     def _release_graph(self, _: Request) -> None:
         self._captured = None
