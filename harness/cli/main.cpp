@@ -30,6 +30,7 @@ constexpr int kMostSamples = 100000;
 // What the arguments are parsed into, and the command that they chose.
 struct Invocation {
   SessionOptions session;
+  Properties properties = Properties::All;
   TimingOptions timing;
   FuzzLimits fuzz;
   GateOptions gate;
@@ -124,8 +125,12 @@ CLI::App& add_command(CLI::App& app, Invocation& invocation, const std::string& 
 }
 
 void add_check(CLI::App& app, Invocation& in) {
-  add_session_options(
-      add_command(app, in, "check", "Judge backends", [&in] { return run_check(in.session); }), in.session);
+  CLI::App& check =
+      add_command(app, in, "check", "Judge backends", [&in] { return run_check(in.session, in.properties); });
+  add_session_options(check, in.session);
+  check.add_flag_callback(
+      "--no-properties", [&in] { in.properties = Properties::None; },
+      "Judges each case's first call alone, for a sanitizer or a simulator");
 }
 
 void add_identify(CLI::App& app, Invocation& in) {

@@ -4,6 +4,6 @@
 
 namespace moecheck {
 
-ExitCode run_check(const SessionOptions& options);
+ExitCode run_check(const SessionOptions& options, Properties properties);
 
 }  // namespace moecheck

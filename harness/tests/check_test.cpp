@@ -140,6 +140,22 @@ TEST_F(Command, ARecordingNamesWhatItsProfileDeclares) {
   EXPECT_EQ(outcome.results.at(0).declared, Words{"each route's output quantized as mxfp8"});
 }
 
+TEST_F(Command, WithoutPropertiesOnlyTheFirstCallIsJudged) {
+  const Outcome outcome = run({"check", "--backend", plugin("flawed"), "--tactic", "few_rows,gain",
+                               "--shrink", "0", "--no-properties", kSmall});
+  ASSERT_EQ(outcome.results.size(), 2);
+  EXPECT_EQ(outcome.results[0].status, Status::Pass);
+  EXPECT_FALSE(ran(outcome.results[0], "larger-batch"));
+  EXPECT_EQ(outcome.results[1].status, Status::Fail);
+  EXPECT_TRUE(holds(outcome.out, "Properties are not checked."));
+}
+
+TEST_F(Command, CatchesAGraphThatWritesToMemoryOfOthers) {
+  const Result result = check_flaw("graph_keeps_freed_memory", kSmall, {"FLAWED_DEVICE=1"});
+  EXPECT_EQ(result.status, Status::Fail);
+  EXPECT_TRUE(holds(result.message, "freed after its capture and allocated again"));
+}
+
 TEST_F(Command, ACallPastCapacityMustBeRefusedOrRight) {
   const std::string line = std::string(kSmall) + " capacity=8";
   const Result refused = check_flaw("none", line);
