@@ -12,17 +12,13 @@ namespace moecheck {
 namespace {
 
 constexpr int64_t kWorkspaceRow = 32768;  // gives the workspace guards of twice this
-
-std::vector<std::byte> read_bytes(const Descriptor& file, int64_t offset, int64_t count) {
-  std::vector<std::byte> bytes(count);
-  read_at(file, offset, bytes);
-  return bytes;
-}
+constexpr size_t kLargestPiece = size_t{1} << 20;
 
 // The offset from the region's first element of the first byte in [from, to) that is not `value`.
 std::optional<int64_t> first_other(const Descriptor& file, const Region& region, int64_t from, int64_t to,
                                    std::byte value) {
-  const std::vector<std::byte> bytes = read_bytes(file, region.offset + from, to - from);
+  std::vector<std::byte> bytes(to - from);
+  read_at(file, region.offset + from, bytes);
   if (is_filled_with(bytes, value)) return std::nullopt;
   return from + (std::ranges::find_if(bytes, [&](std::byte byte) { return byte != value; }) - bytes.begin());
 }
@@ -36,13 +32,31 @@ void check_guards(const Descriptor& file, std::string_view role, const Region& r
   }
 }
 
-// Leaves only the padding between the rows to compare.
-void blank_rows(const Region& region, std::vector<std::byte>& image) {
-  const Shape& shape = region.type.shape;
-  const auto width = static_cast<int64_t>(byte_width(region.type.dtype));
-  for (int64_t at = 0; at < region.bytes; at += region.strides[shape.size() - 2] * width) {
-    std::fill_n(image.begin() + at, shape.back() * width, std::byte{0});
+// The offset from the region's first element of the first byte from `from` on that is not as expected.
+std::optional<int64_t> first_unlike(const Descriptor& file, const Region& region, int64_t from,
+                                    std::span<const std::byte> expected) {
+  // In pieces, since an input may be of gigabytes.
+  std::vector<std::byte> piece(std::min(expected.size(), kLargestPiece));
+  for (size_t at = 0; at < expected.size(); at += piece.size()) {
+    piece.resize(std::min(piece.size(), expected.size() - at));
+    const int64_t offset = from + static_cast<int64_t>(at);
+    read_at(file, region.offset + offset, piece);
+    if (std::memcmp(piece.data(), &expected[at], piece.size()) == 0) continue;
+    return offset + (std::ranges::mismatch(piece, expected.subspan(at)).in1 - piece.begin());
   }
+  return std::nullopt;
+}
+
+// Calls visit(offset, values, padding) for each row of a padded input, and once for any other.
+template <typename Visit>
+void for_each_stretch(const Region& region, const Tensor& tensor, Visit visit) {
+  const std::span<const std::byte> bytes = tensor.bytes();
+  if (std::ssize(bytes) == region.bytes) return visit(0, bytes, 0);
+  const auto width = static_cast<int64_t>(byte_width(tensor.dtype()));
+  const int64_t row_bytes = tensor.dim(-1) * width;
+  const int64_t stride = region.strides[tensor.rank() - 2] * width;
+  for (int64_t row = 0; row * stride < region.bytes; ++row)
+    visit(row * stride, bytes.subspan(row * row_bytes, row_bytes), stride - row_bytes);
 }
 
 bool is_poison(const Tensor& tensor, int64_t element, uint8_t poison) {
@@ -73,24 +87,15 @@ Descriptor Frame::write() const {
   Descriptor file = create_memory_file(file_size());
   for (const Region& input : request_.inputs) {
     write_guards(file, input, kReadGuard);
-    write_at(file, input.offset, image_of(input));
+    for_each_stretch(
+        input, inputs_.at(input.name), [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
+          write_at(file, input.offset + at, values);
+          write_at(file, input.offset + at + std::ssize(values), std::vector(padding, kReadGuard));
+        });
   }
   for (const Region& output : request_.outputs) write_guards(file, output, kWriteGuard);
   write_guards(file, request_.workspace, kWriteGuard);
   return file;
-}
-
-std::vector<std::byte> Frame::image_of(const Region& input) const {
-  const Tensor& tensor = inputs_.at(input.name);
-  const std::span<const std::byte> bytes = tensor.bytes();
-  if (std::ssize(bytes) == input.bytes) return {bytes.begin(), bytes.end()};
-  std::vector<std::byte> image(input.bytes, kReadGuard);
-  const size_t row_bytes = tensor.dim(-1) * byte_width(tensor.dtype());
-  const size_t stride = input.strides[tensor.rank() - 2] * byte_width(tensor.dtype());
-  for (size_t row = 0; row * row_bytes < bytes.size(); ++row) {
-    std::memcpy(&image[row * stride], &bytes[row * row_bytes], row_bytes);
-  }
-  return image;
 }
 
 TensorMap Frame::read_outputs(const Descriptor& file, const std::vector<std::string>& written) const {
@@ -112,15 +117,15 @@ std::vector<std::string> Frame::violations(const Descriptor& file, bool in_place
   check_guards(file, "workspace", request_.workspace, kWriteGuard, found);
   for (const Region& input : request_.inputs) {
     check_guards(file, "input", input, kReadGuard, found);
-    std::vector<std::byte> sent = image_of(input);
-    std::vector<std::byte> returned = read_bytes(file, input.offset, input.bytes);
-    if (in_place && input.name == "x") {
-      blank_rows(input, sent);
-      blank_rows(input, returned);
-    }
-    if (sent.empty() || std::memcmp(sent.data(), returned.data(), sent.size()) == 0) continue;
-    found.push_back(
-        describe_change("input", input, std::ranges::mismatch(sent, returned).in1 - sent.begin()));
+    const bool may_change = in_place && input.name == "x";
+    std::optional<int64_t> change;
+    for_each_stretch(input, inputs_.at(input.name),
+                     [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
+                       const int64_t end = at + std::ssize(values);
+                       if (!change && !may_change) change = first_unlike(file, input, at, values);
+                       if (!change) change = first_other(file, input, end, end + padding, kReadGuard);
+                     });
+    if (change) found.push_back(describe_change("input", input, *change));
   }
   return found;
 }

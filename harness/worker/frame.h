@@ -23,8 +23,6 @@ class Frame {
   std::vector<std::string> violations(const Descriptor& file, bool in_place) const;
 
  private:
-  std::vector<std::byte> image_of(const Region& input) const;
-
   TensorMap inputs_;
   TensorTypes results_;
   RegionPlanner planner_;
