@@ -386,7 +386,7 @@ std::string print(const CaseLine& line, Reach reach) {
   std::vector<std::string> words;
   if (line.op != Op::MoeLayer) words.push_back("op=" + kOpNames.name(line.op));
   if (!line.model.empty()) words.push_back(line.model);
-  words.push_back(std::string(line.scheme.name) + (line.scheme.fnuz ? "_fnuz" : ""));
+  words.push_back(scheme_label(line.scheme));
   const Scheme plain = find_scheme(line.scheme.name);
   if (line.scheme.dtype != plain.dtype) words.push_back(fmt::format("dtype={}", line.scheme.dtype->name));
   if (line.scheme.weights.block_cols != plain.weights.block_cols) {

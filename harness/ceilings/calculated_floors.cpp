@@ -4,7 +4,6 @@
 
 #include "cases/generate/outline.h"
 #include "harness/check/work.h"
-#include "harness/scheme_label.h"
 #include "reference/core/error.h"
 #include "reports/text.h"
 

@@ -7,7 +7,6 @@
 #include <set>
 
 #include "harness/check/work.h"
-#include "harness/scheme_label.h"
 #include "reference/core/error.h"
 
 namespace moecheck {

@@ -11,7 +11,6 @@
 #include "cases/files/json.h"
 #include "cases/recorded_case.h"
 #include "harness/runs/run_store.h"
-#include "harness/scheme_label.h"
 #include "harness/version.h"
 #include "reference/core/error.h"
 #include "reports/console.h"

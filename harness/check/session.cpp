@@ -8,7 +8,6 @@
 #include "harness/ranks/group.h"
 #include "harness/ranks/rank_results.h"
 #include "harness/runs/plan.h"
-#include "harness/scheme_label.h"
 #include "harness/worker/available_memory.h"
 #include "harness/worker/call_failed.h"
 #include "reference/core/error.h"

@@ -8,7 +8,6 @@
 #include "cases/files/json.h"
 #include "harness/identify/describe.h"
 #include "harness/runs/set_aside.h"
-#include "harness/scheme_label.h"
 #include "harness/verdicts/legal_profiles.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"

@@ -9,7 +9,6 @@
 #include <algorithm>
 
 #include "cases/generate/random.h"
-#include "harness/scheme_label.h"
 #include "reference/core/error.h"
 #include "reference/layouts/weight_layout.h"
 #include "reference/routing/named_routers.h"

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "harness/scheme_label.h"
 #include "reports/text.h"
 
 namespace moecheck {

@@ -49,6 +49,8 @@ struct SchemeOptions {
 std::vector<std::string> scheme_names();
 // The suffix "_fnuz" on an fp8 scheme's name sets `fnuz`.
 Scheme find_scheme(std::string_view name, SchemeOptions options = {});
+// The name that finds it, such as "fp8_block_fnuz".
+std::string scheme_label(const Scheme& scheme);
 
 // The parameters "scheme", "dtype", "fnuz" and "group_size".
 Scheme scheme_from_params(const Params& params);

@@ -132,7 +132,6 @@ std::string list_html(std::string_view id, const std::vector<std::string>& items
 // The warnings already say what was cut short or not met.
 std::string remarks_html(Run current) {
   current.complete = true;
-  current.shards = 0;
   current.unmet.clear();
   return list_html("remarks", remarks(current));
 }
