@@ -276,6 +276,16 @@ TEST(Worker, HangsAndCrashesLeaveNoProcess) {
   expect_no_survivors(backend.run(make_case(), "fork_and_kill_group").message);
 }
 
+TEST(Worker, ACrashLeavesNoSharedMemoryOfOpenMp) {
+  const RunResult result = start("host").run(make_case(), "register_and_crash");
+  expect_ended(result, Status::Crash, "SIGSEGV");
+  const size_t at = result.message.find("/__KMP_REGISTERED_LIB_");
+  if (at == std::string::npos) GTEST_SKIP() << "this machine has no named shared memory";
+  std::string name;
+  std::istringstream(result.message.substr(at)) >> name;
+  EXPECT_NE(shm_unlink(name.c_str()), 0) << name;
+}
+
 TEST(Worker, AKilledSupervisorTakesItsWorkerAlong) {
   const RunResult result = start("host").run(make_case(), "kill_supervisor");
   expect_ended(result, Status::Crash, "ended with its supervisor");

@@ -1,8 +1,10 @@
 /* A backend for testing the worker. It computes no layer: out = x XOR the last element of w2, bitwise.
  * Its tactics misbehave, and $MISBEHAVE names the default one. VARIANT_* selects faults of the library. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "fake_device.h"
@@ -14,7 +16,7 @@
   X(change_input) X(in_place) X(change_padding) X(ignore_stride) X(change_weight) X(weight_overrun) \
   X(workspace_overrun) X(stale_workspace) X(huge_workspace) X(first_call_only) X(device_fault) \
   X(synchronizes) X(out_of_memory) X(signal_group) X(marks) X(wrong_id) X(kill_supervisor) \
-  X(fork_and_kill_group)
+  X(fork_and_kill_group) X(register_and_crash)
 // clang-format on
 #define AS_ENUMERATOR(name) TACTIC_##name,
 #define AS_NAME(name) #name,
@@ -181,7 +183,18 @@ static void answer_unasked(void) {
   scribble_on_socket(message, sizeof(message) - 1);
 }
 
+/* As LLVM's OpenMP runtime does. */
+static void register_in_shared_memory(void) {
+  char name[64];
+  snprintf(name, sizeof(name), "/__KMP_REGISTERED_LIB_%d_%u", getpid(), getuid());
+  if (shm_open(name, O_CREAT | O_RDWR, 0600) >= 0) printf("registered %s\n", name);
+}
+
 static void abuse_process(size_t tactic) {
+  if (tactic == TACTIC_register_and_crash) {
+    register_in_shared_memory();
+    raise(SIGSEGV);
+  }
   if (tactic == TACTIC_fork_and_hang || tactic == TACTIC_fork_and_crash ||
       tactic == TACTIC_fork_and_kill_group) {
     printf("pids %d %d\n", getpid(), start_daemon());

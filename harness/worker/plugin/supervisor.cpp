@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -14,6 +15,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <string>
 
 #include "harness/worker/protocol/files.h"
 #include "harness/worker/protocol/messages.h"
@@ -54,6 +56,11 @@ pid_t start_worker(char** command) {
   return worker;
 }
 
+// LLVM's and Intel's OpenMP runtimes leave this behind in a process that is killed.
+void remove_openmp_registration(pid_t ended) {
+  shm_unlink(("/__KMP_REGISTERED_LIB_" + std::to_string(ended) + "_" + std::to_string(getuid())).c_str());
+}
+
 class Children {
  public:
   explicit Children(pid_t worker) : worker_(worker) {}
@@ -63,6 +70,7 @@ class Children {
     int status = 0;
     pid_t ended = 0;
     while ((ended = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+      remove_openmp_registration(ended);
       if (ended != worker_) continue;
       tell_harness(status);
       worker_ = 0;
