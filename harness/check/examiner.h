@@ -21,6 +21,7 @@ struct Examination {
   TensorMap outputs;  // empty if the backend gave none
   Judgement judgement;
   bool refused = false;          // in good order, at accept or by a returned error
+  bool timed = false;            // which it is only once it has passed
   std::optional<Breach> breach;  // when the first call was right and a later one was not
 };
 

@@ -44,6 +44,7 @@ std::optional<int64_t> repeat_on_one_thread(const Problem& problem, const Profil
 void measure(Examiner& examiner, Backend& backend, const Case& test, const Device& device,
              const TimingOptions& options, Examination& examination) {
   Result& result = examination.result;
+  examination.timed = true;
   const Timing timing = backend.time(test, result.tactic, options);
   if (!timing.ok() || timing.samples_us.empty()) {
     result.status = timing.ok() ? Status::Crash : timing.status;

@@ -185,9 +185,10 @@ std::vector<Result> Session::results_of(const Job& job, const Case& test, Examin
     await_own_signal(result);
     diagnose(weights_->reuse(test), examination);
     const std::string arguments = argument_text(shrink_and_keep(job, test, examination));
-    result.diagnosis->replay = replay_command(job.subject, result) + " " + arguments;
+    result.diagnosis->replay = replay_command(job.subject, examination) + " " + arguments;
   } else if (result.status == Status::Pass && !result.quantizers.empty()) {
-    result.open_fit = {static_cast<bool>(test.problem.find("x_scale")), replay_command(job.subject, result),
+    result.open_fit = {static_cast<bool>(test.problem.find("x_scale")),
+                       replay_command(job.subject, examination),
                        argument_text(arguments_of(job.selected, test))};
   }
   if (selected_.ranks > 0) return results_of_ranks(weights_->reuse(test), examination, blame);
@@ -212,8 +213,10 @@ std::vector<std::string> Session::shrink_and_keep(const Job& job, const Case& te
 }
 
 // Without its cases.
-std::string Session::replay_command(const Subject* subject, const Result& result) const {
-  std::vector<std::string> words{"moecheck", "check", "--backend",
+std::string Session::replay_command(const Subject* subject, const Examination& examination) const {
+  const Result& result = examination.result;
+  const bool needs_timing = examination.timed && is_failure(result.status);
+  std::vector<std::string> words{"moecheck", needs_timing ? "bench" : "check", "--backend",
                                  subject != nullptr ? subject->backend.description().spec : result.backend};
   if (subject != nullptr && subject->backend.description().tactics.size() > 1)
     words.insert(words.end(), {"--tactic", result.tactic});

@@ -41,6 +41,8 @@ class Session {
   Examiner& examiner() { return examiner_; }
   RunLog& log() { return log_; }
 
+  // Logs the job as skipped if memory cannot hold its case. None of jobs() is such a one.
+  bool skip_if_too_large(const Job& job);
   // Announces the job, and gives its case, which lasts until the next call.
   const Case& start(const Job& job);
   // Diagnoses a failure and keeps it for replay. There is one result, or one for each rank.
@@ -52,9 +54,8 @@ class Session {
  private:
   void plan_jobs();
   bool is_done(const Job& job) const;
-  bool skip_if_too_large(const Job& job);
   std::vector<std::string> shrink_and_keep(const Job& job, const Case& test, Examination& examination);
-  std::string replay_command(const Subject* subject, const Result& result) const;
+  std::string replay_command(const Subject* subject, const Examination& examination) const;
 
   SessionOptions options_;
   bool wants_own_backend_;

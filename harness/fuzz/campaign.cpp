@@ -68,6 +68,10 @@ bool Campaign::examine(const CaseLine& line) {
     ++order;
   }
   for (const Job& job : jobs) {
+    if (session_.skip_if_too_large(job)) {
+      taken = true;
+      continue;
+    }
     const Case& test = session_.start(job);
     Examination examination = session_.examiner().examine(subject_.backend, test, job.tactic);
     if (examination.result.status == Status::Unsupported) continue;

@@ -150,6 +150,17 @@ TEST_F(Command, WithoutPropertiesOnlyTheFirstCallIsJudged) {
   EXPECT_TRUE(holds(outcome.out, "Properties are not checked."));
 }
 
+TEST_F(Command, AFailureUnderTimingGetsNoTimeAndReplaysUnderTiming) {
+  const Outcome outcome =
+      run({"bench", "--backend", plugin("flawed"), "--tactic", "tires", "--shrink", "0", kSmall},
+          {"FLAWED_DEVICE=1"});
+  const Result& failure = outcome.results.at(0);
+  EXPECT_EQ(failure.status, Status::Fail);
+  EXPECT_TRUE(failure.message.starts_with("while it was timed")) << failure.message;
+  EXPECT_FALSE(failure.measurement);
+  EXPECT_TRUE(failure.diagnosis.value().replay.starts_with("moecheck bench "));
+}
+
 TEST_F(Command, CatchesAGraphThatWritesToMemoryOfOthers) {
   const Result result = check_flaw("graph_keeps_freed_memory", kSmall, {"FLAWED_DEVICE=1"});
   EXPECT_EQ(result.status, Status::Fail);

@@ -273,6 +273,10 @@ TEST_F(Program, SkipsACaseThatMemoryCannotHoldAndGoesOn) {
   EXPECT_EQ(outcome.run.results[0].status, Status::Skipped);
   EXPECT_THAT(outcome.run.results[0].message, HasSubstr("GB of memory"));
   EXPECT_EQ(outcome.run.results[1].status, Status::Pass);
+  const auto fuzzed = run({"fuzz", "--backend=cpu", "--cases=1", "--scheme=bf16", "--set",
+                           "op=moe_layer experts=256 top_k=256 tokens=16777216 hidden=256"});
+  EXPECT_EQ(fuzzed.exit_code, 3) << fuzzed.err;
+  EXPECT_THAT(fuzzed.out, HasSubstr("GB of memory"));
 }
 
 constexpr std::string_view kHostile = "=evil\"&evil<evil>";

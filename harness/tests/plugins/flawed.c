@@ -13,7 +13,7 @@
   X(hides_poison) X(drifts) X(batch_bits) X(row_101) X(few_rows) X(keeps_largest_batch) X(caches_weights) \
   X(follows_last_weights) X(touches_next_row) X(touches_every_expert) X(second_tp_rank) X(first_ep_rank) \
   X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs) X(stalls) \
-  X(graph_teardown) X(graph_keeps_freed_memory)
+  X(graph_teardown) X(graph_keeps_freed_memory) X(tires)
 // clang-format on
 #define AS_ENUMERATOR(name) FLAW_##name,
 #define AS_NAME(name) #name,
@@ -125,6 +125,7 @@ static void kernel(const FakeWork* work) {
   }
   if (job->flaw == FLAW_graph_keeps_freed_memory && job->runs++ > 0) ((char*)fake_newest_memory())[300] ^= 1;
   if (job->flaw == FLAW_drifts) job->out[0] ^= calls++ % 2;
+  if (job->flaw == FLAW_tires && ++calls > 3) job->out[0] = narrow(1e9F);
   if (job->flaw == FLAW_batch_bits) job->out[0] ^= job->tokens == 64;
   if (job->flaw == FLAW_keeps_largest_batch && job->tokens > most_tokens) most_tokens = job->tokens;
   free(h);
