@@ -69,8 +69,7 @@ Problem prepare_rank(const Problem& whole, const Scheme& target, const Checkpoin
 
 // What decides the weights.
 std::string weight_options(int64_t layer, const LayerSpec& spec) {
-  std::string words =
-      fmt::format("layer={} scheme={}", layer, scheme_label(spec.scheme));
+  std::string words = fmt::format("layer={} scheme={}", layer, scheme_label(spec.scheme));
   if (spec.shared_fused) words += " shared=fused";
   if (spec.tp.size > 1) words += fmt::format(" tp={} tp_rank={}", spec.tp.size, spec.tp.index);
   if (spec.ep.size > 1) words += fmt::format(" ep={} ep_rank={}", spec.ep.size, spec.ep.index);

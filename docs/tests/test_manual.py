@@ -2,7 +2,7 @@
 
 A page's `sh` blocks run in order, in one shell. A command that should fail ends in `# exits N`. A block
 with a file's name after its language is saved under that name first. `console` blocks need a GPU, a
-library or a checkout, so only their options are checked.
+library, a checkout, a cluster or many minutes, so only their options are checked.
 """
 
 import functools

@@ -55,7 +55,9 @@ std::vector<std::string> scheme_names() {
   return names;
 }
 
-std::string scheme_label(const Scheme& scheme) { return std::string(scheme.name) + (scheme.fnuz ? "_fnuz" : ""); }
+std::string scheme_label(const Scheme& scheme) {
+  return std::string(scheme.name) + (scheme.fnuz ? "_fnuz" : "");
+}
 
 Scheme find_scheme(std::string_view name, SchemeOptions options) {
   constexpr std::string_view kSuffix = "_fnuz";
