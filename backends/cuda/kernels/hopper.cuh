@@ -113,11 +113,11 @@ __device__ __forceinline__ void copy_bulk(void* to, const void* from, int bytes,
 // To the same place, and counted on the same barrier, in both blocks of a cluster of two.
 __device__ __forceinline__ void copy_bulk_to_pair(void* to, const void* from, int bytes, Barrier& barrier,
                                                   uint64_t policy) {
-  constexpr uint16_t kBothBlocks = 3;
   asm volatile(
+      "{ .reg .b16 both; mov.b16 both, 3;\n"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
-      "[%0], [%1], %2, [%3], %4, %5;" ::"r"(shared_address(to)),
-      "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "h"(kBothBlocks), "l"(policy)
+      "[%0], [%1], %2, [%3], both, %4; }" ::"r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "l"(policy)
       : "memory");
 }
 
