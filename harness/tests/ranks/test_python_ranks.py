@@ -28,6 +28,12 @@ def check_kernel(*arguments, launcher=(), **variables):
     return moecheck("check", "--ranks", "2", *KERNEL, *arguments, launcher=launcher, environment=environment)
 
 
+def test_the_example_passes_the_default_suite():
+    run = moecheck("check", "--ranks", "4", "--backend", f"python:{EXAMPLES}/example_ranks.py:moe")
+    assert run.code == 0
+    assert set(run.column("status")) == {"pass", "unsupported"}
+
+
 def test_the_example_passes_and_is_timed():
     lines = [f"{SMALL} spread=gap load=one_rank", f"{SMALL} placement=round_robin data=lattice"]
     lines.append(f"{SMALL} load=no_expert")
