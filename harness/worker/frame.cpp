@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "harness/worker/call_failed.h"
-#include "harness/worker/protocol/filled.h"
 #include "reference/core/error.h"
 #include "reference/ops/ops.h"
 
@@ -13,24 +12,6 @@ namespace {
 
 constexpr int64_t kWorkspaceRow = 32768;  // gives the workspace guards of twice this
 constexpr size_t kLargestPiece = size_t{1} << 20;
-
-// The offset from the region's first element of the first byte in [from, to) that is not `value`.
-std::optional<int64_t> first_other(const Descriptor& file, const Region& region, int64_t from, int64_t to,
-                                   std::byte value) {
-  std::vector<std::byte> bytes(to - from);
-  read_at(file, region.offset + from, bytes);
-  if (is_filled_with(bytes, value)) return std::nullopt;
-  return from + (std::ranges::find_if(bytes, [&](std::byte byte) { return byte != value; }) - bytes.begin());
-}
-
-void check_guards(const Descriptor& file, std::string_view role, const Region& region, std::byte value,
-                  std::vector<std::string>& violations) {
-  for (const int64_t from : {-region.guard, region.bytes}) {
-    if (const std::optional<int64_t> offset = first_other(file, region, from, from + region.guard, value)) {
-      violations.push_back(describe_change(role, region, *offset));
-    }
-  }
-}
 
 // The offset from the region's first element of the first byte from `from` on that is not as expected.
 std::optional<int64_t> first_unlike(const Descriptor& file, const Region& region, int64_t from,
@@ -45,6 +26,16 @@ std::optional<int64_t> first_unlike(const Descriptor& file, const Region& region
     return offset + (std::ranges::mismatch(piece, expected.subspan(at)).in1 - piece.begin());
   }
   return std::nullopt;
+}
+
+void check_guards(const Descriptor& file, std::string_view role, const Region& region, std::byte value,
+                  std::vector<std::string>& violations) {
+  const std::vector<std::byte> guard(region.guard, value);
+  for (const int64_t from : {-region.guard, region.bytes}) {
+    if (const std::optional<int64_t> offset = first_unlike(file, region, from, guard)) {
+      violations.push_back(describe_change(role, region, *offset));
+    }
+  }
 }
 
 // Calls visit(offset, values, padding) for each row of a padded input, and once for any other.
@@ -123,7 +114,7 @@ std::vector<std::string> Frame::violations(const Descriptor& file, bool in_place
                      [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
                        const int64_t end = at + std::ssize(values);
                        if (!change && !may_change) change = first_unlike(file, input, at, values);
-                       if (!change) change = first_other(file, input, end, end + padding, kReadGuard);
+                       if (!change) change = first_unlike(file, input, end, std::vector(padding, kReadGuard));
                      });
     if (change) found.push_back(describe_change("input", input, *change));
   }
