@@ -157,15 +157,21 @@ TEST(Suite, EveryBuiltInLineParsesBackToItself) {
   EXPECT_TRUE(load_suite("bringup").ladder);
 }
 
-TEST(Suite, SmokeHasEverySchemeAndOp) {
-  std::set<std::string> schemes;
+TEST(Suite, SmokeHasEveryOp) {
   std::set<Op> ops;
-  for (const CaseLine& line : load_suite("smoke").cases()) {
-    schemes.emplace(line.scheme.name);
-    ops.insert(line.op);
-  }
-  EXPECT_THAT(schemes, ::testing::UnorderedElementsAreArray(scheme_names()));
+  for (const CaseLine& line : load_suite("smoke").cases()) ops.insert(line.op);
   EXPECT_EQ(ops.size(), kOpNames.names.size());
+}
+
+// Else --require would fail a correct backend that offers only the whole layer.
+TEST(Suite, TheMainSuitesHaveALayerInEveryScheme) {
+  for (const char* suite : {"smoke", "bringup", "nightly"}) {
+    std::set<std::string> schemes;
+    for (const CaseLine& line : load_suite(suite).cases()) {
+      if (line.op == Op::MoeLayer) schemes.emplace(line.scheme.name);
+    }
+    EXPECT_THAT(schemes, ::testing::UnorderedElementsAreArray(scheme_names())) << suite;
+  }
 }
 
 TEST(Suite, AxesAreCrossedAndRepeatsDropped) {
