@@ -11,6 +11,7 @@
 #include "harness/verdicts/compare.h"
 #include "harness/verdicts/float_rows.h"
 #include "harness/verdicts/legal_profiles.h"
+#include "harness/verdicts/legal_quantizer.h"
 #include "harness/verdicts/ops.h"
 #include "harness/verdicts/quantizer_interval.h"
 #include "reference/core/parallel.h"
@@ -172,6 +173,39 @@ TEST(Legal, RefusesQuantizersThatNoKernelShips) {
   EXPECT_THAT(objection("mxfp4", "x_quant=even_ties_away"), HasSubstr("not one that a kernel ships"));
   EXPECT_THAT(objection("mxfp4", "x_quant=rceil/pow2=down"), HasSubstr("times the format's"));
   EXPECT_THAT(objection("bf16", "route_quant=int8:aiter_ref"), HasSubstr("route_quant"));
+}
+
+TEST(Legal, AnOwnQuantizerCannotExcuseAFault) {
+  const auto objection = [](const char* scheme, const std::string& variant, bool has_static_scale = false) {
+    return quantizer_objection({find_scheme(scheme).activations, has_static_scale}, variant)
+        .value_or("legal");
+  };
+  EXPECT_THAT(objection("fp8_channel", "amax_cap=2"), HasSubstr("value, 2.6875, to 1.3 times the format's"));
+  EXPECT_THAT(objection("int8", "amax_floor=1"), HasSubstr("times the format's"));
+  EXPECT_THAT(objection("mxfp4", "rceil/scale_floor=0.125"), HasSubstr("times the format's"));
+  EXPECT_THAT(objection("nvfp4", "ref/scale_floor=448"), HasSubstr("times the format's"));
+  EXPECT_THAT(objection("mxfp8", "floor/qmax=8"), HasSubstr("times its qmax"));
+  EXPECT_THAT(objection("fp8_block", "scale=binade/apply=ratio"), HasSubstr("stores 1.75 times the scale"));
+  EXPECT_THAT(objection("fp8_tensor", "static/qmax=1", true), HasSubstr("clips at 1 "));
+  EXPECT_THAT(objection("fp8_tensor", "vllm_tensor/qmax=224", true), HasSubstr("clips at 224"));
+  EXPECT_EQ(objection("fp8_tensor", "vllm_tensor/qmax=224"), "legal");
+  EXPECT_EQ(objection("fp8_channel", "vllm_token/amax_cap=1200"), "legal");
+  const Problem with_scales = small_layer("scheme=fp8_tensor scales=static").problem;
+  EXPECT_TRUE(check_legal(declare("x_quant=qmax=224"), with_scales).objection);
+  EXPECT_TRUE(check_legal(declare("act_quant=qmax=224"), with_scales).objection);
+}
+
+TEST(Legal, EveryShippedQuantizerIsLegalAsAnOwnOne) {
+  for (const std::string& name : scheme_names()) {
+    const Quantization target = find_scheme(name).activations;
+    if (!target.scaled()) continue;
+    for (const bool has_static_scale : {false, target.takes_static_scale()}) {
+      for (const std::string& variant : legal_quantizers(target, has_static_scale)) {
+        EXPECT_EQ(quantizer_objection({target, has_static_scale}, variant + "/amax_floor=1e-4"), std::nullopt)
+            << name << ' ' << variant;
+      }
+    }
+  }
 }
 
 TEST(Legal, NamesWhatMustBeDeclared) {
@@ -459,6 +493,18 @@ TEST(Ops, AnApproximateDivisionIsLegalButAnotherRoundingIsNot) {
 
   const Case ties = make_case("op=quantize scheme=nvfp4 tokens=4 data=ties");
   EXPECT_EQ(judge_alone(ties, run_op(ties.problem, declare("x_quant=fast/round=away"))).status, Status::Fail);
+}
+
+TEST(Ops, CodesUnderAScaleOfZeroNeedOnlyBeFinite) {
+  const Case test_case = make_case("op=quantize scheme=fp8_channel tokens=16 data=zeros");
+  const auto status = [&](const std::string& nan_rule) {
+    // With no floor, a row of zeros gets the scale 0, and its codes are what becomes of 0 / 0.
+    const TensorMap outputs = run_op(test_case.problem, declare("x_quant=nan=" + nan_rule));
+    EXPECT_THAT(to_floats(outputs.at("scale")), Contains(0.0F));
+    return judge_alone(test_case, outputs, "x_quant=nan=max").status;
+  };
+  EXPECT_EQ(status("min"), Status::Pass);
+  EXPECT_EQ(status("keep"), Status::Fail);
 }
 
 TEST(Ops, AGemmIsHeldToItsUnitOrItsDevice) {

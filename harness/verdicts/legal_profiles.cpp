@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/verdicts/legal_quantizer.h"
 #include "reference/gemm/gemm.h"
 #include "reference/ops/ops.h"
-#include "reference/quantize/group_quantizer.h"
 
 namespace moecheck {
 namespace {
@@ -41,36 +41,6 @@ bool has_unit(const Device& device, const MatrixUnit& unit) {
   return unit.software() || std::ranges::count(split_list(device.units), unit.name) > 0;
 }
 
-// The OCP rule for MX scales clips the most, and `ceil` wastes the most range.
-constexpr float kMostOverRange = 4.0F / 3;
-constexpr float kLeastOfRange = 0.25F;
-
-std::optional<std::string> scale_objection(const Quantization& target, const std::string& variant) {
-  for (int step = 0; step < 32; ++step) {
-    const float amax = 1 + static_cast<float>(step) / 32;
-    const float share =
-        amax / GroupQuantizer(target, variant, {}, amax).scale_for(amax).value / max_value(*target.element);
-    if (!(share >= kLeastOfRange && share <= kMostOverRange)) {
-      return fmt::format("scales a group's largest value to {:.2f} times the format's", share);
-    }
-  }
-  return std::nullopt;
-}
-
-bool is_own_quantizer(const std::string& variant) { return variant.find('=') != std::string::npos; }
-
-std::optional<std::string> quantizer_objection(const Quantization& target, const std::string& variant) {
-  const QuantizerFields fields = parse_quantizer(variant, target);
-  if (fields.rounding != Rounding::NearestEven && fields.rounding != Rounding::NearestAway) {
-    return "does not round to the nearest code";
-  }
-  if (is_own_quantizer(variant)) {
-    return fields.formula == ScaleFormula::Given ? std::nullopt : scale_objection(target, variant);
-  }
-  if (find_by_name(quantizer_variants(), variant, "quantizer").legal) return std::nullopt;
-  return "is not one that a kernel ships for activations; give a vendor's own as fields";
-}
-
 // Walks a profile's fields, noting what is illegal and what must be declared.
 class Audit {
  public:
@@ -85,9 +55,11 @@ class Audit {
     if (layer) check_gemm(profile, ProfileField::Gemm2, &Profile::gemm2);
     if (!layer && op != Op::Quantize) return;
     const Quantization activations = scheme_from_params(problem.params).activations;
-    check_input(profile, activations, ProfileField::XQuant, &Profile::x_quant);
+    check_input(profile, {activations, static_cast<bool>(problem.find("x_scale"))}, ProfileField::XQuant,
+                &Profile::x_quant);
     if (!layer) return;
-    check_input(profile, activations, ProfileField::ActQuant, &Profile::act_quant);
+    check_input(profile, {activations, static_cast<bool>(problem.find("act_scale"))}, ProfileField::ActQuant,
+                &Profile::act_quant);
     check_extra(profile, "gemm1_quant", "GEMM1's output", &Profile::gemm1_quant);
     check_extra(profile, "route_quant", "each route's output", &Profile::route_quant);
   }
@@ -118,23 +90,23 @@ class Audit {
   }
 
   // True for a vendor's own.
-  bool check_quantizer(const Quantization& target, std::string_view key, const std::string& variant) {
+  bool check_quantizer(const QuantizerUse& use, std::string_view key, const std::string& variant) {
     if (variant.empty()) return false;
-    if (const auto objection = quantizer_objection(target, variant); objection && !legality.objection) {
+    if (const auto objection = quantizer_objection(use, variant); objection && !legality.objection) {
       legality.objection = fmt::format("{} '{}' {}", key, variant, *objection);
     }
     if (is_own_quantizer(variant)) add_extra(fmt::format("its own quantizer {}", variant));
     return is_own_quantizer(variant);
   }
 
-  void check_input(const Profile& profile, const Quantization& target, ProfileField field,
+  void check_input(const Profile& profile, const QuantizerUse& use, ProfileField field,
                    std::string Profile::* member) {
     const std::string& variant = profile.*member;
-    const bool wider = variant == "none" && (target.scaled() || field == ProfileField::ActQuant);
+    const bool wider = variant == "none" && (use.target.scaled() || field == ProfileField::ActQuant);
     if (profile.is_open(field)) return;
     if (wider) {
       add_extra("activations kept wider than the scheme");
-    } else if (!target.scaled() || !check_quantizer(target, kProfileFieldNames.name(field), variant)) {
+    } else if (!use.target.scaled() || !check_quantizer(use, kProfileFieldNames.name(field), variant)) {
       return;
     }
     declaration.*member = variant;
@@ -146,7 +118,7 @@ class Audit {
     const std::optional<ExtraQuantization>& extra = profile.*member;
     if (!extra) return;
     add_extra(fmt::format("{} quantized as {}", what, extra->scheme));
-    const bool own = check_quantizer(find_scheme(extra->scheme).activations, key, extra->variant);
+    const bool own = check_quantizer({find_scheme(extra->scheme).activations}, key, extra->variant);
     declaration.*member = {extra->scheme, own ? extra->variant : ""};
   }
 

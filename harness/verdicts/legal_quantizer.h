@@ -1,0 +1,22 @@
+// Which quantizers a profile may name.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "reference/formats/scheme.h"
+
+namespace moecheck {
+
+struct QuantizerUse {
+  Quantization target;
+  bool has_static_scale = false;
+};
+
+// Given as fields, not by a name alone.
+bool is_own_quantizer(const std::string& variant);
+
+// Why no correct kernel quantizes activations so, as the rest of a sentence that names the variant.
+std::optional<std::string> quantizer_objection(const QuantizerUse& use, const std::string& variant);
+
+}  // namespace moecheck
