@@ -12,16 +12,9 @@ namespace moecheck {
 namespace {
 
 constexpr int kDeepestNesting = 32;
-constexpr int64_t kMostNodes = 20'000'000;  // a result has about thirty, besides its samples
 constexpr size_t kLongestQuote = 40;
 
 bool is_plain_ascii(char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; }
-
-// Told without building the tree, which is twenty times as large: each value but the first follows a mark.
-bool has_too_many_values(std::string_view text) {
-  const auto is_mark = [](char c) { return c == ',' || c == '[' || c == '{'; };
-  return std::ssize(text) >= kMostNodes && std::ranges::count_if(text, is_mark) >= kMostNodes;
-}
 
 // A year of runs holds ten million samples, on which nlohmann's lexer spends seconds. So that one gets only
 // the strings that have escapes or are not ASCII.
@@ -31,7 +24,7 @@ class TreeParser {
 
   JsonNode document() {
     if (has_too_many_values(text_))
-      throw ResultsError(fmt::format("it holds more than {} values", kMostNodes));
+      throw ResultsError(fmt::format("it holds more than {} values", kMostResultValues));
     take("\xEF\xBB\xBF");
     JsonNode root;
     read_value(root, 0);
@@ -163,6 +156,12 @@ class TreeParser {
 };
 
 }  // namespace
+
+// Told without building the tree, which is twenty times as large: each value but the first follows a mark.
+bool has_too_many_values(std::string_view text) {
+  const auto is_mark = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  return std::ssize(text) >= kMostResultValues && std::ranges::count_if(text, is_mark) >= kMostResultValues;
+}
 
 JsonNode parse_json_tree(std::string_view text) { return TreeParser(text).document(); }
 

@@ -16,6 +16,9 @@ struct JsonNode {
   std::variant<std::monostate, bool, int64_t, double, std::string, List, Object> value;
 };
 
+inline constexpr int64_t kMostResultValues = 20'000'000;  // a result has about thirty, besides its samples
+bool has_too_many_values(std::string_view text);
+
 // Takes a byte order mark, comments and trailing commas. Throws ResultsError, naming the cause.
 JsonNode parse_json_tree(std::string_view text);
 

@@ -3,7 +3,9 @@
 #include "cases/files/atomic_file.h"
 #include "harness/runs/journal.h"
 #include "reference/core/error.h"
+#include "reports/json_text.h"
 #include "reports/results_json.h"
+#include "reports/text.h"
 
 namespace moecheck {
 
@@ -20,6 +22,17 @@ Run read_run(const std::filesystem::path& path) {
   } catch (const ResultsError& error) {
     refuse("{} is no results file: {}", file.string(), error.what());
   }
+}
+
+void write_run(const std::filesystem::path& file, const Run& run) {
+  const std::string text = results_json(run);
+  if (text.size() > kLargestResultsFile || has_too_many_values(text)) {
+    refuse(
+        "{}: {} are more than a results file can hold, {} bytes and {} values. What was stored before can "
+        "still be read; divide the work into smaller runs",
+        file.string(), counted(std::ssize(run.results), "result"), kLargestResultsFile, kMostResultValues);
+  }
+  write_file_atomically(file, text);
 }
 
 }  // namespace moecheck

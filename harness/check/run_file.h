@@ -14,4 +14,7 @@ inline constexpr size_t kLargestResultsFile = 500'000'000;
 // cause. A run that was cut short gets the results in its journal too.
 Run read_run(const std::filesystem::path& path);
 
+// Refuses a run that read_run() could not read back, and leaves `file` as it was.
+void write_run(const std::filesystem::path& file, const Run& run);
+
 }  // namespace moecheck

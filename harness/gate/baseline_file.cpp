@@ -4,7 +4,6 @@
 #include "harness/check/run_file.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
-#include "reports/results_json.h"
 
 namespace moecheck {
 namespace {
@@ -34,7 +33,7 @@ std::optional<fs::path> replace_baseline(const fs::path& file, const Run& run) {
   try {
     if (file.has_parent_path()) fs::create_directories(file.parent_path());
     std::optional<fs::path> kept = exists(file) ? std::optional(keep_a_copy(file)) : std::nullopt;
-    write_file_atomically(file, results_json(run));
+    write_run(file, run);
     return kept;
   } catch (const fs::filesystem_error& error) {
     refuse("cannot write the baseline {}: {}", file.string(), error.code().message());

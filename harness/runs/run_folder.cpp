@@ -16,7 +16,6 @@
 #include "reference/core/error.h"
 #include "reports/dashboard/dashboard.h"
 #include "reports/junit.h"
-#include "reports/results_json.h"
 #include "reports/roofline.h"
 #include "reports/text.h"
 
@@ -63,7 +62,7 @@ std::string roofline_picture(const Run& run) {
 }
 
 void write_run_files(const fs::path& folder, const Run& run) {
-  write_file_atomically(folder / "results.json", results_json(run));
+  write_run(folder / "results.json", run);
   std::error_code ignored;
   fs::remove(journal_beside(folder / "results.json"), ignored);
   write_file_atomically(folder / "junit.xml", junit_xml(run));
@@ -119,9 +118,7 @@ void RunFolder::set_earlier_run_aside() const {
   });
 }
 
-void RunFolder::write_results(const Run& run) const {
-  write_file_atomically(results_file(), results_json(run));
-}
+void RunFolder::write_results(const Run& run) const { write_run(results_file(), run); }
 
 void RunFolder::write_reports(const Run& run) const { write_run_files(path_, run); }
 

@@ -13,6 +13,8 @@ namespace {
 
 // For readers that know nothing of the journal, and against a crash of the machine.
 constexpr std::chrono::seconds kSaveInterval{5};
+// A save rewrites every result, so a long run would otherwise do little else.
+constexpr int kWorkPerSave = 20;
 
 }  // namespace
 
@@ -62,9 +64,11 @@ void RunStore::save_newest(const Run& run, size_t count) {
   const auto deferred = interruption_->defer();
   journal_.value().append(std::span(run.results).last(count));
   // The first time too: ceilings are measured after begin().
-  if (last_saved_ && std::chrono::steady_clock::now() - *last_saved_ < kSaveInterval) return;
+  const Clock::time_point start = Clock::now();
+  if (start < next_save_) return;
   folder_.write_results(run);
-  last_saved_ = std::chrono::steady_clock::now();
+  const Clock::time_point end = Clock::now();
+  next_save_ = end + std::max<Clock::duration>(kSaveInterval, kWorkPerSave * (end - start));
 }
 
 void RunStore::finish(const Run& run) {

@@ -25,6 +25,8 @@ class RunStore {
   void finish(const Run& run);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   void take_over(Run& run, Run earlier) const;
   void report_interruption() const;
   [[noreturn]] void refuse_resuming(const std::string& reason) const;
@@ -32,7 +34,7 @@ class RunStore {
   RunFolder folder_;
   std::optional<Run> earlier_;
   std::optional<Journal> journal_;
-  std::optional<std::chrono::steady_clock::time_point> last_saved_;
+  Clock::time_point next_save_ = Clock::time_point::min();
   std::optional<Interruption> interruption_;
 };
 

@@ -13,12 +13,15 @@
 #include "harness/check/run_file.h"
 #include "harness/check/selection.h"
 #include "harness/runs/journal.h"
+#include "harness/runs/run_store.h"
 #include "harness/runs/shard.h"
 #include "harness/runs/shell_words.h"
 #include "reference/core/error.h"
 #include "reference/layer/profile.h"
+#include "reports/json_text.h"
 #include "reports/results_json.h"
 #include "reports/text.h"
+#include "testing/errors.h"
 #include "testing/paths.h"
 #include "testing/process.h"
 
@@ -427,6 +430,22 @@ TEST_F(Runs, AnEarlierRunMovesAsideAndStillReplays) {
   EXPECT_EQ(read_run(path("cut/earlier/2")).results.size(), 4);
   fs::remove_all(path("cut/failures"));
   EXPECT_EQ(shell(read_run(path("cut/earlier/1")).results.at(1).diagnosis.value().replay).exit_code, 1);
+}
+
+TEST_F(Runs, ARunThatOutgrowsItsFileStopsAndStaysReadable) {
+  ASSERT_EQ(run(passing_run() + Words{"--out", "small"}).exit_code, 0);
+  moecheck::Run stored = read_run(path("small"));
+  stored.complete = false;
+  RunStore store(path("large"), stored, /*resume=*/false);
+  store.begin(stored);
+  for (int half = 0; half < 2; ++half) {
+    Result large = stored.results.back();
+    ++large.order;
+    large.message.assign(kMostResultValues / 2, ',');  // the limit counts marks, also in text
+    stored.results.push_back(large);
+  }
+  EXPECT_REFUSED(store.save_newest(stored, 2), "6 results are more than a results file can hold");
+  EXPECT_TRUE(read_run(path("large")).results == stored.results);
 }
 
 TEST_F(Runs, AFolderTakesOneRunAtATime) {
