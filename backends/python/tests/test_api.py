@@ -1,4 +1,5 @@
 import functools
+import importlib
 import pkgutil
 import subprocess
 import sys
@@ -54,6 +55,40 @@ def test_a_kernel_that_was_replaced_at_run_time_does_not_pass_as_the_original(mo
     monkeypatch.setattr(sample_kernels, "layer", wrong)
     with pytest.raises(moecheck.CheckFailed, match="gives another 'layer'"):
         moecheck.check(sample_kernels.layer, case())
+
+
+FACTORY = """
+import functools, sample_kernels
+
+def scaled(tensors, params, gain):
+    return sample_kernels.layer(tensors, params) * gain
+
+def make(gain):
+    calls = 0
+    def kernel(tensors, params):
+        nonlocal calls
+        calls += 1
+        return scaled(tensors, params, gain)
+    return kernel
+
+closure = make(1)
+partial = functools.partial(scaled, gain=1)
+"""
+
+
+def test_another_product_of_a_kernels_factory_does_not_pass_as_the_first(tmp_path, monkeypatch):
+    (tmp_path / "kernel_factory.py").write_text(FACTORY)
+    monkeypatch.syspath_prepend(tmp_path)
+    factory = importlib.import_module("kernel_factory")
+    factory.closure(small_layer(), {"scheme": "bf16", "experts": 2, "intermediate": 16})
+    assert [result["status"] for result in moecheck.check(factory.closure, case())] == ["pass"]
+    for name, other in {
+        "closure": factory.make(2),
+        "partial": functools.partial(factory.scaled, gain=2),
+    }.items():
+        monkeypatch.setattr(factory, name, other)
+        with pytest.raises(moecheck.CheckFailed, match=f"gives another '{name}'"):
+            moecheck.check(other, case())
 
 
 def test_a_check_at_the_top_level_of_a_kernels_file_does_not_recur(tmp_path):
