@@ -11,6 +11,9 @@
 namespace moecheck {
 namespace {
 
+constexpr double kMostFuzzedProducts = 1e6;
+constexpr double kMostFuzzedBytes = 2e5;
+
 void fuzz_case_line(std::string_view input) {
   const std::optional<CaseLine> line = unless_refused([&] { return parse_case_line(input); });
   if (!line) return;
@@ -18,13 +21,27 @@ void fuzz_case_line(std::string_view input) {
   const CaseCost cost = estimate_cost(*line);
   require(std::isfinite(cost.products + cost.weight_bytes + cost.token_bytes), "its cost is finite");
   unless_refused([&] { return round_up_sizes(*line, {128, 96, 4, 3}); });
+  if (cost.products > kMostFuzzedProducts || cost.weight_bytes + cost.token_bytes > kMostFuzzedBytes) return;
+  // A line that parses must also generate and run, or be refused.
+  unless_refused([&] { return run_op(generate(*line).problem, {}); });
 }
 
 Seeds case_line_seeds() {
   Seeds seeds{"Qwen3_30B-a3b\tFP8-Block  tokens=1\r\n", "deepseek-v3 tp=8 tp_rank=7 ep=4 routing=kimi-k2"};
-  for (const char* suite : {"smoke", "bringup", "large"}) {
+  for (const char* suite : {"smoke", "large"}) {
     for (const CaseLine& line : load_suite(suite).cases()) seeds.push_back(to_string(line));
   }
+  // Small enough to run.
+  for (const std::string& scheme : scheme_names()) {
+    for (const char* keys :
+         {"op=layout layout=aiter experts=1 intermediate=128", "op=gemm intermediate=32 tokens=2",
+          "op=quantize tokens=2", "data=lattice route=logits experts=2 top_k=2 intermediate=32 tokens=2",
+          "shared=fused route=router experts=1 top_k=1 intermediate=32 tokens=2",
+          "tp=2 ep=2 data=lattice_codes experts=2 top_k=2 intermediate=256 tokens=2"}) {
+      seeds.push_back(fmt::format("{} hidden=128 {}", scheme, keys));
+    }
+  }
+  seeds.insert(seeds.end(), {"op=route routing=deepseek-v3 experts=32 tokens=2", "op=activation tokens=2"});
   return seeds;
 }
 
