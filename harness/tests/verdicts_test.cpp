@@ -322,6 +322,14 @@ TEST(Bounded, NarrowsWithWhatIsKnown) {
   EXPECT_LT(unit, 0.3 * roundings);
 }
 
+TEST(Bounded, TheWidthShowsErrorsThatCannotCancel) {
+  const auto width = [](const std::string& data) {
+    const Case test_case = small_layer("scheme=fp8_tensor data=" + data);
+    return bound(test_case, run_layer(test_case.problem, {})).bound_width.value();
+  };
+  EXPECT_GT(width("constant"), width("dense"));
+}
+
 TEST(Bounded, AnExtraQuantizationMustBeDeclared) {
   const Case test_case = small_layer("scheme=bf16");
   for (const std::string key : {"gemm1_quant", "route_quant"}) {

@@ -137,7 +137,7 @@ class RowTest {
       result.rejects_zeros |= std::fabs(expected.value) > tolerance;
       ++result.bounded;
       if (std::isfinite(error)) result.distance += std::sqrt(error);
-      result.bound_squares += expected.variance + expected.slack * expected.slack;
+      result.bound_squares += correlation.excess * expected.variance + expected.slack * expected.slack;
       result.reference_squares += expected.value * expected.value;
     }
     if (random == 0) return result;
