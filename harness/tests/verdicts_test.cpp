@@ -533,6 +533,13 @@ TEST(Ops, AGemmIsHeldToItsUnitOrItsDevice) {
   EXPECT_EQ(judge_alone(test_case, {{"out", scaled(exact, 1.001F)}}).status, Status::Fail);
 }
 
+TEST(Ops, AnActivationsWidthIsThatOfATypicalValue) {
+  const Case clamped = make_case("op=activation bf16 data=exhaustive limit=10 tokens=512 intermediate=128");
+  const double width = judge_alone(clamped, run_op(clamped.problem, {})).bound_width.value();
+  EXPECT_GT(width, 0);
+  EXPECT_LT(width, 0x1p-6);
+}
+
 TEST(Ops, AnActivationMayTakeAnyLegalSteps) {
   const Case test_case = make_case("op=activation scheme=bf16 data=exhaustive tokens=512 intermediate=128");
   for (const char* words : {"act_math=tanh round=act_steps,act_fn", "act_math=divide round="}) {

@@ -29,9 +29,33 @@ Judgement judge_bits(const Evidence& evidence) {
   return judgement;
 }
 
+std::optional<double> width_of_norm(const std::vector<Interval>& legal) {
+  double bound_squares = 0;
+  double reference_squares = 0;
+  for (const Interval& values : legal) {
+    if (!values.finite()) continue;
+    bound_squares += double{values.radius()} * values.radius();
+    reference_squares += double{values.mid} * values.mid;
+  }
+  if (reference_squares == 0) return std::nullopt;
+  return std::sqrt(bound_squares / reference_squares);
+}
+
+// For values that span the dtype's range, whose norm would describe only the largest few.
+std::optional<double> median_width(const std::vector<Interval>& legal) {
+  std::vector<double> widths;
+  for (const Interval& values : legal) {
+    if (values.finite() && values.mid != 0) widths.push_back(values.radius() / std::fabs(double{values.mid}));
+  }
+  if (widths.empty()) return std::nullopt;
+  const auto middle = widths.begin() + std::ssize(widths) / 2;
+  std::ranges::nth_element(widths, middle);
+  return *middle;
+}
+
 // `legal` holds an interval for each element of "out". A value may also be one of those, rounded to `dtype`.
-Judgement judge_intervals(const Evidence& evidence, const std::vector<Interval>& legal, const Grid& dtype,
-                          Rounds rounds) {
+Judgement judge_intervals(const Evidence& evidence, const std::vector<Interval>& legal,
+                          std::optional<double> width, const Grid& dtype, Rounds rounds) {
   const Tensor& out = require_tensor(evidence.outputs, "out");
   const std::vector<float> actual = to_floats(out);
   const auto admits = [&](const Interval& values, float value) {
@@ -41,8 +65,6 @@ Judgement judge_intervals(const Evidence& evidence, const std::vector<Interval>&
   Judgement judgement{Status::Pass, Verdict::Bounded, out.dim(0)};
   std::vector<float> expected(legal.size(), std::numeric_limits<float>::quiet_NaN());
   std::vector<uint8_t> wrong(legal.size());
-  double bound_squares = 0;
-  double reference_squares = 0;
   bool rejects_zeros = legal.empty();
   for (size_t i = 0; i < legal.size(); ++i) {
     if (!legal[i].finite()) continue;
@@ -50,10 +72,8 @@ Judgement judge_intervals(const Evidence& evidence, const std::vector<Interval>&
     wrong[i] = !admits(legal[i], actual[i]);
     rejects_zeros |= !admits(legal[i], 0);
     ++judgement.elements_checked;
-    bound_squares += double{legal[i].radius()} * legal[i].radius();
-    reference_squares += double{legal[i].mid} * legal[i].mid;
   }
-  if (reference_squares > 0) judgement.bound_width = std::sqrt(bound_squares / reference_squares);
+  judgement.bound_width = width;
   const Comparison comparison{"out", &float_format(out.dtype()), f32_tensor(out.shape(), expected),
                               values_of(out)};
   if (auto mismatch = mismatch_at(comparison, wrong)) {
@@ -87,7 +107,8 @@ Judgement bound_gemm(const Evidence& evidence) {
           changed.widened(kLoneNoiseReach * error.noise + error.bias).with_fp32_error();
     }
   }
-  return judge_intervals(evidence, legal, Grid(*scheme.dtype), rounds_at(profile, RoundingPoint::Gemm1));
+  return judge_intervals(evidence, legal, width_of_norm(legal), Grid(*scheme.dtype),
+                         rounds_at(profile, RoundingPoint::Gemm1));
 }
 
 Judgement judge_gemm(const Evidence& evidence) {
@@ -116,7 +137,7 @@ Judgement judge_activation(const Evidence& evidence) {
           activation(Interval::point(values[i]), Interval::point(values[z.dim(1) - width + i]));
     }
   });
-  return judge_intervals(evidence, legal, Grid(dtype), Rounds::Always);
+  return judge_intervals(evidence, legal, median_width(legal), Grid(dtype), Rounds::Always);
 }
 
 Tensor bytes_as_values(const Tensor& tensor) {
