@@ -63,6 +63,9 @@ BEHAVIOURS = {
     "fused_topk": lambda x, logits, *args, **_: (*routed(x, logits), None)[: 2 if args else 3],
     "select_experts": lambda *args: (*routed(*args), None),
     "MoeRunnerConfig": SimpleNamespace,
+    "should_moe_wna16_use_cuda": lambda routes, *_: routes <= T * K,
+    "try_get_optimal_moe_config": lambda *_: {"BLOCK_SIZE_M": 16},
+    "get_moe_wna16_block_config": lambda **_: {"BLOCK_SIZE_K": 64},
     "align_fp8_moe_weights_for_flashinfer_trtllm": aligned_fp8,
     "align_fp4_moe_weights_for_flashinfer_trtllm": aligned_fp4,
 }
@@ -90,7 +93,10 @@ def run(name, tensors, params):
     for library in declared.requires:
         __import__(library)
     params = {"tactic": declared.tactics[0], **params}
-    declared.accept({key: tensor.to("meta") for key, tensor in tensors.items()}, params)
+    shapes = {key: tensor.to("meta") for key, tensor in tensors.items()}
+    declared.accept(shapes, params)
+    if callable(declared.profile):
+        declared.profile(shapes, params)
     weights = {key: tensor.clone() for key, tensor in tensors.items() if key not in INPUTS}
     kernel({**declared.prepare(weights, params), **{k: tensors[k] for k in INPUTS if k in tensors}}, params)
     return tensors
@@ -180,7 +186,9 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
         ("vllm", "bf16", {"unsummed": True}, "does not take unsummed"),
         ("vllm", "bf16", {"activation": "gelu", "limit": 3.0}, r"activation gelu\+limit"),
         ("vllm", "fp8_block", {"fnuz": True}, "e4m3fn"),
+        ("vllm", "bf16", {"experts": 992}, "at most 992"),
         ("sglang", "bf16", {"weight_on": "input"}, "weight_on=input"),
+        ("sglang", "bf16", {"intermediate": 67}, "vectors of 8"),
         ("flashinfer", "bf16", {"bias": True}, "expert_bias"),
         ("flashinfer", "fp8_tensor", {}, "scales=static"),
         ("flashinfer-cutlass", "bf16", {"routing": SOFTMAX}, "use route=given"),
@@ -191,6 +199,17 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
 def test_what_cannot_be_passed_on_is_refused(name, scheme, options, reason, libraries):
     with pytest.raises(NotImplementedError, match=reason):
         run(name, *layer(scheme, **options))
+
+
+def test_vllm_declares_16_bit_adds_only_where_its_cuda_kernel_runs(libraries):
+    profile = declaration_of(_by_name.vllm).profile
+    tensors, params = layer("int4_a16")
+    declared = profile(tensors, params)
+    assert [declared["gemm1"], declared["gemm2"]] == [
+        {"splits": depth // 64, "narrow_splits": True} for depth in (H, W)
+    ]
+    assert profile({**tensors, "x": torch.zeros(T + 1, H)}, params) is None
+    assert profile(*layer("bf16")) is None
 
 
 def test_an_unknown_tensor_is_refused(libraries):

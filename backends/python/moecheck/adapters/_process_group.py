@@ -11,8 +11,8 @@ import torch
 from moecheck._loopback import default_to_loopback
 
 
-def init_framework(parallel_state: Any) -> None:
-    """Takes the module of that name. It builds on the worker's group, or else makes one of this process."""
+def init_world(parallel_state: Any) -> int:
+    """Takes the module of that name, and returns the number of ranks: the worker's group, or this process."""
     has_group = torch.distributed.is_initialized()
     rank, ranks = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if has_group else (0, 1)
     default_to_loopback()
@@ -22,8 +22,7 @@ def init_framework(parallel_state: Any) -> None:
         distributed_init_method="env://" if has_group else _rendezvous(),
         local_rank=torch.cuda.current_device(),
     )
-    # The expert-parallel group spans the tensor-parallel one.
-    parallel_state.initialize_model_parallel(tensor_model_parallel_size=ranks)
+    return ranks
 
 
 def _rendezvous() -> str:

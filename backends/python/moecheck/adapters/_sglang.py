@@ -12,10 +12,11 @@ from moecheck.adapters._routes import Router, Routes
 
 @functools.cache
 def publish_settings() -> None:
-    """SGLang's layers read the server's settings. These are the defaults."""
-    from sglang.srt.runtime_context import get_context
+    """SGLang's layers read the server's settings, and this process's rank. These are the defaults."""
+    from sglang.srt.runtime_context import SpawnRanks, publish
+    from sglang.srt.server_args import ServerArgs
 
-    get_context().override_server_args().install()
+    publish(ServerArgs(model_path="dummy"), role="test", ranks=SpawnRanks(world_rank=0))
 
 
 @functools.cache

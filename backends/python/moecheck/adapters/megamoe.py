@@ -8,7 +8,7 @@ import torch
 
 from moecheck._declaration import Params, Tensors, backend
 from moecheck.adapters._options import require, require_layer
-from moecheck.adapters._process_group import init_framework
+from moecheck.adapters._process_group import init_world
 from moecheck.adapters._routes import routes_of
 from moecheck.adapters._weights import load_experts, with_fused_shared
 from moecheck.adapters.aiter import shuffled_a16w4
@@ -80,7 +80,9 @@ def _enter_vllm_group() -> None:
     from vllm.distributed import parallel_state
 
     with set_current_vllm_config(VllmConfig()):
-        init_framework(parallel_state)
+        ranks = init_world(parallel_state)
+        # The expert-parallel group spans the tensor-parallel one.
+        parallel_state.initialize_model_parallel(tensor_model_parallel_size=ranks)
     _init_shared_memory(parallel_state.get_ep_group().cpu_group)
 
 

@@ -12,7 +12,7 @@ import torch
 from moecheck._declaration import Params, Tensors, backend
 from moecheck.adapters import _sglang
 from moecheck.adapters._options import GPT_OSS, ROUTING, require, require_layer
-from moecheck.adapters._process_group import init_framework
+from moecheck.adapters._process_group import init_world
 from moecheck.adapters._routes import router_of, routes_of
 from moecheck.adapters._weights import as_loaded, block_shape_of, load_experts, router_weights
 
@@ -40,7 +40,8 @@ def _enter_parallel_state() -> None:
 
     _sglang.publish_settings()
     initialize_moe_config()
-    init_framework(parallel_state)
+    init_world(parallel_state)
+    parallel_state.initialize_model_parallel()  # at the widths in the settings, which are all 1
 
 
 def _loaded_layer(weights: Tensors, params: Params, quant_config: Any, names: Mapping[str, str]) -> Tensors:
@@ -63,6 +64,8 @@ def _loaded_layer(weights: Tensors, params: Params, quant_config: Any, names: Ma
 def _accept(method: str, schemes: list[str], options: list[str], tensors: Tensors, params: Params) -> None:
     options = [*_OPTIONS, *options]
     require_layer(method, tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=options)
+    if params["scheme"] == "mxfp8" and torch.version.hip is None:
+        require(torch.cuda.get_device_capability()[0] == 10, "on NVIDIA, its MXFP8 needs SM100")
     if "routing" in params:
         router_of(tensors, params)
 

@@ -1,5 +1,6 @@
 """vLLM's Triton `fused_experts`, behind its own routers."""
 
+import math
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ _ACTIVATIONS = {
     "ungated gelu_tanh": "gelu_tanh_no_mul",
     "ungated relu2": "relu2_no_mul",
 }
+_MOST_IDS = 992  # moe_align_block_size rounds them up to a warp, and must stay under 1024
 
 
 def _accept(tensors: Tensors, params: Params) -> None:
@@ -30,9 +32,46 @@ def _accept(tensors: Tensors, params: Params) -> None:
     whole_blocks = params["hidden"] % 128 == 0 and params["intermediate"] % 128 == 0
     require(scheme != "fp8_block" or whole_blocks, "its block quantizer takes whole groups of 128")
     require(scheme != "fp8_block" or activation != GPT_OSS, "swigluoai interleaves rows, which splits blocks")
+    ids = params["experts"] + bool(params.get("shared_fused")) + 1  # one may stand for no expert
+    require(ids <= _MOST_IDS, f"it sorts at most {_MOST_IDS} expert ids")
     if "routing" in params:
         router = router_of(tensors, params)
         require(router.score != "sqrt_softplus" or router.groups == 1, "grouped_topk has no sqrt_softplus")
+
+
+def _profile(tensors: Tensors, params: Params) -> dict[str, Any] | None:
+    """Small W4A16 batches go to a CUDA kernel that adds its tiles of K to the output in 16 bits."""
+    if params["scheme"] != "int4_a16" or len(tensors["x"]) == 0:
+        return None
+    from vllm.model_executor.layers.fused_moe.fused_moe import (
+        get_moe_wna16_block_config,
+        should_moe_wna16_use_cuda,
+        try_get_optimal_moe_config,
+    )
+
+    shared = int(bool(params.get("shared_fused")))
+    w13, w2 = ((len(tensors[name]) + shared, *tensors[name].shape[1:]) for name in ("w13", "w2"))
+    tokens, top_k, group_size = len(tensors["x"]), params["top_k"] + shared, params["group_size"]
+    if not should_moe_wna16_use_cuda(tokens * top_k, group_size, w2[0], 4):
+        return None
+    config = try_get_optimal_moe_config(w13, w2, top_k, "int4_w4a16", tokens, [0, group_size])
+
+    def split_k(shape: tuple[int, ...], routes_of_a_row: int) -> dict[str, Any]:
+        rows, depth = shape[1], 2 * shape[2]
+        tile = get_moe_wna16_block_config(
+            config=config,
+            use_moe_wna16_cuda=True,
+            num_valid_tokens=tokens * top_k,
+            size_k=depth,
+            size_n=rows,
+            num_experts=rows,  # as its launcher passes
+            group_size=group_size,
+            real_top_k=routes_of_a_row,
+            block_size_m=config["BLOCK_SIZE_M"],
+        )
+        return {"splits": math.ceil(depth / {**config, **tile}["BLOCK_SIZE_K"]), "narrow_splits": True}
+
+    return {"name": "vllm-wna16", "gemm1": split_k(w13, top_k), "gemm2": split_k(w2, 1)}
 
 
 def _prepare(weights: Tensors, params: Params) -> Tensors:
@@ -105,6 +144,7 @@ def _quant_config(tensors: Tensors, params: Params) -> Any:
     device="cuda",
     accept=_accept,
     prepare=_prepare,
+    profile=_profile,
     stages=["topk_ids", "topk_weights"],
 )
 def moe(tensors: Tensors, params: Params) -> Tensors:
