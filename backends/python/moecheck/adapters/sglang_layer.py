@@ -64,6 +64,8 @@ def _loaded_layer(weights: Tensors, params: Params, quant_config: Any, names: Ma
 def _accept(method: str, schemes: list[str], options: list[str], tensors: Tensors, params: Params) -> None:
     options = [*_OPTIONS, *options]
     require_layer(method, tensors, params, schemes=schemes, activations=_ACTIVATIONS, options=options)
+    whole_blocks = params["scheme"] != "fp8_block" or params["intermediate"] % 128 == 0
+    require(whole_blocks, "its gate and up must each be whole blocks of 128 rows")
     if params["scheme"] == "mxfp8" and torch.version.hip is None:
         require(torch.cuda.get_device_capability()[0] == 10, "on NVIDIA, its MXFP8 needs SM100")
     if "routing" in params:
