@@ -25,6 +25,14 @@ def test_each_abuse_of_the_process_is_one_result(moecheck_cli):
         assert cause in result["message"]
 
 
+@pytest.mark.parametrize("tactic", ["returns", "raises"])
+def test_a_pending_error_is_not_blamed_on_the_next_case(moecheck_cli, tactic):
+    backend = f"python:{BROKEN.with_name('refused_launch.py')}:kernel"
+    options = ("--tactic", tactic, "--shrink", "0", "--no-properties")
+    run = moecheck_cli("check", backend, *options, case(tokens=0), case())
+    assert [result["status"] for result in run.results] == ["crash", "pass"], run.text
+
+
 def test_awkward_text_stays_text_in_junit_and_in_the_replay_command(tmp_path):
     folder = shutil.copytree(BROKEN.parent, tmp_path / AWKWARD)
     backend = f"python:{folder / BROKEN.name}:awkward"

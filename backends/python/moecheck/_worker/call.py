@@ -66,7 +66,7 @@ class Call:
 
     def finish(self, frame: torch.Tensor, *, check_weights: bool) -> Fields:
         """Waits, copies everything back to the frame, and gives the fields of the reply."""
-        self._device.synchronize()
+        self._device.raise_pending_error()
         for buffer in (*self._inputs, *self._outputs):
             buffer.store(frame)
         for buffer in self._workspace:

@@ -29,6 +29,7 @@ class Device:
         graph_classes = (getattr(self._module, name, None) for name in _GRAPH_CLASSES)
         self._graph_class: Any = next(filter(None, graph_classes), None) if declared.graphs else None
         self._flush_buffer: torch.Tensor | None = None
+        self._probe = self.allocate(1)
 
     @property
     def has_graphs(self) -> bool:
@@ -71,6 +72,11 @@ class Device:
             self._module.synchronize()
         elif torch.cuda.is_initialized():  # a plain function that moves its tensors by itself
             torch.cuda.synchronize()
+
+    def raise_pending_error(self) -> None:
+        """Waits for the device. A refused launch is reported only by the next one, so this makes one."""
+        self._probe.fill_(1)
+        self.synchronize()
 
     def microseconds_of(self, work: Callable[[], object]) -> float:
         stopwatch = Stopwatch(self)

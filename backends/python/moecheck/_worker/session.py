@@ -38,7 +38,7 @@ class Session:
 
     def is_healthy(self) -> bool:
         try:
-            self.device.synchronize()
+            self.device.raise_pending_error()
         except Exception:
             return False
         return True
