@@ -16,7 +16,6 @@ _ACTIVATIONS = (
 def _accept(tensors: Tensors, params: Params) -> None:
     require_triton(tensors, params, _ACTIVATIONS, "unsummed")
     require(activation_of(params) != "silu+limit" or params["limit"] == 10, "its swiglu_limit must be 10")
-    require(len(tensors["x"]) > 0, "its layers do not call it without tokens")
     require(params["intermediate"] % 8 == 0, "its activation kernels take whole vectors of 8")
     if "routing" in params:
         router_of(tensors, params)
