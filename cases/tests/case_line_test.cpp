@@ -165,12 +165,14 @@ TEST(Suite, SmokeHasEveryOp) {
 
 // Else --require would fail a correct backend that offers only the whole layer.
 TEST(Suite, TheMainSuitesHaveALayerInEveryScheme) {
+  std::vector<std::string> labels = scheme_names();
+  labels.insert(labels.end(), {"fp8_tensor_fnuz", "fp8_channel_fnuz", "fp8_block_fnuz"});
   for (const char* suite : {"smoke", "bringup", "nightly"}) {
     std::set<std::string> schemes;
     for (const CaseLine& line : load_suite(suite).cases()) {
-      if (line.op == Op::MoeLayer) schemes.emplace(line.scheme.name);
+      if (line.op == Op::MoeLayer) schemes.insert(scheme_label(line.scheme));
     }
-    EXPECT_THAT(schemes, ::testing::UnorderedElementsAreArray(scheme_names())) << suite;
+    EXPECT_THAT(schemes, ::testing::UnorderedElementsAreArray(labels)) << suite;
   }
 }
 

@@ -28,7 +28,7 @@ void fuzz_case_line(std::string_view input) {
 
 Seeds case_line_seeds() {
   Seeds seeds{"Qwen3_30B-a3b\tFP8-Block  tokens=1\r\n", "deepseek-v3 tp=8 tp_rank=7 ep=4 routing=kimi-k2"};
-  for (const char* suite : {"smoke", "large"}) {
+  for (const char* suite : {"smoke", "bringup", "large"}) {
     for (const CaseLine& line : load_suite(suite).cases()) seeds.push_back(to_string(line));
   }
   // Small enough to run.
