@@ -11,7 +11,11 @@ include(CompilerSettings)
 include(Sanitizers)
 include(Targets)
 
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+# Asking for 3.4 would refuse Eigen 5.
+find_package(Eigen3 REQUIRED NO_MODULE)
+if(Eigen3_VERSION VERSION_LESS 3.4)
+  message(FATAL_ERROR "moecheck needs Eigen 3.4 or later, and found ${Eigen3_VERSION} in ${Eigen3_DIR}")
+endif()
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2 REQUIRED)

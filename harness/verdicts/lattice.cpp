@@ -114,8 +114,9 @@ class LayerProof {
         accumulator_{&dtype_, dtype_.mantissa_bits + 1},
         unit_{&dtype_, kWideBits} {
     const Profile& profile = evidence.profile;
-    std::vector<Scheme> schemes{spec_.scheme};
-    if (spec_.shared_scheme && *spec_.shared_scheme != spec_.scheme) schemes.push_back(*spec_.shared_scheme);
+    const Scheme shared = spec_.shared_scheme.value_or(spec_.scheme);
+    const auto schemes =
+        shared == spec_.scheme ? std::vector{spec_.scheme} : std::vector{spec_.scheme, shared};
     for (const Scheme& scheme : schemes) {
       steps_.emplace_back(scheme, problem_, profile, scheme != spec_.scheme);
       const int bits = std::min(unit_bits(scheme, profile.gemm1), unit_bits(scheme, profile.gemm2)) -
