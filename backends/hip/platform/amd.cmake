@@ -13,24 +13,36 @@ if(NOT EXISTS ${ROCM_PATH}/include/hip/hip_runtime.h)
   return()
 endif()
 
+# A distribution's ROCm uses one of the system's clangs, and hipconfig knows which.
+execute_process(COMMAND ${ROCM_PATH}/bin/hipconfig --hipclangpath
+                OUTPUT_VARIABLE clang_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_program(MOECHECK_HIP_COMPILER NAMES amdclang++ clang++ NO_DEFAULT_PATH
-             PATHS ${ROCM_PATH} PATH_SUFFIXES lib/llvm/bin llvm/bin bin)
+             PATHS ${clang_folder} ${ROCM_PATH} PATH_SUFFIXES lib/llvm/bin llvm/bin bin)
 find_library(MOECHECK_HIP_RUNTIME amdhip64 HINTS ${ROCM_PATH} PATH_SUFFIXES lib lib64)
 separate_arguments(user_flags UNIX_COMMAND "${MOECHECK_HIP_FLAGS}")
-# The profile says where a product and a sum are fused, so the compiler may not choose.
-set(compiler ${MOECHECK_HIP_COMPILER} -x hip --rocm-path=${ROCM_PATH} -fPIC -fvisibility=hidden -ffp-contract=off
-             -fno-strict-aliasing ${user_flags})
 
-# Older releases of ROCm do not know gfx950.
 set(targets "")
-set(problem "it has no clang++ or no libamdhip64")
-if(MOECHECK_HIP_COMPILER AND MOECHECK_HIP_RUNTIME)
-  foreach(target gfx942 gfx950)
-    execute_process(COMMAND ${compiler} --offload-arch=${target} "-###" -c /dev/null
-                    RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE output)
-    string(REGEX MATCH "error: [^\n]*" problem "${output}")
-    if(status EQUAL 0 AND NOT problem)
-      list(APPEND targets ${target})
+if(NOT MOECHECK_HIP_COMPILER)
+  set(problem "it has no clang++; name one with MOECHECK_HIP_COMPILER")
+elseif(NOT MOECHECK_HIP_RUNTIME)
+  set(problem "it has no libamdhip64")
+else()
+  # --rocm-path hides device libraries that are kept with clang, as Debian's are.
+  foreach(path_option --rocm-path --hip-path)
+    # The profile says where a product and a sum are fused, so the compiler may not choose.
+    set(compiler ${MOECHECK_HIP_COMPILER} -x hip ${path_option}=${ROCM_PATH} -fPIC -fvisibility=hidden
+                 -ffp-contract=off -fno-strict-aliasing ${user_flags})
+    # Older releases of ROCm do not know gfx950.
+    foreach(target gfx942 gfx950)
+      execute_process(COMMAND ${compiler} --offload-arch=${target} "-###" -c /dev/null
+                      RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE output)
+      string(REGEX MATCH "error: [^\n]*" problem "${output}")
+      if(status EQUAL 0 AND NOT problem)
+        list(APPEND targets ${target})
+      endif()
+    endforeach()
+    if(targets)
+      break()
     endif()
   endforeach()
 endif()
@@ -46,5 +58,9 @@ list(JOIN targets , hip_targets)
 list(TRANSFORM targets PREPEND --offload-arch=)
 set(compile_kernels ${compiler} ${targets})
 set(platform_macro __HIP_PLATFORM_AMD__)
-set(hip_include_dir ${ROCM_PATH}/include)
+file(REAL_PATH ${ROCM_PATH}/include hip_include_dir)
+# clang looks there last, so the kernels would get a distribution's HIP headers and the host code ROCm's.
+if(NOT hip_include_dir IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
+  list(APPEND compile_kernels -isystem ${hip_include_dir})
+endif()
 set(hip_libraries ${MOECHECK_HIP_RUNTIME})

@@ -1,16 +1,18 @@
-// Includes HIP for AMD. Debian's headers are of HIP 5, and need two things that a recent clang no longer has.
+// Includes HIP for AMD. Debian 12's headers are of HIP 5.2, and need two things that a recent clang no longer has.
 #pragma once
 
 #include <hip/hip_version.h>
 
-#if defined(__HIP__) && HIP_VERSION_MAJOR < 6 && !defined(__AMDGCN_WAVEFRONT_SIZE)
+#if defined(__HIP__) && HIP_VERSION_MAJOR < 6
+#ifndef __AMDGCN_WAVEFRONT_SIZE
 #define __AMDGCN_WAVEFRONT_SIZE 64  // NOLINT(bugprone-reserved-identifier)
+#endif
 #endif
 
 #include <hip/hip_runtime.h>
 
-#if defined(__HIP__) && HIP_VERSION_MAJOR < 6
-// Only __syncthreads() calls it here.
+#if defined(__HIP__) && HIP_VERSION_MAJOR == 5 && HIP_VERSION_MINOR < 5
+// Only __syncthreads() calls it here. Later headers have neither the call nor its types.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" __device__ inline void __atomic_work_item_fence(__cl_mem_fence_flags /*flags*/,
                                                            __memory_order /*order*/,
