@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "harness/check/work.h"
+#include "harness/median.h"
 #include "reference/core/parallel.h"
 #include "reference/layer/layer.h"
 #include "reference/ops/ops.h"

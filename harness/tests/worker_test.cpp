@@ -11,6 +11,7 @@
 #include <sstream>
 #include <thread>
 
+#include "harness/median.h"
 #include "harness/worker/available_memory.h"
 #include "harness/worker/backend.h"
 #include "harness/worker/backend_text.h"
@@ -437,6 +438,12 @@ TEST(Sampler, KeepsEverySampleInOrderAndPassesFailuresOn) {
   EXPECT_THROW(take_samples(3, fail), std::range_error);
   EXPECT_EQ(calls, 1);
   EXPECT_EQ(take_samples(1, count_down), std::vector{0.032});
+}
+
+TEST(Median, IsTheMiddleValueOrTheMeanOfTheMiddleTwo) {
+  EXPECT_EQ(median_of({7}), 7);
+  EXPECT_EQ(median_of({9, 1, 4}), 4);
+  EXPECT_EQ(median_of({2, 9, 5, 0, 8, 1}), 3.5);
 }
 
 TEST(Worker, TimesOnTheHostAndSaysSo) {

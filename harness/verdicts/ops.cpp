@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "harness/median.h"
 #include "harness/verdicts/activation_interval.h"
 #include "harness/verdicts/compare.h"
 #include "harness/verdicts/gemm_error.h"
@@ -48,9 +49,7 @@ std::optional<double> median_width(const std::vector<Interval>& legal) {
     if (values.finite() && values.mid != 0) widths.push_back(values.radius() / std::fabs(double{values.mid}));
   }
   if (widths.empty()) return std::nullopt;
-  const auto middle = widths.begin() + std::ssize(widths) / 2;
-  std::ranges::nth_element(widths, middle);
-  return *middle;
+  return median_of(std::move(widths));
 }
 
 // `legal` holds an interval for each element of "out". A value may also be one of those, rounded to `dtype`.

@@ -87,9 +87,4 @@ std::vector<double> take_samples(int count, const TakeSample& take) {
   return collector.samples_us();
 }
 
-double median_of(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
-}
-
 }  // namespace moecheck

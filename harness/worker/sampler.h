@@ -21,6 +21,4 @@ int warm_up(const SamplingOptions& options, const TakeSample& take);
 // Rounded to nanoseconds. What `take` throws passes through. One thread at a time may be in here.
 std::vector<double> take_samples(int count, const TakeSample& take);
 
-double median_of(std::vector<double> samples);
-
 }  // namespace moecheck

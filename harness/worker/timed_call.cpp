@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/median.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
