@@ -189,6 +189,7 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
         ("vllm", "bf16", {"experts": 992}, "at most 992"),
         ("sglang", "bf16", {"weight_on": "input"}, "weight_on=input"),
         ("sglang", "bf16", {"intermediate": 67}, "vectors of 8"),
+        ("sglang-fp8", "fp8_block", {"intermediate": 192}, "whole blocks"),
         ("flashinfer", "bf16", {"bias": True}, "expert_bias"),
         ("flashinfer", "fp8_tensor", {}, "scales=static"),
         ("flashinfer-cutlass", "bf16", {"routing": SOFTMAX}, "use route=given"),
@@ -199,6 +200,13 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
 def test_what_cannot_be_passed_on_is_refused(name, scheme, options, reason, libraries):
     with pytest.raises(NotImplementedError, match=reason):
         run(name, *layer(scheme, **options))
+
+
+def test_sglangs_mxfp8_is_refused_on_hopper(libraries, monkeypatch):
+    run("sglang-fp8", *layer("mxfp8"))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+    with pytest.raises(NotImplementedError, match="needs SM100"):
+        run("sglang-fp8", *layer("mxfp8"))
 
 
 def test_vllm_declares_16_bit_adds_only_where_its_cuda_kernel_runs(libraries):
