@@ -1,4 +1,4 @@
-// Includes HIP for AMD. Debian 12's headers are of HIP 5.2, and need two things that a recent clang no longer has.
+// Includes HIP for AMD. Debian 12's HIP 5.2 needs two things that a recent clang no longer has.
 #pragma once
 
 #include <hip/hip_version.h>
