@@ -21,30 +21,33 @@ find_program(MOECHECK_HIP_COMPILER NAMES amdclang++ clang++ NO_DEFAULT_PATH
 find_library(MOECHECK_HIP_RUNTIME amdhip64 HINTS ${ROCM_PATH} PATH_SUFFIXES lib lib64)
 separate_arguments(user_flags UNIX_COMMAND "${MOECHECK_HIP_FLAGS}")
 
+# Sets `compiler`, the `targets` that it knows, and the last `problem`. Older releases do not know gfx950.
+function(probe_compiler path_option)
+  # The profile says where a product and a sum are fused, so the compiler may not choose.
+  set(compiler ${MOECHECK_HIP_COMPILER} -x hip ${path_option}=${ROCM_PATH} -fPIC -fvisibility=hidden
+               -ffp-contract=off -fno-strict-aliasing ${user_flags})
+  foreach(target gfx942 gfx950)
+    execute_process(COMMAND ${compiler} --offload-arch=${target} "-###" -c /dev/null
+                    RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE output)
+    string(REGEX MATCH "error: [^\n]*" problem "${output}")
+    if(status EQUAL 0 AND NOT problem)
+      list(APPEND targets ${target})
+    endif()
+  endforeach()
+  return(PROPAGATE compiler targets problem)
+endfunction()
+
 set(targets "")
 if(NOT MOECHECK_HIP_COMPILER)
   set(problem "it has no clang++; name one with MOECHECK_HIP_COMPILER")
 elseif(NOT MOECHECK_HIP_RUNTIME)
   set(problem "it has no libamdhip64")
 else()
-  # --rocm-path hides device libraries that are kept with clang, as Debian's are.
-  foreach(path_option --rocm-path --hip-path)
-    # The profile says where a product and a sum are fused, so the compiler may not choose.
-    set(compiler ${MOECHECK_HIP_COMPILER} -x hip ${path_option}=${ROCM_PATH} -fPIC -fvisibility=hidden
-                 -ffp-contract=off -fno-strict-aliasing ${user_flags})
-    # Older releases of ROCm do not know gfx950.
-    foreach(target gfx942 gfx950)
-      execute_process(COMMAND ${compiler} --offload-arch=${target} "-###" -c /dev/null
-                      RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE output)
-      string(REGEX MATCH "error: [^\n]*" problem "${output}")
-      if(status EQUAL 0 AND NOT problem)
-        list(APPEND targets ${target})
-      endif()
-    endforeach()
-    if(targets)
-      break()
-    endif()
-  endforeach()
+  probe_compiler(--rocm-path)
+  # That option hides device libraries that are kept with clang, as Debian's are.
+  if(NOT targets)
+    probe_compiler(--hip-path)
+  endif()
 endif()
 if(NOT targets)
   if(platform STREQUAL "amd")

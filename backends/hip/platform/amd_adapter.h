@@ -4,6 +4,7 @@
 #include <hip/hip_version.h>
 
 #if defined(__HIP__) && HIP_VERSION_MAJOR < 6
+// Nested, as clang 21 warns wherever this macro is tested.
 #ifndef __AMDGCN_WAVEFRONT_SIZE
 #define __AMDGCN_WAVEFRONT_SIZE 64  // NOLINT(bugprone-reserved-identifier)
 #endif
