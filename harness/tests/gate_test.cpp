@@ -12,6 +12,7 @@
 #include "cases/files/atomic_file.h"
 #include "harness/check/run_file.h"
 #include "harness/gate/known_failures_file.h"
+#include "harness/median.h"
 #include "reports/exports/exports.h"
 #include "reports/gate/gate_text.h"
 #include "reports/results_json.h"
@@ -35,8 +36,7 @@ using StoredRun = moecheck::Run;  // in a test's body, Run is GoogleTest's
 Measurement timed(std::vector<double> samples_us) {
   Measurement measurement{
       .samples_us = samples_us, .timer = "device events", .graph = true, .cold_cache = true};
-  std::ranges::sort(samples_us);
-  measurement.median_us = (samples_us[(samples_us.size() - 1) / 2] + samples_us[samples_us.size() / 2]) / 2;
+  measurement.median_us = median_of(std::move(samples_us));
   return measurement;
 }
 

@@ -11,6 +11,7 @@
 
 #include "cases/generate/case_line.h"
 #include "cases/generate/random.h"
+#include "harness/median.h"
 #include "harness/verdicts/bounded.h"
 #include "harness/verdicts/lattice.h"
 #include "harness/verdicts/legal_profiles.h"
@@ -193,11 +194,6 @@ Outcome judge_correct_kernel(int64_t seed) {
   return {line, description, judgement};
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values.empty() ? 0 : values[values.size() / 2];
-}
-
 void print_rates(const std::vector<Outcome>& outcomes) {
   std::map<std::string, std::map<Status, int>> counts;
   std::map<std::string, std::vector<double>> widths;
@@ -216,7 +212,7 @@ void print_rates(const std::vector<Outcome>& outcomes) {
                count[Status::Skipped], count[Status::Fail]);
   }
   for (const auto& [scheme, values] : widths)
-    fmt::print("{:12} median bound {:.1f}%\n", scheme, 100 * median(values));
+    fmt::print("{:12} median bound {:.1f}%\n", scheme, 100 * median_of(values));
   for (const auto& [tenth, count] : used)
     fmt::print("{:5} cases used {}% to {}% of their tightest limit\n", count, 10 * tenth, 10 * tenth + 10);
 }
