@@ -168,7 +168,10 @@ std::vector<std::string> legal_quantizers(const Quantization& quantization, bool
   std::vector<std::string> names;
   std::vector<QuantizerFields> distinct;
   for (const QuantizerVariant& variant : quantizer_variants()) {
-    if (variant.family != family || !variant.legal) continue;
+    // A quantizer of weight blocks that is also shipped for activations takes a group as a block of one row.
+    const bool fits = variant.family == family ||
+                      (family == QuantizerFamily::Fp8Group && variant.family == QuantizerFamily::Fp8Block);
+    if (!fits || !variant.legal) continue;
     const QuantizerFields fields = parse_quantizer(variant.name, quantization);
     if (std::ranges::find(distinct, fields) != distinct.end()) continue;
     distinct.push_back(fields);
