@@ -28,10 +28,14 @@ std::string indented(const std::string& text) {
 }
 
 std::string pass_details(const Result& result) {
-  std::string details(result.verdict ? name_of(*result.verdict) : "");
-  if (result.bound_width) details += fmt::format(" to {:.1f}%", 100 * *result.bound_width);
-  if (result.rows_checked < result.rows)
-    details += fmt::format(", {} of {}", with_commas(result.rows_checked), counted(result.rows, "row"));
+  const Passed& passed = *result.outcome.passed();
+  const Evidence& evidence = passed.evidence;
+  std::string details(name_of(passed.verdict));
+  if (evidence.bound_width) details += fmt::format(" to {:.1f}%", 100 * *evidence.bound_width);
+  if (evidence.rows < result.rows)
+    details += fmt::format(", {} of {}", with_commas(evidence.rows), counted(result.rows, "row"));
+  for (const MissedCheck& missed : result.missed_checks)
+    details += (&missed == result.missed_checks.data() ? ", without " : " or ") + missed.check;
   if (!result.measurement) return details;
   const Measurement& measurement = *result.measurement;
   details += fmt::format(", {:.1f} µs", measurement.median_us);
@@ -48,13 +52,13 @@ std::string pass_details(const Result& result) {
 }  // namespace
 
 std::string result_text(const Result& result) {
-  const std::string_view status = name_of(result.status);
-  std::string text =
-      indented(fmt::format("{}  {}  {}", is_failure(result.status) ? upper_case(status) : status,
-                           subject_of(result), result.case_line));
-  if (!is_failure(result.status)) {
-    return plain_text(fmt::format(
-        "{}  ({})\n", text, indented(result.status == Status::Pass ? pass_details(result) : result.message)));
+  const std::string_view status = name_of(result.status());
+  std::string text = indented(fmt::format("{}  {}  {}", result.failed() ? upper_case(status) : status,
+                                          subject_of(result), result.case_line));
+  if (!result.failed()) {
+    return plain_text(
+        fmt::format("{}  ({})\n", text,
+                    indented(result.status() == Status::Pass ? pass_details(result) : result.message())));
   }
   for (const auto& [label, value] : failure_lines(result)) {
     text += fmt::format("\n  {:{}}{}", label, label.empty() ? 0 : kLabelWidth, indented(value));
@@ -64,7 +68,7 @@ std::string result_text(const Result& result) {
 
 std::string summary_text(const Run& run) {
   std::string text;
-  for (const Table& table : {verdict_table(run), unchecked_table(run)}) {
+  for (const Table& table : {verdict_table(run), unchecked_table(run), missed_checks_table(run)}) {
     if (table.size() > 1) text += "\n" + text_table(table);
   }
   text += "\n";

@@ -25,19 +25,19 @@ struct TestSuite {
 
 void TestSuite::add(const Result& result) {
   ++tests;
-  const std::string message = escape_markup(result.message);
+  const std::string message = escape_markup(result.message());
   std::string body;
-  if (is_failure(result.status)) {
-    const bool wrong = result.status == Status::Fail;
+  if (result.failed()) {
+    const bool wrong = result.status() == Status::Fail;
     ++(wrong ? failures : errors);
     std::string details;
     for (const auto& [label, text] : failure_lines(result))
       details += fmt::format("{}{}{}\n", label, label.empty() ? "" : ": ", text);
     body = fmt::format("<{0} type=\"{1}\" message=\"{2}\">{3}</{0}>", wrong ? "failure" : "error",
-                       name_of(result.status), message, escape_markup(details));
-  } else if (result.status != Status::Pass) {
+                       name_of(result.status()), message, escape_markup(details));
+  } else if (result.status() != Status::Pass) {
     ++skipped;
-    body = fmt::format("<skipped message=\"{}: {}\"/>", name_of(result.status), message);
+    body = fmt::format("<skipped message=\"{}: {}\"/>", name_of(result.status()), message);
   }
   cases += fmt::format("<testcase classname=\"{}\" name=\"{}\">{}</testcase>\n",
                        escape_markup(subject_of(result)), escape_markup(result.case_line), body);
@@ -51,12 +51,11 @@ std::string junit_xml(const Run& run) {
     suites[fmt::format("{} on {}", result.backend, result.device)].add(result);
   const auto add_error = [&](const char* name, const std::string& message) {
     suites["moecheck"].add(
-        {.case_line = name, .backend = "moecheck", .status = Status::Crash, .message = message});
+        {.case_line = name, .backend = "moecheck", .outcome = quoting(FailureKind::Error, message)});
   };
   if (!run.complete) add_error("the run is complete", "it was cut short");
-  for (const std::string& unmet : run.unmet) add_error("what was asked for ran", unmet);
-  if (count_status(run, Status::Pass) + count_failures(run) == 0)
-    add_error("something was checked", headline(run));
+  for (const Unmet& unmet : run.unmet) add_error("what was asked for ran", unmet_text(unmet));
+  if (checked_nothing(run)) add_error("something was checked", headline(run));
   std::string xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"moecheck\">\n";
   for (const auto& [name, suite] : suites) xml += suite.xml(name);
   return xml + "</testsuites>\n";

@@ -8,33 +8,11 @@
 #include <vector>
 
 #include "reports/outcome.h"
+#include "reports/unmet.h"
 
 namespace moecheck {
 
 inline constexpr int kResultsFormat = 1;
-
-// Where a tensor is wrong, shrunk to a small grid.
-struct ErrorMap {
-  int64_t tensor_rows = 0;
-  int64_t tensor_cols = 0;
-  std::vector<std::string> cells;  // a string for each grid row: '0' for no wrong element, up to '9' for all
-
-  bool operator==(const ErrorMap&) const = default;
-};
-
-// Why a case failed. A member is empty where nothing is known.
-struct Diagnosis {
-  std::string stage;    // the first wrong one
-  std::string extent;   // how many of its elements, and where
-  std::string example;  // one of them, with both values
-  std::string pattern;
-  std::string known_fault;
-  std::string shrunk_case;
-  std::string replay;  // a shell command
-  std::optional<ErrorMap> error_map;
-
-  bool operator==(const Diagnosis&) const = default;
-};
 
 // From one of the backend's marks to the next.
 struct StageTime {
@@ -72,6 +50,15 @@ struct OpenFit {
   bool operator==(const OpenFit&) const = default;
 };
 
+// A property that could not be tested, since the backend refused its call or the verdict could not tell.
+struct MissedCheck {
+  std::string check;
+  std::string reason;
+  bool refused = false;
+
+  bool operator==(const MissedCheck&) const = default;
+};
+
 struct Result {
   // Together, its identity.
   std::string case_line;
@@ -84,24 +71,25 @@ struct Result {
   std::string group;   // of its suite
   int64_t order = 0;   // its place in the whole run, however that was split
 
-  Status status = Status::Skipped;
-  std::optional<Verdict> verdict;  // absent when nothing was judged
-  std::string message;
+  std::vector<std::string> answers;  // those of Run::named that it is a case of
+
+  Outcome outcome;
   std::string profile;
   std::vector<std::string> declared;  // arithmetic that is legal only because the backend declared it
   std::string output_hash;
   bool deterministic = false;  // as claimed
   int64_t rows = 0;
-  int64_t rows_checked = 0;
-  int64_t elements_checked = 0;
   std::vector<std::string> checks;
-  std::optional<double> bound_width;
+  std::vector<MissedCheck> missed_checks;
   std::vector<std::string> quantizers;  // undeclared, but found to fit
   std::optional<OpenFit> open_fit;      // gone once the whole run is complete
 
-  std::optional<Diagnosis> diagnosis;
   std::optional<Measurement> measurement;
 
+  Status status() const { return outcome.status(); }
+  const Failure* failure() const { return outcome.failure(); }
+  bool failed() const { return failure() != nullptr; }
+  std::string message() const { return outcome.message(); }
   bool operator==(const Result&) const = default;
 };
 
@@ -109,6 +97,7 @@ struct Ceiling {
   double value = 0;  // bytes or operations per second
   std::string source;
   bool lower_bound = false;  // measured with something slower than the device's best, so it is no peak
+  bool attained = false;     // by a backend under test, which other calls may outdo
 
   bool operator==(const Ceiling&) const = default;
 };
@@ -134,6 +123,8 @@ struct BackendRecord {
   std::string device;
   std::string problem;    // why it did not start
   std::string file_hash;  // of its library or Python file
+  std::map<std::string, std::string>
+      loaded;  // a hash of each file or package that its worker loaded, by path
 
   bool operator==(const BackendRecord&) const = default;
 };
@@ -142,8 +133,9 @@ struct Run {
   std::string version;  // of moecheck
   std::string kind;     // "check", "bench" or "fuzz"
   std::string command;
-  std::string label;    // the user's, such as a commit
-  std::string started;  // UTC, as in ISO 8601
+  std::vector<std::string> request;  // its words, less those that say which shard it is and where it goes
+  std::string label;                 // the user's, such as a commit
+  std::string started;               // UTC, as in ISO 8601
   std::string host;
   std::string suite;
   bool ladder = false;  // the suite's groups are rungs, each resting on those before it
@@ -153,7 +145,9 @@ struct Run {
   int64_t shard = 0;                  // from 0
   int64_t shards = 0;                 // 0: this is the whole run
   bool complete = false;              // false while it is under way, and if it was cut short
-  std::vector<std::string> unmet;     // what was asked of the run and not done
+  bool accepted = false;              // as a baseline
+  std::vector<std::string> named;     // what the command line asked for by name, as "--scheme int8"
+  std::vector<Unmet> unmet;
   std::vector<BackendRecord> backends;
   std::vector<Device> devices;
   std::vector<Result> results;

@@ -7,6 +7,8 @@
 #include <tuple>
 
 #include "reports/json_text.h"
+#include "reports/migration/results_0_1.h"
+#include "reports/stored_outcome.h"
 
 namespace moecheck {
 namespace {
@@ -30,6 +32,81 @@ void fields(Visitor& visit, Diagnosis& diagnosis) {
   visit("shrunk_case", diagnosis.shrunk_case);
   visit("replay", diagnosis.replay);
   visit("error_map", diagnosis.error_map);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, IndexSet& set) {
+  visit.always("count", set.count);
+  visit.always("first", set.first);
+  visit.always("last", set.last);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, ErrorPlace& place) {
+  visit.always("wrong", place.wrong);
+  visit.always("compared", place.compared);
+  visit("rows", place.rows);
+  visit("experts", place.experts);
+  visit("columns", place.columns);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, ErrorSize& size) {
+  visit("relative", size.relative);
+  visit("times_bound", size.times_bound);
+  visit("gain", size.gain);
+  visit("not_finite", size.not_finite);
+  visit("within_bound", size.within_bound);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, ErrorPattern& pattern) {
+  visit.always("kind", pattern.kind);
+  visit("numbers", pattern.numbers);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, KnownFault& fault) {
+  visit.always("name", fault.name);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, Replay& replay) {
+  visit("command", replay.command);
+  visit("file", replay.file);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, Failure& failure) {
+  visit.always("kind", failure.kind);
+  visit("property", failure.property);
+  visit("call", failure.occasion.call);
+  visit("rank", failure.rank);
+  visit("stage", failure.stage);
+  visit("tensor", failure.tensor);
+  visit("place", failure.place);
+  visit("size", failure.size);
+  visit("patterns", failure.patterns);
+  visit("error", failure.error);
+  visit("output", failure.output);
+  visit("fault", failure.known_fault);
+  visit("replay", failure.replay);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, MissedCheck& missed) {
+  visit.always("check", missed.check);
+  visit("reason", missed.reason);
+  visit("refused", missed.refused);
+}
+
+template <typename Visitor>
+void fields(Visitor& visit, Unmet& unmet) {
+  visit.always("kind", unmet.kind);
+  visit("backend", unmet.backend);
+  visit("subject", unmet.subject);
+  visit("count", unmet.count);
+  visit("detail", unmet.detail);
 }
 
 template <typename Visitor>
@@ -65,6 +142,7 @@ void fields(Visitor& visit, OpenFit& fit) {
 
 template <typename Visitor>
 void fields(Visitor& visit, Result& result) {
+  StoredOutcome stored = to_stored(result.outcome);
   visit.always("case", result.case_line);
   visit.always("backend", result.backend);
   visit.always("tactic", result.tactic);
@@ -73,22 +151,29 @@ void fields(Visitor& visit, Result& result) {
   visit("scheme", result.scheme);
   visit("group", result.group);
   visit("order", result.order);
-  visit.always("status", result.status);
-  visit.always("verdict", result.verdict);
-  visit("message", result.message);
+  visit("answers", result.answers);
+  visit.always("status", stored.status);
+  visit.always("verdict", stored.verdict);
+  visit("message", stored.message);
   visit.always("profile", result.profile);
   visit("declared", result.declared);
   visit.always("output_hash", result.output_hash);
   visit("deterministic", result.deterministic);
   visit("rows", result.rows);
-  visit.always("rows_checked", result.rows_checked);
-  visit("elements_checked", result.elements_checked);
+  visit.always("rows_checked", stored.evidence.rows);
+  visit("elements_checked", stored.evidence.elements);
   visit.always("checks", result.checks);
-  visit("bound_width", result.bound_width);
+  visit("missed_checks", result.missed_checks);
+  visit("bound_width", stored.evidence.bound_width);
   visit("quantizers", result.quantizers);
   visit("open_fit", result.open_fit);
-  visit("diagnosis", result.diagnosis);
+  visit("failure", stored.failure);
+  visit("diagnosis", stored.diagnosis);
   visit.inlined("median_us", result.measurement);
+  if constexpr (Visitor::kReads) {
+    if (is_failure(stored.status) && !stored.failure) stored.failure = failure_from_0_1(stored);
+    result.outcome = from_stored(std::move(stored));
+  }
 }
 
 template <typename Visitor>
@@ -96,6 +181,7 @@ void fields(Visitor& visit, Ceiling& ceiling) {
   visit.always("value", ceiling.value);
   visit("source", ceiling.source);
   visit("lower_bound", ceiling.lower_bound);
+  visit("attained", ceiling.attained);
 }
 
 template <typename Visitor>
@@ -119,6 +205,7 @@ void fields(Visitor& visit, BackendRecord& backend) {
   visit("device", backend.device);
   visit("problem", backend.problem);
   visit("file_hash", backend.file_hash);
+  visit("loaded", backend.loaded);
 }
 
 template <typename Visitor>
@@ -126,6 +213,7 @@ void fields(Visitor& visit, Run& run) {
   visit.always("version", run.version);
   visit("kind", run.kind);
   visit("command", run.command);
+  visit("request", run.request);
   visit("label", run.label);
   visit("started", run.started);
   visit.always("host", run.host);
@@ -137,9 +225,15 @@ void fields(Visitor& visit, Run& run) {
   visit("shard", run.shard);
   visit("shards", run.shards);
   visit.always("complete", run.complete);
-  visit("unmet", run.unmet);
+  visit("accepted", run.accepted);
+  visit("named", run.named);
+  std::vector<std::string> sentences;
+  std::ranges::transform(run.unmet, std::back_inserter(sentences), unmet_text);
+  visit("unmet", sentences);
+  visit("shortfalls", run.unmet);
   visit.always("backends", run.backends);
   visit.always("devices", run.devices);
+  if constexpr (Visitor::kReads) complete_run_from_0_1(run, sentences);
 }
 
 template <typename T, template <typename...> class Template>
@@ -162,6 +256,8 @@ bool is_time_key(std::string_view key) { return key.ends_with("_us"); }
 
 class Writer {
  public:
+  static constexpr bool kReads = false;
+
   template <typename T>
   static std::string text_of(const T& value) {
     Writer writer;
@@ -268,6 +364,8 @@ Enum parse_name(const std::string& name) {
 // Moves the strings out of the tree.
 class Reader {
  public:
+  static constexpr bool kReads = true;
+
   explicit Reader(JsonNode& node) : members_(&contents_of<JsonNode::Object>(node, "an object")) {}
 
   template <typename T>

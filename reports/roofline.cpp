@@ -125,6 +125,19 @@ std::optional<double> floor_us(const Device& device, const Measurement& work) {
   return limit ? std::optional(1e6 * limit->seconds) : std::nullopt;
 }
 
+std::optional<double> undercut_floor_us(const Device& device, const Measurement& work) {
+  // A measured ceiling is a little low on a GPU, and can be far too low on a host that others share.
+  const double margin = device.accelerator ? 2 : 4;
+  const auto time_us = [](double amount, const Ceiling& ceiling) {
+    return ceiling.value > 0 && !ceiling.lower_bound && !ceiling.attained ? 1e6 * amount / ceiling.value : 0;
+  };
+  const auto peak = device.peaks.find(work.number_type);
+  const double floor =
+      std::max(peak != device.peaks.end() ? time_us(work.flops, peak->second) : 0,
+               work.cold_cache && device.bandwidth ? time_us(work.bytes, *device.bandwidth) : 0);
+  return margin * work.median_us < floor ? std::optional(floor) : std::nullopt;
+}
+
 std::string limit_of(const Device& device, const Measurement& work) {
   return tightest_limit(device, work).value_or(Limit{}).name;
 }

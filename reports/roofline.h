@@ -17,6 +17,10 @@ std::string multiplying_type(const Device& device, const std::vector<std::string
 // still a floor.
 std::optional<double> floor_us(const Device& device, const Measurement& work);
 
+// The floor, if the measured time is so far under it that the call cannot have done its work. Only ceilings
+// that no kernel can pass count: memory's does not with a warm cache.
+std::optional<double> undercut_floor_us(const Device& device, const Measurement& work);
+
 // Which ceiling gives the floor: "memory", "link" or the number type. Empty if there is no floor.
 std::string limit_of(const Device& device, const Measurement& work);
 

@@ -7,6 +7,7 @@
 #include <set>
 #include <tuple>
 
+#include "reports/failure_text.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -38,8 +39,7 @@ std::string first_line(const std::string& text) { return text.substr(0, text.fin
 bool checked_an_accelerator(const Run& run) {
   return std::ranges::any_of(run.results, [&](const Result& result) {
     const auto device = std::ranges::find(run.devices, result.device, &Device::name);
-    return (result.status == Status::Pass || is_failure(result.status)) && device != run.devices.end() &&
-           device->accelerator;
+    return result.outcome.is_conclusive() && device != run.devices.end() && device->accelerator;
   });
 }
 
@@ -66,7 +66,8 @@ void add_bound_remarks(const Run& run, std::vector<std::string>& remarks) {
     std::vector<double> widths;
     std::set<std::string> declared;
     for (const Result* result : results) {
-      if (result->status == Status::Pass && result->bound_width) widths.push_back(*result->bound_width);
+      const std::optional<double> width = result->outcome.evidence().bound_width;
+      if (result->status() == Status::Pass && width) widths.push_back(*width);
       declared.insert(result->declared.begin(), result->declared.end());
     }
     std::ranges::sort(widths);
@@ -83,7 +84,7 @@ void add_bound_remarks(const Run& run, std::vector<std::string>& remarks) {
 // Results come in the order of the rungs.
 void add_rung_remarks(const Run& run, std::vector<std::string>& remarks) {
   for (const auto& [backend, results] : group_by(run, [](const Result& r) { return r.backend; })) {
-    const auto failure = std::ranges::find_if(results, is_failure, &Result::status);
+    const auto failure = std::ranges::find_if(results, &Result::failed);
     if (failure != results.end())
       remarks.push_back(
           fmt::format("The lowest rung that {} fails is '{}': start there.", backend, (*failure)->group));
@@ -96,8 +97,14 @@ int64_t count_status(const Run& run, Status status) {
   return std::ranges::count(run.results, status, &Result::status);
 }
 
-int64_t count_failures(const Run& run) {
-  return std::ranges::count_if(run.results, is_failure, &Result::status);
+int64_t count_failures(const Run& run) { return std::ranges::count_if(run.results, &Result::failed); }
+
+int64_t count_proofs(const Run& run) {
+  return std::ranges::count_if(run.results, &Outcome::is_proof, &Result::outcome);
+}
+
+bool checked_nothing(const Run& run) {
+  return std::ranges::none_of(run.results, &Outcome::is_conclusive, &Result::outcome);
 }
 
 Table verdict_table(const Run& run) {
@@ -113,12 +120,13 @@ Table verdict_table(const Run& run) {
   for (const auto& [key, results] : groups) {
     std::vector<std::string> row{key.first, key.second};
     for (const Verdict verdict : all_values(Verdict{})) {
-      row.push_back(count_cell(
-          results, [&](const Result& r) { return r.status == Status::Pass && r.verdict == verdict; }));
+      row.push_back(count_cell(results, [&](const Result& r) {
+        return r.status() == Status::Pass && r.outcome.verdict() == verdict;
+      }));
     }
     for (const Status status : all_values(Status{})) {
       if (status != Status::Pass)
-        row.push_back(count_cell(results, [&](const Result& r) { return r.status == status; }));
+        row.push_back(count_cell(results, [&](const Result& r) { return r.status() == status; }));
     }
     table.push_back(std::move(row));
   }
@@ -127,8 +135,9 @@ Table verdict_table(const Run& run) {
 
 Table unchecked_table(const Run& run) {
   Table table{{"backend", "status", "cases", "reason"}};
-  for (const auto& [key, results] : group_by(
-           run, [](const Result& r) { return std::tuple(r.backend, r.status, first_line(r.message)); })) {
+  for (const auto& [key, results] : group_by(run, [](const Result& r) {
+         return std::tuple(r.backend, r.status(), r.failed() ? "" : first_line(r.message()));
+       })) {
     const auto& [backend, status, reason] = key;
     if (status != Status::Unsupported && status != Status::Skipped) continue;
     table.push_back({backend, std::string(name_of(status)), with_commas(std::ssize(results)), reason});
@@ -136,18 +145,35 @@ Table unchecked_table(const Run& run) {
   return table;
 }
 
+Table missed_checks_table(const Run& run) {
+  std::map<std::tuple<std::string, std::string, std::string>, int64_t> counts;
+  for (const Result& result : run.results) {
+    for (const MissedCheck& missed : result.missed_checks)
+      ++counts[{result.backend, missed.check, first_line(missed.reason)}];
+  }
+  Table table{{"backend", "property not tested", "cases", "reason"}};
+  for (const auto& [key, count] : counts)
+    table.push_back({std::get<0>(key), std::get<1>(key), with_commas(count), std::get<2>(key)});
+  return table;
+}
+
 std::vector<std::string> remarks(const Run& run) {
   std::vector<std::string> lines;
   if (!run.complete) lines.emplace_back("This run is incomplete: it was cut short.");
-  for (const std::string& unmet : run.unmet) lines.push_back("NOT MET: " + unmet + ".");
+  for (const Unmet& unmet : run.unmet) lines.push_back("NOT MET: " + unmet_text(unmet) + ".");
   if (run.ladder) add_rung_remarks(run, lines);
   add_speed_remarks(run, lines);
   add_bound_remarks(run, lines);
-  const int64_t sampled = std::ranges::count_if(
-      run.results, [](const Result& r) { return r.status == Status::Pass && r.rows_checked < r.rows; });
+  const int64_t sampled = std::ranges::count_if(run.results, [](const Result& r) {
+    return r.status() == Status::Pass && r.outcome.evidence().rows < r.rows;
+  });
   if (sampled > 0)
     lines.push_back(
         fmt::format("In {} that passed, only some of the rows were compared.", counted(sampled, "result")));
+  const int64_t partly =
+      std::ranges::count_if(run.results, [](const Result& r) { return !r.missed_checks.empty(); });
+  if (partly > 0)
+    lines.push_back(fmt::format("In {}, some properties could not be tested.", counted(partly, "result")));
   for (const BackendRecord& backend : run.backends) {
     if (!backend.problem.empty())
       lines.push_back(fmt::format("{} did not run: {}", backend.name, backend.problem));
@@ -160,7 +186,7 @@ std::string headline(const Run& run) {
   const int64_t passed = count_status(run, Status::Pass);
   const int64_t failed = count_failures(run);
   return fmt::format("{}{} passed, {} failed, {} unsupported, {} skipped",
-                     passed + failed == 0 ? "Nothing was checked: " : "", with_commas(passed),
+                     checked_nothing(run) ? "Nothing was checked: " : "", with_commas(passed),
                      with_commas(failed), with_commas(count_status(run, Status::Unsupported)),
                      with_commas(count_status(run, Status::Skipped)));
 }
@@ -175,14 +201,16 @@ std::vector<std::pair<std::string, std::string>> failure_lines(const Result& res
   const auto add = [&](const char* label, const std::string& text) {
     if (!text.empty()) lines.emplace_back(label, text);
   };
-  const Diagnosis diagnosis = result.diagnosis.value_or(Diagnosis{});
-  if (!diagnosis.stage.empty()) add("first wrong stage", diagnosis.stage + ": " + diagnosis.extent);
-  add("", diagnosis.example);
-  add(result.verdict ? name_of(*result.verdict).data() : "reason", result.message);
-  add("pattern", diagnosis.pattern);
-  add("known fault", diagnosis.known_fault);
-  add("shrunk to", diagnosis.shrunk_case);
-  add("replay", diagnosis.replay);
+  const Failure& failure = *result.failure();
+  const FailureWords words = failure_words(failure);
+  const std::optional<Verdict> verdict = result.outcome.verdict();
+  if (!failure.stage.empty()) add("first wrong stage", failure.stage + ": " + words.extent);
+  add("", words.example);
+  add(verdict ? name_of(*verdict).data() : "reason", words.message);
+  add("pattern", words.pattern);
+  add("known fault", words.known_fault);
+  add("shrunk to", failure.shrunk_case);
+  add("replay", replay_text(failure.replay));
   return lines;
 }
 

@@ -13,11 +13,15 @@ using Table = std::vector<std::vector<std::string>>;  // the first row is the he
 
 int64_t count_status(const Run& run, Status status);
 int64_t count_failures(const Run& run);
+// By Outcome's rule.
+int64_t count_proofs(const Run& run);
+bool checked_nothing(const Run& run);
 
 // A row for each backend and scheme: passes by verdict, then the other statuses.
 Table verdict_table(const Run& run);
 // How many cases each backend did not take, or that were skipped, by reason.
 Table unchecked_table(const Run& run);
+Table missed_checks_table(const Run& run);
 
 // What a reader must not miss: backends that did not start, no GPU, a failed rung, the share of the floor.
 std::vector<std::string> remarks(const Run& run);
@@ -25,7 +29,7 @@ std::string headline(const Run& run);
 
 // "backend", or "backend/tactic".
 std::string subject_of(const Result& result);
-// A failure as labelled lines. A label may be empty.
+// A failed result as labelled lines. A label may be empty.
 std::vector<std::pair<std::string, std::string>> failure_lines(const Result& result);
 
 }  // namespace moecheck

@@ -41,10 +41,10 @@ std::vector<Subject*> measure_device(Device& device, const std::vector<Subject*>
     const Ceilings reply = subject->backend.ceilings();
     if (reply.ok()) {
       fill_ceilings(device, replied_ceilings(reply.values));
-    } else if (reply.status == Status::Unsupported) {
+    } else if (reply.is(Status::Unsupported)) {
       unable.push_back(subject);
     } else {
-      say_of(device, "was not measured: " + reply.message);
+      say_of(device, "was not measured: " + reply.message());
     }
   }
   return unable;
@@ -58,7 +58,9 @@ void take_own_ceilings(Session& session, Subject& subject, const Hardware& hardw
   fill_ceilings(device, own);
 }
 
-void find_for_device(Session& session, const Hardware& hardware, Device& device) {
+}  // namespace
+
+void find_ceilings(Session& session, const Hardware& hardware, Device& device) {
   std::vector<Subject*> subjects;
   for (Subject& subject : session.subjects()) {
     if (subject.backend.description().device.name == device.name) subjects.push_back(&subject);
@@ -78,12 +80,6 @@ void find_for_device(Session& session, const Hardware& hardware, Device& device)
   }
   if (!has_ceilings(device))
     say_of(device, "has no known ceilings, and so no floors; --hardware FILE can give them. " + sheet.note);
-}
-
-}  // namespace
-
-void find_ceilings(Session& session, const Hardware& hardware) {
-  for (Device& device : session.log().run().devices) find_for_device(session, hardware, device);
 }
 
 }  // namespace moecheck

@@ -8,6 +8,6 @@ namespace moecheck {
 
 // Enters them in the run's devices, and says which devices have none. Each ceiling is from the first of these
 // that has it: the given file, a backend's measurement, the data sheet, a backend's own calls.
-void find_ceilings(Session& session, const Hardware& hardware);
+void find_ceilings(Session& session, const Hardware& hardware, Device& device);
 
 }  // namespace moecheck

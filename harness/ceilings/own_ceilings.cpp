@@ -55,7 +55,7 @@ std::optional<Attained> attain(Session& session, Subject& subject, const std::st
     }
     if (!best) {
       const Examination first = session.examiner().examine(subject.backend, test, tactic, Properties::None);
-      if (first.result.status != Status::Pass || first.refused) break;
+      if (first.result.status() != Status::Pass || first.refused) break;
     }
     const auto start = std::chrono::steady_clock::now();
     const Timing timing = subject.backend.time(test, tactic, {.sampling = kFewSamples});
@@ -67,8 +67,8 @@ std::optional<Attained> attain(Session& session, Subject& subject, const std::st
                                            backend.name, call.name, scheme, size);
     if (!best) best = Attained{.number_type = work.number_types.front()};
     if (const double rate = 1e6 * work.flops / microseconds; rate > best->peak.value)
-      best->peak = {rate, source};
-    best->bandwidth = {1e6 * work.bytes / microseconds, source};
+      best->peak = {.value = rate, .source = source, .attained = true};
+    best->bandwidth = {.value = 1e6 * work.bytes / microseconds, .source = source, .attained = true};
     // The first size may include a compilation.
     const bool slow = size > kFirstSize && std::chrono::steady_clock::now() - start > kLongestStep;
     if (slow || microseconds > kLongEnoughMicroseconds) break;

@@ -35,7 +35,7 @@ bool is_past_capacity(const Problem& problem) {
 }
 
 bool is_refusal(const Completion& completion) {
-  return completion.status == Status::Unsupported || completion.returned_error;
+  return completion.is(Status::Unsupported) || completion.returned_error;
 }
 
 // Whether the backend offers stages besides its routing, and they fit in memory.
@@ -75,15 +75,20 @@ TensorMap recorded_outputs(const Case& test) {
   return outputs;
 }
 
-void record_completion(Result& result, const Completion& completion) {
-  result.status = completion.status;
-  result.message = completion.message;
-  result.verdict = completion.status == Status::Fail ? std::optional(Verdict::Property) : std::nullopt;
+// The backend's profile may name a unit or a quantizer that cannot take this case.
+Failure unusable_profile(const InputError& error) {
+  return {.kind = FailureKind::BadProfile, .cause = cause::BadProfile{.objection = error.what()}};
 }
 
-// The backend's profile may name a unit or a quantizer that cannot take this case.
-void record_bad_profile(Result& result, const InputError& error) {
-  record_completion(result, {Status::Fail, std::string("the profile cannot be used: ") + error.what()});
+void mark_as_capacity(Failure& failure, CallKind call) {
+  failure.property = "capacity";
+  failure.occasion = {call};
+}
+
+// A call may show that the backend uses an accelerator that it did not declare.
+void note_device(Examination& examination, const Backend& backend) {
+  examination.result.device = backend.description().device.name;
+  examination.arch = backend.description().device.arch;
 }
 
 }  // namespace
@@ -103,12 +108,7 @@ Result blank_result(const Case& test, const std::string& backend, const std::str
 }
 
 void record_judgement(Result& result, const Judgement& judgement) {
-  result.status = judgement.status;
-  result.verdict = judgement.status == Status::Skipped ? std::nullopt : std::optional(judgement.verdict);
-  result.message = judgement.message;
-  result.rows_checked = judgement.rows_checked;
-  result.elements_checked = judgement.elements_checked;
-  result.bound_width = judgement.bound_width;
+  result.outcome = judgement.outcome;
   result.quantizers = judgement.fitting_quantizers;
 }
 
@@ -127,10 +127,10 @@ Examination Examiner::examine(Backend& backend, const Case& test, const std::str
   if (is_past_capacity(test.problem)) {
     if (examination.refused) return examine_refusal(std::move(examination), backend, test);
     if (!examination.outputs.empty()) examination.result.checks.emplace_back("capacity");
-    if (is_failure(examination.result.status))
-      examination.result.message.insert(0, "capacity: a call past it must be refused or be right; ");
+    if (Failure* failure = examination.result.outcome.failure())
+      mark_as_capacity(*failure, CallKind::PastCapacity);
   }
-  if (!is_failure(examination.result.status) && !examination.outputs.empty())
+  if (!examination.result.failed() && !examination.outputs.empty())
     add_properties(examination, backend, test, properties);
   return examination;
 }
@@ -138,9 +138,9 @@ Examination Examiner::examine(Backend& backend, const Case& test, const std::str
 Examination Examiner::examine_first_call(Backend& backend, const Case& test, const std::string& tactic) {
   const BackendDescription& description = backend.description();
   Examination examination{.result = blank_result(test, description.name, tactic, description.device.name),
-                          .acceptance = backend.accept(test, tactic),
-                          .arch = description.device.arch};
-  record_completion(examination.result, examination.acceptance);
+                          .acceptance = backend.accept(test, tactic)};
+  note_device(examination, backend);
+  if (!examination.acceptance.ok()) examination.result.outcome = *examination.acceptance.setback;
   examination.refused = is_refusal(examination.acceptance);
   if (!examination.acceptance.ok() || !choose_profile(examination, test)) return examination;
   examination.result.deterministic = examination.acceptance.claims.deterministic;
@@ -154,18 +154,17 @@ Examination Examiner::examine_refusal(Examination refusal, Backend& backend, con
   std::iota(tokens.begin(), tokens.end(), 0);
   const Case full = with_tokens(test, tokens);
   const Examination at_capacity = examine_first_call(backend, full, refusal.result.tactic);
-  const std::string reason = refusal.result.message;
+  const std::string reason = refusal.result.message();
   Result& result = refusal.result = at_capacity.result;
   result.rows = token_count(test.problem);
-  if (result.status == Status::Pass) {
-    result.verdict = Verdict::Property;
-    result.bound_width.reset();
+  if (result.status() == Status::Pass) {
+    const Evidence full_batch = result.outcome.evidence();
+    result.outcome = Passed(Verdict::Property, {full_batch.rows, full_batch.elements},
+                            "it refused a call past its capacity: " + reason);
     result.checks.emplace_back("capacity");
-    result.message = "it refused a call past its capacity: " + reason;
-  } else if (is_failure(result.status)) {
-    result.message.insert(0, "capacity: with only as many tokens as that, ");
-    refusal.breach = {"capacity", result.status,       result.message,
-                      full,       at_capacity.outputs, at_capacity.judgement.mismatch};
+  } else if (Failure* failure = result.outcome.failure()) {
+    mark_as_capacity(*failure, CallKind::AtCapacity);
+    refusal.breach = {*failure, full, at_capacity.outputs, at_capacity.judgement.mismatch};
   }
   return refusal;
 }
@@ -177,7 +176,8 @@ void Examiner::add_properties(Examination& examination, Backend& backend, const 
   const RowJudge judge_rows = [&](const Case& variant, const TensorMap& outputs,
                                   const std::vector<int64_t>& tokens) {
     Examination other{.acceptance = backend.accept(variant, result.tactic)};
-    if (other.acceptance.ok() && choose_profile(other, variant)) {
+    if (!other.acceptance.ok()) return Judgement{*other.acceptance.setback};
+    if (choose_profile(other, variant)) {
       try {
         // A profile is pinned for the batch that the user asked about, and the kernel may change with it.
         if (profiles_.pinned() && !examination.acceptance.claims.batch_invariant &&
@@ -186,11 +186,10 @@ void Examiner::add_properties(Examination& examination, Backend& backend, const 
         }
         return judge(weights_->reuse(variant), outputs, other.profile, examination.arch, tokens);
       } catch (const InputError& error) {
-        record_bad_profile(other.result, error);
+        other.result.outcome = unusable_profile(error);
       }
     }
-    return Judgement{
-        .status = other.result.status, .verdict = Verdict::Property, .message = other.result.message};
+    return Judgement{other.result.outcome};
   };
   PropertyReport report =
       check_properties({backend, weights_->reuse(test), result.tactic, examination.acceptance.claims,
@@ -199,9 +198,9 @@ void Examiner::add_properties(Examination& examination, Backend& backend, const 
   for (const std::string& check : report.checks) {
     if (std::ranges::count(result.checks, check) == 0) result.checks.push_back(check);
   }
+  result.missed_checks = std::move(report.missed);
   examination.breach = std::move(report.breach);
-  if (examination.breach)
-    record_completion(result, {examination.breach->status, examination.breach->message});
+  if (examination.breach) result.outcome = Failed{examination.breach->failure, result.outcome.evidence()};
 }
 
 Examination Examiner::examine_recording(const Case& test) {
@@ -209,7 +208,7 @@ Examination Examiner::examine_recording(const Case& test) {
                           .outputs = recorded_outputs(test)};
   for (const auto& [name, type] : output_types(test.problem)) {
     if (examination.outputs.contains(name)) continue;
-    record_completion(examination.result, {Status::Unsupported, "the case holds no recorded output"});
+    examination.result.outcome = Unsupported{"the case holds no recorded output"};
     return examination;
   }
   if (!choose_profile(examination, test)) return examination;
@@ -220,16 +219,14 @@ Examination Examiner::examine_recording(const Case& test) {
     examination.judgement = judge_outputs(test, examination.outputs, examination.profile, "");
     record_judgement(result, examination.judgement);
   } catch (const InputError& error) {
-    record_bad_profile(result, error);
+    result.outcome = unusable_profile(error);
   }
   return examination;
 }
 
-Judgement Examiner::judge_again(const Examination& examination, const Case& test, TensorMap outputs) {
-  for (const auto& [name, tensor] : examination.outputs) {
-    if (is_routing_stage(name)) outputs.try_emplace(name, tensor);
-  }
-  return judge_outputs(test, outputs, examination.profile, examination.arch);
+Judgement Examiner::judge_again(const Examination& examination, const Case& test, const TensorMap& outputs,
+                                std::optional<std::vector<int64_t>> tokens) {
+  return judge(weights_->reuse(test), outputs, examination.profile, examination.arch, std::move(tokens));
 }
 
 bool Examiner::choose_profile(Examination& examination, const Case& test) const {
@@ -239,12 +236,11 @@ bool Examiner::choose_profile(Examination& examination, const Case& test) const 
       examination.profile = *profile;
       examination.result.profile = profile->name;
     } else {
-      record_completion(examination.result,
-                        {Status::Skipped, "the pinned profile does not cover " + examination.result.scheme});
+      examination.result.outcome = Skipped{"the pinned profile does not cover " + examination.result.scheme};
     }
     return profile.has_value();
   } catch (const InputError& error) {
-    record_bad_profile(examination.result, error);
+    examination.result.outcome = unusable_profile(error);
     return false;
   }
 }
@@ -258,10 +254,13 @@ void Examiner::run_and_judge(Examination& examination, Backend& backend, const C
                            .check_weights = expert_bytes(test.problem) <= kMostWeightBytesToCheck};
   const RunResult plain = backend.run(test, result.tactic, options);
   result.checks = plain.checks;
-  record_completion(result, plain);
+  note_device(examination, backend);
   examination.refused = is_refusal(plain);
   examination.outputs = plain.outputs;
-  if (!plain.ok()) return;
+  if (!plain.ok()) {
+    result.outcome = *plain.setback;
+    return;
+  }
   result.output_hash = output_hash(test.problem, plain.outputs);
 
   const bool more_stages = has_more_stages(examination.acceptance, test.problem);
@@ -271,8 +270,9 @@ void Examiner::run_and_judge(Examination& examination, Backend& backend, const C
   };
   if (more_stages && is_complete(examination.profile, test.problem)) {
     run_staged();
-    if (is_failure(staged->status)) {
-      record_completion(result, {staged->status, "when asked for its stages: " + staged->message});
+    if (staged->failure() != nullptr) {
+      result.outcome = *staged->setback;
+      result.outcome.failure()->occasion = {CallKind::WithStages};
       return;
     }
     if (staged->ok() && agrees_with(staged->outputs, plain.outputs)) examination.outputs = staged->outputs;
@@ -280,18 +280,18 @@ void Examiner::run_and_judge(Examination& examination, Backend& backend, const C
   try {
     result.declared = check_legal(examination.profile, test.problem, arch).extras;
     examination.judgement = judge_outputs(test, examination.outputs, examination.profile, arch);
-    if (examination.judgement.status == Status::Fail && more_stages) {
+    if (examination.judgement.status() == Status::Fail && more_stages) {
       if (!staged) run_staged();
       const Judgement placed =
           staged->ok() ? judge_outputs(test, staged->outputs, examination.profile, arch) : Judgement();
-      if (placed.status == Status::Fail) {
+      if (placed.status() == Status::Fail) {
         examination.judgement = placed;
         examination.outputs = staged->outputs;
       }
     }
     record_judgement(result, examination.judgement);
   } catch (const InputError& error) {
-    record_bad_profile(result, error);
+    result.outcome = unusable_profile(error);
   }
 }
 

@@ -17,7 +17,7 @@ struct Examination {
   Result result;
   Acceptance acceptance;
   Profile profile;
-  std::string arch;   // of the device, as in Evidence
+  std::string arch;   // of the device, as in Submission
   TensorMap outputs;  // empty if the backend gave none
   Judgement judgement;
   bool refused = false;          // in good order, at accept or by a returned error
@@ -35,8 +35,9 @@ class Examiner {
                       Properties properties = Properties::All);
   // Judges the outputs that the case itself holds, with no backend.
   Examination examine_recording(const Case& test);
-  // Judges other outputs of the same call as `examination` judged its own.
-  Judgement judge_again(const Examination& examination, const Case& test, TensorMap outputs);
+  // Judges a later call with the same parameters as `examination` judged its own. `tokens` are as judge()'s.
+  Judgement judge_again(const Examination& examination, const Case& test, const TensorMap& outputs,
+                        std::optional<std::vector<int64_t>> tokens);
 
   const ProfileChoice& profiles() const { return profiles_; }
 

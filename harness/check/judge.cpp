@@ -13,6 +13,7 @@
 #include "harness/verdicts/lattice.h"
 #include "harness/verdicts/legal_profiles.h"
 #include "harness/verdicts/ops.h"
+#include "harness/verdicts/row_screen.h"
 #include "harness/verdicts/valid_set.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
@@ -54,7 +55,7 @@ double squared_distance(const Tensor& a, const Tensor& b) {
 }
 
 // Where several sets are valid for a token, the one whose result lies nearest the backend's stands.
-Routing nearest_routing(const Evidence& evidence, const ValidRoutings& valid, std::vector<int64_t> open) {
+Routing nearest_routing(const Submission& submission, const ValidRoutings& valid, std::vector<int64_t> open) {
   Routing nearest{valid.reference().ids.clone(), valid.reference().weights.clone()};
   Routing trial{nearest.ids.clone(), nearest.weights.clone()};
   std::vector<double> distances(nearest.ids.dim(0), std::numeric_limits<double>::infinity());
@@ -62,9 +63,10 @@ Routing nearest_routing(const Evidence& evidence, const ValidRoutings& valid, st
   for (size_t choice = 0; !open.empty(); ++choice) {
     for (const int64_t token : open) set_row(trial, token, valid.alternatives(token)[choice]);
     const Tensor out =
-        run_layer(evidence.test_case.problem, evidence.profile, {.routing = trial, .tokens = open}).at("out");
+        run_layer(submission.test_case.problem, submission.profile, {.routing = trial, .tokens = open})
+            .at("out");
     for (int64_t i = 0; i < std::ssize(open); ++i) {
-      const double distance = squared_distance(out[i], evidence.outputs.at("out")[open[i]]);
+      const double distance = squared_distance(out[i], submission.outputs.at("out")[open[i]]);
       if (!(distance < distances[open[i]])) continue;
       distances[open[i]] = distance;
       set_row(nearest, open[i], valid.alternatives(open[i])[choice]);
@@ -74,40 +76,43 @@ Routing nearest_routing(const Evidence& evidence, const ValidRoutings& valid, st
   return nearest;
 }
 
-void infer_hidden_routing(Evidence& evidence, const Router& router) {
-  const ValidRoutings valid(evidence.test_case.problem, router, evidence.profile);
+void infer_hidden_routing(Submission& submission, const Router& router) {
+  const ValidRoutings valid(submission.test_case.problem, router, submission.profile);
   std::vector<int64_t> tokens(valid.reference().ids.dim(0));
   std::iota(tokens.begin(), tokens.end(), 0);
-  if (evidence.tokens) tokens = *evidence.tokens;
+  if (submission.tokens) tokens = *submission.tokens;
   std::erase_if(tokens, [&](int64_t token) { return valid.alternatives(token).empty(); });
   for (const int64_t token : tokens)
-    evidence.weight_error = std::max(evidence.weight_error, valid.weight_error(token));
-  evidence.routing = nearest_routing(evidence, valid, tokens);
-  evidence.tokens = std::move(tokens);
+    submission.weight_error = std::max(submission.weight_error, valid.weight_error(token));
+  submission.routing = nearest_routing(submission, valid, tokens);
+  submission.tokens = std::move(tokens);
 }
 
-Judgement judge_layer(Evidence evidence) {
-  const Case& test = evidence.test_case;
+Judgement judge_layer(Submission submission) {
+  const Case& test = submission.test_case;
   const LayerSpec spec = layer_spec(test.problem);
   const int64_t tokens = test.problem.find("x").dim(0);
-  if (tokens == 0)
-    return {.status = Status::Pass, .verdict = Verdict::Property, .message = "an empty call returned"};
+  if (tokens == 0) return {Passed(Verdict::Property, {}, "an empty call returned")};
 
-  const bool hidden = spec.router && !shows_routing(evidence.outputs);
+  const bool hidden = spec.router && !shows_routing(submission.outputs);
   if (spec.router && !hidden) {
-    Judgement routing = judge_routing(test.problem, *spec.router, evidence.outputs, evidence.profile);
-    if (routing.status == Status::Fail) return routing;
+    Judgement routing = judge_routing(test.problem, *spec.router, submission.outputs, submission.profile);
+    if (routing.status() == Status::Fail) return routing;
   }
-  evidence.routing = routing_behind(test.problem, evidence.outputs);
-  if (!evidence.tokens && test.sampled_rows && *test.sampled_rows < tokens)
-    evidence.tokens = sample_tokens(*evidence.routing, *test.sampled_rows);
+  submission.routing = routing_behind(test.problem, submission.outputs);
+  if (!submission.tokens && test.sampled_rows && *test.sampled_rows < tokens) {
+    std::vector<int64_t> sample = sample_tokens(*submission.routing, *test.sampled_rows);
+    std::ranges::copy(suspect_tokens(submission, sample), std::back_inserter(sample));
+    std::ranges::sort(sample);
+    submission.tokens = std::move(sample);
+  }
   // Without the backend's own weights, no profile fixes the bits.
-  if (hidden) infer_hidden_routing(evidence, *spec.router);
-  if (evidence.tokens && evidence.tokens->empty())
-    return {.message = "no token's routing can be told from outside; show topk_ids and topk_weights"};
-  if (hidden || !is_complete(evidence.profile, test.problem))
-    return judge_lattice_first(evidence, judge_bounded);
-  return judge_bit_exact(evidence);
+  if (hidden) infer_hidden_routing(submission, *spec.router);
+  if (submission.tokens && submission.tokens->empty())
+    return {Skipped{"no token's routing can be told from outside; show topk_ids and topk_weights"}};
+  if (hidden || !is_complete(submission.profile, test.problem))
+    return judge_lattice_first(submission, judge_bounded);
+  return judge_bit_exact(submission);
 }
 
 }  // namespace
@@ -121,21 +126,19 @@ Routing routing_behind(const Problem& problem, const TensorMap& outputs) {
 Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profile, const std::string& arch,
                 std::optional<std::vector<int64_t>> tokens) {
   if (const auto objection = check_legal(profile, test.problem, arch).objection) {
-    return {.status = Status::Fail,
-            .verdict = Verdict::Property,
-            .message = "no correct kernel has this profile: " + *objection};
+    return {Failure{.kind = FailureKind::BadProfile, .cause = cause::BadProfile{true, *objection}}};
   }
   if (!tokens && rank_count(test.problem) > 0) return judge_ranks(test, outputs, profile, arch);
-  Evidence evidence{.test_case = test, .outputs = outputs, .profile = profile, .arch = arch};
+  Submission submission{.test_case = test, .outputs = outputs, .profile = profile, .arch = arch};
   switch (op_of(test.problem)) {
     case Op::MoeLayer:
-      evidence.tokens = std::move(tokens);
-      return judge_layer(evidence);
+      submission.tokens = std::move(tokens);
+      return judge_layer(submission);
     case Op::Route:
       return judge_routing(test.problem, router_from_params(test.problem.params.under("routing.")), outputs,
                            profile);
     default:
-      return judge_op(evidence);
+      return judge_op(submission);
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace moecheck {
 
-// `outputs` holds the op's results, and any stages. `arch` and `tokens` are as in Evidence; only layers
+// `outputs` holds the op's results, and any stages. `arch` and `tokens` are as in Submission; only layers
 // heed `tokens`.
 Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profile, const std::string& arch,
                 std::optional<std::vector<int64_t>> tokens = {});

@@ -7,6 +7,8 @@
 
 #include "harness/check/work.h"
 #include "harness/median.h"
+#include "harness/properties/variants.h"
+#include "harness/worker/frame.h"
 #include "reference/core/parallel.h"
 #include "reference/layer/layer.h"
 #include "reference/ops/ops.h"
@@ -40,31 +42,73 @@ std::optional<int64_t> repeat_on_one_thread(const Problem& problem, const Profil
   return layer ? std::ssize(rows) : first.dim(0);
 }
 
+// The case that the last timed call gets. Its first and last rows are new to the backend, so a result that
+// was kept from any earlier call is wrong.
+Case with_fresh_rows(const Case& test) {
+  Case fresh = test;
+  const std::string name = data_input(test.problem.inputs);
+  if (name.empty()) return fresh;
+  const Tensor& old = test.problem.inputs.at(name);
+  Tensor& data = fresh.problem.inputs.at(name) = old.clone();
+  for (const int64_t row : {int64_t{0}, data.dim(0) - 1})
+    std::ranges::copy(rotated_row(old[row], old.dim(1) / 2).bytes(), data[row].mutable_bytes().begin());
+  return fresh;
+}
+
+// Whether a result differs anywhere but in the fresh rows.
+bool other_rows_changed(const Problem& problem, const TensorMap& first, const TensorMap& timed) {
+  const bool has_fresh_rows = !data_input(problem.inputs).empty();
+  return std::ranges::any_of(output_types(problem), [&](const auto& entry) {
+    const Tensor& before = first.at(entry.first);
+    const Tensor& after = timed.at(entry.first);
+    if (!has_fresh_rows) return before != after;
+    if (!is_per_token(problem, entry.first) || before.dim(0) <= 2) return false;
+    return before.slice(1, before.dim(0) - 1) != after.slice(1, after.dim(0) - 1);
+  });
+}
+
+// Nothing if the verdict finds the last timed call right, or cannot tell.
+std::optional<Breach> judge_timed_call(Examiner& examiner, const Examination& examination, const Case& fresh,
+                                       TensorMap outputs) {
+  const Problem& problem = fresh.problem;
+  const bool is_layer = op_of(problem) == Op::MoeLayer;
+  const bool reroutes = is_layer && !problem.find("logits") && !problem.find("topk_ids");
+  const bool changed = other_rows_changed(problem, examination.outputs, outputs);
+  if (changed && examination.result.deterministic && !reroutes && !tokens_share_a_scale(problem))
+    return Breach{{.kind = FailureKind::ChangedBits}, fresh, outputs};
+  for (const char* stage : {"topk_ids", "topk_weights"}) {
+    if (is_layer && !reroutes && examination.outputs.contains(stage))
+      outputs[stage] = examination.outputs.at(stage);
+  }
+  std::optional<std::vector<int64_t>> rows;
+  if (const int64_t tokens = token_count(problem); !changed && tokens > 2) rows = {0, tokens - 1};
+  Judgement judgement = examiner.judge_again(examination, fresh, outputs, rows);
+  if (judgement.outcome.failure() == nullptr) return std::nullopt;
+  return Breach{*judgement.outcome.failure(), fresh, std::move(outputs), std::move(judgement.mismatch)};
+}
+
+void fail_while_timed(Result& result, Failure failure) {
+  failure.occasion = {CallKind::Timed};
+  result.outcome = Failed{std::move(failure), result.outcome.evidence()};
+}
+
 }  // namespace
 
 void measure(Examiner& examiner, Backend& backend, const Case& test, const Device& device,
              const TimingOptions& options, Examination& examination) {
   Result& result = examination.result;
   examination.timed = true;
-  const Timing timing = backend.time(test, result.tactic, options);
-  if (!timing.ok() || timing.samples_us.empty()) {
-    result.status = timing.ok() ? Status::Crash : timing.status;
-    result.verdict = result.status == Status::Fail ? std::optional(Verdict::Property) : std::nullopt;
-    result.message = "while it was timed: " + (timing.ok() ? "there were no samples" : timing.message);
+  const Case fresh = with_fresh_rows(test);
+  const Timing timing = backend.time(fresh, result.tactic, options);
+  if (timing.failure() != nullptr) return fail_while_timed(result, *timing.failure());
+  if (!timing.ok()) {
+    const std::string reason = "while it was timed: " + timing.message();
+    result.outcome = timing.is(Status::Unsupported) ? Outcome(Unsupported{reason}) : Skipped{reason};
     return;
   }
-  if (output_hash(test.problem, timing.outputs) != result.output_hash) {
-    examination.judgement =
-        result.deterministic ? Judgement{.status = Status::Fail,
-                                         .verdict = Verdict::Property,
-                                         .message = "its bits changed, though it claims to be deterministic"}
-                             : examiner.judge_again(examination, test, timing.outputs);
-    if (examination.judgement.status != Status::Pass) {
-      examination.judgement.message = "while it was timed: " + examination.judgement.message;
-      record_judgement(result, examination.judgement);
-      return;
-    }
-  }
+  examination.breach = judge_timed_call(examiner, examination, fresh, timing.outputs);
+  if (examination.breach) return fail_while_timed(result, examination.breach->failure);
+
   const Work work = count_work(test.problem, examination.outputs);
   Measurement measurement = measurement_of(timing.samples_us, work);
   measurement.number_type = multiplying_type(device, work.number_types);
@@ -76,8 +120,10 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
   measurement.memory_clock_mhz = timing.memory_clock_mhz;
   measurement.throttled = timing.throttled;
   for (const auto& [stage, median_us] : timing.stages_us) measurement.stages.push_back({stage, median_us});
+  if (const std::optional<double> floor = undercut_floor_us(device, measurement))
+    return fail_while_timed(result, {FailureKind::TooFast, cause::TooFast{measurement.median_us, *floor}});
   result.measurement = std::move(measurement);
-  if (!timing.note.empty()) result.message = timing.note;
+  if (!timing.note.empty()) result.outcome.passed()->note = timing.note;
 }
 
 Result measure_reference(const Case& test, const Profile& profile, const TimingOptions& options) {
@@ -97,14 +143,12 @@ Result measure_reference(const Case& test, const Profile& profile, const TimingO
   result.profile = profile.name;
   result.output_hash = output_hash(problem, outputs);
   result.deterministic = true;
-  result.verdict = Verdict::Property;
   const std::optional<int64_t> rows = repeat_on_one_thread(problem, profile, outputs);
-  result.status = rows ? Status::Pass : Status::Fail;
-  result.rows_checked = rows.value_or(0);
   if (rows) {
+    result.outcome = Passed(Verdict::Property, {*rows});
     result.measurement = measurement_of(samples_us, count_work(problem, {}));
   } else {
-    result.message = "the reference gave other bits on one thread";
+    result.outcome = Failure{.kind = FailureKind::ChangedBits};
   }
   return result;
 }

@@ -13,6 +13,7 @@
 #include "harness/runs/run_store.h"
 #include "harness/version.h"
 #include "reference/core/error.h"
+#include "reports/command_words.h"
 #include "reports/console.h"
 #include "reports/text.h"
 
@@ -42,7 +43,8 @@ std::string host_name() {
 
 RunLog::RunLog(const LogOptions& options, Run request) : verbose_(options.verbose), run_(std::move(request)) {
   run_.version = version();
-  run_.command = options.command;
+  run_.command = shell_command(options.words);
+  run_.request = request_in(options.words);
   run_.label = plain_text(options.label);  // as it will be read back
   run_.started = utc_now();
   run_.host = host_name();
@@ -87,14 +89,21 @@ void RunLog::add(std::vector<Result> results) {
   }
   if (store_) store_->save_newest(run_, results.size());
   for (const Result& result : results) {
-    if (!is_failure(result.status) && !result.measurement && !verbose_) continue;
+    if (!result.failed() && !result.measurement && !verbose_) continue;
     if (progress_) progress_->clear();
     fmt::print("{}", result_text(result));
     std::fflush(stdout);
   }
 }
 
-void RunLog::miss_backend(const std::string& name) { run_.unmet.push_back(could_not_start(name)); }
+void RunLog::add_unmet(const Unmet& unmet) {
+  if (std::ranges::count(run_.unmet, unmet) == 0) run_.unmet.push_back(unmet);
+  touch_header();
+}
+
+void RunLog::touch_header() {
+  if (store_) store_->save_header_next();
+}
 
 std::optional<fs::path> RunLog::keep_case(int64_t order, const Case& test, const TensorMap& outputs) {
   const Problem& problem = test.problem;
@@ -111,6 +120,10 @@ void RunLog::keep_line(int64_t order, const std::string& line) {
   if (!store_) return;
   write_file_atomically(store_->folder().new_failure_file(order, ".json"),
                         fmt::format("{{\"format\": 1, \"cases\": [{}]}}\n", to_json_text(Json{line})));
+}
+
+void RunLog::keep_command(int64_t order, const std::string& command) {
+  if (store_) write_file_atomically(store_->folder().new_failure_file(order, ".txt"), command + "\n");
 }
 
 ExitCode RunLog::finish() {

@@ -19,11 +19,12 @@ namespace moecheck {
 class RunStore;
 
 struct LogOptions {
-  std::string command;  // as typed
+  std::vector<std::string> words;  // of the command, as typed
   std::string label;
   std::filesystem::path out;  // empty: nothing is written
   bool resume = false;
   Shard shard;
+  bool keep_data = false;             // failure files may hold the user's own weights and activations
   bool verbose = false;               // a line for every result, however many there are
   std::vector<std::string> required;  // schemes
 };
@@ -51,13 +52,18 @@ class RunLog {
   // The results of one job, which share their `order`.
   void add(std::vector<Result> results);
   // A backend that should have run could not start.
-  void miss_backend(const std::string& name);
+  void miss_backend(const std::string& name) { add_unmet({UnmetKind::NotStarted, name}); }
+  void add_unmet(const Unmet& unmet);
+  // Has the next result saved together with a run's header that has changed.
+  void touch_header();
 
   // Writes the case of the result with this `order` into the failures folder. Nothing without `out`, or if
   // there is no room for it.
   std::optional<std::filesystem::path> keep_case(int64_t order, const Case& test, const TensorMap& outputs);
   // Writes a suite of this one line there.
   void keep_line(int64_t order, const std::string& line);
+  // Writes a command there, for a case that stays in the user's own files.
+  void keep_command(int64_t order, const std::string& command);
 
   // Prints the summary and writes the reports.
   ExitCode finish();

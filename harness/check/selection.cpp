@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
+#include <map>
 
 #include "cases/checkpoints/checkpoint.h"
 #include "cases/files/find_cases.h"
 #include "cases/recorded_case.h"
 #include "cases/suite.h"
 #include "harness/check/recorded_routing.h"
+#include "harness/properties/variants.h"
 #include "reference/core/error.h"
+#include "reports/text.h"
 
 namespace moecheck {
 namespace {
@@ -78,6 +80,26 @@ CaseLine model_line(const std::string& name) {
   return parse_case_line(preset.name + " " + preset.scheme);
 }
 
+std::string named_as(std::string_view option, const std::string& value) {
+  return fmt::format("{} {}", option, shell_word(value));
+}
+
+std::vector<std::string> named_axes(const Selection& selection) {
+  std::vector<std::string> named;
+  named.reserve(selection.schemes.size() + selection.tokens.size());
+  for (const std::string& scheme : selection.schemes) named.push_back(named_as("--scheme", scheme));
+  for (const int64_t tokens : selection.tokens) named.push_back(named_as("--tokens", std::to_string(tokens)));
+  return named;
+}
+
+bool is_scheme(const std::string& name, const Scheme& scheme) {
+  const Scheme wanted = find_scheme(name);
+  return wanted.name == scheme.name && wanted.fnuz == scheme.fnuz;
+}
+
+// Routers and activations serve every scheme, and have none of their own.
+bool has_scheme(Op op) { return op != Op::Route && op != Op::Activation; }
+
 class Selector {
  public:
   Selector(const Selection& selection, Purpose purpose) : selection_(selection), purpose_(purpose) {}
@@ -89,12 +111,16 @@ class Selector {
         refuse("--routing needs --model or a case line, and no suite");
       routing_.emplace(selection_.routing);
     }
-    for (const std::string& text : selection_.cases) add_argument(text);
+    selected_.named = named_axes(selection_);
+    for (const std::string& text : selection_.cases) {
+      answering(shell_word(text), [&] { add_argument(text); });
+    }
     const bool sized = !selection_.tokens.empty() || selection_.tp || selection_.ep;
     if (!selection_.suite.empty()) {
       add_suite(selection_.suite);
     } else if (!selection_.models.empty()) {
-      for (const std::string& name : selection_.models) add_layer(model_line(name));
+      for (const std::string& name : selection_.models)
+        answering(named_as("--model", name), [&] { add_layer(model_line(name)); });
     } else if (selection_.cases.empty() && purpose_ == Purpose::Time) {
       add_suite("grid");
     } else if (selection_.cases.empty() && sized) {
@@ -106,6 +132,8 @@ class Selector {
       refuse("--layer picks a checkpoint's layer, and no checkpoint was given");
     if (routing_) std::ranges::for_each(selected_.cases, [&](SelectedCase& selected) { reroute(selected); });
     settle_ranks();
+    for (SelectedCase& selected : selected_.cases)
+      std::ranges::move(axes_answered(selection_, selected), std::back_inserter(selected.answers));
     return std::move(selected_);
   }
 
@@ -132,17 +160,32 @@ class Selector {
   void reroute(SelectedCase& selected) const {
     if (!selected.line) refuse("--routing changes case lines, and {} is none", selected.arguments.front());
     selected = {.loaded = routing_->apply_to(*selected.line),
-                .arguments = {to_string(*selected.line), "--routing", selection_.routing}};
+                .arguments = {to_string(*selected.line), "--routing", selection_.routing},
+                .answers = selected.answers};
   }
 
-  void add_line(const CaseLine& line, const std::string& group, bool resizable) {
-    if (lines_.insert(to_string(line)).second)
-      selected_.cases.push_back({.line = line, .group = group, .resizable = resizable});
+  // The cases that `add_cases` adds answer to `name`.
+  void answering(const std::string& name, const std::function<void()>& add_cases) {
+    selected_.named.push_back(name_ = name);
+    add_cases();
+    name_.clear();
+  }
+
+  SelectedCase& add(const std::string& line, SelectedCase selected) {
+    const auto [place, is_new] = places_.try_emplace(line, selected_.cases.size());
+    if (is_new) selected_.cases.push_back(std::move(selected));
+    SelectedCase& added = selected_.cases[place->second];
+    if (!name_.empty() && std::ranges::count(added.answers, name_) == 0) added.answers.push_back(name_);
+    return added;
+  }
+
+  SelectedCase& add_line(const CaseLine& line, const std::string& group, bool resizable) {
+    return add(to_string(line), {.line = line, .group = group, .resizable = resizable});
   }
 
   void add_loaded(Case loaded, std::vector<std::string> arguments) {
-    if (lines_.insert(loaded.line).second)
-      selected_.cases.push_back({.loaded = std::move(loaded), .arguments = std::move(arguments)});
+    const std::string line = loaded.line;
+    add(line, {.loaded = std::move(loaded), .arguments = std::move(arguments)});
   }
 
   void add_argument(const std::string& text) {
@@ -172,7 +215,7 @@ class Selector {
     }
     Case recorded = read_case_file(path);
     const Params& params = recorded.problem.params;
-    if (!selection_.schemes.empty() && !(params.has("scheme") && picks(scheme_from_params(params)))) return;
+    if (params.has("scheme") && !picks(scheme_from_params(params))) return;
     add_loaded(std::move(recorded), {path.string()});
   }
 
@@ -226,15 +269,14 @@ class Selector {
   }
 
   bool picks(const Scheme& scheme) const {
-    return std::ranges::any_of(selection_.schemes, [&](const std::string& name) {
-      const Scheme wanted = find_scheme(name);
-      return wanted.name == scheme.name && wanted.fnuz == scheme.fnuz;
-    });
+    return selection_.schemes.empty() ||
+           std::ranges::any_of(selection_.schemes,
+                               [&](const std::string& name) { return is_scheme(name, scheme); });
   }
 
   bool picks(const CaseLine& line) const {
     const auto is_model = [&](const std::string& name) { return find_model(name).name == line.model; };
-    return (selection_.schemes.empty() || (line.op != Op::Route && picks(line.scheme))) &&
+    return (!has_scheme(line.op) || picks(line.scheme)) &&
            (selection_.models.empty() || std::ranges::any_of(selection_.models, is_model)) &&
            (selection_.tokens.empty() || std::ranges::count(selection_.tokens, line.tokens) > 0) &&
            selection_.tp.value_or(line.tp.size) == line.tp.size &&
@@ -245,6 +287,7 @@ class Selector {
     const Suite suite = load_suite(name);
     selected_.suite = suite.name;
     selected_.ladder = suite.ladder;
+    for (const std::string& model : selection_.models) selected_.named.push_back(named_as("--model", model));
     std::vector<std::string> left_out;
     for (const SuiteGroup& group : suite.groups) {
       for (CaseLine line : group.cases) {
@@ -252,7 +295,10 @@ class Selector {
         if (__builtin_add_overflow(line.seed, selection_.seed.value_or(0), &line.seed))
           refuse("--seed is added to the seeds of suite {}, and the sum passes 2^63", suite.name);
         try {
-          add_line(with_keys(line, keys_of(selection_)), group.name, true);
+          SelectedCase& added = add_line(with_keys(line, keys_of(selection_)), group.name, true);
+          for (const std::string& model : selection_.models) {
+            if (find_model(model).name == line.model) added.answers.push_back(named_as("--model", model));
+          }
         } catch (const InputError& error) {
           if (!selection_.ranks) throw;
           left_out.emplace_back(error.what());
@@ -268,15 +314,30 @@ class Selector {
   const Selection& selection_;
   Purpose purpose_;
   SelectedCases selected_;
-  std::set<std::string> lines_;
+  std::map<std::string, size_t> places_;  // by line
+  std::string name_;
   std::optional<RecordedRouting> routing_;
   bool has_checkpoint_ = false;
 };
 
 }  // namespace
 
+std::vector<std::string> axes_answered(const Selection& selection, const SelectedCase& selected) {
+  std::optional<Scheme> scheme;
+  if (selected.line && has_scheme(selected.line->op)) scheme = selected.line->scheme;
+  if (selected.loaded && selected.loaded->problem.params.has("scheme"))
+    scheme = scheme_from_params(selected.loaded->problem.params);
+  Selection own{.schemes = selection.schemes, .tokens = selection.tokens};
+  std::erase_if(own.schemes, [&](const std::string& name) { return !scheme || !is_scheme(name, *scheme); });
+  std::erase_if(own.tokens, [&](int64_t tokens) {
+    return tokens != (selected.line ? selected.line->tokens : token_count(selected.loaded->problem));
+  });
+  return named_axes(own);
+}
+
 SelectedCases select_cases(const Selection& selection, Purpose purpose) {
-  return purpose == Purpose::Fuzz ? SelectedCases{.suite = "fuzz"} : Selector(selection, purpose).run();
+  return purpose == Purpose::Fuzz ? SelectedCases{.suite = "fuzz", .named = named_axes(selection)}
+                                  : Selector(selection, purpose).run();
 }
 
 }  // namespace moecheck

@@ -34,6 +34,7 @@ struct SelectedCase {
   std::optional<Case> loaded;          // any other
   std::vector<std::string> arguments;  // that select a loaded case alone
   std::string group;
+  std::vector<std::string> answers;  // as in Result
   bool resizable = false;  // the user did not give its sizes, so they may be rounded up for a backend
 };
 
@@ -42,9 +43,13 @@ struct SelectedCases {
   bool ladder = false;
   int64_t ranks = 0;  // of every case; 0: they are not collective
   std::vector<SelectedCase> cases;
+  std::vector<std::string> named;  // as in Run
 };
 
 // Refuses what is wrong before any case runs.
 SelectedCases select_cases(const Selection& selection, Purpose purpose);
+
+// Those of the selection's schemes and numbers of tokens that the case has, as in Run::named.
+std::vector<std::string> axes_answered(const Selection& selection, const SelectedCase& selected);
 
 }  // namespace moecheck

@@ -1,6 +1,7 @@
 #include "harness/check/session.h"
 
 #include <algorithm>
+#include <csignal>
 #include <set>
 #include <thread>
 
@@ -39,7 +40,8 @@ Run request_of(const SessionOptions& options, Purpose purpose, const SelectedCas
           .suite = selected.suite,
           .ladder = selected.ladder,
           .seed = options.selection.seed.value_or(0),
-          .plan = plan_hash(options, selected, terms)};
+          .plan = plan_hash(options, selected, terms),
+          .named = selected.named};
 }
 
 SelectedCase fitted(const SelectedCase& selected, const Subject& subject) {
@@ -63,10 +65,19 @@ double bytes_to_start(CaseLine line) {
 
 // A scheduler that ends a job signals its processes one by one. If the worker was only the first, this gives
 // the signal time to end the run before a crash is logged.
-void await_own_signal(const Result& result) {
-  const auto says = [&](const char* text) { return result.message.find(text) != std::string::npos; };
-  if (result.status == Status::Crash && (says("killed by SIGTERM") || says("killed by SIGKILL")))
+void await_own_signal(const Failure& failure) {
+  const auto* death = std::get_if<cause::Death>(&failure.cause);
+  if (death != nullptr && death->ending.how == cause::ProcessEnding::How::Killed &&
+      (death->ending.number == SIGTERM || death->ending.number == SIGKILL))
     std::this_thread::sleep_for(std::chrono::seconds(2));
+}
+
+std::string backend_option(const std::string& name) { return "--backend " + shell_word(name); }
+std::string tactic_option(const std::string& name) { return "--tactic " + shell_word(name); }
+
+bool names_tactic(const SubjectOptions& options, const std::string& tactic) {
+  return std::ranges::any_of(options.tactics,
+                             [&](const std::string& name) { return same_name(name, tactic); });
 }
 
 }  // namespace
@@ -86,16 +97,52 @@ Session::Session(SessionOptions options, Purpose purpose, std::string_view own_b
   if (!wants_own_backend_ || !options_.subjects.backends.empty()) {
     subjects_ = start_subjects(options_.subjects, purpose != Purpose::Time, weights_, log_);
   }
-  for (const Subject& subject : subjects_) {
+  for (Subject& subject : subjects_) {
     const BackendDescription& backend = subject.backend.description();
     std::ranges::find(records, backend.name, &BackendRecord::name)->file_hash =
         backend_file_hash(backend.spec);
+    note_loaded_code(subject);
   }
+  name_backends();
   if (purpose == Purpose::Fuzz) {
     log_.expect_many();
   } else {
     plan_jobs();
   }
+}
+
+void Session::name_backends() {
+  std::vector<std::string>& named = log_.run().named;
+  if (wants_own_backend_) named.push_back(backend_option(log_.run().backends.front().name));
+  for (const Subject& subject : subjects_) {
+    if (!options_.subjects.backends.empty())
+      named.push_back(backend_option(subject.backend.description().name));
+    for (const std::string& tactic : subject.tactics) {
+      if (names_tactic(options_.subjects, tactic)) named.push_back(tactic_option(tactic));
+    }
+  }
+  std::ranges::sort(named);
+  named.erase(std::ranges::unique(named).begin(), named.end());
+}
+
+// Only a file counts as changed: a library that compiles kernels may add sources to its own folder.
+void Session::note_loaded_code(Subject& subject) {
+  const std::string& name = subject.backend.description().name;
+  auto& known = std::ranges::find(log_.run().backends, name, &BackendRecord::name)->loaded;
+  for (const auto& [path, hash] : subject.backend.loaded_code()) {
+    const auto [entry, is_new] = known.try_emplace(path, hash);
+    if (is_new) log_.touch_header();
+    if (std::error_code unusable; entry->second != hash && std::filesystem::is_regular_file(path, unusable))
+      log_.add_unmet({UnmetKind::CodeChanged, name, path});
+  }
+}
+
+Device& Session::device_of(const Subject& subject) {
+  const BackendDescription& backend = subject.backend.description();
+  const size_t known = log_.run().devices.size();
+  enter_device(log_.run(), backend);
+  if (log_.run().devices.size() > known) log_.touch_header();
+  return *std::ranges::find(log_.run().devices, backend.device.name, &Device::name);
 }
 
 // Every shard numbers all the jobs, and keeps its own.
@@ -134,21 +181,71 @@ bool Session::skip_if_too_large(const Job& job) {
     if (line) require_memory(static_cast<int64_t>(bytes_to_start(*line)), "the inputs and outputs");
     return false;
   } catch (const CallFailed& failure) {
-    const BackendDescription* backend =
-        job.subject != nullptr ? &job.subject->backend.description() : nullptr;
-    const bool has_scheme = line->op != Op::Route && line->op != Op::Activation;
-    log_.add({.case_line = to_string(*line),
-              .backend = backend != nullptr ? backend->name : log_.run().backends.front().name,
-              .tactic = job.tactic,
-              .device = backend != nullptr ? backend->device.name : "",
-              .op = kOpNames.name(line->op),
-              .scheme = has_scheme ? scheme_label(line->scheme) : "",
-              .group = job.selected.group,
-              .order = job.order,
-              .status = failure.status(),
-              .message = failure.what()});
+    skip(job, failure.outcome());
     return true;
   }
+}
+
+Result Session::blank_result_of(const Job& job) const {
+  const BackendDescription* backend = job.subject != nullptr ? &job.subject->backend.description() : nullptr;
+  const std::string name = backend != nullptr ? backend->name : log_.run().backends.front().name;
+  const std::string device = backend != nullptr ? backend->device.name : "";
+  Result result{.backend = name, .tactic = job.tactic, .device = device};
+  if (const std::optional<CaseLine>& line = job.selected.line) {
+    result.case_line = to_string(*line);
+    result.op = kOpNames.name(line->op);
+    if (line->op != Op::Route && line->op != Op::Activation) result.scheme = scheme_label(line->scheme);
+    result.rows = line->tokens;
+  } else {
+    result = blank_result(*job.selected.loaded, name, job.tactic, device);
+  }
+  result.group = job.selected.group;
+  result.order = job.order;
+  result.answers = job.selected.answers;
+  for (const std::string& option : {backend_option(name), tactic_option(job.tactic)}) {
+    if (std::ranges::binary_search(log_.run().named, option)) result.answers.push_back(option);
+  }
+  return result;
+}
+
+void Session::skip(const Job& job, Outcome outcome) {
+  Result result = blank_result_of(job);
+  result.outcome = std::move(outcome);
+  log_.add(std::move(result));
+}
+
+bool Session::has_given_up(const Subject& subject) {
+  const std::optional<Unmet> given_up = hangs_.verdict_on({.backend = subject.backend.description().name});
+  if (given_up) log_.add_unmet(*given_up);
+  return given_up.has_value();
+}
+
+bool Session::perform(const Job& job, const std::function<Examination(const Case&)>& examine,
+                      bool logs_refusal) {
+  if (const std::optional<Unmet> given_up = hangs_.verdict_on(blank_result_of(job))) {
+    log_.add_unmet(*given_up);
+    if (logs_refusal) skip(job, Skipped{unmet_text(*given_up)});
+    return false;
+  }
+  std::vector<Result> results;
+  try {
+    const Case& test = case_of(job);
+    Examination examination = examine(test);
+    if (!logs_refusal && examination.result.status() == Status::Unsupported) return false;
+    hangs_.add(examination.result);
+    results = results_of(job, test, std::move(examination));
+  } catch (const std::exception& error) {
+    if (!is_lack_of_memory(error)) throw;
+    current_.reset();
+    skip(job, Skipped{"the host ran out of memory"});
+    return true;
+  }
+  if (job.subject != nullptr) {
+    device_of(*job.subject);
+    note_loaded_code(*job.subject);
+  }
+  log_.add(std::move(results));
+  return true;
 }
 
 bool Session::is_done(const Job& job) const {
@@ -165,7 +262,7 @@ bool Session::is_done(const Job& job) const {
   return true;
 }
 
-const Case& Session::start(const Job& job) {
+const Case& Session::case_of(const Job& job) {
   if (!current_ || !job.selected.line || current_->line != to_string(*job.selected.line)) {
     current_.reset();
     current_ = job.selected.line ? generate(*job.selected.line) : job.selected.loaded.value();
@@ -178,15 +275,15 @@ std::vector<Result> Session::results_of(const Job& job, const Case& test, Examin
   Result& result = examination.result;
   result.order = job.order;
   result.group = job.selected.group;
+  result.answers = blank_result_of(job).answers;
   // Shrinking makes further calls, which may fail on other ranks.
   const RankGroup* group = job.subject != nullptr ? job.subject->backend.group() : nullptr;
   const Blame blame = group != nullptr ? group->blame() : Blame();
-  if (is_failure(result.status)) {
-    await_own_signal(result);
+  if (result.failed()) {
+    await_own_signal(*result.failure());
     diagnose(weights_->reuse(test), examination);
-    const std::string arguments = argument_text(shrink_and_keep(job, test, examination));
-    result.diagnosis->replay = replay_command(job.subject, examination) + " " + arguments;
-  } else if (result.status == Status::Pass && !result.quantizers.empty()) {
+    shrink_and_keep(job, test, examination);
+  } else if (result.status() == Status::Pass && !result.quantizers.empty()) {
     result.open_fit = {static_cast<bool>(test.problem.find("x_scale")),
                        replay_command(job.subject, examination),
                        argument_text(arguments_of(job.selected, test))};
@@ -195,27 +292,42 @@ std::vector<Result> Session::results_of(const Job& job, const Case& test, Examin
   return {std::move(result)};
 }
 
-// Returns the arguments that replay the failure: its file, else the shrunk case's, else those that selected
-// it.
-std::vector<std::string> Session::shrink_and_keep(const Job& job, const Case& test,
-                                                  Examination& examination) {
+// Run folders are uploaded and shared, so a user's weights and activations stay where they are. A file in the
+// folder itself is copied, since it has moved with the earlier run.
+bool Session::may_copy(const Job& job) const {
+  if (job.selected.line || options_.log.keep_data) return true;
+  std::error_code missing;
+  const std::filesystem::path folder = weakly_canonical(options_.log.out / "failures", missing);
+  return weakly_canonical(std::filesystem::path(job.selected.arguments.front()), missing).parent_path() ==
+         folder;
+}
+
+// The failure is replayed from its file, else from the shrunk case's, else by the arguments that selected it.
+void Session::shrink_and_keep(const Job& job, const Case& test, Examination& examination) {
   const std::optional<CaseLine>& line = job.selected.line;
-  auto file = log_.keep_case(job.order, weights_->reuse(test), examination.outputs);
+  Failure& failure = *examination.result.outcome.failure();
+  auto file =
+      may_copy(job) ? log_.keep_case(job.order, weights_->reuse(test), examination.outputs) : std::nullopt;
   if (job.subject != nullptr && line) {
     if (const auto shrunk = shrinker_.shrink(examiner_, job.subject->backend, *line, examination)) {
-      examination.result.diagnosis->shrunk_case = shrunk->test.line;
+      failure.shrunk_case = shrunk->test.line;
       if (!file) file = log_.keep_case(job.order, shrunk->test, shrunk->outputs);
     }
   }
-  if (file) return {file->string()};
-  if (line) log_.keep_line(job.order, test.line);
-  return arguments_of(job.selected, test);
+  failure.replay = {replay_command(job.subject, examination), file.value_or("")};
+  if (file) return;
+  failure.replay.command += " " + argument_text(arguments_of(job.selected, test));
+  if (line) {
+    log_.keep_line(job.order, test.line);
+  } else {
+    log_.keep_command(job.order, failure.replay.command);
+  }
 }
 
 // Without its cases.
 std::string Session::replay_command(const Subject* subject, const Examination& examination) const {
   const Result& result = examination.result;
-  const bool needs_timing = examination.timed && is_failure(result.status);
+  const bool needs_timing = examination.timed && result.failed();
   std::vector<std::string> words{"moecheck", needs_timing ? "bench" : "check", "--backend",
                                  subject != nullptr ? subject->backend.description().spec : result.backend};
   if (subject != nullptr && subject->backend.description().tactics.size() > 1)
@@ -224,7 +336,7 @@ std::string Session::replay_command(const Subject* subject, const Examination& e
   if (selected_.ranks > 0) words.insert(words.end(), {"--ranks", std::to_string(selected_.ranks)});
   if (options_.subjects.device != 0)
     words.insert(words.end(), {"--device", std::to_string(options_.subjects.device)});
-  if (result.status == Status::Timeout && options_.subjects.timeout) {
+  if (result.status() == Status::Timeout && options_.subjects.timeout) {
     words.insert(words.end(), {"--timeout", fmt::format("{}", *options_.subjects.timeout)});
   }
   return shell_command(words);

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "harness/check/examiner.h"
+#include "harness/check/hang_limit.h"
 #include "harness/check/run_log.h"
 #include "harness/check/selection.h"
 #include "harness/check/subjects.h"
@@ -43,18 +44,26 @@ class Session {
 
   // Logs the job as skipped if memory cannot hold its case. None of jobs() is such a one.
   bool skip_if_too_large(const Job& job);
-  // Announces the job, and gives its case, which lasts until the next call.
-  const Case& start(const Job& job);
-  // Diagnoses a failure and keeps it for replay. There is one result, or one for each rank.
-  std::vector<Result> results_of(const Job& job, const Case& test, Examination examination);
-  void record(const Job& job, const Case& test, Examination examination) {
-    log_.add(results_of(job, test, std::move(examination)));
-  }
+  // Whether the backend has hung too often to be given any case. The run then says so.
+  bool has_given_up(const Subject& subject);
+  // Makes the job's case, has `examine` try it, diagnoses a failure, and logs the result, or one for each
+  // rank. A refusal is logged only if `logs_refusal`. Returns whether the backend took the case.
+  bool perform(const Job& job, const std::function<Examination(const Case&)>& examine,
+               bool logs_refusal = true);
+  // As the run has it.
+  Device& device_of(const Subject& subject);
 
  private:
   void plan_jobs();
+  void name_backends();
+  void note_loaded_code(Subject& subject);
+  Result blank_result_of(const Job& job) const;
+  void skip(const Job& job, Outcome outcome);
+  const Case& case_of(const Job& job);
+  std::vector<Result> results_of(const Job& job, const Case& test, Examination examination);
+  bool may_copy(const Job& job) const;
   bool is_done(const Job& job) const;
-  std::vector<std::string> shrink_and_keep(const Job& job, const Case& test, Examination& examination);
+  void shrink_and_keep(const Job& job, const Case& test, Examination& examination);
   std::string replay_command(const Subject* subject, const Examination& examination) const;
 
   SessionOptions options_;
@@ -64,6 +73,7 @@ class Session {
   Examiner examiner_;
   Shrinker shrinker_;
   RunLog log_;
+  HangLimit hangs_;
   std::vector<Subject> subjects_;
   std::vector<Job> jobs_;
   std::optional<Case> current_;

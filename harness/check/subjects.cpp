@@ -36,15 +36,7 @@ void enter(Run& run, const BackendDescription& backend) {
   const bool ready = backend.availability == Availability::Ready;
   run.backends.push_back({backend.name, backend.version, device.name,
                           ready || !backend.problem.empty() ? backend.problem : "it gave no reason"});
-  if (ready && std::ranges::count(run.devices, device.name, &Device::name) == 0) {
-    run.devices.push_back({.name = device.name,
-                           .arch = device.arch,
-                           .driver = device.driver,
-                           .pci_id = device.pci_id,
-                           .compute_units = device.compute_units,
-                           .memory_bytes = device.memory_bytes,
-                           .accelerator = !device.host});
-  }
+  if (ready) enter_device(run, backend);
 }
 
 // For a backend of ours that needs a compiler which this build did not have.
@@ -59,6 +51,19 @@ std::optional<BackendRecord> left_out_of_build(const std::string& spec) {
 }
 
 }  // namespace
+
+void enter_device(Run& run, const BackendDescription& backend) {
+  const DeviceDescription& device = backend.device;
+  std::ranges::find(run.backends, backend.name, &BackendRecord::name)->device = device.name;
+  if (std::ranges::count(run.devices, device.name, &Device::name) > 0) return;
+  run.devices.push_back({.name = device.name,
+                         .arch = device.arch,
+                         .driver = device.driver,
+                         .pci_id = device.pci_id,
+                         .compute_units = device.compute_units,
+                         .memory_bytes = device.memory_bytes,
+                         .accelerator = !device.host});
+}
 
 BackendOptions backend_options(const SubjectOptions& options) {
   BackendOptions result{.device_index = options.device, .echo_output = options.echo, .ranks = options.ranks};

@@ -36,6 +36,9 @@ void check_backend_names(const SubjectOptions& options);
 std::vector<Subject> start_subjects(const SubjectOptions& options, bool all_tactics_by_default,
                                     const std::shared_ptr<WeightCache>& weights, RunLog& log);
 
+// Enters the device that the backend runs on now, if it is new to the run.
+void enter_device(Run& run, const BackendDescription& backend);
+
 // Takes a name that is no plug-in, such as "reference", out of the list. Returns whether it was there.
 bool take_backend(SubjectOptions& options, std::string_view name);
 

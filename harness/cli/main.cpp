@@ -101,6 +101,7 @@ void add_log_options(CLI::App& app, LogOptions& options) {
   add_repeatable(app, "--require", options.required,
                  "Fails if a case of these schemes is unsupported, or none ran")
       ->delimiter(',');
+  app.add_flag("--keep-data", options.keep_data, "Copies a failing checkpoint layer or recording into --out");
   app.add_flag("-v,--verbose", options.verbose, "Prints every result");
 }
 
@@ -214,6 +215,8 @@ void add_gate(CLI::App& app, Invocation& in) {
   gate.add_option("--known", options.known, "Failures to excuse, each with its reason")->type_name("FILE");
   gate.add_option("--markdown", options.markdown, "Writes a summary for a pull request")->type_name("FILE");
   gate.add_flag("--accept", options.accept, "Makes the run the baseline, and keeps the old one");
+  gate.add_flag("--accept-losses", options.accept_losses,
+                "With --accept: also if cases are no longer checked");
   gate.add_flag("-v,--verbose", options.verbose, "Prints every finding");
 }
 
@@ -297,7 +300,7 @@ ExitCode run(int argc, char** argv) {
   std::vector<std::string> words(argv, argv + argc);
   words.at(0) = "moecheck";
   check_command_name(app, words);
-  invocation.session.log.command = shell_command(words);
+  invocation.session.log.words = words;
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <set>
 
 #include "harness/ceilings/ceilings.h"
 #include "harness/ceilings/hardware_file.h"
@@ -11,18 +11,12 @@
 namespace moecheck {
 namespace {
 
-Device& device_of(Run& run, const Subject& subject) {
-  return *std::ranges::find(run.devices, subject.backend.description().device.name, &Device::name);
-}
-
-void time_reference(Session& session, const Job& job, const Case& test, const TimingOptions& timing) {
+Examination time_reference(Session& session, const Case& test, const TimingOptions& timing) {
   const auto profile = session.examiner().profiles().resolve({{"name", "exact"}}, test.problem);
-  Result result = profile ? measure_reference(test, *profile, timing)
-                          : blank_result(test, "reference", "default", "host");
-  if (!profile) result.message = "the pinned profile does not cover " + result.scheme;
-  result.order = job.order;
-  result.group = job.selected.group;
-  session.log().add(std::move(result));
+  if (profile) return {.result = measure_reference(test, *profile, timing), .timed = true};
+  Result result = blank_result(test, "reference", "default", "host");
+  result.outcome = Skipped{"the pinned profile does not cover " + result.scheme};
+  return {std::move(result)};
 }
 
 }  // namespace
@@ -31,20 +25,22 @@ ExitCode run_bench(const SessionOptions& options, const TimingOptions& timing) {
   // Before the session sets aside an earlier run, which may be that very file.
   const Hardware hardware = load_hardware(options.hardware);
   Session session(options, Purpose::Time, "reference", fmt::format("{} {}", timing.cold_cache, timing.graph));
-  find_ceilings(session, hardware);
+  std::set<std::string> rated;
+  const auto rated_device = [&](const Subject& subject) -> const Device& {
+    Device& device = session.device_of(subject);
+    if (rated.insert(device.name).second) find_ceilings(session, hardware, device);
+    return device;
+  };
+  for (const Subject& subject : session.subjects()) rated_device(subject);
   for (const Job& job : session.jobs()) {
-    const Case& test = session.start(job);
-    if (job.subject == nullptr) {
-      time_reference(session, job, test, timing);
-      continue;
-    }
-    Backend& backend = job.subject->backend;
-    Examination examination = session.examiner().examine(backend, test, job.tactic, Properties::Cheap);
-    if (examination.result.status == Status::Pass && !examination.refused) {
-      measure(session.examiner(), backend, test, device_of(session.log().run(), *job.subject), timing,
-              examination);
-    }
-    session.record(job, test, std::move(examination));
+    session.perform(job, [&](const Case& test) {
+      if (job.subject == nullptr) return time_reference(session, test, timing);
+      Backend& backend = job.subject->backend;
+      Examination examination = session.examiner().examine(backend, test, job.tactic, Properties::Cheap);
+      if (examination.result.status() == Status::Pass && !examination.refused)
+        measure(session.examiner(), backend, test, rated_device(*job.subject), timing, examination);
+      return examination;
+    });
   }
   return session.log().finish();
 }

@@ -9,11 +9,10 @@ ExitCode run_check(const SessionOptions& options, Properties properties) {
   if (properties != Properties::All) fmt::print("Properties are not checked.\n");
   Examiner& examiner = session.examiner();
   for (const Job& job : session.jobs()) {
-    const Case& test = session.start(job);
-    session.record(job, test,
-                   job.subject != nullptr
-                       ? examiner.examine(job.subject->backend, test, job.tactic, properties)
-                       : examiner.examine_recording(test));
+    session.perform(job, [&](const Case& test) {
+      return job.subject != nullptr ? examiner.examine(job.subject->backend, test, job.tactic, properties)
+                                    : examiner.examine_recording(test);
+    });
   }
   return session.log().finish();
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -62,6 +63,12 @@ ExitCode publish_gate(const GateReport& report, const GateOptions& options) {
   return report.outcome() == GateOutcome::Failed ? ExitCode::Failed : ExitCode::NothingChecked;
 }
 
+// The dashboard holds later times to a run that has this mark, as the gate does.
+Run with_mark(Run run) {
+  run.accepted = true;
+  return run;
+}
+
 ExitCode accept_run(const std::optional<Run>& baseline, const Run& run, const GateRules& rules,
                     const GateOptions& options) {
   const std::filesystem::path file = results_file_of(options.baseline);
@@ -77,9 +84,17 @@ ExitCode accept_run(const std::optional<Run>& baseline, const Run& run, const Ga
     return publish_gate(report, options);
   }
   if (baseline) report = compare_runs(*baseline, run, rules);
+  if (!options.accept_losses &&
+      std::ranges::count(report.findings, GateFinding::Kind::LostCoverage, &GateFinding::kind) > 0) {
+    report.scope.emplace_back(
+        "Nothing was accepted, since later runs would no longer be held to what this one did not check. If "
+        "that is meant, add --accept-losses.");
+    return publish_gate(report, options);
+  }
   report.accepted = true;
-  if (baseline != run) {
-    if (const auto kept = replace_baseline(file, run))
+  const Run marked = with_mark(run);
+  if (baseline != marked) {
+    if (const auto kept = replace_baseline(file, marked))
       fmt::print("The earlier baseline is now in {}\n", plain_text(kept->string()));
   }
   return publish_gate(report, options);
@@ -96,7 +111,7 @@ ExitCode judge_run(const GateOptions& options) {
   const std::optional<Run> baseline = has_baseline ? std::optional(read_run(options.baseline)) : std::nullopt;
   if (options.accept) return accept_run(baseline, run, rules, options);
   GateReport report = compare_runs(*baseline, run, rules);
-  if (baseline == run) report.scope.emplace_back("The baseline is this very run.");
+  if (with_mark(*baseline) == with_mark(run)) report.scope.emplace_back("The baseline is this very run.");
   return publish_gate(report, options);
 }
 

@@ -15,6 +15,7 @@ struct GateOptions {
   std::string known;
   std::string markdown;
   bool accept = false;
+  bool accept_losses = false;
   bool verbose = false;
 };
 

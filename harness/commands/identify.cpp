@@ -21,12 +21,13 @@ namespace fs = std::filesystem;
 // The backend did not complete a call.
 struct ProbeFailed : std::runtime_error {
   explicit ProbeFailed(const Completion& completion)
-      : std::runtime_error(completion.message), status(completion.status) {}
+      : std::runtime_error(completion.message()), status(completion.setback->status()) {}
   Status status;
 };
 
 struct IdentifyJob {
   Subject* subject;
+  const SelectedCase* shape;
   std::string tactic;
   CaseLine line;
 };
@@ -133,6 +134,32 @@ Identification identify_backend(const IdentifyJob& job) {
   return identify(box, job.line, {{job.line.hidden, job.line.intermediate}, arch});
 }
 
+// Probes show each field alone, so only a check tells whether they hold together.
+std::string write_partial_profile(const IdentifyJob& job, const Case& whole, const Profile& profile,
+                                  fs::path path) {
+  Examiner examiner(std::make_shared<WeightCache>(), ProfileChoice(profile));
+  const Result result = examiner.examine(job.subject->backend, whole, job.tactic).result;
+  if (result.failed())
+    return labelled_line("not written", "with those fields, check fails: " + result.message());
+  return write_profile(path.replace_extension(".partial.json"), profile);
+}
+
+// Whether each backend and each shape that the user named was identified at least once.
+bool covers_what_was_named(const SessionOptions& options, const std::vector<IdentifyJob>& jobs,
+                           const std::vector<ExitCode>& codes) {
+  std::map<const Subject*, bool> backends;
+  std::map<const SelectedCase*, bool> shapes;
+  const Selection& selection = options.selection;
+  const bool names_shapes =
+      !selection.cases.empty() || !selection.schemes.empty() || !selection.models.empty();
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    if (!options.subjects.backends.empty()) backends[jobs[i].subject] |= codes[i] == ExitCode::Passed;
+    if (names_shapes) shapes[jobs[i].shape] |= codes[i] == ExitCode::Passed;
+  }
+  const auto is_covered = [](const auto& entry) { return entry.second; };
+  return std::ranges::all_of(backends, is_covered) && std::ranges::all_of(shapes, is_covered);
+}
+
 ExitCode identify_job(const IdentifyJob& job, const fs::path& path) {
   Backend& backend = job.subject->backend;
   const Case whole = generate(job.line);
@@ -142,8 +169,7 @@ ExitCode identify_job(const IdentifyJob& job, const fs::path& path) {
   const Identification found = identify_backend(job);
   std::string details = describe(found, job.line);
   if (found.finding != Finding::Identified) {
-    if (found.shown && !path.empty())
-      details += write_profile(fs::path(path).replace_extension(".partial.json"), *found.shown);
+    if (found.shown && !path.empty()) details += write_partial_profile(job, whole, *found.shown, path);
     print_job(job, found.finding == Finding::NothingFits ? "NOTHING FITS" : "NOT DETERMINISTIC", details);
     return ExitCode::Failed;
   }
@@ -184,15 +210,16 @@ ExitCode run_identify(const SessionOptions& options) {
     for (const SelectedCase& shape : shapes) {
       const CaseLine& line = shape.line.value();
       for (const std::string& tactic : subject.tactics)
-        jobs.push_back(
-            {&subject, tactic, shape.resizable ? round_up_sizes(line, multiples_of(subject.backend)) : line});
+        jobs.push_back({&subject, &shape, tactic,
+                        shape.resizable ? round_up_sizes(line, multiples_of(subject.backend)) : line});
     }
   }
   const std::vector<fs::path> paths = make_room_for_profiles(options.log.out, jobs);
   std::vector<ExitCode> codes(jobs.size());
   for (size_t i = 0; i < jobs.size(); ++i) codes[i] = try_job(jobs[i], paths[i]);
   if (std::ranges::count(codes, ExitCode::Failed) > 0) return ExitCode::Failed;
-  const bool identified = std::ranges::count(codes, ExitCode::Passed) > 0;
+  const bool identified =
+      std::ranges::count(codes, ExitCode::Passed) > 0 && covers_what_was_named(options, jobs, codes);
   return identified && log.run().unmet.empty() ? ExitCode::Passed : ExitCode::NothingChecked;
 }
 

@@ -17,7 +17,7 @@ ExitCode run_merge(const std::vector<std::string>& shards, const std::filesystem
   if (folder) folder->write_reports(run);
 
   for (const Result& result : run.results) {
-    if (is_failure(result.status)) fmt::print("{}", result_text(result));
+    if (result.failed()) fmt::print("{}", result_text(result));
   }
   fmt::print("{}", summary_text(run));
   if (folder) fmt::print("Report: {}\n", plain_text((out / "report.html").string()));

@@ -1,9 +1,12 @@
 #include "harness/commands/report.h"
 
+#include <algorithm>
+
 #include "cases/files/atomic_file.h"
 #include "harness/ceilings/calculated_floors.h"
 #include "harness/ceilings/hardware_file.h"
 #include "harness/runs/find_runs.h"
+#include "harness/runs/set_aside.h"
 #include "reference/core/error.h"
 #include "reports/dashboard/dashboard.h"
 #include "reports/exports/exports.h"
@@ -23,18 +26,27 @@ void check_report_options(const ReportOptions& options) {
         "--model, --scheme, --tokens, --tp, --ep and --set choose the floors of --arch, which was not given");
 }
 
+void write_beside_earlier(const std::filesystem::path& file, const std::string& text) {
+  std::error_code unusable;
+  const bool is_there = is_regular_file(file, unusable) && file_size(file, unusable) == text.size() &&
+                        std::ranges::equal(map_file(file).bytes(), std::as_bytes(std::span(text)));
+  if (is_there) return;
+  set_aside(file);
+  write_file_atomically(file, text);
+}
+
 void write_dashboard(const std::filesystem::path& out, const Dashboard& dashboard, bool with_exports) {
   std::error_code error;
   create_directories(out, error);
   if (error) refuse("cannot write to {}: {}", out.string(), error.message());
-  write_file_atomically(out / "report.html", dashboard.html);
+  write_beside_earlier(out / "report.html", dashboard.html);
   fmt::print("Report: {}\n", plain_text((out / "report.html").string()));
   if (!has_chart_library())
     fmt::print("It has no live charts: install Chart.js 3 (libjs-chart.js), and build moecheck again.\n");
   if (!with_exports) return;
-  write_file_atomically(out / "benchmark.json", benchmark_json(dashboard.current));
-  write_file_atomically(out / "results.csv", results_csv(dashboard.current));
-  write_file_atomically(out / "metrics.txt", open_metrics(dashboard.current));
+  write_beside_earlier(out / "benchmark.json", benchmark_json(dashboard.current));
+  write_beside_earlier(out / "results.csv", results_csv(dashboard.current));
+  write_beside_earlier(out / "metrics.txt", open_metrics(dashboard.current));
   fmt::print("Beside it: benchmark.json, results.csv, metrics.txt\n");
 }
 

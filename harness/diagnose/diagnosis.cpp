@@ -1,7 +1,5 @@
 #include "harness/diagnose/diagnosis.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "harness/check/judge.h"
@@ -16,59 +14,47 @@ namespace {
 
 constexpr int64_t kMostElementsMapped = int64_t{1} << 28;
 
-// The elements that still hold the poison of the first one, which the worker found unwritten.
-std::optional<Mismatch> unwritten_elements(const Problem& problem, const TensorMap& outputs,
-                                           const std::string& message) {
-  for (const auto& [name, type] : output_types(problem)) {
-    const Tensor output = find_tensor(outputs, name);
-    const bool named = message.find("never wrote") != std::string::npos &&
-                       message.find(fmt::format("output '{}'", name)) != std::string::npos;
-    if (!named || !output || output.size() > kMostElementsMapped) continue;
-    const size_t width = byte_width(output.dtype());
-    Mismatch mismatch{.stage = name, .wrong = Tensor(DType::U8, output.shape())};
-    const std::span<uint8_t> flags = mismatch.wrong.mutable_values<uint8_t>();
-    for (size_t i = 0; i < flags.size(); ++i) {
-      flags[i] = std::ranges::all_of(output.bytes().subspan(i * width, width),
-                                     [](std::byte byte) { return byte == std::byte{RunOptions().poison}; });
-    }
-    if (count_wrong(mismatch) > 0) return mismatch;
+// The elements that still hold the first poison, where the worker found some unwritten.
+std::optional<Mismatch> unwritten_elements(const TensorMap& outputs, const Failure& failure) {
+  const Tensor output = find_tensor(outputs, failure.tensor);
+  if (failure.kind != FailureKind::UnwrittenOutput || !output || output.size() > kMostElementsMapped)
+    return std::nullopt;
+  const size_t width = byte_width(output.dtype());
+  Mismatch mismatch{.stage = failure.tensor, .wrong = Tensor(DType::U8, output.shape())};
+  const std::span<uint8_t> flags = mismatch.wrong.mutable_values<uint8_t>();
+  for (size_t i = 0; i < flags.size(); ++i) {
+    flags[i] = std::ranges::all_of(output.bytes().subspan(i * width, width),
+                                   [](std::byte byte) { return byte == std::byte{RunOptions().poison}; });
   }
-  return std::nullopt;
+  return mismatch;
 }
 
 bool is_all_zero(const Tensor& out) {
   return out && std::ranges::all_of(out.bytes(), [](std::byte byte) { return byte == std::byte{0}; });
 }
 
-Diagnosis describe_wrong(const Problem& problem, const TensorMap& outputs, const WrongElements& wrong) {
+void add_wrong_elements(Failure& failure, const Problem& problem, const TensorMap& outputs,
+                        const WrongElements& wrong) {
   const Mismatch& mismatch = wrong.mismatch();
-  Diagnosis diagnosis{
-      .stage = mismatch.stage, .extent = describe_extent(wrong), .error_map = error_map(wrong)};
-  std::vector<std::string> patterns = place_patterns(wrong);
-  patterns.insert(patterns.begin(), mismatch.actual ? value_pattern(wrong) : "never written");
-  if (mismatch.stage != "out" && is_all_zero(find_tensor(outputs, "out")))
-    patterns.emplace_back("out is all zeros");
-  std::erase(patterns, "");
-  diagnosis.pattern = join(patterns, "; ");
+  failure.place = error_place(wrong);
+  failure.error_map = error_map(wrong);
   if (mismatch.actual && mismatch.stage != "topk_ids") {
+    const ErrorSize size = error_size(wrong);
+    failure.size.relative = size.relative;
+    failure.size.not_finite = size.not_finite;
     const bool narrow = op_of(problem) == Op::MoeLayer && mismatch.stage != "topk_weights";
-    diagnosis.example = describe_example(wrong, narrow ? scheme_from_params(problem.params).dtype : nullptr);
+    failure.example = first_wrong_element(wrong, narrow ? scheme_from_params(problem.params).dtype : nullptr);
   }
-  return diagnosis;
-}
-
-void drop_description(std::string& message, const Mismatch& mismatch) {
-  // The verdict on routing has a form of its own.
-  if (message.starts_with(mismatch.stage + " wrong in ")) message.erase(0, message.find("; ") + 2);
-  const std::string description = describe(mismatch);
-  const size_t at = message.find(description);
-  if (at == std::string::npos) return;
-  const size_t separator = at >= 2 ? 2 : 0;
-  message.erase(at - separator, description.size() + separator);
+  failure.patterns = place_patterns(wrong);
+  if (const std::optional<ErrorPattern> values =
+          mismatch.actual ? value_pattern(wrong, failure.size) : ErrorPattern{PatternKind::NeverWritten})
+    failure.patterns.insert(failure.patterns.begin(), *values);
+  if (mismatch.stage != "out" && is_all_zero(find_tensor(outputs, "out")))
+    failure.patterns.push_back({PatternKind::OutAllZeros});
 }
 
 // A profile that is slightly off fails as surely as a kernel that is, but is mended elsewhere.
-std::string compare_with_bound(const Case& test, const Examination& examination) {
+void compare_with_bound(const Case& test, const Examination& examination, cause::FailedTest& failed) {
   TensorMap results = examination.outputs;
   const TensorTypes stages = stage_types(test.problem);
   std::erase_if(results, [&](const auto& entry) {
@@ -76,42 +62,32 @@ std::string compare_with_bound(const Case& test, const Examination& examination)
   });
   const Profile open = required_declaration(examination.profile, test.problem, examination.arch);
   const Judgement judgement = judge(test, results, open, examination.arch);
-  if (judgement.status == Status::Fail) return ", and no other legal arithmetic gives them";
-  if (judgement.status != Status::Pass) return "";
-  const std::string width =
-      judgement.bound_width ? fmt::format(" ({:.1f}%)", 100 * *judgement.bound_width) : "";
-  return fmt::format(
-      ", but the result is within the bound of legal arithmetic{}. The profile may be wrong rather than the "
-      "kernel: 'moecheck identify' looks for one that fits",
-      width);
-}
-
-std::string plain_reason(const Case& test, const Examination& examination) {
-  if (examination.result.verdict == Verdict::Lattice)
-    return "every correct kernel gives the expected bits on this data";
-  if (examination.result.verdict != Verdict::BitExact) return "the result is wrong";
-  const std::string& name = examination.profile.name;
-  return fmt::format("the bits are not those of {}{}",
-                     name.empty() ? "the declared profile" : "the profile " + name,
-                     compare_with_bound(test, examination));
+  using Other = cause::FailedTest::OtherArithmetic;
+  if (judgement.status() == Status::Fail) failed.other_arithmetic = Other::DoesNotFit;
+  if (judgement.status() == Status::Pass) failed.other_arithmetic = Other::Fits;
+  failed.other_bound_width = judgement.outcome.evidence().bound_width;
 }
 
 }  // namespace
 
 void diagnose(const Case& test, Examination& examination) {
-  Result& result = examination.result;
+  Failure& failure = *examination.result.outcome.failure();
   const std::optional<Breach>& breach = examination.breach;
   const Problem& problem = breach ? breach->test.problem : test.problem;
   const TensorMap& outputs = breach ? breach->outputs : examination.outputs;
   std::optional<Mismatch> mismatch = breach ? breach->mismatch : examination.judgement.mismatch;
-  if (mismatch) drop_description(result.message, *mismatch);
-  if (result.message.empty()) result.message = plain_reason(test, examination);
-  if (!mismatch) mismatch = unwritten_elements(problem, outputs, result.message);
-  result.diagnosis =
-      mismatch && count_wrong(*mismatch) > 0
-          ? describe_wrong(problem, outputs, WrongElements(problem, outputs, std::move(*mismatch)))
-          : Diagnosis();
-  if (!breach && !outputs.empty()) result.diagnosis->known_fault = known_fault(test, examination);
+  if (!mismatch) mismatch = unwritten_elements(outputs, failure);
+  if (mismatch && count_wrong(*mismatch) > 0)
+    add_wrong_elements(failure, problem, outputs, WrongElements(problem, outputs, std::move(*mismatch)));
+  if (breach || outputs.empty()) return;
+  auto* failed = std::get_if<cause::FailedTest>(&failure.cause);
+  if (failed != nullptr && failed->test == cause::FailedTest::Test::Bits &&
+      failed->verdict == Verdict::BitExact) {
+    failed->profile = examination.profile.name;
+    compare_with_bound(test, examination, *failed);
+    failure.size.within_bound = failed->other_arithmetic == cause::FailedTest::OtherArithmetic::Fits;
+  }
+  failure.known_fault = known_fault(test, examination);
 }
 
 }  // namespace moecheck

@@ -4,7 +4,7 @@
 
 namespace moecheck {
 
-// Gives a failed result its diagnosis, and takes out of its message what that repeats.
+// Adds to a result's failure where it lies, how large it is, and what it looks like.
 void diagnose(const Case& test, Examination& examination);
 
 }  // namespace moecheck

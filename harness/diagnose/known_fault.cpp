@@ -1,7 +1,5 @@
 #include "harness/diagnose/known_fault.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <mutex>
@@ -204,12 +202,12 @@ void adopt_quantizers(Profile& own, const Profile& declared) {
 
 }  // namespace
 
-std::string known_fault(const Case& test, const Examination& examination) {
-  if (examination.judgement.status != Status::Fail) return "";
+std::optional<KnownFault> known_fault(const Case& test, const Examination& examination) {
+  if (examination.judgement.status() != Status::Fail) return std::nullopt;
   TensorMap outputs;
   for (const auto& [name, type] : output_types(test.problem)) {
     const Tensor output = outputs[name] = find_tensor(examination.outputs, name);
-    if (!output || output.shape() != type.shape) return "";
+    if (!output || output.shape() != type.shape) return std::nullopt;
   }
   faulty::Call call(test.problem);
   adopt_quantizers(call.profile, examination.profile);
@@ -218,12 +216,13 @@ std::string known_fault(const Case& test, const Examination& examination) {
     call.problem.experts = std::make_shared<RememberedExperts>(call.problem.experts);
     outputs["out"] = outputs["out"].gather(*call.surroundings.tokens);
   }
-  if (!is_affordable(call)) return "";
+  if (!is_affordable(call)) return std::nullopt;
   try {
     const faulty::Fault* fault = Lineup(std::move(call), outputs).culprit();
-    return fault != nullptr ? fmt::format("{} ({})", fault->description, fault->name) : "";
+    if (fault == nullptr) return std::nullopt;
+    return KnownFault{std::string(fault->name), std::string(fault->description)};
   } catch (const InputError&) {
-    return "";  // the declared quantizer may be the very thing that failed
+    return std::nullopt;  // the declared quantizer may be the very thing that failed
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string>
+#include <optional>
 #include <vector>
 
 #include "harness/diagnose/wrong_elements.h"
@@ -8,8 +8,9 @@
 namespace moecheck {
 
 // What the wrong values have in common, if anything: zeros, NaN, a gain.
-std::string value_pattern(const WrongElements& wrong);
+// A gain goes into `size`.
+std::optional<ErrorPattern> value_pattern(const WrongElements& wrong, ErrorSize& size);
 // The same for where they lie: an expert, a slot, a tile's edge, a band or a period.
-std::vector<std::string> place_patterns(const WrongElements& wrong);
+std::vector<ErrorPattern> place_patterns(const WrongElements& wrong);
 
 }  // namespace moecheck

@@ -1,15 +1,13 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "harness/diagnose/pattern.h"
-#include "reference/core/names.h"
-#include "reports/text.h"
 
 namespace moecheck {
 namespace {
+
+using Found = std::optional<ErrorPattern>;
 
 constexpr int64_t kSmallestTile = 8;
 constexpr int64_t kLargestTile = 256;
@@ -29,8 +27,8 @@ int64_t largest_tile_dividing(int64_t offset) {
 }
 
 // The shortest of the periods that leave the largest share right.
-std::string periodic(const std::string& noun, const std::set<int64_t>& members) {
-  std::string best;
+Found periodic(PatternKind kind, const std::set<int64_t>& members) {
+  Found best;
   double least_share = 0.51;
   for (int64_t period = 2; period <= kLargestTile && 2 * period <= *members.rbegin() - *members.begin();
        ++period) {
@@ -39,38 +37,40 @@ std::string periodic(const std::string& noun, const std::set<int64_t>& members) 
     const double share = share_of(std::ssize(phases), period);
     if (share >= least_share || !is_unlikely(share, members.size() - phases.size())) continue;
     least_share = share;
-    best = fmt::format("periodic: {} of every {}", describe_set(noun, phases), period);
+    best = ErrorPattern{kind, {period}, index_set(phases)};
   }
   return best;
 }
 
-std::string column_pattern(const WrongElements& wrong) {
+Found column_pattern(const WrongElements& wrong) {
   const int64_t first = *wrong.columns().begin();
   const int64_t last = *wrong.columns().rbegin();
   const int64_t width = wrong.width();
   if (!is_unlikely(share_of(last - first + 1, width), wrong.count() - 1))
-    return periodic("column", wrong.columns());
+    return periodic(PatternKind::PeriodicColumns, wrong.columns());
   for (int64_t tile = kSmallestTile; tile <= kLargestTile && tile < width; tile *= 2) {
     if (first / tile != last / tile) continue;
     const int64_t begin = first / tile * tile;
-    if (begin + tile > width) return fmt::format("the ragged last tile of columns, from {}", begin);
-    return fmt::format("{} tile of {} columns", begin + tile == width ? "the last" : "one", tile);
+    if (begin + tile > width) return ErrorPattern{PatternKind::RaggedColumnTile, {begin}};
+    return ErrorPattern{begin + tile == width ? PatternKind::LastColumnTile : PatternKind::OneColumnTile,
+                        {tile}};
   }
-  std::string period = periodic("column", wrong.columns());
-  if (!period.empty() || 4 * (last - first + 1) > 3 * width) return period;
-  return last + 1 == width ? fmt::format("the columns from {} on", first) : "a band of columns";
+  Found period = periodic(PatternKind::PeriodicColumns, wrong.columns());
+  if (period || 4 * (last - first + 1) > 3 * width) return period;
+  return last + 1 == width ? ErrorPattern{PatternKind::ColumnsFrom, {first}}
+                           : ErrorPattern{PatternKind::ColumnBand};
 }
 
-std::string token_pattern(const WrongElements& wrong) {
+Found token_pattern(const WrongElements& wrong) {
   const std::vector<int64_t>& compared = wrong.compared_tokens();
   const std::set<int64_t>& tokens = wrong.tokens();
-  const std::string& noun = wrong.row_noun();
   const int64_t first = *tokens.begin();
   const int64_t from_first = compared.end() - std::ranges::lower_bound(compared, first);
-  if (tokens.size() == compared.size()) return "";
-  if (from_first == 1) return "the last " + noun;
-  if (from_first == std::ssize(tokens)) return fmt::format("the last {}s, from {} on", noun, first);
-  return compared.back() + 1 == std::ssize(compared) ? periodic(noun, tokens) : "";
+  if (tokens.size() == compared.size()) return std::nullopt;
+  if (from_first == 1) return ErrorPattern{PatternKind::LastRow};
+  if (from_first == std::ssize(tokens)) return ErrorPattern{PatternKind::RowsFrom, {first}};
+  return compared.back() + 1 == std::ssize(compared) ? periodic(PatternKind::PeriodicRows, tokens)
+                                                     : std::nullopt;
 }
 
 // One that serves every wrong row, where no other does.
@@ -81,26 +81,27 @@ std::optional<int64_t> sole_expert(const WrongElements& wrong) {
   return common.size() == 1 ? std::optional(common.front()) : std::nullopt;
 }
 
-std::string expert_pattern(const WrongElements& wrong) {
-  if (wrong.expert_tokens().size() < 2) return "";
+Found expert_pattern(const WrongElements& wrong) {
+  if (wrong.expert_tokens().size() < 2) return std::nullopt;
   if (const std::optional<int64_t> expert = sole_expert(wrong)) {
-    if (wrong.rows().size() < 2) return "";
-    return fmt::format("expert {} alone, in {} of its {}", *expert, wrong.tokens().size(),
-                       counted(std::ssize(wrong.expert_tokens().at(*expert)), "row"));
+    if (wrong.rows().size() < 2) return std::nullopt;
+    return ErrorPattern{PatternKind::OneExpert,
+                        {*expert, std::ssize(wrong.tokens()), std::ssize(wrong.expert_tokens().at(*expert))}};
   }
   const std::set<int64_t> experts = wrong.experts();
-  if (experts.empty()) return "only rows that no expert here serves";
+  if (experts.empty()) return ErrorPattern{PatternKind::NoExpert};
   const auto later = std::distance(wrong.expert_tokens().find(*experts.begin()), wrong.expert_tokens().end());
   const bool are_the_last = later == std::ssize(experts) && experts.size() < wrong.expert_tokens().size();
-  return are_the_last && wrong.rows().front().slot ? fmt::format("the experts from {} on", *experts.begin())
-                                                   : "";
+  if (!are_the_last || !wrong.rows().front().slot) return std::nullopt;
+  return ErrorPattern{PatternKind::ExpertsFrom, {*experts.begin()}};
 }
 
-std::string slot_pattern(const WrongElements& wrong) {
+Found slot_pattern(const WrongElements& wrong) {
   const std::optional<int64_t> slot = wrong.rows().front().slot;
   const bool same = std::ranges::all_of(wrong.rows(), [&](const WrongRow& row) { return row.slot == slot; });
-  if (!slot || !same || !is_unlikely(share_of(1, wrong.slots()), wrong.rows().size() - 1)) return "";
-  return fmt::format("slot {} alone", *slot);
+  if (!slot || !same || !is_unlikely(share_of(1, wrong.slots()), wrong.rows().size() - 1))
+    return std::nullopt;
+  return ErrorPattern{PatternKind::OneSlot, {*slot}};
 }
 
 // `holds` is asked about a row's place among its expert's rows, and their number.
@@ -128,34 +129,37 @@ bool singles_out_the_wrong_rows(const WrongElements& wrong, Holds holds) {
          (exactly || is_unlikely(share_of(suspects, wrong.height()), wrong.rows().size()));
 }
 
-std::string tile_pattern(const WrongElements& wrong) {
+Found tile_pattern(const WrongElements& wrong) {
   if (singles_out_the_wrong_rows(wrong, [](int64_t place, int64_t rows) { return place + 1 == rows; })) {
     const std::optional<int64_t> expert = sole_expert(wrong);
     const int64_t before = expert ? std::ssize(wrong.expert_tokens().at(*expert)) - 1 : 1;
-    if (before == 0 || largest_tile_dividing(before) < kSmallestTile) return "the last row of an expert";
-    return fmt::format("the last row of an expert, alone in a tile after its first {}", before);
+    if (before == 0 || largest_tile_dividing(before) < kSmallestTile)
+      return ErrorPattern{PatternKind::ExpertLastRow};
+    return ErrorPattern{PatternKind::LoneLastRow, {before}};
   }
   for (int64_t tile = kLargestTile; tile >= kSmallestTile; tile /= 2) {
     const auto test = [&](auto holds) { return singles_out_the_wrong_rows(wrong, holds); };
     if (test([=](int64_t place, int64_t) { return place % tile == tile - 1; }))
-      return fmt::format("the last row of an expert's tiles of {}", tile);
+      return ErrorPattern{PatternKind::TileLastRow, {tile}};
     if (test([=](int64_t place, int64_t) { return place % tile == 0 && place > 0; }))
-      return fmt::format("the first row of an expert's later tiles of {}", tile);
+      return ErrorPattern{PatternKind::TileFirstRow, {tile}};
     if (test([=](int64_t place, int64_t rows) { return place >= tile && place >= rows / tile * tile; }))
-      return fmt::format("an expert's ragged last tile of {} rows", tile);
+      return ErrorPattern{PatternKind::RaggedRowTile, {tile}};
     if (test([=](int64_t place, int64_t) { return place >= tile; }))
-      return fmt::format("an expert's rows after its first {}", tile);
+      return ErrorPattern{PatternKind::LaterRowTiles, {tile}};
   }
-  return "";
+  return std::nullopt;
 }
 
 }  // namespace
 
-std::vector<std::string> place_patterns(const WrongElements& wrong) {
-  const std::string tile = tile_pattern(wrong);
-  std::vector<std::string> patterns{expert_pattern(wrong), slot_pattern(wrong),
-                                    tile.empty() ? token_pattern(wrong) : tile, column_pattern(wrong)};
-  std::erase(patterns, "");
+std::vector<ErrorPattern> place_patterns(const WrongElements& wrong) {
+  const Found tile = tile_pattern(wrong);
+  std::vector<ErrorPattern> patterns;
+  for (const Found& found : {expert_pattern(wrong), slot_pattern(wrong), tile ? tile : token_pattern(wrong),
+                             column_pattern(wrong)}) {
+    if (found) patterns.push_back(*found);
+  }
   return patterns;
 }
 

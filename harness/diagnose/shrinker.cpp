@@ -1,7 +1,6 @@
 #include "harness/diagnose/shrinker.h"
 
-#include <fmt/core.h>
-
+#include <algorithm>
 #include <chrono>
 
 #include "harness/diagnose/shrink.h"
@@ -16,35 +15,25 @@ constexpr int kMostFailuresShrunk = 8;
 constexpr int kMostCrashes = 6;
 constexpr int kMostHangs = 2;
 
-// Equal for failures of one kind: the same verdict at the same stage, or the same complaint but for its
-// numbers, and the plurals that go with them.
-std::string kind_of(const Examination& examination) {
-  const Result& result = examination.result;
-  const std::optional<Breach>& breach = examination.breach;
-  const std::optional<Mismatch>& mismatch = breach ? breach->mismatch : examination.judgement.mismatch;
-  std::string detail = mismatch ? mismatch->stage : result.message.substr(0, result.message.find('\n'));
-  if (!mismatch)
-    std::erase_if(detail, [](char letter) { return letter < 'a' || letter > 'z' || letter == 's'; });
-  return fmt::format("{} {} {} {}", name_of(result.status), result.verdict ? name_of(*result.verdict) : "",
-                     breach ? breach->property : "", detail);
-}
-
 }  // namespace
 
-bool Shrinker::takes(const Result& result, const std::string& kind) {
-  if (seconds_spent_ >= kFailuresAlwaysShrunk * seconds_ || failures_taken_ == kMostFailuresShrunk)
+bool Shrinker::takes(const Result& result) {
+  if (seconds_spent_ >= kFailuresAlwaysShrunk * seconds_ || std::ssize(taken_) == kMostFailuresShrunk)
     return false;
-  if (result.status == Status::Timeout && hang_seconds_ > seconds_) return false;
-  const bool is_new = kinds_taken_.insert(fmt::format("{} {} {}", result.backend, result.op, kind)).second;
-  if (!is_new && (failures_taken_ >= kFailuresAlwaysShrunk || result.status != Status::Fail)) return false;
-  ++failures_taken_;
+  if (result.status() == Status::Timeout && hang_seconds_ > seconds_) return false;
+  const bool is_new = std::ranges::none_of(taken_, [&](const Result& other) {
+    return other.backend == result.backend && other.op == result.op &&
+           is_same_kind(*other.failure(), *result.failure());
+  });
+  if (!is_new && (std::ssize(taken_) >= kFailuresAlwaysShrunk || result.status() != Status::Fail))
+    return false;
+  taken_.push_back(result);
   return true;
 }
 
 std::optional<ShrunkCase> Shrinker::shrink(Examiner& examiner, Backend& backend, const CaseLine& line,
                                            const Examination& failure) {
-  const std::string kind = kind_of(failure);
-  if (!takes(failure.result, kind)) return std::nullopt;
+  if (!takes(failure.result)) return std::nullopt;
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -57,8 +46,9 @@ std::optional<ShrunkCase> Shrinker::shrink(Examiner& examiner, Backend& backend,
     Case test = generate(candidate);
     Examination examination = examiner.examine(backend, test, failure.result.tactic,
                                                failure.breach ? Properties::All : Properties::None);
-    ++seen[examination.result.status];
-    if (kind_of(examination) != kind) return Attempt::DoesNotFail;
+    ++seen[examination.result.status()];
+    const Failure* found = examination.result.failure();
+    if (found == nullptr || !is_same_kind(*found, *failure.result.failure())) return Attempt::DoesNotFail;
     smallest = {std::move(test), std::move(examination.outputs)};
     return Attempt::Fails;
   };

@@ -2,8 +2,7 @@
 #pragma once
 
 #include <optional>
-#include <set>
-#include <string>
+#include <vector>
 
 #include "cases/generate/case_line.h"
 #include "harness/check/examiner.h"
@@ -25,13 +24,12 @@ class Shrinker {
                                    const Examination& failure);
 
  private:
-  bool takes(const Result& result, const std::string& kind);
+  bool takes(const Result& result);
 
   double seconds_;
   double hang_seconds_;
   double seconds_spent_ = 0;
-  int failures_taken_ = 0;
-  std::set<std::string> kinds_taken_;
+  std::vector<Result> taken_;
 };
 
 }  // namespace moecheck

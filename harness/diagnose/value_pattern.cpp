@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -43,18 +41,19 @@ struct Products {
 };
 
 // Over the wrong rows and the span of the wrong columns: a bound flags only the largest of the scaled values.
-std::string uniform_gain(const WrongElements& wrong) {
+std::optional<ErrorPattern> uniform_gain(const WrongElements& wrong, ErrorSize& size) {
   Products sums;
   for (const WrongRow& row : wrong.rows())
     sums.add(wrong.expected(row.index), wrong.actual(row.index), *wrong.columns().begin(),
              *wrong.columns().rbegin());
-  if (sums.count < kFewestValuesFitted) return "";
+  if (sums.count < kFewestValuesFitted) return std::nullopt;
   const double gain = sums.mixed / sums.expected;
-  if (!(sums.error(gain) < kMostUnexplained * std::min(sums.error(1), sums.actual))) return "";
-  return fmt::format("a uniform gain of {:.{}g}", gain, std::abs(gain - 1) < 0.05 ? 4 : 3);
+  if (!(sums.error(gain) < kMostUnexplained * std::min(sums.error(1), sums.actual))) return std::nullopt;
+  size.gain = std::abs(gain);
+  return ErrorPattern{gain < 0 ? PatternKind::NegativeGain : PatternKind::UniformGain};
 }
 
-std::string misplaced_row(const WrongElements& wrong) {
+std::optional<ErrorPattern> misplaced_row(const WrongElements& wrong) {
   const WrongRow& first = wrong.rows().front();
   const auto error_against = [&](int64_t row) {
     Products sums;
@@ -64,36 +63,36 @@ std::string misplaced_row(const WrongElements& wrong) {
   const double own = error_against(first.index);
   for (int64_t row = 0; row < wrong.height(); ++row) {
     if (wrong.token_of(row) != first.token && error_against(row) < kMostUnexplained * kMostUnexplained * own)
-      return fmt::format("{0} {1} holds the result of {0} {2}", wrong.row_noun(), first.token,
-                         wrong.token_of(row));
+      return ErrorPattern{PatternKind::MisplacedRow, {first.token, wrong.token_of(row)}};
   }
-  return "";
+  return std::nullopt;
 }
 
 }  // namespace
 
-std::string value_pattern(const WrongElements& wrong) {
+std::optional<ErrorPattern> value_pattern(const WrongElements& wrong, ErrorSize& size) {
   const Mismatch& mismatch = wrong.mismatch();
-  if (mismatch.stage == "topk_ids") return "";
+  if (mismatch.stage == "topk_ids") return std::nullopt;
   if (every_wrong(wrong, [](float expected, float actual) { return expected == 0 && actual == 0; }))
-    return "only the signs of zeros differ";
+    return ErrorPattern{PatternKind::SignsOfZeros};
   if (std::ranges::all_of(mismatch.actual.values<float>(), [](float value) { return value == 0; }))
-    return mismatch.stage + " is all zeros";
-  if (every_wrong(wrong, [](float, float actual) { return actual == 0; })) return "the wrong values are zero";
+    return ErrorPattern{mismatch.stage == "out" ? PatternKind::OutAllZeros : PatternKind::StageAllZeros};
+  if (every_wrong(wrong, [](float, float actual) { return actual == 0; }))
+    return ErrorPattern{PatternKind::Zeros};
   if (every_wrong(wrong, [](float, float actual) { return std::isnan(actual); }))
-    return "the wrong values are NaN";
+    return ErrorPattern{PatternKind::Nans};
   if (every_wrong(wrong, [](float, float actual) { return !std::isfinite(actual); }))
-    return "the wrong values are not finite";
+    return ErrorPattern{PatternKind::NotFinite};
   if (every_wrong(wrong, [&](float expected, float actual) {
         return std::abs(int64_t{encode(*mismatch.format, expected)} - encode(*mismatch.format, actual)) == 1;
       })) {
     const bool lower = every_wrong(
         wrong, [](float expected, float actual) { return std::abs(actual) < std::abs(expected); });
-    return lower && wrong.count() >= kFewestValuesFitted ? "each is one step nearer to zero, as if truncated"
-                                                         : "each is one step off";
+    return ErrorPattern{lower && wrong.count() >= kFewestValuesFitted ? PatternKind::Truncated
+                                                                      : PatternKind::OneStep};
   }
-  std::string gain = uniform_gain(wrong);
-  return gain.empty() ? misplaced_row(wrong) : gain;
+  const std::optional<ErrorPattern> gain = uniform_gain(wrong, size);
+  return gain ? gain : misplaced_row(wrong);
 }
 
 }  // namespace moecheck

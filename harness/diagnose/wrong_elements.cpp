@@ -1,21 +1,19 @@
 #include "harness/diagnose/wrong_elements.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "harness/check/judge.h"
 #include "harness/properties/variants.h"
 #include "harness/verdicts/compare.h"
+#include "harness/worker/regions.h"
 #include "reference/layer/routes.h"
 #include "reference/ops/ops.h"
-#include "reports/text.h"
 
 namespace moecheck {
 namespace {
 
-constexpr size_t kMostRunsListed = 4;
 constexpr int64_t kMapRows = 32;
 constexpr int64_t kMapColumns = 64;
 
@@ -33,7 +31,7 @@ WrongElements::WrongElements(const Problem& problem, const TensorMap& outputs, M
   const bool by_token = flagged.rank() >= 2 && op_of(problem) != Op::Layout &&
                         (mismatch_.rows || flagged.dim(0) == token_count(problem));
   if (by_token) slots_ = height_ / flagged.dim(0);
-  if (!by_token) row_noun_ = "row";
+  by_token_ = by_token;
   compared_.resize(height_ / slots_);
   std::iota(compared_.begin(), compared_.end(), 0);
   if (by_token && mismatch_.rows) compared_ = *mismatch_.rows;
@@ -78,46 +76,47 @@ std::set<int64_t> WrongElements::experts() const {
   return experts;
 }
 
-std::string describe_set(const std::string& noun, const std::set<int64_t>& members) {
-  std::vector<std::pair<int64_t, int64_t>> runs;
-  for (const int64_t member : members) {
-    if (runs.empty() || runs.back().second + 1 != member) runs.emplace_back(member, member);
-    runs.back().second = member;
-  }
-  if (runs.size() > kMostRunsListed)
-    return fmt::format("{} from {} to {}", counted(std::ssize(members), noun), *members.begin(),
-                       *members.rbegin());
-  std::string text = members.size() == 1 ? noun : noun + "s";
-  for (const auto& [first, last] : runs) {
-    text += fmt::format("{}{}", first == runs.front().first ? " " : ",", first);
-    if (last != first) text += fmt::format("-{}", last);
-  }
-  return text;
-}
-
-std::string describe_extent(const WrongElements& wrong) {
-  std::vector<std::string> parts{describe_set(wrong.row_noun(), wrong.tokens())};
+ErrorPlace error_place(const WrongElements& wrong) {
   // A token's sum does not say which of its experts is at fault.
   const std::set<int64_t> experts = wrong.experts();
-  if (!experts.empty() && (wrong.rows().front().slot || wrong.tokens().size() == 1 || experts.size() == 1))
-    parts.push_back(describe_set("expert", experts));
-  parts.push_back(describe_set("column", wrong.columns()));
-  return fmt::format(
-      "{} of {}, in {}", with_commas(wrong.count()),
-      counted(wrong.height() * wrong.width(), wrong.is_partial() ? "compared output" : "output"),
-      join(parts, ", "));
+  const bool tells_experts = wrong.rows().front().slot || wrong.tokens().size() == 1 || experts.size() == 1;
+  return {.wrong = wrong.count(),
+          .compared = wrong.height() * wrong.width(),
+          .partial = wrong.is_partial(),
+          .by_token = wrong.by_token(),
+          .rows = index_set(wrong.tokens()),
+          .experts = tells_experts ? index_set(experts) : IndexSet{},
+          .columns = index_set(wrong.columns())};
 }
 
-std::string describe_example(const WrongElements& wrong, const Format* dtype) {
-  Mismatch mismatch = wrong.mismatch();
+ErrorSize error_size(const WrongElements& wrong) {
+  const std::span<const float> expected = wrong.mismatch().expected.values<float>();
+  const std::span<const float> actual = wrong.mismatch().actual.values<float>();
+  const std::span<const uint8_t> flags = wrong.mismatch().wrong.values<uint8_t>();
+  double error_squares = 0;
+  double expected_squares = 0;
+  for (size_t i = 0; i < flags.size(); ++i) {
+    if (flags[i] != 0 && !std::isfinite(actual[i])) return {.not_finite = true};
+    if (!std::isfinite(expected[i])) continue;
+    expected_squares += double{expected[i]} * expected[i];
+    if (flags[i] != 0) error_squares += (double{actual[i]} - expected[i]) * (double{actual[i]} - expected[i]);
+  }
+  return expected_squares > 0 ? ErrorSize{std::sqrt(error_squares / expected_squares)} : ErrorSize{};
+}
+
+WrongElement first_wrong_element(const WrongElements& wrong, const Format* dtype) {
+  const Mismatch& mismatch = wrong.mismatch();
   const int64_t row = wrong.rows().front().index;
   const int64_t column = std::ranges::find(wrong.flags(row), 1) - wrong.flags(row).begin();
+  const float expected = wrong.expected(row)[column];
+  const float actual = wrong.actual(row)[column];
   const auto fits = [&](float value) { return same_bits(decode(*dtype, encode(*dtype, value)), value); };
   const bool widened = mismatch.format == &kF32 && dtype != nullptr && !mismatch.stage.ends_with("scale");
-  if (widened && fits(wrong.expected(row)[column]) && fits(wrong.actual(row)[column]))
-    mismatch.format = dtype;
-  const std::string text = describe(mismatch);
-  return text.substr(text.find("at ["));
+  const Format& format = widened && fits(expected) && fits(actual) ? *dtype : *mismatch.format;
+  Shape index = index_of(mismatch.wrong.shape(), row * wrong.width() + column);
+  if (mismatch.rows && !index.empty()) index[0] = mismatch.rows->at(index[0]);
+  return {
+      std::move(index), format.bits, {encode(format, expected), expected}, {encode(format, actual), actual}};
 }
 
 ErrorMap error_map(const WrongElements& wrong) {

@@ -42,8 +42,7 @@ class WrongElements {
   bool is_partial() const { return partial_; }  // other tokens were not compared
   int64_t token_of(int64_t row) const { return compared_[row / slots_]; }
   int64_t slots() const { return slots_; }
-  // "token", or "row" where the first axis is something else.
-  const std::string& row_noun() const { return row_noun_; }
+  bool by_token() const { return by_token_; }  // the first axis is the tokens
   // The tokens of each expert of this rank, ascending, as most kernels order its rows. Empty if not known.
   const std::map<int64_t, std::vector<int64_t>>& expert_tokens() const { return expert_tokens_; }
 
@@ -60,7 +59,7 @@ class WrongElements {
   int64_t slots_ = 1;  // rows for each token
   int64_t count_ = 0;
   bool partial_ = false;
-  std::string row_noun_ = "token";
+  bool by_token_ = true;
   std::vector<int64_t> compared_;
   std::vector<WrongRow> rows_;
   std::set<int64_t> tokens_;
@@ -68,12 +67,11 @@ class WrongElements {
   std::map<int64_t, std::vector<int64_t>> expert_tokens_;
 };
 
-// "token 3", "tokens 0, 4-7" or "40 tokens from 2 to 97"
-std::string describe_set(const std::string& noun, const std::set<int64_t>& members);
-// "16 of 264,192 outputs, in token 128, expert 41, columns 2032-2047"
-std::string describe_extent(const WrongElements& wrong);
-// "at [128,3,2032] expected 0x4140 (12), got 0x0000 (0)". Values that `dtype` holds are shown in its bits.
-std::string describe_example(const WrongElements& wrong, const Format* dtype);
+ErrorPlace error_place(const WrongElements& wrong);
+// Its `relative` and `not_finite`.
+ErrorSize error_size(const WrongElements& wrong);
+// Values that `dtype` holds are given in its bits.
+WrongElement first_wrong_element(const WrongElements& wrong, const Format* dtype);
 ErrorMap error_map(const WrongElements& wrong);
 
 }  // namespace moecheck

@@ -48,6 +48,7 @@ void Campaign::advance() {
     return;
   }
   const bool taken = examine(*line);
+  exhausted_ = session_.has_given_up(subject_);
   explorer_->learn(*line, taken);
   ++(taken ? taken_ : refused_);
   if (taken && ++next_case_ == batch_end_) start_next_batch();
@@ -55,6 +56,8 @@ void Campaign::advance() {
 
 // What the backend refuses is no result: the run is about what it takes. Returns whether a tactic took it.
 bool Campaign::examine(const CaseLine& line) {
+  SelectedCase selected{.line = line, .group = "fuzz"};
+  selected.answers = axes_answered(options_.selection, selected);
   std::vector<Job> jobs;
   bool taken = false;
   int64_t order = next_case_ * orders_per_case_ + first_place_;
@@ -63,20 +66,15 @@ bool Campaign::examine(const CaseLine& line) {
       if (earlier->case_line != to_string(line)) return false;  // a later draw got this place
       taken = true;
     } else {
-      jobs.push_back({order, &subject_, {.line = line, .group = "fuzz"}, tactic});
+      jobs.push_back({order, &subject_, selected, tactic});
     }
     ++order;
   }
   for (const Job& job : jobs) {
-    if (session_.skip_if_too_large(job)) {
-      taken = true;
-      continue;
-    }
-    const Case& test = session_.start(job);
-    Examination examination = session_.examiner().examine(subject_.backend, test, job.tactic);
-    if (examination.result.status == Status::Unsupported) continue;
-    taken = true;
-    session_.record(job, test, std::move(examination));
+    const auto examine = [&](const Case& test) {
+      return session_.examiner().examine(subject_.backend, test, job.tactic);
+    };
+    taken |= session_.skip_if_too_large(job) || session_.perform(job, examine, false);
   }
   return taken;
 }

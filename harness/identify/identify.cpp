@@ -383,8 +383,13 @@ class Investigation {
     for (const auto& [field, kinds] : witnesses) {
       if (!agrees_on(kinds)) shown.open.insert(field);
     }
-    if (shown.is_open(Field::Gemm1)) shown.gemm1 = {};
-    if (shown.is_open(Field::Gemm2)) shown.gemm2 = {};
+    // Parts that are added in 16 bits are legal only once declared, so they stay where the rest is open.
+    const auto splits_alone = [](const GemmArithmetic& gemm) {
+      return gemm.narrow_splits ? GemmArithmetic{.splits = gemm.splits, .narrow_splits = true}
+                                : GemmArithmetic{};
+    };
+    if (shown.is_open(Field::Gemm1)) shown.gemm1 = splits_alone(shown.gemm1);
+    if (shown.is_open(Field::Gemm2)) shown.gemm2 = splits_alone(shown.gemm2);
     if (!agrees_on({Activation})) shown.gemm1_quant.reset();
     if (!agrees_on({Sum})) shown.route_quant.reset();
     const bool complete = is_complete(shown, search_.observations().back().problem);

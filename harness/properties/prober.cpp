@@ -1,7 +1,5 @@
 #include "harness/properties/prober.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -134,14 +132,24 @@ bool Prober::judge(const PropertyCall& probe, const Case& test, const TensorMap&
                    const std::vector<int64_t>& rows) {
   if (!holds()) return false;
   Judgement judgement = first_.judge(test, outputs, rows);
-  if (judgement.status == Status::Fail) {
-    fail(probe,
-         {.message = fmt::format("the {} verdict fails: {}", name_of(judgement.verdict), judgement.message),
-          .test = test,
-          .outputs = outputs,
-          .mismatch = std::move(judgement.mismatch)});
+  if (const Failure* failure = judgement.outcome.failure()) {
+    fail(probe, {*failure, test, outputs, std::move(judgement.mismatch)});
+  } else if (judgement.status() != Status::Pass) {
+    miss(probe, judgement.outcome);
   }
-  return judgement.status == Status::Pass;
+  return judgement.status() == Status::Pass;
+}
+
+PropertyReport Prober::take_report() {
+  std::erase_if(report_.missed, [&](const MissedCheck& missed) {
+    return std::ranges::count(report_.checks, missed.check) > 0;
+  });
+  return std::move(report_);
+}
+
+void Prober::miss(const PropertyCall& probe, const Outcome& outcome) {
+  if (std::ranges::count(report_.missed, probe.property, &MissedCheck::check) == 0)
+    report_.missed.push_back({probe.property, outcome.message(), outcome.status() == Status::Unsupported});
 }
 
 void Prober::note(const std::string& check) {
@@ -151,9 +159,11 @@ void Prober::note(const std::string& check) {
 std::optional<TensorMap> Prober::take_outputs(const PropertyCall& probe, const Case& test, RunResult result) {
   for (const std::string& check : result.checks) note(check);
   if (result.ok()) return std::move(result.outputs);
-  if (is_failure(result.status))
-    fail(probe,
-         {.status = result.status, .message = result.message, .test = test, .outputs = result.outputs});
+  if (const Failure* failure = result.failure()) {
+    fail(probe, {*failure, test, result.outputs});
+  } else {
+    miss(probe, *result.setback);
+  }
   return std::nullopt;
 }
 
@@ -173,10 +183,9 @@ bool Prober::compare(const PropertyCall& probe, const Variant& variant, TensorMa
   if (!changes.result.empty() && probe.same_bits) {
     std::optional<Mismatch> mismatch =
         changed_bits(variant, changes, first_.outputs.at(changes.result), outputs.at(changes.result));
-    fail(probe, {.message = fmt::format("{} has other bits than in the first call", changes.result),
-                 .test = variant.test,
-                 .outputs = outputs,
-                 .mismatch = std::move(mismatch)});
+    const Failure failure{
+        .kind = FailureKind::ChangedBits, .stage = mismatch ? mismatch->stage : "", .tensor = changes.result};
+    fail(probe, {failure, variant.test, outputs, std::move(mismatch)});
     return false;
   }
   if (!changes.result.empty()) {
@@ -185,8 +194,8 @@ bool Prober::compare(const PropertyCall& probe, const Variant& variant, TensorMa
     if (first_.test.sampled_rows) {
       const std::vector<int64_t> origins = origins_of(variant, rows);
       const std::set<int64_t> ascending(origins.begin(), origins.end());
-      judge({probe.property, "in rows outside the sample, which then gave other results"}, first_.test,
-            first_.outputs, {ascending.begin(), ascending.end()});
+      judge({probe.property, {CallKind::RowsOutsideSample}}, first_.test, first_.outputs,
+            {ascending.begin(), ascending.end()});
     }
     if (!judge(probe, variant.test, outputs, rows)) return false;
   }
@@ -196,8 +205,9 @@ bool Prober::compare(const PropertyCall& probe, const Variant& variant, TensorMa
 
 void Prober::fail(const PropertyCall& probe, Breach breach) {
   note(probe.property);
-  breach.property = probe.property;
-  breach.message = fmt::format("{}: {}, {}", probe.property, probe.situation, breach.message);
+  breach.failure.verdict = Verdict::Property;
+  breach.failure.property = probe.property;
+  breach.failure.occasion = probe.occasion;
   report_.breach = std::move(breach);
 }
 

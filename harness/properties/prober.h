@@ -10,7 +10,7 @@ namespace moecheck {
 
 struct PropertyCall {
   std::string property;
-  std::string situation;   // of the call, for a message
+  Occasion occasion;
   bool same_bits = false;  // as claimed. Otherwise rows that differ go to the verdict
 };
 
@@ -32,7 +32,7 @@ class Prober {
 
   const FirstCall& first() const { return first_; }
   bool holds() const { return !report_.breach; }
-  PropertyReport take_report() { return std::move(report_); }
+  PropertyReport take_report();
 
   // Each returns whether the call was made, and was right.
   bool run(const PropertyCall& probe, const Variant& variant, RunOptions options = {});
@@ -51,6 +51,7 @@ class Prober {
  private:
   std::optional<TensorMap> take_outputs(const PropertyCall& probe, const Case& test, RunResult result);
   bool compare(const PropertyCall& probe, const Variant& variant, TensorMap outputs);
+  void miss(const PropertyCall& probe, const Outcome& outcome);
   void fail(const PropertyCall& probe, Breach breach);
 
   const FirstCall& first_;

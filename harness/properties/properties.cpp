@@ -1,7 +1,5 @@
 #include "harness/properties/properties.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -9,7 +7,6 @@
 #include "harness/worker/available_memory.h"
 #include "reference/formats/convert.h"
 #include "reference/ops/ops.h"
-#include "reports/text.h"
 
 namespace moecheck {
 namespace {
@@ -55,26 +52,26 @@ bool claims_batch_invariance(const FirstCall& first, const Case& test) {
 }
 
 // The same tokens in another batch. Without a `property` of its own, the call is only for the claim.
-bool run_batch(Prober& prober, const std::string& property, const std::string& situation, int64_t count) {
+bool run_batch(Prober& prober, const std::string& property, Occasion occasion, int64_t count) {
   const FirstCall& first = prober.first();
   const Variant batch = batch_from_the_end(first.test, count);
   const bool claimed = first.claims.batch_invariant && claims_batch_invariance(first, batch.test);
-  if (!claimed) return !property.empty() && prober.run({property, situation}, batch);
-  const bool right = prober.run({"batch-invariant", situation, true}, batch);
+  if (!claimed) return !property.empty() && prober.run({property, occasion}, batch);
+  const bool right = prober.run({"batch-invariant", occasion, true}, batch);
   if (right && !property.empty()) prober.note(property);
   return right;
 }
 
 // The first call once more.
-PropertyCall repeat_probe(const FirstCall& first, std::string property, std::string situation) {
-  return {std::move(property), std::move(situation), first.claims.deterministic};
+PropertyCall repeat_probe(const FirstCall& first, std::string property, Occasion occasion) {
+  return {std::move(property), occasion, first.claims.deterministic};
 }
 
 void probe_rerun(Prober& prober) {
   const FirstCall& first = prober.first();
-  prober.run(repeat_probe(first, first.claims.deterministic ? "deterministic" : "rerun",
-                          "in a second call, with other bytes in its outputs and workspace"),
-             unchanged(first.test), {.poison = kFinitePoison});
+  prober.run(
+      repeat_probe(first, first.claims.deterministic ? "deterministic" : "rerun", {CallKind::Repeated}),
+      unchanged(first.test), {.poison = kFinitePoison});
 }
 
 // An overflow may be right, so such rows go to the verdict.
@@ -89,7 +86,7 @@ void probe_finite_rows(Prober& prober) {
   for (int64_t row = 0; row < out.dim(0); ++row) {
     if (!is_finite(out[row]) && is_finite(x[row])) rows.push_back({row, static_cast<double>(row)});
   }
-  const PropertyCall probe{"finite-rows", "in rows outside the sample that hold NaN or infinity"};
+  const PropertyCall probe{"finite-rows", {CallKind::RowsNotFinite}};
   if (rows.empty() || prober.judge(probe, first.test, first.outputs, farthest_rows(rows)))
     prober.note(probe.property);
 }
@@ -99,7 +96,7 @@ void probe_permutation(Prober& prober) {
   if (!prober.holds() || token_count(problem) < 2 || !can_move_tokens(problem)) return;
   // The tokens in their new order, and the buffers of the call.
   if (!fits_in_memory(static_cast<int64_t>(4 * token_bytes(problem)))) return;
-  run_batch(prober, "token-order", "with the tokens in reverse order", token_count(problem));
+  run_batch(prober, "token-order", {CallKind::TokensReversed}, token_count(problem));
 }
 
 bool probe_batch(Prober& prober, const std::string& property, int64_t count) {
@@ -108,7 +105,7 @@ bool probe_batch(Prober& prober, const std::string& property, int64_t count) {
       !affords_batch(problem, count)) {
     return false;
   }
-  return run_batch(prober, property, "in a batch of " + with_commas(count), count);
+  return run_batch(prober, property, {CallKind::OtherBatch, count}, count);
 }
 
 bool probe_larger_batch(Prober& prober) {
@@ -125,7 +122,7 @@ void probe_smaller_batches(Prober& prober, bool after_larger) {
   if (tokens > 1) {
     probe_batch(prober, "small-after-large", std::min<int64_t>(tokens / 2, 3));
   } else if (after_larger) {
-    prober.run(repeat_probe(first, "small-after-large", "after a larger call"), unchanged(first.test));
+    prober.run(repeat_probe(first, "small-after-large", {CallKind::AfterLarger}), unchanged(first.test));
   }
   if (!first.claims.batch_invariant) return;
   for (const int64_t count : {1, 4, 16, 64, 257}) probe_batch(prober, "", count);
@@ -146,38 +143,35 @@ std::optional<Variant> new_inputs(const FirstCall& first, const std::optional<Va
 bool probe_graph_and_larger_batch(Prober& prober, const std::optional<Variant>& reversed) {
   const FirstCall& first = prober.first();
   const bool affordable = token_bytes(first.test.problem) <= kMostBytesInAddedCall;
-  if (!affordable || !prober.capture({"graph-replay", "while it was captured"}))
+  if (!affordable || !prober.capture({"graph-replay", {CallKind::Capture}}))
     return probe_larger_batch(prober);
   const Variant same = unchanged(first.test);
-  prober.replay({"graph-replay", "in a graph's replay"}, same);
+  prober.replay({"graph-replay", {CallKind::Replay}}, same);
   if (const std::optional<Variant> fresh = new_inputs(first, reversed))
-    prober.replay({"graph-new-inputs", "in a graph's replay on other inputs"}, *fresh);
+    prober.replay({"graph-new-inputs", {CallKind::ReplayOtherInputs}}, *fresh);
   const bool larger = probe_larger_batch(prober);
-  if (larger)
-    prober.replay({"graph-after-larger", "in a graph's replay after a larger call outside it"}, same);
-  if (reversed)
-    prober.replay({"graph-reload", "in a graph's replay after its weights were rewritten"}, *reversed);
-  prober.release_graph({"graph-replay", "while the graph was destroyed"});
+  if (larger) prober.replay({"graph-after-larger", {CallKind::ReplayAfterLarger}}, same);
+  if (reversed) prober.replay({"graph-reload", {CallKind::ReplayAfterReload}}, *reversed);
+  prober.release_graph({"graph-replay", {CallKind::GraphRelease}});
   return larger;
 }
 
 void probe_two_weight_sets(Prober& prober, const Variant& reversed) {
   const FirstCall& first = prober.first();
   const RunOptions keep{.keep_weights = true};
-  if (!prober.run({"expert-order", "with the experts in reverse order"}, reversed, keep)) return;
-  prober.run(repeat_probe(first, "two-weight-sets", "after a call with other weights of the same shapes"),
-             unchanged(first.test), keep);
+  if (!prober.run({"expert-order", {CallKind::ExpertsReversed}}, reversed, keep)) return;
+  prober.run(repeat_probe(first, "two-weight-sets", {CallKind::AfterOtherWeights}), unchanged(first.test),
+             keep);
 }
 
 void probe_nan(Prober& prober) {
   const FirstCall& first = prober.first();
   if (!prober.holds() || !is_layer(first) || token_bytes(first.test.problem) > kMostBytesInAddedCall) return;
   if (const std::optional<Variant> variant = with_nan_rows(first.test))
-    prober.run({"nan-rows", "with NaN in x for every third token, from token 1"}, *variant);
+    prober.run({"nan-rows", {CallKind::NanRows}}, *variant);
   if (!affords_other_weights(first)) return;
   if (const std::optional<Variant> variant = with_nan_experts(first.test))
-    prober.run({"nan-experts", "on the last token alone, with NaN in the experts that it does not use"},
-               *variant);
+    prober.run({"nan-experts", {CallKind::NanExperts}}, *variant);
 }
 
 void probe_the_rest(Prober& prober) {

@@ -9,6 +9,7 @@
 
 #include "harness/verdicts/judgement.h"
 #include "harness/worker/backend.h"
+#include "reports/result.h"
 
 namespace moecheck {
 
@@ -31,9 +32,7 @@ struct FirstCall {
 
 // A property that does not hold, and the call that showed it.
 struct Breach {
-  std::string property;
-  Status status = Status::Fail;
-  std::string message;  // begins with the property's name
+  Failure failure;
   Case test;
   TensorMap outputs;
   std::optional<Mismatch> mismatch;
@@ -41,7 +40,8 @@ struct Breach {
 
 struct PropertyReport {
   std::vector<std::string> checks;  // those that ran, with any memory check that only they brought
-  std::optional<Breach> breach;     // the first, which ends them
+  std::vector<MissedCheck> missed;
+  std::optional<Breach> breach;  // the first, which ends them
 };
 
 // Which of them run depends on the case's sizes and options, and on what the backend claims and takes.

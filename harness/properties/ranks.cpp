@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "harness/properties/mapped_experts.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
@@ -17,7 +19,7 @@ constexpr int64_t kHalfMultiple = 128;
 struct RankCall {
   Case test;
   TensorMap outputs;
-  std::string name;
+  Occasion occasion;
 };
 
 Case as_unsharded(const Case& test) {
@@ -54,26 +56,26 @@ void require_sum(Prober& prober, const std::string& property, const Case& whole,
   std::vector<RankCall> calls;
   for (int64_t index = 0; index < tp.size * ep.size; ++index) {
     RankCall& call =
-        calls.emplace_back(whole, TensorMap(), fmt::format("on rank {} of {}", index, tp.size * ep.size));
+        calls.emplace_back(whole, TensorMap(), Occasion{CallKind::OnShard, tp.size * ep.size, index});
     try {
       call.test.problem =
           shard_layer(whole.problem, {tp.size, index % tp.size}, {ep.size, index / tp.size}, placement);
     } catch (const InputError&) {
       return;  // its sizes do not divide
     }
-    extend_weights_id(call.test, fmt::format("{} {}", property, call.name));
-    std::optional<TensorMap> outputs = prober.outputs_of({property, call.name}, call.test);
+    extend_weights_id(call.test, fmt::format("{} {} of {}", property, index, tp.size * ep.size));
+    std::optional<TensorMap> outputs = prober.outputs_of({property, call.occasion}, call.test);
     if (!outputs) return;
     call.outputs = std::move(*outputs);
   }
-  const std::string unsharded = "on the whole layer";
+  const Occasion unsharded{CallKind::WholeLayer};
   const std::optional<TensorMap> outputs = known ? known : prober.outputs_of({property, unsharded}, whole);
   if (!outputs) return;
   const std::vector<int64_t> rows = farthest_rows(rows_off_the_sum(outputs->at("out"), calls));
   if (!known) calls.push_back({whole, *outputs, unsharded});
   bool decided = rows.empty();
   for (const RankCall& call : calls) {
-    if (!rows.empty()) decided |= prober.judge({property, call.name}, call.test, call.outputs, rows);
+    if (!rows.empty()) decided |= prober.judge({property, call.occasion}, call.test, call.outputs, rows);
   }
   if (decided) prober.note(property);
 }
@@ -99,8 +101,9 @@ void probe_expert_ranks(Prober& prober) {
 void probe_tensor_ranks(Prober& prober) {
   const FirstCall& first = prober.first();
   const LayerSpec spec = layer_spec(first.test.problem);
+  const int64_t half_multiple = std::lcm(kHalfMultiple, first.backend.description().intermediate_multiple);
   if (first.test.problem.find("expert_map") || spec.ep.size > 1 ||
-      spec.intermediate % (2 * kHalfMultiple) != 0)
+      spec.intermediate % (2 * half_multiple) != 0)
     return;
   require_sum(prober, "tp-sum", as_unsharded(first.test), first.outputs, {2, 0}, {}, Placement::Linear);
 }

@@ -37,6 +37,10 @@ bool is_suspended(pid_t process) {
   return false;
 }
 
+AgentWords ending_words(cause::ProcessEnding ending) {
+  return {std::to_string(static_cast<int>(ending.how)), std::to_string(ending.number)};
+}
+
 class Agent {
  public:
   AgentWords obey(const AgentWords& order, Descriptor file) {
@@ -50,9 +54,9 @@ class Agent {
     } else if (verb == "exit") {
       code_ = static_cast<ExitCode>(std::stoi(order.at(1)));
     } else if (!workers_.contains(order.at(1))) {
-      return {"was ended"};
-    } else if (const std::optional<std::string> ending = workers_.at(order[1]).ending()) {
-      return {*ending};
+      return ending_words({cause::ProcessEnding::How::ByHarness});
+    } else if (const std::optional<cause::ProcessEnding> ending = workers_.at(order[1]).ending()) {
+      return ending_words(*ending);
     } else if (verb == "probe") {
       return probe(workers_.at(order[1]).worker(), std::stoi(order.at(2)));
     }

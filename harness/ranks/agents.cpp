@@ -13,12 +13,13 @@
 #include <sstream>
 #include <thread>
 
-#include "harness/diagnose/wrong_elements.h"
 #include "harness/ranks/agent.h"
 #include "harness/ranks/mpirun.h"
 #include "harness/worker/backend_text.h"
 #include "harness/worker/call_failed.h"
 #include "harness/worker/locate.h"
+#include "reports/failure_text.h"
+#include "reports/place_text.h"
 
 namespace moecheck {
 namespace {
@@ -62,8 +63,7 @@ std::unique_ptr<Agents> Agents::under_mpirun(const std::filesystem::path& mpirun
   // By descriptor, since LD_PRELOAD cannot hold a path with a space.
   const std::filesystem::path library = runtime_dir() / "mpi" / "loopback.so";
   const Descriptor loopback(open(library.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!loopback)
-    throw CallFailed(Status::Crash, library.string() + " is missing: build or install moecheck again");
+  if (!loopback) fail_to_start(library.string() + " is missing: build or install moecheck again");
   agents->spawn(mpirun_command(mpirun, ranks, folder, path_of(loopback), agent_command({agents->address_})));
   agents->gather(seconds);
   agents->bound_.assign(ranks, false);  // they all see what this process sees
@@ -120,11 +120,12 @@ void Agents::gather(double seconds) {
       continue;
     }
     for (const ProcessGroup& process : spawned_) {
-      if (const std::optional<std::string> ending = process.ending())
-        give_up(fmt::format("{} did not start: the launcher {}", describe_set("rank", missing), *ending));
+      if (const std::optional<cause::ProcessEnding> ending = process.ending())
+        give_up(fmt::format("{} did not start: the launcher {}", set_text("rank", index_set(missing)),
+                            ending_text(*ending)));
     }
     if (std::chrono::steady_clock::now() > deadline)
-      give_up(fmt::format("{} did not start within {:g} s", describe_set("rank", missing), seconds));
+      give_up(fmt::format("{} did not start within {:g} s", set_text("rank", index_set(missing)), seconds));
   }
   listener_ = Descriptor();
 }
@@ -133,7 +134,7 @@ void Agents::give_up(const std::string& reason) const {
   std::ostringstream printed;
   printed << std::ifstream(path_of(output_)).rdbuf();
   const std::string text = safe_text(printed.str(), 2000);
-  throw CallFailed(Status::Crash, text.empty() ? reason : reason + "\nits output:\n" + text);
+  fail_to_start(text.empty() ? reason : reason + "\nits output:\n" + text);
 }
 
 }  // namespace moecheck

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <set>
 
-#include "harness/diagnose/wrong_elements.h"
-
 namespace moecheck {
 namespace {
 
@@ -17,26 +15,32 @@ Gravity gravity_of(const RankEnding& rank) {
   const Completion& completion = rank.completion;
   if (completion.ok()) return Gravity::None;
   if (rank.stranded) return Gravity::Stranded;
-  if (!is_failure(completion.status)) return Gravity::Declined;
-  if (completion.status == Status::Timeout) return rank.stopped ? Gravity::Suspended : Gravity::Hung;
+  if (completion.failure() == nullptr) return Gravity::Declined;
+  if (completion.is(Status::Timeout)) return rank.stopped ? Gravity::Suspended : Gravity::Hung;
   return completion.returned_error ? Gravity::Raised : Gravity::Broke;
 }
 
-// One rank that hangs makes all wait, and so does one that returns too early: say what each did.
-std::string hang_circumstances(const std::vector<RankEnding>& ranks) {
+void add_circumstances(cause::Hang& hang, const std::vector<RankEnding>& ranks) {
   std::set<int64_t> hung;
   std::set<int64_t> answered;
   std::set<int64_t> empty;
   for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
-    (ranks[rank].completion.status == Status::Timeout ? hung : answered).insert(rank);
+    (ranks[rank].completion.is(Status::Timeout) ? hung : answered).insert(rank);
     if (ranks[rank].tokens == 0) empty.insert(rank);
   }
-  std::string text = answered.empty()
-                         ? "; no rank answered"
-                         : fmt::format("; {} answered, and {} did not", describe_set("rank", answered),
-                                       describe_set("rank", hung));
-  if (!empty.empty()) text += fmt::format("; {} had no tokens", describe_set("rank", empty));
-  return text;
+  hang.hung = index_set(hung);
+  hang.answered = index_set(answered);
+  hang.without_tokens = index_set(empty);
+}
+
+// Summaries count refusals by their reason, which should vary with the rank only if the ranks disagree.
+Completion refusal_of(const RankEnding& first, const std::vector<RankEnding>& ranks) {
+  const auto agrees = [&](const RankEnding& rank) {
+    return rank.completion.setback == first.completion.setback;
+  };
+  if (std::ranges::all_of(ranks, agrees)) return first.completion;
+  const std::string reason = fmt::format("rank {}: {}", &first - ranks.data(), first.completion.message());
+  return {first.completion.is(Status::Unsupported) ? Outcome(Unsupported{reason}) : Skipped{reason}};
 }
 
 }  // namespace
@@ -44,23 +48,20 @@ std::string hang_circumstances(const std::vector<RankEnding>& ranks) {
 Blame lay_blame(const std::vector<RankEnding>& ranks) {
   const RankEnding& first = *std::ranges::max_element(ranks, {}, gravity_of);
   const Gravity worst = gravity_of(first);
-  Blame blame{first.completion};
-  // Summaries count refusals by their reason, which should not vary with the rank.
-  const auto says_the_same = [&](const RankEnding& rank) {
-    return rank.completion.message == first.completion.message;
-  };
-  if (worst == Gravity::Declined && std::ranges::all_of(ranks, says_the_same)) return blame;
+  if (worst == Gravity::Declined) return {refusal_of(first, ranks)};
+  if (worst == Gravity::Stranded) return {{broken_worker(cause::BrokenWorker::Trouble::OutOfStep, "")}};
 
+  Blame blame{first.completion};
   for (int64_t rank = 0; rank < std::ssize(ranks); ++rank) {
     if (gravity_of(ranks[rank]) != worst) continue;
-    std::string message = fmt::format("rank {}: {}", rank, ranks[rank].completion.message);
-    const size_t line_end = std::min(message.find('\n'), message.size());
-    if (worst == Gravity::Hung) message.insert(line_end, hang_circumstances(ranks));
-    if (worst == Gravity::Suspended) message.insert(line_end, "; its process was suspended");
-    blame.culprits[rank] = std::move(message);
+    Failure& failure = blame.culprits[rank] = *ranks[rank].completion.failure();
+    failure.rank = rank;
+    if (auto* hang = std::get_if<cause::Hang>(&failure.cause)) {
+      hang->suspended = worst == Gravity::Suspended;
+      add_circumstances(*hang, ranks);
+    }
   }
-  blame.completion.message = blame.culprits.begin()->second;
-  if (worst == Gravity::Stranded) blame.completion = {Status::Crash, "its ranks fell out of step"};
+  blame.completion.setback = blame.culprits.begin()->second;
   return blame;
 }
 

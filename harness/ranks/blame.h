@@ -17,8 +17,8 @@ struct RankEnding {
 };
 
 struct Blame {
-  Completion completion;                    // of the call as a whole: the first culprit's
-  std::map<int64_t, std::string> culprits;  // each one's message, which names it
+  Completion completion;                // of the call as a whole: the first culprit's
+  std::map<int64_t, Failure> culprits;  // none if the ranks only declined
 };
 
 // At least one rank did not pass.

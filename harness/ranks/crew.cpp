@@ -28,15 +28,14 @@ std::unique_ptr<Agents> launch_agents(const BackendLocation& location, const Bac
   if (const auto mpirun = find_mpirun())
     return Agents::under_mpirun(*mpirun, options.ranks, options.timeouts.setup);
   if (is_python(location)) return Agents::as_children(options.ranks, options.timeouts.setup);
-  throw CallFailed(
-      Status::Crash,
+  fail_to_start(
       "--ranks needs Open MPI's mpirun on the PATH; on Debian, install openmpi-bin and libopenmpi-dev");
 }
 
 Completion opening_of(const BackendDescription& description) {
   if (description.availability == Availability::Ready) return {};
-  return {description.availability == Availability::NoDevice ? Status::Unsupported : Status::Crash,
-          description.problem};
+  if (description.availability == Availability::NoDevice) return {Unsupported{description.problem}};
+  return {broken_worker(cause::BrokenWorker::Trouble::Start, description.problem)};
 }
 
 }  // namespace

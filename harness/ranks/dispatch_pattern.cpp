@@ -1,7 +1,5 @@
 #include "harness/ranks/dispatch_pattern.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <set>
 
@@ -43,7 +41,7 @@ class WrongToken {
     actual_ = to_floats(examination.outputs.at("out")[row]);
   }
 
-  std::string from_another_rank() const {
+  std::optional<ErrorPattern> from_another_rank() const {
     for (int64_t other = 0; other < std::ssize(ranges_); ++other) {
       if (other == rank_) continue;
       // The rows of a rank that passed are the right ones.
@@ -54,16 +52,16 @@ class WrongToken {
                    : examination_.outputs.at("out").slice(ranges_[other].begin, ranges_[other].end);
       for (int64_t row = 0; row < right.dim(0); ++row) {
         if (!is_explained_by(to_floats(right[row])) || is_zero(actual_)) continue;
-        return fmt::format("token {} holds the result of token {} of rank {}", token_,
-                           mismatch && mismatch->rows ? (*mismatch->rows)[row] : row, other);
+        return ErrorPattern{PatternKind::OtherRanksResult,
+                            {token_, mismatch && mismatch->rows ? (*mismatch->rows)[row] : row, other}};
       }
     }
-    return "";
+    return std::nullopt;
   }
 
   // Tries each route, those to each rank, and those to all other ranks.
-  std::string lost_routes() const {
-    if (routes_.empty()) return "";
+  std::optional<ErrorPattern> lost_routes() const {
+    if (routes_.empty()) return std::nullopt;
     const std::vector<int64_t> owners = expert_ranks(whole_);
     std::map<int64_t, std::vector<size_t>> slots_by_rank;
     std::vector<size_t> remote;
@@ -71,17 +69,16 @@ class WrongToken {
       if (ids_[slot] < 0 || ids_[slot] >= std::ssize(owners)) continue;
       const int64_t owner = owners[ids_[slot]];
       if (is_explained_by(without({slot})))
-        return fmt::format("token {} lacks its route to expert {} on rank {}", token_, ids_[slot], owner);
+        return ErrorPattern{PatternKind::LostRoute, {token_, ids_[slot], owner}};
       slots_by_rank[owner].push_back(slot);
       if (owner != rank_) remote.push_back(slot);
     }
     for (const auto& [owner, slots] : slots_by_rank) {
       if (is_explained_by(without(slots)))
-        return fmt::format("token {} lacks its routes to rank {}", token_, owner);
+        return ErrorPattern{PatternKind::LostRoutesToRank, {token_, owner}};
     }
-    return is_explained_by(without(remote))
-               ? fmt::format("token {} lacks its routes to all other ranks", token_)
-               : "";
+    if (!is_explained_by(without(remote))) return std::nullopt;
+    return ErrorPattern{PatternKind::LostRemoteRoutes, {token_}};
   }
 
  private:
@@ -116,18 +113,19 @@ class WrongToken {
 
 }  // namespace
 
-std::string dispatch_pattern(const Case& whole, const Examination& examination, int64_t rank) {
+std::optional<ErrorPattern> dispatch_pattern(const Case& whole, const Examination& examination,
+                                             int64_t rank) {
   const std::optional<Mismatch>& mismatch = examination.judgement.ranks.at(rank).mismatch;
-  if (!mismatch || (mismatch->stage != "out" && mismatch->stage != "weighted")) return "";
+  if (!mismatch || (mismatch->stage != "out" && mismatch->stage != "weighted")) return std::nullopt;
   const WrongElements wrong(judged_on_rank(whole, rank).problem,
                             outputs_of_rank(whole.problem, examination.outputs, rank), *mismatch);
-  if (wrong.tokens().empty() || wrong.row_noun() != "token") return "";
+  if (wrong.tokens().empty() || !wrong.by_token()) return std::nullopt;
   try {
     const WrongToken token(whole, examination, rank, *wrong.tokens().begin());
-    const std::string lost = token.lost_routes();
-    return lost.empty() ? token.from_another_rank() : lost;
+    const std::optional<ErrorPattern> lost = token.lost_routes();
+    return lost ? lost : token.from_another_rank();
   } catch (const InputError&) {
-    return "";  // the declared profile may be the very thing that failed
+    return std::nullopt;  // the declared profile may be the very thing that failed
   }
 }
 

@@ -6,6 +6,6 @@
 namespace moecheck {
 
 // `examination` is of the whole case. Empty if no such mark shows.
-std::string dispatch_pattern(const Case& whole, const Examination& examination, int64_t rank);
+std::optional<ErrorPattern> dispatch_pattern(const Case& whole, const Examination& examination, int64_t rank);
 
 }  // namespace moecheck

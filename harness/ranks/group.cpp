@@ -11,6 +11,7 @@
 #include "harness/worker/available_memory.h"
 #include "harness/worker/call_failed.h"
 #include "harness/worker/shared_weights.h"
+#include "harness/worker/worker.h"
 
 namespace moecheck {
 namespace {
@@ -54,9 +55,8 @@ RankGroup::RankGroup(BackendLocation location, std::shared_ptr<WeightCache> weig
     return;
   }
   drop_crew();
-  description_.availability =
-      started.status == Status::Unsupported ? Availability::NoDevice : Availability::Broken;
-  description_.problem = started.message;
+  description_.availability = started.is(Status::Unsupported) ? Availability::NoDevice : Availability::Broken;
+  description_.problem = started.message();
 }
 
 RankGroup::~RankGroup() = default;
@@ -65,7 +65,7 @@ Completion RankGroup::start() {
   try {
     crew_ = std::make_unique<Crew>(location_, options_);
   } catch (const CallFailed& failure) {
-    return {failure.status(), failure.what()};
+    return {failure.outcome()};
   }
   return all_passed(crew_->opening()) ? Completion() : (blame_ = lay_blame(crew_->opening())).completion;
 }
@@ -77,10 +77,10 @@ void RankGroup::drop_crew() {
 
 Completion RankGroup::ask(const Case* test, Coupling coupling, const RankRequest& request) {
   if (description_.availability != Availability::Ready)
-    return {Status::Skipped, "the backend cannot start: " + description_.problem};
+    return {Skipped{"the backend cannot start: " + description_.problem}};
   if (const Completion started = crew_ ? Completion() : start(); !started.ok()) {
     drop_crew();
-    return {Status::Crash, "the backend did not start again: " + started.message};
+    return {failure_to_restart(*started.setback)};
   }
   std::vector<Case> parts(options_.ranks);
   for (int64_t rank = 0; test != nullptr && rank < options_.ranks; ++rank)
@@ -93,6 +93,11 @@ Completion RankGroup::ask(const Case* test, Coupling coupling, const RankRequest
     drop_crew();
     throw;
   }
+  // A call may show that the ranks use accelerators that they did not declare.
+  if (description_.device.host && !crew_->description(0).device.host) {
+    description_.device = crew_->description(0).device;
+    describe_devices(*crew_, options_.ranks, description_.device);
+  }
   if (all_passed(ranks)) return {};
 
   for (int64_t rank = 0; test != nullptr && rank < options_.ranks; ++rank)
@@ -100,7 +105,7 @@ Completion RankGroup::ask(const Case* test, Coupling coupling, const RankRequest
   blame_ = lay_blame(ranks);
   const auto declined = [](const RankEnding& rank) { return !rank.completion.ok() && !rank.stranded; };
   const bool in_step = coupling == Coupling::Alone || std::ranges::all_of(ranks, declined);
-  if (is_failure(blame_.completion.status) || !in_step || !crew_->is_connected()) drop_crew();
+  if (blame_.completion.failure() != nullptr || !in_step || !crew_->is_connected()) drop_crew();
   return blame_.completion;
 }
 
@@ -116,7 +121,7 @@ Completion RankGroup::call(const Case& test, const std::string& tactic, std::vec
     try {
       weights_->get(test, std::string(kCanonical));
     } catch (const CallFailed& failure) {
-      return {failure.status(), failure.what()};
+      return {failure.outcome()};
     }
   }
   return ask(&test, Coupling::Together, [&](Backend& backend, const Case& own, int64_t rank) -> Completion {
@@ -127,7 +132,7 @@ Completion RankGroup::call(const Case& test, const std::string& tactic, std::vec
 Acceptance RankGroup::accept(const Case& test, const std::string& tactic) {
   if (rank_count(test.problem) != options_.ranks)
     return ended_as<Acceptance>(
-        {Status::Unsupported, fmt::format("the case is not one for {} ranks", options_.ranks)});
+        {Unsupported{fmt::format("the case is not one for {} ranks", options_.ranks)}});
   std::vector<Acceptance> answers(options_.ranks);
   const Completion ended =
       ask(&test, Coupling::Alone, [&](Backend& backend, const Case& own, int64_t rank) -> Completion {
@@ -149,12 +154,12 @@ Timing RankGroup::time(const Case& test, const std::string& tactic, const Timing
   const Completion ended = call(test, tactic, answers, [&](Backend& backend, const Case& own) {
     return backend.time(own, tactic, options);
   });
-  if (ended.status != Status::Unsupported || !options.graph || !description_.device.graphs)
+  if (!ended.is(Status::Unsupported) || !options.graph || !description_.device.graphs)
     return ended_as(ended, merge_timings(test.problem, answers));
   TimingOptions eager = options;
   eager.graph = false;
   Timing timing = time(test, tactic, eager);
-  timing.note += (timing.note.empty() ? "" : "; ") + ended.message;
+  timing.note += (timing.note.empty() ? "" : "; ") + ended.message();
   return timing;
 }
 
@@ -165,6 +170,18 @@ Ceilings RankGroup::ceilings() {
                                  return answers[rank] = backend.ceilings();
                                });
   return ended_as(ended, Ceilings{.values = merge_ceilings(answers)});
+}
+
+std::map<std::string, std::string> RankGroup::loaded_code() {
+  if (!crew_) return {};
+  std::vector<std::map<std::string, std::string>> answers(options_.ranks);
+  ask(nullptr, Coupling::Alone, [&](Backend& backend, const Case& /*none*/, int64_t rank) {
+    answers[rank] = backend.loaded_code();
+    return Completion();
+  });
+  if (crew_ && !crew_->is_connected()) drop_crew();
+  for (auto& answer : answers) answers.front().insert(answer.begin(), answer.end());
+  return answers.front();
 }
 
 Completion RankGroup::capture(const Case& test, const std::string& tactic, const RunOptions& options) {

@@ -26,6 +26,7 @@ class RankGroup {
   RunResult run(const Case& test, const std::string& tactic, const RunOptions& options);
   Timing time(const Case& test, const std::string& tactic, const TimingOptions& options);
   Ceilings ceilings();
+  std::map<std::string, std::string> loaded_code();
   Completion capture(const Case& test, const std::string& tactic, const RunOptions& options);
   RunResult replay(const Case& test);
   Completion release_graph();

@@ -25,17 +25,21 @@ Judgement as_failure_of_the_whole(Judgement failure, TokenRange range) {
 }
 
 void add_passed_rank(Judgement& whole, const Judgement& rank) {
-  whole.rows_checked += rank.rows_checked;
-  whole.elements_checked += rank.elements_checked;
-  whole.bound_width = std::max(whole.bound_width, rank.bound_width);
+  const Evidence own = rank.outcome.evidence();
+  const Evidence so_far = whole.outcome.evidence();
+  const Evidence evidence{so_far.rows + own.rows, so_far.elements + own.elements,
+                          std::max(so_far.bound_width, own.bound_width)};
+  whole.outcome = whole.outcome.with_evidence(evidence);
   whole.bound_used = std::max(whole.bound_used, rank.bound_used);
   if (whole.fitting_quantizers.empty()) {
     whole.fitting_quantizers = rank.fitting_quantizers;
   } else if (!rank.fitting_quantizers.empty()) {
     keep_common(whole.fitting_quantizers, rank.fitting_quantizers);
     if (!whole.fitting_quantizers.empty()) return;
-    whole.status = Status::Fail;
-    whole.message = "no one quantizer fits the rows of all its ranks";
+    whole.outcome = Failed{{.kind = FailureKind::MixedQuantizers,
+                            .cause = cause::MixedQuantizers{},
+                            .verdict = Verdict::Bounded},
+                           evidence};
   }
 }
 
@@ -44,7 +48,7 @@ Judgement judgement_of_the_whole(const std::vector<Judgement>& ranks, const std:
   if (failed != ranks.end()) return as_failure_of_the_whole(*failed, ranges[failed - ranks.begin()]);
   std::optional<Judgement> passed;
   for (const Judgement& rank : ranks) {
-    if (rank.status != Status::Pass || rank.rows_checked == 0) continue;
+    if (!rank.outcome.is_proof()) continue;
     if (passed) {
       add_passed_rank(*passed, rank);
     } else {

@@ -1,7 +1,5 @@
 #include "harness/ranks/rank_results.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <set>
 
@@ -9,6 +7,7 @@
 #include "harness/diagnose/wrong_elements.h"
 #include "harness/ranks/dispatch_pattern.h"
 #include "harness/ranks/split.h"
+#include "reports/place_text.h"
 
 namespace moecheck {
 namespace {
@@ -19,7 +18,7 @@ std::set<int64_t> ranks_in_breach(const Breach& breach) {
   if (!breach.mismatch) return ranks;
   const WrongElements wrong(breach.test.problem, breach.outputs, *breach.mismatch);
   const std::vector<TokenRange> ranges = token_ranges(breach.test.problem);
-  for (int64_t rank = 0; rank < std::ssize(ranges) && wrong.row_noun() == "token"; ++rank) {
+  for (int64_t rank = 0; rank < std::ssize(ranges) && wrong.by_token(); ++rank) {
     if (std::ranges::any_of(wrong.tokens(), [&](int64_t token) { return ranges[rank].holds(token); }))
       ranks.insert(rank);
   }
@@ -30,14 +29,13 @@ class ResultSplitter {
  public:
   ResultSplitter(const Case& whole, const Examination& examination, const Blame& blame)
       : whole_(whole), examination_(examination), blame_(blame) {
-    const Result& result = examination.result;
+    const Failure* failure = examination.result.failure();
     const std::vector<Judgement>& judged = examination.judgement.ranks;
-    blamed_at_ = blame.culprits.empty() ? std::string::npos : result.message.find(blame.completion.message);
-    by_verdict_ = !judged.empty() && (!is_failure(result.status) ||
-                                      std::ranges::count(judged, Status::Fail, &Judgement::status) > 0);
-    if (by_verdict_ || !is_failure(result.status)) return;
-    if (blamed_at_ != std::string::npos) {
-      for (const auto& [rank, message] : blame.culprits) culprits_.insert(rank);
+    by_verdict_ = !judged.empty() &&
+                  (failure == nullptr || std::ranges::count(judged, Status::Fail, &Judgement::status) > 0);
+    if (by_verdict_ || failure == nullptr) return;
+    if (failure->rank) {
+      for (const auto& [rank, own] : blame.culprits) culprits_.insert(rank);
     } else if (examination.breach) {
       culprits_ = ranks_in_breach(*examination.breach);
     }
@@ -47,34 +45,49 @@ class ResultSplitter {
     Result result = examination_.result;
     result.case_line = line_with_rank(whole_, rank);
     result.rows = token_ranges(whole_.problem)[rank].size();
-    result.rows_checked = std::min(result.rows_checked, result.rows);
     if (examination_.outputs.contains("out") && !result.output_hash.empty())
       result.output_hash =
           output_hash(whole_.problem, outputs_of_rank(whole_.problem, examination_.outputs, rank));
-    if (!examination_.judgement.ranks.empty()) {
-      result.rows_checked = examination_.judgement.ranks[rank].rows_checked;
-      result.elements_checked = examination_.judgement.ranks[rank].elements_checked;
-    }
+    const Evidence evidence = evidence_of(rank, result.rows);
+    result.outcome = result.outcome.with_evidence(evidence);
     if (by_verdict_) {
       apply_verdict(result, rank);
     } else if (!culprits_.empty() && !culprits_.contains(rank)) {
-      excuse(result);
-    } else if (blamed_at_ != std::string::npos && blame_.culprits.contains(rank)) {
-      result.message.replace(blamed_at_, blame_.completion.message.size(), blame_.culprits.at(rank));
+      result.outcome = Skipped{"the call failed on " + set_text("rank", index_set(culprits_)), evidence};
+    } else if (Failure* failure = result.outcome.failure(); failure != nullptr && failure->rank &&
+                                                            failure->rank != rank &&
+                                                            blame_.culprits.contains(rank)) {
+      *failure = in_place_of(*failure, blame_.culprits.at(rank));
     }
+    // A rank without tokens says nothing of the quantizer.
+    if (result.quantizers.empty()) result.open_fit.reset();
     return result;
   }
 
  private:
+  Evidence evidence_of(int64_t rank, int64_t rows) const {
+    if (!examination_.judgement.ranks.empty()) return examination_.judgement.ranks[rank].outcome.evidence();
+    Evidence evidence = examination_.result.outcome.evidence();
+    evidence.rows = std::min(evidence.rows, rows);
+    return evidence;
+  }
+
+  // A rank's own failure, with what was found out about the call as a whole.
+  static Failure in_place_of(const Failure& whole, Failure own) {
+    own.property = whole.property;
+    own.occasion = whole.occasion;
+    own.shrunk_case = whole.shrunk_case;
+    own.replay = whole.replay;
+    return own;
+  }
+
   void apply_verdict(Result& result, int64_t rank) const {
-    const Judgement& judgement = examination_.judgement.ranks[rank];
-    if (result.status == Status::Skipped || result.status == Status::Unsupported) return;
-    const std::string note = result.status == Status::Pass && result.measurement ? result.message : "";
-    record_judgement(result, judgement);
-    result.diagnosis.reset();
-    if (result.status != Status::Pass) result.measurement.reset();
-    if (result.status == Status::Pass && !note.empty()) result.message = note;
-    if (result.status == Status::Fail) result = diagnosed(std::move(result), rank);
+    if (result.status() == Status::Skipped || result.status() == Status::Unsupported) return;
+    const std::string note = result.measurement ? result.message() : "";
+    record_judgement(result, examination_.judgement.ranks[rank]);
+    if (result.status() != Status::Pass) result.measurement.reset();
+    if (result.status() == Status::Pass && !note.empty()) result.outcome.passed()->note = note;
+    if (result.failed()) result = diagnosed(std::move(result), rank);
   }
 
   Result diagnosed(Result result, int64_t rank) const {
@@ -85,25 +98,16 @@ class ResultSplitter {
                     .outputs = outputs_of_rank(whole_.problem, examination_.outputs, rank),
                     .judgement = examination_.judgement.ranks[rank]};
     diagnose(judged_on_rank(whole_, rank), own);
-    Diagnosis& diagnosis = *own.result.diagnosis;
-    if (const std::string pattern = dispatch_pattern(whole_, examination_, rank); !pattern.empty())
-      diagnosis.pattern = diagnosis.pattern.empty() ? pattern : pattern + "; " + diagnosis.pattern;
-    diagnosis.shrunk_case = examination_.result.diagnosis->shrunk_case;
-    diagnosis.replay = examination_.result.diagnosis->replay;
+    Failure& failure = *own.result.outcome.failure();
+    if (const std::optional<ErrorPattern> pattern = dispatch_pattern(whole_, examination_, rank))
+      failure.patterns.insert(failure.patterns.begin(), *pattern);
+    failure = in_place_of(*examination_.result.failure(), failure);
     return std::move(own.result);
-  }
-
-  void excuse(Result& result) const {
-    result.status = Status::Skipped;
-    result.verdict.reset();
-    result.diagnosis.reset();
-    result.message = fmt::format("the call failed on {}", describe_set("rank", culprits_));
   }
 
   const Case& whole_;
   const Examination& examination_;
   const Blame& blame_;
-  size_t blamed_at_;            // where the result's message quotes the blame, if that is of this failure
   bool by_verdict_;             // each rank's own judgement stands
   std::set<int64_t> culprits_;  // of another failure; empty: all ranks
 };

@@ -11,16 +11,19 @@ void RankSeat::start(const std::vector<std::string>& command, const std::vector<
   order.insert(order.end(), environment.begin(), environment.end());
   agent_.ask({"output"}, &output);
   const AgentWords obstacle = agent_.ask(order, &socket).value_or(AgentWords{"the launcher's task is gone"});
-  if (!obstacle.empty()) throw CallFailed(Status::Crash, obstacle.front());
+  if (!obstacle.empty()) fail_to_start(obstacle.front());
   connected_ = true;
 }
 
-std::optional<std::string> RankSeat::ending() {
-  if (const std::optional<AgentWords> answer = agent_.ask({"ending", row_.worker_id}))
-    return answer->empty() ? std::nullopt : std::optional(answer->front());
+std::optional<cause::ProcessEnding> RankSeat::ending() {
+  using How = cause::ProcessEnding::How;
+  if (const std::optional<AgentWords> answer = agent_.ask({"ending", row_.worker_id})) {
+    if (answer->empty()) return std::nullopt;
+    return {{static_cast<How>(std::stoi(answer->at(0))), std::stoi(answer->at(1))}};
+  }
   // A launcher that loses one task kills the others.
   if (!std::exchange(agent_lost_, true)) stranded_ = row_.agent_lost.exchange(true);
-  return "was killed, with the launcher's task,";
+  return {{How::WithLauncher}};
 }
 
 void RankSeat::probe() {
@@ -41,7 +44,7 @@ void RankSeat::kill() { agent_.ask({"kill", row_.worker_id}); }
 
 void RankSeat::strand() {
   stranded_ = true;
-  throw CallFailed(Status::Skipped, "another rank failed");
+  throw CallFailed(Skipped{"another rank failed"});
 }
 
 }  // namespace moecheck

@@ -26,7 +26,7 @@ class RankSeat final : public Seat {
   int64_t rank() const override { return rank_; }
   void start(const std::vector<std::string>& command, const std::vector<std::string>& environment,
              const Descriptor& output, const Descriptor& socket) override;
-  std::optional<std::string> ending() override;
+  std::optional<cause::ProcessEnding> ending() override;
   void vacate() override { connected_ = false; }
   void probe() override;
   double largest(double value) override;

@@ -41,7 +41,7 @@ SweptFolder::SweptFolder() {
   const std::filesystem::path parent = std::filesystem::temp_directory_path(unusable);
   std::string name = std::filesystem::absolute((unusable ? "/tmp" : parent) / "moecheck-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr)
-    throw CallFailed(Status::Crash, fmt::format("cannot create {}: {}", name, std::strerror(errno)));
+    fail_to_start(fmt::format("cannot create {}: {}", name, std::strerror(errno)));
   path_ = name;
   Pipe lifeline = create_pipe();
   sweeper_ = start_sweeper(lifeline.read_end, name);

@@ -1,55 +1,74 @@
 #include "harness/runs/across_cases.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <set>
 
 #include "reference/core/names.h"
 #include "reports/summary.h"
-#include "reports/text.h"
 
 namespace moecheck {
 namespace {
 
 bool is_whole(const Run& run) { return run.complete && run.shards == 0; }
 
-void add_unmet_requirements(const Run& run, const std::string& backend, std::vector<std::string>& unmet) {
-  for (const std::string& scheme : run.required) {
-    std::map<Status, int64_t> counts;
-    for (const Result& result : run.results) {
-      // A layout belongs to a library, not to a scheme, so to lack one is no gap in the scheme.
-      if (result.op == "layout" && result.status == Status::Unsupported) continue;
-      if (result.backend == backend && result.scheme == scheme)
-        ++counts[is_failure(result.status) ? Status::Pass : result.status];
+void add_unmet_requirement(const Run& run, const std::string& backend, const std::string& scheme,
+                           std::vector<Unmet>& unmet) {
+  int64_t conclusive = 0;
+  int64_t refused = 0;
+  int64_t partly_refused = 0;
+  std::set<std::string> lost_checks;
+  for (const Result& result : run.results) {
+    if (result.backend != backend || result.scheme != scheme) continue;
+    conclusive += result.outcome.is_conclusive() ? 1 : 0;
+    // A layout belongs to a library, not to a scheme, so to lack one is no gap in the scheme.
+    refused += result.status() == Status::Unsupported && result.op != "layout" ? 1 : 0;
+    partly_refused += std::ranges::any_of(result.missed_checks, &MissedCheck::refused) ? 1 : 0;
+    for (const MissedCheck& missed : result.missed_checks) {
+      if (missed.refused) lost_checks.insert(missed.check);
     }
-    if (counts[Status::Unsupported] > 0) {
-      unmet.push_back(fmt::format("{} is required, and {} did not take {}", scheme, backend,
-                                  counted(counts[Status::Unsupported], "case")));
-    } else if (counts[Status::Pass] == 0 && is_whole(run)) {
-      unmet.push_back(fmt::format("{} is required, and no case of it ran on {}", scheme, backend));
-    }
+  }
+  if (refused > 0) {
+    unmet.push_back({UnmetKind::RequiredRefused, backend, scheme, refused});
+  } else if (conclusive == 0 && is_whole(run)) {
+    unmet.push_back({UnmetKind::RequiredNotProved, backend, scheme});
+  }
+  if (partly_refused > 0) {
+    unmet.push_back({UnmetKind::RequiredChecksLost, backend, scheme, partly_refused,
+                     join({lost_checks.begin(), lost_checks.end()}, ", ")});
+  }
+}
+
+// A name that stands for nothing but empty calls, as `--tokens 0` does, is answered when one returns.
+void add_unchecked_names(const Run& run, std::vector<Unmet>& unmet) {
+  std::set<std::string_view> conclusive;
+  std::set<std::string_view> passed;
+  std::set<std::string_view> with_rows;
+  for (const Result& result : run.results) {
+    if (result.outcome.is_conclusive()) conclusive.insert(result.answers.begin(), result.answers.end());
+    if (result.status() == Status::Pass) passed.insert(result.answers.begin(), result.answers.end());
+    if (result.rows > 0) with_rows.insert(result.answers.begin(), result.answers.end());
+  }
+  for (const std::string& name : run.named) {
+    if (!conclusive.contains(name) && (!passed.contains(name) || with_rows.contains(name)))
+      unmet.push_back({.kind = UnmetKind::NeverChecked, .subject = name});
   }
 }
 
 // Which of a shard's results get the blame depends on the other shards, but that some will does not.
-void add_quantizer_conflicts(const Run& shard, std::vector<std::string>& unmet) {
+void add_quantizer_conflicts(const Run& shard, std::vector<Unmet>& unmet) {
   OneQuantizerRule rule;
-  std::set<std::string> conflicts;
   for (Result result : shard.results) {
-    if (result.status != Status::Pass) continue;
+    if (result.status() != Status::Pass) continue;
     rule.apply(result);
-    if (result.status != Status::Pass)
-      conflicts.insert(
-          fmt::format("no one quantizer fits all of {}'s {} cases", subject_of(result), result.scheme));
+    const Unmet conflict{UnmetKind::MixedQuantizers, subject_of(result), result.scheme};
+    if (result.failed() && std::ranges::count(unmet, conflict) == 0) unmet.push_back(conflict);
   }
-  unmet.insert(unmet.end(), conflicts.begin(), conflicts.end());
 }
 
 }  // namespace
 
 void OneQuantizerRule::apply(Result& result) {
-  if (result.status != Status::Pass || !result.open_fit) return;
+  if (result.status() != Status::Pass || !result.open_fit || result.quantizers.empty()) return;
   const OpenFit& open = *result.open_fit;
   const auto [entry, is_first] = fits_.try_emplace(
       {result.backend, result.tactic, result.op, result.scheme, open.static_scale}, Fit{result.quantizers});
@@ -63,25 +82,24 @@ void OneQuantizerRule::apply(Result& result) {
     so_far = std::move(common);
     return;
   }
-  result.status = Status::Fail;
   result.measurement.reset();
-  result.message = fmt::format(
-      "no one quantizer fits all its cases: this one fits {}, and those before it {}; if that is "
-      "by design, declare x_quant and act_quant for each case",
-      join(result.quantizers, ", "), join(so_far.names, ", "));
-  result.diagnosis = Diagnosis{.replay = open.command + common.witnesses};
+  result.outcome = Failed{{.kind = FailureKind::MixedQuantizers,
+                           .cause = cause::MixedQuantizers{result.quantizers, so_far.names},
+                           .verdict = result.outcome.passed()->verdict,
+                           .replay = {open.command + common.witnesses}},
+                          result.outcome.evidence()};
 }
 
-std::vector<std::string> unmet_across_cases(const Run& run) {
-  std::vector<std::string> unmet;
+std::vector<Unmet> unmet_across_cases(const Run& run) {
+  std::vector<Unmet> unmet;
   for (const BackendRecord& backend : run.backends) {
-    if (backend.problem.empty()) add_unmet_requirements(run, backend.name, unmet);
+    if (!backend.problem.empty()) continue;
+    for (const std::string& scheme : run.required) add_unmet_requirement(run, backend.name, scheme, unmet);
   }
+  if (is_whole(run)) add_unchecked_names(run, unmet);
   if (run.shards > 0) add_quantizer_conflicts(run, unmet);
   return unmet;
 }
-
-std::string could_not_start(const std::string& backend) { return backend + " could not start"; }
 
 void conclude(Run& run) {
   std::ranges::stable_sort(run.results, {}, &Result::order);
@@ -91,13 +109,11 @@ void conclude(Run& run) {
 }
 
 ExitCode exit_code_of(const Run& run) {
-  const auto is_missed = [&](const BackendRecord& backend) {
-    return std::ranges::count(run.unmet, could_not_start(backend.name)) > 0;
-  };
+  const auto count_unmet = [&](UnmetKind kind) { return std::ranges::count(run.unmet, kind, &Unmet::kind); };
   if (count_failures(run) > 0 || !run.complete) return ExitCode::Failed;
-  if (std::ranges::any_of(run.backends, is_missed)) return ExitCode::NothingChecked;
-  if (!run.unmet.empty()) return ExitCode::Failed;
-  return count_status(run, Status::Pass) == 0 ? ExitCode::NothingChecked : ExitCode::Passed;
+  if (count_unmet(UnmetKind::NotStarted) > 0) return ExitCode::NothingChecked;
+  if (count_unmet(UnmetKind::NeverChecked) < std::ssize(run.unmet)) return ExitCode::Failed;
+  return run.unmet.empty() && count_proofs(run) > 0 ? ExitCode::Passed : ExitCode::NothingChecked;
 }
 
 }  // namespace moecheck

@@ -27,8 +27,7 @@ class OneQuantizerRule {
 };
 
 // For Run::unmet. Of a part of a run, only what the rest of it cannot mend.
-std::vector<std::string> unmet_across_cases(const Run& run);
-std::string could_not_start(const std::string& backend);
+std::vector<Unmet> unmet_across_cases(const Run& run);
 
 // For a run that has all the results it will get: puts them in order, and adds what is unmet.
 void conclude(Run& run);

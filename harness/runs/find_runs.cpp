@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 struct FoundRun {
   fs::path file;
   Run run;
+  bool accepted = false;
 };
 
 // Suites, profiles and exports lie beside runs, and have no such key.
@@ -55,7 +56,7 @@ bool holds_all_of(const Run& whole, const Run& shard) {
     const auto same_job = std::ranges::equal_range(whole.results, result.order, {}, &Result::order);
     return std::ranges::any_of(same_job, [&](const Result& merged) {
       return merged.output_hash == result.output_hash && merged.measurement == result.measurement &&
-             (merged.status == result.status || is_failure(merged.status));
+             (merged.status() == result.status() || merged.failed());
     });
   });
 }
@@ -97,8 +98,13 @@ std::vector<Run> find_runs(const std::vector<std::string>& names) {
   std::vector<bool> repeated;
   for (auto each = found.begin(); each != found.end(); ++each) {
     const auto first = std::ranges::lower_bound(found, each->run.started, {}, start_of);
-    repeated.push_back(std::ranges::find(first, each, each->run, &FoundRun::run) != each);
+    // A baseline is a copy of a run, but for its mark.
+    const bool accepted = std::exchange(each->run.accepted, false);
+    const auto original = std::ranges::find(first, each, each->run, &FoundRun::run);
+    original->accepted = original->accepted || accepted;
+    repeated.push_back(original != each);
   }
+  for (FoundRun& each : found) each.run.accepted = each.accepted;
   std::vector<Run> runs;
   for (size_t i = 0; i < found.size(); ++i) {
     if (!repeated[i] && found[i].run.shards <= 1) runs.push_back(std::exchange(found[i].run, {}));

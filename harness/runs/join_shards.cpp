@@ -6,7 +6,6 @@
 #include "harness/runs/across_cases.h"
 #include "harness/runs/plan.h"
 #include "harness/runs/shard.h"
-#include "harness/runs/shell_words.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 #include "reports/text.h"
@@ -55,23 +54,9 @@ const StoredShard& most_typical(const std::vector<StoredShard>& shards, Differs 
 }
 
 // The command that gives the same run in one piece.
-std::string whole_command(const std::string& command, const std::optional<RunFolder>& out) {
-  const std::vector<std::string> words = shell_words(command);
-  std::vector<std::string> kept;
-  for (size_t i = 0; i < words.size(); ++i) {
-    const std::string option = words[i].substr(0, words[i].find('='));
-    if (option == "--shard" || option == "--out") {
-      if (option == words[i]) ++i;
-    } else if (option != "--resume") {
-      kept.push_back(words[i]);
-    }
-  }
-  if (out) kept.insert(kept.end(), {"--out", out->path().string()});
-  return shell_command(kept);
-}
-
-void add_once(std::vector<std::string>& list, const std::string& item) {
-  if (std::ranges::count(list, item) == 0) list.push_back(item);
+std::string whole_command(std::vector<std::string> request, const std::optional<RunFolder>& out) {
+  if (out) request.insert(request.end(), {"--out", out->path().string()});
+  return shell_command(request);
 }
 
 void add_header(Run& whole, const StoredShard& shard) {
@@ -86,17 +71,22 @@ void add_header(Run& whole, const StoredShard& shard) {
       *known = device;
     }
   }
-  const std::vector<std::string> settled_anew = unmet_across_cases(run);
-  for (const std::string& unmet : run.unmet) {
-    if (std::ranges::count(settled_anew, unmet) == 0) add_once(whole.unmet, unmet);
+  const std::vector<Unmet> settled_anew = unmet_across_cases(run);
+  for (const Unmet& unmet : run.unmet) {
+    if (std::ranges::count(settled_anew, unmet) + std::ranges::count(whole.unmet, unmet) == 0)
+      whole.unmet.push_back(unmet);
   }
   if (!run.complete) {
     whole.complete = false;
-    whole.unmet.push_back(fmt::format("{} is incomplete: it has {}", shard_title(shard),
-                                      counted(std::ssize(run.results), "result")));
+    whole.unmet.push_back({UnmetKind::ShardIncomplete, "", shard_title(shard), std::ssize(run.results)});
   }
   if (const auto difference = other_backends(whole, run); difference && !run.backends.empty())
-    whole.unmet.push_back(fmt::format("{} differs from the others: {}", shard_title(shard), *difference));
+    whole.unmet.push_back({UnmetKind::ShardDiffers, "", shard_title(shard), 0, *difference});
+  // So that two shards are compared also in code that the typical one never loaded.
+  for (const BackendRecord& backend : run.backends) {
+    const auto known = std::ranges::find(whole.backends, backend.name, &BackendRecord::name);
+    if (known != whole.backends.end()) known->loaded.insert(backend.loaded.begin(), backend.loaded.end());
+  }
 }
 
 void name_missing_shards(Run& whole, const std::vector<StoredShard>& shards) {
@@ -109,8 +99,7 @@ void name_missing_shards(Run& whole, const std::vector<StoredShard>& shards) {
   }
   if (missing.empty()) return;
   whole.complete = false;
-  whole.unmet.push_back(missing.size() == 1 ? fmt::format("shard {} is missing", missing.front())
-                                            : fmt::format("shards {} are missing", join(missing, ", ")));
+  whole.unmet.push_back({UnmetKind::ShardsMissing, "", join(missing, ", "), std::ssize(missing)});
 }
 
 void add_results(Run& whole, const std::vector<StoredShard>& shards, const std::optional<RunFolder>& out) {
@@ -126,12 +115,11 @@ void add_results(Run& whole, const std::vector<StoredShard>& shards, const std::
     if (i > 0 && all[i - 1].first->order == stored->order && all[i - 1].second != shard) ++overlaps;
     Result result = *stored;
     result.order += overlaps;
-    if (out && is_failure(result.status)) out->copy_failure_files(shard->folder, stored->order, result);
+    if (out && result.failed()) out->copy_failure_files(shard->folder, stored->order, result);
     rule.apply(result);
     whole.results.push_back(std::move(result));
   }
-  if (overlaps > 0)
-    whole.unmet.emplace_back("the shards overlap, so they did not all have the same backends and tactics");
+  if (overlaps > 0) whole.unmet.push_back({UnmetKind::ShardsOverlap});
 }
 
 }  // namespace
@@ -160,7 +148,7 @@ std::vector<StoredShard> read_shards(const std::vector<std::string>& names, cons
 
 Run join_shards(const std::vector<StoredShard>& shards, const std::optional<RunFolder>& out) {
   Run whole = most_typical(shards, other_backends).run;
-  whole.command = whole_command(whole.command, out);
+  whole.command = whole_command(whole.request, out);
   whole.shard = whole.shards = 0;
   whole.complete = true;
   whole.host.clear();

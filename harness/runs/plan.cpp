@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <set>
 
 #include "cases/files/atomic_file.h"
 #include "harness/check/session.h"
@@ -43,6 +44,23 @@ void add_case(PlanHash& hash, const SelectedCase& selected) {
 const BackendRecord* started_backend(const Run& run, const std::string& name) {
   const auto found = std::ranges::find(run.backends, name, &BackendRecord::name);
   return found != run.backends.end() && found->problem.empty() ? &*found : nullptr;
+}
+
+// A file that both workers loaded, with other contents. Hosts may keep one file in different folders, so it
+// is known by its name, and one worker may have loaded more files of that name than the other.
+std::optional<std::string> differing_file(const BackendRecord& ours, const BackendRecord& theirs) {
+  std::map<std::string, std::array<std::set<std::string>, 2>> by_name;
+  for (const auto& [path, hash] : ours.loaded) {
+    if (theirs.loaded.contains(path) && theirs.loaded.at(path) != hash) return path;
+    by_name[std::filesystem::path(path).filename()][0].insert(hash);
+  }
+  for (const auto& [path, hash] : theirs.loaded)
+    by_name[std::filesystem::path(path).filename()][1].insert(hash);
+  for (const auto& [name, hashes] : by_name) {
+    if (!std::ranges::includes(hashes[0], hashes[1]) && !std::ranges::includes(hashes[1], hashes[0]))
+      return name;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -96,6 +114,8 @@ std::optional<std::string> other_backends(const Run& run, const Run& other) {
         return fmt::format("it ran version '{}' of {}, not '{}'", theirs->version, listed.name,
                            ours->version);
       if (ours->file_hash != theirs->file_hash) return fmt::format("it ran another build of {}", listed.name);
+      if (const std::optional<std::string> file = differing_file(*ours, *theirs))
+        return fmt::format("it ran another build of {}: {} differs", listed.name, *file);
     }
   }
   return std::nullopt;

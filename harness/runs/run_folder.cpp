@@ -11,7 +11,6 @@
 #include "harness/ceilings/hardware_file.h"
 #include "harness/check/run_file.h"
 #include "harness/runs/journal.h"
-#include "harness/runs/shell_words.h"
 #include "harness/version.h"
 #include "reference/core/error.h"
 #include "reports/dashboard/dashboard.h"
@@ -43,11 +42,9 @@ fs::path failure_file(const fs::path& folder, int64_t order, std::string_view ex
 
 // Changes nothing unless the command ends with a file of the name that `kept` has.
 void redirect_replay(Result& result, const fs::path& kept, const fs::path& moved) {
-  if (!result.diagnosis) return;
-  std::vector<std::string> words = shell_words(result.diagnosis->replay);
-  if (fs::path(words.back()).filename() != kept.filename()) return;
-  words.back() = (moved.native().starts_with('-') ? "./" : "") + moved.string();
-  result.diagnosis->replay = shell_command(words);
+  Failure* failure = result.outcome.failure();
+  if (failure != nullptr && fs::path(failure->replay.file).filename() == kept.filename())
+    failure->replay.file = moved;
 }
 
 // Of the accelerator, where there are several devices.
@@ -138,7 +135,7 @@ double RunFolder::failure_bytes() const {
 }
 
 void RunFolder::copy_failure_files(const fs::path& folder, int64_t order, Result& result) const {
-  for (const char* extension : {".safetensors", ".json"}) {
+  for (const char* extension : {".safetensors", ".json", ".txt"}) {
     const fs::path kept = failure_file(folder, order, extension);
     if (std::error_code unusable; !fs::is_regular_file(kept, unusable)) continue;
     const fs::path copy = new_failure_file(result.order, extension);

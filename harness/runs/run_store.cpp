@@ -4,6 +4,7 @@
 
 #include "harness/check/run_file.h"
 #include "harness/runs/plan.h"
+#include "harness/worker/code_hash.h"
 #include "reference/core/error.h"
 #include "reports/results_json.h"
 #include "reports/text.h"
@@ -49,6 +50,22 @@ void RunStore::take_over(Run& run, Run earlier) const {
     if (same == earlier.devices.end() || same->driver != device.driver)
       refuse_resuming(fmt::format("it did not run on {} with driver '{}'", device.name, device.driver));
   }
+  for (BackendRecord& backend : run.backends) {
+    const auto before = std::ranges::find(earlier.backends, backend.name, &BackendRecord::name);
+    if (before == earlier.backends.end() || !backend.problem.empty()) continue;
+    if (before->loaded.empty() && !backend.loaded.empty())
+      refuse_resuming(fmt::format("it does not say which code {} loaded", backend.name));
+    // A worker loads some of its code only at its first call, so the new one cannot speak for all of it.
+    for (const auto& [path, hash] : before->loaded) {
+      if (const std::string now = code_hash(path); !now.empty() && now != hash)
+        refuse_resuming(fmt::format("it ran another build of {}: {} has changed", backend.name, path));
+    }
+    backend.loaded.merge(before->loaded);
+    backend.device = before->device;
+  }
+  std::ranges::copy_if(earlier.unmet, std::back_inserter(run.unmet), [](const Unmet& unmet) {
+    return unmet.kind == UnmetKind::GaveUp || unmet.kind == UnmetKind::CodeChanged;
+  });
   add_host(earlier, run.host);
   run.host = earlier.host;
   run.started = earlier.started;

@@ -22,6 +22,7 @@ class RunStore {
   void begin(Run& run);
   // Its last `count` results, all or none.
   void save_newest(const Run& run, size_t count);
+  void save_header_next() { next_save_ = Clock::time_point::min(); }
   void finish(const Run& run);
 
  private:

@@ -68,9 +68,9 @@ class Hunter {
     const Result& result = examination.result;
     // The control must pass whatever the fault got as far as.
     const Properties reached = examination.breach ? Properties::All : Properties::None;
-    if (result.status != Status::Unsupported && result.status != Status::Skipped) ++hunted.cases_run;
-    if (!is_failure(result.status)) return;
-    if (result.status != (fault.hangs ? Status::Timeout : Status::Fail)) {
+    if (result.status() != Status::Unsupported && result.status() != Status::Skipped) ++hunted.cases_run;
+    if (!result.failed()) return;
+    if (result.status() != (fault.hangs ? Status::Timeout : Status::Fail)) {
       hunt_.troubles.push_back(result);
     } else if (control_passes(backend, faulty::control_for(fault), test, reached)) {
       hunted.suite = suite;
@@ -83,8 +83,8 @@ class Hunter {
     const auto [known, is_new] = controls_.try_emplace({control.name, properties});
     if (is_new) {
       const Result result = examiner_.examine(backend, test, std::string(control.name), properties).result;
-      if (is_failure(result.status)) hunt_.troubles.push_back(result);
-      known->second = result.status == Status::Pass;
+      if (result.failed()) hunt_.troubles.push_back(result);
+      known->second = result.status() == Status::Pass;
     }
     return known->second;
   }

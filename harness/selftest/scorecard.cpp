@@ -15,7 +15,7 @@ constexpr int64_t kSelftestFormat = 1;
 constexpr size_t kMostTroublesShown = 10;
 
 std::string caught_by(const Result& proof) {
-  return std::string(proof.verdict ? name_of(*proof.verdict) : name_of(proof.status));
+  return std::string(proof.outcome.verdict() ? name_of(*proof.outcome.verdict()) : name_of(proof.status()));
 }
 
 std::vector<std::string> fault_row(const Hunted& hunted, const UpstreamFindings& upstream) {
@@ -64,7 +64,7 @@ std::string totals_table(const Scorecard& card) {
 }
 
 std::string result_text(std::string_view heading, const Result& result) {
-  return fmt::format("{}\n  {}\n  {}\n\n", heading, result.message,
+  return fmt::format("{}\n  {}\n  {}\n\n", heading, result.message(),
                      shell_command({"moecheck", "check", "--backend", "faulty", "--tactic", result.tactic,
                                     result.case_line}));
 }
@@ -72,11 +72,12 @@ std::string result_text(std::string_view heading, const Result& result) {
 Json text_json(std::string_view text) { return {std::string(text)}; }
 
 Json result_json(const Result& result) {
-  return {Json::Object{{"tactic", text_json(result.tactic)},
-                       {"case", text_json(result.case_line)},
-                       {"status", text_json(name_of(result.status))},
-                       {"verdict", result.verdict ? text_json(name_of(*result.verdict)) : Json()},
-                       {"message", text_json(result.message)}}};
+  return {Json::Object{
+      {"tactic", text_json(result.tactic)},
+      {"case", text_json(result.case_line)},
+      {"status", text_json(name_of(result.status()))},
+      {"verdict", result.outcome.verdict() ? text_json(name_of(*result.outcome.verdict())) : Json()},
+      {"message", text_json(result.message())}}};
 }
 
 Json fault_json(const Hunted& hunted, const UpstreamFindings& findings) {
@@ -113,7 +114,8 @@ std::string scorecard_text(const Scorecard& card, bool verbose) {
   }
   const std::span<const Result> troubles = card.hunt.troubles;
   for (const Result& trouble : troubles.first(std::min(troubles.size(), kMostTroublesShown)))
-    text += result_text(fmt::format("UNEXPECTED {} of {}", name_of(trouble.status), trouble.tactic), trouble);
+    text +=
+        result_text(fmt::format("UNEXPECTED {} of {}", name_of(trouble.status()), trouble.tactic), trouble);
   text +=
       fault_table(card) + "\n" + totals_table(card) +
       "\nThe libraries' columns model their layer tests. A fault is tolerated if it changes the output and "

@@ -10,6 +10,7 @@
 #include "harness/diagnose/shrink.h"
 #include "harness/fuzz/random_line.h"
 #include "reports/results_json.h"
+#include "reports/stored_outcome.h"
 #include "testing/paths.h"
 #include "testing/process.h"
 
@@ -34,16 +35,16 @@ bool ran(const Result& result, const std::string& check) {
   return std::ranges::count(result.checks, check) == 1;
 }
 
-struct Outcome : testing::CommandResult {
+struct Finished : testing::CommandResult {
   std::vector<Result> results;
 };
 
 class Command : public ::testing::Test {
  protected:
-  Outcome run(Words arguments, Words environment = {}) {
+  Finished run(Words arguments, Words environment = {}) {
     const fs::path out = folder_ / std::to_string(++runs_);
     arguments.insert(arguments.end(), {"--out", out, "--threads", "1"});
-    Outcome outcome{testing::run_moecheck(arguments, {.environment = std::move(environment)})};
+    Finished outcome{testing::run_moecheck(arguments, {.environment = std::move(environment)})};
     if (fs::exists(out / "results.json"))
       outcome.results = parse_results(read_text_file(out / "results.json")).results;
     return outcome;
@@ -51,7 +52,7 @@ class Command : public ::testing::Test {
 
   Result check_flaw(const std::string& flaw, const std::string& line, Words environment = {},
                     const char* shrink = "0") {
-    const Outcome outcome =
+    const Finished outcome =
         run({"check", "--backend", plugin("flawed"), "--tactic", flaw, "--shrink", shrink, line},
             std::move(environment));
     EXPECT_EQ(outcome.results.size(), 1) << outcome.err;
@@ -59,10 +60,10 @@ class Command : public ::testing::Test {
   }
 
   // Through a shell, as it would be pasted.
-  Outcome replay(const Result& failure) {
+  Finished replay(const Result& failure) {
     const fs::path out = folder_ / std::to_string(++runs_);
-    const std::string command = failure.diagnosis.value().replay + " --out \"$1\"";
-    Outcome outcome{
+    const std::string command = to_stored(failure.outcome).diagnosis.replay + " --out \"$1\"";
+    Finished outcome{
         testing::run_command({"sh", "-c", "PATH=\"$0:$PATH\"; " + command, testing::build_dir(), out})};
     outcome.results = parse_results(read_text_file(out / "results.json")).results;
     return outcome;
@@ -77,7 +78,7 @@ class Command : public ::testing::Test {
 
 TEST_F(Command, ACorrectKernelPassesEveryProperty) {
   const Result result = check_flaw("none", "bf16 hidden=32 intermediate=256 tokens=9", {"FLAWED_DEVICE=1"});
-  EXPECT_EQ(result.status, Status::Pass) << result.message;
+  EXPECT_EQ(result.status(), Status::Pass) << result.message();
   for (const char* check :
        {"deterministic", "batch-invariant", "token-order", "larger-batch", "small-after-large",
         "expert-order", "two-weight-sets", "nan-rows", "nan-experts", "tp-sum", "graph-replay",
@@ -105,28 +106,28 @@ TEST_F(Command, EachPropertyCatchesAFlawThatTheFirstCallHides) {
                             {"touches_every_expert", "nan-experts"},
                             {"second_tp_rank", "tp-sum", "bf16 hidden=32 intermediate=256 tokens=9"},
                             {"first_ep_rank", "ep-sum", std::string(kSmall) + " ep=2 ep_rank=1"},
-                            {"row_101", "token-order", "bf16 hidden=64 intermediate=32 tokens=300 sample=4"},
+                            {"keeps_its_result", "token-order"},
                             {"graph_keeps_ids", "graph-new-inputs"},
                             {"graph_keeps_weights", "graph-reload"}}) {
     const Words environment = example.flaw.starts_with("graph") ? Words{"FLAWED_DEVICE=1"} : Words();
     const Result result = check_flaw(example.flaw, example.line, environment);
-    EXPECT_EQ(result.status, Status::Fail) << example.flaw;
-    EXPECT_EQ(result.verdict, Verdict::Property) << example.flaw;
-    EXPECT_TRUE(result.message.starts_with(example.property + ": "))
-        << example.flaw << ": " << result.message;
+    EXPECT_EQ(result.status(), Status::Fail) << example.flaw;
+    EXPECT_EQ(result.outcome.verdict(), Verdict::Property) << example.flaw;
+    EXPECT_TRUE(result.message().starts_with(example.property + ": "))
+        << example.flaw << ": " << result.message();
     EXPECT_TRUE(ran(result, example.property)) << example.flaw;
   }
 }
 
 TEST_F(Command, ACrashWhileAGraphIsDestroyedIsReported) {
   const Result result = check_flaw("graph_teardown", kSmall, {"FLAWED_DEVICE=1"});
-  EXPECT_EQ(result.status, Status::Crash);
-  EXPECT_TRUE(holds(result.message, "while the graph was destroyed"));
+  EXPECT_EQ(result.status(), Status::Crash);
+  EXPECT_TRUE(holds(result.message(), "while the graph was destroyed"));
 }
 
 TEST_F(Command, WhatIsNamedTwiceRunsOnce) {
   const Result failure = check_flaw("gain,gain", kSmall);
-  EXPECT_EQ(failure.status, Status::Fail);
+  EXPECT_EQ(failure.status(), Status::Fail);
   const fs::path file = last_out() / "failures" / "0001.safetensors";
   EXPECT_EQ(run({"check", "--backend", "recorded", file, file}).results.size(), 1);
 }
@@ -135,46 +136,46 @@ TEST_F(Command, ARecordingNamesWhatItsProfileDeclares) {
   check_flaw("gain", kSmall);
   const fs::path kept = last_out();
   write_file_atomically(kept / "profile.json", R"({"route_quant": "mxfp8"})");
-  const Outcome outcome =
+  const Finished outcome =
       run({"check", "--backend", "recorded", kept / "failures", "--profile", kept / "profile.json"});
   EXPECT_EQ(outcome.results.at(0).declared, Words{"each route's output quantized as mxfp8"});
 }
 
 TEST_F(Command, WithoutPropertiesOnlyTheFirstCallIsJudged) {
-  const Outcome outcome = run({"check", "--backend", plugin("flawed"), "--tactic", "few_rows,gain",
-                               "--shrink", "0", "--no-properties", kSmall});
+  const Finished outcome = run({"check", "--backend", plugin("flawed"), "--tactic", "few_rows,gain",
+                                "--shrink", "0", "--no-properties", kSmall});
   ASSERT_EQ(outcome.results.size(), 2);
-  EXPECT_EQ(outcome.results[0].status, Status::Pass);
+  EXPECT_EQ(outcome.results[0].status(), Status::Pass);
   EXPECT_FALSE(ran(outcome.results[0], "larger-batch"));
-  EXPECT_EQ(outcome.results[1].status, Status::Fail);
+  EXPECT_EQ(outcome.results[1].status(), Status::Fail);
   EXPECT_TRUE(holds(outcome.out, "Properties are not checked."));
 }
 
 TEST_F(Command, AFailureUnderTimingGetsNoTimeAndReplaysUnderTiming) {
-  const Outcome outcome =
+  const Finished outcome =
       run({"bench", "--backend", plugin("flawed"), "--tactic", "tires", "--shrink", "0", kSmall},
           {"FLAWED_DEVICE=1"});
   const Result& failure = outcome.results.at(0);
-  EXPECT_EQ(failure.status, Status::Fail);
-  EXPECT_TRUE(failure.message.starts_with("while it was timed")) << failure.message;
+  EXPECT_EQ(failure.status(), Status::Fail);
+  EXPECT_TRUE(failure.message().starts_with("while it was timed")) << failure.message();
   EXPECT_FALSE(failure.measurement);
-  EXPECT_TRUE(failure.diagnosis.value().replay.starts_with("moecheck bench "));
+  EXPECT_TRUE(to_stored(failure.outcome).diagnosis.replay.starts_with("moecheck bench "));
 }
 
 TEST_F(Command, CatchesAGraphThatWritesToMemoryOfOthers) {
   const Result result = check_flaw("graph_keeps_freed_memory", kSmall, {"FLAWED_DEVICE=1"});
-  EXPECT_EQ(result.status, Status::Fail);
-  EXPECT_TRUE(holds(result.message, "freed after its capture and allocated again"));
+  EXPECT_EQ(result.status(), Status::Fail);
+  EXPECT_TRUE(holds(result.message(), "freed after its capture and allocated again"));
 }
 
 TEST_F(Command, ACallPastCapacityMustBeRefusedOrRight) {
   const std::string line = std::string(kSmall) + " capacity=8";
   const Result refused = check_flaw("none", line);
-  EXPECT_EQ(refused.status, Status::Pass);
+  EXPECT_EQ(refused.status(), Status::Pass);
   EXPECT_TRUE(ran(refused, "capacity"));
-  EXPECT_EQ(check_flaw("truncates_at_capacity", line).status, Status::Fail);
-  EXPECT_EQ(check_flaw("always_errs", line).status, Status::Crash);
-  EXPECT_EQ(check_flaw("none", line + " activation=gelu").status, Status::Unsupported);
+  EXPECT_EQ(check_flaw("truncates_at_capacity", line).status(), Status::Fail);
+  EXPECT_EQ(check_flaw("always_errs", line).status(), Status::Crash);
+  EXPECT_EQ(check_flaw("none", line + " activation=gelu").status(), Status::Unsupported);
 }
 
 TEST_F(Command, NamesThePattern) {
@@ -185,35 +186,35 @@ TEST_F(Command, NamesThePattern) {
            {"unwritten_row", "never written; the last token"},
            {"few_rows", "the last tokens, from 20 on"}}) {
     const Result result = check_flaw(flaw, "bf16 hidden=64 intermediate=32 tokens=40");
-    EXPECT_TRUE(holds(result.diagnosis.value().pattern, pattern));
+    EXPECT_TRUE(holds(to_stored(result.outcome).diagnosis.pattern, pattern));
   }
 }
 
 TEST_F(Command, PlacesAWrongTileAndSaysItOnce) {
   const Result result =
       check_flaw("tile", "bf16 experts=1 top_k=1 hidden=64 intermediate=32 tokens=17 data=lattice");
-  const Diagnosis diagnosis = result.diagnosis.value();
+  const Diagnosis diagnosis = to_stored(result.outcome).diagnosis;
   EXPECT_EQ(diagnosis.stage, "out");
   EXPECT_TRUE(holds(diagnosis.extent, "of 1,088 outputs, in token 16, expert 0, "));
   EXPECT_TRUE(holds(diagnosis.example, "got 0x0000 (0)"));
   EXPECT_TRUE(holds(diagnosis.pattern, "alone in a tile after its first 16; the last tile of 16 columns"));
-  EXPECT_FALSE(holds(result.message, "0x"));
+  EXPECT_FALSE(holds(result.message(), "0x"));
   const std::vector<std::string> cells = diagnosis.error_map.value().cells;
   EXPECT_EQ(std::ranges::count(cells, std::string(64, '0')), 16);
   EXPECT_GE(cells.back().find_first_not_of('0'), 48);
 }
 
 TEST_F(Command, TellsAWrongProfileFromAWrongKernel) {
-  EXPECT_TRUE(holds(check_flaw("wrong_profile", kSmall).message, "within the bound"));
-  const Outcome wrong =
+  EXPECT_TRUE(holds(check_flaw("wrong_profile", kSmall).message(), "within the bound"));
+  const Finished wrong =
       run({"check", "--backend", plugin("flawed"), "--tactic", "gain", "--profile", "exact", kSmall});
-  EXPECT_TRUE(holds(wrong.results.at(0).message, "no other legal arithmetic"));
+  EXPECT_TRUE(holds(wrong.results.at(0).message(), "no other legal arithmetic"));
 }
 
 TEST_F(Command, ShrinksAFaultInOneTile) {
   const Result result =
       check_flaw("tile", "qwen3-30b-a3b bf16 hidden=128 intermediate=48 tokens=129", {}, "300");
-  EXPECT_EQ(result.diagnosis.value().shrunk_case,
+  EXPECT_EQ(to_stored(result.outcome).diagnosis.shrunk_case,
             "bf16 experts=1 top_k=1 hidden=16 intermediate=16 tokens=9 data=dense seed=0 v=1");
 }
 
@@ -223,12 +224,13 @@ TEST_F(Command, AFailureReplaysFromItsFile) {
     const Result failure = check_flaw(flaw, kSmall + keys);
     for (const char* name : {"junit.xml", "report.html", "failures/0001.safetensors"})
       EXPECT_TRUE(fs::exists(last_out() / name)) << name;
-    EXPECT_TRUE(failure.diagnosis.value().replay.ends_with("0001.safetensors"));
-    const Outcome again = replay(failure);
+    EXPECT_TRUE(to_stored(failure.outcome).diagnosis.replay.ends_with("0001.safetensors"));
+    const Finished again = replay(failure);
     EXPECT_EQ(again.exit_code, 1);
-    EXPECT_EQ(again.results.at(0).verdict, failure.verdict);
-    EXPECT_EQ(again.results.at(0).message, failure.message);
-    EXPECT_EQ(again.results.at(0).diagnosis.value().extent, failure.diagnosis.value().extent);
+    EXPECT_EQ(again.results.at(0).outcome.verdict(), failure.outcome.verdict());
+    EXPECT_EQ(again.results.at(0).message(), failure.message());
+    EXPECT_EQ(to_stored(again.results.at(0).outcome).diagnosis.extent,
+              to_stored(failure.outcome).diagnosis.extent);
   }
 }
 
@@ -245,14 +247,14 @@ TEST_F(Command, ReportsABrokenBackendAndGoesOn) {
                                                    {"exit", Status::Crash},
                                                    {"hang", Status::Timeout},
                                                    {"zeros", Status::Fail}}) {
-    const Outcome outcome =
+    const Finished outcome =
         run({"check", "--backend", plugin("host"), "--timeout", status == Status::Timeout ? "0.1" : "60",
              "--shrink", "0", kSmall, "--tokens", "1,2"},
             {"MISBEHAVE=" + behaviour});
     EXPECT_EQ(outcome.exit_code, 1);
     EXPECT_EQ(std::ranges::count(outcome.results, status, &Result::status), 2) << outcome.out;
     if (status == Status::Fail) {
-      EXPECT_TRUE(holds(outcome.results.at(0).diagnosis.value().pattern, "out is all zeros"));
+      EXPECT_TRUE(holds(to_stored(outcome.results.at(0).outcome).diagnosis.pattern, "out is all zeros"));
     }
   }
 }
@@ -262,7 +264,7 @@ TEST_F(Command, ExitCodes) {
     arguments.insert(arguments.begin(), {"check", "--backend", plugin("flawed"), "--tactic", "none"});
     return run(arguments).exit_code;
   };
-  EXPECT_EQ(check({kSmall, "int8", "--require", "bf16"}), 0);
+  EXPECT_EQ(check({kSmall, "int8", "--require", "bf16"}), 3);
   EXPECT_EQ(check({kSmall, "int8", "--require", "int8"}), 1);
   EXPECT_EQ(check({kSmall, "--require", "fp16"}), 1);
   EXPECT_EQ(check({"bf16 tokns=3"}), 2);
@@ -278,19 +280,19 @@ TEST_F(Command, JudgesRecordedStagesOfAnyWidth) {
     "round": "gemm1,act_fn,act,weighted,out", "combine": "f32", "epilogue": "w", "act_math": "correct",
     "unit": "sm90_wgmma_fp8", "interval": 128, "scaling": "block",
     "x_quant": "vllm_group", "act_quant": "vllm_group"})");
-  const Outcome outcome =
+  const Finished outcome =
       run({"check", "--backend", "recorded",
            testing::vectors_dir() / "kernels" / "vllm_triton_fp8_block_tile64.safetensors", "--profile",
            folder / "profile.json"});
   EXPECT_EQ(outcome.exit_code, 0) << outcome.out << outcome.err;
-  EXPECT_EQ(outcome.results.at(0).verdict, Verdict::BitExact);
+  EXPECT_EQ(outcome.results.at(0).outcome.verdict(), Verdict::BitExact);
 }
 
 TEST_F(Command, FuzzRepeatsFromItsSeed) {
   const auto fuzz = [&](const char* seed) {
     return run({"fuzz", "--backend", "cpu", "--cases", "15", "--seed", seed});
   };
-  const Outcome first = fuzz("1");
+  const Finished first = fuzz("1");
   EXPECT_EQ(first.exit_code, 0) << first.out;
   EXPECT_EQ(std::ranges::count(first.results, "fuzz", &Result::group), 15);
   EXPECT_EQ(fuzz("1").results, first.results);
@@ -300,11 +302,11 @@ TEST_F(Command, FuzzRepeatsFromItsSeed) {
 TEST_F(Command, FuzzStaysWithinANarrowBackendAndShrinks) {
   const Words flawed{"fuzz",    "--backend", plugin("flawed"), "--tactic", "every_fourth_column",
                      "--cases", "3"};
-  const Outcome outcome = run(flawed);
+  const Finished outcome = run(flawed);
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_EQ(outcome.results.size(), 3);
   EXPECT_TRUE(std::ranges::any_of(outcome.results, [](const Result& result) {
-    return result.diagnosis && holds(result.diagnosis->shrunk_case, "hidden=16 intermediate=16 tokens=1 ");
+    return result.failed() && holds(result.failure()->shrunk_case, "hidden=16 intermediate=16 tokens=1 ");
   })) << outcome.out;
   EXPECT_EQ(run({"fuzz", "--backend", "cpu", "--set", "tokns=3"}).exit_code, 2);
   EXPECT_EQ(run({"fuzz", "--backend", "cpu", "--cases", "1", "--require", "nvfp4"}).exit_code, 0);
@@ -344,8 +346,8 @@ TEST_F(Command, BenchTakesRecordedRoutingAndCountsTheExpertsThatItUses) {
     return run({"bench", "--backend", plugin("flawed"), "--routing", file, "--samples", "7",
                 "bf16 hidden=64 intermediate=32 tokens=2"});
   };
-  const Outcome two = bench({5, 1, 1, 5});
-  const Outcome four = bench({0, 1, 2, 7});
+  const Finished two = bench({5, 1, 1, 5});
+  const Finished four = bench({0, 1, 2, 7});
   ASSERT_EQ(two.results.size(), 1) << two.err;
   const Measurement& timed = two.results[0].measurement.value();
   EXPECT_EQ(timed.samples_us.size(), 7);

@@ -7,6 +7,7 @@
 #include "cases/suite.h"
 #include "reference/layer/profile.h"
 #include "reports/results_json.h"
+#include "reports/stored_outcome.h"
 #include "testing/paths.h"
 #include "testing/process.h"
 
@@ -52,7 +53,8 @@ class Compatibility : public ::testing::Test {
 };
 
 TEST_F(Compatibility, StoredResultsLoseNothingAndServeAsABaseline) {
-  for (const char* name : {"results-1-check.json", "results-1-bench.json", "results-1-every-key.json"}) {
+  for (const char* name : {"results-1-check.json", "results-1-bench.json", "results-1-every-key.json",
+                           "results-1-failures.json"}) {
     const std::string stored = read_text_file(sample(name));
     expect_kept(parse_json(stored, name), parse_json(results_json(parse_results(stored)), name), name);
   }
@@ -71,11 +73,37 @@ TEST_F(Compatibility, StoredKnownFailuresExcuseTheSameResults) {
   EXPECT_EQ(gate(folder_ / "none.json"), 1);
 }
 
+TEST_F(Compatibility, StoredFailuresAreKnownAgainByTheirValues) {
+  const fs::path stored = sample("results-1-failures.json");
+  const auto check = [&](const std::string& gain) {
+    testing::run_moecheck(
+        {"check", "--backend", testing::build_dir() / "tests/plugins/flawed.so", "--shrink=0", "--out",
+         folder_ / gain,
+         "--tactic=none,gain,tile,one_expert,every_fourth_column,unwritten_row,batch_bits,always_errs",
+         "--tactic=graph_keeps_ids,graph_teardown,graph_keeps_freed_memory",
+         "bf16 experts=4 hidden=32 intermediate=16 tokens=18"},
+        {.environment = {"FLAWED_DEVICE=1", "FLAWED_GAIN=" + gain}});
+    return folder_ / gain;
+  };
+  const auto gate = [&](const fs::path& run, const Words& options) {
+    Words arguments{"gate", stored, run};
+    arguments.insert(arguments.end(), options.begin(), options.end());
+    return testing::run_moecheck(arguments).out;
+  };
+  const Words known{"--known", sample("known-1-printed.json")};
+  const fs::path same = check("1.5");
+  EXPECT_THAT(gate(same, {}), ::testing::HasSubstr("Gate: passed. Failing as in the baseline (9)."));
+  EXPECT_THAT(gate(same, known), ::testing::HasSubstr("Gate: passed. Known failures (9)."));
+  const fs::path worse = check("10");
+  for (const Words& options : {Words{}, known})
+    EXPECT_THAT(gate(worse, options), ::testing::HasSubstr("Gate: FAILED. New failures (1)."));
+}
+
 TEST_F(Compatibility, AStoredFailureStillReplays) {
   const fs::path file = sample("case-1.safetensors");
   const Result stored = results_of({"check", "--backend=recorded", file}, 1).at(0);
-  EXPECT_THAT(stored.diagnosis.value().pattern, ::testing::HasSubstr("a uniform gain of 1.5"));
-  EXPECT_EQ(results_of({"check", "--backend=cpu", file}).at(0).status, Status::Pass);
+  EXPECT_THAT(to_stored(stored.outcome).diagnosis.pattern, ::testing::HasSubstr("a uniform gain of 1.5"));
+  EXPECT_EQ(results_of({"check", "--backend=cpu", file}).at(0).status(), Status::Pass);
 }
 
 TEST_F(Compatibility, AStoredCaseKeepsItsOptions) {
@@ -111,12 +139,12 @@ TEST_F(Compatibility, AStoredSuiteKeepsItsCases) {
 TEST_F(Compatibility, APluginOfAbi1IsCheckedAndTimed) {
   const std::string plugin = compile("plugin.c", {"-shared", "-fPIC", "-lm"});
   const char* line = "bf16 activation=relu2 experts=4 hidden=32 intermediate=16 tokens=3";
-  const std::vector<Result> results = results_of({"check", "--backend", plugin, line, "int8"});
+  const std::vector<Result> results = results_of({"check", "--backend", plugin, line, "int8"}, 3);
   ASSERT_EQ(results.size(), 4);
-  EXPECT_EQ(results[1].verdict, Verdict::BitExact);
+  EXPECT_EQ(results[1].outcome.verdict(), Verdict::BitExact);
   EXPECT_EQ(results[1].tactic, "second");
   EXPECT_EQ(results[1].device, "old chip");
-  EXPECT_EQ(results[2].message, "only bf16 with relu2");
+  EXPECT_EQ(results[2].message(), "only bf16 with relu2");
   const Result timed = results_of({"bench", "--backend", plugin, "--samples=5", line}).at(0);
   EXPECT_EQ(timed.measurement.value().samples_us.size(), 5);
 }

@@ -50,7 +50,7 @@ class CpuBackend : public ::testing::Test {
     const Case test = generate(parse_case_line(line));
     const Acceptance accepted = backend_.accept(test, "");
     const RunResult result = backend_.run(test, "", {.stages = accepted.stages});
-    if (!result.ok()) throw std::runtime_error(line + ": " + result.message);
+    if (!result.ok()) throw std::runtime_error(line + ": " + result.message());
     return {test, profile_from_params(accepted.profile), result.outputs};
   }
 
@@ -60,11 +60,11 @@ class CpuBackend : public ::testing::Test {
     const LayerSpec spec = layer_spec(test.problem);
     Routing routing = layer_routing(spec, test.problem);
     if (spec.router) {
-      EXPECT_EQ(judge_routing(test.problem, *spec.router, outputs, profile).message, "");
+      EXPECT_EQ(judge_routing(test.problem, *spec.router, outputs, profile).outcome.message(), "");
       routing = {outputs.at("topk_ids"), outputs.at("topk_weights")};
     }
     const Judgement judgement = judge_bounded({test, outputs, profile, routing});
-    EXPECT_EQ(judgement.status, Status::Pass) << judgement.message;
+    EXPECT_EQ(judgement.status(), Status::Pass) << judgement.outcome.message();
 
     // The same rounding points leave only rare last-bit flips, far below one bf16 step on average.
     const TensorMap expected = run_layer(
@@ -102,7 +102,7 @@ TEST_F(CpuBackend, RoutesAsEveryNamedRouter) {
       const std::string line = "op=route experts=64 routing=" + std::string(named.name) + " " + data;
       const auto [test, profile, outputs] = run(line);
       const Router router = router_from_params(test.problem.params.under("routing."));
-      EXPECT_EQ(judge_routing(test.problem, router, outputs, profile).message, "") << line;
+      EXPECT_EQ(judge_routing(test.problem, router, outputs, profile).outcome.message(), "") << line;
     }
   }
 }
@@ -135,7 +135,7 @@ TEST_F(CpuBackend, TakesNoTokensAndRefusesTooMany) {
   EXPECT_EQ(run("tokens=0 scheme=fp8_tensor route=router shared=gated").outputs.at("out").dim(0), 0);
   Case test = generate(parse_case_line("tokens=5"));
   test.problem.params.set("capacity", int64_t{4});
-  EXPECT_THAT(backend_.run(test, "").message, HasSubstr("more than the capacity of 4"));
+  EXPECT_THAT(backend_.run(test, "").message(), HasSubstr("more than the capacity of 4"));
 }
 
 TEST_F(CpuBackend, GivesTheSameBitsOnAnyNumberOfThreads) {

@@ -15,6 +15,7 @@
 #include "harness/median.h"
 #include "reports/exports/exports.h"
 #include "reports/gate/gate_text.h"
+#include "reports/gate/known_scopes.h"
 #include "reports/results_json.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
@@ -52,21 +53,21 @@ Result passing(int tokens) {
           .tactic = "default",
           .device = "Big GPU",
           .scheme = "fp8_block",
-          .status = Status::Pass,
-          .verdict = Verdict::BitExact,
+          .outcome = Passed(Verdict::BitExact, {tokens}),
           .output_hash = "aa",
           .deterministic = true,
           .rows = tokens,
-          .rows_checked = tokens,
           .checks = {"output-guards", "rerun"}};
 }
 
 Result failing(int tokens) {
   Result result = passing(tokens);
-  result.status = Status::Fail;
-  result.message = "the result [1] is wrong";
-  result.diagnosis =
-      Diagnosis{.stage = "gemm2", .extent = "16 of 64 outputs", .pattern = "the last tile of 16 columns"};
+  result.outcome =
+      Failure{.verdict = Verdict::BitExact,
+              .stage = "gemm2",
+              .place = ErrorPlace{.wrong = 16, .compared = 64, .rows = {1, 3, 3}, .columns = {16, 48, 63}},
+              .size = {0.1},
+              .patterns = {{PatternKind::LastColumnTile, {16}}}};
   return result;
 }
 
@@ -110,6 +111,8 @@ std::string told(const StoredRun& baseline, const StoredRun& run, const GateRule
   return gate_text(compare_runs(baseline, run, rules), true);
 }
 
+Failure& failure_of(Result& result) { return *result.outcome.failure(); }
+
 using Edit = void (*)(Result&);
 
 StoredRun edited(StoredRun run, Edit edit) {
@@ -132,9 +135,9 @@ TEST(Gate, PassesTheSameResultsInAnyOrderAndNewOnes) {
 }
 
 TEST(Gate, FailsOnANewFailureOfAnyKind) {
-  for (const Status status : {Status::Fail, Status::Crash, Status::Timeout}) {
+  for (const FailureKind kind : all_values(FailureKind{})) {
     StoredRun run = check_run();
-    run.results[1].status = status;
+    run.results[1].outcome = Failure{kind};
     EXPECT_THAT(found(check_run(), run), ElementsAre(Found::NewFailure));
   }
   EXPECT_THAT(told(check_run(), check_run({passing(1), passing(16), failing(3)})),
@@ -147,11 +150,12 @@ TEST(Gate, ExcusesOnlyTheSameFailureAsTheBaselines) {
   EXPECT_THAT(found(baseline, baseline, knowing("")), ElementsAre(Found::NewFailure));
   EXPECT_THAT(found(baseline, check_run()), ElementsAre(Found::Fixed));
   for (const Edit edit : std::initializer_list<Edit>{
-           [](Result& r) { r.diagnosis->stage = "gemm1"; },
-           [](Result& r) { r.diagnosis->pattern += "; NaN"; },
-           [](Result& r) { r.diagnosis->extent = "64 of 64 outputs"; },
-           [](Result& r) { r.message = "the result 1 is wrong"; }, [](Result& r) { r.output_hash = "bb"; },
-           [](Result& r) { r.verdict = Verdict::Property; }, [](Result& r) { r.status = Status::Crash; }}) {
+           [](Result& r) { failure_of(r).stage = "gemm1"; },
+           [](Result& r) { failure_of(r).patterns.push_back({PatternKind::Nans}); },
+           [](Result& r) { failure_of(r).place->wrong = 64; },
+           [](Result& r) { failure_of(r).size.relative = 0.2; }, [](Result& r) { r.output_hash = "bb"; },
+           [](Result& r) { failure_of(r).verdict = Verdict::Property; },
+           [](Result& r) { failure_of(r).kind = FailureKind::Error; }}) {
     EXPECT_THAT(found(baseline, edited(baseline, edit)), ElementsAre(Found::NewFailure));
   }
 }
@@ -159,24 +163,23 @@ TEST(Gate, ExcusesOnlyTheSameFailureAsTheBaselines) {
 TEST(Gate, AllowsAFailureToVaryOnlyWhereItsResultMay) {
   StoredRun baseline = check_run({passing(1), failing(16)});
   const Edit other_bits = [](Result& r) { r.output_hash = "bb"; };
-  const Edit wider = [](Result& r) { r.diagnosis->extent = "17 of 64 outputs"; };
+  const Edit wider = [](Result& r) { failure_of(r).place->wrong = 17; };
   EXPECT_THAT(found(on_device(baseline, {.name = "CPU A"}),
                     on_device(edited(baseline, other_bits), {.name = "CPU B"})),
               ElementsAre(Found::Change, Found::OldFailure));
   baseline.results[1].deterministic = false;
   EXPECT_THAT(found(baseline, edited(baseline, other_bits)), ElementsAre(Found::OldFailure));
   EXPECT_THAT(found(baseline, edited(baseline, wider)), ElementsAre(Found::NewFailure));
-  baseline.results[1].verdict = Verdict::Bounded;
+  failure_of(baseline.results[1]).verdict = Verdict::Bounded;
   EXPECT_THAT(found(baseline, edited(baseline, wider)), ElementsAre(Found::OldFailure));
-  baseline.results[1].diagnosis->pattern.clear();
+  failure_of(baseline.results[1]).patterns.clear();
   EXPECT_THAT(found(baseline, edited(baseline, wider)), ElementsAre(Found::NewFailure));
 }
 
 TEST(Gate, KnowsACrashAgainAtAnotherAddress) {
   const auto crash = [](const char* message) {
     StoredRun run = check_run();
-    run.results[1].status = Status::Crash;
-    run.results[1].message = message;
+    run.results[1].outcome = quoting(FailureKind::Error, message);
     return run;
   };
   const StoredRun baseline = crash("error 700 at 0x7f10\nits last output:\npid 5");
@@ -199,8 +202,8 @@ TEST(Gate, HoldsOnlyADeterministicBackendToItsBits) {
 TEST(Gate, FailsOnACaseThatIsNoLongerChecked) {
   for (const StoredRun& baseline : {check_run(), check_run({passing(1), failing(16)})}) {
     for (const StoredRun& run :
-         {check_run({passing(1)}), edited(check_run(), [](Result& r) { r.status = Status::Unsupported; }),
-          edited(check_run(), [](Result& r) { r.status = Status::Skipped; })}) {
+         {check_run({passing(1)}), edited(check_run(), [](Result& r) { r.outcome = Unsupported{}; }),
+          edited(check_run(), [](Result& r) { r.outcome = Skipped{}; })}) {
       EXPECT_THAT(found(baseline, run), ElementsAre(Found::LostCoverage));
       EXPECT_THAT(found(run, check_run({passing(1)})), IsEmpty());
     }
@@ -219,11 +222,14 @@ TEST(Gate, NamesABackendThatIsGoneOnce) {
 }
 
 TEST(Gate, FailsOnWeakerChecking) {
-  const StoredRun baseline = edited(check_run(), [](Result& r) { r.bound_width = 0.02; });
+  const StoredRun baseline =
+      edited(check_run(), [](Result& r) { r.outcome = Passed(Verdict::BitExact, {16, 0, 0.02}); });
   for (const Edit edit : std::initializer_list<Edit>{
-           [](Result& r) { r.verdict = Verdict::Bounded; }, [](Result& r) { r.verdict.reset(); },
-           [](Result& r) { --r.rows_checked; }, [](Result& r) { r.checks.pop_back(); },
-           [](Result& r) { r.bound_width = 0.03; }, [](Result& r) { r.declared = {"an FP8 sum"}; }}) {
+           [](Result& r) { r.outcome.passed()->verdict = Verdict::Bounded; },
+           [](Result& r) { r.outcome.passed()->verdict = Verdict::Property; },
+           [](Result& r) { --r.outcome.passed()->evidence.rows; }, [](Result& r) { r.checks.pop_back(); },
+           [](Result& r) { r.outcome.passed()->evidence.bound_width = 0.03; },
+           [](Result& r) { r.declared = {"an FP8 sum"}; }}) {
     EXPECT_THAT(found(baseline, edited(baseline, edit)), ElementsAre(Found::WeakerCheck));
     EXPECT_THAT(found(edited(baseline, edit), baseline), IsEmpty());
   }
@@ -250,7 +256,7 @@ TEST(Gate, HoldsAFuzzRunToEachBackendAndToNoTimes) {
   StoredRun baseline = edited(check_run(), [](Result& r) { r.backend = "other"; });
   baseline.backends.push_back({.name = "other"});
   baseline.kind = "fuzz";
-  const StoredRun run = edited(baseline, [](Result& r) { r.status = Status::Skipped; });
+  const StoredRun run = edited(baseline, [](Result& r) { r.outcome = Skipped{}; });
   EXPECT_THAT(found(baseline, run), ElementsAre(Found::LostCoverage));
   EXPECT_THAT(gate_text(judge_as_baseline(run, {}), false), HasSubstr("checked nothing    other"));
   EXPECT_EQ(
@@ -258,11 +264,33 @@ TEST(Gate, HoldsAFuzzRunToEachBackendAndToNoTimes) {
       GateOutcome::Undecided);
 }
 
+TEST(Gate, FailsAFuzzRunThatCheckedNextToNothing) {
+  StoredRun baseline = check_run();
+  baseline.kind = "fuzz";
+  StoredRun run = baseline;
+  run.results = {passing(0)};
+  EXPECT_EQ(compare_runs(baseline, run, {}).outcome(), GateOutcome::Failed);
+  for (int tokens = 20; tokens < 40; ++tokens) baseline.results.push_back(passing(tokens));
+  run.results = {passing(3)};
+  EXPECT_THAT(found(baseline, run), ElementsAre(Found::LostCoverage));
+}
+
+TEST(Gate, RefusesATimeFarUnderATrueFloor) {
+  StoredRun run = bench_run();
+  run.devices[0].bandwidth = Ceiling{1e12};
+  run.results[0].measurement->bytes = 9e8;
+  EXPECT_EQ(judge_as_baseline(run, {}).outcome(), GateOutcome::Undecided);
+  run.results[0].measurement->cold_cache = false;
+  EXPECT_EQ(judge_as_baseline(run, {}).outcome(), GateOutcome::Passed);
+}
+
 TEST(Gate, NeverPassesOrAcceptsPartOfARun) {
-  std::vector<StoredRun> parts(3, check_run({passing(1)}));
+  std::vector<StoredRun> parts(5, check_run({passing(1)}));
   parts[0].complete = false;
   parts[1].shards = 2;
-  parts[2].results[0].status = Status::Unsupported;
+  parts[2].results[0].outcome = Unsupported{};
+  parts[3].results[0].outcome = Passed(Verdict::Property, {});
+  parts[4].results[0].outcome = Passed(Verdict::Bounded, {1, 256, 0.7});
   for (const StoredRun& part : parts) {
     EXPECT_EQ(compare_runs(part, part, {}).outcome(), GateOutcome::Undecided);
     EXPECT_EQ(compare_runs(part, check_run(), {}).outcome(), GateOutcome::Undecided);
@@ -272,7 +300,7 @@ TEST(Gate, NeverPassesOrAcceptsPartOfARun) {
   parts[0].results.push_back(failing(16));
   EXPECT_EQ(compare_runs(check_run(), parts[0], {}).outcome(), GateOutcome::Failed);
   StoredRun unmet = check_run();
-  unmet.unmet = {"bf16 is required"};
+  unmet.unmet = {{UnmetKind::RequiredNotProved, "mine", "bf16"}};
   EXPECT_THAT(told(unmet, unmet), AllOf(HasSubstr("bf16 is required"), HasSubstr("Gate: FAILED")));
 }
 
@@ -351,10 +379,10 @@ TEST(KnownFailures, MatchOnTheDiagnosis) {
   EXPECT_THAT(told(check_run(), check_run(), rules),
               AllOf(HasSubstr("Passing now (1)"), HasSubstr("tail bug")));
   for (const Edit edit : std::initializer_list<Edit>{
-           [](Result& r) { r.diagnosis->stage = "gemm1"; },
-           [](Result& r) { r.diagnosis->pattern = "NaN; " + r.diagnosis->pattern; },
-           [](Result& r) { r.diagnosis.reset(); }, [](Result& r) { r.status = Status::Timeout; },
-           [](Result& r) { r.backend = "mine2"; },
+           [](Result& r) { failure_of(r).stage = "gemm1"; },
+           [](Result& r) { failure_of(r).patterns = {{PatternKind::Nans}}; },
+           [](Result& r) { r.outcome = Failure{}; },
+           [](Result& r) { r.outcome = Failure{FailureKind::Hang}; }, [](Result& r) { r.backend = "mine2"; },
            [](Result& r) { r.case_line = "fp8_block_fnuz tokens=16"; }}) {
     EXPECT_THAT(told(check_run({passing(1)}), edited(run, edit), rules),
                 HasSubstr("FAILED. New failures (1)."));
@@ -372,6 +400,17 @@ TEST(KnownFailures, TakeTheEntryThatTheGateOffers) {
   EXPECT_THAT(found(check_run(), run, knowing(entry_json(entry))), ElementsAre(Found::KnownFailure));
   EXPECT_THAT(found(run, edited(run, [](Result& r) { r.output_hash = "bb"; }), knowing(entry_json(entry))),
               ElementsAre(Found::NewFailure));
+}
+
+// The work of a gate is the number of entries that it holds against results, which is counted and not timed.
+TEST(KnownFailures, AreLookedUpByTheirCase) {
+  std::vector<KnownFailure> entries(300);
+  for (int tokens = 0; tokens < 300; ++tokens) entries[tokens] = entry_for(failing(tokens));
+  entries.push_back({.backend = "mi*", .case_words = "FP8-block tokens=2*"});
+  const KnownScopes scopes(entries);
+  EXPECT_THAT(scopes.covering(passing(7)), ElementsAre(7));
+  EXPECT_THAT(scopes.covering(passing(25)), ElementsAre(25, 300));
+  EXPECT_THAT(scopes.covering(passing(3000)), IsEmpty());
 }
 
 TEST(KnownFailures, RefuseWhatWouldHideOtherFaults) {
@@ -501,7 +540,7 @@ TEST(Slowdown, KeepsItsRatesOnASimulatedDevice) {
 TEST(GateText, KeepsTheFilesTextInCodeSpans) {
   StoredRun run = check_run({passing(1), failing(16)});
   run.label = "@all";
-  run.results[1].message = "a `b` ``c``\n\n# @all\x1b[2J\r/close`";
+  run.results[1].outcome = quoting(FailureKind::Error, "a `b` ``c``\n\n# @all\x1b[2J\r/close`");
   const GateReport report = compare_runs(check_run(), run, {});
   EXPECT_THAT(gate_markdown(report), AllOf(HasSubstr("- run: `@all, check`\n"),
                                            HasSubstr("``` a `b` ``c``  # @all?[2J?/close` ```\n")));
@@ -563,7 +602,7 @@ TEST_F(GateCommand, AcceptsARunAndLosesNothing) {
   EXPECT_THAT(gate({"history/base", slow, "--accept"}).out,
               AllOf(HasSubstr("+50.0%"), HasSubstr("Gate: accepted")));
   EXPECT_EQ(gate({"history/base", slow}).exit_code, 0);
-  EXPECT_EQ(read_text_file(folder / "history/base/earlier/1/results.json"), read_text_file(folder / fast));
+  EXPECT_TRUE(read_run(folder / "history/base/earlier/1").results == read_run(folder / fast).results);
 
   StoredRun cut = bench_run();
   cut.complete = false;
@@ -572,10 +611,21 @@ TEST_F(GateCommand, AcceptsARunAndLosesNothing) {
   EXPECT_EQ(gate({"history/base", stored("cut.json", cut), "--accept"}).exit_code, 3);
   EXPECT_EQ(gate({"history/base", stored("broken.json", broken), "--accept"}).exit_code, 1);
   EXPECT_EQ(gate({"history/base", stored("check.json", check_run()), "--accept"}).exit_code, 2);
-  EXPECT_EQ(read_text_file(folder / "history/base/results.json"), read_text_file(folder / slow));
+  EXPECT_TRUE(read_run(folder / "history/base").results == read_run(folder / slow).results);
   write_file_atomically(folder / "notes.json", "{}");
   EXPECT_EQ(gate({"notes.json", fast, "--accept"}).exit_code, 2);
   EXPECT_EQ(read_text_file(folder / "notes.json"), "{}");
+}
+
+TEST_F(GateCommand, AcceptsLostCasesOnlyWhenToldTo) {
+  EXPECT_EQ(gate({"base", stored("whole.json", check_run()), "--accept"}).exit_code, 0);
+  const std::string part = stored("part.json", check_run({passing(1)}));
+  const testing::CommandResult refused = gate({"base", part, "--accept"});
+  EXPECT_EQ(refused.exit_code, 1);
+  EXPECT_THAT(refused.out, HasSubstr("--accept-losses"));
+  EXPECT_EQ(read_run(folder / "base").results.size(), 2);
+  EXPECT_EQ(gate({"base", part, "--accept", "--accept-losses"}).exit_code, 0);
+  EXPECT_EQ(read_run(folder / "base").results.size(), 1);
 }
 
 TEST_F(GateCommand, JudgesTheRunsOfARealBackend) {
@@ -636,9 +686,9 @@ TEST(StoredResults, KeepSixDigitsOfATimeAndSurviveABadReading) {
   StoredRun run = bench_run();
   run.results[0].measurement = timed({37.151999771595, 1327.9039859771729});
   run.results[0].measurement->clock_mhz = NAN;
-  run.results[0].bound_width = HUGE_VAL;
+  run.results[0].outcome.passed()->evidence.bound_width = HUGE_VAL;
   EXPECT_THAT(results_json(run), HasSubstr("[37.152,1327.9]"));
-  EXPECT_FALSE(parse_results(results_json(run)).results[0].bound_width);
+  EXPECT_FALSE(parse_results(results_json(run)).results[0].outcome.evidence().bound_width);
 }
 
 TEST(Exports, WriteNoFormulas) {
@@ -651,7 +701,7 @@ TEST(Exports, WriteNoFormulas) {
                                                          {"a;=1\t=2\n\"=3", "a;'=1\t'=2\n\"\"'=3"},
                                                          {"a=-1, \"b\"", R"(a=-1, ""b"")"}}) {
     StoredRun run = check_run();
-    run.results[0].message = text;
+    run.results[0].outcome = Skipped{text};
     EXPECT_THAT(results_csv(run), HasSubstr(",\"" + cell + "\","));
   }
 }

@@ -67,6 +67,28 @@ TEST(Identify, FindsAnUnusualNumberOfSplits) {
   EXPECT_EQ(found.profile.gemm2.splits, 5);
 }
 
+// As under stream-K, the parts are added in 16 bits, and one order of summation does not give every output.
+TEST(Identify, KeepsNarrowSplitsInAPartialProfile) {
+  const CaseLine line = parse_case_line("bf16 experts=2 hidden=256 intermediate=256");
+  Profile profile = hopper_profile(line);
+  profile.gemm2.splits = 2;
+  profile.gemm2.narrow_splits = true;
+  const BlackBox box = [&](const Case& test) {
+    Profile other = profile;
+    other.gemm2.unit = "sm80";
+    Tensor out = box_of(profile)(test).clone();
+    const Tensor second = box_of(other)(test);
+    for (int64_t i = 0; i < out.size(); i += 3)
+      out.mutable_values<uint16_t>()[i] = second.values<uint16_t>()[i];
+    return out;
+  };
+  const Identification found = identify(box, line);
+  ASSERT_EQ(found.finding, Finding::NothingFits);
+  ASSERT_TRUE(found.shown);
+  EXPECT_TRUE(found.shown->is_open(ProfileField::Gemm2));
+  EXPECT_TRUE(found.shown->gemm2.narrow_splits);
+}
+
 // f(g) is rounded to bf16 and h to FP8, so the two differ in about one h of several million.
 TEST(Hunt, FindsAnInputThatShowsALastBit) {
   const ProbeLayer layer(parse_case_line("mxfp8"));
@@ -152,9 +174,11 @@ TEST(IdentifyCommand, WritesAProfileThatCheckTakes) {
 TEST(IdentifyCommand, PinsAProfileForItsOwnBatchOnly) {
   const testing::TemporaryFolder folder;
   const std::string line = "bf16 top_k=3 hidden=64 intermediate=64";
-  if (run_moecheck({"identify", "--backend", "cpu", line, "--out", folder.path().string()}).exit_code != 0) {
+  const auto identify = run_moecheck({"identify", "--backend", "cpu", line, "--out", folder.path().string()});
+  if (identify.exit_code == 1 && identify.out.starts_with("NOTHING FITS")) {
     GTEST_SKIP() << "Eigen's order of summation on this processor is none that the reference models";
   }
+  ASSERT_EQ(identify.exit_code, 0) << identify.out << identify.err;
   const auto check = run_moecheck(
       {"check", "--backend", "cpu", "--profile", (folder / "profile.json").string(), line + " seed=5"});
   EXPECT_EQ(check.exit_code, 0) << check.out;

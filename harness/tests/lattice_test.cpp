@@ -37,10 +37,10 @@ void expect_legal_kernels_pass(const std::string& text, uint64_t& seed) {
     const DrawnProfile drawn = draw_legal_profile(generated.problem, ++seed);
     const Judgement judgement = judge(generated, run_layer(generated.problem, drawn.profile), drawn.declared);
     // An extra quantization may leave too little that is certain, but must never be a failure.
-    if (judgement.status == Status::Skipped && (drawn.declared.gemm1_quant || drawn.declared.route_quant))
+    if (judgement.status() == Status::Skipped && (drawn.declared.gemm1_quant || drawn.declared.route_quant))
       continue;
-    EXPECT_EQ(judgement.status, Status::Pass)
-        << generated.line << ", profile " << seed << ": " << judgement.message;
+    EXPECT_EQ(judgement.status(), Status::Pass)
+        << generated.line << ", profile " << seed << ": " << judgement.outcome.message();
   }
 }
 
@@ -79,8 +79,8 @@ TEST(Lattice, ASumThatIsRoundedOnceIsCertain) {
   Profile narrow;
   narrow.combine = Combine::BySlot;
   const TensorMap outputs = run_layer(generated.problem, narrow);
-  EXPECT_NE(judge(generated, outputs).status, Status::Fail);
-  EXPECT_EQ(judge(generated, outputs, profile_from_params({{"combine", std::string("f32")}})).status,
+  EXPECT_NE(judge(generated, outputs).status(), Status::Fail);
+  EXPECT_EQ(judge(generated, outputs, profile_from_params({{"combine", std::string("f32")}})).status(),
             Status::Fail);
 }
 
@@ -88,7 +88,8 @@ TEST(Lattice, TheBoundJudgesWhatIsNotCertified) {
   const Case generated = make("bf16 top_k=3 hidden=128 tokens=7 data=lattice_rounding");
   const Profile open = open_profile();
   TensorMap outputs = run_layer(generated.problem, {});
-  EXPECT_EQ(judge_lattice_first({generated, outputs, open}, judge_bounded).verdict, Verdict::Lattice);
+  EXPECT_EQ(judge_lattice_first({generated, outputs, open}, judge_bounded).outcome.verdict(),
+            Verdict::Lattice);
 
   const Tensor right = outputs.at("out");
   const Tensor nan = encode_all(kBf16, right.shape(), std::vector<float>(right.size(), NAN));
@@ -97,8 +98,8 @@ TEST(Lattice, TheBoundJudgesWhatIsNotCertified) {
   const int64_t uncertified = std::ranges::find(flags, 0) - flags.begin();
   ASSERT_LT(uncertified, right.size());
   outputs.at("out").mutable_values<uint16_t>()[uncertified] = encode(kBf16, NAN);
-  EXPECT_EQ(judge(generated, outputs).status, Status::Pass);
-  EXPECT_EQ(judge_lattice_first({generated, outputs, open}, judge_bounded).status, Status::Fail);
+  EXPECT_EQ(judge(generated, outputs).status(), Status::Pass);
+  EXPECT_EQ(judge_lattice_first({generated, outputs, open}, judge_bounded).status(), Status::Fail);
 }
 
 TEST(Lattice, OneUlpInOneElementFails) {
@@ -108,12 +109,12 @@ TEST(Lattice, OneUlpInOneElementFails) {
     while (values[at] == 0) ++at;
     values[at] += static_cast<float>(ulp(kBf16, values[at]));
   });
-  ASSERT_EQ(judgement.status, Status::Fail);
+  ASSERT_EQ(judgement.status(), Status::Fail);
   const std::span<const uint8_t> wrong = judgement.mismatch->wrong.values<uint8_t>();
   EXPECT_EQ(std::ranges::count(wrong, 1), 1);
   EXPECT_EQ(wrong[at], 1);
-  EXPECT_EQ(judgement.elements_checked, 16 * 256);
-  EXPECT_EQ(judgement.rows_checked, 16);
+  EXPECT_EQ(judgement.outcome.evidence().elements, 16 * 256);
+  EXPECT_EQ(judgement.outcome.evidence().rows, 16);
 }
 
 TEST(Lattice, ZerosGainsAndNansFail) {
@@ -123,7 +124,7 @@ TEST(Lattice, ZerosGainsAndNansFail) {
       const Judgement judgement = judge_spoiled(generated, [&](std::vector<float>& values) {
         for (float& value : values) value *= factor;
       });
-      EXPECT_EQ(judgement.status, factor == 1 ? Status::Pass : Status::Fail) << text << " times " << factor;
+      EXPECT_EQ(judgement.status(), factor == 1 ? Status::Pass : Status::Fail) << text << " times " << factor;
     }
   }
 }
@@ -133,7 +134,7 @@ TEST(Lattice, AnExpectedZeroMayBeOffOnlyByNoise) {
   for (const float error : {0x1p-13F, 0x1p-8F}) {
     const Judgement judgement = judge_spoiled(
         generated, [&](std::vector<float>& values) { std::ranges::replace(values, 0.0F, error); });
-    EXPECT_EQ(judgement.status, error < 0x1p-10F ? Status::Pass : Status::Fail);
+    EXPECT_EQ(judgement.status(), error < 0x1p-10F ? Status::Pass : Status::Fail);
   }
 }
 
@@ -143,7 +144,7 @@ TEST(Lattice, AMisplacedScaleOrADroppedOptionFails) {
     TensorMap tensors = all_tensors(generated.problem);
     Params params = generated.problem.params;
     spoil(params, tensors);
-    return judge(generated, run_layer(make_problem(params, tensors), {})).status;
+    return judge(generated, run_layer(make_problem(params, tensors), {})).status();
   };
   const auto shift_scales = [](Params&, TensorMap& tensors) {
     Tensor& scales = tensors.at("w2_scale");
@@ -168,19 +169,19 @@ TEST(Lattice, CertificationComesFromTheDataNotTheRecipe) {
   for (const char* text : {"bf16", "fp8_tensor", "mxfp4", "op=gemm bf16", "op=gemm fp8_block"}) {
     Case dense = make(fmt::format("{} tokens=4", text));
     dense.lattice = true;
-    EXPECT_EQ(judge(dense, run_op(dense.problem, {})).status, Status::Skipped) << text;
+    EXPECT_EQ(judge(dense, run_op(dense.problem, {})).status(), Status::Skipped) << text;
   }
   // One value off the lattice takes its token out, and leaves the others in.
   Case generated = make("fp8_block tokens=4 data=lattice");
   generated.problem.inputs.at("x").mutable_values<uint16_t>()[5] = encode(kBf16, 1.1);
   const Judgement judgement = judge(generated, run_layer(generated.problem, {}));
-  EXPECT_EQ(judgement.status, Status::Pass);
-  EXPECT_EQ(judgement.rows_checked, 3);
+  EXPECT_EQ(judgement.status(), Status::Pass);
+  EXPECT_EQ(judgement.outcome.evidence().rows, 3);
 }
 
 TEST(Lattice, AnOutputOfZerosProvesNothing) {
   const Case generated = make("bf16 tokens=4 nan_rows=4 data=lattice");
-  EXPECT_EQ(judge(generated, run_layer(generated.problem, {})).status, Status::Skipped);
+  EXPECT_EQ(judge(generated, run_layer(generated.problem, {})).status(), Status::Skipped);
 }
 
 TEST(Lattice, ANarrowFormatCountsOnlyOnceDeclared) {
@@ -188,10 +189,10 @@ TEST(Lattice, ANarrowFormatCountsOnlyOnceDeclared) {
   Profile narrow;
   narrow.route_quant = {"mxfp8", "rceil"};
   const TensorMap outputs = run_layer(generated.problem, narrow);
-  EXPECT_EQ(judge(generated, outputs).status, Status::Fail);
+  EXPECT_EQ(judge(generated, outputs).status(), Status::Fail);
   const Judgement declared = judge(generated, outputs, narrow);
-  EXPECT_EQ(declared.status, Status::Pass);
-  EXPECT_LT(declared.elements_checked, 8 * 256);
+  EXPECT_EQ(declared.status(), Status::Pass);
+  EXPECT_LT(declared.outcome.evidence().elements, 8 * 256);
 }
 
 TEST(Lattice, OnlyTheSampledTokensAreCompared) {
@@ -201,9 +202,10 @@ TEST(Lattice, OnlyTheSampledTokensAreCompared) {
     std::ranges::fill(outputs.at("out")[2].mutable_bytes(), std::byte{0});
     const Profile open = open_profile();
     const Judgement without = judge_lattice({generated, outputs, open, {}, std::vector<int64_t>{1, 3}});
-    EXPECT_EQ(without.status, Status::Pass);
-    EXPECT_EQ(without.rows_checked, 2);
-    EXPECT_EQ(judge_lattice({generated, outputs, open, {}, std::vector<int64_t>{0, 2}}).status, Status::Fail);
+    EXPECT_EQ(without.status(), Status::Pass);
+    EXPECT_EQ(without.outcome.evidence().rows, 2);
+    EXPECT_EQ(judge_lattice({generated, outputs, open, {}, std::vector<int64_t>{0, 2}}).status(),
+              Status::Fail);
   }
 }
 

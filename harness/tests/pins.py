@@ -5,18 +5,14 @@ import sys
 from pathlib import Path
 
 
-def results(folder):
-    return json.loads((folder / "results.json").read_text())["results"]
-
-
 def outcome(result):
     width = f" {100 * result['bound_width']:.4g}%" if "bound_width" in result else ""
     return f"{result['status']} {result['verdict'] or '-'}{width}"
 
 
 folder = Path(sys.argv[1])
-for declared, undeclared in zip(results(folder / "declared"), results(folder / "open"), strict=True):
-    print(f"{declared['case']} | {declared['output_hash']} | {outcome(declared)} | {outcome(undeclared)}")
+for result in json.loads((folder / "results.json").read_text())["results"]:
+    print(f"{result['case']} | {result['output_hash']} | {outcome(result)}")
 for fault in json.loads((folder / "selftest.json").read_text())["faults"]:
     proof = fault["result"] if fault["caught"] else None
     print(f"{fault['name']} | " + (f"{proof['case']} | {outcome(proof)}" if proof else "missed"))

@@ -162,12 +162,18 @@ TEST_F(Stored, BenchTakesCeilingsFromItsBackendAFileOrARun) {
   EXPECT_THAT(stored.source, HasSubstr("(stored "));
 }
 
+Outcome outcome_with(Status status) {
+  if (status == Pass) return Passed(Verdict::BitExact, {1});
+  return Failure{status == Fail ? FailureKind::WrongValues : FailureKind::Error};
+}
+
 // Each case is named by one letter.
 Run night(int day, const std::map<char, Status>& cases, const std::string& kind = "check") {
   Run run{
       .kind = kind, .started = fmt::format("2025-01-{:02}T00:00:00Z", day), .suite = "s", .complete = true};
   for (const auto& [name, status] : cases)
-    run.results.push_back({.case_line = {name}, .backend = "b", .order = name, .status = status});
+    run.results.push_back(
+        {.case_line = {name}, .backend = "b", .order = name, .outcome = outcome_with(status)});
   return run;
 }
 
@@ -198,6 +204,19 @@ TEST(History, NoLesserRunHidesAFailure) {
     EXPECT_THAT(make_dashboard({later, failed}, {}).headline, HasSubstr("1 failure"));
 }
 
+TEST(History, ARunOfOtherCasesRetiresNone) {
+  Runs runs{night(1, {{'a', Fail}, {'b', Pass}}), night(2, {{'c', Pass}, {'d', Pass}})};
+  runs[0].request = {"moecheck", "check", "--suite", "s", "--set", "experts=16", "--label", "one"};
+  runs[1].request = {"moecheck", "check", "--suite", "s", "--label", "two"};
+  EXPECT_EQ(letters(standing_of(runs).current), "a0b0c1d1");
+  runs[0].request = {"moecheck", "check", "--label=one", "--suite", "s"};
+  EXPECT_EQ(letters(standing_of(runs).current), "c1d1");
+  const Runs baselines = find_runs({testing::source_dir() / "backends/cuda/baselines"});
+  size_t results = 0;
+  for (const moecheck::Run& run : baselines) results += run.results.size();
+  EXPECT_EQ(make_dashboard(baselines, {}).current.results.size(), results);
+}
+
 TEST(History, ANightThatCheckedNothingIsNotGreen) {
   const moecheck::Run passed = night(1, {{'a', Pass}});
   EXPECT_THAT(make_dashboard({passed, night(2, {})}, {}).html,
@@ -217,9 +236,35 @@ moecheck::Run timed_night(int day, double us, int64_t units = 304) {
 TEST(History, ASlowdownIsFoundPastAThrottledNightButNotAcrossPartitions) {
   Runs runs{timed_night(1, 100), timed_night(2, 150), timed_night(3, 120)};
   runs[1].results[0].measurement->throttled = true;
-  EXPECT_EQ(make_dashboard(runs, {}).headline, "1 new slowdown");
+  EXPECT_EQ(make_dashboard(runs, {}).headline, "1 slowdown");
   EXPECT_THAT(make_dashboard({timed_night(1, 100), timed_night(2, 800, 38)}, {}).headline,
               Not(HasSubstr("slowdown")));
+}
+
+TEST_F(Stored, ASlowdownStandsOnThePageUntilTheGateAcceptsIt) {
+  write("1/results.json", results_json(timed_night(1, 100)));
+  write("2/results.json", results_json(timed_night(2, 2500)));
+  write("3/results.json", results_json(timed_night(3, 2500)));
+  const auto headline = [&] { return make_dashboard(find_runs({folder.path()}), {}).headline; };
+  const auto gate = [&](const char* night, const char* option) {
+    return testing::run_moecheck({"gate", folder / "base", folder / night, option}).exit_code;
+  };
+  EXPECT_EQ(headline(), "1 slowdown");
+  ASSERT_EQ(gate("1", "--accept"), 0);
+  EXPECT_EQ(gate("3", "-v"), 1);
+  EXPECT_EQ(headline(), "1 slowdown");
+  ASSERT_EQ(gate("2", "--accept"), 0);
+  EXPECT_EQ(gate("3", "-v"), 0);
+  EXPECT_THAT(headline(), HasSubstr("No failure"));
+}
+
+TEST_F(Stored, ReportKeepsTheFilesThatItReplaces) {
+  const std::string run = write("run/results.json", results_json(timed_night(1, 100)));
+  write("page/results.csv", "mine");
+  for (int time = 0; time < 2; ++time)
+    EXPECT_EQ(testing::run_moecheck({"report", run, "--out", folder / "page"}).exit_code, 0);
+  EXPECT_EQ(read_text_file(folder / "page/earlier/1-results.csv"), "mine");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "page/earlier"), {}), 1);
 }
 
 TEST_F(Stored, RunsAreFoundOnceAndShardsGiveWayToTheirWhole) {
@@ -241,7 +286,7 @@ TEST_F(Stored, RunsAreFoundOnceAndShardsGiveWayToTheirWhole) {
   const Runs runs = find_runs({folder.path()});
   ASSERT_EQ(runs.size(), 2U);
   EXPECT_TRUE(runs[0] == whole);
-  EXPECT_THAT(runs[1].unmet, ::testing::Contains("shard 0/2 is missing"));
+  EXPECT_THAT(runs[1].unmet, ::testing::Contains(Unmet{UnmetKind::ShardsMissing, "", "0/2", 1}));
 
   const auto done = testing::run_moecheck({"report", folder.path(), "--out", folder / "page"});
   EXPECT_THAT(done.out, HasSubstr("2 runs. Incomplete")) << done.err;

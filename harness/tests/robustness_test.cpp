@@ -73,7 +73,9 @@ class Program : public ::testing::Test {
   std::vector<Result> passed(const Words& arguments) {
     const Outcome outcome = check(arguments);
     EXPECT_EQ(outcome.exit_code, 0) << outcome.out << outcome.err;
-    return outcome.run.results;
+    std::vector<Result> results = outcome.run.results;
+    for (Result& result : results) result.answers.clear();  // they hold the names as typed
+    return results;
   }
 
   void expect_refused(const Words& arguments, const std::string& cause) {
@@ -129,7 +131,7 @@ TEST_F(Program, TakesNamesInAnyCaseWithEitherDash) {
     return passed(words);
   };
   EXPECT_EQ(named("QWEN3_30B_a3b", "FP8-Channel"), named("qwen3-30b-a3b", "fp8_channel"));
-  EXPECT_EQ(check({kSmall}, "CPU").run.results, passed({kSmall}));
+  EXPECT_EQ(check({kSmall}, "CPU").run.results, check({kSmall}).run.results);
   EXPECT_THAT(run({"list", "suites", "Smoke"}).out, HasSubstr("\"cases\""));
 }
 
@@ -268,11 +270,11 @@ TEST_F(Program, SkipsACaseThatMemoryCannotHoldAndGoesOn) {
   constexpr int64_t kNeeded = 150'000'000'000;
   if (fits_in_memory(kNeeded)) GTEST_SKIP() << "this machine can hold a case at the limits";
   const Outcome outcome = check({"bf16 experts=256 top_k=256 tokens=16777216 hidden=256", kSmall});
-  EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
+  EXPECT_EQ(outcome.exit_code, 3) << outcome.err;
   ASSERT_EQ(outcome.run.results.size(), 2);
-  EXPECT_EQ(outcome.run.results[0].status, Status::Skipped);
-  EXPECT_THAT(outcome.run.results[0].message, HasSubstr("GB of memory"));
-  EXPECT_EQ(outcome.run.results[1].status, Status::Pass);
+  EXPECT_EQ(outcome.run.results[0].status(), Status::Skipped);
+  EXPECT_THAT(outcome.run.results[0].message(), HasSubstr("GB of memory"));
+  EXPECT_EQ(outcome.run.results[1].status(), Status::Pass);
   const auto fuzzed = run({"fuzz", "--backend=cpu", "--cases=1", "--scheme=bf16", "--set",
                            "op=moe_layer experts=256 top_k=256 tokens=16777216 hidden=256"});
   EXPECT_EQ(fuzzed.exit_code, 3) << fuzzed.err;
@@ -341,7 +343,7 @@ TEST_F(Program, GivesOneResultForEachWayThatABackendBreaks) {
   EXPECT_EQ(outcome.exit_code, 1) << outcome.err;
   EXPECT_TRUE(outcome.run.complete);
   EXPECT_THAT(outcome.run.results, ::testing::SizeIs(7));
-  EXPECT_THAT(outcome.run.results, ::testing::Each(::testing::Field(&Result::status, Status::Crash)));
+  EXPECT_THAT(outcome.run.results, ::testing::Each(::testing::Property(&Result::status, Status::Crash)));
   EXPECT_LT(outcome.out.size() + outcome.err.size(), 100'000);
 }
 

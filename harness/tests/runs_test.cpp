@@ -15,11 +15,11 @@
 #include "harness/runs/journal.h"
 #include "harness/runs/run_store.h"
 #include "harness/runs/shard.h"
-#include "harness/runs/shell_words.h"
 #include "reference/core/error.h"
 #include "reference/layer/profile.h"
 #include "reports/json_text.h"
 #include "reports/results_json.h"
+#include "reports/stored_outcome.h"
 #include "reports/text.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
@@ -166,9 +166,9 @@ TEST(AssignShards, BalancesTheNightlySuite) {
   EXPECT_LT(longest(8), 1.1 * longest(1) / 8);
 }
 
-TEST(ShellWords, UndoesShellCommand) {
+TEST(StoredCommand, GivesItsWordsBack) {
   const Words words{"plain", "two words", "it's", "", "back\\slash", "'", "new\nline"};
-  EXPECT_EQ(shell_words(shell_command(words)), words);
+  EXPECT_EQ(parse_results(results_json({.command = shell_command(words)})).request, words);
 }
 
 TEST_F(Runs, AJournalThatIsCutAnywhereHoldsWholeJobs) {
@@ -196,9 +196,9 @@ TEST_F(Runs, MergedFailuresReplayWithoutTheShards) {
   EXPECT_EQ(merged.label, "v1");
   EXPECT_EQ(std::ranges::count(merged.results, Status::Fail, &Result::status), 3);
   for (const Result& result : merged.results) {
-    if (result.status != Status::Fail) continue;
-    EXPECT_THAT(shell(result.diagnosis.value().replay + " --shrink 0").out,
-                HasSubstr(result.diagnosis->extent));
+    if (result.status() != Status::Fail) continue;
+    EXPECT_THAT(shell(to_stored(result.outcome).diagnosis.replay + " --shrink 0").out,
+                HasSubstr(to_stored(result.outcome).diagnosis.extent));
   }
 }
 
@@ -234,15 +234,17 @@ TEST_F(Runs, OnlyTheWholeRunSettlesRequirements) {
 
   const Words refused = flawed("check", "none") + Words{"int8", "--tokens", "1,2"};
   EXPECT_EQ(expect_merged_equals_unsharded(refused + Words{"--require", "int8"}, 2), 1);
-  EXPECT_THAT(read_run(path("all")).unmet, ElementsAre(HasSubstr("did not take 2 cases")));
+  EXPECT_THAT(read_run(path("all")).unmet,
+              ::testing::Contains(Unmet{UnmetKind::RequiredRefused, "flawed", "int8", 2}));
   EXPECT_EQ(expect_merged_equals_unsharded(refused, 3), 3);
   EXPECT_EQ(expect_merged_equals_unsharded(one_case + Words{"--backend", plugin("no_device")}, 2), 3);
 }
 
 TEST_F(Runs, ALayoutThatABackendLacksIsNoGapInARequiredScheme) {
-  EXPECT_EQ(run(flawed("check", "none") + Words{kSmall, "op=layout bf16 layout=up_gate", "--require", "bf16"})
-                .exit_code,
-            0);
+  write_file_atomically(
+      path("suite.json"),
+      fmt::format(R"({{"format": 1, "cases": ["{}", "op=layout bf16 layout=up_gate"]}})", kSmall));
+  EXPECT_EQ(run(flawed("check", "none") + Words{"--suite", "suite.json", "--require", "bf16"}).exit_code, 0);
 }
 
 TEST_F(Runs, QuantizersThatConflictOnlyAcrossShardsFailTheMerge) {
@@ -256,8 +258,8 @@ TEST_F(Runs, QuantizersThatConflictOnlyAcrossShardsFailTheMerge) {
   EXPECT_EQ(expect_merged_equals_unsharded(arguments, 2), 1);
   EXPECT_THAT(shard_exits_, ElementsAre(0, 0));
   const Result blamed = read_run(path("all")).results.at(1);
-  EXPECT_THAT(blamed.message, HasSubstr("no one quantizer"));
-  EXPECT_EQ(shell(blamed.diagnosis.value().replay).exit_code, 1);
+  EXPECT_THAT(blamed.message(), HasSubstr("no one quantizer"));
+  EXPECT_EQ(shell(to_stored(blamed.outcome).diagnosis.replay).exit_code, 1);
   EXPECT_EQ(expect_merged_equals_unsharded(arguments, 1), 1);
   EXPECT_THAT(shard_exits_, ElementsAre(1));
 
@@ -345,7 +347,7 @@ TEST_F(Runs, WhatFinishedOutlivesAFullDisk) {
   const moecheck::Run cut = read_run(path("cut"));
   EXPECT_FALSE(cut.complete);
   EXPECT_GT(cut.results.size(), 1);
-  EXPECT_EQ(run(arguments + Words{"--resume"}).exit_code, 0);
+  EXPECT_EQ(run(arguments + Words{"--resume"}).exit_code, 3);
   EXPECT_EQ(read_run(path("cut")).results.size(), 18);
 }
 
@@ -376,7 +378,7 @@ TEST_F(Runs, AFailureReplaysUnderAwkwardNames) {
   const std::string out = "-it's my $RUN; é";
   fs::copy_file(plugin("flawed"), path(library));
   run({"check", "--backend", library, "--tactic", "gain", "--shrink", "0", kSmall, "--out=" + out});
-  const Diagnosis stored = read_run(path(out)).results.at(0).diagnosis.value();
+  const Diagnosis stored = to_stored(read_run(path(out)).results.at(0).outcome).diagnosis;
   EXPECT_THAT(shell(stored.replay + " --shrink 0").out, HasSubstr(stored.extent));
 }
 
@@ -429,7 +431,8 @@ TEST_F(Runs, AnEarlierRunMovesAsideAndStillReplays) {
   EXPECT_THAT(run({"merge", "cut/earlier/1", "--out", "cut"}).out, HasSubstr("cut/earlier/2"));
   EXPECT_EQ(read_run(path("cut/earlier/2")).results.size(), 4);
   fs::remove_all(path("cut/failures"));
-  EXPECT_EQ(shell(read_run(path("cut/earlier/1")).results.at(1).diagnosis.value().replay).exit_code, 1);
+  EXPECT_EQ(
+      shell(to_stored(read_run(path("cut/earlier/1")).results.at(1).outcome).diagnosis.replay).exit_code, 1);
 }
 
 TEST_F(Runs, ARunThatOutgrowsItsFileStopsAndStaysReadable) {
@@ -441,7 +444,7 @@ TEST_F(Runs, ARunThatOutgrowsItsFileStopsAndStaysReadable) {
   for (int half = 0; half < 2; ++half) {
     Result large = stored.results.back();
     ++large.order;
-    large.message.assign(kMostResultValues / 2, ',');  // the limit counts marks, also in text
+    large.outcome = Skipped{std::string(kMostResultValues / 2, ',')};  // the limit counts marks, also in text
     stored.results.push_back(large);
   }
   EXPECT_REFUSED(store.save_newest(stored, 2), "6 results are more than a results file can hold");

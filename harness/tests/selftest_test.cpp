@@ -9,6 +9,7 @@
 #include "harness/check/judge.h"
 #include "harness/diagnose/known_fault.h"
 #include "reference/formats/convert.h"
+#include "reports/failure_text.h"
 #include "testing/paths.h"
 #include "testing/process.h"
 
@@ -24,8 +25,8 @@ TensorMap faulty_outputs(const Case& test, std::string_view fault) {
 std::string name_failure(const Case& test, const TensorMap& outputs) {
   Examination examination{.profile = open_profile(), .outputs = outputs};
   examination.judgement = judge(test, outputs, examination.profile, "");
-  EXPECT_EQ(examination.judgement.status, Status::Fail) << test.line;
-  return known_fault(test, examination);
+  EXPECT_EQ(examination.judgement.status(), Status::Fail) << test.line;
+  return failure_words({.known_fault = known_fault(test, examination)}).known_fault;
 }
 
 TensorMap times(const TensorMap& outputs, float gain) {

@@ -65,7 +65,7 @@ Judgement judge(const Problem& problem, const Router& router, const TensorMap& o
 // The stage that failed, or "pass".
 std::string outcome(const Problem& problem, const Router& router, const TensorMap& outputs) {
   const Judgement judgement = judge(problem, router, outputs);
-  return judgement.status == Status::Pass ? "pass" : judgement.mismatch.value().stage;
+  return judgement.status() == Status::Pass ? "pass" : judgement.mismatch.value().stage;
 }
 
 // Routes on scores that the test computes its own way: score(logits of the token, expert).
@@ -107,8 +107,9 @@ TEST(ValidSet, PassesEveryRouterWithAFastExp) {
                       named.bias ? noise(kF32, {kExperts}, 3, spread / 100, 4) : Tensor());
       const TensorMap fast =
           routed_by(named.router, problem, std::bind_front(fast_score, named.router.score));
-      EXPECT_EQ(judge(problem, named.router, fast).message, "") << named.name << " " << spread;
-      EXPECT_EQ(judge(problem, named.router, routed(named.router, problem)).message, "") << named.name;
+      EXPECT_EQ(judge(problem, named.router, fast).outcome.message(), "") << named.name << " " << spread;
+      EXPECT_EQ(judge(problem, named.router, routed(named.router, problem)).outcome.message(), "")
+          << named.name;
     }
   }
 }
@@ -151,7 +152,7 @@ TEST(ValidSet, PassesARouterGemmInFp32AndItsRounding) {
     round_all(*format, logits);
     TensorMap outputs = routed(router, with_logits(floats({16, 16}, logits)));
     outputs["logits"] = floats({16, 16}, logits);
-    EXPECT_EQ(judge(problem, router, outputs).message, "");
+    EXPECT_EQ(judge(problem, router, outputs).outcome.message(), "");
     outputs["logits"].mutable_values<float>()[17] += 0.25F;
     EXPECT_EQ(outcome(problem, router, outputs), "logits");
   }
@@ -193,14 +194,14 @@ TEST(ValidSet, ABf16BiasMustBeDeclared) {
   Router casting = deepseek();
   casting.bias_dtype = &kBf16;
   const TensorMap outputs = routed(casting, problem);
-  EXPECT_THAT(judge(problem, deepseek(), outputs).message, HasSubstr("declare bias_dtype bf16"));
-  EXPECT_EQ(judge_routing(problem, deepseek(), outputs, {.bias_bf16 = true}).status, Status::Pass);
+  EXPECT_THAT(judge(problem, deepseek(), outputs).outcome.message(), HasSubstr("declare bias_dtype bf16"));
+  EXPECT_EQ(judge_routing(problem, deepseek(), outputs, {.bias_bf16 = true}).status(), Status::Pass);
 }
 
 TEST(ValidSet, CatchesABiasInsideTheSoftmax) {
   const Problem problem = with_logits(floats({1, 2}, {0, 0}), floats({2}, {1, 0}));
   const Judgement judgement = judge(problem, {}, routed({}, with_logits(floats({1, 2}, {1, 0}))));
-  EXPECT_THAT(judgement.message, HasSubstr("expert 0's weight is 0.731"));
+  EXPECT_THAT(judgement.outcome.message(), HasSubstr("expert 0's weight is 0.731"));
   EXPECT_THAT(to_floats(judgement.mismatch.value().expected), ElementsAre(0.5F));
 }
 
@@ -217,7 +218,7 @@ TEST(ValidSet, CatchesAnIgnoredStrideAndWrongWeights) {
     outputs["topk_weights"].mutable_values<float>().back() *= factor;
     EXPECT_EQ(outcome(problem, deepseek(), outputs), "topk_weights") << factor;
   }
-  EXPECT_THAT(judge(problem, deepseek(), {}).message, HasSubstr("gave no topk_ids"));
+  EXPECT_THAT(judge(problem, deepseek(), {}).outcome.message(), HasSubstr("gave no output 'topk_ids'"));
 }
 
 TEST(ValidSet, ANonFiniteRowNeedsDistinctIdsInRange) {

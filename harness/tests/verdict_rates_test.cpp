@@ -150,7 +150,7 @@ TensorMap with_out(const Problem& problem, const std::vector<float>& values) {
   return {{"out", encode_all(float_format(type.dtype), type.shape, values)}};
 }
 
-struct Outcome {
+struct Draw {
   CaseLine line;
   std::string description;
   Judgement judgement;
@@ -167,11 +167,11 @@ void require_true_quantizer(const CaseLine& line, const Profile& kernel, const P
   const std::string name =
       kernel.x_quant == kernel.act_quant ? kernel.x_quant : kernel.x_quant + "+" + kernel.act_quant;
   if (std::ranges::count(judgement.fitting_quantizers, name) > 0) return;
-  judgement.status = Status::Fail;
-  judgement.message = fmt::format("{} is not among {}", name, join(judgement.fitting_quantizers));
+  judgement.outcome = Failure{.kind = FailureKind::MixedQuantizers,
+                              .cause = cause::MixedQuantizers{judgement.fitting_quantizers, {name}}};
 }
 
-Outcome judge_correct_kernel(int64_t seed) {
+Draw judge_correct_kernel(int64_t seed) {
   Picker pick{Random(seed)};
   const CaseLine line = draw_line(pick, seed);
   const Case test_case = generate(line);
@@ -180,10 +180,10 @@ Outcome judge_correct_kernel(int64_t seed) {
   const Profile declared = pick.one_in(4) ? declare_some(pick, kernel) : kernel.declared;
   TensorMap outputs = run_op(problem, kernel.profile);
   if (line.op == Op::MoeLayer) outputs = with_out(problem, to_floats(outputs.at("out")));
-  const Evidence evidence{
+  const Submission submission{
       .test_case = test_case, .outputs = outputs, .profile = declared, .arch = kernel.arch};
   Judgement judgement =
-      line.op == Op::MoeLayer ? judge_lattice_first(evidence, judge_bounded) : judge_op(evidence);
+      line.op == Op::MoeLayer ? judge_lattice_first(submission, judge_bounded) : judge_op(submission);
   if (line.op == Op::MoeLayer) require_true_quantizer(line, kernel.profile, declared, judgement);
   judgement.mismatch.reset();
 
@@ -194,18 +194,18 @@ Outcome judge_correct_kernel(int64_t seed) {
   return {line, description, judgement};
 }
 
-void print_rates(const std::vector<Outcome>& outcomes) {
+void print_rates(const std::vector<Draw>& draws) {
   std::map<std::string, std::map<Status, int>> counts;
   std::map<std::string, std::vector<double>> widths;
   std::map<int, int> used;
-  for (const Outcome& outcome : outcomes) {
-    const Judgement& judgement = outcome.judgement;
-    ++counts[fmt::format("{} {}", kOpNames.name(outcome.line.op), name_of(judgement.verdict))]
-            [judgement.status];
-    if (outcome.line.op != Op::MoeLayer || judgement.verdict != Verdict::Bounded) continue;
+  for (const Draw& draw : draws) {
+    const Judgement& judgement = draw.judgement;
+    const Verdict verdict = judgement.outcome.verdict().value_or(Verdict::Bounded);
+    ++counts[fmt::format("{} {}", kOpNames.name(draw.line.op), name_of(verdict))][judgement.status()];
+    if (draw.line.op != Op::MoeLayer || verdict != Verdict::Bounded) continue;
     ++used[static_cast<int>(std::min(judgement.bound_used, 1.0) * 10)];
-    if (judgement.bound_width)
-      widths[std::string(outcome.line.scheme.name)].push_back(*judgement.bound_width);
+    if (judgement.outcome.evidence().bound_width)
+      widths[std::string(draw.line.scheme.name)].push_back(*judgement.outcome.evidence().bound_width);
   }
   for (auto& [name, count] : counts) {
     fmt::print("{:22} {:5} passed {:4} skipped {:4} failed\n", name, count[Status::Pass],
@@ -219,23 +219,23 @@ void print_rates(const std::vector<Outcome>& outcomes) {
 
 TEST(VerdictRates, CorrectKernelsNeverFail) {
   const int64_t first = setting("MOECHECK_SEED", 0);
-  std::vector<Outcome> outcomes(setting("MOECHECK_CASES", 200));
-  parallel_for(std::ssize(outcomes), [&](int64_t i) {
+  std::vector<Draw> draws(setting("MOECHECK_CASES", 200));
+  parallel_for(std::ssize(draws), [&](int64_t i) {
     try {
-      outcomes[i] = judge_correct_kernel(first + i);
+      draws[i] = judge_correct_kernel(first + i);
     } catch (const std::exception& error) {
-      outcomes[i] = {.description = fmt::format("seed {}", first + i),
-                     .judgement = {.status = Status::Fail, .message = error.what()}};
+      draws[i] = {.description = fmt::format("seed {}", first + i),
+                  .judgement = {quoting(FailureKind::MalformedOutput, error.what())}};
     }
   });
-  print_rates(outcomes);
+  print_rates(draws);
   int64_t passed = 0;
-  for (const Outcome& outcome : outcomes) {
-    passed += outcome.judgement.status == Status::Pass ? 1 : 0;
-    if (outcome.judgement.status == Status::Fail)
-      ADD_FAILURE() << outcome.description << "\n  " << outcome.judgement.message;
+  for (const Draw& draw : draws) {
+    passed += draw.judgement.status() == Status::Pass ? 1 : 0;
+    if (draw.judgement.status() == Status::Fail)
+      ADD_FAILURE() << draw.description << "\n  " << draw.judgement.outcome.message();
   }
-  EXPECT_GE(passed, std::ssize(outcomes) * 9 / 10) << "too many cases proved nothing";
+  EXPECT_GE(passed, std::ssize(draws) * 9 / 10) << "too many cases proved nothing";
 }
 
 // A faulty kernel's `out`, from the problem and the profile that it would otherwise follow.
@@ -304,6 +304,49 @@ std::vector<Mutant> mutants() {
   };
 }
 
+// The kernel is correct but for one token, and declares nothing, not even its device.
+TEST(VerdictRates, AWrongRowDoesNotChooseTheBoundThatExcusesIt) {
+  const Case test_case = generate(parse_case_line(fmt::format(
+      "fp8_block hidden=256 experts=8 tokens=33 data=normal seed={}", setting("MOECHECK_SEED", 0))));
+  const std::vector<float> right = to_floats(run_layer(test_case.problem, Profile()).at("out"));
+  const Profile open = open_profile();
+  for (const float gain : {0.8F, 1.25F}) {
+    std::vector<Status> statuses(33);
+    parallel_for(33, [&](int64_t token) {
+      std::vector<float> out = right;
+      scale(std::span(out).subspan(token * 256, 256), gain);
+      const TensorMap outputs = with_out(test_case.problem, out);
+      statuses[token] = judge_bounded({.test_case = test_case, .outputs = outputs, .profile = open}).status();
+    });
+    EXPECT_EQ(std::ranges::count(statuses, Status::Fail), 33) << gain;
+  }
+}
+
+TEST(VerdictRates, ABoundOverAQuarterWideIsNoPass) {
+  const Case test_case = generate(parse_case_line("fp8_block experts=4 tokens=9 data=ties"));
+  std::vector<float> out = to_floats(run_layer(test_case.problem, Profile()).at("out"));
+  scale(out, 1.3F);
+  const TensorMap outputs = with_out(test_case.problem, out);
+  const Profile open = open_profile();
+  const Judgement judgement =
+      judge_bounded({.test_case = test_case, .outputs = outputs, .profile = open, .arch = "sm_90"});
+  EXPECT_NE(judgement.status(), Status::Pass) << judgement.outcome.evidence().bound_width.value_or(0);
+}
+
+TEST(VerdictRates, QuantizersThatFloorTheLargestValueAreLegal) {
+  const Case test_case = generate(parse_case_line("fp8_block experts=4 tokens=9 data=tiny"));
+  for (const char* name : {"deepgemm", "deepgemm_ue8m0", "deepep"}) {
+    const Profile kernel{.x_quant = name, .act_quant = name};
+    EXPECT_EQ(check_legal(kernel, test_case.problem).objection, std::nullopt);
+    const TensorMap outputs =
+        with_out(test_case.problem, to_floats(run_layer(test_case.problem, kernel).at("out")));
+    const Profile open = open_profile();
+    const Judgement judgement =
+        judge_bounded({.test_case = test_case, .outputs = outputs, .profile = open, .arch = "sm_90"});
+    EXPECT_EQ(judgement.status(), Status::Pass) << name << ": " << judgement.outcome.message();
+  }
+}
+
 TEST(VerdictRates, TheBoundCatchesMutants) {
   const std::vector<Mutant> faults = mutants();
   const std::vector<std::string> schemes = scheme_names();
@@ -326,12 +369,15 @@ TEST(VerdictRates, TheBoundCatchesMutants) {
   for (size_t fault = 0; fault < faults.size(); ++fault) {
     std::vector<std::string> missed;
     for (int64_t index = 0; index < cases; ++index) {
-      if (judgements[index * faults.size() + fault].status != Status::Fail)
+      if (judgements[index * faults.size() + fault].status() != Status::Fail)
         missed.push_back(schemes[index % schemes.size()]);
     }
     fmt::print("{:42} caught in {} of {} {}\n", faults[fault].name, cases - std::ssize(missed), cases,
                join(missed, " "));
-    EXPECT_LE(std::ssize(missed), cases / 10) << faults[fault].name;
+    // A scheme may miss a fault on rare data, but never on all of its cases.
+    for (const std::string& scheme : schemes)
+      EXPECT_LE(std::ranges::count(missed, scheme), cases / std::ssize(schemes) / 10)
+          << faults[fault].name << " in " << scheme;
   }
 }
 

@@ -6,6 +6,7 @@
 #include "cases/generate/case_line.h"
 #include "cases/generate/random.h"
 #include "cases/recorded_case.h"
+#include "harness/diagnose/wrong_elements.h"
 #include "harness/verdicts/bit_exact.h"
 #include "harness/verdicts/bounded.h"
 #include "harness/verdicts/compare.h"
@@ -18,6 +19,7 @@
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 #include "reference/quantize/quantizer.h"
+#include "reports/place_text.h"
 #include "testing/paths.h"
 
 namespace moecheck {
@@ -81,8 +83,11 @@ TEST(Comparator, SignsCount) {
 TEST(Comparator, NamesTheFirstWrongElementByItsToken) {
   Comparison comparison = comparison_of({1, 2, 3, 12}, {1, 2, 3, 0});
   comparison.rows = {4, 9};
-  EXPECT_EQ(describe(compare_bits(comparison).value()),
-            "out: 1 of 4 differ; at [9,1] expected 0x4140 (12), got 0x0000 (0)");
+  const Case gemm = generate(parse_case_line("op=gemm tokens=10"));
+  const WrongElements wrong(gemm.problem, {}, compare_bits(comparison).value());
+  EXPECT_EQ(wrong.count(), 1);
+  EXPECT_EQ(example_text(first_wrong_element(wrong, nullptr)),
+            "at [9,1] expected 0x4140 (12), got 0x0000 (0)");
   comparison.counted = {1, 0};
   EXPECT_FALSE(compare_bits(comparison));
 }
@@ -102,13 +107,13 @@ TEST(BitExact, NamesTheFirstWrongStage) {
   for (const char* scheme : {"scheme=fp8_block", "scheme=fp8_tensor", "scheme=nvfp4"}) {
     const Case test_case = small_layer(scheme);
     TensorMap outputs = run_layer(test_case.problem, exact, {.stages = kAllStages});
-    EXPECT_EQ(judge_bit_exact({test_case, outputs, exact}).status, Status::Pass);
-    EXPECT_EQ(judge_bit_exact({test_case, outputs, exact, {}, {{1, 4}}}).status, Status::Pass);
+    EXPECT_EQ(judge_bit_exact({test_case, outputs, exact}).status(), Status::Pass);
+    EXPECT_EQ(judge_bit_exact({test_case, outputs, exact, {}, {{1, 4}}}).status(), Status::Pass);
     for (const char* stage :
          {"out", "weighted", "gemm2", "act_q", "act_q_scale", "act", "gemm1", "x_q", "x_q_scale"}) {
       outputs[stage] = with_bit_flipped(outputs[stage], 0);
       const Judgement judgement = judge_bit_exact({test_case, outputs, exact});
-      ASSERT_EQ(judgement.status, Status::Fail) << scheme << stage;
+      ASSERT_EQ(judgement.status(), Status::Fail) << scheme << stage;
       EXPECT_EQ(judgement.mismatch->stage, stage);
       EXPECT_EQ(count_wrong(*judgement.mismatch), 1);
     }
@@ -122,9 +127,10 @@ TEST(BitExact, ComparesOnlyTheGivenTokensUnderTheGivenRouting) {
                         scaled(test_case.problem.find("topk_weights"), 3)};
   const TensorMap outputs{
       {"out", with_bit_flipped(run_layer(test_case.problem, exact, {routing}).at("out"), 128)}};
-  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact, routing, {{0, 2}}}).status, Status::Pass);
-  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact, {}, {{0, 2}}}).status, Status::Fail);
-  EXPECT_THAT(judge_bit_exact({test_case, outputs, exact, routing, {{1, 2}}}).message, HasSubstr("at [1,0]"));
+  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact, routing, {{0, 2}}}).status(), Status::Pass);
+  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact, {}, {{0, 2}}}).status(), Status::Fail);
+  const Mismatch mismatch = judge_bit_exact({test_case, outputs, exact, routing, {{1, 2}}}).mismatch.value();
+  EXPECT_EQ(first_wrong_element({test_case.problem, outputs, mismatch}, nullptr).index, (Shape{1, 0}));
 }
 
 TEST(BitExact, LeavesOutStageRowsWithoutARoute) {
@@ -135,7 +141,7 @@ TEST(BitExact, LeavesOutStageRowsWithoutARoute) {
     ASSERT_THAT(values, Contains(0));
     std::ranges::replace(values, 0.0F, kNan);
   });
-  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact}).status, Status::Pass);
+  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact}).status(), Status::Pass);
 }
 
 TEST(Verdicts, ZerosProveNothingUnlessThereAreNoRoutes) {
@@ -144,22 +150,22 @@ TEST(Verdicts, ZerosProveNothingUnlessThereAreNoRoutes) {
   Case test_case = small_layer("scheme=bf16");
   test_case.problem.inputs["x"] = scaled(test_case.problem.find("x"), 0);
   TensorMap outputs = run_layer(test_case.problem, exact);
-  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact}).status, Status::Skipped);
-  EXPECT_EQ(judge_bounded({test_case, outputs, open}).status, Status::Skipped);
+  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact}).status(), Status::Skipped);
+  EXPECT_EQ(judge_bounded({test_case, outputs, open}).status(), Status::Skipped);
 
   test_case.problem.inputs["topk_ids"] =
       Tensor::from_values(DType::I32, {6, 2}, std::vector<int32_t>(12, -1));
-  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact}).status, Status::Pass);
-  EXPECT_EQ(judge_bounded({test_case, outputs, open}).status, Status::Pass);
+  EXPECT_EQ(judge_bit_exact({test_case, outputs, exact}).status(), Status::Pass);
+  EXPECT_EQ(judge_bounded({test_case, outputs, open}).status(), Status::Pass);
   outputs["out"] = with_bit_flipped(outputs["out"], 3);
-  EXPECT_EQ(judge_bounded({test_case, outputs, open}).status, Status::Fail);
+  EXPECT_EQ(judge_bounded({test_case, outputs, open}).status(), Status::Fail);
 }
 
 TEST(Verdicts, NoTokensPass) {
   const Case test_case = make_case("scheme=mxfp8 tokens=0");
   const TensorMap outputs = run_layer(test_case.problem, {});
-  EXPECT_EQ(judge_bit_exact({test_case, outputs, {}}).status, Status::Pass);
-  EXPECT_EQ(judge_bounded({test_case, outputs, open_profile()}).status, Status::Pass);
+  EXPECT_EQ(judge_bit_exact({test_case, outputs, {}}).status(), Status::Pass);
+  EXPECT_EQ(judge_bounded({test_case, outputs, open_profile()}).status(), Status::Pass);
 }
 
 TEST(Legal, RefusesQuantizersThatNoKernelShips) {
@@ -309,14 +315,16 @@ TEST(Bounded, NarrowsWithWhatIsKnown) {
   const Case test_case =
       make_case("scheme=fp8_channel experts=2 top_k=2 hidden=1024 intermediate=64 tokens=4");
   const TensorMap outputs = run_layer(test_case.problem, {});
-  const double unknown_device = bound(test_case, outputs, "", "").bound_width.value();
-  const double cpu = bound(test_case, outputs).bound_width.value();
-  const double roundings = bound(test_case, outputs, "round=out combine=f32").bound_width.value();
-  const double unit =
-      bound(test_case, outputs, "round=out combine=f32 unit=exact x_quant=default").bound_width.value();
-  EXPECT_EQ(bound(test_case, outputs, "", "sm_90").bound_width, unknown_device);
-  EXPECT_EQ(bound(test_case, outputs, "", "x86_64").bound_width, cpu);
-  EXPECT_EQ(bound(test_case, outputs, "", "gfx950").bound_width, unknown_device);
+  const double unknown_device = bound(test_case, outputs, "", "").outcome.evidence().bound_width.value();
+  const double cpu = bound(test_case, outputs).outcome.evidence().bound_width.value();
+  const double roundings =
+      bound(test_case, outputs, "round=out combine=f32").outcome.evidence().bound_width.value();
+  const double unit = bound(test_case, outputs, "round=out combine=f32 unit=exact x_quant=default")
+                          .outcome.evidence()
+                          .bound_width.value();
+  EXPECT_EQ(bound(test_case, outputs, "", "sm_90").outcome.evidence().bound_width, unknown_device);
+  EXPECT_EQ(bound(test_case, outputs, "", "x86_64").outcome.evidence().bound_width, cpu);
+  EXPECT_EQ(bound(test_case, outputs, "", "gfx950").outcome.evidence().bound_width, unknown_device);
   EXPECT_LT(cpu, 0.7 * unknown_device);
   EXPECT_LT(roundings, cpu);
   EXPECT_LT(unit, 0.3 * roundings);
@@ -325,7 +333,7 @@ TEST(Bounded, NarrowsWithWhatIsKnown) {
 TEST(Bounded, TheWidthShowsErrorsThatCannotCancel) {
   const auto width = [](const std::string& data) {
     const Case test_case = small_layer("scheme=fp8_tensor data=" + data);
-    return bound(test_case, run_layer(test_case.problem, {})).bound_width.value();
+    return bound(test_case, run_layer(test_case.problem, {})).outcome.evidence().bound_width.value();
   };
   EXPECT_GT(width("constant"), width("dense"));
 }
@@ -334,8 +342,8 @@ TEST(Bounded, AnExtraQuantizationMustBeDeclared) {
   const Case test_case = small_layer("scheme=bf16");
   for (const std::string key : {"gemm1_quant", "route_quant"}) {
     const TensorMap outputs = run_layer(test_case.problem, declare(key + "=mxfp8:rceil"));
-    EXPECT_EQ(bound(test_case, outputs).status, Status::Fail);
-    EXPECT_EQ(bound(test_case, outputs, key + "=mxfp8").status, Status::Pass);
+    EXPECT_EQ(bound(test_case, outputs).status(), Status::Fail);
+    EXPECT_EQ(bound(test_case, outputs, key + "=mxfp8").status(), Status::Pass);
   }
 }
 
@@ -343,14 +351,14 @@ TEST(Bounded, NamesTheQuantizersThatFitOrTheNearest) {
   const Case test_case = small_layer("scheme=mxfp4");
   const Judgement mixed =
       bound(test_case, run_layer(test_case.problem, declare("x_quant=floor act_quant=ceil")));
-  EXPECT_EQ(mixed.status, Status::Pass);
+  EXPECT_EQ(mixed.status(), Status::Pass);
   EXPECT_THAT(mixed.fitting_quantizers, ElementsAre("floor+ceil"));
 
   const Tensor out = run_layer(test_case.problem, declare("x_quant=even act_quant=even")).at("out");
   const Judgement off = bound(test_case, {{"out", scaled(out, 1.05F)}});
-  EXPECT_EQ(off.status, Status::Fail);
-  EXPECT_THAT(off.message, HasSubstr("with the nearest quantizer, even;"));
-  EXPECT_EQ(bound(test_case, {{"out", out}}, "x_quant=rceil").status, Status::Fail);
+  EXPECT_EQ(off.status(), Status::Fail);
+  EXPECT_THAT(off.outcome.message(), HasSubstr("with the nearest quantizer, even"));
+  EXPECT_EQ(bound(test_case, {{"out", out}}, "x_quant=rceil").status(), Status::Fail);
 }
 
 TEST(Bounded, ASharedExpertInAnotherSchemeMayUseAnyLegalQuantizer) {
@@ -371,7 +379,7 @@ TEST(Bounded, ASharedExpertInAnotherSchemeMayUseAnyLegalQuantizer) {
   };
   const TensorMap outputs = run_layer(test_case.problem, profile, {.tap = replace});
   EXPECT_NE(outputs, run_layer(test_case.problem, profile));
-  EXPECT_EQ(bound(test_case, outputs).status, Status::Pass);
+  EXPECT_EQ(bound(test_case, outputs).status(), Status::Pass);
 }
 
 TEST(Bounded, TellsApartScaleRulesThatDifferOnlyAtATie) {
@@ -380,7 +388,7 @@ TEST(Bounded, TellsApartScaleRulesThatDifferOnlyAtATie) {
     for (size_t i = 0; i < x.size(); i += 32) x[i] = 12;
   });
   const Judgement judgement = bound(test_case, run_layer(test_case.problem, declare("x_quant=mx_nearest")));
-  EXPECT_EQ(judgement.status, Status::Pass);
+  EXPECT_EQ(judgement.status(), Status::Pass);
   EXPECT_THAT(judgement.fitting_quantizers, Contains("mx_nearest+rceil"));
 }
 
@@ -388,8 +396,8 @@ TEST(Bounded, CatchesTiesThatGoAwayFromZero) {
   for (const auto& [scheme, variant] : {std::pair("mxfp4", "rceil"), std::pair("nvfp4", "fast")}) {
     const Case test_case = small_layer(std::string("data=ties scheme=") + scheme);
     const std::string legal = std::string("x_quant=") + variant;
-    EXPECT_EQ(bound(test_case, run_layer(test_case.problem, declare(legal))).status, Status::Pass);
-    EXPECT_EQ(bound(test_case, run_layer(test_case.problem, declare(legal + "/round=away"))).status,
+    EXPECT_EQ(bound(test_case, run_layer(test_case.problem, declare(legal))).status(), Status::Pass);
+    EXPECT_EQ(bound(test_case, run_layer(test_case.problem, declare(legal + "/round=away"))).status(),
               Status::Fail);
   }
 }
@@ -401,10 +409,10 @@ TEST(Bounded, AllowsTheWeightErrorThatItIsToldOf) {
     const Routing own{test_case.problem.find("topk_ids"),
                       scaled(test_case.problem.find("topk_weights"), 1.008F)};
     const TensorMap outputs = run_layer(test_case.problem, {}, {own});
-    EXPECT_EQ(judge_bounded({test_case, outputs, open}).status, Status::Fail);
+    EXPECT_EQ(judge_bounded({test_case, outputs, open}).status(), Status::Fail);
     const Judgement judgement =
         judge_bounded({.test_case = test_case, .outputs = outputs, .profile = open, .weight_error = 0.008});
-    EXPECT_EQ(judgement.status, Status::Pass) << weight_on << judgement.message;
+    EXPECT_EQ(judgement.status(), Status::Pass) << weight_on << judgement.outcome.message();
   }
 }
 
@@ -414,8 +422,8 @@ TEST(Bounded, SampledTokensShareThePerTensorScaleOfAll) {
   for (int64_t token = 0; token < 6; ++token) {
     const Judgement judgement =
         judge_bounded({test_case, outputs, declare("round=out unit=exact"), {}, {{token}}});
-    EXPECT_EQ(judgement.status, Status::Pass);
-    EXPECT_EQ(judgement.elements_checked, 128);
+    EXPECT_EQ(judgement.status(), Status::Pass);
+    EXPECT_EQ(judgement.outcome.evidence().elements, 128);
   }
 }
 
@@ -427,7 +435,7 @@ TEST(Bounded, NamesTheFirstStageOutOfBounds) {
     };
     const Judgement judgement = bound(
         test_case, run_layer(test_case.problem, declare("combine=f32"), {.stages = kAllStages, .tap = tap}));
-    ASSERT_EQ(judgement.status, Status::Fail) << stage;
+    ASSERT_EQ(judgement.status(), Status::Fail) << stage;
     EXPECT_EQ(judgement.mismatch->stage, stage);
   }
 }
@@ -437,8 +445,8 @@ TEST(Bounded, ABoundThatZerosWouldMeetIsSkipped) {
   const TensorMap outputs = run_layer(test_case.problem, {});
   const Judgement judgement = judge_bounded(
       {.test_case = test_case, .outputs = outputs, .profile = open_profile(), .weight_error = 1.5});
-  EXPECT_EQ(judgement.status, Status::Skipped);
-  EXPECT_THAT(judgement.message, HasSubstr("zeros would pass"));
+  EXPECT_EQ(judgement.status(), Status::Skipped);
+  EXPECT_THAT(judgement.outcome.message(), HasSubstr("zeros would pass"));
 }
 
 TEST(Bounded, DoesNotDependOnTheThreadCount) {
@@ -449,7 +457,7 @@ TEST(Bounded, DoesNotDependOnTheThreadCount) {
   for (const int threads : {1, 2, 7}) {
     set_thread_count(threads);
     const Judgement judgement = bound(test_case, outputs);
-    results.emplace(judgement.bound_width.value(), judgement.bound_used);
+    results.emplace(judgement.outcome.evidence().bound_width.value(), judgement.bound_used);
   }
   set_thread_count(before);
   EXPECT_EQ(results.size(), 1);
@@ -463,8 +471,8 @@ TEST(Bounded, PassesKernelsRecordedOnAGpuWithNothingDeclared) {
     const Case test_case = read_case_file(entry.path());
     const Tensor out = test_case.recorded.at("out");
     const Judgement judgement = bound(test_case, {{"out", out}}, "", "sm_90");
-    EXPECT_EQ(judgement.status, Status::Pass) << entry.path() << judgement.message;
-    EXPECT_EQ(bound(test_case, {{"out", scaled(out, 1.1F)}}, "", "sm_90").status, Status::Fail)
+    EXPECT_EQ(judgement.status(), Status::Pass) << entry.path() << judgement.outcome.message();
+    EXPECT_EQ(bound(test_case, {{"out", scaled(out, 1.1F)}}, "", "sm_90").status(), Status::Fail)
         << entry.path();
     ++judged;
   }
@@ -480,11 +488,11 @@ TEST(Ops, OneQuantizerMustFitEveryCodeAndScale) {
   const Case test_case = make_case("op=quantize scheme=mxfp4 tokens=16");
   TensorMap outputs = run_op(test_case.problem, declare("x_quant=even"));
   EXPECT_THAT(judge_alone(test_case, outputs).fitting_quantizers, ElementsAre("even"));
-  EXPECT_EQ(judge_alone(test_case, outputs, "x_quant=even").status, Status::Pass);
+  EXPECT_EQ(judge_alone(test_case, outputs, "x_quant=even").status(), Status::Pass);
   EXPECT_EQ(judge_alone(test_case, outputs, "x_quant=floor").mismatch.value().stage, "scale");
   outputs["q"] = with_bit_flipped(outputs["q"], 9);
   const Judgement judgement = judge_alone(test_case, outputs);
-  EXPECT_THAT(judgement.message, HasSubstr("even comes nearest"));
+  EXPECT_THAT(judgement.outcome.message(), HasSubstr("even comes nearest"));
   EXPECT_EQ(count_wrong(judgement.mismatch.value()), 1);
 }
 
@@ -493,14 +501,15 @@ TEST(Ops, AnApproximateDivisionIsLegalButAnotherRoundingIsNot) {
   TensorMap outputs = run_op(dense.problem, {});
   outputs["scale"] = scaled(outputs["scale"], 1 + 0x1p-22F);
   const Judgement judgement = judge_alone(dense, outputs);
-  EXPECT_EQ(judgement.status, Status::Pass);
-  EXPECT_EQ(judgement.verdict, Verdict::Bounded);
-  EXPECT_EQ(judge_alone(dense, outputs, "x_quant=default").status, Status::Fail);
-  EXPECT_EQ(judge_alone(dense, run_op(dense.problem, declare("x_quant=vllm_group/round=truncate"))).status,
+  EXPECT_EQ(judgement.status(), Status::Pass);
+  EXPECT_EQ(judgement.outcome.verdict(), Verdict::Bounded);
+  EXPECT_EQ(judge_alone(dense, outputs, "x_quant=default").status(), Status::Fail);
+  EXPECT_EQ(judge_alone(dense, run_op(dense.problem, declare("x_quant=vllm_group/round=truncate"))).status(),
             Status::Fail);
 
   const Case ties = make_case("op=quantize scheme=nvfp4 tokens=4 data=ties");
-  EXPECT_EQ(judge_alone(ties, run_op(ties.problem, declare("x_quant=fast/round=away"))).status, Status::Fail);
+  EXPECT_EQ(judge_alone(ties, run_op(ties.problem, declare("x_quant=fast/round=away"))).status(),
+            Status::Fail);
 }
 
 TEST(Ops, CodesUnderAScaleOfZeroNeedOnlyBeFinite) {
@@ -509,7 +518,7 @@ TEST(Ops, CodesUnderAScaleOfZeroNeedOnlyBeFinite) {
     // With no floor, a row of zeros gets the scale 0, and its codes are what becomes of 0 / 0.
     const TensorMap outputs = run_op(test_case.problem, declare("x_quant=nan=" + nan_rule));
     EXPECT_THAT(to_floats(outputs.at("scale")), Contains(0.0F));
-    return judge_alone(test_case, outputs, "x_quant=nan=max").status;
+    return judge_alone(test_case, outputs, "x_quant=nan=max").status();
   };
   EXPECT_EQ(status("min"), Status::Pass);
   EXPECT_EQ(status("keep"), Status::Fail);
@@ -519,23 +528,24 @@ TEST(Ops, AGemmIsHeldToItsUnitOrItsDevice) {
   const Case test_case = make_case("op=gemm scheme=fp8_channel hidden=1024 intermediate=32 tokens=8");
   const std::string hopper = "unit=sm90_wgmma_fp8 scaling=row epilogue=";
   const TensorMap outputs = run_op(test_case.problem, declare(hopper));
-  EXPECT_EQ(judge_alone(test_case, outputs, hopper).verdict, Verdict::BitExact);
-  EXPECT_EQ(judge_alone(test_case, outputs, hopper).status, Status::Pass);
-  EXPECT_EQ(judge_alone(test_case, {{"out", with_bit_flipped(outputs.at("out"), 5)}}, hopper).status,
+  EXPECT_EQ(judge_alone(test_case, outputs, hopper).outcome.verdict(), Verdict::BitExact);
+  EXPECT_EQ(judge_alone(test_case, outputs, hopper).status(), Status::Pass);
+  EXPECT_EQ(judge_alone(test_case, {{"out", with_bit_flipped(outputs.at("out"), 5)}}, hopper).status(),
             Status::Fail);
-  EXPECT_EQ(judge_alone(test_case, outputs, "", "sm_90").status, Status::Pass);
-  EXPECT_EQ(judge_alone(test_case, outputs, "", "cpu").status, Status::Fail);
+  EXPECT_EQ(judge_alone(test_case, outputs, "", "sm_90").status(), Status::Pass);
+  EXPECT_EQ(judge_alone(test_case, outputs, "", "cpu").status(), Status::Fail);
 
   const Tensor exact = run_op(test_case.problem, {}).at("out");
   EXPECT_EQ(judge_alone(test_case, {{"out", changed(exact, [](auto& values) { round_all(kBf16, values); })}})
-                .status,
+                .status(),
             Status::Pass);
-  EXPECT_EQ(judge_alone(test_case, {{"out", scaled(exact, 1.001F)}}).status, Status::Fail);
+  EXPECT_EQ(judge_alone(test_case, {{"out", scaled(exact, 1.001F)}}).status(), Status::Fail);
 }
 
 TEST(Ops, AnActivationsWidthIsThatOfATypicalValue) {
   const Case clamped = make_case("op=activation bf16 data=exhaustive limit=10 tokens=512 intermediate=128");
-  const double width = judge_alone(clamped, run_op(clamped.problem, {})).bound_width.value();
+  const double width =
+      judge_alone(clamped, run_op(clamped.problem, {})).outcome.evidence().bound_width.value();
   EXPECT_GT(width, 0);
   EXPECT_LT(width, 0x1p-6);
 }
@@ -544,20 +554,20 @@ TEST(Ops, AnActivationMayTakeAnyLegalSteps) {
   const Case test_case = make_case("op=activation scheme=bf16 data=exhaustive tokens=512 intermediate=128");
   for (const char* words : {"act_math=tanh round=act_steps,act_fn", "act_math=divide round="}) {
     const TensorMap outputs = run_op(test_case.problem, declare(words));
-    EXPECT_EQ(judge_alone(test_case, outputs).status, Status::Pass)
-        << judge_alone(test_case, outputs).message;
-    EXPECT_EQ(judge_alone(test_case, outputs, words).verdict, Verdict::BitExact);
+    EXPECT_EQ(judge_alone(test_case, outputs).status(), Status::Pass)
+        << judge_alone(test_case, outputs).outcome.message();
+    EXPECT_EQ(judge_alone(test_case, outputs, words).outcome.verdict(), Verdict::BitExact);
   }
   Case gelu = make_case("op=activation scheme=fp16 activation=gelu");
   const TensorMap outputs = run_op(gelu.problem, {});
   gelu.problem.params.set("activation", "gelu_tanh");
-  EXPECT_EQ(judge_alone(gelu, outputs).status, Status::Fail);
+  EXPECT_EQ(judge_alone(gelu, outputs).status(), Status::Fail);
 }
 
 TEST(Ops, ALayoutIsComparedByteByByte) {
   const Case test_case = make_case("op=layout scheme=mxfp8 layout=canonical experts=2");
   TensorMap outputs = run_op(test_case.problem, {});
-  EXPECT_EQ(judge_alone(test_case, outputs).status, Status::Pass);
+  EXPECT_EQ(judge_alone(test_case, outputs).status(), Status::Pass);
   outputs["out_w2_scale"] = with_bit_flipped(outputs["out_w2_scale"], 77);
   const Judgement judgement = judge_alone(test_case, outputs);
   EXPECT_EQ(judgement.mismatch.value().stage, "out_w2_scale");
@@ -572,7 +582,7 @@ TEST(Ops, AiterScalePaddingMayHoldAnything) {
   std::set<Status> statuses;
   for (int64_t byte = 0; byte < 8; ++byte) {
     outputs["out_w2_scale"] = with_bit_flipped(scales, byte);
-    statuses.insert(judge_alone(test_case, outputs).status);
+    statuses.insert(judge_alone(test_case, outputs).status());
   }
   EXPECT_THAT(statuses, ElementsAre(Status::Pass, Status::Fail));
 }

@@ -92,16 +92,18 @@ int experts_made(const Case& test) {
   return dynamic_cast<const CountingExperts&>(*test.problem.experts).made;
 }
 
+Status status_of(const Completion& ended) { return ended.ok() ? Status::Pass : ended.setback->status(); }
+
 void expect_right(const RunResult& result, const Recipe& recipe = {}) {
-  ASSERT_EQ(result.status, Status::Pass) << result.message;
+  ASSERT_EQ(status_of(result), Status::Pass) << result.message();
   Tensor expected = make_case(recipe).problem.inputs.at("x");
   for (uint16_t& element : expected.mutable_values<uint16_t>()) element ^= recipe.weight;
   EXPECT_TRUE(result.outputs.at("out") == expected);
 }
 
 void expect_ended(const Completion& result, Status status, const std::string& text) {
-  EXPECT_EQ(name_of(result.status), name_of(status)) << result.message;
-  EXPECT_THAT(result.message, HasSubstr(text));
+  EXPECT_EQ(name_of(status_of(result)), name_of(status)) << result.message();
+  EXPECT_THAT(result.message(), HasSubstr(text));
 }
 
 Backend start(const std::string& plugin, BackendOptions options = {},
@@ -253,7 +255,7 @@ TEST(Worker, EachAbuseOfTheProcessCostsOneCase) {
     const RunResult result = backend.run(make_case(), tactic);
     expect_ended(result, Status::Crash, message);
     EXPECT_EQ(result.returned_error, tactic == "error");
-    EXPECT_LT(result.message.size(), 4096U);
+    EXPECT_LT(result.message().size(), 4096U);
     expect_right(backend.run(make_case(), "good"));
   }
 }
@@ -270,27 +272,27 @@ TEST(Worker, HangsAndCrashesLeaveNoProcess) {
   Backend backend = start("host", {.timeouts = {.first_call = 1.5}});
   const RunResult hung = backend.run(make_case(), "fork_and_hang");
   expect_ended(hung, Status::Timeout, "hung in run: no answer within 1.5 s");
-  expect_no_survivors(hung.message);
+  expect_no_survivors(hung.message());
   const RunResult crashed = backend.run(make_case(), "fork_and_crash");
   expect_ended(crashed, Status::Crash, "SIGSEGV");
-  expect_no_survivors(crashed.message);
-  expect_no_survivors(backend.run(make_case(), "fork_and_kill_group").message);
+  expect_no_survivors(crashed.message());
+  expect_no_survivors(backend.run(make_case(), "fork_and_kill_group").message());
 }
 
 TEST(Worker, ACrashLeavesNoSharedMemoryOfOpenMp) {
   const RunResult result = start("host").run(make_case(), "register_and_crash");
   expect_ended(result, Status::Crash, "SIGSEGV");
-  const size_t at = result.message.find("/__KMP_REGISTERED_LIB_");
+  const size_t at = result.message().find("/__KMP_REGISTERED_LIB_");
   if (at == std::string::npos) GTEST_SKIP() << "this machine has no named shared memory";
   std::string name;
-  std::istringstream(result.message.substr(at)) >> name;
+  std::istringstream(result.message().substr(at)) >> name;
   EXPECT_NE(shm_unlink(name.c_str()), 0) << name;
 }
 
 TEST(Worker, AKilledSupervisorTakesItsWorkerAlong) {
   const RunResult result = start("host").run(make_case(), "kill_supervisor");
   expect_ended(result, Status::Crash, "ended with its supervisor");
-  expect_no_survivors(result.message);
+  expect_no_survivors(result.message());
 }
 
 TEST(Worker, AKilledHarnessLeavesNoProcessOrSharedMemory) {

@@ -57,20 +57,20 @@ const Format& stage_format(const ExactStage& stage, const Quantization& activati
   return stage.holds == Holds::Codes ? *activations.element : *activations.scale;
 }
 
-Comparison stage_comparison(const Evidence& evidence, const LayerSpec& spec, const Served& served,
+Comparison stage_comparison(const Submission& submission, const LayerSpec& spec, const Served& served,
                             const ExactStage& stage, const TensorMap& reference) {
   const Quantization& activations = spec.scheme.activations;
   const Format& format = stage_format(stage, activations);
   Comparison comparison{std::string(stage.name), &format};
   Tensor expected = require_tensor(reference, stage.name);
-  Tensor actual = require_tensor(evidence.outputs, stage.name);
+  Tensor actual = require_tensor(submission.outputs, stage.name);
   if (stage.holds != Holds::Scales || !activations.per_tensor()) {
     if (stage.per_route && stage.holds != Holds::Values) {
       expected = expected.reshaped({expected.dim(0) / spec.top_k, spec.top_k, expected.dim(1)});
       actual = actual.reshaped({actual.dim(0) / spec.top_k, spec.top_k, actual.dim(1)});
     }
-    actual = compared_rows(evidence, actual);
-    comparison.rows = evidence.tokens;
+    actual = compared_rows(submission, actual);
+    comparison.rows = submission.tokens;
     comparison.counted = stage.per_route ? served.slots : served.tokens;
   }
   comparison.expected = decoded(format, expected);
@@ -78,12 +78,12 @@ Comparison stage_comparison(const Evidence& evidence, const LayerSpec& spec, con
   return comparison;
 }
 
-std::optional<Mismatch> first_wrong_stage(const Evidence& evidence, const LayerSpec& spec,
+std::optional<Mismatch> first_wrong_stage(const Submission& submission, const LayerSpec& spec,
                                           const Served& served, const TensorMap& reference) {
   if (std::ranges::count(served.slots, 1) == 0) return std::nullopt;
   for (const ExactStage& stage : kStages) {
-    if (!evidence.outputs.contains(stage.name) || !reference.contains(stage.name)) continue;
-    if (auto mismatch = compare_bits(stage_comparison(evidence, spec, served, stage, reference))) {
+    if (!submission.outputs.contains(stage.name) || !reference.contains(stage.name)) continue;
+    if (auto mismatch = compare_bits(stage_comparison(submission, spec, served, stage, reference))) {
       return mismatch;
     }
   }
@@ -92,36 +92,33 @@ std::optional<Mismatch> first_wrong_stage(const Evidence& evidence, const LayerS
 
 }  // namespace
 
-Judgement judge_bit_exact(const Evidence& evidence) {
-  const Problem& problem = evidence.test_case.problem;
+Judgement judge_bit_exact(const Submission& submission) {
+  const Problem& problem = submission.test_case.problem;
   const LayerSpec spec = layer_spec(problem);
   const Format& dtype = *spec.scheme.dtype;
-  LayerOptions options{evidence.routing ? *evidence.routing : layer_routing(spec, problem), evidence.tokens};
+  LayerOptions options{submission.routing ? *submission.routing : layer_routing(spec, problem),
+                       submission.tokens};
   for (const ExactStage& stage : kStages) {
-    if (evidence.outputs.contains(stage.name)) options.stages.emplace(stage.name);
+    if (submission.outputs.contains(stage.name)) options.stages.emplace(stage.name);
   }
-  const TensorMap reference = run_layer(problem, evidence.profile, options);
-  const std::vector<int64_t> tokens = compared_tokens(evidence, problem.find("x").dim(0));
+  const TensorMap reference = run_layer(problem, submission.profile, options);
+  const std::vector<int64_t> tokens = compared_tokens(submission, problem.find("x").dim(0));
   const Served served = find_served(spec, plan_routes(spec, problem, *options.routing, tokens), tokens);
 
   // A backend stores `out` in the layer's dtype, whether or not its profile says so.
   const Tensor& out = require_tensor(reference, "out");
   std::vector<float> expected = to_floats(out);
   round_all(dtype, expected);
-  const Tensor actual = compared_rows(evidence, require_tensor(evidence.outputs, "out"));
+  const Tensor actual = compared_rows(submission, require_tensor(submission.outputs, "out"));
 
-  Judgement judgement{Status::Pass, Verdict::BitExact, std::ssize(tokens), out.size()};
-  std::optional<Mismatch> mismatch = first_wrong_stage(evidence, spec, served, reference);
+  const Evidence evidence{std::ssize(tokens), out.size()};
+  std::optional<Mismatch> mismatch = first_wrong_stage(submission, spec, served, reference);
   if (!mismatch) {
     mismatch = compare_bits({"out", &dtype, f32_tensor(out.shape(), expected),
-                             decoded(float_format(actual.dtype()), actual), evidence.tokens});
+                             decoded(float_format(actual.dtype()), actual), submission.tokens});
   }
-  if (mismatch) {
-    fail_with(judgement, std::move(*mismatch));
-  } else if (served.any && !has_signal(expected)) {
-    skip_for_no_signal(judgement);
-  }
-  return judgement;
+  if (mismatch) return failed(cause::FailedTest{}, std::move(*mismatch), evidence);
+  return served.any && !has_signal(expected) ? without_signal(evidence) : passed(Verdict::BitExact, evidence);
 }
 
 }  // namespace moecheck

@@ -1,7 +1,5 @@
 #include "harness/verdicts/bounded.h"
 
-#include <fmt/core.h>
-
 #include "harness/verdicts/bounded_stages.h"
 #include "harness/verdicts/bounded_trial.h"
 #include "harness/verdicts/compare.h"
@@ -15,6 +13,10 @@ using Tokens = std::span<const int64_t>;
 // Choices are first tried on a token or two, with about so many values of h, which rules most of them out.
 constexpr int64_t kScreenValues = 512;
 
+constexpr size_t kFurtherScreenTokens = 6;
+// Fitted with verdict_rates_test: see "Quantizers" in docs/verdicts.md.
+constexpr double kMostDistanceRatio = 1.1;
+
 // Tokens are judged in batches of about so many outputs, so that memory does not grow with the case.
 constexpr int64_t kBatchOutputs = int64_t{1} << 21;
 
@@ -25,28 +27,55 @@ int draws_for(const LayerSpec& spec, size_t tokens) {
   return products <= 0x1p22 ? 32 : products <= 0x1p27 ? 16 : kFewestDraws;
 }
 
-bool fits(const TrialResult& result) { return result.tests.failure.empty(); }
+bool fits(const TrialResult& result) { return !result.tests.failure; }
 
-// One that fits, if any does, and the closest of those.
-const TrialResult& best_of(const std::vector<TrialResult>& results) {
-  return *std::ranges::min_element(
-      results, {}, [](const TrialResult& result) { return std::pair(!fits(result), result.tests.distance); });
+// Whether the data as a whole leaves this choice standing. A choice that is much farther from the output than
+// another is not the kernel's, even if its bound is wide enough to hold a row that the nearer one rejects.
+bool is_plausible(const TrialResult& result, const std::vector<TrialResult>& all) {
+  return std::ranges::none_of(all, [&](const TrialResult& other) {
+    return result.tests.distance > kMostDistanceRatio * other.tests.distance;
+  });
 }
 
-// Those that fit, or else the nearest.
+// The closest of the plausible choices that fit, or of all if none does.
+const TrialResult& best_of(const std::vector<TrialResult>& results) {
+  return *std::ranges::min_element(results, {}, [&](const TrialResult& result) {
+    return std::pair(!fits(result) || !is_plausible(result, results), result.tests.distance);
+  });
+}
+
+// The choices that explain the output, or the closest one if none does.
 std::vector<QuantizerChoice> surviving_choices(const std::vector<TrialResult>& results) {
+  if (!fits(best_of(results))) return best_of(results).choices;
   std::vector<QuantizerChoice> choices;
   for (const TrialResult& result : results) {
     if (fits(result)) choices.insert(choices.end(), result.choices.begin(), result.choices.end());
   }
-  return choices.empty() ? best_of(results).choices : choices;
+  return choices;
+}
+
+// Whether a wrong row among the few that were tried could have made the choice, by ruling out a tighter one.
+bool is_contested(const std::vector<TrialResult>& results) {
+  const TrialResult& best = best_of(results);
+  return !fits(best) || std::ranges::any_of(results, [&](const TrialResult& other) {
+    return !fits(other) && is_plausible(other, results) &&
+           other.tests.bound_squares < best.tests.bound_squares;
+  });
+}
+
+// `few`, and others from all over the batch.
+std::vector<int64_t> with_further_tokens(Tokens few, Tokens tokens) {
+  std::set<int64_t> chosen(few.begin(), few.end());
+  for (size_t i = 0; i < kFurtherScreenTokens; ++i)
+    chosen.insert(tokens[i * tokens.size() / kFurtherScreenTokens]);
+  return {chosen.begin(), chosen.end()};
 }
 
 // Those with the largest finite results. Empty when they would be all the tokens.
 std::vector<int64_t> screen_tokens(const BoundedLayer& layer, Tokens tokens) {
   const size_t count = layer.spec.top_k * layer.spec.intermediate >= kScreenValues ? 1 : 2;
   if (tokens.size() <= count) return {};
-  const Tensor& out = require_tensor(layer.evidence.outputs, "out");
+  const Tensor& out = require_tensor(layer.submission.outputs, "out");
   std::vector<std::pair<double, int64_t>> by_size;
   for (const int64_t token : tokens) {
     const bool finite_input =
@@ -86,9 +115,9 @@ std::vector<std::string> quantizer_names(const BoundedLayer& layer,
   return names;
 }
 
-void report_failure(const BoundedLayer& layer, Tokens tokens, const TrialResult& result,
-                    Judgement& judgement) {
-  const Tensor out = require_tensor(layer.evidence.outputs, "out").gather(tokens);
+Judgement out_of_bounds(const BoundedLayer& layer, Tokens tokens, const TrialResult& result,
+                        const Evidence& evidence) {
+  const Tensor out = require_tensor(layer.submission.outputs, "out").gather(tokens);
   Comparison comparison{"out", layer.spec.scheme.dtype, f32_tensor(out.shape(), result.expected),
                         decoded(float_format(out.dtype()), out)};
   if (std::ssize(tokens) != layer.x.dim(0)) comparison.rows.emplace(tokens.begin(), tokens.end());
@@ -96,64 +125,72 @@ void report_failure(const BoundedLayer& layer, Tokens tokens, const TrialResult&
   std::optional<Mismatch> mismatch =
       first_stage_out_of_bounds(layer, tokens, tokens[first_wrong / out[0].size()]);
   if (!mismatch) mismatch = mismatch_at(comparison, result.tests.wrong);
-  std::string reason = result.tests.failure;
-  if (const std::string nearest = quantizer_name(layer, result.choices.front()); !nearest.empty())
-    reason += fmt::format(", with the nearest quantizer, {}", nearest);
-  fail_with(judgement, std::move(mismatch.value()), reason);
+  cause::FailedTest test = result.tests.failure.value();
+  test.nearest_quantizer = quantizer_name(layer, result.choices.front());
+  Judgement judgement = failed(test, std::move(mismatch.value()), evidence);
+  judgement.outcome.failure()->size.times_bound = result.tests.times_bound;
+  return judgement;
 }
 
 // Leaves in `choices` those that fit every token, or else the nearest.
 Judgement judge_tokens(const BoundedLayer& layer, Tokens tokens, std::vector<QuantizerChoice>& choices) {
   const int64_t outputs_per_token = layer.spec.hidden * (layer.spec.unsummed ? layer.spec.top_k : 1);
   const auto batch_size = static_cast<size_t>(std::max<int64_t>(kBatchOutputs / outputs_per_token, 1));
-  Judgement judgement{Status::Pass, Verdict::Bounded};
+  Evidence evidence;
+  std::optional<Judgement> judgement;
+  double bound_used = 0;
   double bound_squares = 0;
   double reference_squares = 0;
   bool rejects_zeros = false;
-  for (size_t first = 0; first < tokens.size() && judgement.status == Status::Pass; first += batch_size) {
+  for (size_t first = 0; first < tokens.size() && !judgement; first += batch_size) {
     const Tokens batch = tokens.subspan(first, std::min(batch_size, tokens.size() - first));
     const std::vector<TrialResult> results =
         run_trial(layer, batch, choices, draws_for(layer.spec, batch.size()));
     const TrialResult& best = best_of(results);
     choices = surviving_choices(results);
-    judgement.rows_checked += std::ssize(batch);
-    judgement.elements_checked += best.tests.bounded;
-    judgement.bound_used = std::max(judgement.bound_used, best.tests.strain);
+    evidence.rows += std::ssize(batch);
+    evidence.elements += best.tests.bounded;
+    bound_used = std::max(bound_used, best.tests.strain);
     bound_squares += best.tests.bound_squares;
     reference_squares += best.tests.reference_squares;
+    if (reference_squares > 0) evidence.bound_width = std::sqrt(bound_squares / reference_squares);
     rejects_zeros |= best.tests.rejects_zeros;
-    if (!fits(best)) report_failure(layer, batch, best, judgement);
+    if (!fits(best)) judgement = out_of_bounds(layer, batch, best, evidence);
   }
-  if (reference_squares > 0) judgement.bound_width = std::sqrt(bound_squares / reference_squares);
-  if (judgement.status == Status::Pass && !rejects_zeros && !layer.plan(tokens).empty())
-    skip_for_no_signal(judgement);
-  return judgement;
+  if (!judgement) {
+    const bool is_blind = !rejects_zeros && !layer.plan(tokens).empty();
+    judgement = is_blind ? without_signal(evidence) : passed(Verdict::Bounded, evidence);
+  }
+  judgement->bound_used = bound_used;
+  return std::move(*judgement);
 }
 
 // The closest choice on a few tokens is judged on all. Only if it does not pass are the others, so `choices`
 // may keep some that further tokens would rule out.
 Judgement judge_after_screening(const BoundedLayer& layer, Tokens tokens, Tokens few,
                                 std::vector<QuantizerChoice>& choices) {
-  const std::vector<TrialResult> screened = run_trial(layer, few, choices, kFewestDraws);
+  std::vector<TrialResult> screened = run_trial(layer, few, choices, kFewestDraws);
+  if (is_contested(screened))
+    screened = run_trial(layer, with_further_tokens(few, tokens), choices, kFewestDraws);
   choices = surviving_choices(screened);
   std::vector<QuantizerChoice> closest{best_of(screened).choices.front()};
   Judgement judgement = judge_tokens(layer, tokens, closest);
-  if (judgement.status != Status::Fail || choices.size() == 1 || !fits(best_of(screened))) return judgement;
+  if (judgement.status() != Status::Fail || choices.size() == 1 || !fits(best_of(screened))) return judgement;
   return judge_tokens(layer, tokens, choices);
 }
 
 }  // namespace
 
-Judgement judge_bounded(const Evidence& evidence) {
-  const BoundedLayer layer(evidence);
-  const std::vector<int64_t> tokens = compared_tokens(evidence, layer.x.dim(0));
+Judgement judge_bounded(const Submission& submission) {
+  const BoundedLayer layer(submission);
+  const std::vector<int64_t> tokens = compared_tokens(submission, layer.x.dim(0));
   std::vector<QuantizerChoice> choices = layer.choices();
   // A dynamic per-tensor scale needs all tokens anyway.
   const bool screens = choices.size() > 1 && !layer.needs_act_amax();
   const std::vector<int64_t> few = screens ? screen_tokens(layer, tokens) : std::vector<int64_t>();
   Judgement judgement =
       few.empty() ? judge_tokens(layer, tokens, choices) : judge_after_screening(layer, tokens, few, choices);
-  if (judgement.status != Status::Fail) judgement.fitting_quantizers = quantizer_names(layer, choices);
+  if (judgement.status() != Status::Fail) judgement.fitting_quantizers = quantizer_names(layer, choices);
   return judgement;
 }
 

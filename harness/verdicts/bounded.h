@@ -9,6 +9,6 @@ namespace moecheck {
 //
 // Open quantizers are tried in turn. They are named as "VARIANT", or as "X_VARIANT+ACT_VARIANT" where the two
 // differ.
-Judgement judge_bounded(const Evidence& evidence);
+Judgement judge_bounded(const Submission& submission);
 
 }  // namespace moecheck

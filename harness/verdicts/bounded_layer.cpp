@@ -10,17 +10,17 @@ namespace {
 constexpr int64_t kMostRoutesAtATime = 128;
 constexpr size_t kMostKeptBytes = size_t{512} << 20;
 
-ExpertFreedom freedom_of(const Evidence& evidence, const LayerSpec& spec, const Scheme& scheme) {
-  const Profile& profile = evidence.profile;
-  ExpertFreedom freedom{expert_arithmetic(profile, spec, evidence.test_case.problem, scheme),
+ExpertFreedom freedom_of(const Submission& submission, const LayerSpec& spec, const Scheme& scheme) {
+  const Profile& profile = submission.profile;
+  ExpertFreedom freedom{expert_arithmetic(profile, spec, submission.test_case.problem, scheme),
                         scheme != spec.scheme};
   const auto open = [&](ProfileField field) { return freedom.own_scheme || profile.is_open(field); };
   freedom.gemm1_open = open(ProfileField::Gemm1);
   freedom.x_quant_open = open(ProfileField::XQuant);
   freedom.first =
-      sum_model(profile.gemm1, freedom.gemm1_open, scheme, freedom.declared.x.active(), evidence.arch);
+      sum_model(profile.gemm1, freedom.gemm1_open, scheme, freedom.declared.x.active(), submission.arch);
   freedom.second = sum_model(profile.gemm2, open(ProfileField::Gemm2), scheme, freedom.declared.act.active(),
-                             evidence.arch);
+                             submission.arch);
   freedom.act = rounds_at(profile, RoundingPoint::Act);
   if (freedom.act == Rounds::Never && freedom.declared.round_act) freedom.act = Rounds::Always;
   return freedom;
@@ -46,8 +46,8 @@ Rounds at_most_maybe(Rounds rounds) { return std::min(rounds, Rounds::Maybe); }
 
 }  // namespace
 
-BoundedLayer::BoundedLayer(const Evidence& given)
-    : evidence(given),
+BoundedLayer::BoundedLayer(const Submission& given)
+    : submission(given),
       problem(given.test_case.problem),
       profile(given.profile),
       spec(layer_spec(problem)),
@@ -139,7 +139,7 @@ Expert BoundedLayer::expert(int64_t local) const {
 
 Interval BoundedLayer::weight(const ExpertRoutes& routes, int64_t route) const {
   const float value = routes.weights[route];
-  float error = routes.shared() ? 0 : static_cast<float>(evidence.weight_error) * std::fabs(value);
+  float error = routes.shared() ? 0 : static_cast<float>(submission.weight_error) * std::fabs(value);
   if (is_separate(routes) && problem.find("shared_gate") && !profile.exact_shared_gate) {
     // The gate's logit may have been stored in dtype. Below 1, its own sum's error counts instead.
     const double logit = value > 0 && value < 1 ? portable_log(value / (1.0 - value)) : 0;
@@ -151,7 +151,7 @@ Interval BoundedLayer::weight(const ExpertRoutes& routes, int64_t route) const {
 }
 
 Interval BoundedLayer::input_weight(float weight, bool rounded) const {
-  const float error = static_cast<float>(evidence.weight_error) * std::fabs(weight);
+  const float error = static_cast<float>(submission.weight_error) * std::fabs(weight);
   return dtype.round(Interval::point(weight).widened(error), rounded ? Rounds::Always : Rounds::Never);
 }
 

@@ -39,7 +39,7 @@ struct QuantizerChoice {
 
 class BoundedLayer {
  public:
-  explicit BoundedLayer(const Evidence& evidence);
+  explicit BoundedLayer(const Submission& submission);
 
   bool is_separate(const ExpertRoutes& routes) const { return routes.shared() && !spec.shared_fused; }
   const ExpertFreedom& freedom(const ExpertRoutes& routes) const {
@@ -69,7 +69,7 @@ class BoundedLayer {
 
   EpilogueRounds epilogue_rounds(RoundingPoint result, bool has_bias, bool has_weight) const;
 
-  const Evidence& evidence;
+  const Submission& submission;
   const Problem& problem;
   const Profile& profile;
   const LayerSpec spec;

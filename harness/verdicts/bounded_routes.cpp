@@ -52,6 +52,7 @@ class SecondGemm {
   const int draw_count_;
   std::vector<uint8_t> unbounded_;
 
+  FloatRows h_moves_;
   std::optional<GemmError> error_;
   std::optional<CarriedError> moves_;
   const FloatRows* leans_ = nullptr;
@@ -93,6 +94,7 @@ SecondGemm::SecondGemm(const BoundedLayer& layer, const ExpertRoutes& routes, co
   }
   error_.emplace(products, values, accumulator_, false);
   moves_.emplace(products, moves);
+  h_moves_ = std::move(moves);
   leans_ = &products.request(std::move(leans), View::Value);
   draws_ = &products.request(std::move(draws), View::Value);
 }
@@ -114,6 +116,7 @@ std::vector<Interval> SecondGemm::quantized(const SecondInput& input) {
 
 UncertainRows SecondGemm::results() const {
   UncertainRows results(routes_.size(), layer_.spec.hidden, draw_count_);
+  results.moves = h_moves_;
   for (int64_t route = 0; route < routes_.size(); ++route) {
     if (unbounded_[route] == 0 && layer_.weight(routes_, route).finite()) {
       bound_route(route, results);
@@ -133,6 +136,7 @@ void SecondGemm::bound_route(int64_t route, UncertainRows& results) const {
   const double w = weight.mid;
   const double largest_w = weight.largest();
 
+  for (float& move : results.moves[route]) move *= static_cast<float>(largest_w);
   const std::span<Uncertain> row = results[route];
   std::vector<double> own_variances(row.size());  // of errors that touch one result only
   ErrorSources together(results.width);
@@ -149,7 +153,8 @@ void SecondGemm::bound_route(int64_t route, UncertainRows& results) const {
     y.value += bias;
     own += rounding_variance(layer_.dtype, rounds.after_bias, y);
     y = {y.value * w, y.variance * largest_w * largest_w,
-         y.slack * largest_w + std::fabs(y.value) * weight.radius(), leans_->data(route)[col] * w};
+         y.slack * largest_w + std::fabs(y.value) * weight.radius(), leans_->data(route)[col] * w,
+         (moved * moved + through_mean * through_mean) * largest_w * largest_w};
     own = own * largest_w * largest_w + rounding_variance(layer_.dtype, last, y);
     const bool finite = std::isfinite(y.value + y.variance + y.slack + y.lean);
     row[col] = finite ? y : Uncertain{.slack = kUnbounded};

@@ -10,8 +10,9 @@ namespace moecheck {
 struct Uncertain {
   double value = 0;
   double variance = 0;
-  double slack = 0;  // infinite where some legal kernel's result is not finite
-  double lean = 0;   // how far the small errors can move the result by favouring larger magnitudes
+  double slack = 0;    // infinite where some legal kernel's result is not finite
+  double lean = 0;     // how far the small errors can move the result by favouring larger magnitudes
+  double carried = 0;  // the part of `variance` that comes from the moves of h
 };
 
 // Rows of results. The small errors of one row are not independent, and `draws` shows how they go together:
@@ -30,6 +31,7 @@ struct UncertainRows {
   int draw_count = 0;
   std::vector<Uncertain> values;
   FloatRows draws;
+  FloatRows moves;  // of routes: how far each value of h may move, times the router weight
 };
 
 // One way in which the routes' h may be quantized.

@@ -17,7 +17,7 @@ class StageBounds {
  public:
   StageBounds(const BoundedLayer& layer, std::span<const int64_t> tokens) : layer_(layer), tokens_(tokens) {
     for (const std::string_view stage : kBoundedStages) {
-      if (const Tensor actual = find_tensor(layer.evidence.outputs, stage)) {
+      if (const Tensor actual = find_tensor(layer.submission.outputs, stage)) {
         legal_[stage].assign(tokens.size() * layer.spec.top_k * actual.dim(-1), kAnything);
       }
     }
@@ -79,7 +79,7 @@ std::optional<Mismatch> StageBounds::first_mismatch() const {
     const auto found = legal_.find(stage);
     if (found == legal_.end()) continue;
     const std::vector<Interval>& legal = found->second;
-    const Tensor actual = require_tensor(layer_.evidence.outputs, stage).gather(tokens_);
+    const Tensor actual = require_tensor(layer_.submission.outputs, stage).gather(tokens_);
     std::vector<float> expected(legal.size());
     std::vector<uint8_t> wrong(legal.size());
     const auto values = actual.values<float>();
@@ -126,7 +126,7 @@ QuantizerChoice furthest_choice(const BoundedLayer& layer, std::span<const int64
 
 std::optional<Mismatch> first_stage_out_of_bounds(const BoundedLayer& layer, std::span<const int64_t> tokens,
                                                   int64_t wrong_token) {
-  const auto exposed = [&](std::string_view stage) { return layer.evidence.outputs.contains(stage); };
+  const auto exposed = [&](std::string_view stage) { return layer.submission.outputs.contains(stage); };
   if (std::ranges::none_of(kBoundedStages, exposed)) return std::nullopt;
   return trace(layer, tokens, furthest_choice(layer, {&wrong_token, 1}));
 }

@@ -30,11 +30,15 @@ void EnvelopeSum::add(const ExpertRoutes& routes, const UncertainRows& results) 
   for (int64_t route = 0; route < routes.size(); ++route) {
     int64_t row = std::ranges::lower_bound(tokens_, routes.tokens[route]) - tokens_.begin();
     if (layer_.spec.unsummed) row = row * layer_.spec.top_k + routes.slots[route];
-    Contribution contribution{routes.id, std::vector<float>(sums.width)};
+    Contribution contribution{routes.id,
+                              std::vector<float>(sums.width),
+                              routes.local,
+                              {results.moves[route].begin(), results.moves[route].end()}};
     for (int64_t col = 0; col < sums.width; ++col) {
       const Uncertain& y = results[route][col];
       Uncertain& sum = sums[row][col];
-      sum = {sum.value + y.value, sum.variance + y.variance, sum.slack + y.slack, sum.lean + y.lean};
+      sum = {sum.value + y.value, sum.variance + y.variance, sum.slack + y.slack, sum.lean + y.lean,
+             sum.carried + y.carried};
       contribution.values[col] = static_cast<float>(y.value);
     }
     envelope_.contributions[row].push_back(std::move(contribution));

@@ -9,6 +9,8 @@ namespace moecheck {
 struct Contribution {
   int64_t expert = 0;
   std::vector<float> values;
+  int64_t local = 0;         // as in ExpertRoutes
+  std::vector<float> moves;  // as in UncertainRows
 };
 
 // All that legal kernels can write to some tokens' rows of `out`. With `unsummed`, each slot is a row.

@@ -1,11 +1,10 @@
 #include "harness/verdicts/bounded_tests.h"
 
-#include <fmt/core.h>
-
 #include <array>
 #include <map>
 #include <numeric>
 
+#include "harness/verdicts/worst_case.h"
 #include "reference/core/parallel.h"
 #include "reference/functions/elementary.h"
 
@@ -15,6 +14,10 @@ namespace {
 // The chance, for each of the three kinds of test, that it fails a legal kernel in one case.
 constexpr double kFalseAlarmRate = 1e-6;
 constexpr int kMostDraws = 32;
+// A worst case reads the weights again, so it is worked out only for the few rows that come nearest to
+// failing.
+constexpr size_t kMostWorstCases = 4;
+constexpr double kLeastStrainForWorstCase = 0.4;
 
 // x such that each of so many tests may fail with chance exp(-x).
 double rarity(int64_t tests) {
@@ -228,40 +231,61 @@ class Summary {
       result_.reference_squares += row.reference_squares;
     }
     if (std::ranges::count(result_.wrong, 1) == 0) return;
-    result_.failure = std::isfinite(result_.strain)
-                          ? fmt::format("outputs are off by up to {:.3g} times their bound", result_.strain)
-                          : "outputs are not finite, or not 0 where there is no route";
+    fail({std::isfinite(result_.strain) ? Test::Elements : Test::Finite}, result_.strain);
   }
 
   void add_rows(const std::vector<RowResult>& rows) {
-    const bool decides = result_.failure.empty();
+    const bool decides = !result_.failure;
     for (int64_t row = 0; row < std::ssize(rows); ++row) {
       const double strain = rows[row].rms / rows[row].rms_limit;
       result_.strain = std::max(result_.strain, strain);
       if (!decides || strain <= 1) continue;
       mark_row(row);
-      if (!result_.failure.empty()) continue;
-      result_.failure =
-          fmt::format("the RMS error of token {} is {:.3g} times its bound", tokens_[row], strain);
+      fail({.test = Test::RowRms, .token = tokens_[row]}, strain);
     }
   }
 
   void add_gains(const std::vector<GainTest>& tests) {
-    const bool decides = result_.failure.empty();
+    const bool decides = !result_.failure;
     const double x = rarity(std::ssize(tests));
     for (const GainTest& test : tests) {
       const double limit = test.gain.limit(envelope_.rows.draw_count, x);
       if (!(limit > 0)) continue;
       const double strain = std::fabs(test.gain.error) / limit;
+      if (test.expert == GainTest::kAll && test.row != GainTest::kAll && strain > kLeastStrainForWorstCase)
+        strained_rows_.emplace_back(-strain, &test - tests.data());
       result_.strain = std::max(result_.strain, strain);
       result_.rejects_zeros |= std::fabs(test.gain.error_of_zeros) > limit;
       if (!decides || strain <= 1) continue;
       mark(test);
-      if (result_.failure.empty()) result_.failure = describe(test, limit);
+      fail(failed_gain(test, limit), strain);
+    }
+  }
+
+  // Where a few values of h make most of a row, eight deviations are more than all their errors together.
+  void add_worst_cases(const BoundedLayer& layer, const std::vector<GainTest>& tests) {
+    std::ranges::sort(strained_rows_);
+    for (size_t i = 0; i < std::min(strained_rows_.size(), kMostWorstCases) && !result_.failure; ++i) {
+      const GainTest& test = tests[strained_rows_[i].second];
+      const double limit = worst_gain_error(layer, envelope_, test.row);
+      const double strain = std::fabs(test.gain.error) / limit;
+      result_.strain = std::max(result_.strain, strain);
+      if (!(strain > 1)) continue;
+      mark(test);
+      fail(failed_gain(test, limit), strain);
     }
   }
 
  private:
+  using Test = cause::FailedTest::Test;
+
+  void fail(cause::FailedTest test, double strain) {
+    if (result_.failure) return;
+    test.verdict = Verdict::Bounded;
+    result_.failure = std::move(test);
+    if (std::isfinite(strain)) result_.times_bound = strain;
+  }
+
   void mark_row(int64_t row) {
     std::ranges::fill(std::span(result_.wrong).subspan(row * envelope_.rows.width, envelope_.rows.width), 1);
   }
@@ -276,21 +300,23 @@ class Summary {
     }
   }
 
-  std::string describe(const GainTest& test, double limit) const {
-    std::string part = test.expert == GainTest::kAll ? "the output" : fmt::format("expert {}", test.expert);
-    if (test.row != GainTest::kAll) part += fmt::format(" for token {}", tokens_[test.row]);
-    return fmt::format("the gain of {} is {:.4f}, not 1 +- {:.4f}", part,
-                       1 + test.gain.error / test.gain.signal, limit / test.gain.signal);
+  cause::FailedTest failed_gain(const GainTest& test, double limit) const {
+    return {.test = Test::Gain,
+            .token = test.row == GainTest::kAll ? std::nullopt : std::optional(tokens_[test.row]),
+            .expert = test.expert == GainTest::kAll ? std::nullopt : std::optional(test.expert),
+            .gain = 1 + test.gain.error / test.gain.signal,
+            .gain_limit = limit / test.gain.signal};
   }
 
   const Envelope& envelope_;
   std::span<const int64_t> tokens_;
   BoundResult& result_;
+  std::vector<std::pair<double, size_t>> strained_rows_;  // their gain tests, by falling strain
 };
 
 }  // namespace
 
-BoundResult test_against(const Envelope& envelope, std::span<const float> actual,
+BoundResult test_against(const BoundedLayer& layer, const Envelope& envelope, std::span<const float> actual,
                          std::span<const int64_t> tokens) {
   const int64_t width = envelope.rows.width;
   BoundResult result{.wrong = std::vector<uint8_t>(actual.size())};
@@ -304,7 +330,9 @@ BoundResult test_against(const Envelope& envelope, std::span<const float> actual
   Summary summary(envelope, tokens, result);
   summary.add_elements(rows);
   summary.add_rows(rows);
-  summary.add_gains(gain_tests(envelope, rows));
+  const std::vector<GainTest> gains = gain_tests(envelope, rows);
+  summary.add_gains(gains);
+  summary.add_worst_cases(layer, gains);
   return result;
 }
 

@@ -1,16 +1,17 @@
 // The tests that hold a kernel's output against an Envelope. docs/verdicts.md derives their limits.
 #pragma once
 
-#include <string>
+#include <optional>
 
 #include "harness/verdicts/bounded_sum.h"
 
 namespace moecheck {
 
 struct BoundResult {
-  std::string failure;         // empty if every test passed
-  std::vector<uint8_t> wrong;  // for each element
-  double strain = 0;           // the largest share of its limit that any test used
+  std::optional<cause::FailedTest> failure;  // the first test to fail
+  std::optional<double> times_bound;         // by how much
+  std::vector<uint8_t> wrong;                // for each element
+  double strain = 0;                         // the largest share of its limit that any test used
   double distance = 0;  // ranks choices: the sum of the errors' roots, which a few large ones do not sway
   bool rejects_zeros = false;  // an output of zeros would have failed
   int64_t bounded = 0;         // elements that were compared
@@ -19,7 +20,7 @@ struct BoundResult {
 };
 
 // `actual` has the envelope's rows, and `tokens` names the token of each.
-BoundResult test_against(const Envelope& envelope, std::span<const float> actual,
+BoundResult test_against(const BoundedLayer& layer, const Envelope& envelope, std::span<const float> actual,
                          std::span<const int64_t> tokens);
 
 }  // namespace moecheck

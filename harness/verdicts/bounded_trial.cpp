@@ -173,7 +173,8 @@ void Trial::add_second_halves(std::vector<EnvelopeSum>& sums) const {
 }
 
 std::vector<TrialResult> Trial::test(std::vector<EnvelopeSum>& sums) const {
-  const std::vector<float> actual = to_floats(require_tensor(layer_.evidence.outputs, "out").gather(tokens_));
+  const std::vector<float> actual =
+      to_floats(require_tensor(layer_.submission.outputs, "out").gather(tokens_));
   std::vector<int64_t> token_of_row;
   for (const int64_t token : tokens_) {
     token_of_row.insert(token_of_row.end(), layer_.spec.unsummed ? layer_.spec.top_k : 1, token);
@@ -185,8 +186,8 @@ std::vector<TrialResult> Trial::test(std::vector<EnvelopeSum>& sums) const {
     std::ranges::transform(envelope.rows.values, expected.begin(), [](const Uncertain& y) {
       return std::isfinite(y.slack) ? static_cast<float>(y.value) : std::numeric_limits<float>::quiet_NaN();
     });
-    results.push_back(
-        {test_against(envelope, actual, token_of_row), std::move(expected), outputs_[output].choices});
+    results.push_back({test_against(layer_, envelope, actual, token_of_row), std::move(expected),
+                       outputs_[output].choices});
   }
   return results;
 }

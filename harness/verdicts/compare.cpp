@@ -11,23 +11,6 @@
 #include "reference/formats/convert.h"
 
 namespace moecheck {
-namespace {
-
-Shape position_of(const Mismatch& mismatch, int64_t index) {
-  Shape position = mismatch.wrong.shape();
-  for (int axis = mismatch.wrong.rank() - 1; axis >= 0; --axis) {
-    position[axis] = index % mismatch.wrong.dim(axis);
-    index /= mismatch.wrong.dim(axis);
-  }
-  if (mismatch.rows && !position.empty()) position[0] = mismatch.rows->at(position[0]);
-  return position;
-}
-
-std::string bits_and_value(const Format& format, float value) {
-  return fmt::format("0x{:0{}x} ({})", encode(format, value), ceil_div(format.bits, 4), value);
-}
-
-}  // namespace
 
 bool same_bits(float a, float b) {
   return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b) || (std::isnan(a) && std::isnan(b));
@@ -40,12 +23,12 @@ Tensor decoded(const Format& format, const Tensor& codes) {
   return f32_tensor(std::move(shape), decode_all(format, codes));
 }
 
-Tensor compared_rows(const Evidence& evidence, const Tensor& output) {
-  return evidence.tokens ? output.gather(*evidence.tokens) : output;
+Tensor compared_rows(const Submission& submission, const Tensor& output) {
+  return submission.tokens ? output.gather(*submission.tokens) : output;
 }
 
-std::vector<int64_t> compared_tokens(const Evidence& evidence, int64_t count) {
-  if (evidence.tokens) return *evidence.tokens;
+std::vector<int64_t> compared_tokens(const Submission& submission, int64_t count) {
+  if (submission.tokens) return *submission.tokens;
   std::vector<int64_t> tokens(count);
   std::iota(tokens.begin(), tokens.end(), 0);
   return tokens;
@@ -83,28 +66,29 @@ int64_t count_wrong(const Mismatch& mismatch) {
   return std::ranges::count(mismatch.wrong.values<uint8_t>(), 1);
 }
 
-std::string describe(const Mismatch& mismatch) {
-  const auto wrong = mismatch.wrong.values<uint8_t>();
-  const int64_t first = std::ranges::find(wrong, 1) - wrong.begin();
-  if (first == mismatch.wrong.size()) return mismatch.stage;
-  return fmt::format("{}: {} of {} differ; at {} expected {}, got {}", mismatch.stage, count_wrong(mismatch),
-                     wrong.size(), to_string(position_of(mismatch, first)),
-                     bits_and_value(*mismatch.format, mismatch.expected.values<float>()[first]),
-                     bits_and_value(*mismatch.format, mismatch.actual.values<float>()[first]));
+Judgement passed(Verdict verdict, const Evidence& evidence) {
+  if (!evidence.is_too_loose()) return {Passed(verdict, evidence)};
+  return {Skipped{fmt::format("the bound is over {:.0f}% of the output, so a wrong result could pass too",
+                              100 * kWidestBound),
+                  evidence}};
 }
 
-void fail_with(Judgement& judgement, Mismatch mismatch, const std::string& reason) {
-  judgement.status = Status::Fail;
-  judgement.message = (reason.empty() ? "" : reason + "; ") + describe(mismatch);
-  judgement.mismatch = std::move(mismatch);
+Judgement failed(const cause::FailedTest& test, Mismatch mismatch, const Evidence& evidence) {
+  return failed({.kind = FailureKind::WrongValues, .cause = test, .verdict = test.verdict},
+                std::move(mismatch), evidence);
 }
 
-void skip_for_no_signal(Judgement& judgement) {
-  judgement.status = Status::Skipped;
-  judgement.message = judgement.bound_width
-                          ? fmt::format("the bound is {:.3g} times the output, so zeros would pass too",
-                                        *judgement.bound_width)
-                          : "every expected output is zero or may not be finite, so agreeing proves nothing";
+Judgement failed(Failure failure, Mismatch mismatch, const Evidence& evidence) {
+  failure.stage = mismatch.stage;
+  return {Failed{std::move(failure), evidence}, std::move(mismatch)};
+}
+
+Judgement without_signal(const Evidence& evidence) {
+  return {Skipped{evidence.bound_width
+                      ? fmt::format("the bound is {:.3g} times the output, so zeros would pass too",
+                                    *evidence.bound_width)
+                      : "every expected output is zero or may not be finite, so agreeing proves nothing",
+                  evidence}};
 }
 
 bool has_signal(std::span<const float> values) {

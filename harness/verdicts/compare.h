@@ -16,10 +16,10 @@ bool same_bits(float a, float b);
 // A tensor of codes in `format` as F32 values. A packed format doubles the last axis.
 Tensor decoded(const Format& format, const Tensor& codes);
 
-// The backend's output of that name, with its first axis cut to the evidence's tokens.
-Tensor compared_rows(const Evidence& evidence, const Tensor& output);
-// The evidence's tokens, or all `count` of them.
-std::vector<int64_t> compared_tokens(const Evidence& evidence, int64_t count);
+// The backend's output of that name, with its first axis cut to the submission's tokens.
+Tensor compared_rows(const Submission& submission, const Tensor& output);
+// The submission's tokens, or all `count` of them.
+std::vector<int64_t> compared_tokens(const Submission& submission, int64_t count);
 
 // Two F32 tensors of one shape.
 struct Comparison {
@@ -38,15 +38,15 @@ std::optional<Mismatch> compare_bits(const Comparison& comparison);
 std::optional<Mismatch> mismatch_at(const Comparison& comparison, const std::vector<uint8_t>& wrong);
 
 int64_t count_wrong(const Mismatch& mismatch);
-// "gemm2: 16 of 4096 differ; at [3,1,70] expected 0x4140 (12), got 0x0000 (0)"
-std::string describe(const Mismatch& mismatch);
 
-// Marks `judgement` as failed by `mismatch`. `reason` precedes its description.
-void fail_with(Judgement& judgement, Mismatch mismatch, const std::string& reason = "");
+// Skipped if the bound is too wide to prove anything.
+Judgement passed(Verdict verdict, const Evidence& evidence);
+Judgement failed(const cause::FailedTest& test, Mismatch mismatch, const Evidence& evidence);
+Judgement failed(Failure failure, Mismatch mismatch, const Evidence& evidence);
+// Skipped, since zeros would have passed.
+Judgement without_signal(const Evidence& evidence);
 
 // Whether some value is finite and not zero: without one, a kernel that computes nothing would agree.
 bool has_signal(std::span<const float> values);
-// Marks `judgement` as skipped because zeros would have passed, and says why from its bound_width.
-void skip_for_no_signal(Judgement& judgement);
 
 }  // namespace moecheck

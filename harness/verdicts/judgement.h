@@ -22,23 +22,19 @@ struct Mismatch {
 };
 
 struct Judgement {
-  // Skipped: the data proves nothing about this backend, and `message` says why.
-  Status status = Status::Skipped;
-  Verdict verdict = Verdict::BitExact;
-  int64_t rows_checked = 0;
-  int64_t elements_checked = 0;
-  std::string message;  // which test failed, and by how much
+  Outcome outcome;  // Skipped: the data proves nothing about this backend
   std::optional<Mismatch> mismatch;
 
-  std::optional<double> bound_width;  // bounded: the norm of sigma over the norm of the reference
-  double bound_used = 0;              // bounded: the largest share of its limit that any test used
+  double bound_used = 0;  // bounded: the largest share of its limit that any test used
   // When the quantizers are open: the legal variants that fit this case.
   std::vector<std::string> fitting_quantizers;
   std::vector<Judgement> ranks;  // of a collective case: each rank's own
+
+  Status status() const { return outcome.status(); }
 };
 
 // What every verdict is given.
-struct Evidence {
+struct Submission {
   const Case& test_case;
   const TensorMap& outputs;  // the backend's results, and any stages
   const Profile& profile;    // as declared: whole, partial or all open

@@ -105,15 +105,15 @@ struct Steps {
 // Runs a layer in certain arithmetic.
 class LayerProof {
  public:
-  explicit LayerProof(const Evidence& evidence)
-      : evidence_(evidence),
-        problem_(evidence.test_case.problem),
+  explicit LayerProof(const Submission& submission)
+      : submission_(submission),
+        problem_(submission.test_case.problem),
         spec_(layer_spec(problem_)),
         dtype_(*spec_.scheme.dtype),
         x_(problem_.find("x")),
         accumulator_{&dtype_, dtype_.mantissa_bits + 1},
         unit_{&dtype_, kWideBits} {
-    const Profile& profile = evidence.profile;
+    const Profile& profile = submission.profile;
     const Scheme shared = spec_.shared_scheme.value_or(spec_.scheme);
     const auto schemes =
         shared == spec_.scheme ? std::vector{spec_.scheme} : std::vector{spec_.scheme, shared};
@@ -127,15 +127,15 @@ class LayerProof {
   }
 
   Prediction predict() {
-    const std::vector<int64_t> compared = compared_tokens(evidence_, x_.dim(0));
+    const std::vector<int64_t> compared = compared_tokens(submission_, x_.dim(0));
     const int64_t cells = spec_.unsummed ? spec_.top_k : 1;
     Prediction prediction{std::vector<Tally>(compared.size() * cells * spec_.hidden), accumulator_, &dtype_};
-    const Profile& profile = evidence_.profile;
+    const Profile& profile = submission_.profile;
     if (!profile.gemm2.narrow_splits) prediction.addends.resize(prediction.sums.size());
     prediction.sums_in_fp32 = !profile.is_open(ProfileField::Combine) && profile.combine != Combine::BySlot &&
                               profile.combine != Combine::ByExpert && !spec_.shared_scheme;
     std::vector<uint8_t> routed(compared.size() * cells);
-    const Routing routing = evidence_.routing ? *evidence_.routing : layer_routing(spec_, problem_);
+    const Routing routing = submission_.routing ? *submission_.routing : layer_routing(spec_, problem_);
     for (const ExpertRoutes& routes :
          plan_routes(spec_, problem_, routing, tokens_to_run(compared, routing))) {
       const std::vector<Tally> results = run_expert(routes);
@@ -185,7 +185,7 @@ class LayerProof {
   // only.
   Certain weight(const ExpertRoutes& routes, int64_t i) const {
     const float value = routes.weights[i];
-    const bool hidden = evidence_.weight_error > 0 && !routes.shared();
+    const bool hidden = submission_.weight_error > 0 && !routes.shared();
     return snap(dtype_, value, hidden ? std::fabs(value) * 0x1p-21 : 0);
   }
 
@@ -271,14 +271,14 @@ class LayerProof {
     std::vector<Certain> h = activate_rows(z, routes.size());
     steps.act.apply(h, expert.w2.cols);
     std::vector<Tally> y = project(h, expert.w2, expert.b2, routes, weight_on == WeightOn::Output, true);
-    if (!evidence_.profile.route_quant) return y;
+    if (!submission_.profile.route_quant) return y;
     std::vector<Certain> sent = totals(y);
     steps.route.apply(sent, spec_.hidden);
     for (size_t i = 0; i < y.size(); ++i) y[i].noise = std::max(y[i].noise, sent[i].noise);
     return y;
   }
 
-  const Evidence& evidence_;
+  const Submission& submission_;
   const Problem& problem_;
   LayerSpec spec_;
   const Format& dtype_;
@@ -288,15 +288,16 @@ class LayerProof {
   std::vector<Steps> steps_;  // of the routed experts, then of a shared one in another scheme
 };
 
-Prediction predict_gemm(const Evidence& evidence) {
-  const Problem& problem = evidence.test_case.problem;
+Prediction predict_gemm(const Submission& submission) {
+  const Problem& problem = submission.test_case.problem;
   const Scheme scheme = scheme_from_params(problem.params);
   const Format& dtype = *scheme.dtype;
   const auto [a, b] = gemm_operands(problem);
-  const GemmArithmetic& arithmetic = evidence.profile.gemm1;
+  const GemmArithmetic& arithmetic = submission.profile.gemm1;
   Accumulator accumulator{&kF32, unit_bits(scheme, arithmetic)};
   if (arithmetic.narrow_splits) accumulator = {&dtype, std::min(accumulator.bits, dtype.mantissa_bits + 1)};
-  const std::vector<Certain> rows = certain_values(gather_rows(a, compared_tokens(evidence, a.rows)), dtype);
+  const std::vector<Certain> rows =
+      certain_values(gather_rows(a, compared_tokens(submission, a.rows)), dtype);
   std::vector<Tally> sums = tally_products(rows, b, dtype, accumulator);
   const int64_t count = std::ssize(sums);
   return {std::move(sums), accumulator, &kF32, count};
@@ -329,15 +330,11 @@ Certain certify(int64_t index, const Prediction& prediction) {
 
 }  // namespace
 
-Judgement judge_lattice(const Evidence& evidence) {
-  Judgement judgement{.verdict = Verdict::Lattice};
-  const Op op = op_of(evidence.test_case.problem);
-  if (op != Op::MoeLayer && op != Op::Gemm) {
-    judgement.message = "only moe_layer and gemm have lattices";
-    return judgement;
-  }
-  const Prediction prediction = op == Op::Gemm ? predict_gemm(evidence) : LayerProof(evidence).predict();
-  const Tensor output = compared_rows(evidence, require_tensor(evidence.outputs, "out"));
+Judgement judge_lattice(const Submission& submission) {
+  const Op op = op_of(submission.test_case.problem);
+  if (op != Op::MoeLayer && op != Op::Gemm) return {Skipped{"only moe_layer and gemm have lattices"}};
+  const Prediction prediction = op == Op::Gemm ? predict_gemm(submission) : LayerProof(submission).predict();
+  const Tensor output = compared_rows(submission, require_tensor(submission.outputs, "out"));
   const std::vector<float> actual = to_floats(output);
   if (actual.size() != prediction.sums.size())
     throw std::logic_error("judge_lattice: 'out' has the wrong shape");
@@ -347,6 +344,7 @@ Judgement judge_lattice(const Evidence& evidence) {
   const float slack = std::isfinite(finest) ? finest * kZeroSlack : 0;
   std::vector<float> expected = actual;  // where nothing is certified, nothing differs
   std::vector<uint8_t> wrong(actual.size());
+  Evidence evidence;
   int64_t signal = 0;
   int64_t last_row = -1;
   for (int64_t i = 0; i < std::ssize(actual); ++i) {
@@ -356,33 +354,29 @@ Judgement judge_lattice(const Evidence& evidence) {
     const float allowed = certified.value == 0 ? std::max(certified.noise, slack) : 0;
     wrong[i] = std::fabs(actual[i] - certified.value) <= allowed ? 0 : 1;
     signal += certified.value != 0 ? 1 : 0;
-    ++judgement.elements_checked;
+    ++evidence.elements;
     const int64_t row = i / (output.size() / output.dim(0));
-    if (std::exchange(last_row, row) != row) ++judgement.rows_checked;
+    if (std::exchange(last_row, row) != row) ++evidence.rows;
   }
 
   const Comparison comparison{"out", prediction.format, f32_tensor(output.shape(), expected),
-                              f32_tensor(output.shape(), actual), evidence.tokens};
-  if (std::optional<Mismatch> mismatch = mismatch_at(comparison, wrong)) {
-    fail_with(judgement, std::move(*mismatch));
-  } else if (signal > 0 && signal * kLeastSignal >= prediction.routed) {
-    judgement.status = Status::Pass;
-  } else {
-    judgement.message =
-        fmt::format("too little is certain: {} of {} routed outputs are certified and not zero", signal,
-                    prediction.routed);
-  }
-  return judgement;
+                              f32_tensor(output.shape(), actual), submission.tokens};
+  if (std::optional<Mismatch> mismatch = mismatch_at(comparison, wrong))
+    return failed(cause::FailedTest{.verdict = Verdict::Lattice}, std::move(*mismatch), evidence);
+  if (signal > 0 && signal * kLeastSignal >= prediction.routed) return passed(Verdict::Lattice, evidence);
+  return {Skipped{fmt::format("too little is certain: {} of {} routed outputs are certified and not zero",
+                              signal, prediction.routed),
+                  evidence}};
 }
 
-Judgement judge_lattice_first(const Evidence& evidence, Judgement (*bound)(const Evidence&)) {
-  if (!evidence.test_case.lattice) return bound(evidence);
-  Judgement lattice = judge_lattice(evidence);
-  if (lattice.status == Status::Skipped) return bound(evidence);
-  const int64_t compared = compared_rows(evidence, require_tensor(evidence.outputs, "out")).size();
-  if (lattice.status == Status::Fail || lattice.elements_checked == compared) return lattice;
-  Judgement rest = bound(evidence);
-  return rest.status == Status::Fail ? rest : lattice;
+Judgement judge_lattice_first(const Submission& submission, Judgement (*bound)(const Submission&)) {
+  if (!submission.test_case.lattice) return bound(submission);
+  Judgement lattice = judge_lattice(submission);
+  if (lattice.status() == Status::Skipped) return bound(submission);
+  const int64_t compared = compared_rows(submission, require_tensor(submission.outputs, "out")).size();
+  if (lattice.status() == Status::Fail || lattice.outcome.evidence().elements == compared) return lattice;
+  Judgement rest = bound(submission);
+  return rest.status() == Status::Fail ? rest : lattice;
 }
 
 }  // namespace moecheck

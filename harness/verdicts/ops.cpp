@@ -17,17 +17,16 @@ namespace {
 
 Tensor values_of(const Tensor& tensor) { return decoded(float_format(tensor.dtype()), tensor); }
 
-Judgement judge_bits(const Evidence& evidence) {
-  const Tensor expected = run_op(evidence.test_case.problem, evidence.profile).at("out");
+Judgement judge_bits(const Submission& submission) {
+  const Tensor expected = run_op(submission.test_case.problem, submission.profile).at("out");
   const Comparison comparison{"out", &float_format(expected.dtype()), values_of(expected),
-                              values_of(require_tensor(evidence.outputs, "out"))};
-  Judgement judgement{Status::Pass, Verdict::BitExact, expected.dim(0), expected.size()};
-  if (auto mismatch = compare_bits(comparison)) {
-    fail_with(judgement, std::move(*mismatch));
-  } else if (expected.size() > 0 && !has_signal(comparison.expected.values<float>())) {
-    skip_for_no_signal(judgement);
-  }
-  return judgement;
+                              values_of(require_tensor(submission.outputs, "out"))};
+  const Evidence evidence{expected.dim(0), expected.size()};
+  if (auto mismatch = compare_bits(comparison))
+    return failed(cause::FailedTest{}, std::move(*mismatch), evidence);
+  if (expected.size() > 0 && !has_signal(comparison.expected.values<float>()))
+    return without_signal(evidence);
+  return passed(Verdict::BitExact, evidence);
 }
 
 std::optional<double> width_of_norm(const std::vector<Interval>& legal) {
@@ -53,15 +52,15 @@ std::optional<double> median_width(const std::vector<Interval>& legal) {
 }
 
 // `legal` holds an interval for each element of "out". A value may also be one of those, rounded to `dtype`.
-Judgement judge_intervals(const Evidence& evidence, const std::vector<Interval>& legal,
+Judgement judge_intervals(const Submission& submission, const std::vector<Interval>& legal,
                           std::optional<double> width, const Grid& dtype, Rounds rounds) {
-  const Tensor& out = require_tensor(evidence.outputs, "out");
+  const Tensor& out = require_tensor(submission.outputs, "out");
   const std::vector<float> actual = to_floats(out);
   const auto admits = [&](const Interval& values, float value) {
     return values.contains(value) || (rounds != Rounds::Never && dtype.round(value) == value &&
                                       dtype.round(values, Rounds::Always).contains(value));
   };
-  Judgement judgement{Status::Pass, Verdict::Bounded, out.dim(0)};
+  Evidence evidence{.rows = out.dim(0), .bound_width = width};
   std::vector<float> expected(legal.size(), std::numeric_limits<float>::quiet_NaN());
   std::vector<uint8_t> wrong(legal.size());
   bool rejects_zeros = legal.empty();
@@ -70,32 +69,28 @@ Judgement judge_intervals(const Evidence& evidence, const std::vector<Interval>&
     expected[i] = legal[i].mid;
     wrong[i] = !admits(legal[i], actual[i]);
     rejects_zeros |= !admits(legal[i], 0);
-    ++judgement.elements_checked;
+    ++evidence.elements;
   }
-  judgement.bound_width = width;
   const Comparison comparison{"out", &float_format(out.dtype()), f32_tensor(out.shape(), expected),
                               values_of(out)};
-  if (auto mismatch = mismatch_at(comparison, wrong)) {
-    fail_with(judgement, std::move(*mismatch), "elements lie outside what legal arithmetic can give");
-  } else if (!rejects_zeros) {
-    skip_for_no_signal(judgement);
-  }
-  return judgement;
+  if (auto mismatch = mismatch_at(comparison, wrong))
+    return failed({cause::FailedTest::Test::Interval, Verdict::Bounded}, std::move(*mismatch), evidence);
+  return rejects_zeros ? passed(Verdict::Bounded, evidence) : without_signal(evidence);
 }
 
 // Each element stands alone here, so its interval reaches further than in a layer.
 constexpr float kLoneNoiseReach = 1.5F * kNoiseReach;
 
-Judgement bound_gemm(const Evidence& evidence) {
-  const Profile& profile = evidence.profile;
-  const auto [a, b] = gemm_operands(evidence.test_case.problem);
-  const Scheme scheme = scheme_from_params(evidence.test_case.problem.params);
+Judgement bound_gemm(const Submission& submission) {
+  const Profile& profile = submission.profile;
+  const auto [a, b] = gemm_operands(submission.test_case.problem);
+  const Scheme scheme = scheme_from_params(submission.test_case.problem.params);
   FloatRows rows(a.rows, a.cols);
   for (int64_t row = 0; row < a.rows; ++row) dequantize_row(a, row, rows[row]);
   WeightProducts products(b, *scheme.dtype);
   const GemmError errors(
       products, rows,
-      sum_model(profile.gemm1, profile.is_open(ProfileField::Gemm1), scheme, true, evidence.arch), true);
+      sum_model(profile.gemm1, profile.is_open(ProfileField::Gemm1), scheme, true, submission.arch), true);
   products.run();
   std::vector<Interval> legal(a.rows * b.rows);
   for (int64_t row = 0; row < a.rows; ++row) {
@@ -106,27 +101,27 @@ Judgement bound_gemm(const Evidence& evidence) {
           changed.widened(kLoneNoiseReach * error.noise + error.bias).with_fp32_error();
     }
   }
-  return judge_intervals(evidence, legal, width_of_norm(legal), Grid(*scheme.dtype),
+  return judge_intervals(submission, legal, width_of_norm(legal), Grid(*scheme.dtype),
                          rounds_at(profile, RoundingPoint::Gemm1));
 }
 
-Judgement judge_gemm(const Evidence& evidence) {
-  const Profile& profile = evidence.profile;
-  const auto [a, b] = gemm_operands(evidence.test_case.problem);
+Judgement judge_gemm(const Submission& submission) {
+  const Profile& profile = submission.profile;
+  const auto [a, b] = gemm_operands(submission.test_case.problem);
   const bool epilogue_matters = !a.row_scale.empty() || !b.row_scale.empty();
   if (!profile.is_open(ProfileField::Gemm1) &&
       !(epilogue_matters && profile.is_open(ProfileField::Epilogue))) {
-    return judge_bits(evidence);
+    return judge_bits(submission);
   }
-  return judge_lattice_first(evidence, bound_gemm);
+  return judge_lattice_first(submission, bound_gemm);
 }
 
-Judgement judge_activation(const Evidence& evidence) {
-  const Problem& problem = evidence.test_case.problem;
-  if (is_complete(evidence.profile, problem)) return judge_bits(evidence);
+Judgement judge_activation(const Submission& submission) {
+  const Problem& problem = submission.test_case.problem;
+  if (is_complete(submission.profile, problem)) return judge_bits(submission);
   const Tensor z = problem.find("z");
   const Format& dtype = float_format(z.dtype());
-  const ActivationInterval activation(activation_from_params(problem.params), evidence.profile, dtype);
+  const ActivationInterval activation(activation_from_params(problem.params), submission.profile, dtype);
   const int64_t width = output_types(problem).at("out").shape.at(1);
   std::vector<Interval> legal(z.dim(0) * width);
   parallel_for(z.dim(0), [&](int64_t row) {
@@ -136,7 +131,7 @@ Judgement judge_activation(const Evidence& evidence) {
           activation(Interval::point(values[i]), Interval::point(values[z.dim(1) - width + i]));
     }
   });
-  return judge_intervals(evidence, legal, median_width(legal), Grid(dtype), Rounds::Always);
+  return judge_intervals(submission, legal, median_width(legal), Grid(dtype), Rounds::Always);
 }
 
 Tensor bytes_as_values(const Tensor& tensor) {
@@ -157,35 +152,33 @@ bool differs_in_free_padding(const Problem& problem, const std::string& output, 
          all_tensors(problem).at(name);
 }
 
-Judgement judge_layout(const Evidence& evidence) {
-  Judgement judgement{Status::Pass, Verdict::BitExact};
-  for (const auto& [name, expected] : run_op(evidence.test_case.problem, evidence.profile)) {
-    const Tensor& actual = require_tensor(evidence.outputs, name);
-    judgement.elements_checked += expected.size();
-    if (expected.size() > 0)
-      judgement.rows_checked += expected.rank() == 0 ? 1 : expected.size() / expected.dim(-1);
+Judgement judge_layout(const Submission& submission) {
+  Evidence evidence;
+  for (const auto& [name, expected] : run_op(submission.test_case.problem, submission.profile)) {
+    const Tensor& actual = require_tensor(submission.outputs, name);
+    evidence.elements += expected.size();
+    if (expected.size() > 0) evidence.rows += expected.rank() == 0 ? 1 : expected.size() / expected.dim(-1);
     if (std::ranges::equal(expected.bytes(), actual.bytes())) continue;
-    if (differs_in_free_padding(evidence.test_case.problem, name, actual)) continue;
-    fail_with(judgement,
-              compare_bits({name, &kInt8, bytes_as_values(expected), bytes_as_values(actual)}).value(),
-              "bytes are out of place");
-    break;
+    if (differs_in_free_padding(submission.test_case.problem, name, actual)) continue;
+    return failed(cause::FailedTest{cause::FailedTest::Test::Layout},
+                  compare_bits({name, &kInt8, bytes_as_values(expected), bytes_as_values(actual)}).value(),
+                  evidence);
   }
-  return judgement;
+  return passed(Verdict::BitExact, evidence);
 }
 
 }  // namespace
 
-Judgement judge_op(const Evidence& evidence) {
-  switch (op_of(evidence.test_case.problem)) {
+Judgement judge_op(const Submission& submission) {
+  switch (op_of(submission.test_case.problem)) {
     case Op::Quantize:
-      return judge_quantize(evidence);
+      return judge_quantize(submission);
     case Op::Gemm:
-      return judge_gemm(evidence);
+      return judge_gemm(submission);
     case Op::Activation:
-      return judge_activation(evidence);
+      return judge_activation(submission);
     case Op::Layout:
-      return judge_layout(evidence);
+      return judge_layout(submission);
     case Op::MoeLayer:
     case Op::Route:
       break;

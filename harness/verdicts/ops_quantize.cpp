@@ -28,7 +28,7 @@ struct Fit {
 
 class QuantizeCheck {
  public:
-  explicit QuantizeCheck(const Evidence& evidence);
+  explicit QuantizeCheck(const Submission& submission);
 
   bool has_static_scale() const { return static_scale_.has_value(); }
   const Quantization& target() const { return target_; }
@@ -57,15 +57,16 @@ class QuantizeCheck {
   std::vector<uint8_t> specified_;  // for each group; variants say nothing of values that are not finite
 };
 
-QuantizeCheck::QuantizeCheck(const Evidence& evidence)
-    : target_(scheme_from_params(evidence.test_case.problem.params).activations),
-      x_(evidence.test_case.problem.find("x")),
+QuantizeCheck::QuantizeCheck(const Submission& submission)
+    : target_(scheme_from_params(submission.test_case.problem.params).activations),
+      x_(submission.test_case.problem.find("x")),
       values_(to_floats(x_)),
-      codes_(decoded(*target_.element, require_tensor(evidence.outputs, "q"))),
-      scales_(decoded(*target_.scale, require_tensor(evidence.outputs, "scale"))),
+      codes_(decoded(*target_.element, require_tensor(submission.outputs, "q"))),
+      scales_(decoded(*target_.scale, require_tensor(submission.outputs, "scale"))),
       amaxes_(scales_.size()),
       specified_(scales_.size(), 1) {
-  if (const Tensor given = evidence.test_case.problem.find("x_scale")) static_scale_ = to_floats(given).at(0);
+  if (const Tensor given = submission.test_case.problem.find("x_scale"))
+    static_scale_ = to_floats(given).at(0);
   for (int64_t i = 0; i < x_.size(); ++i) {
     const int64_t group = group_of(i / x_.dim(1), i % x_.dim(1));
     amaxes_[group] = std::fmax(amaxes_[group], std::fabs(values_[i]));
@@ -139,13 +140,14 @@ Fit QuantizeCheck::fit(const std::string& variant, Match match) const {
 
 }  // namespace
 
-Judgement judge_quantize(const Evidence& evidence) {
-  const QuantizeCheck check(evidence);
-  const bool open = evidence.profile.is_open(ProfileField::XQuant);
+Judgement judge_quantize(const Submission& submission) {
+  const QuantizeCheck check(submission);
+  const bool open = submission.profile.is_open(ProfileField::XQuant);
   std::vector<std::string> variants = legal_quantizers(check.target(), check.has_static_scale());
-  if (!open) variants = {evidence.profile.x_quant.empty() ? variants.front() : evidence.profile.x_quant};
+  if (!open) variants = {submission.profile.x_quant.empty() ? variants.front() : submission.profile.x_quant};
 
-  Judgement judgement{Status::Pass, Verdict::BitExact, check.x().dim(0), check.specified_elements()};
+  const Evidence evidence{check.x().dim(0), check.specified_elements()};
+  Verdict verdict = Verdict::BitExact;
   std::vector<std::string> fitting;
   std::optional<Fit> nearest;
   std::string nearest_variant;
@@ -157,20 +159,20 @@ Judgement judge_quantize(const Evidence& evidence) {
     nearest_variant = variant;
   }
   if (fitting.empty() && open && check.target().scale != &kE8m0) {
-    judgement.verdict = Verdict::Bounded;
+    verdict = Verdict::Bounded;
     std::ranges::copy_if(variants, std::back_inserter(fitting), [&](const std::string& variant) {
       return check.fit(variant, Match::FewUlps).holds();
     });
   }
   if (fitting.empty()) {
-    judgement.verdict = Verdict::BitExact;
-    fail_with(judgement, nearest->scales ? std::move(*nearest->scales) : std::move(*nearest->codes),
-              open ? fmt::format("no legal quantizer fits, and {} comes nearest", nearest_variant) : "");
-    return judgement;
+    const cause::FailedTest none_fits{.test = cause::FailedTest::Test::Quantizer,
+                                      .nearest_quantizer = nearest_variant};
+    return failed(open ? none_fits : cause::FailedTest{},
+                  nearest->scales ? std::move(*nearest->scales) : std::move(*nearest->codes), evidence);
   }
+  const bool is_blind = check.x().size() > 0 && (evidence.elements == 0 || !check.has_signal());
+  Judgement judgement = is_blind ? without_signal(evidence) : passed(verdict, evidence);
   if (open) judgement.fitting_quantizers = std::move(fitting);
-  if (check.x().size() > 0 && (judgement.elements_checked == 0 || !check.has_signal()))
-    skip_for_no_signal(judgement);
   return judgement;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "harness/verdicts/compare.h"
 #include "harness/verdicts/valid_set_bounds.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
@@ -26,12 +27,6 @@ Router as_declared(Router router, const Profile& profile) {
 Ids sorted(Ids ids) {
   std::ranges::sort(ids);
   return ids;
-}
-
-std::string list_of(const Ids& ids) {
-  std::vector<std::string> items;
-  for (const int64_t id : ids) items.push_back(std::to_string(id));
-  return items.empty() ? "none" : join(items, ", ");
 }
 
 Ids difference(const Ids& from, const Ids& without) {
@@ -70,9 +65,11 @@ struct RoutingModel {
 enum class Stage : uint8_t { Logits, Choice, Weights };
 constexpr EnumNames<Stage, 3> kStageNames{"stage", {"logits", "topk_ids", "topk_weights"}};
 
+using Flaw = cause::WrongRouting::Flaw;
+
 struct Fault {
   Stage stage = Stage::Choice;
-  std::string what;
+  cause::WrongRouting what;
   std::vector<int64_t> columns;
   std::vector<float> expected;  // one for each of those
 };
@@ -93,10 +90,10 @@ class TokenJudge {
   }
 
   Finding judge() const {
-    if (model_.is_padding(token_)) return check_fixed_ids(0, "it is padding, so its ids must be -1");
+    if (model_.is_padding(token_)) return check_fixed_ids(0, Flaw::Padding);
     std::vector<Reading> readings = model_.bounds.readings(token_);
     if (Finding fault = check_logits(readings)) return fault;
-    if (Finding fault = check_fixed_ids(top_k_, "its shared slots hold the wrong ids")) return fault;
+    if (Finding fault = check_fixed_ids(top_k_, Flaw::SharedSlots)) return fault;
     if (Finding fault = check_well_formed()) return fault;
     if (readings.empty()) return std::nullopt;
 
@@ -105,7 +102,7 @@ class TokenJudge {
         return !valid_set::is_valid_set(model_.router, reading.choices, ids_);
       });
     }
-    if (readings.empty()) return wrong_set("no near-tie explains it");
+    if (readings.empty()) return wrong_set(Flaw::NoTie);
     Finding nearest;
     for (const Reading& reading : readings) {
       Finding fault = check_weights(reading);
@@ -123,16 +120,15 @@ class TokenJudge {
       const float logit = expected.values<float>()[e];
       const auto allows = [&](const Reading& reading) { return reading.logits[e].holds(logits_[e]); };
       if (std::isnan(logit) || std::ranges::any_of(readings, allows)) continue;
-      if (fault.what.empty())
-        fault.what = fmt::format("expert {}'s logit is {}, not {}", e, logits_[e], logit);
+      if (fault.columns.empty()) fault.what = {Flaw::Logit, token_, e, logits_[e], logit, logit};
       fault.columns.push_back(e);
       fault.expected.push_back(logit);
     }
     return if_wrong(std::move(fault));
   }
 
-  Finding check_fixed_ids(int64_t first_slot, std::string what) const {
-    Fault fault{.what = std::move(what)};
+  Finding check_fixed_ids(int64_t first_slot, Flaw flaw) const {
+    Fault fault{.what = {flaw, token_}};
     const Ids expected = to_integers(model_.reference.ids[token_]);
     for (int64_t slot = first_slot; slot < std::ssize(slots_); ++slot) {
       if (slots_[slot] == expected[slot]) continue;
@@ -145,21 +141,22 @@ class TokenJudge {
   Finding check_well_formed() const {
     const Ids ids = sorted(ids_);
     if (model_.hashed) {
-      return ids == sorted(model_.reference_ids(token_)) ? Finding() : wrong_set("tid2eid fixes them");
+      return ids == sorted(model_.reference_ids(token_)) ? Finding() : wrong_set(Flaw::Hashed);
     }
-    if (ids.front() < 0 || ids.back() >= model_.experts()) {
-      return wrong_set(fmt::format("ids must be from 0 to {}", model_.experts() - 1));
-    }
-    if (std::ranges::adjacent_find(ids) != ids.end()) return wrong_set("ids must be distinct");
+    if (ids.front() < 0 || ids.back() >= model_.experts()) return wrong_set(Flaw::OutOfRange);
+    if (std::ranges::adjacent_find(ids) != ids.end()) return wrong_set(Flaw::Repeated);
     return std::nullopt;
   }
 
   // Blames the slots whose ids the reference lacks, each beside one of the reference's that is missing.
-  Finding wrong_set(std::string_view why) const {
+  Finding wrong_set(Flaw flaw) const {
     const Ids expected = model_.reference_ids(token_);
     const Ids missing = difference(expected, ids_);
-    Fault fault{.what = fmt::format("it has experts {} in place of {}; {}",
-                                    list_of(difference(ids_, expected)), list_of(missing), why)};
+    Fault fault{.what = {.flaw = flaw,
+                         .token = token_,
+                         .expert = model_.experts() - 1,
+                         .chosen = difference(ids_, expected),
+                         .missing = missing}};
     std::multiset<int64_t> unmatched(expected.begin(), expected.end());
     for (int64_t slot = 0; slot < top_k_; ++slot) {
       if (unmatched.extract(ids_[slot])) continue;
@@ -180,8 +177,8 @@ class TokenJudge {
     const std::vector<float> expected = to_floats(model_.weigh(token_, ids_).weights);
     for (const int64_t slot : fault.columns) fault.expected.push_back(expected[slot]);
     const int64_t first = fault.columns.front();
-    fault.what = fmt::format("expert {}'s weight is {}, but legal ones run from {:.8g} to {:.8g}",
-                             slots_[first], weights_[first], ranges[first].low, ranges[first].high);
+    fault.what = {Flaw::Weight,      token_, slots_[first], weights_[first], ranges[first].low,
+                  ranges[first].high};
     return fault;
   }
 
@@ -210,8 +207,7 @@ std::optional<Stage> first_wrong_stage(const std::vector<Finding>& findings) {
 }
 
 // Elements that are not at fault are their own expected values.
-void describe_failure(Stage stage, const std::vector<Finding>& findings, const TensorMap& outputs,
-                      Judgement& judgement) {
+Mismatch routing_mismatch(Stage stage, const std::vector<Finding>& findings, const TensorMap& outputs) {
   const Tensor& output = outputs.at(kStageNames.name(stage));
   const Ids ids = stage == Stage::Choice ? to_integers(output) : Ids();
   Mismatch mismatch{.stage = kStageNames.name(stage), .wrong = Tensor(DType::U8, output.shape())};
@@ -219,35 +215,27 @@ void describe_failure(Stage stage, const std::vector<Finding>& findings, const T
       f32_tensor(output.shape(),
                  stage == Stage::Choice ? std::vector<float>(ids.begin(), ids.end()) : to_floats(output));
   mismatch.expected = mismatch.actual.clone();
-  int64_t count = 0;
-  std::string first;
   for (int64_t token = 0; token < std::ssize(findings); ++token) {
     const Finding& fault = findings[token];
     if (!fault || fault->stage != stage) continue;
-    if (count++ == 0) first = fmt::format("token {}: {}", token, fault->what);
     for (size_t i = 0; i < fault->columns.size(); ++i) {
       const int64_t index = token * output.dim(1) + fault->columns[i];
       mismatch.wrong.mutable_values<uint8_t>()[index] = 1;
       mismatch.expected.mutable_values<float>()[index] = fault->expected[i];
     }
   }
-  judgement.message =
-      fmt::format("{} wrong in {} of {} tokens; {}", mismatch.stage, count, findings.size(), first);
-  judgement.mismatch = std::move(mismatch);
+  return mismatch;
 }
 
-// Says what is wrong with the form of the outputs, if anything is.
-std::string malformed(const RoutingModel& model, const TensorMap& outputs) {
+std::optional<Failure> malformed(const RoutingModel& model, const TensorMap& outputs) {
   for (const std::string_view name : kStageNames.names) {
     const Tensor output = find_tensor(outputs, name);
     const bool is_logits = name == "logits";
     const Shape& shape = is_logits ? model.bounds.logits().shape() : model.reference.ids.shape();
-    if (!output && !is_logits) return fmt::format("the backend gave no {}", name);
-    if (output && output.shape() != shape) {
-      return fmt::format("{} has shape {}, not {}", name, to_string(output.shape()), to_string(shape));
-    }
+    if (output ? output.shape() != shape : !is_logits)
+      return Failure{.kind = FailureKind::MalformedOutput, .tensor = std::string(name)};
   }
-  return "";
+  return std::nullopt;
 }
 
 // The reference's set first. None if they are too many, or if the token is not finite.
@@ -289,25 +277,22 @@ double relative_error(const Ranges& ranges, std::span<const float> weights) {
 Judgement judge_routing(const Problem& problem, const Router& router, const TensorMap& outputs,
                         const Profile& profile) {
   const RoutingModel model(problem, as_declared(router, profile));
-  Judgement judgement{
-      .status = Status::Fail, .verdict = Verdict::ValidSet, .message = malformed(model, outputs)};
-  if (!judgement.message.empty()) return judgement;
-  judgement.rows_checked = model.tokens();
-  judgement.elements_checked = 2 * model.reference.ids.size();
-
+  if (std::optional<Failure> failure = malformed(model, outputs)) {
+    failure->verdict = Verdict::ValidSet;
+    return {std::move(*failure)};
+  }
+  const Evidence evidence{model.tokens(), 2 * model.reference.ids.size()};
   const std::vector<Finding> findings = judge_tokens(model, outputs);
   const std::optional<Stage> stage = first_wrong_stage(findings);
-  if (!stage) {
-    judgement.status = Status::Pass;
-    return judgement;
-  }
-  describe_failure(*stage, findings, outputs, judgement);
-  if (stage == Stage::Choice && problem.find("bias") && model.router.bias_dtype == &kF32 &&
-      !first_wrong_stage(judge_tokens({problem, as_declared(router, {.bias_bf16 = true})}, outputs))) {
-    judgement.message +=
-        ". All fit a bias rounded to bf16; if that is meant, declare bias_dtype bf16 in the profile";
-  }
-  return judgement;
+  if (!stage) return passed(Verdict::ValidSet, evidence);
+
+  const auto is_at_stage = [&](const Finding& fault) { return fault && fault->stage == stage; };
+  cause::WrongRouting wrong = std::ranges::find_if(findings, is_at_stage)->value().what;
+  wrong.fits_bf16_bias =
+      stage == Stage::Choice && problem.find("bias") && model.router.bias_dtype == &kF32 &&
+      !first_wrong_stage(judge_tokens({problem, as_declared(router, {.bias_bf16 = true})}, outputs));
+  return failed({.kind = FailureKind::WrongValues, .cause = std::move(wrong), .verdict = Verdict::ValidSet},
+                routing_mismatch(*stage, findings, outputs), evidence);
 }
 
 ValidRoutings::ValidRoutings(const Problem& problem, const Router& router, const Profile& profile) {

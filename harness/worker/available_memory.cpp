@@ -1,6 +1,7 @@
 #include "harness/worker/available_memory.h"
 
 #include <fmt/core.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <fstream>
@@ -55,11 +56,22 @@ int64_t room_in_group(const fs::path& root, const ControlFiles& files, fs::path 
   }
 }
 
+// As set by `ulimit -v` and `ulimit -d`. `usage` is what the process's status calls that memory.
+int64_t room_under_limit(const fs::path& root, int resource, std::string_view usage) {
+  rlimit limit{};
+  if (getrlimit(resource, &limit) != 0 || limit.rlim_cur >= static_cast<rlim_t>(kUnlimited))
+    return kUnlimited;
+  return static_cast<int64_t>(limit.rlim_cur) -
+         1024 * read_number(root / "proc/self/status", usage).value_or(0);
+}
+
 }  // namespace
 
 int64_t available_memory(const fs::path& root) {
   const std::optional<int64_t> kibibytes = read_number(root / "proc/meminfo", "MemAvailable:");
   int64_t room = kibibytes ? *kibibytes * 1024 : kUnlimited;
+  room = std::min(
+      {room, room_under_limit(root, RLIMIT_AS, "VmSize:"), room_under_limit(root, RLIMIT_DATA, "VmData:")});
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     const bool version2 = line.starts_with("0::");
@@ -77,8 +89,8 @@ bool fits_in_memory(int64_t bytes) {
 
 void require_memory(int64_t bytes, std::string_view what) {
   if (fits_in_memory(bytes)) return;
-  throw CallFailed(Status::Skipped, fmt::format("{} need {:.1f} GB of memory, and {:.1f} GB is free", what,
-                                                1e-9 * bytes, 1e-9 * available_memory()));
+  throw CallFailed(Skipped{fmt::format("{} need {:.1f} GB of memory, and {:.1f} GB is free", what,
+                                       1e-9 * bytes, 1e-9 * available_memory())});
 }
 
 }  // namespace moecheck

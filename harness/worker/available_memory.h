@@ -6,8 +6,8 @@
 
 namespace moecheck {
 
-// What this process can still take without being killed: the least that the machine and its control groups
-// allow. /proc and /sys are looked for under `root`.
+// What this process can still take without being killed: the least that the machine, its control groups
+// and its own limits allow. /proc and /sys are looked for under `root`.
 int64_t available_memory(const std::filesystem::path& root = "/");
 
 bool fits_in_memory(int64_t bytes);

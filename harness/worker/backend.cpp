@@ -27,8 +27,7 @@ Result completed(Work work) {
     return work();
   } catch (const CallFailed& failure) {
     Result result;
-    result.status = failure.status();
-    result.message = failure.what();
+    result.setback = failure.outcome();
     result.returned_error = dynamic_cast<const ReturnedError*>(&failure) != nullptr;
     return result;
   }
@@ -40,13 +39,13 @@ auto from_reply(Read read) {
   try {
     return read();
   } catch (const InputError& error) {
-    throw CallFailed(Status::Crash, fmt::format("the backend's reply is wrong: {}", error.what()));
+    throw CallFailed(broken_worker(cause::BrokenWorker::Trouble::Reply, error.what()));
   }
 }
 
 void require_multiple(const Params& params, std::string_view key, int64_t multiple) {
   if (params.integer(key, 0) % multiple == 0) return;
-  throw CallFailed(Status::Unsupported, fmt::format("{} must be a multiple of {}", key, multiple));
+  throw CallFailed(Unsupported{fmt::format("{} must be a multiple of {}", key, multiple)});
 }
 
 std::vector<std::string> applied_checks(const Case& test, const Frame& frame, const Params& fields) {
@@ -60,6 +59,7 @@ std::vector<std::string> applied_checks(const Case& test, const Frame& frame, co
   }
   if (fields.flag("workspace", false)) checks.insert(checks.end(), {"workspace-guards", "workspace-poison"});
   if (fields.flag("allocations_poisoned", false)) checks.emplace_back("allocation-poison");
+  if (fields.flag("allocations_guarded", false)) checks.emplace_back("allocation-guards");
   if (fields.flag("weights_checked", false)) checks.emplace_back("weights-unchanged");
   if (test.row_padding > 0 && (test.problem.inputs.contains("x") || test.problem.inputs.contains("logits"))) {
     checks.emplace_back("row-padding");
@@ -68,11 +68,21 @@ std::vector<std::string> applied_checks(const Case& test, const Frame& frame, co
   return checks;
 }
 
-std::string describe_changed_weight(const SharedWeights& weights, const Params& fields) {
+cause::DamagedBuffer changed_weight(const SharedWeights& weights, const Params& fields) {
   const auto region = std::ranges::find(weights.regions, fields.text("changed"), &Region::name);
   const int64_t offset = fields.integer("changed_offset");
   if (region == weights.regions.end()) refuse("there is no weight '{}'", fields.text("changed"));
-  return describe_change("weight", *region, offset);
+  return damage_at(cause::DamagedBuffer::Role::Weight, *region, offset);
+}
+
+cause::DamagedBuffer damaged_allocation(const Params& fields) {
+  using Side = cause::DamagedBuffer::Side;
+  const int64_t offset = fields.integer("damaged_offset");
+  return {.role = cause::DamagedBuffer::Role::Allocation,
+          .name = fields.text("damaged_allocation"),
+          .side = offset < 0 ? Side::Before : Side::Past,
+          .offset =
+              offset < 0 ? offset : offset - std::clamp<int64_t>(fields.integer("damaged_bytes"), 0, offset)};
 }
 
 }  // namespace
@@ -92,7 +102,7 @@ class Backend::Session {
   Acceptance accept(const Case& test, const std::string& tactic) {
     const BackendDescription& description = worker_.description();
     if (test.problem.params.has("ranks") && worker_.seat() == nullptr)
-      throw CallFailed(Status::Unsupported, "only check and bench run collective cases");
+      throw CallFailed(Unsupported{"only check and bench run collective cases"});
     Request request = Frame(test, {}).request();
     if (op_of(test.problem) == Op::MoeLayer) {
       require_multiple(test.problem.params, "hidden", description.hidden_multiple);
@@ -101,7 +111,7 @@ class Backend::Session {
     try {
       request.weights = RegionPlanner().place_all(weight_types(in_layout(test.problem, layout_of(test))));
     } catch (const InputError& error) {
-      throw CallFailed(Status::Unsupported, error.what());
+      throw CallFailed(Unsupported{error.what()});
     }
     request.command = "accept";
     request.options = {{"tactic", chosen(tactic)}};
@@ -134,7 +144,7 @@ class Backend::Session {
       const Descriptor file = job.frame.write();
       const Params setup = worker_.ask(request, &file, worker_.timeouts().first_call).fields;
       Timing timing;
-      from_reply([&] { sample_call(worker_, setup, options, timing); });
+      from_reply([&] { sample_call(worker_, job.frame, file, setup, options, timing); });
       const Reply reply = worker_.ask({.command = "end_timing"}, nullptr, worker_.timeouts().call);
       static_cast<RunResult&>(timing) = collect(job, set, file, reply.fields);
       return timing;
@@ -152,8 +162,7 @@ class Backend::Session {
   void capture(const Case& test, const std::string& tactic, const RunOptions& options) {
     release_graph();
     Job job = plan(test, tactic, options);
-    if (!worker_.description().device.graphs)
-      throw CallFailed(Status::Unsupported, "the device has no graphs");
+    if (!worker_.description().device.graphs) throw CallFailed(Unsupported{"the device has no graphs"});
     PreparedSet& set = weights_for(job);
     const Descriptor file = job.frame.write();
     worker_.ask(request_for("capture", job, set), &file, 2 * worker_.timeouts().first_call);
@@ -163,8 +172,7 @@ class Backend::Session {
 
   RunResult replay(const Case& test) {
     PreparedSet* set = worker_.pinned_set();
-    if (set == nullptr)
-      throw CallFailed(Status::Skipped, "no graph is captured, or it was lost with its worker");
+    if (set == nullptr) throw CallFailed(Skipped{"no graph is captured, or it was lost with its worker"});
     Job job{test, captured_->tactic, captured_->options, captured_->in_place,
             Frame(test, captured_->options.stages)};
     if (params_of(test) != set->params || job.frame.request().inputs != captured_->frame.request().inputs ||
@@ -253,19 +261,18 @@ class Backend::Session {
   // Reads what a call left in its file. After a Fail the worker is gone, and `set` with it.
   RunResult collect(const Job& job, PreparedSet& set, const Descriptor& file, const Params& fields) {
     set.warm_tactics.insert(job.tactic);
-    std::vector<std::string> violations = job.frame.violations(file, job.in_place);
+    std::vector<cause::DamagedBuffer> violations = job.frame.violations(file, job.in_place);
     RunResult result;
     from_reply([&] {
       result.outputs = job.frame.read_outputs(file, fields.list("written"));
       result.checks = applied_checks(job.test, job.frame, fields);
-      if (fields.has("changed")) violations.push_back(describe_changed_weight(*set.weights, fields));
+      if (fields.has("changed")) violations.push_back(changed_weight(*set.weights, fields));
+      if (fields.has("damaged_allocation")) violations.push_back(damaged_allocation(fields));
       if (!fields.flag("canaries_intact", true))
-        violations.emplace_back(
-            "the graph wrote to memory that was freed after its capture and allocated again");
+        violations.push_back({cause::DamagedBuffer::Role::FreedMemory});
     });
     if (!violations.empty()) {
-      result.status = Status::Fail;
-      result.message = join(violations, "\n");
+      result.setback = damage(std::move(violations));
       // Stray writes may have hit more than was seen, and must not spoil the next case.
       worker_.discard();
     }
@@ -286,10 +293,8 @@ class Backend::Session {
     if (!again.ok()) return again;
     for (const auto& [name, tensor] : result.outputs) {
       if (!job.frame.is_result(name)) continue;
-      result.message = describe_unwritten(name, tensor, poison, again.outputs.at(name), other);
-      if (result.message.empty()) continue;
-      result.status = Status::Fail;
-      break;
+      result.setback = find_unwritten(name, tensor, poison, again.outputs.at(name), other);
+      if (!result.ok()) break;
     }
     return result;
   }
@@ -336,6 +341,10 @@ Ceilings Backend::ceilings() {
     Worker& worker = session_->worker();
     return Ceilings{.values = worker.ask({.command = "ceilings"}, nullptr, worker.timeouts().setup).fields};
   });
+}
+
+std::map<std::string, std::string> Backend::loaded_code() {
+  return group_ ? group_->loaded_code() : session_->worker().loaded_code();
 }
 
 Completion Backend::capture(const Case& test, const std::string& tactic, const RunOptions& options) {

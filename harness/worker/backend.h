@@ -1,6 +1,7 @@
 // A backend under test, in its worker process. docs/backends.md describes what is checked and how.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -75,15 +76,17 @@ struct BackendDescription {
   DeviceDescription device;  // when it is
 };
 
-// How a request ended. Pass says only that it completed and broke no memory check: judging values is the
-// caller's job. Fail is a broken memory check or a malformed output; Crash covers errors that the backend
-// returned or raised; Skipped is a case that does not fit in memory, or a backend that is not Ready.
+// How a request ended. One that is ok() completed and broke no memory check: judging values is the caller's
+// job.
 struct Completion {
-  Status status = Status::Pass;
-  std::string message;
-  bool returned_error = false;  // a Crash that is an error status or an exception, with the device unharmed
+  // Never a pass. Skipped is a case that does not fit in memory, or a backend that is not Ready.
+  std::optional<Outcome> setback;
+  bool returned_error = false;  // the failure is an error status or an exception, with the device unharmed
 
-  bool ok() const { return status == Status::Pass; }
+  bool ok() const { return !setback; }
+  bool is(Status status) const { return setback && setback->status() == status; }
+  const Failure* failure() const { return setback ? setback->failure() : nullptr; }
+  std::string message() const { return setback ? setback->message() : ""; }
 };
 
 // A Python function may still turn out to be Unsupported when it runs.
@@ -113,7 +116,8 @@ struct TimingOptions {
   bool graph = true;
 };
 
-// Its outputs are those of the last timed call, before which they were poisoned.
+// Its outputs are those of the last timed call, before which they were poisoned. Only that call gets the
+// case's own first row of input: each earlier one gets another, so that no result can be reused.
 struct Timing : RunResult {
   std::vector<double> samples_us;
   std::vector<std::pair<std::string, double>> stages_us;  // medians, in the order of the backend's marks
@@ -143,6 +147,7 @@ class Backend {
   Backend(Backend&&) noexcept;
   Backend& operator=(Backend&&) noexcept;
 
+  // Its device changes if a call turns out to use an accelerator that the backend did not declare.
   const BackendDescription& description() const;
 
   // Makes no expert's weights. The members below ask it first, so a refused case never runs.
@@ -150,6 +155,8 @@ class Backend {
   RunResult run(const Case& test, const std::string& tactic, const RunOptions& options = {});
   Timing time(const Case& test, const std::string& tactic, const TimingOptions& options = {});
   Ceilings ceilings();
+  // A hash of each file or package that the running worker has loaded, by path. Starts no worker.
+  std::map<std::string, std::string> loaded_code();
 
   // Records the call as a graph, in place of any earlier one. Its buffers and weights stay, whatever else is
   // run, until release_graph(). Unsupported if the device has no graphs or the call cannot be captured.

@@ -45,10 +45,6 @@ Params safe_fields(const Params& fields) {
   return result;
 }
 
-std::string activity(const std::string& command) {
-  return command == "describe" ? "while loading" : "in " + command;
-}
-
 }  // namespace
 
 Connection::Connection(const std::vector<std::string>& command, const BackendOptions& options)
@@ -87,8 +83,8 @@ Reply Connection::ask(Request request, const Descriptor* file, double timeout_se
     reply.fields = safe_fields(reply.fields);
     return reply;
   } catch (const InputError& error) {
-    give_up(Status::Crash, fmt::format("the backend corrupted the worker's protocol {}: {}",
-                                       activity(request.command), safe_text(error.what(), 400)));
+    give_up(
+        broken_worker(cause::BrokenWorker::Trouble::Protocol, safe_text(error.what(), 400), request.command));
   }
 }
 
@@ -99,17 +95,16 @@ std::string Connection::await_message(const std::string& command, double timeout
     const bool readable = poll_socket(50);
     // A child of the worker may hold the socket open after the worker has died.
     if (readable ? !reader_.read_some(socket_) : ending().has_value()) {
-      const std::string how = await_ending(kDyingSeconds).value_or("closed the worker's socket");
-      give_up(Status::Crash, fmt::format("the backend {} {}", how, activity(command)));
+      constexpr cause::ProcessEnding kStillRunning{cause::ProcessEnding::How::ClosedSocket};
+      give_up(death(await_ending(kDyingSeconds).value_or(kStillRunning), command));
     }
     if (printed_ > kFloodMebibytes << 20) {
-      give_up(Status::Crash, fmt::format("the backend flooded its output with over {} MiB {}",
-                                         kFloodMebibytes, activity(command)));
+      give_up(broken_worker(cause::BrokenWorker::Trouble::Flood, fmt::format("over {} MiB", kFloodMebibytes),
+                            command));
     }
     if (!readable && deadline.passed()) {
       if (seat_ != nullptr) seat_->probe();
-      give_up(Status::Timeout, fmt::format("the backend hung {}: no answer within {:g} s", activity(command),
-                                           timeout_seconds));
+      give_up({.kind = FailureKind::Hang, .cause = cause::Hang{command, timeout_seconds}});
     }
     if (!readable && seat_ != nullptr) seat_->heed_others();
   }
@@ -121,11 +116,11 @@ void Connection::close() {
   read_output();
 }
 
-std::optional<std::string> Connection::ending() const {
+std::optional<cause::ProcessEnding> Connection::ending() const {
   return seat_ != nullptr ? seat_->ending() : process_->ending();
 }
 
-std::optional<std::string> Connection::await_ending(double seconds) {
+std::optional<cause::ProcessEnding> Connection::await_ending(double seconds) {
   socket_ = Descriptor();
   const Deadline deadline(seconds);
   while (!ending() && !deadline.passed()) poll_socket(1);
@@ -158,9 +153,10 @@ std::string Connection::output_tail() const {
   return "\nits last output:\n" + safe_text(std::string_view(tail_).substr(0, last + 1));
 }
 
-void Connection::give_up(Status status, const std::string& message) {
+void Connection::give_up(Failure failure) {
   read_output();
-  throw CallFailed(status, message + output_tail());
+  failure.output += output_tail();
+  throw CallFailed(std::move(failure));
 }
 
 }  // namespace moecheck

@@ -29,12 +29,12 @@ class Connection {
 
  private:
   std::string await_message(const std::string& command, double timeout_seconds);
-  std::optional<std::string> ending() const;
-  std::optional<std::string> await_ending(double seconds);
+  std::optional<cause::ProcessEnding> ending() const;
+  std::optional<cause::ProcessEnding> await_ending(double seconds);
   // Waits a moment for the socket to be readable, and reads what the worker prints meanwhile.
   bool poll_socket(int milliseconds);
   void read_output();
-  [[noreturn]] void give_up(Status status, const std::string& message);
+  [[noreturn]] void give_up(Failure failure);
 
   bool echo_;
   Descriptor socket_;

@@ -10,6 +10,8 @@
 namespace moecheck {
 namespace {
 
+using Role = cause::DamagedBuffer::Role;
+
 constexpr int64_t kWorkspaceRow = 32768;  // gives the workspace guards of twice this
 constexpr size_t kLargestPiece = size_t{1} << 20;
 
@@ -28,12 +30,12 @@ std::optional<int64_t> first_unlike(const Descriptor& file, const Region& region
   return std::nullopt;
 }
 
-void check_guards(const Descriptor& file, std::string_view role, const Region& region, std::byte value,
-                  std::vector<std::string>& violations) {
+void check_guards(const Descriptor& file, Role role, const Region& region, std::byte value,
+                  std::vector<cause::DamagedBuffer>& violations) {
   const std::vector<std::byte> guard(region.guard, value);
   for (const int64_t from : {-region.guard, region.bytes}) {
     if (const std::optional<int64_t> offset = first_unlike(file, region, from, guard)) {
-      violations.push_back(describe_change(role, region, *offset));
+      violations.push_back(damage_at(role, region, *offset));
     }
   }
 }
@@ -89,12 +91,20 @@ Descriptor Frame::write() const {
   return file;
 }
 
+Params Frame::rotate_first_row(const Descriptor& file, int64_t places) const {
+  const std::string name = data_input(inputs_);
+  if (name.empty()) return {};
+  const Tensor row = rotated_row(inputs_.at(name)[0], places);
+  write_at(file, std::ranges::find(request_.inputs, name, &Region::name)->offset, row.bytes());
+  return {{"fresh", name}, {"fresh_bytes", std::ssize(row.bytes())}};
+}
+
 TensorMap Frame::read_outputs(const Descriptor& file, const std::vector<std::string>& written) const {
   TensorMap outputs;
   for (const Region& region : request_.outputs) {
     if (std::ranges::find(written, region.name) == written.end()) {
       if (!is_result(region.name)) continue;
-      throw CallFailed(Status::Fail, fmt::format("the backend gave no output '{}'", region.name));
+      throw CallFailed(Failure{.kind = FailureKind::MalformedOutput, .tensor = region.name});
     }
     Tensor& tensor = outputs[region.name] = Tensor::uninitialized(region.type.dtype, region.type.shape);
     read_at(file, region.offset, tensor.mutable_bytes());
@@ -102,12 +112,12 @@ TensorMap Frame::read_outputs(const Descriptor& file, const std::vector<std::str
   return outputs;
 }
 
-std::vector<std::string> Frame::violations(const Descriptor& file, bool in_place) const {
-  std::vector<std::string> found;
-  for (const Region& output : request_.outputs) check_guards(file, "output", output, kWriteGuard, found);
-  check_guards(file, "workspace", request_.workspace, kWriteGuard, found);
+std::vector<cause::DamagedBuffer> Frame::violations(const Descriptor& file, bool in_place) const {
+  std::vector<cause::DamagedBuffer> found;
+  for (const Region& output : request_.outputs) check_guards(file, Role::Output, output, kWriteGuard, found);
+  check_guards(file, Role::Workspace, request_.workspace, kWriteGuard, found);
   for (const Region& input : request_.inputs) {
-    check_guards(file, "input", input, kReadGuard, found);
+    check_guards(file, Role::Input, input, kReadGuard, found);
     const bool may_change = in_place && input.name == "x";
     std::optional<int64_t> change;
     for_each_stretch(input, inputs_.at(input.name),
@@ -116,9 +126,26 @@ std::vector<std::string> Frame::violations(const Descriptor& file, bool in_place
                        if (!change && !may_change) change = first_unlike(file, input, at, values);
                        if (!change) change = first_unlike(file, input, end, std::vector(padding, kReadGuard));
                      });
-    if (change) found.push_back(describe_change("input", input, *change));
+    if (change) found.push_back(damage_at(Role::Input, input, *change));
   }
   return found;
+}
+
+std::string data_input(const TensorMap& inputs) {
+  for (const char* name : {"x", "a", "z", "logits"}) {
+    if (const Tensor input = find_tensor(inputs, name))
+      return input.rank() == 2 && input.size() > 0 ? name : "";
+  }
+  return "";
+}
+
+Tensor rotated_row(const Tensor& row, int64_t places) {
+  Tensor rotated = row.clone();
+  if (places == 0 || row.size() < 2) return rotated;
+  const std::span<std::byte> bytes = rotated.mutable_bytes();
+  const int64_t elements = 1 + (places - 1) % (row.size() - 1);
+  std::ranges::rotate(bytes, bytes.begin() + elements * static_cast<int64_t>(byte_width(row.dtype())));
+  return rotated;
 }
 
 bool holds_poison(const Tensor& tensor, uint8_t poison) {
@@ -134,8 +161,8 @@ bool holds_poison(const Tensor& tensor, uint8_t poison) {
   return false;
 }
 
-std::string describe_unwritten(const std::string& name, const Tensor& first, uint8_t first_poison,
-                               const Tensor& second, uint8_t second_poison) {
+std::optional<Failure> find_unwritten(const std::string& name, const Tensor& first, uint8_t first_poison,
+                                      const Tensor& second, uint8_t second_poison) {
   int64_t count = 0;
   int64_t earliest = 0;
   int64_t latest = 0;
@@ -144,10 +171,12 @@ std::string describe_unwritten(const std::string& name, const Tensor& first, uin
     if (count++ == 0) earliest = element;
     latest = element;
   }
-  if (count == 0) return "";
-  return fmt::format("never wrote {} of the {} elements of output '{}': the first is {} and the last {}",
-                     count, first.size(), name, index_of(first.shape(), earliest),
-                     index_of(first.shape(), latest));
+  if (count == 0) return std::nullopt;
+  return Failure{.kind = FailureKind::UnwrittenOutput,
+                 .cause = cause::Unwritten{count, first.size(), index_of(first.shape(), earliest),
+                                           index_of(first.shape(), latest)},
+                 .stage = name,
+                 .tensor = name};
 }
 
 }  // namespace moecheck

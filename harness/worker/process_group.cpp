@@ -46,7 +46,7 @@ std::vector<std::string> environment_with(const std::vector<std::string>& added)
 }
 
 [[noreturn]] void fail_to_run(const std::string& program, int error) {
-  throw CallFailed(Status::Crash, fmt::format("cannot run {}: {}", program, std::strerror(error)));
+  fail_to_start(fmt::format("cannot run {}: {}", program, std::strerror(error)));
 }
 
 // The child leads a process group of its own, which Ctrl-C at the terminal does not reach.
@@ -75,27 +75,6 @@ void reap(pid_t child) {
   while (waitpid(child, nullptr, WNOHANG) == 0 && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(1ms);
   }
-}
-
-std::string signal_name(int number) {
-  struct Known {
-    int number;
-    std::string_view name;
-  };
-  constexpr std::array<Known, 9> kKnown{{{SIGSEGV, "SIGSEGV"},
-                                         {SIGABRT, "SIGABRT"},
-                                         {SIGBUS, "SIGBUS"},
-                                         {SIGFPE, "SIGFPE"},
-                                         {SIGILL, "SIGILL"},
-                                         {SIGTRAP, "SIGTRAP"},
-                                         {SIGTERM, "SIGTERM"},
-                                         {SIGPIPE, "SIGPIPE"},
-                                         {SIGINT, "SIGINT"}}};
-  if (number == SIGKILL) return "SIGKILL (out of memory?)";
-  const auto* known = std::ranges::find(kKnown, number, &Known::number);
-  const std::string name =
-      known != kKnown.end() ? std::string(known->name) : fmt::format("signal {}", number);
-  return fmt::format("{} ({})", name, strsignal(number));
 }
 
 }  // namespace
@@ -134,13 +113,14 @@ void ProcessGroup::end() {
   reap(supervisor_);
 }
 
-std::optional<std::string> ProcessGroup::ending() const {
+std::optional<cause::ProcessEnding> ProcessGroup::ending() const {
   int status = 0;
   const ssize_t count = recv(lifeline_.get(), &status, sizeof(status), MSG_PEEK | MSG_DONTWAIT);
   if (count < 0) return std::nullopt;
-  if (count == 0) return "ended with its supervisor";
-  if (WIFEXITED(status)) return fmt::format("exited with code {}", WEXITSTATUS(status));
-  return "was killed by " + signal_name(WTERMSIG(status));
+  using How = cause::ProcessEnding::How;
+  if (count == 0) return {{How::WithSupervisor}};
+  if (WIFEXITED(status)) return {{How::Exited, WEXITSTATUS(status)}};
+  return {{How::Killed, WTERMSIG(status)}};
 }
 
 }  // namespace moecheck

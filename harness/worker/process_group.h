@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "harness/worker/protocol/files.h"
+#include "reports/failure_causes.h"
 
 namespace moecheck {
 
@@ -20,8 +21,8 @@ class ProcessGroup {
   ProcessGroup(const ProcessGroup&) = delete;
   ProcessGroup& operator=(const ProcessGroup&) = delete;
 
-  // How the worker ended, such as "was killed by SIGSEGV"; nothing while it runs.
-  std::optional<std::string> ending() const;
+  // Nothing while it runs.
+  std::optional<cause::ProcessEnding> ending() const;
   // Its process id, for as long as it runs; 0 if the supervisor never told.
   pid_t worker() const { return worker_; }
 

@@ -49,33 +49,31 @@ void write_guards(const Descriptor& file, const Region& region, std::byte value)
   write_at(file, region.offset + region.bytes, guard);
 }
 
-std::string describe_change(std::string_view role, const Region& region, int64_t offset) {
-  const std::string buffer = role == region.name
-                                 ? fmt::format("the {}", role)
-                                 : fmt::format("{} '{}' {}", role, region.name, to_string(region.type));
-  if (offset < 0) return fmt::format("wrote before the start of {}: first at byte offset {}", buffer, offset);
-  if (offset >= region.bytes) {
-    return fmt::format("wrote past the end of {}: first at byte offset +{} from its end", buffer,
-                       offset - region.bytes);
-  }
+cause::DamagedBuffer damage_at(cause::DamagedBuffer::Role role, const Region& region, int64_t offset) {
+  using Side = cause::DamagedBuffer::Side;
+  const auto damaged = [&](Side side, int64_t where, Shape index = {}) {
+    return cause::DamagedBuffer{role, region.name, to_string(region.type), side, where, std::move(index)};
+  };
+  if (offset < 0) return damaged(Side::Before, offset);
+  if (offset >= region.bytes) return damaged(Side::Past, offset - region.bytes);
   const Shape& shape = region.type.shape;
   int64_t element = offset / width_of(region);
   if (shape.size() > 1) {
     const int64_t row = element / region.strides[shape.size() - 2];
     const int64_t column = element % region.strides[shape.size() - 2];
-    if (column >= shape.back()) return fmt::format("wrote to the padding after row {} of {}", row, buffer);
+    if (column >= shape.back()) return damaged(Side::RowPadding, row);
     element = row * shape.back() + column;
   }
-  return fmt::format("changed {}: first at element {}", buffer, index_of(shape, element));
+  return damaged(Side::Inside, offset, index_of(shape, element));
 }
 
-std::string index_of(const Shape& shape, int64_t element) {
+Shape index_of(const Shape& shape, int64_t element) {
   Shape index(shape.size());
   for (size_t axis = shape.size(); axis > 0; --axis) {
     index[axis - 1] = element % shape[axis - 1];
     element /= shape[axis - 1];
   }
-  return to_string(index);
+  return index;
 }
 
 }  // namespace moecheck

@@ -6,6 +6,7 @@
 
 #include "harness/worker/protocol/files.h"
 #include "harness/worker/protocol/messages.h"
+#include "reports/failure_causes.h"
 
 namespace moecheck {
 
@@ -27,10 +28,10 @@ class RegionPlanner {
 
 void write_guards(const Descriptor& file, const Region& region, std::byte value);
 
-// The sentence for a changed byte, `offset` bytes from the region's first element. `role` is such as "input".
-std::string describe_change(std::string_view role, const Region& region, int64_t offset);
+// A byte changed, `offset` bytes from the region's first element.
+cause::DamagedBuffer damage_at(cause::DamagedBuffer::Role role, const Region& region, int64_t offset);
 
-// "[3,17]" for the element of that number in row-major order.
-std::string index_of(const Shape& shape, int64_t element);
+// The index of the element of that number in row-major order.
+Shape index_of(const Shape& shape, int64_t element);
 
 }  // namespace moecheck

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/worker/protocol/files.h"
+#include "reports/failure_causes.h"
 
 namespace moecheck {
 
@@ -18,7 +19,7 @@ class Seat {
   // As ProcessGroup's, but the process lasts until all the ranks are ended, so that none fails for its loss.
   virtual void start(const std::vector<std::string>& command, const std::vector<std::string>& environment,
                      const Descriptor& output, const Descriptor& socket) = 0;
-  virtual std::optional<std::string> ending() = 0;
+  virtual std::optional<cause::ProcessEnding> ending() = 0;
   // The connection to the process is closed.
   virtual void vacate() = 0;
   // Has a process that hangs print where it is, if it can.

@@ -69,7 +69,8 @@ std::vector<double> sample_ranks(Seat& seat, const SamplingOptions& options, con
 
 }  // namespace
 
-void sample_call(Worker& worker, const Params& setup, const TimingOptions& options, Timing& timing) {
+void sample_call(Worker& worker, const Frame& frame, const Descriptor& file, const Params& setup,
+                 const TimingOptions& options, Timing& timing) {
   timing.device_events = setup.flag("events");
   timing.graph = setup.flag("graph");
   timing.cold_cache = setup.flag("cold_cache");
@@ -81,10 +82,11 @@ void sample_call(Worker& worker, const Params& setup, const TimingOptions& optio
   // First, so that the checked output comes from a call like the timed ones.
   timing.stages_us = time_stages(worker, kStageSamples);
   double timeout = 2 * worker.timeouts().first_call;  // the first sample also captures the graph
+  int64_t calls = 0;
   const TakeSample take = [&](int remaining) {
     const bool read_state = remaining >= 0 && remaining % kSamplesPerStateReading == 0;
-    const Request request{.command = "sample",
-                          .options = {{"last", remaining == 0}, {"read_state", read_state}}};
+    Request request{.command = "sample", .options = {{"last", remaining == 0}, {"read_state", read_state}}};
+    request.options.merge(frame.rotate_first_row(file, remaining == 0 ? 0 : ++calls));
     const Reply reply = worker.ask(request, nullptr, std::exchange(timeout, worker.timeouts().call));
     require_durations(reply, 1);
     keep_worst_state(reply.fields, timing);

@@ -1,11 +1,13 @@
 #pragma once
 
+#include "harness/worker/frame.h"
 #include "harness/worker/worker.h"
 
 namespace moecheck {
 
 // Samples the call that `worker` has set up for "begin_timing", whose reply was `setup`. Fills in all of
 // `timing` but its outputs and checks. Throws CallFailed, or InputError if a reply is wrong.
-void sample_call(Worker& worker, const Params& setup, const TimingOptions& options, Timing& timing);
+void sample_call(Worker& worker, const Frame& frame, const Descriptor& file, const Params& setup,
+                 const TimingOptions& options, Timing& timing);
 
 }  // namespace moecheck

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/worker/call_failed.h"
+#include "harness/worker/code_hash.h"
 #include "reference/core/error.h"
 #include "reference/layouts/weight_layout.h"
 
@@ -47,6 +48,14 @@ Claims read_claims(const Params& fields, const Claims& fallback) {
           .in_place = fields.flag("in_place", fallback.in_place)};
 }
 
+Failure failure_to_restart(const Outcome& start) {
+  Failure failure = start.failure() != nullptr
+                        ? *start.failure()
+                        : broken_worker(cause::BrokenWorker::Trouble::Start, start.message());
+  failure.after_restart = true;
+  return failure;
+}
+
 Worker::Worker(BackendLocation location, BackendOptions options)
     : location_(std::move(location)),
       options_(std::move(options)),
@@ -55,7 +64,7 @@ Worker::Worker(BackendLocation location, BackendOptions options)
     start(description_);
     description_.availability = Availability::Ready;
   } catch (const CallFailed& failure) {
-    if (failure.status() == Status::Unsupported) description_.availability = Availability::NoDevice;
+    if (failure.outcome().status() == Status::Unsupported) description_.availability = Availability::NoDevice;
     description_.problem = failure.what();
   }
 }
@@ -69,15 +78,14 @@ void Worker::start(BackendDescription& description) {
     connection_ = std::make_unique<Connection>(location_.command, options_);
     read_description(exchange({.command = "describe"}, nullptr, timeouts().setup).fields, description);
     if (seat() != nullptr && !description.collective)
-      throw CallFailed(Status::Unsupported,
-                       "it does not declare itself collective, so it cannot run on ranks");
+      throw CallFailed(Unsupported{"it does not declare itself collective, so it cannot run on ranks"});
     const Request open{.command = "open", .options = {{"device_index", int64_t{options_.device_index}}}};
     const Params opened = exchange(open, nullptr, timeouts().setup).fields;
     description.device = read_device(opened);
     description.version = opened.text("version", description.version);
   } catch (const InputError& error) {
     discard();
-    throw CallFailed(Status::Crash, fmt::format("its description is wrong: {}", error.what()));
+    throw CallFailed(broken_worker(cause::BrokenWorker::Trouble::Description, error.what()));
   } catch (const CallFailed&) {
     if (connection_) connection_->close();
     discard();
@@ -88,11 +96,27 @@ void Worker::start(BackendDescription& description) {
 void Worker::discard() {
   connection_.reset();
   sets_.clear();
+  hashes_.clear();
+}
+
+std::map<std::string, std::string> Worker::loaded_code() {
+  try {
+    if (!connection_) return {};
+    const Params fields = exchange({.command = "loaded"}, nullptr, timeouts().call).fields;
+    for (const std::string& path : split_list(fields.text("paths", ""), '\n')) {
+      if (!hashes_.contains(path)) hashes_[path] = code_hash(path);
+    }
+  } catch (const CallFailed&) {
+    return {};  // the next request starts a new worker, which is then asked
+  }
+  std::map<std::string, std::string> known = hashes_;
+  std::erase_if(known, [](const auto& entry) { return entry.second.empty(); });
+  return known;
 }
 
 Reply Worker::ask(const Request& request, const Descriptor* file, double timeout_seconds) {
   if (description_.availability != Availability::Ready) {
-    throw CallFailed(Status::Skipped, "the backend cannot start: " + description_.problem);
+    throw CallFailed(Skipped{"the backend cannot start: " + description_.problem});
   }
   // A rank that asked early would spend its time limit waiting for the others.
   if (seat() != nullptr) seat()->largest(0);
@@ -101,7 +125,7 @@ Reply Worker::ask(const Request& request, const Descriptor* file, double timeout
     BackendDescription repeated;
     if (!connection_) start(repeated);
   } catch (const CallFailed& failure) {
-    throw CallFailed(Status::Crash, fmt::format("the backend did not start again: {}", failure.what()));
+    throw CallFailed(failure_to_restart(failure.outcome()));
   }
   return exchange(request, file, timeout_seconds);
 }
@@ -114,21 +138,29 @@ Reply Worker::exchange(const Request& request, const Descriptor* file, double ti
     discard();
     throw;
   }
+  if (reply.fields.has("used.device")) {
+    try {
+      description_.device = read_device(reply.fields.under("used."));
+    } catch (const InputError& error) {
+      throw CallFailed(broken_worker(cause::BrokenWorker::Trouble::Reply, error.what()));
+    }
+  }
   if (reply.status == ReplyStatus::Ok) return reply;
   const Params::Entries& fields = reply.fields.entries();
   const std::string message =
       fields.contains("message") ? to_string(fields.at("message")) : "no reason given";
-  if (reply.status == ReplyStatus::Unsupported) throw CallFailed(Status::Unsupported, message);
-  if (reply.status == ReplyStatus::Malformed) throw CallFailed(Status::Fail, message);
+  if (reply.status == ReplyStatus::Unsupported) throw CallFailed(Unsupported{message});
+  if (reply.status == ReplyStatus::Malformed)
+    throw CallFailed(quoting(FailureKind::MalformedOutput, message));
 
   const std::string tail = connection_->output_tail();
   if (!fields.contains("healthy")) discard();
   if (reply.status == ReplyStatus::NotCapturable) throw NotCapturable(message);
   if (reply.status == ReplyStatus::NoMemory) {
-    throw CallFailed(Status::Skipped, "the case does not fit in the device's memory: " + message);
+    throw CallFailed(Skipped{"the case does not fit in the device's memory: " + message});
   }
   if (reply.status == ReplyStatus::ReturnedError) throw ReturnedError(message + tail);
-  throw CallFailed(Status::Crash, message + tail);
+  throw CallFailed(quoting(FailureKind::Error, message + tail));
 }
 
 PreparedSet* Worker::find_set(const std::string& weights_id, const Params& params) {

@@ -36,6 +36,8 @@ class Worker {
   // Throws CallFailed unless the reply is Ok. That may cost the worker, and with it every PreparedSet.
   Reply ask(const Request& request, const Descriptor* file, double timeout_seconds);
   void discard();
+  // As Backend's.
+  std::map<std::string, std::string> loaded_code();
 
   // The set that holds these weights for these parameters, or null.
   PreparedSet* find_set(const std::string& weights_id, const Params& params);
@@ -53,9 +55,13 @@ class Worker {
   BackendOptions options_;
   BackendDescription description_;
   std::unique_ptr<Connection> connection_;
-  std::list<PreparedSet> sets_;  // the most recently used first
+  std::list<PreparedSet> sets_;                // the most recently used first
+  std::map<std::string, std::string> hashes_;  // of what this worker has loaded
   int64_t last_set_ = 0;
 };
+
+// `start` is how the new worker's start ended.
+Failure failure_to_restart(const Outcome& start);
 
 Claims read_claims(const Params& fields, const Claims& fallback);
 

@@ -72,12 +72,12 @@ void add_missing_floors(Run& run, const Hardware& hardware, const ReportedNames&
   }
 }
 
-// Of the points that still stand, those whose newest time is a slowdown.
-int64_t count_new_slowdowns(const std::vector<std::vector<TrendStep>>& trends, const Standing& standing) {
+// Of the points that still stand, those that the gate would call slower than their baseline.
+int64_t count_slowdowns(const std::vector<std::vector<TrendStep>>& trends, const Standing& standing) {
   std::set<const Result*> current;
   for (const Sighting& sighting : standing.current) current.insert(sighting.result);
   return std::ranges::count_if(trends, [&](const std::vector<TrendStep>& steps) {
-    return steps.back().change.kind == TimeChange::Kind::Slower && current.contains(steps.back().result);
+    return steps.back().slower_than_baseline && current.contains(steps.back().result);
   });
 }
 
@@ -98,10 +98,10 @@ std::vector<std::string> warnings_of(const std::vector<Run>& runs, const Standin
     if (!run.complete) warnings.push_back(run_name(run) + " is incomplete.");
     if (run.shards > 1)
       warnings.push_back(fmt::format("{} is only shard {}/{}.", run_name(run), run.shard, run.shards));
-    if (run.complete && runs.size() > 1 && count_failures(run) + count_status(run, Status::Pass) == 0)
+    if (run.complete && runs.size() > 1 && checked_nothing(run))
       warnings.push_back(run_name(run) + " checked nothing.");
-    for (const std::string& unmet : run.unmet)
-      warnings.push_back(fmt::format("{}: {}.", run_name(run), unmet));
+    for (const Unmet& unmet : run.unmet)
+      warnings.push_back(fmt::format("{}: {}.", run_name(run), unmet_text(unmet)));
   }
   return warnings;
 }
@@ -112,11 +112,11 @@ struct Heading {
 };
 
 Heading heading_of(const Run& current, int64_t slowdowns, bool warned) {
-  const int64_t passed = count_status(current, Status::Pass);
+  const int64_t passed = count_proofs(current);
   const int64_t failed = count_failures(current);
   if (passed + failed == 0) return {"bad", "Nothing was checked"};
   std::string text = failed > 0 ? counted(failed, "failure") : "";
-  if (slowdowns > 0) text += (text.empty() ? "" : " and ") + counted(slowdowns, "new slowdown");
+  if (slowdowns > 0) text += (text.empty() ? "" : " and ") + counted(slowdowns, "slowdown");
   if (!text.empty()) return {"bad", text + (warned ? ", and not all was checked" : "")};
   if (warned)
     return {"bad", fmt::format("Incomplete: {} passed, but not all was checked", with_commas(passed))};
@@ -165,9 +165,8 @@ Dashboard make_dashboard(std::vector<Run> runs, const Hardware& hardware,
     if (!has_chart_library()) devices.back().picture = roofline_svg(current, device);
   }
   const std::vector<std::string> warnings = warnings_of(runs, standing);
-  Heading heading = runs.empty()
-                        ? Heading{"plain", "Calculated floors: nothing was run"}
-                        : heading_of(current, count_new_slowdowns(trends, standing), !warnings.empty());
+  Heading heading = runs.empty() ? Heading{"plain", "Calculated floors: nothing was run"}
+                                 : heading_of(current, count_slowdowns(trends, standing), !warnings.empty());
   auto files = embedded_page();
   std::string html = fmt::format(
       fmt::runtime(files.at("page.html")), fmt::arg("mood", heading.mood), fmt::arg("headline", heading.text),

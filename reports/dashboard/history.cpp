@@ -4,6 +4,9 @@
 #include <array>
 #include <ranges>
 
+#include "reports/command_words.h"
+#include "reports/text.h"
+
 namespace moecheck {
 namespace {
 
@@ -14,18 +17,28 @@ HistoryKey case_key(std::string_view kind, const Result& result) {
   return {result.case_line, result.backend, result.tactic, result.device, kind};
 }
 
-HistoryKey part_key(const Run& run, const Result& result) {
-  return {result.scheme, result.backend, result.device, run.suite, run.kind};
+// Equal for runs that would have the same cases, but for a change in their suite.
+std::string selection_of(const Run& run) {
+  std::vector<std::string> options{"--label",   "--backend", "--device",  "--threads",
+                                   "--timeout", "--shrink",  "--samples", "--hardware",
+                                   "--require", "--seconds", "--cases"};
+  if (run.kind == "fuzz") options.emplace_back("--seed");
+  return run.suite + " " + shell_command(without_options(run.request, options));
+}
+
+HistoryKey part_key(std::string_view selection, const Run& run, const Result& result) {
+  return {result.scheme, result.backend, result.device, selection, run.kind};
 }
 
 // Walks back in time.
 class StandingFinder {
  public:
   void add_earlier(const Run& run, size_t index) {
+    const std::string& selection = *selections_.insert(selection_of(run)).first;
     std::map<HistoryKey, size_t> sizes;
-    for (const Result& result : run.results) ++sizes[part_key(run, result)];
+    for (const Result& result : run.results) ++sizes[part_key(selection, run, result)];
     for (const Result& result : std::views::reverse(run.results)) {
-      const HistoryKey part = part_key(run, result);
+      const HistoryKey part = part_key(selection, run, result);
       // A much smaller run picked among the suite's cases, and says nothing of the rest.
       const bool retired = renewed_[part] > 0 && (run.kind == "fuzz" || 2 * renewed_[part] > sizes[part]);
       add({.result = &result, .run = index, .failing_since = index}, run.kind, retired);
@@ -47,7 +60,7 @@ class StandingFinder {
   };
 
   void add(Sighting sighting, std::string_view kind, bool retired) {
-    const bool failed = is_failure(sighting.result->status);
+    const bool failed = sighting.result->failed();
     const auto [found, is_newest] = cases_.try_emplace(case_key(kind, *sighting.result));
     CaseState& state = found->second;
     // A fuzzer may draw one case twice in a run.
@@ -61,12 +74,13 @@ class StandingFinder {
     if (state.failing) {
       standing_.current[*state.current].failing_since = sighting.run;
     } else if (failed && !std::exchange(state.listed, true)) {
-      if (state.current) sighting.outcome = standing_.current[*state.current].result->status;
+      if (state.current) sighting.outcome = standing_.current[*state.current].result->status();
       standing_.earlier_failures.push_back(sighting);
     }
   }
 
   Standing standing_;
+  std::set<std::string> selections_;  // that the keys point into
   std::map<HistoryKey, CaseState> cases_;
   std::map<HistoryKey, size_t> renewed_;  // the most results that a later run of a whole suite has for it
 };
@@ -110,7 +124,7 @@ Run current_run(const std::vector<Run>& runs, const Standing& standing) {
     joined.complete = joined.complete && run.complete && run.shards <= 1;
     if (joined.kind != run.kind) joined.kind.clear();
     if (joined.suite != run.suite) joined.suite.clear();
-    for (const std::string& unmet : run.unmet) {
+    for (const Unmet& unmet : run.unmet) {
       if (std::ranges::count(joined.unmet, unmet) == 0) joined.unmet.push_back(unmet);
     }
     for (const BackendRecord& backend : run.backends) {
@@ -138,6 +152,8 @@ Run current_run(const std::vector<Run>& runs, const Standing& standing) {
 std::vector<std::vector<TrendStep>> trends_of(const std::vector<Run>& runs) {
   std::vector<std::vector<TrendStep>> trends;
   std::vector<std::optional<size_t>> last_fit;
+  std::vector<const Measurement*> baselines;
+  std::vector<bool> accepted;
   std::map<HistoryKey, size_t> places;
   for (size_t index = 0; index < runs.size(); ++index) {
     const std::vector<Result>& results = runs[index].results;
@@ -148,6 +164,8 @@ std::vector<std::vector<TrendStep>> trends_of(const std::vector<Run>& runs) {
       const size_t place = places.try_emplace(case_key("", result), trends.size()).first->second;
       trends.resize(places.size());
       last_fit.resize(places.size());
+      baselines.resize(places.size());
+      accepted.resize(places.size());
       std::vector<TrendStep>& steps = trends[place];
       TrendStep step{&result, index, last_fit[place]};
       if (step.compared_with)
@@ -155,6 +173,16 @@ std::vector<std::vector<TrendStep>> trends_of(const std::vector<Run>& runs) {
             compare_times(*steps[*step.compared_with].result->measurement, *result.measurement, points);
       if (step.change.kind != TimeChange::Kind::Refused || unfit_to_compare(*result.measurement).empty())
         last_fit[place] = steps.size();
+      const Measurement& time = *result.measurement;
+      const TimeChange::Kind since_baseline = baselines[place] != nullptr
+                                                  ? compare_times(*baselines[place], time, points).kind
+                                                  : TimeChange::Kind::Refused;
+      const bool sets_the_pace =
+          since_baseline == TimeChange::Kind::Faster ||
+          (since_baseline == TimeChange::Kind::Refused && unfit_to_compare(time).empty());
+      if (runs[index].accepted || (sets_the_pace && !accepted[place])) baselines[place] = &time;
+      accepted[place] = accepted[place] || runs[index].accepted;
+      step.slower_than_baseline = since_baseline == TimeChange::Kind::Slower && !runs[index].accepted;
       steps.push_back(std::move(step));
     }
   }

@@ -23,7 +23,7 @@ struct Standing {
   std::set<size_t> runs;                   // that the current state rests on, or that failed to renew it
 };
 
-// The newest result of each case stands, until a complete run of the same suite goes without the case.
+// The newest result of each case stands, until a complete run that was asked for the same goes without it.
 Standing standing_of(const std::vector<Run>& runs);
 
 // The current results as one run, which is complete if all that they come from are.
@@ -34,9 +34,11 @@ struct TrendStep {
   size_t run = 0;
   std::optional<size_t> compared_with;  // an earlier step; absent if none could be
   TimeChange change;
+  bool slower_than_baseline = false;
 };
 
-// For each timed point, its times. Each is put to the gate's test against the last one that was fit for it.
+// For each timed point, its times. Each is put to the gate's test against the last one that was fit for it,
+// and against its baseline: the last that was accepted, or without one the first, or the last speed-up.
 std::vector<std::vector<TrendStep>> trends_of(const std::vector<Run>& runs);
 
 }  // namespace moecheck

@@ -118,7 +118,7 @@ Datum run_datum(const Run& run, bool current) {
                         {"complete", run.complete},
                         {"shard", run.shard},
                         {"shards", run.shards},
-                        {"unmet", Datum::list(run.unmet)},
+                        {"unmet", Datum::list(run.unmet, unmet_text)},
                         {"passed", count_status(run, Status::Pass)},
                         {"failed", count_failures(run)},
                         {"total", run.results.size()},
@@ -154,16 +154,16 @@ Datum time_datum(const Measurement& m, const Device* device) {
 }
 
 Datum failure_datum(const Sighting& sighting) {
-  const std::optional<Diagnosis>& diagnosis = sighting.result->diagnosis;
+  const Failure& failure = *sighting.result->failure();
   const auto line_datum = [](const auto& line) { return Datum::list(std::array{line.first, line.second}); };
   Datum map;
-  if (diagnosis && diagnosis->error_map) {
-    const ErrorMap& errors = *diagnosis->error_map;
+  if (failure.error_map) {
+    const ErrorMap& errors = *failure.error_map;
     map = Datum::object(
         {{"rows", errors.tensor_rows}, {"cols", errors.tensor_cols}, {"cells", Datum::list(errors.cells)}});
   }
   return Datum::object({{"lines", Datum::list(failure_lines(*sighting.result), line_datum)},
-                        {"stage", diagnosis ? Datum(diagnosis->stage) : Datum()},
+                        {"stage", failure.stage},
                         {"map", map},
                         {"since", sighting.failing_since},
                         {"now", sighting.outcome ? Datum(name_of(*sighting.outcome)) : Datum()}});
@@ -172,8 +172,10 @@ Datum failure_datum(const Sighting& sighting) {
 Datum result_datum(const Sighting& sighting, const Run& run) {
   const Result& result = *sighting.result;
   const auto device = std::ranges::find(run.devices, result.device, &Device::name);
-  const bool failed = is_failure(result.status);
-  const bool timed = result.status == Status::Pass && result.measurement && result.measurement->median_us > 0;
+  const bool failed = result.failed();
+  const std::optional<Verdict> verdict = result.outcome.verdict();
+  const bool timed =
+      result.status() == Status::Pass && result.measurement && result.measurement->median_us > 0;
   return Datum::object(
       {{"case", result.case_line},
        {"backend", result.backend},
@@ -181,13 +183,13 @@ Datum result_datum(const Sighting& sighting, const Run& run) {
        {"device", result.device},
        {"scheme", scheme_datum(result)},
        {"run", sighting.run},
-       {"status", name_of(result.status)},
-       {"verdict", result.verdict ? Datum(name_of(*result.verdict)) : Datum()},
-       {"message", failed || result.message.empty() ? Datum() : Datum(result.message)},
+       {"status", name_of(result.status())},
+       {"verdict", verdict ? Datum(name_of(*verdict)) : Datum()},
+       {"message", failed || result.message().empty() ? Datum() : Datum(result.message())},
        {"profile", result.profile},
        {"rows", result.rows},
-       {"compared", result.rows_checked},
-       {"bound", result.bound_width},
+       {"compared", result.outcome.evidence().rows},
+       {"bound", result.outcome.evidence().bound_width},
        {"time",
         timed ? time_datum(*result.measurement, device == run.devices.end() ? nullptr : &*device) : Datum()},
        {"failure", failed ? failure_datum(sighting) : Datum()}});

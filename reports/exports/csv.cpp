@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "reports/exports/exports.h"
+#include "reports/failure_text.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -38,28 +39,31 @@ CsvCells timing_cells(const Measurement& m) {
 }
 
 CsvCells row_cells(const Run& run, const Result& result) {
+  const std::optional<Verdict> verdict = result.outcome.verdict();
+  const Failure* failure = result.failure();
   CsvCells cells{{"case", text_cell(result.case_line)},
                  {"backend", text_cell(result.backend)},
                  {"tactic", text_cell(result.tactic)},
                  {"device", text_cell(result.device)},
                  {"op", text_cell(result.op)},
                  {"scheme", text_cell(result.scheme)},
-                 {"status", std::string(name_of(result.status))},
-                 {"verdict", std::string(result.verdict ? name_of(*result.verdict) : "")},
+                 {"status", std::string(name_of(result.status()))},
+                 {"verdict", std::string(verdict ? name_of(*verdict) : "")},
                  {"profile", text_cell(result.profile)},
                  {"output_hash", text_cell(result.output_hash)},
                  {"rows", std::to_string(result.rows)},
-                 {"rows_checked", std::to_string(result.rows_checked)},
-                 {"bound_width", number_cell(result.bound_width)}};
+                 {"rows_checked", std::to_string(result.outcome.evidence().rows)},
+                 {"bound_width", number_cell(result.outcome.evidence().bound_width)}};
   for (auto& [column, cell] : timing_cells(result.measurement.value_or(Measurement{})))
     cells.emplace_back(column, result.measurement ? std::move(cell) : "");
-  cells.insert(cells.end(), {{"stage", text_cell(result.diagnosis ? result.diagnosis->stage : "")},
-                             {"pattern", text_cell(result.diagnosis ? result.diagnosis->pattern : "")},
-                             {"message", text_cell(result.message)},
-                             {"label", text_cell(run.label)},
-                             {"started", text_cell(run.started)},
-                             {"host", text_cell(run.host)},
-                             {"complete", flag_cell(run.complete)}});
+  cells.insert(cells.end(),
+               {{"stage", text_cell(failure != nullptr ? failure->stage : "")},
+                {"pattern", text_cell(failure != nullptr ? failure_words(*failure).pattern : "")},
+                {"message", text_cell(result.message())},
+                {"label", text_cell(run.label)},
+                {"started", text_cell(run.started)},
+                {"host", text_cell(run.host)},
+                {"complete", flag_cell(run.complete)}});
   return cells;
 }
 

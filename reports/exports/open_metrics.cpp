@@ -83,7 +83,7 @@ std::string status_metrics(const Run& run) {
   std::map<std::string, std::map<Status, double>> counts;
   for (const Result& result : run.results)
     ++counts[backend_labels(run, result.backend, result.device) + "," + metric_label("scheme", result.scheme)]
-            [result.status];
+            [result.status()];
   Gauge results("results", "Results, by status.");
   for (auto& [labels, by_status] : counts) {
     for (const Status status : all_values(Status{}))

@@ -10,6 +10,8 @@ namespace {
 
 // A bound rests a little on the outputs, which need not repeat.
 constexpr double kMostBoundGrowth = 1.25;
+// A fuzz run that stops by the clock gets through more cases on some nights than on others.
+constexpr int64_t kMostFuzzShrinkage = 10;
 
 int strength_of(std::optional<Verdict> verdict) {
   if (!verdict) return 0;
@@ -48,18 +50,19 @@ std::string lost_checks(const Result& before, const Result& after) {
 void compare_strength(const ResultPair& pair, GateReport& report) {
   const Result& before = *pair.before;
   const Result& after = *pair.after;
+  const Evidence then = before.outcome.evidence();
+  const Evidence now = after.outcome.evidence();
   std::string what;
   const auto add = [&](const std::string& text) { what += (what.empty() ? "" : "; ") + text; };
   GateFinding::Quotes quotes = changes_in(pair);
-  if (strength_of(after.verdict) < strength_of(before.verdict))
-    add(fmt::format("the verdict was {}, and is {}", verdict_name(before.verdict),
-                    verdict_name(after.verdict)));
-  if (after.rows_checked < before.rows_checked)
-    add(fmt::format("{} compared, down from {}", counted(after.rows_checked, "row"),
-                    with_commas(before.rows_checked)));
-  if (before.bound_width && after.bound_width && *after.bound_width > kMostBoundGrowth * *before.bound_width)
-    add(fmt::format("the bound widened from {:.3g}% to {:.3g}%", 100 * *before.bound_width,
-                    100 * *after.bound_width));
+  if (strength_of(after.outcome.verdict()) < strength_of(before.outcome.verdict()))
+    add(fmt::format("the verdict was {}, and is {}", verdict_name(before.outcome.verdict()),
+                    verdict_name(after.outcome.verdict())));
+  if (now.rows < then.rows)
+    add(fmt::format("{} compared, down from {}", counted(now.rows, "row"), with_commas(then.rows)));
+  if (then.bound_width && now.bound_width && *now.bound_width > kMostBoundGrowth * *then.bound_width)
+    add(fmt::format("the bound widened from {:.3g}% to {:.3g}%", 100 * *then.bound_width,
+                    100 * *now.bound_width));
   if (before.deterministic && !after.deterministic) add("it no longer claims to be deterministic");
   if (const std::string checks = lost_checks(before, after); !checks.empty()) {
     add("fewer checks applied");
@@ -73,10 +76,10 @@ void compare_strength(const ResultPair& pair, GateReport& report) {
     report.findings.push_back(finding_on(after, GateFinding::Kind::WeakerCheck, what, std::move(quotes)));
 }
 
-GateFinding lost_device(const Run& run, const LostDevice& lost) {
-  GateFinding finding{
-      GateFinding::Kind::LostCoverage, lost.backend + " on " + lost.device,
-      fmt::format("the baseline checked {}, and the run has none", counted(lost.checked, "result"))};
+GateFinding lost_device(const Run& run, const LostDevice& lost, int64_t left = 0) {
+  GateFinding finding{GateFinding::Kind::LostCoverage, lost.backend + " on " + lost.device,
+                      fmt::format("the baseline checked {}, and the run has {}",
+                                  counted(lost.checked, "result"), left == 0 ? "none" : with_commas(left))};
   const auto record = std::ranges::find(run.backends, lost.backend, &BackendRecord::name);
   if (record != run.backends.end() && !record->problem.empty())
     finding.quotes.emplace_back("it did not start", record->problem);
@@ -85,16 +88,17 @@ GateFinding lost_device(const Run& run, const LostDevice& lost) {
 
 int64_t count_checked(const Run& run, const std::string& backend, const Device& device) {
   return std::ranges::count_if(run.results, [&](const Result& result) {
-    return was_checked(result.status) && result.backend == backend && result.device == device.name;
+    return result.outcome.is_conclusive() && result.backend == backend && result.device == device.name;
   });
 }
 
-// A fuzz run need not repeat any case, but each backend must still check some.
+// A fuzz run need not repeat any case, but each backend must still check a fair number.
 void require_some_fuzzing(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
   for (const DevicePair& pair : pairing.devices) {
     const int64_t before = count_checked(baseline, pair.backend, pair.before);
-    if (before > 0 && count_checked(run, pair.backend, pair.after) == 0)
-      report.findings.push_back(lost_device(run, {pair.backend, pair.before.name, before}));
+    const int64_t now = count_checked(run, pair.backend, pair.after);
+    if (now * kMostFuzzShrinkage < before)
+      report.findings.push_back(lost_device(run, {pair.backend, pair.before.name, before}, now));
   }
 }
 
@@ -103,14 +107,13 @@ void require_some_fuzzing(const Run& baseline, const Run& run, const Pairing& pa
 void compare_coverage(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
   for (const ResultPair& pair : pairing.pairs) {
     if (both_passed(pair)) compare_strength(pair, report);
-    if (is_fuzz(run) || pair.before == nullptr || !was_checked(pair.before->status) ||
-        was_checked(pair.after->status))
+    if (is_fuzz(run) || pair.before == nullptr || !was_checked(*pair.before) || was_checked(*pair.after))
       continue;
     report.findings.push_back(
         finding_on(*pair.after, GateFinding::Kind::LostCoverage,
-                   fmt::format("{}, and was '{}' in the baseline", name_of(pair.after->status),
-                               name_of(pair.before->status)),
-                   {{"reason", pair.after->message}}));
+                   fmt::format("{}, and was '{}' in the baseline", name_of(pair.after->status()),
+                               name_of(pair.before->status())),
+                   {{"reason", pair.after->message()}}));
   }
   // Part of a run cannot pass anyway, and what it has not reached has not vanished.
   if (!run.complete || is_lone_shard(run)) return;

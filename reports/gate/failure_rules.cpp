@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reports/gate/known_scopes.h"
 #include "reports/gate/rules.h"
 #include "reports/summary.h"
 #include "reports/text.h"
@@ -9,61 +10,76 @@
 namespace moecheck {
 namespace {
 
-bool explains(const KnownFailure& entry, const Result& result) {
-  return is_failure(result.status) && is_in_scope(entry, result) && fails_as_described(entry, result);
-}
+bool failed_before(const ResultPair& pair) { return pair.before != nullptr && pair.before->failed(); }
 
 bool failed_the_same_way(const ResultPair& pair) {
-  if (pair.before == nullptr || !is_failure(pair.before->status)) return false;
+  if (!failed_before(pair)) return false;
   KnownFailure entry = entry_for(*pair.before);
   if (!pair.same_model) entry.output_hash.clear();
-  return pair.before->verdict == pair.after->verdict && fails_as_described(entry, *pair.after);
+  return pair.before->outcome.verdict() == pair.after->outcome.verdict() &&
+         fails_as_described(entry, *pair.after);
+}
+
+bool grew(const ResultPair& pair) {
+  return failed_before(pair) && has_grown(*pair.before->failure(), *pair.after->failure());
+}
+
+// An entry that gives no size would excuse an error of any, so then the baseline's sets the limit.
+bool excuses(const KnownFailure& entry, const ResultPair& pair) {
+  const bool has_size = entry.max_error || entry.max_times_bound || entry.gain || !entry.output_hash.empty();
+  return fails_as_described(entry, *pair.after) && (has_size || !grew(pair));
 }
 
 std::string history_of(const ResultPair& pair) {
   if (pair.before == nullptr) return "";
   if (failed_the_same_way(pair)) return ", as in the baseline, but it is not among the known failures";
-  if (is_failure(pair.before->status)) return ", and not as in the baseline";
-  return fmt::format(", and was '{}' in the baseline", name_of(pair.before->status));
+  if (failed_before(pair))
+    return grew(pair) ? ", and worse than in the baseline" : ", and not as in the baseline";
+  return fmt::format(", and was '{}' in the baseline", name_of(pair.before->status()));
 }
 
-GateFinding new_failure(const ResultPair& pair, const std::vector<KnownFailure>& known) {
+GateFinding new_failure(const ResultPair& pair, const KnownFailure* nearest) {
   const Result& result = *pair.after;
   GateFinding::Quotes quotes = failure_lines(result);
   quotes.emplace_back("device", result.device);
-  const auto near =
-      std::ranges::find_if(known, [&](const KnownFailure& entry) { return is_in_scope(entry, result); });
-  if (near != known.end()) quotes.emplace_back("not the known", near->reason);
+  if (nearest != nullptr) quotes.emplace_back("not the known", nearest->reason);
   quotes.emplace_back("as an entry", entry_json(entry_for(result)));
   return finding_on(result, GateFinding::Kind::NewFailure,
-                    std::string(name_of(result.status)) + history_of(pair), std::move(quotes));
+                    std::string(name_of(result.status())) + history_of(pair), std::move(quotes));
 }
 
-// An entry that outlives its fault would excuse that fault's return.
-void report_known(const Run& run, const Pairing& pairing, const KnownFailure& entry, GateReport& report) {
-  int64_t failures = 0;
+// How the results in an entry's scope came out.
+struct EntryTally {
+  int64_t excused = 0;
   int64_t unlike_baseline = 0;
   int64_t other_failures = 0;
   int64_t passes = 0;
-  for (const ResultPair& pair : pairing.pairs) {
-    const Result& result = *pair.after;
-    if (!is_in_scope(entry, result)) continue;
-    passes += result.status == Status::Pass ? 1 : 0;
-    if (is_failure(result.status)) ++(fails_as_described(entry, result) ? failures : other_failures);
-    if (explains(entry, result) && pair.before != nullptr && !failed_the_same_way(pair)) ++unlike_baseline;
+
+  // Returns whether the entry excuses it.
+  bool add(const KnownFailure& entry, const ResultPair& pair) {
+    passes += pair.after->status() == Status::Pass ? 1 : 0;
+    if (!pair.after->failed()) return false;
+    const bool is_excused = excuses(entry, pair);
+    ++(is_excused ? excused : other_failures);
+    if (is_excused && pair.before != nullptr && !failed_the_same_way(pair)) ++unlike_baseline;
+    return is_excused;
   }
+};
+
+// An entry that outlives its fault would excuse that fault's return.
+void report_known(const Run& run, const KnownFailure& entry, const EntryTally& tally, GateReport& report) {
   GateFinding finding{.kind = GateFinding::Kind::KnownFailure,
                       .subject = entry.backend + (entry.case_words.empty() ? "" : "  " + entry.case_words),
                       .quotes = {{"reason", entry.reason}}};
-  if (failures > 0) {
-    finding.what = counted(failures, "failure");
-    if (unlike_baseline > 0)
-      finding.what += fmt::format(", {} of them not as in the baseline", with_commas(unlike_baseline));
-  } else if (passes > 0 && other_failures == 0 && !is_fuzz(run)) {
+  if (tally.excused > 0) {
+    finding.what = counted(tally.excused, "failure");
+    if (tally.unlike_baseline > 0)
+      finding.what += fmt::format(", {} of them not as in the baseline", with_commas(tally.unlike_baseline));
+  } else if (tally.passes > 0 && tally.other_failures == 0 && !is_fuzz(run)) {
     finding.kind = GateFinding::Kind::Fixed;
     finding.what = fmt::format(
         "a known failure, with {} that passed and none that failed: remove it if no other run needs it",
-        counted(passes, "result"));
+        counted(tally.passes, "result"));
   } else {
     return;
   }
@@ -74,19 +90,25 @@ void report_known(const Run& run, const Pairing& pairing, const KnownFailure& en
 
 void compare_failures(const Run& run, const Pairing& pairing, const GateRules& rules, GateReport& report) {
   const std::vector<KnownFailure> known = rules.known.value_or(std::vector<KnownFailure>());
-  for (const KnownFailure& entry : known) report_known(run, pairing, entry, report);
+  const KnownScopes scopes(known);
+  std::vector<EntryTally> tallies(known.size());
+  std::vector<GateFinding> findings;
   for (const ResultPair& pair : pairing.pairs) {
     const Result& result = *pair.after;
-    if (result.status == Status::Pass && pair.before != nullptr && is_failure(pair.before->status))
-      report.findings.push_back(finding_on(result, GateFinding::Kind::Fixed, "it failed in the baseline"));
-    if (!is_failure(result.status) ||
-        std::ranges::any_of(known, [&](const KnownFailure& entry) { return explains(entry, result); }))
-      continue;
-    report.findings.push_back(
+    const std::vector<size_t> covering = scopes.covering(result);
+    bool excused = false;
+    for (const size_t place : covering) excused |= tallies[place].add(known[place], pair);
+    if (result.status() == Status::Pass && failed_before(pair))
+      findings.push_back(finding_on(result, GateFinding::Kind::Fixed, "it failed in the baseline"));
+    if (!result.failed() || excused) continue;
+    findings.push_back(
         !rules.known && failed_the_same_way(pair)
-            ? finding_on(result, GateFinding::Kind::OldFailure, std::string(name_of(result.status)))
-            : new_failure(pair, known));
+            ? finding_on(result, GateFinding::Kind::OldFailure, std::string(name_of(result.status())))
+            : new_failure(pair, covering.empty() ? nullptr : &known[covering.front()]));
   }
+  for (size_t place = 0; place < known.size(); ++place)
+    report_known(run, known[place], tallies[place], report);
+  std::ranges::move(findings, std::back_inserter(report.findings));
 }
 
 void compare_bits(const Pairing& pairing, GateReport& report) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "reports/gate/rules.h"
+#include "reports/roofline.h"
 #include "reports/summary.h"
 #include "reports/text.h"
 
@@ -26,8 +27,20 @@ void require_whole(const Run& run, std::string_view role, GateReport& report) {
   };
   if (!run.complete) obstacle("is incomplete: it was cut short, or is still under way");
   if (is_lone_shard(run)) obstacle(fmt::format("is only one of {} shards: merge them first", run.shards));
-  if (count_status(run, Status::Pass) == 0)
+  if (count_proofs(run) == 0)
     obstacle(count_failures(run) == 0 ? "checked nothing" : "has no case that passed");
+}
+
+// Such a time fails its own run, unless an earlier release measured it.
+void refuse_impossible_times(const Run& run, GateReport& report) {
+  for (const Result& result : run.results) {
+    const auto device = std::ranges::find(run.devices, result.device, &Device::name);
+    if (result.measurement && device != run.devices.end() &&
+        undercut_floor_us(*device, *result.measurement)) {
+      report.findings.push_back(finding_on(result, GateFinding::Kind::RefusedTiming,
+                                           "the run's time is far under the device's floor"));
+    }
+  }
 }
 
 // What can be said without a baseline.
@@ -36,22 +49,23 @@ GateReport judge_alone(const Run& run, const Pairing& pairing, const GateRules& 
   require_whole(run, "run", report);
   for (const BackendRecord& backend : run.backends) {
     if (std::ranges::none_of(run.results, [&](const Result& result) {
-          return result.backend == backend.name && was_checked(result.status);
+          return result.backend == backend.name && result.outcome.is_conclusive();
         }))
       report.runs.emplace_back("checked nothing",
                                backend.name + (backend.problem.empty() ? "" : ": ") + backend.problem);
   }
-  for (const std::string& unmet : run.unmet)
-    report.findings.push_back({.kind = GateFinding::Kind::Unmet, .subject = unmet});
+  for (const Unmet& unmet : run.unmet)
+    report.findings.push_back({.kind = GateFinding::Kind::Unmet, .subject = unmet_text(unmet)});
   compare_failures(run, pairing, rules, report);
+  refuse_impossible_times(run, report);
   return report;
 }
 
 void state_overlap(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
   const int64_t shared = std::ranges::count_if(pairing.pairs, [](const ResultPair& pair) {
-    return pair.before != nullptr && was_checked(pair.before->status) && was_checked(pair.after->status);
+    return pair.before != nullptr && was_checked(*pair.before) && was_checked(*pair.after);
   });
-  const int64_t added = count_status(run, Status::Pass) + count_failures(run) - shared;
+  const int64_t added = std::ranges::count_if(run.results, was_checked) - shared;
   report.scope.push_back(fmt::format("Checked in both: {}. Only in the run: {}.", counted(shared, "result"),
                                      with_commas(added)));
   if (is_fuzz(run)) {

@@ -1,9 +1,9 @@
 #include "reports/gate/known_failure.h"
 
-#include <fmt/core.h>
-#include <fnmatch.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "reports/gate/names.h"
 #include "reports/json_text.h"
@@ -11,100 +11,176 @@
 namespace moecheck {
 namespace {
 
-// Messages are full of brackets and question marks, so '*' is the only wildcard.
-bool fits_wildcards(std::string_view pattern, const std::string& text) {
-  std::string escaped;
-  for (const char c : pattern) {
-    if (c == '?' || c == '[' || c == '\\') escaped += '\\';
-    escaped += c;
-  }
-  return fnmatch(escaped.c_str(), text.c_str(), 0) == 0;
-}
-
 bool fits_if_given(const std::string& pattern, const std::string& text) {
   return pattern.empty() || fits_wildcards(pattern, text);
 }
 
-bool fits_name(const std::string& pattern, const std::string& name) {
-  return fits_if_given(folded_name(pattern), folded_name(name));
+template <typename T>
+bool is_listed_if_any(const std::vector<T>& listed, const T& value) {
+  return listed.empty() || std::ranges::count(listed, value) > 0;
 }
 
-bool has_words(const std::string& wanted, const std::string& line) {
-  const std::vector<std::string> words = words_of(folded_name(line));
-  return std::ranges::all_of(words_of(folded_name(wanted)), [&](const std::string& pattern) {
-    return std::ranges::any_of(words, [&](const std::string& word) { return fits_wildcards(pattern, word); });
-  });
-}
-
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
-// With '*' for each word that holds an address, or any number at all. The digits of a name, as in "gemm1",
-// stay.
-std::string without_numbers(std::string_view text, bool only_addresses) {
-  std::string result;
-  while (!text.empty()) {
-    const std::string_view word = text.substr(0, std::max<size_t>(text.find(' '), 1));
-    const bool varies = only_addresses
-                            ? word.find("0x") != std::string_view::npos
-                            : std::ranges::any_of(word, is_digit) && (word[0] < 'a' || word[0] > 'z');
-    result += varies ? "*" : word;
-    text.remove_prefix(word.size());
+bool fits_pattern(const PatternLimit& limit, const ErrorPattern& pattern) {
+  auto next = limit.numbers.begin();
+  for (const int64_t number : pattern.numbers) {
+    if (next != limit.numbers.end() && *next == number) ++next;
   }
-  return result;
+  return next == limit.numbers.end() && std::ranges::count(limit.kinds, pattern.kind) > 0;
+}
+
+bool fits_patterns(const KnownFailure& entry, const Failure& failure) {
+  const auto is_shown = [&](const PatternLimit& limit) {
+    return std::ranges::any_of(failure.patterns,
+                               [&](const auto& shown) { return fits_pattern(limit, shown); });
+  };
+  return std::ranges::all_of(entry.patterns, is_shown) &&
+         (entry.other_patterns || failure.patterns.size() == entry.patterns.size());
+}
+
+bool fits_place(const KnownFailure& entry, const Failure& failure) {
+  const ErrorPlace place = failure.place.value_or(ErrorPlace{});
+  const auto lies_in = [](const IndexSet& set, const std::optional<Span<int64_t>>& span) {
+    return !span || (set.count > 0 && span->low <= set.first && set.last <= span->high);
+  };
+  return (!entry.max_wrong || (failure.place && place.wrong <= *entry.max_wrong)) &&
+         lies_in(place.rows, entry.rows) && lies_in(place.experts, entry.experts) &&
+         lies_in(place.columns, entry.columns);
+}
+
+bool fits_size(const KnownFailure& entry, const ErrorSize& size) {
+  const auto is_within = [&](const std::optional<double>& value, const std::optional<double>& limit) {
+    return !limit || (!size.not_finite && value.value_or(0) <= *limit);
+  };
+  return (size.within_bound || !entry.within_bound) && is_within(size.relative, entry.max_error) &&
+         is_within(size.times_bound, entry.max_times_bound) &&
+         (!entry.gain || !size.gain || (entry.gain->low <= *size.gain && *size.gain <= entry.gain->high));
+}
+
+void limit_to_size(KnownFailure& entry, const ErrorSize& size) {
+  if (size.relative) {
+    entry.max_error = kMostErrorGrowth * *size.relative;
+  } else if (size.times_bound && !size.not_finite) {
+    entry.max_times_bound = kMostErrorGrowth * *size.times_bound;
+  }
+  entry.within_bound = size.within_bound;
+  if (size.gain && !size.relative) entry.gain = gains_near(*size.gain);
 }
 
 }  // namespace
 
-bool is_in_scope(const KnownFailure& entry, const Result& result) {
-  return fits_name(entry.backend, result.backend) && fits_name(entry.tactic, result.tactic) &&
-         fits_name(entry.device, result.device) && has_words(entry.case_words, result.case_line);
-}
-
 bool fails_as_described(const KnownFailure& entry, const Result& result) {
-  const Diagnosis diagnosis = result.diagnosis.value_or(Diagnosis{});
-  return result.status == entry.status && fits_wildcards(entry.stage, diagnosis.stage) &&
-         fits_wildcards(entry.pattern, diagnosis.pattern) && fits_if_given(entry.extent, diagnosis.extent) &&
-         fits_if_given(entry.known_fault, diagnosis.known_fault) &&
-         fits_if_given(entry.message, result.message) && fits_if_given(entry.output_hash, result.output_hash);
+  if (result.status() != entry.status) return false;
+  const Failure& failure = *result.failure();
+  return is_listed_if_any(entry.kinds, failure.kind) &&
+         entry.verdict.value_or(failure.verdict) == failure.verdict &&
+         entry.property.value_or(failure.property) == failure.property &&
+         fits_wildcards(entry.stage, failure.stage) && fits_if_given(entry.tensor, failure.tensor) &&
+         (fits_if_given(entry.error, failure.error) ||
+          fits_wildcards(entry.error, failure.error + failure.output)) &&
+         fits_if_given(entry.output, failure.output) && fits_patterns(entry, failure) &&
+         is_listed_if_any(entry.faults, failure.known_fault.value_or(KnownFault{}).name) &&
+         fits_if_given(entry.output_hash, result.output_hash) && fits_place(entry, failure) &&
+         fits_size(entry, failure.size);
 }
 
 bool describes_a_fault(const KnownFailure& entry) {
-  const std::string texts =
-      entry.pattern + entry.extent + entry.known_fault + entry.message + entry.output_hash;
-  return texts.find_first_not_of("* ") != std::string::npos;
+  const std::string texts = entry.error + entry.output + entry.output_hash + entry.property.value_or("");
+  const bool is_particular =
+      !entry.kinds.empty() && std::ranges::count(entry.kinds, FailureKind::WrongValues) +
+                                      std::ranges::count(entry.kinds, FailureKind::Error) ==
+                                  0;
+  return is_particular || texts.find_first_not_of("* ") != std::string::npos || !entry.patterns.empty() ||
+         !entry.faults.empty() || entry.max_wrong || entry.rows || entry.experts || entry.columns ||
+         entry.max_error || entry.max_times_bound || entry.gain || entry.within_bound;
 }
 
-KnownFailure entry_for(const Result& failure) {
-  const Diagnosis diagnosis = failure.diagnosis.value_or(Diagnosis{});
+bool has_grown(const Failure& before, const Failure& after) {
+  KnownFailure limits;
+  limit_to_size(limits, before.size);
+  const bool spread =
+      before.place && after.place && after.place->wrong > kMostCountGrowth * before.place->wrong;
+  return spread || !fits_size(limits, after.size);
+}
+
+KnownFailure entry_for(const Result& result) {
+  const Failure& failure = *result.failure();
   const bool exact = failure.verdict == Verdict::BitExact || failure.verdict == Verdict::Lattice;
-  const bool repeats = failure.deterministic || exact || failure.status != Status::Fail;
   // A second fault can leave the diagnosis of the first as it was, but not its bits.
   const bool bits_repeat =
-      failure.deterministic && failure.status == Status::Fail && failure.verdict != Verdict::Property;
-  // What follows the first line is the backend's own output.
-  const size_t line_end = failure.message.find('\n');
-  const std::string message =
-      failure.message.substr(0, line_end) + (line_end == std::string::npos ? "" : "*");
-  return {.backend = failure.backend,
-          .tactic = failure.tactic,
-          .case_words = failure.case_line,
-          .status = failure.status,
-          .stage = diagnosis.stage,
-          .pattern = repeats ? diagnosis.pattern : without_numbers(diagnosis.pattern, false),
-          // Without a pattern, only the extent tells one fault from another.
-          .extent = repeats || diagnosis.pattern.empty() ? diagnosis.extent : "",
-          .known_fault = diagnosis.known_fault,
-          .message = without_numbers(message, repeats),
-          .output_hash = bits_repeat ? failure.output_hash : ""};
+      result.deterministic && failure.status() == Status::Fail && failure.verdict != Verdict::Property;
+  const bool quotes_the_backend = failure.kind != FailureKind::BrokenWorker;
+  KnownFailure entry{.backend = result.backend,
+                     .tactic = result.tactic,
+                     .case_words = result.case_line,
+                     .status = failure.status(),
+                     .kinds = {failure.kind},
+                     .property = failure.property,
+                     .stage = failure.stage,
+                     .tensor = failure.tensor,
+                     .error = quotes_the_backend ? without_addresses(failure.error) : "",
+                     .output_hash = bits_repeat ? result.output_hash : ""};
+  for (const ErrorPattern& pattern : failure.patterns) entry.patterns.push_back({{pattern.kind}});
+  if (failure.known_fault) entry.faults = {failure.known_fault->name};
+  limit_to_size(entry, failure.size);
+  if (!failure.place) return entry;
+  // Without a pattern, only the place tells one fault from another.
+  if (result.deterministic || exact || failure.patterns.empty()) {
+    limit_to_place(entry, *failure.place);
+  } else {
+    entry.max_wrong = kMostCountGrowth * failure.place->wrong;
+  }
+  return entry;
+}
+
+void limit_to_place(KnownFailure& entry, const ErrorPlace& place) {
+  const auto span_of = [](const IndexSet& set) {
+    return set.count > 0 ? std::optional(Span<int64_t>{set.first, set.last}) : std::nullopt;
+  };
+  if (place.wrong > 0) entry.max_wrong = place.wrong;
+  entry.rows = span_of(place.rows);
+  entry.experts = span_of(place.experts);
+  entry.columns = span_of(place.columns);
+}
+
+Span<double> gains_near(double gain) {
+  const double farthest = 1 + kMostErrorGrowth * (gain - 1);
+  return {std::min(farthest, 1.0), std::max(farthest, 1.0)};
 }
 
 std::string entry_json(const KnownFailure& entry) {
-  std::string text;
-  for (const auto& [name, member] : kKnownFailureKeys) {
-    if (text.empty() || !(entry.*member).empty())
-      text += fmt::format("{}\"{}\": {}", text.empty() ? "{" : ", ", name, json_string(entry.*member));
-  }
-  if (entry.status != Status::Fail) text += fmt::format(R"(, "status": "{}")", name_of(entry.status));
+  std::string text = R"({"reason": )" + json_string(entry.reason);
+  const auto add = [&](std::string_view key, const std::string& json) {
+    text += fmt::format(R"(, "{}": {})", key, json);
+  };
+  const auto add_text = [&](std::string_view key, std::string_view value) {
+    if (!value.empty()) add(key, json_string(value));
+  };
+  const auto add_span = [&](std::string_view key, const auto& span) {
+    if (span) add(key, fmt::format("[{}, {}]", span->low, span->high));
+  };
+  add_text("backend", entry.backend);
+  add_text("tactic", entry.tactic);
+  add_text("case", entry.case_words);
+  add_text("kind", name_of(entry.kinds.at(0)));
+  add("property", json_string(entry.property.value_or("")));
+  add_text("stage", entry.stage);
+  add_text("tensor", entry.tensor);
+  add_text("error", entry.error);
+  std::vector<std::string> patterns;
+  patterns.reserve(entry.patterns.size());
+  for (const PatternLimit& limit : entry.patterns)
+    patterns.push_back(json_string(name_of(limit.kinds.at(0))));
+  if (!entry.stage.empty()) add("patterns", fmt::format("[{}]", fmt::join(patterns, ", ")));
+  if (!entry.faults.empty()) add_text("fault", entry.faults.front());
+  if (entry.max_wrong) add("max_wrong", std::to_string(*entry.max_wrong));
+  add_span("rows", entry.rows);
+  add_span("experts", entry.experts);
+  add_span("columns", entry.columns);
+  if (entry.max_error) add("max_error", fmt::format("{:.3g}", *entry.max_error));
+  if (entry.max_times_bound) add("max_times_bound", fmt::format("{:.3g}", *entry.max_times_bound));
+  add_span("gain", entry.gain);
+  if (entry.within_bound) add("within_bound", "true");
+  add_text("output_hash", entry.output_hash);
   return text + "}";
 }
 

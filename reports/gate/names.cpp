@@ -1,5 +1,7 @@
 #include "reports/gate/names.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 
 namespace moecheck {
@@ -22,6 +24,15 @@ std::string folded_name(std::string_view name) {
     if (c == '-') c = '_';
   }
   return folded;
+}
+
+bool fits_wildcards(std::string_view pattern, const std::string& text) {
+  std::string escaped;
+  for (const char c : pattern) {
+    if (c == '?' || c == '[' || c == '\\') escaped += '\\';
+    escaped += c;
+  }
+  return fnmatch(escaped.c_str(), text.c_str(), 0) == 0;
 }
 
 }  // namespace moecheck

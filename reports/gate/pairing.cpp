@@ -115,7 +115,7 @@ Pairing pair_results(const Run& baseline, const Run& run) {
     if (pair.before != nullptr) answered.emplace(key, pair.before->tactic);
   }
   for (const Result& result : baseline.results) {
-    if (was_checked(result.status) &&
+    if (was_checked(result) &&
         !answered.contains({{result.backend, result.device, result.case_line}, result.tactic}))
       add_lost(result, pairing);
   }

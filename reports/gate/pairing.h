@@ -39,6 +39,9 @@ struct Pairing {
 
 Pairing pair_results(const Run& baseline, const Run& run);
 
-constexpr bool was_checked(Status status) { return status == Status::Pass || is_failure(status); }
+// An empty call proves nothing by itself, but a run that no longer makes it has lost a case.
+inline bool was_checked(const Result& result) {
+  return result.outcome.is_conclusive() || (result.status() == Status::Pass && result.rows == 0);
+}
 
 }  // namespace moecheck

@@ -15,7 +15,8 @@ void compare_speed(const Pairing& pairing, const SlowdownRule& rule, GateReport&
 void compare_setups(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report);
 
 inline bool both_passed(const ResultPair& pair) {
-  return pair.before != nullptr && pair.before->status == Status::Pass && pair.after->status == Status::Pass;
+  return pair.before != nullptr && pair.before->status() == Status::Pass &&
+         pair.after->status() == Status::Pass;
 }
 inline bool is_fuzz(const Run& run) { return run.kind == "fuzz"; }
 inline bool is_lone_shard(const Run& run) { return run.shards > 1; }

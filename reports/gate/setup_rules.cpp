@@ -49,8 +49,7 @@ GateFinding other_model(const DevicePair& pair) {
 void compare_tactics_and_profiles(const Pairing& pairing, GateReport& report) {
   std::map<std::pair<std::string, GateFinding::Quotes::value_type>, int64_t> counts;
   for (const ResultPair& pair : pairing.pairs) {
-    if (pair.before == nullptr || !was_checked(pair.before->status) || !was_checked(pair.after->status))
-      continue;
+    if (pair.before == nullptr || !was_checked(*pair.before) || !was_checked(*pair.after)) continue;
     for (const auto& change : changes_in(pair)) ++counts[{pair.after->backend, change}];
   }
   for (const auto& [key, count] : counts)

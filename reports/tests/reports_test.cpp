@@ -34,8 +34,7 @@ Result timed_result(double median_us) {
           .device = "GPU",
           .op = "moe_layer",
           .scheme = "bf16",
-          .status = Status::Pass,
-          .verdict = Verdict::BitExact,
+          .outcome = Passed(Verdict::BitExact, {1}),
           .checks = {"output-guards"},
           .measurement = Measurement{
               median_us, 10, 2e7, 2e7, 0, "bf16", {median_us}, "device events", true, true, 1980}};
@@ -46,11 +45,11 @@ Run sample_run(const std::string& text = "plain") {
                  .backend = text,
                  .tactic = text,
                  .device = "GPU",
-                 .status = Status::Fail,
-                 .verdict = Verdict::Bounded,
-                 .message = text};
-  failure.diagnosis =
-      Diagnosis{.stage = text, .extent = text, .replay = text, .error_map = ErrorMap{2, 2, {"09", "00"}}};
+                 .outcome = Failure{.verdict = Verdict::Bounded,
+                                    .stage = text,
+                                    .error_map = ErrorMap{2, 2, {"09", "00"}},
+                                    .replay = {text},
+                                    .stored_words = FailureWords{text, text}}};
   Result timed = timed_result(40);
   timed.case_line = timed.scheme = text;
   return {.version = "1",
@@ -59,13 +58,14 @@ Run sample_run(const std::string& text = "plain") {
           .complete = true,
           .backends = {{"mine", text, "GPU"}, {"absent", "", "", text}},
           .devices = {sample_device()},
-          .results = {timed, failure, {.backend = "mine", .status = Status::Unsupported, .message = text}}};
+          .results = {timed, failure, {.backend = "mine", .outcome = Unsupported{text}}}};
 }
 
 TEST(ResultsJson, ReadsBackWhatItWrote) {
   moecheck::Run run = sample_run("a \"quoted\"\nline, µ");
   run.results[0].measurement->floor_us.reset();
-  run.results[1].bound_width = 0.1;
+  run.results[1].outcome = run.results[1].outcome.with_evidence({2, 4, 0.1});
+  run.request = {"moecheck", "check"};
   EXPECT_TRUE(parse_results(results_json(run)) == run);
 }
 

@@ -35,7 +35,7 @@ void fuzz_results(std::string_view input) {
   require(gate_markdown(compare_runs(run, run, {})).size() <= kLongestMarkdown, "a gate's summary fits");
   for (const Result& result : run.results) {
     result_text(result);
-    require(parse_result(result_json(result)).status == result.status, "a journal's line reads back");
+    require(parse_result(result_json(result)).status() == result.status(), "a journal's line reads back");
   }
 }
 

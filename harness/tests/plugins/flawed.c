@@ -13,7 +13,8 @@
   X(hides_poison) X(drifts) X(batch_bits) X(row_101) X(few_rows) X(keeps_largest_batch) X(caches_weights) \
   X(follows_last_weights) X(touches_next_row) X(touches_every_expert) X(second_tp_rank) X(first_ep_rank) \
   X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs) X(stalls) \
-  X(graph_teardown) X(graph_keeps_freed_memory) X(tires)
+  X(graph_teardown) X(graph_keeps_freed_memory) X(tires) X(only_empty_calls) X(one_batch) \
+  X(two_errors) X(keeps_its_result) X(rare_rows) X(hangs)
 // clang-format on
 #define AS_ENUMERATOR(name) FLAW_##name,
 #define AS_NAME(name) #name,
@@ -34,6 +35,11 @@ typedef struct Job {
 } Job;
 
 static int on_device(void) { return getenv("FLAWED_DEVICE") != NULL; }
+
+static float wrong_gain(void) {
+  const char* gain = getenv("FLAWED_GAIN");
+  return gain ? strtof(gain, NULL) : 1.5F;
+}
 
 static int flaw_of(const moecheck_call* call) {
   static const char* const names[] = {FLAWS(AS_NAME)};
@@ -95,6 +101,8 @@ static int loses(const Job* job, int64_t token, int64_t column, int64_t most_tok
       return !isnan(*job->workspace);
     case FLAW_row_101:
       return token == 101;
+    case FLAW_rare_rows: /* chosen by their data, so they are the same wherever they stand */
+      return (job->x[token * job->hidden] * 31 + job->x[token * job->hidden + 1]) % 2000 == 7;
     case FLAW_few_rows:
       return token >= 20;
     case FLAW_keeps_largest_batch:
@@ -110,6 +118,14 @@ static int loses(const Job* job, int64_t token, int64_t column, int64_t most_tok
   }
 }
 
+static void repeat_first_result(const Job* job) {
+  static uint16_t first[4096];
+  static int64_t kept;
+  const int64_t count = job->tokens * job->hidden;
+  for (; kept < count && kept < 4096; ++kept) first[kept] = job->out[kept];
+  for (int64_t i = 0; i < count && i < kept; ++i) job->out[i] = first[i];
+}
+
 static void kernel(const FakeWork* work) {
   static int64_t calls;
   static int64_t most_tokens;
@@ -120,7 +136,7 @@ static void kernel(const FakeWork* work) {
   for (int64_t expert = 0; expert < job->experts; ++expert) add_expert(job, expert, sums, h);
   if (job->flaw == FLAW_touches_next_row && job->tokens > 1) sums[0] += 0 * widen(job->x[job->hidden]);
   for (int64_t i = 0; i < (job->tokens - (job->flaw == FLAW_unwritten_row)) * job->hidden; ++i) {
-    const float gain = job->flaw == FLAW_gain ? 1.5F : 1;
+    const float gain = job->flaw == FLAW_gain ? wrong_gain() : 1;
     job->out[i] = loses(job, i / job->hidden, i % job->hidden, most_tokens) ? 0 : narrow(gain * sums[i]);
   }
   if (job->flaw == FLAW_graph_keeps_freed_memory && job->runs++ > 0) ((char*)fake_newest_memory())[300] ^= 1;
@@ -128,6 +144,7 @@ static void kernel(const FakeWork* work) {
   if (job->flaw == FLAW_tires && ++calls > 3) job->out[0] = narrow(1e9F);
   if (job->flaw == FLAW_batch_bits) job->out[0] ^= job->tokens == 64;
   if (job->flaw == FLAW_keeps_largest_batch && job->tokens > most_tokens) most_tokens = job->tokens;
+  if (job->flaw == FLAW_keeps_its_result) repeat_first_result(job);
   free(h);
   free(sums);
 }
@@ -179,6 +196,10 @@ static moecheck_status accept_case(void* instance, const moecheck_call* call, co
                     moecheck_input(call, "x")->strides[0] == moecheck_int(call, "hidden", 0);
   if (!plain) return moecheck_refuse(reply, MOECHECK_UNSUPPORTED, "only plain bf16 layers");
   const int flaw = flaw_of(call);
+  if (flaw == FLAW_only_empty_calls && ids->shape[0] > 0)
+    return moecheck_refuse(reply, MOECHECK_UNSUPPORTED, "no tokens");
+  if (flaw == FLAW_one_batch && ids->shape[0] != 9)
+    return moecheck_refuse(reply, MOECHECK_UNSUPPORTED, "9 tokens");
   moecheck_put_bool(reply, "deterministic", flaw == FLAW_none || flaw == FLAW_drifts);
   moecheck_put_bool(reply, "batch_invariant", flaw == FLAW_none || flaw == FLAW_batch_bits);
   return MOECHECK_OK;
@@ -262,6 +283,9 @@ static moecheck_status run(void* instance, void* prepared, const moecheck_call* 
   if (job->flaw == FLAW_always_errs ||
       (job->tokens > job->capacity && job->flaw != FLAW_truncates_at_capacity))
     return moecheck_refuse(reply, MOECHECK_ERROR, "no room");
+  if (job->flaw == FLAW_two_errors)
+    return moecheck_refuse(reply, MOECHECK_ERROR, job->tokens >= 8 ? "error 700" : "error 9");
+  while (job->flaw == FLAW_hangs) pause();
   if (job->flaw == FLAW_stalls) stall_if_asked();
   dies_in_teardown = job->flaw == FLAW_graph_teardown;
   if (job->flaw == FLAW_caches_weights) job->w2 = first_w2;

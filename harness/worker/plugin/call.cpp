@@ -55,6 +55,13 @@ void Call::load_inputs(const Mapping& frame) const {
   for (const Buffer& input : inputs_) input.load(frame);
 }
 
+void Call::load_input_start(const Mapping& frame, const std::string& name, int64_t bytes) const {
+  for (const Buffer& input : inputs_) {
+    if (input.region().name == name)
+      plugin_->device().upload(input.data(), frame.at(input.region().offset), bytes);
+  }
+}
+
 void Call::poison(uint8_t value) const {
   for (const Buffer& output : outputs_) output.poison(value);
   if (workspace_) workspace_->poison(value);

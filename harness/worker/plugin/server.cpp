@@ -5,6 +5,7 @@
 #include <map>
 
 #include "harness/worker/plugin/canaries.h"
+#include "harness/worker/plugin/loaded_libraries.h"
 #include "harness/worker/plugin/refusal.h"
 #include "harness/worker/plugin/timing.h"
 #include "harness/worker/protocol/channel.h"
@@ -22,7 +23,8 @@ class Server {
     } catch (const Refusal& refusal) {
       return {.status = refusal.status(), .fields = {{"message", std::string(refusal.what())}}};
     } catch (const std::exception& error) {
-      return {.status = ReplyStatus::Error, .fields = {{"message", std::string(error.what())}}};
+      return {.status = is_lack_of_memory(error) ? ReplyStatus::NoMemory : ReplyStatus::Error,
+              .fields = {{"message", std::string(error.what())}}};
     }
   }
 
@@ -37,6 +39,7 @@ class Server {
     Plugin& plugin = plugin_.value();
     if (command == "open") return {.fields = plugin.open(request.options.integer("device_index"))};
     if (command == "accept") return {.fields = plugin.accept(request)};
+    if (command == "loaded") return {.fields = {{"paths", libraries_.added_since_start()}}};
     if (command == "ceilings") return {.fields = plugin.device().measure_ceilings()};
 
     const int64_t set = request.options.integer("set", 0);
@@ -80,6 +83,7 @@ class Server {
 
   // In the order of their dependence, so that they are released in reverse.
   std::string path_;
+  LoadedLibraries libraries_;
   std::optional<Plugin> plugin_;
   std::map<int64_t, std::shared_ptr<WeightSet>> sets_;
   std::unique_ptr<Call> captured_;

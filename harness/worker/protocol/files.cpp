@@ -27,6 +27,12 @@ void transfer_all(Transfer transfer, const Descriptor& file, int64_t offset, std
 
 }  // namespace
 
+bool is_lack_of_memory(const std::exception& error) {
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
+         (system != nullptr && system->code() == std::errc::not_enough_memory);
+}
+
 void throw_errno(const char* what) { throw std::system_error(errno, std::generic_category(), what); }
 
 Descriptor::~Descriptor() {

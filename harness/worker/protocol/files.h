@@ -3,11 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <span>
 #include <utility>
 
 namespace moecheck {
 
+bool is_lack_of_memory(const std::exception& error);
 [[noreturn]] void throw_errno(const char* what);
 
 class Descriptor {

@@ -14,16 +14,22 @@
 //                            workspace, runs, and copies everything back
 //                            -> "written" and "guarded" (outputs that it gave, and those written straight to
 //                               their buffers), "workspace", "weights_checked", and "changed" with
-//                               "changed_offset" if a weight or its guards differ from its file
+//                               "changed_offset" if a weight or its guards differ from its file. A worker
+//                               that guards the backend's own allocations adds "allocations_guarded", and for
+//                               a broken guard "damaged_allocation", "damaged_offset" and "damaged_bytes".
+//                               One that saw an undeclared accelerator in use adds its fields, as open's,
+//                               after "used."
 //   capture                  as run, into a graph
 //   begin_timing {as run, and graph, cold_cache, in_place}
 //                            sets a call up -> "events", "graph", "cold_cache". Any request but these three
 //                            ends it:
 //   sample_stages            an eager call -> "marks", and a sample for each
-//   sample {last, read_state}
+//   sample {last, read_state, fresh, fresh_bytes}
+//                            first loads so many bytes of the input `fresh` from the file again
 //                            -> one sample, and the device's state. Outputs are poisoned before the last
 //   end_timing               -> as run
 //   replay                   as run, through the captured graph and its buffers
+//   loaded                   -> "paths", a line for each file or package folder loaded for the backend
 //   release_graph, ceilings
 #pragma once
 
