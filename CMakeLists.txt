@@ -23,6 +23,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_package(rapidcheck REQUIRED)
+find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 
 if(MOECHECK_TESTS)
   enable_testing()

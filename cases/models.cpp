@@ -1,5 +1,9 @@
 #include "cases/models.h"
 
+#include <algorithm>
+#include <cctype>
+
+#include "reference/core/error.h"
 #include "reference/routing/named_routers.h"
 
 namespace moecheck {
@@ -42,6 +46,7 @@ Model qwen_next(std::string name, const Sizes& sizes) {
 Model deepseek_v4(std::string name, const Sizes& sizes) {
   Model model = preset(std::move(name), "deepseek-v4", sizes, "mxfp4_a8");
   model.activation.limit = 10;
+  model.shared_scheme = "fp8_block";
   return model;
 }
 
@@ -56,6 +61,27 @@ Model gpt_oss(std::string name, int64_t experts) {
   model.activation = kGptOssActivation;
   model.expert_biases = true;
   return model;
+}
+
+// In lower case, and with a key that was struck twice counted once.
+std::string letters_and_digits(std::string_view name) {
+  std::string kept;
+  for (const unsigned char typed : name) {
+    const auto lower = static_cast<char>(std::tolower(typed));
+    if (std::isalnum(typed) != 0 && !kept.ends_with(lower)) kept += lower;
+  }
+  return kept;
+}
+
+// The same but for punctuation, and for one letter that is missing or has changed places with the next.
+bool is_slip_for(const std::string& typed, const std::string& name) {
+  for (size_t at = 0; at < name.size(); ++at) {
+    if (std::isalpha(static_cast<unsigned char>(name[at])) == 0) continue;
+    std::string swapped = name;
+    if (at + 1 < name.size()) std::swap(swapped[at], swapped[at + 1]);
+    if (typed == swapped || typed == std::string(name).erase(at, 1)) return true;
+  }
+  return typed == name;
 }
 
 }  // namespace
@@ -87,6 +113,23 @@ const std::vector<Model>& model_presets() {
   return presets;
 }
 
-const Model& find_model(std::string_view name) { return find_by_name(model_presets(), name, "model"); }
+const Model* misspelt_model(std::string_view name) {
+  const auto found = std::ranges::find_if(model_presets(), [&](const Model& model) {
+    return is_slip_for(letters_and_digits(name), letters_and_digits(model.name));
+  });
+  return found != model_presets().end() ? &*found : nullptr;
+}
+
+const Model& find_model(std::string_view name) {
+  std::vector<std::string> known;
+  for (const Model& model : model_presets()) {
+    if (same_name(model.name, name)) return model;
+    known.push_back(model.name);
+  }
+  const Model* meant = misspelt_model(name);
+  refuse("unknown model '{:.80}'; {} (known: {})", name,
+         meant != nullptr ? fmt::format("did you mean '{}'?", meant->name) : "give --model its config.json",
+         join(known, ", "));
+}
 
 }  // namespace moecheck

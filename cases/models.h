@@ -23,16 +23,28 @@ struct Model {
   bool selection_bias = false;  // "bias"
   bool router_bias = false;     // "router_bias"
   bool expert_biases = false;   // "b13" and "b2"
-  std::string scheme = "bf16";  // as released
+  int64_t vocabulary = 0;       // of routing by token id; 0: none
+
+  // The formats, as released.
+  std::string scheme = "bf16";
+  std::string shared_scheme;  // empty: as `scheme`
+  const Format* dtype = &kBf16;
+  int64_t group_size = 0;  // of int4_a16; 0: its default
+  bool zero_points = false;
+  bool static_scales = false;
 };
 
 inline constexpr Activation kGptOssActivation{.alpha = 1.702F, .beta = 1, .limit = 7.0F};
 
 const std::vector<Model>& model_presets();
-// Refuses an unknown name, with a suggestion.
+// Refuses an unknown name, and suggests what misspelt_model() finds.
 const Model& find_model(std::string_view name);
+// The preset that `name` is a slip of the fingers for, if any. A name with another number or another letter
+// is another model, with another layer, however close the spelling.
+const Model* misspelt_model(std::string_view name);
 
-// From a Hugging Face config.json, or the folder that has it. Its name is its `model_type`.
+// From a Hugging Face config.json, or the folder that has it. Its name is its `model_type`. Where layers
+// differ, it is the first with quantized experts and a router that does not go by token id.
 Model model_from_config(const std::filesystem::path& path);
 
 }  // namespace moecheck

@@ -54,8 +54,8 @@ Scheme target_scheme(const StoredLayer& layer, const CheckpointOptions& options)
     return named.weights.scaled() ? find_scheme(options.scheme, {.dtype = own.dtype}) : named;
   }
   if (!layer.other_activations.empty() && !options.weight_only) {
-    refuse("no scheme has its {0} weights with {1}; --scheme {0} checks them with that scheme's activations",
-           own.name, layer.other_activations);
+    refuse("no scheme has its {}; --scheme {} checks them with that scheme's activations",
+           layer.other_activations, own.name);
   }
   return own;
 }
@@ -84,7 +84,7 @@ std::string folder_name(const fs::path& folder) {
 
 Case load(const fs::path& folder, const CheckpointOptions& options) {
   const ModelConfig config = read_model_config(folder / "config.json");
-  const int64_t index = config.choose_layer(options.layer);
+  const int64_t index = config.layers.choose(options.layer);
   StoredLayer layer = read_stored_layer(folder, config, index);
   std::error_code error;
   const bool seeded = options.tokens || !fs::exists(folder / kExpectedFile, error);

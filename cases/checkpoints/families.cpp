@@ -1,88 +1,108 @@
 #include "cases/checkpoints/families.h"
 
+#include <algorithm>
+
 #include "cases/files/text_encoding.h"
-#include "cases/models.h"
+#include "reference/core/error.h"
+#include "reference/core/names.h"
 
 namespace moecheck {
+
+std::map<std::string, std::string_view> embedded_families();
+
 namespace {
 
-constexpr Projections kNumbered{"w1", "w3", "w2"};
+constexpr EnumNames<FusedLayout, 4> kFusedLayoutNames{"fused",
+                                                      {"plain", "transposed", "interleaved", "either"}};
 
-constexpr Family qwen(std::string_view model_types, LayerRule layers, std::optional<bool> norm_topk_prob,
-                      SharedRule shared, FusedLayout fused = FusedLayout::Plain) {
-  return {.model_types = model_types,
-          .router = "qwen3",
-          .layers = layers,
-          .norm_topk_prob = norm_topk_prob,
-          .fused = fused,
-          .shared = shared,
-          .shared_module = "shared_expert"};
+std::vector<std::string> texts_of(const Json& list) {
+  std::vector<std::string> texts;
+  for (const Json& item : list.items("a list of names")) texts.push_back(std::get<std::string>(item.value));
+  return texts;
 }
 
-constexpr auto kFamilies = std::to_array<Family>({
-    {.model_types = "mixtral",
-     .router = "mixtral",
-     .width_key = "intermediate_size",
-     .block = "block_sparse_moe",
-     .projections = kNumbered},
-    {.model_types = "olmoe",
-     .router = "renormalize",
-     .width_key = "intermediate_size",
-     .norm_topk_prob = false},
-    qwen("qwen2_moe", LayerRule::SparseStep, false, SharedRule::Gated),
-    qwen("qwen3_moe", LayerRule::SparseStep, false, SharedRule::None),
-    qwen("qwen3_next", LayerRule::SparseStep, true, SharedRule::Gated),
-    qwen("qwen3_vl_moe,qwen3_vl_moe_text", LayerRule::SparseStep, {}, SharedRule::None, FusedLayout::Either),
-    qwen("qwen3_5_moe,qwen3_5_moe_text", LayerRule::All, {}, SharedRule::Gated, FusedLayout::Either),
-    {.model_types = "deepseek_v3,deepseek_v32,kimi_k2,kimi_k25,glm4_moe,glm_moe_dsa",
-     .router = "deepseek-v3",
-     .layers = LayerRule::AfterDense,
-     .norm_topk_prob = true,
-     .scoring_func = "sigmoid",
-     .grouped = true,
-     .selection_bias = "e_score_correction_bias",
-     .shared = SharedRule::Counted,
-     .shared_module = "shared_experts"},
-    {.model_types = "deepseek_v4",
-     .router = "deepseek-v4",
-     .scoring_func = "sqrtsoftplus",
-     .hash_layers = true,
-     .activation = {.limit = 10.0F},
-     .block = "ffn",
-     .selection_bias = "bias",
-     .projections = kNumbered,
-     .shared = SharedRule::One,
-     .shared_module = "shared_experts"},
-    {.model_types = "llama4,llama4_text",
-     .router = "llama4",
-     .width_key = "intermediate_size",
-     .layers = LayerRule::Interleaved,
-     .weight_on = WeightOn::Input,
-     .block = "feed_forward",
-     .router_module = "router",
-     .fused = FusedLayout::Transposed,
-     .shared = SharedRule::One,
-     .shared_module = "shared_expert"},
-    {.model_types = "gpt_oss",
-     .router = "gpt-oss",
-     .width_key = "intermediate_size",
-     .activation = kGptOssActivation,
-     .expert_biases = true,
-     .router_module = "router",
-     .fused = FusedLayout::Interleaved},
-});
+KeyRule read_key_rule(const std::string& key, const Json& json) {
+  KeyRule rule{.names = json["names"].is_null() ? std::vector{key} : texts_of(json["names"])};
+  if (const auto* word = json.as<std::string>()) {
+    constexpr EnumNames<bool, 2> kIsIgnored{"use of a key", {"required", "ignored"}};
+    if (kIsIgnored.parse(*word)) rule.use = KeyRule::Use::Ignored;
+    return rule;
+  }
+  for (const auto& [name, value] : json.members(key)) {
+    if (name == "names") continue;
+    constexpr EnumNames<bool, 2> kIsFixed{"member of a key", {"default", "only"}};
+    rule.use = kIsFixed.parse(name) ? KeyRule::Use::Fixed : KeyRule::Use::Defaulted;
+    rule.value = value;
+  }
+  return rule;
+}
 
-}  // namespace
+// `family` with what `row` changes.
+Family read_family(Family family, const Json& row) {
+  const Params scalars = scalar_members(row);
+  family.model_types = texts_of(row["model_types"]);
+  for (const auto& [key, rule] : row["keys"].members("'keys'")) family.keys[key] = read_key_rule(key, rule);
+  if (!row["router"].is_null()) family.router = router_from_params(params_from_json(row["router"]));
+  if (!row["activation"].is_null())
+    family.activation = activation_from_params(params_from_json(row["activation"]));
+  if (scalars.has("weight_on")) family.weight_on = kWeightOnNames.parse(scalars.text("weight_on"));
+  if (scalars.has("fused")) family.fused = kFusedLayoutNames.parse(scalars.text("fused"));
+  for (const auto& [name, member] : {std::pair{"router_bias", &Family::router_bias},
+                                     {"expert_biases", &Family::expert_biases},
+                                     {"shared_gate", &Family::shared_gate},
+                                     {"usually_fp4", &Family::usually_fp4}}) {
+    family.*member = scalars.flag(name, family.*member);
+  }
+  family.loaded_block = scalars.text("block", family.loaded_block);
+  family.loaded_shared_module = scalars.text("shared_module", family.loaded_shared_module);
+  for (const auto& [name, member] : {std::pair{"block", &Family::block},
+                                     {"router_module", &Family::router_module},
+                                     {"selection_bias", &Family::selection_bias},
+                                     {"shared_module", &Family::shared_module},
+                                     {"loaded_block", &Family::loaded_block},
+                                     {"loaded_shared_module", &Family::loaded_shared_module}}) {
+    family.*member = scalars.text(name, family.*member);
+  }
+  for (const auto& [name, member] : {std::pair{"prefixes", &Family::prefixes},
+                                     {"projections", &Family::projections},
+                                     {"fused_tensors", &Family::fused_tensors},
+                                     {"shared_projections", &Family::shared_projections},
+                                     {"unused_tensors", &Family::unused_tensors}}) {
+    if (!row[name].is_null()) family.*member = texts_of(row[name]);
+  }
+  return family;
+}
 
-const Family& find_family(std::string_view model_type) {
+const Family& find_among(const std::vector<Family>& families, std::string_view model_type) {
   std::vector<std::string> known;
-  for (const Family& family : kFamilies) {
-    for (const std::string& name : split_list(family.model_types)) {
+  for (const Family& family : families) {
+    for (const std::string& name : family.model_types) {
       if (same_name(name, model_type)) return family;
       known.push_back(name);
     }
   }
-  refuse_unknown("model_type", printable(model_type), known);
+  std::ranges::sort(known);
+  refuse("the model_type '{}' is not supported; a case line can give its layer's shapes (supported: {})",
+         printable(model_type), join(known, ", "));
+}
+
+std::vector<Family> read_families() {
+  const Json rows = parse_strict_json(embedded_families().at("families.json"), "families.json");
+  std::vector<Family> families;
+  for (const Json& row : rows.items("families.json")) {
+    const auto* like = row["like"].as<std::string>();
+    Family base;
+    if (!families.empty()) base = like != nullptr ? find_among(families, *like) : families.front();
+    families.push_back(read_family(std::move(base), row));
+  }
+  return families;
+}
+
+}  // namespace
+
+const Family& find_family(std::string_view model_type) {
+  static const std::vector<Family> families = read_families();
+  return find_among(families, model_type);
 }
 
 }  // namespace moecheck

@@ -55,21 +55,25 @@ TensorMap read_expert(const Sources& sources, const TensorTypes& types, int64_t 
 class FusedTensors {
  public:
   FusedTensors(WeightFiles& files, const ModelConfig& config, const std::string& block)
-      : files_(files), model_(config.model), layout_(config.family->fused), prefix_(block + "experts.") {}
+      : files_(files),
+        model_(config.model),
+        layout_(config.family->fused),
+        gate_up_(block + config.family->fused_tensors.at(0)),
+        down_(block + config.family->fused_tensors.at(1)) {}
 
   std::optional<StoredExperts> find() {
-    StoredExperts experts{.module = prefix_ + "gate_up_proj"};
-    if (files_.has(prefix_ + "gate_up_proj_blocks")) {
+    StoredExperts experts{.module = gate_up_};
+    if (files_.has(gate_up_ + "_blocks")) {
       experts.scheme = add_mxfp4();
-    } else if (files_.has(prefix_ + "gate_up_proj")) {
+    } else if (files_.has(gate_up_)) {
       experts.scheme = add_dense();
     } else {
       return std::nullopt;
     }
     TensorTypes types = expert_types(find_scheme(experts.scheme).weights, model_.hidden, model_.intermediate);
     if (model_.expert_biases) {
-      add("b13", "gate_up_proj_bias", {2 * model_.intermediate}, "");
-      add("b2", "down_proj_bias", {model_.hidden}, "");
+      add("b13", gate_up_ + "_bias", {2 * model_.intermediate}, "");
+      add("b2", down_ + "_bias", {model_.hidden}, "");
       types.insert({{"b13", {DType::F32, {2 * model_.intermediate}}}, {"b2", {DType::F32, {model_.hidden}}}});
     }
     experts.store = lazy_experts(model_.experts, types, [sources = sources_, types](int64_t expert) {
@@ -80,35 +84,34 @@ class FusedTensors {
 
  private:
   // An empty `dtype` stands for any float.
-  void add(const std::string& name, const std::string& suffix, Shape shape, std::string_view dtype,
+  void add(const std::string& name, const std::string& stored_name, Shape shape, std::string_view dtype,
            bool transposed = false) {
     if (transposed) std::ranges::reverse(shape);
     shape.insert(shape.begin(), model_.experts);
-    const StoredTensor& stored = files_.get(prefix_ + suffix, shape);
+    const StoredTensor& stored = files_.get(stored_name, shape);
     if (dtype.empty() ? !is_float(stored) : stored.stored_dtype != dtype) {
-      refuse("the tensor '{}' is {}, but must be {}", printable(prefix_ + suffix), stored.stored_dtype,
+      refuse("the tensor '{}' is {}, but must be {}", printable(stored_name), stored.stored_dtype,
              dtype.empty() ? "F32, BF16 or F16" : dtype);
     }
     sources_[name] = {stored, transposed,
-                      layout_ == FusedLayout::Interleaved && suffix.starts_with("gate_up")};
+                      layout_ == FusedLayout::Interleaved && stored_name.starts_with(gate_up_)};
   }
 
   std::string_view add_dense() {
-    const StoredTensor& gate_up = files_.get(prefix_ + "gate_up_proj");
+    const StoredTensor& gate_up = files_.get(gate_up_);
     const std::string& dtype = gate_up.stored_dtype;
     if (dtype != "BF16" && dtype != "F16") {
       refuse(
-          "the fused tensor '{}gate_up_proj' is {}, which is not supported; fused experts must be BF16, F16 "
+          "the fused tensor '{}' is {}, which is not supported; fused experts must be BF16, F16 "
           "or gpt-oss's MXFP4",
-          printable(prefix_), dtype);
+          printable(gate_up_), dtype);
     }
     const bool looks_plain =
         gate_up.type.shape == Shape{model_.experts, 2 * model_.intermediate, model_.hidden} &&
-        files_.get(prefix_ + "down_proj").type.shape ==
-            Shape{model_.experts, model_.hidden, model_.intermediate};
+        files_.get(down_).type.shape == Shape{model_.experts, model_.hidden, model_.intermediate};
     const bool transposed = layout_ == FusedLayout::Either ? !looks_plain : layout_ != FusedLayout::Plain;
-    add("w13", "gate_up_proj", {2 * model_.intermediate, model_.hidden}, dtype, transposed);
-    add("w2", "down_proj", {model_.hidden, model_.intermediate}, dtype, transposed);
+    add("w13", gate_up_, {2 * model_.intermediate, model_.hidden}, dtype, transposed);
+    add("w2", down_, {model_.hidden, model_.intermediate}, dtype, transposed);
     return dtype == "BF16" ? "bf16" : "fp16";
   }
 
@@ -121,15 +124,16 @@ class FusedTensors {
       add(name, stored + "_blocks", {rows, cols / kBlock, kBlock / 2}, "U8");
       add(name + "_scale", stored + "_scales", {rows, cols / kBlock}, "U8");
     };
-    add_weight("w13", "gate_up_proj", 2 * model_.intermediate, model_.hidden);
-    add_weight("w2", "down_proj", model_.hidden, model_.intermediate);
+    add_weight("w13", gate_up_, 2 * model_.intermediate, model_.hidden);
+    add_weight("w2", down_, model_.hidden, model_.intermediate);
     return "mxfp4_a16";
   }
 
   WeightFiles& files_;
   const Model& model_;
   FusedLayout layout_;
-  std::string prefix_;
+  std::string gate_up_;
+  std::string down_;
   Sources sources_;
 };
 

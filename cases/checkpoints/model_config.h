@@ -1,9 +1,10 @@
+// The one reader of a config.json, for both `--model` and a checkpoint folder.
 #pragma once
 
 #include <filesystem>
-#include <set>
 
 #include "cases/checkpoints/families.h"
+#include "cases/checkpoints/moe_layers.h"
 #include "cases/checkpoints/quant_config.h"
 #include "cases/models.h"
 
@@ -11,16 +12,14 @@ namespace moecheck {
 
 // What a config.json says about a model's MoE layers.
 struct ModelConfig {
-  Model model;
+  Model model;  // what all of them share, so without their formats
   const Family* family = nullptr;
-  const Format* dtype = &kBf16;
-  int64_t layers = 0;
-  std::set<int64_t> moe_layers;   // never empty
-  std::set<int64_t> hash_layers;  // those that route by token id
+  std::string other_dtype;  // the configuration's own, where it is not one of 16 bits
+  int64_t vocabulary = 0;   // 0: unknown
+  MoeLayers layers;
   QuantConfig quantization;
 
-  // `wanted`, or else the first MoE layer. Refuses any other layer, and names those that would work.
-  int64_t choose_layer(std::optional<int64_t> wanted) const;
+  LayerFormats formats(int64_t layer) const { return quantization.formats(model, layer); }
 };
 
 ModelConfig read_model_config(const std::filesystem::path& path);

@@ -33,10 +33,10 @@ struct Mlp {
   Linear down;
 };
 
-Mlp find_mlp(WeightFiles& files, const ModelConfig& config, const std::string& module, int64_t width) {
+Mlp find_mlp(WeightFiles& files, const ModelConfig& config, const std::string& module,
+             const std::vector<std::string>& projections, int64_t width) {
   const auto find = [&](size_t projection, int64_t rows, int64_t cols) {
-    return find_linear(files, fmt::format("{}.{}", module, config.family->projections.at(projection)), rows,
-                       cols);
+    return find_linear(files, fmt::format("{}.{}", module, projections.at(projection)), rows, cols);
   };
   const int64_t hidden = config.model.hidden;
   return {find(0, width, hidden), find(1, width, hidden), find(2, hidden, width)};
@@ -121,18 +121,22 @@ StoredExperts store_mlps(std::vector<Mlp> mlps) {
 
 StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config, const std::string& block) {
   if (std::optional<StoredExperts> fused = find_fused_experts(files, config, block)) return *std::move(fused);
+  if (config.model.expert_biases)
+    refuse("the tensor '{}{}' is missing; experts with biases must be fused", printable(block),
+           config.family->fused_tensors.at(0));
   std::vector<Mlp> mlps;
   mlps.reserve(config.model.experts);
   for (int64_t expert = 0; expert < config.model.experts; ++expert) {
-    mlps.push_back(
-        find_mlp(files, config, fmt::format("{}experts.{}", block, expert), config.model.intermediate));
+    mlps.push_back(find_mlp(files, config, fmt::format("{}experts.{}", block, expert),
+                            config.family->projections, config.model.intermediate));
   }
   return store_mlps(std::move(mlps));
 }
 
 StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block) {
-  const std::string module = block + std::string(config.family->shared_module);
-  return store_mlps({find_mlp(files, config, module, config.model.shared_intermediate)});
+  const std::string module = block + config.family->shared_module;
+  return store_mlps(
+      {find_mlp(files, config, module, config.family->shared_projections, config.model.shared_intermediate)});
 }
 
 TensorTypes expert_types(const Quantization& weights, int64_t hidden, int64_t intermediate) {

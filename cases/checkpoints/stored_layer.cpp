@@ -60,41 +60,43 @@ TensorMap read_router(WeightFiles& files, const ModelConfig& config, const std::
   TensorMap tensors{{"router_weight", files.floats(module + "weight", {model.experts, model.hidden},
                                                    in_dtype ? dtype : kF32)}};
   if (model.router_bias) tensors["router_bias"] = files.floats(module + "bias", {model.experts});
-  if (config.hash_layers.contains(layer)) {
+  if (config.layers.hashed.contains(layer)) {
     tensors["tid2eid"] = read_hash_table(files, module + "tid2eid", model);
   } else if (model.selection_bias) {
-    tensors["bias"] = files.floats(module + std::string(config.family->selection_bias), {model.experts});
+    const std::string name = block + config.family->selection_bias;
+    const bool is_row = files.get(name).type.shape == Shape{1, model.experts};
+    tensors["bias"] =
+        files.floats(name, is_row ? Shape{1, model.experts} : Shape{model.experts}).reshaped({model.experts});
   }
   return tensors;
 }
 
-// Tensors tell the weights' format, and the configuration that of the activations.
-DeclaredScheme reconcile(const StoredExperts& experts, const QuantConfig& config) {
+// The declared format, with the dtype of 16-bit tensors for its scheme. Tensors that contradict it are
+// refused, as `--model` would give another layer for the same folder.
+LinearFormat reconcile(const StoredExperts& experts, LinearFormat declared) {
   const Quantization weights = find_scheme(experts.scheme).weights;
-  if (!weights.scaled()) {
-    const bool declared_static =
-        !config.schemes.empty() && config.schemes.front().static_inputs.value_or(false);
-    if (experts.x_scale || (declared_static && !config.excludes(experts.module))) {
-      refuse(
-          "static input scales need a checkpoint that was quantized with them, but '{}' is {}; drop the "
-          "static quantization from it and use --scheme, which has dynamic scales",
-          printable(experts.module), experts.scheme);
-    }
-    return {std::string(experts.scheme)};
+  if (declared.may_be_fp4 && weights == find_scheme("mxfp4_a8").weights) return {.scheme = "mxfp4_a8"};
+  if (!weights.scaled() && (experts.x_scale || declared.static_scales)) {
+    refuse(
+        "static input scales need a checkpoint that was quantized with them, but '{}' is {}; drop the "
+        "static quantization from it and use --scheme, which has dynamic scales",
+        printable(experts.module), experts.scheme);
   }
-  if (config.schemes.empty()) return {std::string(experts.scheme)};
-  for (const DeclaredScheme& declared : config.schemes) {
-    if (find_scheme(declared.scheme).weights == weights) return declared;
+  if (declared.scheme.empty() ? weights.scaled() : find_scheme(declared.scheme).weights != weights) {
+    refuse(
+        "its configuration declares {}, but '{}' is stored as {}; take both from the same release, or "
+        "correct "
+        "'quantization_config' and its list of ignored modules",
+        to_string(declared), printable(experts.module), experts.scheme);
   }
-  refuse("its configuration declares {}, but '{}' is stored as {}; take both from the same release",
-         config.schemes.front().scheme, printable(experts.module), experts.scheme);
+  if (declared.scheme.empty()) declared.scheme = experts.scheme;
+  return declared;
 }
 
-TensorMap read_input_scales(const StoredExperts& experts, const DeclaredScheme& declared,
-                            const Scheme& scheme) {
-  if (!scheme.activations.takes_static_scale()) return {};
-  const bool needed = scheme.activations.global_scale && declared.other_activations.empty();
-  if (!needed && !declared.static_inputs.value_or(experts.x_scale.has_value())) return {};
+TensorMap read_input_scales(const StoredExperts& experts, const LinearFormat& format) {
+  // --scheme can give NVFP4 weights NVFP4 activations, if the checkpoint has scales for them.
+  const bool usable = experts.x_scale && find_scheme(format.scheme).activations.global_scale;
+  if (!format.static_scales && !usable) return {};
   if (!experts.x_scale) {
     refuse(
         "its activations have static scales, but '{}' has no input scale; use a calibrated checkpoint, or "
@@ -108,14 +110,15 @@ TensorMap read_input_scales(const StoredExperts& experts, const DeclaredScheme& 
 }
 
 void add_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block,
-                       StoredLayer& layer) {
+                       const LinearFormat& declared, StoredLayer& layer) {
   const StoredExperts shared = find_shared_expert(files, config, block);
+  const LinearFormat format = reconcile(shared, declared);
   const Format& dtype = *layer.spec.scheme.dtype;
-  const Scheme stored = find_scheme(shared.scheme);
-  const bool dense = !stored.weights.scaled();
-  layer.spec.shared_scheme = stored.weights == layer.spec.scheme.weights
-                                 ? layer.spec.scheme
-                                 : find_scheme(dense ? dtype.name : stored.name, {.dtype = &dtype});
+  const bool dense = !find_scheme(format.scheme).weights.scaled();
+  layer.spec.shared_scheme = find_scheme(dense ? dtype.name : format.scheme, {.dtype = &dtype});
+  if (layer.other_activations.empty() && !format.other_activations.empty()) {
+    refuse("no scheme has its shared expert's {}", to_string(format));
+  }
   for (const auto& [name, tensor] : shared.store->expert(0)) {
     layer.problem.weights["shared_" + name] = dense ? as_format(tensor, dtype) : tensor;
   }
@@ -125,17 +128,32 @@ void add_shared_expert(WeightFiles& files, const ModelConfig& config, const std:
   }
 }
 
+// A tensor that is there and goes unread, such as a bias or a shared expert, belongs to another layer.
+void check_all_read(const WeightFiles& files, const Family& family, const std::string& block) {
+  for (const std::string& name : files.unread_names(block)) {
+    if (name.ends_with(".weight_shape") ||
+        std::ranges::count(family.unused_tensors, name.substr(block.size())) > 0)
+      continue;
+    refuse(
+        "the tensor '{}' is no part of the layer that config.json describes, and may change its arithmetic",
+        printable(name));
+  }
+}
+
 }  // namespace
 
 StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelConfig& config, int64_t layer) {
-  WeightFiles files(folder);
   const Model& model = config.model;
+  if (!model.activation.gated)
+    refuse("weights of ungated experts cannot be read; --model checks the layer with generated ones");
+  const LayerFormats formats = config.formats(layer);
+  WeightFiles files(folder);
   const std::string block = find_block(files, *config.family, layer);
   const StoredExperts experts = find_routed_experts(files, config, block);
-  const DeclaredScheme declared = reconcile(experts, config.quantization);
+  const LinearFormat declared = reconcile(experts, formats.routed);
   // 16-bit weights say their own dtype, whatever config.json does.
   const bool dense = !find_scheme(declared.scheme).weights.scaled();
-  const Scheme scheme = find_scheme(declared.scheme, {.dtype = dense ? nullptr : config.dtype});
+  const Scheme scheme = find_scheme(declared.scheme, {.dtype = dense ? nullptr : model.dtype});
 
   StoredLayer stored{.spec = {.scheme = scheme,
                               .experts = model.experts,
@@ -145,11 +163,12 @@ StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelCo
                               .activation = model.activation,
                               .weight_on = model.weight_on,
                               .router = model.router},
-                     .other_activations = declared.other_activations};
+                     .other_activations = declared.other_activations.empty() ? "" : to_string(declared)};
   stored.problem.experts = experts.store;
   stored.problem.weights = read_router(files, config, block, layer, *scheme.dtype);
-  stored.problem.weights.merge(read_input_scales(experts, declared, scheme));
-  if (model.shared_intermediate > 0) add_shared_expert(files, config, block, stored);
+  stored.problem.weights.merge(read_input_scales(experts, declared));
+  if (formats.shared) add_shared_expert(files, config, block, *formats.shared, stored);
+  check_all_read(files, *config.family, block);
   stored.problem.params = to_params(stored.spec);
   return stored;
 }

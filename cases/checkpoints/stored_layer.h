@@ -7,7 +7,7 @@ namespace moecheck {
 struct StoredLayer {
   LayerSpec spec;
   Problem problem;                // whole, in the checkpoint's own scheme, and still without inputs
-  std::string other_activations;  // the checkpoint's own, in words, where no scheme has them
+  std::string other_activations;  // a format of the checkpoint, in words, whose activations no scheme has
 };
 
 StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelConfig& config, int64_t layer);

@@ -79,7 +79,17 @@ std::vector<std::string> WeightFiles::names_ending_in(std::string_view suffix) c
   return names;
 }
 
+std::vector<std::string> WeightFiles::unread_names(std::string_view prefix) const {
+  std::vector<std::string> names;
+  for (auto entry = shard_of_.lower_bound(prefix);
+       entry != shard_of_.end() && entry->first.starts_with(prefix); ++entry) {
+    if (!read_.contains(entry->first)) names.push_back(entry->first);
+  }
+  return names;
+}
+
 const StoredTensor& WeightFiles::get(const std::string& name) {
+  read_.insert(name);
   const auto listed = shard_of_.find(name);
   if (listed == shard_of_.end()) refuse("the tensor '{}' is missing", printable(name));
   const auto& tensors = shard(listed->second, name).tensors;

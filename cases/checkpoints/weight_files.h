@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ class WeightFiles {
 
   bool has(std::string_view name) const { return shard_of_.contains(name); }
   std::vector<std::string> names_ending_in(std::string_view suffix) const;
+  // The names that start with `prefix`, and that get() has not been asked for.
+  std::vector<std::string> unread_names(std::string_view prefix) const;
   // These refuse a missing tensor or shard, and the second also another shape.
   const StoredTensor& get(const std::string& name);
   const StoredTensor& get(const std::string& name, const Shape& shape);
@@ -30,6 +33,7 @@ class WeightFiles {
   std::filesystem::path folder_;
   std::map<std::string, std::string, std::less<>> shard_of_;
   std::map<std::string, StoredTensors> opened_;
+  std::set<std::string, std::less<>> read_;
 };
 
 bool is_float(const StoredTensor& tensor);

@@ -251,11 +251,13 @@ bool is_scheme(std::string_view word) {
 // A word without '=' is a scheme or a model.
 std::string key_of_bare_word(const std::string& word) {
   if (is_scheme(word)) return "scheme";
-  std::vector<std::string> known = scheme_names();
   for (const Model& model : model_presets()) {
     if (same_name(word, model.name)) return "model";
-    known.push_back(model.name);
   }
+  if (misspelt_model(word) != nullptr) return "model";  // find_model() then names the right spelling
+  // The nearest name among the models may well be another family's, so only schemes are suggested.
+  std::vector<std::string> known = scheme_names();
+  known.emplace_back("and the models of `moecheck list`");
   refuse_unknown("scheme or model", word, known);
 }
 
@@ -365,7 +367,19 @@ void check_named_rank(const CaseLine& line, const std::string& text) {
   if (rank < 0 || rank >= line.ranks) refuse("rank must be from 0 to {}, not {}", line.ranks - 1, rank);
 }
 
-CaseLine from_words(Words words) {
+// The scheme in which the line's preset has its shared expert, beside routed weights as they were released.
+// Empty if that is the routed experts' own.
+std::string preset_shared_scheme(const CaseLine& line) {
+  if (line.model.empty() || line.op != Op::MoeLayer || line.shared != SharedExpert::Separate) return "";
+  const Model& model = find_model(line.model);
+  return line.scheme.weights == find_scheme(model.scheme).weights ? model.shared_scheme : "";
+}
+
+// A preset's shared scheme is no default of recipe 1, whose lines must keep their bytes. Like routing=NAME,
+// it is short for a key that the canonical line then spells out.
+enum class PresetShared : uint8_t { Add, Leave };
+
+CaseLine from_words(Words words, PresetShared preset_shared) {
   const Op op = kOpNames.parse(take(words, "op").value_or("moe_layer"));
   const std::string model = take(words, "model").value_or("");
   CaseLine line = default_line(op, model, read_scheme(words, model));
@@ -376,6 +390,8 @@ CaseLine from_words(Words words) {
     if (!applies(key, op)) refuse("op {} takes no key '{}'", kOpNames.name(op), key.name);
     key.set(line, *value);
   }
+  if (preset_shared == PresetShared::Add && line.shared_scheme.empty())
+    line.shared_scheme = preset_shared_scheme(line);
   check_case_line(line);
   if (const auto rank = take(words, "rank")) check_named_rank(line, *rank);
   return line;
@@ -406,7 +422,12 @@ std::string print(const CaseLine& line, Reach reach) {
 }
 
 void drop_options_of_old_scheme(Words& words, const Scheme& scheme) {
-  if (!scheme.weights.scaled()) words.erase("dtype");
+  if (!scheme.weights.scaled()) {
+    words.erase("dtype");
+    // A 16-bit shared expert has the layer's dtype, which the new scheme sets.
+    const auto shared = words.find("shared_scheme");
+    if (shared != words.end() && !find_scheme(shared->second).weights.scaled()) words.erase(shared);
+  }
   if (!scheme.weights.zero_point) {
     words.erase("group_size");
     words.erase("zero_points");
@@ -417,12 +438,18 @@ void drop_options_of_old_scheme(Words& words, const Scheme& scheme) {
   }
 }
 
+void drop_options_of_old_shared(Words& words, SharedExpert shared) {
+  if (shared == SharedExpert::None || shared == SharedExpert::Fused) words.erase("shared_scheme");
+  if (shared == SharedExpert::None) words.erase("shared_intermediate");
+}
+
 }  // namespace
 
 CaseLine parse_case_line(std::string_view text) {
   Words words = read_words(text);
   if (words.empty()) refuse("the case line is empty; try 'qwen3-30b-a3b fp8_block tokens=16'");
-  return from_words(std::move(words));
+  const PresetShared preset_shared = words.contains("v") ? PresetShared::Leave : PresetShared::Add;
+  return from_words(std::move(words), preset_shared);
 }
 
 std::string to_string(const CaseLine& line) { return print(line, Reach::Tokens); }
@@ -443,13 +470,23 @@ CaseLine with_keys(const CaseLine& line, std::string_view words) {
     std::erase_if(
         old, [](const auto& word) { return word.first.starts_with("routing.") || word.first == "bias"; });
   }
+  if (changes.contains("shared"))
+    drop_options_of_old_shared(old, kSharedExpertNames.parse(changes["shared"]));
+  const bool follows_preset = line.shared_scheme == preset_shared_scheme(line);
+  if (follows_preset) old.erase("shared_scheme");
   changes.merge(old);
-  return from_words(std::move(changes));
+  return from_words(std::move(changes), follows_preset ? PresetShared::Add : PresetShared::Leave);
 }
 
 CaseLine case_line_for(const Model& model) {
-  CaseLine line = default_line(Op::MoeLayer, "", find_scheme(model.scheme));
+  CaseLine line = default_line(
+      Op::MoeLayer, "", find_scheme(model.scheme, {.dtype = model.dtype, .group_size = model.group_size}));
   apply_model(line, model);
+  line.shared_scheme = model.shared_scheme;
+  line.static_scales = line.static_scales || model.static_scales;
+  line.zero_points = model.zero_points;
+  line.vocabulary = model.vocabulary;
+  if (model.vocabulary > 0) line.route = RouteFrom::Logits;
   if (model.shared_intermediate != model.intermediate) line.shared_intermediate = model.shared_intermediate;
   check_case_line(line);
   return line;

@@ -6,6 +6,7 @@
 #include "cases/files/find_cases.h"
 #include "cases/files/json.h"
 #include "cases/files/safetensors.h"
+#include "cases/generate/case_line.h"
 #include "cases/models.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/routes.h"
@@ -181,7 +182,7 @@ TEST_F(Checkpoint, RefusesUnknownModelsAndMethodsByName) {
     configure("\"quantization_config\": {" + keys + "}");
     return load();
   };
-  EXPECT_REFUSED(with_method(R"("quant_method": "awq")"), "'awq' is not supported (supported: fp8, mxfp4,");
+  EXPECT_REFUSED(with_method(R"("quant_method": "hqq")"), "'hqq' is not supported (supported: fp8, mxfp4,");
   EXPECT_REFUSED(with_method(R"("quant_method": "modelopt", "quant_algo": "NVFP4_SVD")"), "'NVFP4_SVD'");
   EXPECT_REFUSED(with_method(R"("quant_method": "compressed-tensors", "format": "pack-quantized")"),
                  "'pack-quantized'");
@@ -190,7 +191,7 @@ TEST_F(Checkpoint, RefusesUnknownModelsAndMethodsByName) {
       {"type": "int", "num_bits": 8, "strategy": "channel", "symmetric": false}}})"),
                  "'asymmetric int8 channel'");
   configure(R"("model_type": "qwen3_meo")");
-  EXPECT_REFUSED(load(), "unknown model_type 'qwen3_meo'; did you mean 'qwen3_moe'");
+  EXPECT_REFUSED(load(), "the model_type 'qwen3_meo' is not supported");
   configure(R"("hidden_size": 1e15)");
   EXPECT_REFUSED(load(), "'hidden_size' must be between 1 and");
 }
@@ -281,10 +282,50 @@ TEST_F(Checkpoint, ReadsAGatedSharedExpert) {
   EXPECT_REFUSED(load({.fuse_shared = true}), "gated shared expert cannot be fused");
 }
 
+TEST_F(Checkpoint, GivesTheFormatsThatItsConfigAloneDoes) {
+  make_static_fp8();
+  add_mlp("shared_expert");
+  tensors[kBlock + "shared_expert_gate.weight"] = pattern(kBf16, {1, kHidden});
+  const std::string model = R"("model_type": "qwen3_next", "shared_expert_intermediate_size": 128)";
+  configure(model + R"(, "quantization_config": {"quant_algo": "FP8", "ignore": ["*shared_expert*"]})");
+  const Problem stored = load().problem;
+  const Problem generated = generate(case_line_for(model_from_config(folder.path()))).problem;
+  for (const char* key : {"scheme", "shared_scheme", "dtype"})
+    EXPECT_EQ(generated.params.text(key), stored.params.text(key)) << key;
+  EXPECT_TRUE(stored.find("x_scale") && generated.find("x_scale"));
+  configure(model + R"(, "quantization_config": {"quant_method": "fp8"})");
+  EXPECT_REFUSED(load(),
+                 "declares fp8_tensor, but 'model.layers.1.mlp.shared_expert.gate_proj' is stored as bf16");
+  configure(model);
+  EXPECT_REFUSED(load(),
+                 "declares 16 bits, but 'model.layers.1.mlp.experts.0.gate_proj' is stored as fp8_tensor");
+}
+
+TEST_F(Checkpoint, RefusesTensorsThatItsLayerDoesNotHave) {
+  for (const char* name : {"gate.bias", "gate.e_score_correction_bias", "shared_expert.up_proj.weight",
+                           "experts.0.up_proj.lora_A.weight"}) {
+    tensors[kBlock + name] = scalar(1);
+    EXPECT_REFUSED(load(), kBlock + name + "' is no part of the layer");
+    tensors.erase(kBlock + name);
+  }
+}
+
+TEST_F(Checkpoint, FindsTheSelectionBiasAndSharedExpertUnderItsFamilysNames) {
+  configure(R"("model_type": "hy_v3", "router_scaling_factor": 2)");
+  tensors[kBlock + "router.gate.weight"] = tensors.extract(kBlock + "gate.weight").mapped();
+  tensors[kBlock + "expert_bias"] = pattern(kF32, {2});
+  add_mlp("shared_mlp");
+  const Problem layer = load().problem;
+  EXPECT_EQ(layer.find("bias"), tensors.at(kBlock + "expert_bias"));
+  EXPECT_EQ(layer.find("shared_w2"), tensors.at(kBlock + "shared_mlp.down_proj.weight"));
+  EXPECT_EQ(layer.params.real("routing.scale"), 2);
+}
+
 // With H = 2I, gate_up_proj has one shape both ways.
 TEST_F(Checkpoint, TellsPlainFusedExpertsFromTransposedOnes) {
   const TensorMap stacked = stack_experts(*load().problem.experts);
   configure(R"("model_type": "qwen3_vl_moe_text")");
+  std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with("_proj.weight"); });
   tensors[kBlock + "experts.gate_up_proj"] = stacked.at("w13");
   tensors[kBlock + "experts.down_proj"] = stacked.at("w2");
   EXPECT_EQ(stack_experts(*load().problem.experts), stacked);

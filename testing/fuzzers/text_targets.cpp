@@ -108,18 +108,23 @@ Seeds profile_seeds() {
 void fuzz_config(std::string_view input) {
   const std::optional<ModelConfig> config = unless_refused([&] { return read_model_config(as_file(input)); });
   if (!config) return;
-  config->quantization.excludes("model.layers.0.mlp.shared_experts.gate_proj");
-  unless_refused([&] { return config->choose_layer(1); });
-  unless_refused([&] { return case_line_for(config->model); });
+  unless_refused([&] { return config->formats(config->layers.choose(1)); });
+  unless_refused([&] { return case_line_for(model_from_config(as_file(input))); });
 }
 
 // Each family, with each way of stating a quantization.
 Seeds config_seeds() {
   constexpr std::string_view kSizes =
-      R"("hidden_size": 256, "intermediate_size": 128, "moe_intermediate_size": 128, "num_experts": 8,
-         "num_experts_per_tok": 2, "num_hidden_layers": 4, "n_group": 2, "topk_group": 1,
-         "routed_scaling_factor": 2.5, "first_k_dense_replace": 1, "shared_expert_intermediate_size": 128,
-         "mlp_only_layers": [0], "moe_layers": [1], "mlp_layer_types": ["hash_moe"], "x": Infinity)";
+      R"("hidden_size": 256, "intermediate_size": 128, "num_experts": 8, "num_experts_per_tok": 2,
+         "num_hidden_layers": 4, "first_k_dense_replace": 1, "mlp_only_layers": [0], "x": Infinity)";
+  constexpr auto kFamilies = std::to_array<std::string_view>({
+      R"("mixtral")",
+      R"("gpt_oss", "swiglu_limit": 7, "moe_layers": [1])",
+      R"("qwen3_moe", "moe_intermediate_size": 128)",
+      R"("qwen3_next", "moe_intermediate_size": 128, "shared_expert_intermediate_size": 128)",
+      R"("deepseek_v3", "moe_intermediate_size": 128, "n_group": 2, "topk_group": 1, "routed_scaling_factor": 2.5)",
+      R"("deepseek_v4", "moe_intermediate_size": 128, "mlp_layer_types": ["hash_moe", "moe"])",
+  });
   constexpr auto kQuantizations = std::to_array<std::string_view>({
       "null",
       R"({"quant_method": "fp8", "weight_block_size": [128, 128], "ignored_layers": ["re:.*gate$", "lm_*"]})",
@@ -130,9 +135,9 @@ Seeds config_seeds() {
           {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"}}})",
   });
   Seeds seeds;
-  for (const char* family : {"mixtral", "qwen3_moe", "qwen3_next", "deepseek_v3", "deepseek_v4", "gpt_oss"}) {
+  for (const std::string_view family : kFamilies) {
     for (const std::string_view quantization : kQuantizations) {
-      seeds.push_back(fmt::format(R"({{"model_type": "{}", {}, "quantization_config": {}}})", family, kSizes,
+      seeds.push_back(fmt::format(R"({{"model_type": {}, {}, "quantization_config": {}}})", family, kSizes,
                                   quantization));
     }
   }

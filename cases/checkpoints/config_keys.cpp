@@ -1,0 +1,155 @@
+#include "cases/checkpoints/config_keys.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "cases/files/text_encoding.h"
+#include "reference/core/error.h"
+#include "reference/core/names.h"
+
+namespace moecheck {
+namespace {
+
+std::optional<double> as_number(const Json& json) {
+  if (const auto* flag = json.as<bool>()) return *flag ? 1 : 0;
+  if (const auto* whole = json.as<int64_t>()) return static_cast<double>(*whole);
+  if (const auto* real = json.as<double>()) return *real;
+  return {};
+}
+
+bool same_value(const Json& a, const Json& b) {
+  if (as_number(a) || as_number(b)) return as_number(a) == as_number(b);
+  return same_name(to_json_text(a), to_json_text(b));
+}
+
+std::string shown_value(const Json& json) { return printable(to_json_text(json), 40); }
+
+// A config.json has any number of keys about attention and other parts, so not every unknown key can be
+// refused. These lists decide by the words of a key's name.
+constexpr std::string_view kMoeWords =
+    "moe expert experts router routers routed routing route swiglu geglu glu situ";
+constexpr std::string_view kFeedForwardWords =
+    "act activation bias clamp clip compression dense ffn gate gated gating hash intermediate latent "
+    "layerwise limit "
+    "limits mlp quant quantization quantize renormalize score scoring share shared sparse sparsity topk";
+// Training, and other networks beside the language model. These excuse any word.
+constexpr std::string_view kOtherNetworkWords =
+    "audio aux dropout image img jitter loss mm mtp nextn projector video vision visual";
+// Other parts of a decoder layer. These excuse only a word of kFeedForwardWords.
+constexpr std::string_view kOtherPartWords =
+    "attention attn conv embedding embeddings head index indexer kv mamba mla output qk qkv rope sink time";
+// These replace keys for single layers.
+constexpr std::string_view kPerLayerKeys = "per_layer_config block_configs";
+
+bool is_one_of(const std::string& word, std::string_view list) {
+  return std::ranges::count(split_list(list, ' '), word) > 0;
+}
+
+bool may_concern_the_layer(std::string key) {
+  for (char& letter : key) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::vector<std::string> words = split_list(key, '_');
+  const auto has_word_of = [&](std::string_view list) {
+    return std::ranges::any_of(words, [&](const std::string& word) { return is_one_of(word, list); });
+  };
+  if (is_one_of(key, kPerLayerKeys)) return true;
+  return !has_word_of(kOtherNetworkWords) &&
+         (has_word_of(kMoeWords) || (has_word_of(kFeedForwardWords) && !has_word_of(kOtherPartWords)));
+}
+
+bool says_nothing(const Json& value) {
+  const auto* items = value.as<Json::Array>();
+  const auto* members = value.as<Json::Object>();
+  return value.is_null() || (items != nullptr && items->empty()) || (members != nullptr && members->empty());
+}
+
+const KeyRule* rule_named(const Family& family, const std::string& name) {
+  for (const auto& [key, rule] : family.keys) {
+    if (std::ranges::count(rule.names, name) > 0) return &rule;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+ConfigKeys::ConfigKeys(const Json& json, const Family& family) {
+  for (const auto& [key, rule] : family.keys) {
+    Setting setting{
+        .name = rule.names.front(), .value = rule.value, .fixed = rule.use == KeyRule::Use::Fixed};
+    for (const auto& [name, value] : json.members("the configuration")) {
+      if (std::ranges::count(rule.names, name) == 0) continue;
+      setting.nulled = !setting.given && value.is_null();
+      if (value.is_null()) continue;
+      if (setting.given && !same_value(value, setting.value)) {
+        refuse("'{}' is {} but '{}' is {}, and they mean the same", setting.name, shown_value(setting.value),
+               name, shown_value(value));
+      }
+      setting.name = name;
+      setting.value = value;
+      setting.given = true;
+    }
+    if (setting.fixed) {
+      const Json::Array& allowed = rule.value.items(key);
+      const auto is_value = [&](const Json& one) { return same_value(one, setting.value); };
+      if (setting.given && std::ranges::none_of(allowed, is_value)) {
+        refuse("'{}' is {}, but this model_type has {}", setting.name, shown_value(setting.value),
+               allowed.front().is_null() ? "none" : shown_value(allowed.front()));
+      }
+      setting.value = allowed.front();
+    }
+    settings_[key] = std::move(setting);
+  }
+}
+
+const ConfigKeys::Setting& ConfigKeys::setting(std::string_view key) const {
+  static const Setting absent{.fixed = true};
+  const auto found = settings_.find(key);
+  return found != settings_.end() ? found->second : absent;
+}
+
+const Json& ConfigKeys::json(std::string_view key) const { return setting(key).value; }
+
+Params ConfigKeys::scalar(std::string_view key) const {
+  if (json(key).is_null()) refuse("it has no '{}'", name(key).empty() ? key : name(key));
+  Params one = scalar_members({Json::Object{{name(key), json(key)}}});
+  if (one.empty()) refuse("'{}' must be one value, not {}", name(key), shown_value(json(key)));
+  return one;
+}
+
+int64_t ConfigKeys::size(std::string_view key, int64_t least, int64_t most) const {
+  const int64_t value = scalar(key).integer(name(key));
+  if (value < least || value > most)
+    refuse("'{}' must be between {} and {}, not {}", name(key), least, most, value);
+  return value;
+}
+
+float ConfigKeys::positive(std::string_view key) const {
+  const auto value = static_cast<float>(scalar(key).real(name(key)));
+  if (!std::isfinite(value) || value <= 0) refuse("'{}' must be a positive number, not {}", name(key), value);
+  return value;
+}
+
+// A model's code tests a flag with `if`, so null is false there, and not the default.
+bool ConfigKeys::flag(std::string_view key) const {
+  return (is_fixed(key) || !is_null(key)) && scalar(key).flag(name(key));
+}
+
+std::string ConfigKeys::text(std::string_view key) const { return scalar(key).text(name(key)); }
+
+void check_unknown_keys(const Json& root, const Json& text, const Family& family) {
+  for (const Json* level : {&text, &root}) {
+    for (const auto& [name, value] : level->members("the configuration")) {
+      if (name == "quantization_config" || name == "expert_dtype") continue;  // QuantConfig reads these
+      if (says_nothing(value) || !may_concern_the_layer(name)) continue;
+      const KeyRule* rule = rule_named(family, name);
+      if (rule == nullptr) {
+        refuse("the key '{}' is not understood for this model_type, and may change the layer's arithmetic",
+               printable(name));
+      }
+      if (rule->use != KeyRule::Use::Ignored && level != &text && !same_value(value, text[name]))
+        refuse("'{}' is {} outside 'text_config', and not the same inside it", name, shown_value(value));
+    }
+  }
+}
+
+}  // namespace moecheck

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace moecheck {
+
+// How a configuration says that a linear is quantized.
+struct LinearFormat {
+  std::string scheme;      // empty: 16 bits
+  int64_t group_size = 0;  // of int4_a16
+  bool zero_points = false;
+  bool static_scales = false;
+  // The linear's own activations, in words, where no scheme has them. `scheme` then has the same weights.
+  std::string other_activations;
+  bool may_be_fp4 = false;  // `expert_dtype` leaves it open, so only the tensors can tell
+  // Why the format cannot be read. That matters only if it is an expert's, and not attention's.
+  std::string unsupported;
+
+  bool operator==(const LinearFormat&) const = default;
+};
+
+}  // namespace moecheck

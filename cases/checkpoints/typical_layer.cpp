@@ -1,0 +1,77 @@
+// The one layer that stands for a model under `--model`.
+#include <algorithm>
+
+#include "cases/checkpoints/model_config.h"
+#include "cases/files/about_file.h"
+#include "cases/files/find_cases.h"
+#include "cases/generate/case_line.h"
+
+namespace moecheck {
+namespace {
+
+// A model's first layers are often special: they route by token id, or were left in 16 bits.
+int64_t typical_layer(const ModelConfig& config) {
+  std::vector<int64_t> layers(config.layers.sparse.begin(), config.layers.sparse.end());
+  std::ranges::stable_partition(layers, [&](int64_t layer) { return !config.layers.hashed.contains(layer); });
+  const auto quantized = std::ranges::find_if(
+      layers, [&](int64_t layer) { return config.quantization.quantizes_experts(layer); });
+  return quantized != layers.end() ? *quantized : layers.front();
+}
+
+[[noreturn]] void refuse_formats(const Model& unquantized, std::string_view cause) {
+  refuse("{}. To check its shapes in a scheme of your choice, give --scheme and this case line: \"{}\"",
+         cause, to_string(case_line_for(unquantized)));
+}
+
+Model typical_model(const ModelConfig& config) {
+  const int64_t layer = typical_layer(config);
+  Model model = config.model;
+  model.scheme = model.dtype->name;
+  if (config.layers.hashed.contains(layer)) {
+    if (config.vocabulary == 0) refuse("it has no 'vocab_size', which routing by token id needs");
+    model.vocabulary = config.vocabulary;
+    model.selection_bias = false;
+  }
+  const auto [routed, shared] = config.formats(layer);
+  for (const LinearFormat& format : {routed, shared.value_or(routed)}) {
+    if (!format.other_activations.empty()) refuse_formats(model, "no scheme has its " + to_string(format));
+  }
+  if (routed.may_be_fp4) {
+    refuse_formats(model,
+                   fmt::format("'expert_dtype' leaves open whether its experts are in {} or in FP4, which "
+                               "only a checkpoint's tensors tell",
+                               to_string(routed)));
+  }
+  if (!config.other_dtype.empty())
+    refuse_formats(
+        model, fmt::format("its 'dtype' is {}, and a layer's is bfloat16 or float16", config.other_dtype));
+
+  const auto scheme_of = [&](const LinearFormat& format) {
+    return format.scheme.empty() ? std::string(model.dtype->name) : format.scheme;
+  };
+  model.scheme = scheme_of(routed);
+  model.group_size = routed.group_size;
+  model.zero_points = routed.zero_points;
+  model.static_scales = routed.static_scales;
+  if (shared && scheme_of(*shared) != model.scheme) model.shared_scheme = scheme_of(*shared);
+  return model;
+}
+
+}  // namespace
+
+Model model_from_config(const std::filesystem::path& path) {
+  std::error_code error;
+  // As in Qwen/Qwen3-30B-A3B, a model's name on the Hub.
+  for (const Model& preset : model_presets()) {
+    if (same_name(preset.name, path.filename().native()) && !std::filesystem::exists(path, error)) {
+      refuse("{}: there is no such folder, and moecheck downloads nothing; did you mean the preset '{}'?",
+             path.native(), preset.name);
+    }
+  }
+  const std::filesystem::path file =
+      std::filesystem::is_directory(path, error) ? current_snapshot(path) / "config.json" : path;
+  const ModelConfig config = read_model_config(file);
+  return about_file(file, [&] { return typical_model(config); });
+}
+
+}  // namespace moecheck
