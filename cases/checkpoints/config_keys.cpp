@@ -35,10 +35,11 @@ constexpr std::string_view kFeedForwardWords =
     "limits mlp quant quantization quantize renormalize score scoring share shared sparse sparsity topk";
 // Training, and other networks beside the language model. These excuse any word.
 constexpr std::string_view kOtherNetworkWords =
-    "audio aux dropout image img jitter loss mm mtp nextn projector video vision visual";
+    "audio aux draft dropout dspark engram image img jitter loss mm mtp nextn projector video vision visual";
 // Other parts of a decoder layer. These excuse only a word of kFeedForwardWords.
 constexpr std::string_view kOtherPartWords =
-    "attention attn conv embedding embeddings head index indexer kv mamba mla output qk qkv rope sink time";
+    "attention attn candidate conv embedding embeddings head index indexer kda kv mamba mla output qk qkv "
+    "rope sink time";
 // These replace keys for single layers.
 constexpr std::string_view kPerLayerKeys = "per_layer_config block_configs";
 

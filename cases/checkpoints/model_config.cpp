@@ -102,12 +102,10 @@ ModelConfig read_config(const Json& root, const std::filesystem::path& folder) {
   ModelConfig config{.model = read_model(keys, family), .family = &family};
   check_unknown_keys(root, text, family);
   config.model.name = inherited.text("model_type");
-  const std::string dtype = inherited.text("dtype", inherited.text("torch_dtype", "bfloat16"));
-  if (same_name(dtype, "float16")) {
-    config.model.dtype = &kFp16;
-  } else if (!same_name(dtype, "bfloat16")) {
-    config.other_dtype = printable(dtype);
-  }
+  const std::string dtype = inherited.text("dtype", inherited.text("torch_dtype", ""));
+  if (same_name(dtype, "float16")) config.model.dtype = &kFp16;
+  config.states_dtype = same_name(dtype, "float16") || same_name(dtype, "bfloat16");
+  if (!config.states_dtype) config.other_dtype = printable(dtype);
   if (keys.is_given("vocab_size")) config.vocabulary = keys.size("vocab_size", 1, kLargestWidth);
   config.layers = read_moe_layers(keys);
   config.quantization = QuantConfig(root, text, folder, family);

@@ -14,8 +14,9 @@ namespace moecheck {
 struct ModelConfig {
   Model model;  // what all of them share, so without their formats
   const Family* family = nullptr;
-  std::string other_dtype;  // the configuration's own, where it is not one of 16 bits
-  int64_t vocabulary = 0;   // 0: unknown
+  std::string other_dtype;    // the configuration's own, where it is not one of 16 bits
+  bool states_dtype = false;  // one of 16 bits
+  int64_t vocabulary = 0;     // 0: unknown
   MoeLayers layers;
   QuantConfig quantization;
 

@@ -100,24 +100,36 @@ bool ModuleList::has_name(const Spellings& spellings, bool routed) const {
          (routed && std::ranges::any_of(spellings.parents, is_whole));
 }
 
+// Empty if the pattern matches the linear under only some of its names, and may not have meant it.
+std::optional<bool> ModuleList::means(const Pattern& pattern, const LinearNames& names) {
+  const bool as_stored = matches(pattern, names.stored, names.routed);
+  if (names.renamed.linears.empty()) return as_stored;
+  const bool names_own_block = names.block != "mlp" && mentions(pattern.entry, names.block);
+  if (is_negated(pattern.entry)) {
+    if (names_own_block || as_stored == matches(pattern, names.renamed, names.routed)) return as_stored;
+    return {};
+  }
+  if (as_stored || !matches(pattern, names.renamed, names.routed)) return as_stored;
+  // "*.mlp.*" may mean only the dense layers, in a model whose files call the MoE block otherwise.
+  if (names_own_block || mentions(pattern.entry, "expert")) return true;
+  return {};
+}
+
 bool ModuleList::holds(const LinearNames& names) const {
   if (has_name(names.stored, names.routed)) return true;
   const Pattern* doubtful = nullptr;
   for (const Pattern& pattern : patterns_) {
-    const bool as_stored = matches(pattern, names.stored, names.routed);
-    if (!as_stored && !matches(pattern, names.renamed, names.routed)) continue;
-    // "*.mlp.*" may mean only the dense layers, in a model whose files call the MoE block otherwise.
-    const bool meant = as_stored || (!is_negated(pattern.entry) && (mentions(pattern.entry, "expert") ||
-                                                                    mentions(pattern.entry, names.block)));
-    if (meant && !pattern.misplaced) return true;
-    doubtful = &pattern;
+    const std::optional<bool> meant = means(pattern, names);
+    if (meant == true && !pattern.misplaced) return true;
+    if (meant != false) doubtful = &pattern;
   }
   if (has_name(names.renamed, names.routed)) return true;
   if (doubtful == nullptr) return false;
-  refuse(
-      "it is unclear whether '{}' means '{}': {}", printable(doubtful->entry), names.stored.linears.front(),
-      doubtful->misplaced ? "this list takes a pattern of that kind only as a regular expression after 're:'"
-                          : "it matches only the name that frameworks give that linear after loading");
+  refuse("it is unclear whether '{}' means '{}': {}", printable(doubtful->entry),
+         names.stored.linears.front(),
+         doubtful->misplaced
+             ? "this list takes a pattern of that kind only as a regular expression after 're:'"
+             : "frameworks rename that linear on loading, and it matches only one of the two names");
 }
 
 }  // namespace moecheck

@@ -37,6 +37,7 @@ class ModuleList {
 
   static bool matches(const Pattern& pattern, const std::string& name);
   static bool matches(const Pattern& pattern, const Spellings& spellings, bool routed);
+  static std::optional<bool> means(const Pattern& pattern, const LinearNames& names);
   bool has_name(const Spellings& spellings, bool routed) const;
 
   // Sets, since some lists name every linear of every expert.

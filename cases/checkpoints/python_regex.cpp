@@ -36,7 +36,7 @@ bool starts_with_foreign_syntax(std::string_view rest) {
     return std::isalnum(static_cast<unsigned char>(rest[1])) != 0 &&
            std::string_view("AbBdDsSwWZ").find(rest[1]) == std::string_view::npos;
   }
-  if (rest.starts_with("(?")) return !starts_with_any({"(?:", "(?=", "(?!", "(?<=", "(?<!", "(?P<", "(?i)"});
+  if (rest.starts_with("(?")) return !starts_with_any({"(?:", "(?=", "(?!", "(?<=", "(?<!", "(?P<"});
   // Only PCRE2 10.43 and later take {,n} as Python does, and they also take blanks there, which it does not.
   if (rest.front() == '{')
     return rest.starts_with("{,") || rest.substr(0, rest.find('}')).find_first_of(" \t") != std::string::npos;
@@ -46,7 +46,9 @@ bool starts_with_foreign_syntax(std::string_view rest) {
 }  // namespace
 
 PythonRegex::PythonRegex(std::string pattern) : pattern_(std::move(pattern)) {
-  for (size_t at = 0; at < pattern_.size(); at += pattern_[at] == '\\' ? 2 : 1) {
+  // Python takes a flag only at the start, and "(?i)" is the one that can matter in a name.
+  for (size_t at = pattern_.starts_with("(?i)") ? 4 : 0; at < pattern_.size();
+       at += pattern_[at] == '\\' ? 2 : 1) {
     const std::string_view rest = std::string_view(pattern_).substr(at);
     if (starts_with_foreign_syntax(rest))
       refuse_regex(pattern_, fmt::format("the syntax at '{:.8}' is not supported", rest));

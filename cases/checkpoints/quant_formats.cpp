@@ -117,7 +117,7 @@ std::string quark_words(const Json& side) {
   check_quant_keys(
       side,
       "dtype,qscheme,group_size,scale_format,is_dynamic,symmetric,ch_axis,observer_cls,round_method,"
-      "scale_calculation_mode,scale_type");
+      "scale_calculation_mode,scale_type,enable_buffer_reuse,max_input_numel");
   check_choice(side, "round_method", "half_even");
   const Params keys = scalar_members(side);
   std::string words = fmt::format("{}{} {}", keys.flag("symmetric", true) ? "" : "asymmetric ",

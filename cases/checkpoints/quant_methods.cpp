@@ -215,11 +215,21 @@ struct Method {
   QuantRules (*rules)(const Json&, const ExpertDtype&);
   ListSyntax syntax;      // of its lists of modules that stay in 16 bits
   std::string_view keys;  // that are read, or that leave the experts' arithmetic alone
+  std::string_view tool_keys;
 };
 
 constexpr std::string_view kKeysOfAllMethods =
     "quant_method,ignored_layers,modules_to_not_convert,ignore,exclude_modules,exclude,producer,version,"
     "kv_cache_scheme,kv_cache_quant_algo";
+
+// How AWQ's and GPTQ's tools calibrated and packed the weights, which a layer's arithmetic does not depend
+// on.
+constexpr std::string_view kInt4ToolKeys =
+    "act_group_aware,backend,batch_size,block_name_to_quantize,cache_block_outputs,checkpoint_format,damp_"
+    "percent,"
+    "dataset,exllama_config,format,lm_head,max_input_length,meta,model_file_base_name,model_name_or_path,"
+    "model_seqlen,module_name_preceding_first_block,pack_dtype,pad_token_id,static_groups,tokenizer,"
+    "true_sequential,use_cuda_fp16,use_exllama";
 
 constexpr auto kMethods = std::to_array<Method>({
     {"fp8", fp8_rules, ListSyntax::Transformers,
@@ -234,10 +244,8 @@ constexpr auto kMethods = std::to_array<Method>({
     {"quark", quark_rules, ListSyntax::Glob,
      "global_quant_config,layer_quant_config,layer_type_quant_config,algo_config,export,quant_mode,"
      "kv_cache_quant_config,kv_cache_post_rope,softmax_quant_spec"},
-    {"awq", awq_rules, ListSyntax::Substring, "bits,group_size,zero_point,backend"},
-    {"gptq", gptq_rules, ListSyntax::Transformers,
-     "bits,group_size,sym,desc_act,dynamic,checkpoint_format,format,pack_dtype,lm_head,meta,damp_percent,"
-     "true_sequential,static_groups,model_name_or_path,model_file_base_name"},
+    {"awq", awq_rules, ListSyntax::Substring, "bits,group_size,zero_point,sym", kInt4ToolKeys},
+    {"gptq", gptq_rules, ListSyntax::Transformers, "bits,group_size,sym,desc_act,dynamic", kInt4ToolKeys},
 });
 
 const Method& find_method(const Params& keys) {
@@ -255,7 +263,7 @@ const Method& find_method(const Params& keys) {
 
 QuantRules read_quant_rules(const Json& config, const ExpertDtype& expert_dtype) {
   const Method& method = find_method(scalar_members(config));
-  check_quant_keys(config, fmt::format("{},{}", kKeysOfAllMethods, method.keys));
+  check_quant_keys(config, fmt::format("{},{},{}", kKeysOfAllMethods, method.keys, method.tool_keys));
   QuantRules rules = listed_rules(
       config, {"ignored_layers", "modules_to_not_convert", "exclude_modules", "exclude"}, method.syntax);
   // What `ignore` means beside `fp8` depends on who wrote it, so fp8_rules() reads it.

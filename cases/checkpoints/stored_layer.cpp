@@ -151,9 +151,13 @@ StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelCo
   const std::string block = find_block(files, *config.family, layer);
   const StoredExperts experts = find_routed_experts(files, config, block);
   const LinearFormat declared = reconcile(experts, formats.routed);
-  // 16-bit weights say their own dtype, whatever config.json does.
+  // 16-bit weights say their own dtype, which config.json may leave out.
   const bool dense = !find_scheme(declared.scheme).weights.scaled();
   const Scheme scheme = find_scheme(declared.scheme, {.dtype = dense ? nullptr : model.dtype});
+  if (config.states_dtype && scheme.dtype != model.dtype) {
+    refuse("its configuration's 'dtype' is {}, but '{}' is stored as {}; correct the 'dtype'",
+           model.dtype->name, printable(experts.module), scheme.name);
+  }
 
   StoredLayer stored{.spec = {.scheme = scheme,
                               .experts = model.experts,

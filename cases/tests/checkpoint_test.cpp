@@ -301,6 +301,11 @@ TEST_F(Checkpoint, GivesTheFormatsThatItsConfigAloneDoes) {
                  "declares 16 bits, but 'model.layers.1.mlp.experts.0.gate_proj' is stored as fp8_tensor");
 }
 
+TEST_F(Checkpoint, RefusesTensorsInAnotherDtypeThanItsConfigStates) {
+  configure(R"("torch_dtype": "float16")");
+  EXPECT_REFUSED(load(), "'dtype' is fp16, but 'model.layers.1.mlp.experts.0.gate_proj' is stored as bf16");
+}
+
 TEST_F(Checkpoint, RefusesTensorsThatItsLayerDoesNotHave) {
   for (const char* name : {"gate.bias", "gate.e_score_correction_bias", "shared_expert.up_proj.weight",
                            "experts.0.up_proj.lora_A.weight"}) {

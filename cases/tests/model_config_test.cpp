@@ -147,7 +147,7 @@ TEST_F(Config, MatchesPatternsAsPythonDoes) {
 TEST_F(Config, RefusesPatternsThatItCannotMatchAsPythonDoes) {
   for (const std::string pattern :
        {"(shared", "*shared", "[z-a]", "a)|(b", ".*s{,2}hared", ".*s{1, 2}hared", "[[:alpha:]]",
-        R"(.*\Qshared)", "(?<name>.*)", "(*ANY).*", "(.*)*(.*)*\\d{9}"}) {
+        R"(.*\Qshared)", "(?<name>.*)", "(*ANY).*", ".*(?i)SHARED", "(.*)*(.*)*\\d{9}"}) {
     EXPECT_REFUSED(ignoring("re:" + pattern),
                    "the pattern '" + pattern + "' cannot be matched as Python would");
   }
@@ -157,7 +157,9 @@ TEST_F(Config, RefusesPatternsThatItCannotMatchAsPythonDoes) {
 TEST_F(Config, RefusesPatternsWhoseMeaningIsUnclear) {
   EXPECT_REFUSED(ignoring("*shared_expert*"), "only as a regular expression after 're:'");
   EXPECT_EQ(ignoring("*lm_head"), "fp8_channel");
-  EXPECT_REFUSED(ignoring("re:.*mlp.*", kMixtral), "only the name that frameworks give");
+  EXPECT_REFUSED(ignoring("re:.*mlp.*", kMixtral), "only one of the two names");
+  EXPECT_REFUSED(ignoring("re:(?!.*mlp.experts)", kMixtral), "does not say which is its name");
+  EXPECT_EQ(ignoring("re:(?!.*block_sparse_moe.experts)", kMixtral), "fp8_channel");
   EXPECT_EQ(ignoring("re:.*mlp.experts.*", kMixtral), "bf16");
   EXPECT_REFUSED(ignoring("re:(?!model)", kV4), "does not say which is its name");
 }
