@@ -29,7 +29,7 @@ std::string without_outer_dots(std::string_view name) {
   return std::string(name);
 }
 
-// "mlp.experts" is such a run of "model.mlp.experts.0.gate_proj", and "gate" is not.
+// "layers.1" is such a run of "model.layers.1.mlp", and not of "model.layers.10.mlp".
 bool has_run_of_parts(const std::set<std::string, std::less<>>& runs, std::string_view name) {
   for (size_t first = 0; first < name.size(); first = std::min(name.find('.', first), name.size()) + 1) {
     for (size_t end = first + 1; end <= name.size(); ++end) {
@@ -57,10 +57,12 @@ void ModuleList::add(const std::string& entry, ListSyntax syntax) {
     patterns_.push_back({.entry = entry, .glob = entry, .misplaced = syntax == ListSyntax::Exact});
   } else if (syntax == ListSyntax::Exact) {
     whole_names_.insert(entry);
-  } else {
+  } else if (has_any_of(entry, "0123456789")) {
+    // It names one layer's module, and "layers.1" does not mean layer 10, so only whole parts count.
     name_parts_.insert(without_outer_dots(entry));
-    // An entry with a number names one layer's module, and "layers.1" does not mean layer 10.
-    if (syntax == ListSyntax::Substring && !entry.empty() && !has_any_of(entry, "0123456789"))
+  } else if (const std::string name = without_outer_dots(entry); !name.empty()) {
+    for (const std::string& glob : {name, "*." + name}) patterns_.push_back({.entry = entry, .glob = glob});
+    if (syntax == ListSyntax::Substring)
       patterns_.push_back({.entry = entry, .glob = "*" + entry + "*", .parents_only = true});
   }
 }

@@ -161,6 +161,8 @@ TEST_F(Config, RefusesPatternsWhoseMeaningIsUnclear) {
   EXPECT_REFUSED(ignoring("re:(?!.*mlp.experts)", kMixtral), "does not say which is its name");
   EXPECT_EQ(ignoring("re:(?!.*block_sparse_moe.experts)", kMixtral), "fp8_channel");
   EXPECT_EQ(ignoring("re:.*mlp.experts.*", kMixtral), "bf16");
+  EXPECT_REFUSED(formats(kBlockFp8 + R"(, "ignored_layers": ["mlp"])", kMixtral),
+                 "unclear whether 'mlp' means");
   EXPECT_REFUSED(ignoring("re:(?!model)", kV4), "does not say which is its name");
 }
 
