@@ -25,7 +25,7 @@ function(moecheck_library name)
   moecheck_unite_by_folder(${name})
 endfunction()
 
-# moecheck_backend(NAME SOURCE...): the plug-in NAME.so, which sees the ABI header and its own folder only.
+# moecheck_backend(NAME SOURCE...): the plug-in NAME.so, whose include path is the ABI header and its own folder.
 function(moecheck_backend name)
   add_library(backend_${name} MODULE ${ARGN})
   target_link_libraries(backend_${name} PRIVATE moecheck_abi)

@@ -5,9 +5,9 @@
 #include <chrono>
 #include <thread>
 
+#include "../sensors/nvml.h"
 #include "errors.h"
 #include "kernels/measure.h"
-#include "shared_library.h"
 
 namespace cuda_backend {
 namespace {
@@ -85,28 +85,11 @@ void put_peak(const Gpu& gpu, MmaInput type, const std::string& key, const moech
   }
 }
 
-// The few functions of NVML that are needed; a minimal toolkit has no nvml.h. Each returns 0 on success.
-class Nvml {
- public:
-  explicit Nvml(int index) : library_({"libnvidia-ml.so.1"}) {
-    auto* initialize = library_.find<int()>("nvmlInit_v2");
-    auto* find_device = library_.find<int(const char*, void**)>("nvmlDeviceGetHandleByPciBusId_v2");
-    std::array<char, 32> bus{};
-    if (initialize == nullptr || find_device == nullptr || initialize() != 0) return;
-    check(cudaDeviceGetPCIBusId(bus.data(), bus.size(), index));
-    if (find_device(bus.data(), &device_) != 0) device_ = nullptr;
-  }
-
-  template <class... Args>
-  bool query(const char* name, Args... args) const {
-    auto* function = library_.find<int(void*, Args...)>(name);
-    return device_ != nullptr && function != nullptr && function(device_, args...) == 0;
-  }
-
- private:
-  SharedLibrary library_;
-  void* device_ = nullptr;
-};
+std::string pci_address(int index) {
+  std::array<char, 32> address{};
+  check(cudaDeviceGetPCIBusId(address.data(), address.size(), index));
+  return address.data();
+}
 
 }  // namespace
 
@@ -119,21 +102,8 @@ void put_ceilings(const Gpu& gpu, const moecheck_reply* reply) {
 }
 
 void put_state(const Gpu& gpu, const moecheck_reply* reply) {
-  constexpr int kMultiprocessorClock = 1;
-  constexpr int kMemoryClock = 2;
-  // Heat, or a hardware slowdown. The power cap is left out: every large GEMM meets it, the ceilings' too.
-  constexpr uint64_t kThrottled = 0x08 | 0x20 | 0x40 | 0x80;
-  static std::map<int, Nvml> devices;
-  const Nvml& nvml = devices.try_emplace(gpu.index(), gpu.index()).first->second;
-  unsigned mhz = 0;
-  uint64_t reasons = 0;
-  if (nvml.query("nvmlDeviceGetClockInfo", kMultiprocessorClock, &mhz))
-    moecheck_put_real(reply, "clock_mhz", mhz);
-  if (nvml.query("nvmlDeviceGetClockInfo", kMemoryClock, &mhz))
-    moecheck_put_real(reply, "memory_clock_mhz", mhz);
-  if (nvml.query("nvmlDeviceGetCurrentClocksThrottleReasons", &reasons)) {
-    moecheck_put_bool(reply, "throttled", (reasons & kThrottled) != 0 ? 1 : 0);
-  }
+  static std::map<int, sensors::Nvml> devices;
+  sensors::put_state(devices.try_emplace(gpu.index(), pci_address(gpu.index())).first->second.read(), reply);
 }
 
 }  // namespace cuda_backend

@@ -36,7 +36,7 @@ add_custom_command(OUTPUT ${kernel_object}
 
 moecheck_backend(hip ${host_sources} ${kernel_object})
 target_include_directories(backend_hip SYSTEM PRIVATE ${hip_include_dir})
-target_link_libraries(backend_hip PRIVATE ${hip_libraries})
+target_link_libraries(backend_hip PRIVATE ${hip_libraries} ${CMAKE_DL_LIBS})
 target_compile_definitions(backend_hip PRIVATE
   ${platform_macro} BACKEND_NAME="hip" BACKEND_VERSION="${PROJECT_VERSION}" HIP_TARGETS="${hip_targets}")
 set_target_properties(backend_hip PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <fstream>
 
+#include "../sensors/amdgpu.h"
 #include "kernels/probes.h"
 
 namespace hip_backend {
@@ -20,16 +21,23 @@ std::string architecture_of(const hipDeviceProp_t& properties) {
 #endif
 }
 
-// Such as 0x74a1, or empty. Some devices report a name that does not tell their model.
-std::string pci_device_id(int index) {
+// Such as 0000:c1:00.0, or empty.
+std::string pci_address_of(int index) {
   std::array<char, 32> bus{};
   if (hipDeviceGetPCIBusId(bus.data(), bus.size(), index) != hipSuccess) {
     static_cast<void>(hipGetLastError());
     return "";
   }
   for (char& letter : bus) letter = static_cast<char>(std::tolower(letter));
+  return bus.data();
+}
+
+std::string driver_folder(const std::string& pci_address) { return "/sys/bus/pci/devices/" + pci_address; }
+
+// Such as 0x74a1, or empty. Some devices report a name that does not tell their model.
+std::string pci_device_id(const std::string& pci_address) {
   std::string id;
-  std::ifstream(std::string("/sys/bus/pci/devices/") + bus.data() + "/device") >> id;
+  std::ifstream(driver_folder(pci_address) + "/device") >> id;
   return id;
 }
 
@@ -51,7 +59,7 @@ DeviceMemory::DeviceMemory(size_t bytes) {
   memory_.reset(memory);
 }
 
-Device::Device(int index) : index_(index) {
+Device::Device(int index) {
   int count = 0;
   const hipError_t error = hipGetDeviceCount(&count);
   require(error == hipSuccess && count > 0, std::string("HIP finds no device: ") + hipGetErrorString(error));
@@ -60,6 +68,7 @@ Device::Device(int index) : index_(index) {
   check(hipSetDevice(index));
   check(hipGetDeviceProperties(&properties_, index));
   arch_ = architecture_of(properties_);
+  pci_address_ = pci_address_of(index);
   if (!kHasMatrixCores) return;
   require(std::string("," HIP_TARGETS ",").find("," + arch_ + ",") != std::string::npos,
           "the device is a " + arch_ + ", and this build has kernels for " HIP_TARGETS);
@@ -74,7 +83,7 @@ void Device::describe(const moecheck_reply* reply) const {
   moecheck_put_text(reply, "driver", ("HIP driver " + std::to_string(driver)).c_str());
   moecheck_put_int(reply, "compute_units", compute_units());
   moecheck_put_int(reply, "memory_bytes", static_cast<int64_t>(properties_.totalGlobalMem));
-  if (const std::string id = kHasMatrixCores ? pci_device_id(index_) : ""; !id.empty())
+  if (const std::string id = kHasMatrixCores ? pci_device_id(pci_address_) : ""; !id.empty())
     moecheck_put_text(reply, "pci_id", id.c_str());
 }
 
@@ -90,6 +99,12 @@ Activation Device::activation(const ActivationFormula& formula) {
     found = tables_.emplace(formula, Tables{upload(formula.gate_table()), upload(formula.up_table())}).first;
   return {found->second.gate.get<uint16_t>(), found->second.up.get<float>(), formula.limit, formula.beta,
           formula.gated};
+}
+
+sensors::GpuState Device::state() {
+  if (kHasMatrixCores) return sensors::read_amdgpu(driver_folder(pci_address_));
+  if (!nvml_) nvml_.emplace(pci_address_);
+  return nvml_->read();
 }
 
 // By reading, so that the timed work has no dirty lines to write back.

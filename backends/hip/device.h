@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "../sensors/nvml.h"
 #include "activation.h"
 #include "kernels/lane_maps.h"
 
@@ -47,6 +48,7 @@ class Device {
   // Its tables stay on the device. The first use of a formula waits for the device, so it cannot be captured.
   Activation activation(const ActivationFormula& formula);
   void flush_cache(hipStream_t stream);
+  sensors::GpuState state();
 
   std::string last_error;
 
@@ -56,12 +58,13 @@ class Device {
     DeviceMemory up;
   };
 
-  int index_;
   hipDeviceProp_t properties_{};
   std::string arch_;
+  std::string pci_address_;
   std::optional<Target> matrix_cores_;
   std::map<ActivationFormula, Tables> tables_;
   DeviceMemory flush_memory_;
+  std::optional<sensors::Nvml> nvml_;
 };
 
 }  // namespace hip_backend

@@ -72,6 +72,7 @@ void launch_graph(Device& /*device*/, void* graph, void* stream) {
 }
 
 void flush_cache(Device& device, void* stream) { device.flush_cache(stream_of(stream)); }
+void read_state(Device& device, const moecheck_reply* reply) { sensors::put_state(device.state(), reply); }
 
 }  // namespace
 
@@ -102,6 +103,7 @@ const moecheck_device kServices{
     .launch_graph = service<launch_graph>,
     .destroy_graph = [](void*, void* graph) { static_cast<void>(hipGraphExecDestroy(graph_of(graph))); },
     .flush_cache = service<flush_cache>,
+    .read_state = service<read_state>,
     .measure_ceilings = service<put_ceilings>,
 };
 

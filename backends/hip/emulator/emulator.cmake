@@ -1,7 +1,7 @@
 # The backend on an emulated device, and the tests of its lane maps. Only ci/hip builds them.
 add_library(hip_emulated MODULE EXCLUDE_FROM_ALL ${host_sources} ${all_kernels} emulator/blocks.cpp emulator/runtime.cpp)
 target_include_directories(hip_emulated PRIVATE . emulator)
-target_link_libraries(hip_emulated PRIVATE moecheck_abi boost_context)
+target_link_libraries(hip_emulated PRIVATE moecheck_abi boost_context ${CMAKE_DL_LIBS})
 target_compile_definitions(hip_emulated PRIVATE
   BACKEND_NAME="hip-emulated" BACKEND_VERSION="${PROJECT_VERSION}" HIP_TARGETS="")
 set_target_properties(hip_emulated PROPERTIES
