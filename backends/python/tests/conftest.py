@@ -21,7 +21,7 @@ def pytest_addoption(parser):
 
 
 def run_moecheck(out, command, backend, *arguments, environment=None):
-    spec = backend if ":" in backend else f"python:{KERNELS}:{backend}"
+    spec = backend if ":" in backend or "/" in backend else f"python:{KERNELS}:{backend}"
     # The worker must find its package without help.
     variables = {**os.environ, "MOECHECK_PYTHON": sys.executable, "PYTHONPATH": "", **(environment or {})}
     done = subprocess.run(

@@ -7,6 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 MILLISECONDS_PER_CALL = 0.25
+CACHE_BYTES = 8 << 20
+HARDWARE = '{"devices": [{"name": "Acme X1", "bandwidth_gbs": 1, "peak_tflops": {"bf16": 1}}]}'
 
 
 class Event:
@@ -51,5 +53,7 @@ torch.hpu = SimpleNamespace(
     CUDAGraph=Graph,
     graph=graph,
     clock_rate=lambda: 1234,
-    get_device_properties=lambda _: SimpleNamespace(name="Acme X1", major=9, minor=0),
+    get_device_properties=lambda _: SimpleNamespace(
+        name="Acme X1", major=9, minor=0, L2_cache_size=CACHE_BYTES
+    ),
 )

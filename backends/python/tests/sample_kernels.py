@@ -1,5 +1,6 @@
 """Backends for the tests. Each tactic is one way to behave, since one worker then serves them all."""
 
+import ctypes
 import os
 import signal
 import time
@@ -128,3 +129,29 @@ def checks_dequantized(tensors, params):
 
 needs_library = moecheck.backend(requires=["no_such_library"])(layer)
 needs_device = moecheck.backend(device="xpu")(layer)
+
+workspaces = []
+
+
+@moecheck.backend(device="hpu", transfer=torch.clone)
+def growing_workspace(tensors, params):
+    """Replaces its workspace when a call needs more. A graph keeps only its address."""
+    size = tensors["x"].numel()
+    if not workspaces or len(workspaces[0]) < size:
+        workspaces[:] = [torch.empty(size, dtype=torch.uint8)]
+    by_address = (ctypes.c_uint8 * size).from_address(workspaces[0].data_ptr())
+    if size:
+        torch.frombuffer(by_address, dtype=torch.uint8).zero_()
+    return layer(tensors, params)
+
+
+answers = {}
+
+
+@moecheck.backend(device="hpu", transfer=torch.clone, graphs=False)
+def remembers(tensors, params):
+    """Its answer is right as long as x holds what it did in the first call."""
+    key = tensors["x"].data_ptr()
+    if key not in answers:
+        answers[key] = layer(tensors, params)
+    return answers[key].clone()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from conftest import KERNELS, case, run_moecheck
-from fake_device import MILLISECONDS_PER_CALL
+from fake_device import HARDWARE, MILLISECONDS_PER_CALL
 
 EXAMPLE = Path(__file__).parents[1] / "example.py"
 
@@ -12,7 +12,7 @@ EXAMPLE = Path(__file__).parents[1] / "example.py"
 def test_a_plain_function_needs_no_import(moecheck_cli, tmp_path):
     copy = shutil.copy(EXAMPLE, tmp_path / "my kernél.py")
     run = moecheck_cli("check", f"python:{copy}:moe", case(), case(tokens=0), "scheme=mxfp4")
-    assert run.code == 0, run.text
+    assert run.code == 3, run.text  # mxfp4 was named, and never checked
     assert [result["status"] for result in run.results] == ["pass", "pass", "unsupported"]
     assert "allocation-poison" in run.results[0]["checks"]
     assert "output-guards" not in run.results[0]["checks"]
@@ -83,7 +83,7 @@ def test_declarations(moecheck_cli):
 
 def test_a_device_is_timed_with_events_and_graphs(moecheck_cli, tmp_path):
     table = tmp_path / "hardware.json"
-    table.write_text('{"devices": [{"name": "Acme X1", "bandwidth_gbs": 1, "peak_tflops": {"bf16": 1}}]}')
+    table.write_text(HARDWARE)
     run = moecheck_cli("bench", "on_device", "--tactic", "all", "--hardware", str(table), case())
     assert run.code == 0, run.text
     results = run.by_tactic()

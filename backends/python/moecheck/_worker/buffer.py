@@ -37,6 +37,10 @@ class Buffer:
     def load(self, file: torch.Tensor) -> None:
         self._device.upload(self._memory, file[self.region.extent])
 
+    def load_start(self, file: torch.Tensor, size: int) -> None:
+        """Only the first bytes of its data."""
+        self._device.upload(self.data[:size], file[self.region.offset :][: min(size, self.region.bytes)])
+
     def store(self, file: torch.Tensor) -> None:
         file[self.region.extent].copy_(self._memory)
 

@@ -1,16 +1,17 @@
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
+from moecheck._authorship import Author
 from moecheck._declaration import Kernel, Tensors, declaration_of
 from moecheck._dtypes import as_bytes
 from moecheck._params import for_kernel
+from moecheck._worker.allocations import Allocation, Allocations
 from moecheck._worker.buffer import Buffer
 from moecheck._worker.device import Device
 from moecheck._worker.protocol import Fields, Request
-from moecheck._worker.results import PoisonedAllocations, by_name, conformed, poison_result
+from moecheck._worker.results import by_name, conformed, poison_result
 from moecheck._worker.weights import WeightSet
 
 
@@ -18,11 +19,18 @@ class Call:
     """One call of the kernel with buffers of its own, which can be launched any number of times."""
 
     def __init__(
-        self, kernel: Kernel, device: Device, weights: WeightSet, request: Request, frame: torch.Tensor
+        self,
+        kernel: Kernel,
+        device: Device,
+        allocations: Allocations,
+        weights: WeightSet,
+        request: Request,
+        frame: torch.Tensor,
     ) -> None:
         self._kernel = kernel
         self._declared = declaration_of(kernel)
         self._device = device
+        self._allocations = allocations
         self._weights = weights
         self._request = request
         self._params = for_kernel(request.params, request.options["tactic"])
@@ -32,7 +40,8 @@ class Call:
         self._workspace: list[Buffer] = []
         self._returned: Mapping[str, Any] = {}
         self._replay: Callable[[], object] | None = None
-        self._poisoned_allocations = False
+        self._held_by_graph: list[Allocation] = []
+        self._guarded_allocations = False
         if self._declared.workspace is not None:
             size = int(self._declared.workspace(self._arguments(), dict(self._params)))
             memory = device.allocate(size + 2 * request.workspace.guard)
@@ -45,6 +54,8 @@ class Call:
 
     def load(self, frame: torch.Tensor, poison: int) -> None:
         """Brings in the frame's inputs and guards, and poisons the outputs and the workspace."""
+        self._allocations.begin()
+        self._guarded_allocations = False
         for buffer in (*self._outputs, *self._workspace):
             buffer.load_guards(frame)
         self.poison(poison)
@@ -52,19 +63,26 @@ class Call:
 
     def run(self) -> None:
         """Launches it to be checked, not timed."""
-        self._poisoned_allocations = self._declared.poison_allocations and self._replay is None
         launch = self.launcher()
-        poisoned = PoisonedAllocations(self._request.options["poison"])
-        with poisoned if self._poisoned_allocations else contextlib.nullcontext():
+        if self._declared.poison_allocations and self._replay is None:
+            self._guarded_allocations = True
+            with self._allocations.guarding(self._request.options["poison"]):
+                launch()
+        else:
             launch()
+        self._device.notice_use(self._returned.values())
 
     def capture(self) -> None:
-        """From here on, launching it replays a graph."""
-        self.launcher()()  # compilation and autotuning must stay out of the graph
+        """From here on, launching it replays a graph. Call `run` first, to keep compilation out of it."""
         self._device.synchronize()
-        self._replay = self._device.capture(self.launcher())
+        self._replay = self._device.capture(self.launcher(), Author(self._kernel))
+        self._held_by_graph = self._allocations.in_use()
 
-    def finish(self, frame: torch.Tensor, *, check_weights: bool) -> Fields:
+    def freed_since_capture(self) -> list[torch.Tensor]:
+        """Memory that the kernel had when its graph was captured, and has dropped since."""
+        return [allocation.data() for allocation in self._held_by_graph if not allocation.is_in_use()]
+
+    def finish(self, frame: torch.Tensor, *, check_weights: bool, timed: bool = False) -> Fields:
         """Waits, copies everything back to the frame, and gives the fields of the reply."""
         self._device.raise_pending_error()
         for buffer in (*self._inputs, *self._outputs):
@@ -83,10 +101,13 @@ class Call:
                 del guarded[region.name]
         return {
             **self._weights.changes(guards_only=not check_weights),
+            **self._allocations.damage(),
+            **self._device.describe_used(),
             "written": ",".join(written),
             "guarded": ",".join(guarded),
             "workspace": any(len(buffer.data) for buffer in self._workspace),
-            "allocations_poisoned": self._poisoned_allocations,
+            "allocations_guarded": self._guarded_allocations,
+            "allocations_poisoned": self._guarded_allocations and not timed,
             "weights_checked": check_weights and bool(self._weights.watched),
         }
 
@@ -104,6 +125,10 @@ class Call:
     def load_inputs(self, frame: torch.Tensor) -> None:
         for buffer in self._inputs:
             buffer.load(frame)
+        self._device.synchronize()
+
+    def load_start_of(self, name: str, frame: torch.Tensor, size: int) -> None:
+        next(buffer for buffer in self._inputs if buffer.region.name == name).load_start(frame, size)
         self._device.synchronize()
 
     def poison(self, poison: int) -> None:

@@ -1,19 +1,24 @@
 """Any torch device, by what its module offers. The word "cuda" names no vendor: others use it too."""
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from moecheck._authorship import Author
 from moecheck._declaration import backend
+from moecheck._worker.errors import first_line, headline, is_refusal
 from moecheck._worker.protocol import Fields, Refusal
+from moecheck._worker.sensors import sensors_of
+from moecheck._worker.used_device import used_accelerator
 
-_FLUSH_BYTES = 512 << 20  # twice the largest last-level cache of any GPU so far
 _GRAPH_CLASSES = ("CUDAGraph", "XPUGraph", "NPUGraph")
 
 
@@ -21,14 +26,17 @@ class Device:
     def __init__(self, declared: backend, index: int) -> None:
         self._declared = declared
         self.location = torch.device(declared.device)
-        self.is_host = self.location.type == "cpu" and declared.transfer is None
-        self._module: Any = None if self.location.type == "cpu" else getattr(torch, self.location.type, None)
+        self.is_accelerator = self.location.type != "cpu"
+        self.is_host = not self.is_accelerator and declared.transfer is None
+        self.used: Device | None = None  # the accelerator to which a kernel on the host moves its tensors
+        self._module: Any = getattr(torch, self.location.type, None) if self.is_accelerator else None
         if self._module is not None:
             self._select(index if self.location.index is None else self.location.index)
+        self.properties = self._ask("get_device_properties", self.location)
+        self._events: list[Any] = []  # kept, since making one takes longer than recording it
         self.has_events = self._events_work()
         graph_classes = (getattr(self._module, name, None) for name in _GRAPH_CLASSES)
         self._graph_class: Any = next(filter(None, graph_classes), None) if declared.graphs else None
-        self._flush_buffer: torch.Tensor | None = None
         self._probe = self.allocate(1)
 
     @property
@@ -36,7 +44,7 @@ class Device:
         return self._graph_class is not None
 
     def describe(self) -> Fields:
-        properties = self._ask("get_device_properties", self.location)
+        properties = self.properties
         known_name = _processor_name() if self.is_host else getattr(properties, "name", self.location.type)
         name = self._declared.device_name or known_name
         return {
@@ -49,17 +57,32 @@ class Device:
             "graphs": self.has_graphs,
         }
 
+    def notice_use(self, results: Iterable[object] = ()) -> None:
+        """Sets `used` once the kernel has allocated on an accelerator, or returned a result from one."""
+        if not self.is_host or self.used is not None:
+            return
+        places = (result.device for result in results if isinstance(result, torch.Tensor))
+        place = next((p for p in places if p.type not in ("cpu", "meta")), None) or used_accelerator()
+        if place is not None:
+            # Its tensors come from the host, so a graph could not replay the call.
+            self.used = Device(dataclasses.replace(self._declared, device=str(place), graphs=False), 0)
+
+    def describe_used(self) -> Fields:
+        return {f"used.{key}": value for key, value in self.used.describe().items()} if self.used else {}
+
     def allocate(self, size: int) -> torch.Tensor:
+        transfer = self._declared.transfer
+        place = self.location if transfer is None else torch.device("cpu")
+        memory = None
         try:
-            if self._declared.transfer is not None:
-                return self._declared.transfer(torch.empty(size, dtype=torch.uint8))
-            return torch.empty(size, dtype=torch.uint8, device=self.location)
+            memory = torch.empty(size, dtype=torch.uint8, device=place)
+            return memory if transfer is None else transfer(memory)
         except (RuntimeError, MemoryError) as error:
-            if isinstance(error, RuntimeError) and not any(
-                sign in str(error) for sign in ("out of memory", "can't allocate memory")
-            ):
-                raise
-            raise Refusal("no_memory", f"cannot allocate {size} bytes") from None
+            # The host's allocator fails for no other reason, and some devices' have no type for this one.
+            on_host = memory is None and place.type == "cpu"
+            if on_host or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or self._lacks(size):
+                raise Refusal("no_memory", f"cannot allocate {size} bytes") from None
+            raise
 
     def upload(self, target: torch.Tensor, source: torch.Tensor) -> None:
         transfer = self._declared.transfer
@@ -70,12 +93,16 @@ class Device:
             self._declared.synchronize()
         elif hasattr(self._module, "synchronize"):
             self._module.synchronize()
-        elif torch.cuda.is_initialized():  # a plain function that moves its tensors by itself
+        elif self.used is not None:
+            self.used.synchronize()
+        elif torch.cuda.is_initialized():  # a prepare step may be the first to use it
             torch.cuda.synchronize()
 
     def raise_pending_error(self) -> None:
         """Waits for the device. A refused launch is reported only by the next one, so this makes one."""
         self._probe.fill_(1)
+        if self.used is not None:
+            self.used.raise_pending_error()
         self.synchronize()
 
     def microseconds_of(self, work: Callable[[], object]) -> float:
@@ -85,12 +112,13 @@ class Device:
         stopwatch.note()
         return stopwatch.microseconds()[0]
 
-    def recorded_event(self) -> Any:
-        event = self._module.Event(enable_timing=True)
-        event.record()
-        return event
+    def recorded_event(self, number: int) -> Any:
+        if number == len(self._events):
+            self._events.append(self._module.Event(enable_timing=True))
+        self._events[number].record()
+        return self._events[number]
 
-    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+    def capture(self, work: Callable[[], object], author: Author) -> Callable[[], object]:
         """Returns the function that replays it."""
         graph = self._graph_class()
         try:
@@ -99,20 +127,35 @@ class Device:
         except Exception as error:
             cause = error.__context__ or error  # ending a broken capture raises an error of its own
             # A kernel that declines leaves the device sound, so the worker need not start again.
-            declined = isinstance(error, NotImplementedError)
-            raise Refusal("not_capturable", str(cause).strip().partition("\n")[0], healthy=declined) from None
+            healthy = is_refusal(error, author)
+            raise Refusal(
+                "not_capturable", first_line(cause), error=headline(cause), healthy=healthy
+            ) from None
         replay: Callable[[], object] = graph.replay
         return replay
 
-    def flush_cache(self) -> None:
-        """Also keeps the device busy while the timed work is queued behind it."""
-        if self._flush_buffer is None:
-            self._flush_buffer = self.allocate(_FLUSH_BYTES).view(torch.int32)
-        self._flush_buffer.zero_()
+    def spin(self, cycles: int) -> None:
+        """Queues a wait, if the device's module has one."""
+        self._ask("_sleep", cycles)
 
     def state(self) -> Fields:
+        if fields := self._read_sensors():
+            return fields
         clock = self._ask("clock_rate")
         return {"clock_mhz": float(clock)} if clock else {}
+
+    @property
+    def hardware_arch(self) -> str:
+        """Whatever the kernel declares."""
+        return _arch(getattr(self.properties, "name", ""), self.properties)
+
+    @functools.cached_property
+    def _read_sensors(self) -> Callable[[], Fields]:
+        return sensors_of(self.hardware_arch, self.location.index, self.properties)
+
+    def _lacks(self, size: int) -> bool:
+        free_and_total = self._ask("mem_get_info")
+        return free_and_total is not None and size > free_and_total[0]
 
     def _select(self, index: int) -> None:
         kind = self.location.type
@@ -147,7 +190,7 @@ class Stopwatch:
 
     def note(self) -> None:
         if self._device.has_events:
-            self._moments.append(self._device.recorded_event())
+            self._moments.append(self._device.recorded_event(len(self._moments)))
         else:
             self._device.synchronize()
             self._moments.append(time.perf_counter())

@@ -1,4 +1,17 @@
-"""The worker's end of the protocol that harness/worker/protocol/messages.h describes."""
+"""The worker's end of the protocol that harness/worker/protocol/messages.h describes.
+
+Only a Python worker sends these fields:
+
+  allocations_guarded      after run and end_timing: what the kernel allocated through torch had guards
+  damaged_allocation       after those and replay: describes one whose guards changed, with `damaged_offset`,
+                           the first such byte from its start, and `damaged_bytes`, its size
+  used.FIELD               after accept too: as `open` describes a device, the accelerator that a kernel has
+                           used without declaring it. Timing and `ceilings` are then that device's
+  error                    with a failure: the exception's type, and the first line of its text
+
+Like the C worker, it answers `loaded` with `paths`, one on each line, and before a `sample` it copies the
+first `fresh_bytes` of the input `fresh` from the frame.
+"""
 
 import json
 import math
@@ -18,10 +31,10 @@ Fields = dict[str, Any]
 class Refusal(Exception):  # noqa: N818
     """Ends a request with a status other than "ok"."""
 
-    def __init__(self, status: str, message: str, *, healthy: bool = False) -> None:
+    def __init__(self, status: str, message: str, *, error: str | None = None, healthy: bool = False) -> None:
         super().__init__(message)
         self.status = status
-        self.fields: Fields = {"message": message, **({"healthy": True} if healthy else {})}
+        self.fields: Fields = {"message": message, "error": error, **({"healthy": True} if healthy else {})}
 
 
 @dataclass(frozen=True)

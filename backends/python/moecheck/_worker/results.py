@@ -1,56 +1,13 @@
 """From what a kernel returns to the tensors that the harness expects."""
 
-from collections.abc import Callable, Mapping, Sequence
-from types import CodeType
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils.dlpack import from_dlpack
 
 from moecheck._dtypes import DTYPES, as_bytes, as_codes
 from moecheck._worker.protocol import Refusal, Region
-
-_UNINITIALIZED = (
-    torch.empty,
-    torch.empty_like,
-    torch.empty_strided,
-    torch.Tensor.new_empty,
-    torch.Tensor.new_empty_strided,
-)
-
-
-class PoisonedAllocations(TorchFunctionMode):
-    """Fills what torch.empty and its kin return, which would often hold zeros or the last right answer."""
-
-    def __init__(self, poison: int) -> None:
-        super().__init__()
-        self._poison = poison
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling() or func not in _UNINITIALIZED:
-            return result
-        if type(result) is torch.Tensor and result.layout == torch.strided and not result.is_meta:
-            result.new_empty(0, dtype=torch.uint8).set_(result.untyped_storage()).fill_(self._poison)
-        return result
-
-
-def _never_compile_alone(code: CodeType) -> None:
-    """torch.compile may still trace through it. torch._dynamo has this too, but takes seconds to import."""
-    frames: Any = torch._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        action = frames._FrameAction
-        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
-    elif hasattr(frames, "skip_code"):  # in older releases
-        frames.skip_code(code)
-
-
-# Called from a part of a kernel that torch.compile left uncompiled, it would be compiled for one `func` and
-# then run in place of another.
-_never_compile_alone(PoisonedAllocations.__torch_function__.__code__)
 
 
 def poison_result(value: Any, poison: int) -> None:

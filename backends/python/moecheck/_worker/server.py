@@ -5,11 +5,12 @@ from __future__ import annotations
 import faulthandler
 import os
 import signal
-import sys
-import traceback
 from typing import TYPE_CHECKING
 
+from moecheck._authorship import Author
 from moecheck._declaration import Kernel, declaration_of
+from moecheck._worker.errors import crash_fields, first_line, is_refusal
+from moecheck._worker.loaded_files import loaded_paths
 from moecheck._worker.loading import load_kernel, require
 from moecheck._worker.protocol import Channel, Fields, Refusal, Reply, Request
 
@@ -33,20 +34,23 @@ class _Server:
     def __init__(self, source: str, function: str) -> None:
         self._source = source
         self._function = function
+        self._author = Author()
         self._session: Session | None = None
 
     def answer(self, request: Request) -> Reply:
         try:
+            if request.command == "loaded":
+                return Reply({"paths": "\n".join(loaded_paths())})
             if self._session is not None:
                 return self._session.answer(request)
             return Reply(self._describe() if request.command == "describe" else self._open(request))
         except Refusal as refusal:
             return Reply(refusal.fields, status=refusal.status)
-        except NotImplementedError as error:
-            reason = str(error).strip().partition("\n")[0] or "it raised NotImplementedError"
-            return Reply({"message": reason}, status="unsupported")
         except Exception as error:
-            fields: Fields = {"message": _traceback_of(error)}
+            if is_refusal(error, self._author):
+                reason = first_line(error) or "it raised NotImplementedError"
+                return Reply({"message": reason}, status="unsupported")
+            fields = crash_fields(error)
             # Starting again costs the import of torch, which an ordinary exception does not call for.
             if self._session is not None and self._session.is_healthy():
                 return Reply({**fields, "healthy": True}, status="returned_error")
@@ -54,6 +58,7 @@ class _Server:
 
     def _describe(self) -> Fields:
         self._kernel = load_kernel(self._source, self._function)
+        self._author = Author(self._kernel)
         declared = declaration_of(self._kernel)
         return {
             "name": declared.name or self._function,
@@ -77,20 +82,3 @@ class _Server:
         fields = {**session.device.describe(), "version": declared.version or ", ".join(versions)}
         self._session = session
         return fields
-
-
-def _traceback_of(error: Exception) -> str:
-    """The exception's last line first, then its traceback from where the user's code begins."""
-    ours = (
-        os.path.dirname(__file__),
-        os.path.join(os.path.dirname(os.path.dirname(__file__)), "_"),
-        "<frozen",
-    )
-    frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(ours):
-        frames = frames.tb_next
-    text = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__)).rstrip()
-    if isinstance(error, ModuleNotFoundError):
-        text += f"\nThe interpreter is {sys.executable}; MOECHECK_PYTHON chooses another."
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}\n{text}"

@@ -2,6 +2,7 @@ import torch
 
 from moecheck._declaration import Kernel, declaration_of
 from moecheck._params import flatten, for_kernel
+from moecheck._worker.allocations import GUARD_BYTE, Allocations
 from moecheck._worker.buffer import map_file, without_data
 from moecheck._worker.call import Call
 from moecheck._worker.ceilings import measure_ceilings
@@ -13,7 +14,6 @@ from moecheck._worker.weights import WeightSet
 
 # New buffers that the kernel never sees. One may get memory that a graph still points to.
 _CANARY_SIZES = [512 << shift for shift in range(14)]
-_CANARY_BYTE = 0xA5
 
 
 class Session:
@@ -25,6 +25,7 @@ class Session:
         self.device = Device(self._declared, device_index)
         if self._declared.collective:
             join_group(self.device)
+        self._allocations = Allocations()
         self._sets: dict[int, WeightSet] = {}
         self._captured: Call | None = None
         self._timed: TimedCall | None = None
@@ -59,7 +60,8 @@ class Session:
             fields["stages"] = ",".join(declared.stages)
         elif not declared.output_buffers:
             fields["stages"] = "*"
-        return fields
+        self.device.notice_use()
+        return fields | self.device.describe_used()
 
     def _prepare(self, request: Request) -> None:
         self._sets[request.options["set"]] = WeightSet(self._declared, self.device, request)
@@ -93,24 +95,30 @@ class Session:
 
     def _capture(self, request: Request) -> None:
         call, _ = self._new_call(request)
+        call.run()
         call.capture()
         self._captured = call
 
     def _replay(self, request: Request) -> Fields:
         assert self._captured is not None
         frame = map_file(request.file, shared=True)
-        canaries = [self.device.allocate(size).fill_(_CANARY_BYTE) for size in _CANARY_SIZES]
+        canaries = [*map(self.device.allocate, _CANARY_SIZES), *self._captured.freed_since_capture()]
+        with torch.inference_mode():  # in which the kernel may have made some
+            for canary in canaries:
+                canary.fill_(GUARD_BYTE)
         self._captured.load(frame, request.options["poison"])
         self._captured.run()
         fields = self._captured.finish(frame, check_weights=request.options["check_weights"])
-        return {**fields, "canaries_intact": all(bool((c.cpu() == _CANARY_BYTE).all()) for c in canaries)}
+        return {**fields, "canaries_intact": all(bool((c.cpu() == GUARD_BYTE).all()) for c in canaries)}
 
     def _release_graph(self, _: Request) -> None:
         self._captured = None
 
     def _ceilings(self, _: Request) -> Fields:
-        return {**measure_link(self.device), **measure_ceilings(self.device)}
+        self.device.notice_use()
+        return {**measure_link(self.device), **measure_ceilings(self.device.used or self.device)}
 
     def _new_call(self, request: Request) -> tuple[Call, torch.Tensor]:
         frame = map_file(request.file, shared=True)
-        return Call(self._kernel, self.device, self._sets[request.options["set"]], request, frame), frame
+        weights = self._sets[request.options["set"]]
+        return Call(self._kernel, self.device, self._allocations, weights, request, frame), frame

@@ -1,6 +1,7 @@
 import torch
 
 from moecheck._marks import listening
+from moecheck._worker.cache_flush import CacheFlush
 from moecheck._worker.call import Call
 from moecheck._worker.device import Device, Stopwatch
 from moecheck._worker.protocol import Fields, Reply
@@ -14,16 +15,21 @@ class TimedCall:
     """Serves the requests from `begin_timing` to `end_timing`."""
 
     def __init__(self, device: Device, call: Call, frame: torch.Tensor, options: Fields) -> None:
-        self._device = device
         self._call = call
         self._frame = frame
         self._options = options
         self._start_line = StartLine()
+        # Timed calls allocate without guards. This one has them, and shows which device the kernel uses.
+        call.run()
+        device.raise_pending_error()
+        self._timer = device.used or device
         self._graph = options["graph"] and device.has_graphs
-        self._cold_cache = options["cold_cache"] and device.location.type != "cpu"
+        self._flush = (
+            CacheFlush(self._timer) if options["cold_cache"] and self._timer.is_accelerator else None
+        )
 
     def setup(self) -> Fields:
-        return {"events": self._device.has_events, "graph": self._graph, "cold_cache": self._cold_cache}
+        return {"events": self._timer.has_events, "graph": self._graph, "cold_cache": self._flush is not None}
 
     def sample(self, options: Fields) -> Reply:
         if self._graph and not self._call.is_captured:
@@ -31,12 +37,14 @@ class TimedCall:
         if options["last"]:
             self._call.poison(self._options["poison"])
         launch = self._call.launcher()
+        if options.get("fresh"):
+            self._call.load_start_of(options["fresh"], self._frame, options["fresh_bytes"])
         self._prepare_sample()
-        microseconds = self._device.microseconds_of(launch)
-        return Reply(self._device.state() if options["read_state"] else {}, [microseconds])
+        microseconds = self._timer.microseconds_of(launch)
+        return Reply(self._timer.state() if options["read_state"] else {}, [microseconds])
 
     def sample_stages(self) -> Reply:
-        stopwatch = Stopwatch(self._device)
+        stopwatch = Stopwatch(self._timer)
         marks: list[str] = []
 
         def note(stage: str) -> None:
@@ -52,11 +60,11 @@ class TimedCall:
         return Reply({"marks": ",".join(marks)}, stopwatch.microseconds())
 
     def finish(self) -> Fields:
-        return self._call.finish(self._frame, check_weights=self._options["check_weights"])
+        return self._call.finish(self._frame, check_weights=self._options["check_weights"], timed=True)
 
     def _prepare_sample(self) -> None:
         if self._options["in_place"]:
             self._call.load_inputs(self._frame)
         self._start_line.wait()
-        if self._cold_cache:
-            self._device.flush_cache()
+        if self._flush is not None:
+            self._flush.queue()
