@@ -7,12 +7,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from moecheck._declaration import Kernel, Profile
-from moecheck._kernel_name import backend_spec
+from moecheck._flags import flags_for
+from moecheck._identity.naming import backend_spec
 from moecheck._params import flatten
 from moecheck._program import program, reference_program
 
@@ -34,8 +35,8 @@ def check(kernel: Kernel | str, *cases: str | os.PathLike[str], **options: Any) 
     """Runs `moecheck check` on a kernel, and returns the results as results.json has them.
 
     `kernel` is a function at the top level of its module, or anything that --backend takes. Each option is a
-    flag: scheme="bf16", tokens=[1, 16], out="moecheck-out". Raises CheckFailed unless something was checked
-    and nothing failed, and ValueError on a bad case or option.
+    flag: scheme="bf16", tokens=[1, 16], out="moecheck-out", profile={"combine": "f32"}, set={"load": "zipf"}.
+    Raises CheckFailed if a case failed or none was checked, and ValueError on a bad case or option.
     """
     __tracebackhide__ = True  # pytest shows the caller's line
     if "moecheck._worker.server" in sys.modules:
@@ -44,13 +45,14 @@ def check(kernel: Kernel | str, *cases: str | os.PathLike[str], **options: Any) 
             "moecheck.check was called in a worker, which imports the kernel's module: "
             'call it in a test, or under `if __name__ == "__main__":`'
         )
-    spec, variables = (kernel, {}) if isinstance(kernel, str) else backend_spec(kernel)
-    environment = {"MOECHECK_PYTHON": sys.executable, **os.environ, **variables}
-    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    kept = options.pop("out", None)
     with tempfile.TemporaryDirectory() as scratch:
-        out = Path(options.pop("out", None) or Path(scratch, "out"))
+        spec, variables = (kernel, {}) if isinstance(kernel, str) else backend_spec(kernel, Path(scratch))
+        environment = {"MOECHECK_PYTHON": sys.executable, **os.environ, **variables}
+        environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        out = Path(kept or Path(scratch, "out"))
         command = [str(program()), "check", "--backend", spec, "--out", str(out)]
-        command += [*_flags(options), "--", *(os.fspath(case) for case in cases)]
+        command += [*flags_for(options, out), "--", *(os.fspath(case) for case in cases)]
         done = subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
         )
@@ -58,8 +60,9 @@ def check(kernel: Kernel | str, *cases: str | os.PathLike[str], **options: Any) 
             raise ValueError(done.stdout.strip())
         stored = out / "results.json"
         results: list[dict[str, Any]] = json.loads(stored.read_bytes())["results"] if stored.exists() else []
+        loses_files = not kept and any(out.glob("failures/*"))
     if done.returncode != 0:
-        advice = "\nPass out=FOLDER to keep the files named above." if scratch in done.stdout else ""
+        advice = "\nPass out=FOLDER to keep the files named above." if loses_files else ""
         raise CheckFailed(f"moecheck exited with code {done.returncode}\n{done.stdout}{advice}", results)
     return results
 
@@ -86,16 +89,3 @@ def reference(
         if done.returncode != 0:
             raise RuntimeError(f"the reference ended with code {done.returncode}: {done.stderr.strip()}")
         return read_tensors(outputs)
-
-
-def _flags(options: Mapping[str, Any]) -> list[str]:
-    flags = []
-    for key, value in options.items():
-        flag = "--" + key.replace("_", "-")
-        if value is True:
-            flags.append(flag)
-        elif isinstance(value, Iterable) and not isinstance(value, str):
-            flags += [flag, ",".join(map(str, value))]
-        elif value is not None and value is not False:
-            flags += [flag, str(value)]
-    return flags

@@ -98,6 +98,22 @@ def test_a_check_at_the_top_level_of_a_kernels_file_does_not_recur(tmp_path):
         moecheck.check(f"python:{script}:moe", case())
 
 
+def test_a_profile_and_keys_may_be_dicts(tmp_path):
+    keys = {"experts": 4, "top_k": 2, "hidden": 64, "intermediate": 32, "tokens": 3, "unsummed": False}
+    (result,) = moecheck.check(sample_kernels.layer, "bf16", profile={"combine": "f32"}, set=keys)
+    assert result["status"] == "pass" and "hidden=64" in result["case"]
+
+    rounds = {"name": "exact", "round": ["gemm1", "act_fn", "act", "weighted", "out"]}
+    with pytest.raises(moecheck.CheckFailed) as caught:
+        moecheck.check(sample_kernels.the_reference, "bf16", profile=rounds, set=keys, out=tmp_path)
+    (kept,) = tmp_path.glob("profile-*.json")
+    assert str(kept) in caught.value.results[0]["diagnosis"]["replay"]
+    with pytest.raises(ValueError, match="combin"):
+        moecheck.check("cpu", "bf16", profile={"combin": "f32"})
+    with pytest.raises(ValueError, match="only profile and set"):
+        moecheck.check("cpu", "bf16", tokens={"a": 1})
+
+
 def test_checking_nothing_is_not_a_pass():
     with pytest.raises(moecheck.CheckFailed, match="code 3"):
         moecheck.check("cpu", "op=layout layout=canonical")

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from moecheck._declaration import Kernel
-from moecheck._kernel_name import is_as_named
+from moecheck._identity.naming import difference_from_callers
 from moecheck._worker.protocol import Refusal
 
 
@@ -24,11 +24,12 @@ def load_kernel(source: str, name: str) -> Kernel:
         ) from None
     if not callable(kernel):
         raise Refusal("error", f"'{name}' in {source} is not a function")
-    if not is_as_named(name, kernel):
+    if difference := difference_from_callers(name, kernel):
         raise Refusal(
             "error",
-            f"importing {source} gives another '{name}' than moecheck.check was given: "
-            "make the kernel at the top level of its module, not while the program runs",
+            f"importing {source} gives another '{name}' than moecheck.check was given: {difference} differs. "
+            "The kernel runs in a new process, which sees nothing that was patched or set after the import. "
+            f"Undo that, or check the fresh import by its name, 'python:{source}:{name}'",
         )
     return kernel
 

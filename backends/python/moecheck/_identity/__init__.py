@@ -1,0 +1,1 @@
+"""Makes sure that the kernel which a worker imports is the one that moecheck.check was given."""
