@@ -17,6 +17,22 @@ constexpr std::chrono::seconds kSaveInterval{5};
 // A save rewrites every result, so a long run would otherwise do little else.
 constexpr int kWorkPerSave = 20;
 
+// A worker loads some of its code only at its first call, so the earlier run's files are read again. Compiled
+// kernels come and go with their caches; any other file that is gone, or is new, is a change.
+std::optional<std::string> changed_code(const BackendRecord& before, const BackendRecord& now) {
+  const auto is_library = [](const std::string& path) {
+    return path.ends_with(".so") || path.find(".so.") != std::string::npos;
+  };
+  for (const auto& [path, hash] : before.loaded) {
+    const std::string today = code_hash(path);
+    if (today != hash && !(today.empty() && is_library(path))) return path;
+  }
+  for (const auto& [path, hash] : now.loaded) {
+    if (!before.loaded.contains(path) && !is_library(path)) return path;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 RunStore::RunStore(const std::filesystem::path& folder, const Run& run, bool resume) : folder_(folder) {
@@ -55,11 +71,8 @@ void RunStore::take_over(Run& run, Run earlier) const {
     if (before == earlier.backends.end() || !backend.problem.empty()) continue;
     if (before->loaded.empty() && !backend.loaded.empty())
       refuse_resuming(fmt::format("it does not say which code {} loaded", backend.name));
-    // A worker loads some of its code only at its first call, so the new one cannot speak for all of it.
-    for (const auto& [path, hash] : before->loaded) {
-      if (const std::string now = code_hash(path); !now.empty() && now != hash)
-        refuse_resuming(fmt::format("it ran another build of {}: {} has changed", backend.name, path));
-    }
+    if (const std::optional<std::string> path = changed_code(*before, backend))
+      refuse_resuming(fmt::format("it ran another build of {}: {} has changed", backend.name, *path));
     backend.loaded.merge(before->loaded);
     backend.device = before->device;
   }

@@ -154,7 +154,7 @@ Reply Worker::exchange(const Request& request, const Descriptor* file, double ti
     throw CallFailed(quoting(FailureKind::MalformedOutput, message));
 
   const std::string tail = connection_->output_tail();
-  if (!fields.contains("healthy")) discard();
+  if (!fields.contains("healthy") || fields.at("healthy") != Params::Value(true)) discard();
   if (reply.status == ReplyStatus::NotCapturable) throw NotCapturable(message);
   if (reply.status == ReplyStatus::NoMemory) {
     throw CallFailed(Skipped{"the case does not fit in the device's memory: " + message});
