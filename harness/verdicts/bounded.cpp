@@ -15,7 +15,7 @@ constexpr int64_t kScreenValues = 512;
 
 constexpr size_t kFurtherScreenTokens = 6;
 // Fitted with verdict_rates_test: see "Quantizers" in docs/verdicts.md.
-constexpr double kMostDistanceRatio = 1.1;
+constexpr double kMostDistanceRatio = 1.2;
 
 // Tokens are judged in batches of about so many outputs, so that memory does not grow with the case.
 constexpr int64_t kBatchOutputs = int64_t{1} << 21;
@@ -29,18 +29,26 @@ int draws_for(const LayerSpec& spec, size_t tokens) {
 
 bool fits(const TrialResult& result) { return !result.tests.failure; }
 
-// Whether the data as a whole leaves this choice standing. A choice that is much farther from the output than
-// another is not the kernel's, even if its bound is wide enough to hold a row that the nearer one rejects.
-bool is_plausible(const TrialResult& result, const std::vector<TrialResult>& all) {
-  return std::ranges::none_of(all, [&](const TrialResult& other) {
-    return result.tests.distance > kMostDistanceRatio * other.tests.distance;
-  });
+// Whether `rival` holds most rows, and is much nearer to those than `result` is. Then `result` is not the
+// kernel's choice, even if its bound is wide enough to hold a row that the rival rejects.
+bool is_outdone_by(const TrialResult& result, const TrialResult& rival) {
+  const auto distance_of = [&](const TrialResult& choice) {
+    double sum = 0;
+    for (const int64_t row : rival.tests.right_rows) sum += choice.tests.row_distances[row];
+    return sum;
+  };
+  return 2 * rival.tests.right_rows.size() > rival.tests.row_distances.size() &&
+         distance_of(result) > kMostDistanceRatio * distance_of(rival);
 }
 
-// The closest of the plausible choices that fit, or of all if none does.
+bool is_plausible(const TrialResult& result, const std::vector<TrialResult>& all) {
+  return std::ranges::none_of(all, [&](const TrialResult& rival) { return is_outdone_by(result, rival); });
+}
+
+// The closest of the choices that fit. But if all of those are outdone, one that is not comes first.
 const TrialResult& best_of(const std::vector<TrialResult>& results) {
   return *std::ranges::min_element(results, {}, [&](const TrialResult& result) {
-    return std::pair(!fits(result) || !is_plausible(result, results), result.tests.distance);
+    return std::tuple(!is_plausible(result, results), !fits(result), result.tests.distance);
   });
 }
 
@@ -58,8 +66,7 @@ std::vector<QuantizerChoice> surviving_choices(const std::vector<TrialResult>& r
 bool is_contested(const std::vector<TrialResult>& results) {
   const TrialResult& best = best_of(results);
   return !fits(best) || std::ranges::any_of(results, [&](const TrialResult& other) {
-    return !fits(other) && is_plausible(other, results) &&
-           other.tests.bound_squares < best.tests.bound_squares;
+    return !fits(other) && other.tests.distance < kMostDistanceRatio * best.tests.distance;
   });
 }
 

@@ -227,6 +227,7 @@ class Summary {
       result_.rejects_zeros |= row.rejects_zeros;
       result_.bounded += row.bounded;
       result_.distance += row.distance;
+      result_.row_distances.push_back(row.distance);
       result_.bound_squares += row.bound_squares;
       result_.reference_squares += row.reference_squares;
     }
@@ -333,6 +334,10 @@ BoundResult test_against(const BoundedLayer& layer, const Envelope& envelope, st
   const std::vector<GainTest> gains = gain_tests(envelope, rows);
   summary.add_gains(gains);
   summary.add_worst_cases(layer, gains);
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    if (std::ranges::count(std::span(result.wrong).subspan(row * width, width), 1) == 0)
+      result.right_rows.push_back(row);
+  }
   return result;
 }
 

@@ -161,3 +161,9 @@ def test_bad_input_is_refused(arguments, cause):
     run = moecheck("check", "--backend", "cpu", *arguments)
     assert run.code == 2
     assert cause in run.text
+
+
+def test_a_rank_without_tokens_says_nothing_of_the_quantizer():
+    run = moecheck("check", *CPU, "--profile", "open", "fp8_block spread=gap tokens=41")
+    assert (run.code, run.column("status")) == (0, ALL_PASS)
+    assert 0 in run.column("rows_checked")
