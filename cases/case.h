@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "reference/core/problem.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 
@@ -13,7 +13,6 @@ struct Case {
   std::string line;
   // Equal for cases whose weights are the same bytes, so that they are made, sent and prepared once.
   std::string weights_id;
-  // Its parameters are complete: to_params() of its spec.
   Problem problem;
 
   bool lattice = false;                 // the data is made so that no legal kernel rounds

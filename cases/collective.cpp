@@ -3,15 +3,8 @@
 #include <algorithm>
 
 #include "reference/core/error.h"
-#include "reference/ops/ops.h"
 
 namespace moecheck {
-
-Params collective_params(int64_t ranks, Spread spread, Placement placement) {
-  return {{"ranks", ranks},
-          {"spread", kSpreadNames.name(spread)},
-          {"placement", kPlacementNames.name(placement)}};
-}
 
 void check_collective(const LayerSpec& spec, bool static_scales, int64_t ranks) {
   const int64_t most = std::min(spec.experts, kMostCollectiveRanks);
@@ -27,12 +20,8 @@ void check_collective(const LayerSpec& spec, bool static_scales, int64_t ranks) 
 }
 
 void check_collective(const Problem& problem) {
-  if (op_of(problem) != Op::MoeLayer)
-    refuse("only a layer has ranks, and this is the op {}", problem.params.text("op"));
-  kSpreadNames.parse(problem.params.text("spread"));
-  kPlacementNames.parse(problem.params.text("placement"));
-  check_collective(layer_spec(problem), problem.find("x_scale") && problem.find("act_scale"),
-                   problem.params.integer("ranks"));
+  const LayerSpec& spec = layer_spec(problem);
+  check_collective(spec, problem.find("x_scale") && problem.find("act_scale"), spec.collective.value().ranks);
   if (problem.find("expert_map")) refuse("ranks take a whole layer, and this one has an expert_map");
 }
 

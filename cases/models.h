@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "reference/layer/layer_spec.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

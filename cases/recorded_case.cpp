@@ -5,8 +5,8 @@
 #include "cases/files/json.h"
 #include "cases/files/text_encoding.h"
 #include "cases/files/vector_file.h"
-#include "reference/layer/layer_spec.h"
 #include "reference/ops/ops.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 namespace {
@@ -16,33 +16,22 @@ namespace fs = std::filesystem;
 constexpr std::string_view kFormat = "1";
 constexpr int64_t kLargestRowPadding = 1 << 20;
 
-// Complete, and without the keys by which a test vector says how its outputs were computed.
-Params layer_params(const Problem& problem) {
-  Params complete = to_params(layer_spec(problem));
-  if (const Params& given = problem.params; given.has("ranks")) {
-    complete.merge(collective_params(given.integer("ranks"), kSpreadNames.parse(given.text("spread", "even")),
-                                     kPlacementNames.parse(given.text("placement", "linear"))));
-  }
-  std::vector<std::string> known{"round",         "combine",    "unit",        "interval",
-                                 "scaling",       "epilogue",   "x_quant",     "act_quant",
-                                 "weight_format", "group_size", "shared_fused"};
-  for (const auto& [key, value] : complete.entries()) known.push_back(key);
-  for (const char* optional : {"limit", "capacity", "shared_scheme"}) {
-    if (!complete.has(optional)) known.emplace_back(optional);
-  }
-  problem.params.allow_only(known, "parameter");
-  return complete;
+// A test vector also has keys that say how its outputs were computed.
+void check_layer_keys(Params params) {
+  std::vector<std::string> known = layer_parameter_names();
+  known.insert(known.end(), {"op", "round", "combine", "unit", "interval", "scaling", "epilogue", "x_quant",
+                             "act_quant", "weight_format"});
+  for (const Params routing = params.under("routing."); const auto& [key, value] : routing.entries())
+    params.erase("routing." + key);  // the router checks its own
+  params.allow_only(known, "parameter");
 }
 
 // A test vector gives the router's keys without their prefix.
-Params route_params(const Problem& problem) {
-  Params routing = problem.params;
+Params with_routing_prefix(Params routing) {
   routing.erase("op");
   routing.erase("ordered");
-  const Tensor weight = problem.find("router_weight");
-  Params params{{"op", "route"},
-                {"experts", weight ? weight.dim(0) : require_tensor(problem.inputs, "logits").dim(-1)}};
-  params.merge(to_params(router_from_params(routing)), "routing.");
+  Params params;
+  params.merge(routing, "routing.");
   return params;
 }
 
@@ -56,7 +45,7 @@ void check_rows(const TensorMap& tensors) {
   }
 }
 
-Problem read_problem(const VectorFile& file) {
+Problem problem_in(const VectorFile& file) {
   const bool is_vector = !file.metadata.contains("format") && !file.params.has("scheme");
   if (is_vector && file.op != "route" && file.op != "moe_layer") {
     refuse("it is a test vector of the op '{}', which backends do not run; 'moecheck verify' checks it",
@@ -64,11 +53,14 @@ Problem read_problem(const VectorFile& file) {
   }
   const Op op = kOpNames.parse(printable(file.op));
   check_rows(file.inputs);
-  Problem problem = make_problem(file.params, file.inputs);
-  problem.params.set("op", kOpNames.name(op));
-  if (op == Op::MoeLayer) problem.params = layer_params(problem);
-  if (op == Op::Route && problem.params.under("routing.").empty()) problem.params = route_params(problem);
-  if (problem.params.has("ranks")) check_collective(problem);
+  const bool bare_router = op == Op::Route && file.params.under("routing.").empty();
+  Params params = bare_router ? with_routing_prefix(file.params) : file.params;
+  params.set("op", kOpNames.name(op));
+  if (op != Op::MoeLayer && params.has("ranks"))
+    refuse("only a layer has ranks, and this is the op {}", kOpNames.name(op));
+  Problem problem = read_problem(params, file.inputs);
+  if (op == Op::MoeLayer) check_layer_keys(params);
+  if (params.has("ranks")) check_collective(problem);
   output_types(problem);  // refuses tensors that do not fit
   return problem;
 }
@@ -107,7 +99,7 @@ Case read_case_file(const fs::path& path) {
       refuse("it has the case format '{}', and this moecheck reads format {}; use a newer one",
              printable(format->second), kFormat);
     }
-    Case recorded{.line = path.native(), .weights_id = source_id(path), .problem = read_problem(file)};
+    Case recorded{.line = path.native(), .weights_id = source_id(path), .problem = problem_in(file)};
     recorded.recorded = file.outputs;
     read_options(file.metadata_params("options"), recorded);
     return recorded;
@@ -123,7 +115,7 @@ void write_case_file(const fs::path& path, const Case& recorded, const TensorMap
   write_safetensors(path, tensors,
                     {{"format", std::string(kFormat)},
                      {"op", kOpNames.name(op_of(recorded.problem))},
-                     {"params", to_json_text(recorded.problem.params)},
+                     {"params", to_json_text(to_params(recorded.problem))},
                      {"outputs", to_json_text(Json{std::move(output_names)})},
                      {"options", to_json_text(options_of(recorded))},
                      {"source", recorded.line}});

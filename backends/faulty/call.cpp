@@ -22,26 +22,15 @@ Profile plain_profile(const Call& call) {
           .act_quant = quantizer};
 }
 
-LayerSpec sizes_for_layout(const Call& call) {
-  return {.scheme = call.scheme,
-          .hidden = call.problem.params.integer("hidden"),
-          .intermediate = call.problem.params.integer("intermediate"),
-          .activation = call.activation};
-}
-
 }  // namespace
 
 Call::Call(Problem given, Surroundings around)
     : problem(std::move(given)), surroundings(std::move(around)), op(op_of(problem)) {
-  const Params& params = problem.params;
-  if (params.has("scheme")) scheme = scheme_from_params(params);
-  if (const Params routing = params.under("routing."); !routing.empty()) router = router_from_params(routing);
-  shared_activation = activation = activation_from_params(params);
-  if (is_layer()) layer = layer_spec_from_params(params);
-  if (op == Op::Layout) {
-    layer = sizes_for_layout(*this);
-    layout = params.text("layout");
-  }
+  scheme = scheme_of(problem).value_or(Scheme());
+  router = router_of(problem);
+  shared_activation = activation = activation_of(problem);
+  if (is_layer() || op == Op::Layout) layer = layer_spec(problem);
+  if (op == Op::Layout) layout = std::get<LayoutSpec>(problem.op).layout;
   for (const char* name : {"x", "logits", "z", "a"}) {
     if (const Tensor input = problem.find(name)) tokens = input.dim(0);
   }

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "reference/layer/layer_spec.h"
 #include "reference/ops/ops.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck::faulty {
 

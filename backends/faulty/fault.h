@@ -11,10 +11,7 @@
 
 namespace moecheck::faulty {
 
-// GEMM1, which the ops `gemm` and `quantize` stand for too, or GEMM2.
-enum class Half : uint8_t { First, Second };
-
-// a·bᵀ + bias, for one expert's rows.
+// a·bᵀ + bias, for one expert's rows. The ops `gemm` and `quantize` count as Half::First.
 struct Product {
   Half half;
   const Matrix& a;

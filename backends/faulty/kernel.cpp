@@ -11,8 +11,7 @@ namespace {
 TensorMap quantize_alone(const Steps& steps) {
   const Call& call = steps.call;
   const Tensor x = call.problem.find("x");
-  InputQuantizer quantizer =
-      expert_arithmetic(call.profile, {.scheme = call.scheme}, call.problem, call.scheme).x;
+  InputQuantizer quantizer = input_quantizer(call.scheme, call.profile.x_quant, call.problem.find("x_scale"));
   quantizer.tensor_amax = largest_magnitude(to_floats(x));
   const TensorMap tensors =
       write_activation(steps.quantize({Half::First, x, quantizer}), "q", call.scheme.activations);

@@ -8,6 +8,7 @@
 #include "cases/files/about_file.h"
 #include "cases/generate/case_line.h"
 #include "reference/formats/convert.h"
+#include "reference/layer/layer_tensors.h"
 #include "reference/layer/sharding.h"
 
 namespace moecheck {
@@ -93,6 +94,7 @@ Case load(const fs::path& folder, const CheckpointOptions& options) {
 
   const Problem whole = options.fuse_shared ? fuse_shared_expert(layer.problem) : layer.problem;
   Case result{.problem = prepare_rank(whole, target_scheme(layer, options), options)};
+  check_layer_tensors(result.problem);
   const std::string words = weight_options(index, layer_spec(result.problem));
   result.weights_id = fmt::format("checkpoint {} {}", fs::canonical(folder, error).native(), words);
   result.line = folder_name(folder) + " " + words;

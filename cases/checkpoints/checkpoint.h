@@ -6,7 +6,7 @@
 #include <string>
 
 #include "cases/case.h"
-#include "reference/layer/layer_spec.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

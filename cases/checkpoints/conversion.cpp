@@ -109,7 +109,7 @@ Problem convert_layer(const Problem& layer, const Scheme& target) {
   }
   convert_other_tensors(converted, target);
   spec.scheme = target;
-  converted.params = to_params(spec);
+  converted.op = spec;
   return converted;
 }
 
@@ -126,7 +126,7 @@ Problem fuse_shared_expert(const Problem& layer) {
   fused.weights = convert_mlp(layer.weights, "shared_", spec.shared_scheme->weights, spec.scheme.weights);
   spec.shared_scheme = spec.scheme;
   spec.shared_fused = true;
-  fused.params = to_params(spec);
+  fused.op = spec;
   return fused;
 }
 

@@ -1,7 +1,7 @@
 // What loaders do when a checkpoint is run in another scheme than its own.
 #pragma once
 
-#include "reference/layer/layer_spec.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

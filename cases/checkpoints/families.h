@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cases/files/json.h"
-#include "reference/layer/layer_spec.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

@@ -173,7 +173,8 @@ StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelCo
   stored.problem.weights.merge(read_input_scales(experts, declared));
   if (formats.shared) add_shared_expert(files, config, block, *formats.shared, stored);
   check_all_read(files, *config.family, block);
-  stored.problem.params = to_params(stored.spec);
+  check_options(stored.spec);
+  stored.problem.op = stored.spec;
   return stored;
 }
 

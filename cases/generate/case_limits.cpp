@@ -88,7 +88,7 @@ void check_blocks(const CaseLine& line) {
                  row_multiple(line.op == Op::Quantize ? scheme.activations : scheme.weights));
   if (!has_experts(line)) return;
   check_multiple(line, "intermediate", line.intermediate, channel_multiple(line, scheme.weights));
-  if (const std::optional<Scheme> shared = whole_layer_spec(line).shared_scheme) {
+  if (const std::optional<Scheme> shared = shared_scheme_of(line)) {
     check_multiple(line, "hidden", line.hidden, row_multiple(shared->weights));
     check_multiple(line, "shared_intermediate", shared_width(line), channel_multiple(line, shared->weights));
   }
@@ -236,6 +236,11 @@ int64_t shared_width(const CaseLine& line) {
   return ceil_div(line.intermediate * model.shared_intermediate, model.intermediate);
 }
 
+std::optional<Scheme> shared_scheme_of(const CaseLine& line) {
+  if (line.shared == SharedExpert::None || line.op != Op::MoeLayer) return std::nullopt;
+  return line.shared_scheme.empty() ? line.scheme : find_shared_scheme(line.shared_scheme, line.scheme);
+}
+
 LayerSpec whole_layer_spec(const CaseLine& line) {
   LayerSpec spec{line.scheme,   line.experts,      std::min(line.top_k(), line.experts),
                  line.hidden,   line.intermediate, line.activation,
@@ -243,14 +248,9 @@ LayerSpec whole_layer_spec(const CaseLine& line) {
   if (line.route != RouteFrom::Given) spec.router = line.router;
   if (line.capacity > 0) spec.capacity = line.capacity;
   spec.unsummed = line.unsummed;
-  // The reader of parameters checks them, and settles the shared expert's scheme.
-  Params params = to_params(spec);
-  if (line.shared != SharedExpert::None && line.op == Op::MoeLayer) {
-    params.set("shared_scheme",
-               line.shared_scheme.empty() ? std::string(line.scheme.name) : line.shared_scheme);
-    params.set("shared_fused", line.shared == SharedExpert::Fused);
-  }
-  return layer_spec_from_params(params);
+  spec.shared_scheme = shared_scheme_of(line);
+  spec.shared_fused = spec.shared_scheme && line.shared == SharedExpert::Fused;
+  return spec;
 }
 
 void check_case_line(const CaseLine& line) {
@@ -262,13 +262,13 @@ void check_case_line(const CaseLine& line) {
   activation_from_params(to_params(line.activation));
   check_scheme_options(line);
   check_routing(line);
+  if (has_experts(line)) check_options(whole_layer_spec(line));
   check_ranks(line);
   check_blocks(line);
   check_data(line);
   if (line.op == Op::Layout) {  // only the experts' types are read, so they need no recipe
-    arrange_weights(
-        {.params = to_params(whole_layer_spec(line)), .experts = generated_experts(line, nullptr, {}, {})},
-        line.layout);
+    arrange_weights({.op = whole_layer_spec(line), .experts = generated_experts(line, nullptr, {}, {})},
+                    line.layout);
   }
 }
 
@@ -287,7 +287,7 @@ CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples) {
                                             : round_up(line.intermediate, multiples.intermediate);
   }
   if (line.op == Op::MoeLayer && line.shared != SharedExpert::None) {
-    const Quantization shared = whole_layer_spec(line).shared_scheme->weights;
+    const Quantization shared = shared_scheme_of(line)->weights;
     const int64_t width = round_channels(shared_width(result), shared);
     if (width != shared_width(result)) result.shared_intermediate = width;
     hidden = std::lcm(hidden, row_multiple(shared));

@@ -202,7 +202,7 @@ class DenseLayer final : public LayerRecipe {
     }
     act_size_ = act_size(line.activation, gate * inputs * x_size, up * inputs * x_size);
     add_styles(line.scheme.weights, gate, up, line.intermediate);
-    if (const std::optional<Scheme> shared = whole_layer_spec(line).shared_scheme) {
+    if (const std::optional<Scheme> shared = shared_scheme_of(line)) {
       add_styles(shared->weights, gate, up, shared_width(line));
     }
   }

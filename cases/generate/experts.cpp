@@ -162,7 +162,7 @@ std::shared_ptr<const ExpertStore> generated_experts(const CaseLine& line,
 }
 
 TensorMap generate_shared_expert(const CaseLine& line, const LayerRecipe& recipe) {
-  const ExpertShape shape{"shared_", whole_layer_spec(line).shared_scheme->weights, 0, shared_width(line)};
+  const ExpertShape shape{"shared_", shared_scheme_of(line)->weights, 0, shared_width(line)};
   TensorMap tensors = generate_expert(line, recipe, shape, line.experts);
   if (line.shared == SharedExpert::Gated) {
     tensors["shared_gate"] = encode_all(*line.scheme.dtype, {1, line.hidden}, recipe.shared_gate());

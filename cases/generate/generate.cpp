@@ -33,14 +33,13 @@ void spoil_last_rows(const CaseLine& line, Problem& problem) {
 }
 
 Problem route_problem(const CaseLine& line) {
-  Problem problem{.params = {{"experts", line.experts}}};
-  problem.params.merge(to_params(line.router), "routing.");
+  Problem problem{RouteSpec{line.router, line.experts}};
   add_routing(line, problem);
   return problem;
 }
 
 Problem quantize_problem(const CaseLine& line) {
-  Problem problem{.params = to_params(line.scheme), .inputs = {{"x", dense_tokens(line)}}};
+  Problem problem{.op = QuantizeSpec{line.scheme}, .inputs = {{"x", dense_tokens(line)}}};
   if (line.static_scales) problem.weights["x_scale"] = scale_tensor(dense_x_scale(line));
   return problem;
 }
@@ -51,13 +50,7 @@ Problem gemm_problem(const CaseLine& line) {
   if (!line.zero_points) types.erase("b_zero");
   const TensorMap tensors = allocate_tensors(types);
   (is_lattice(line.data) ? write_lattice_operands : write_dense_operands)(line, tensors);
-  return make_problem(to_params(line.scheme), tensors);
-}
-
-Problem activation_problem(const CaseLine& line) {
-  Problem problem{.params = to_params(line.activation), .inputs = {{"z", activation_input(line)}}};
-  problem.params.set("dtype", std::string(line.scheme.dtype->name));
-  return problem;
+  return make_problem(GemmSpec{line.scheme}, tensors);
 }
 
 Problem problem_of(const CaseLine& line) {
@@ -69,7 +62,7 @@ Problem problem_of(const CaseLine& line) {
     case Op::Gemm:
       return gemm_problem(line);
     case Op::Activation:
-      return activation_problem(line);
+      return {ActivationSpec{line.activation, line.scheme.dtype}, {{"z", activation_input(line)}}};
     default:
       return layer_from_recipe(line, is_lattice(line.data) ? lattice_layer(line) : dense_layer(line));
   }
@@ -91,10 +84,9 @@ std::string weights_identity(const CaseLine& line, const Problem& problem) {
 }  // namespace
 
 Problem layer_from_recipe(const CaseLine& line, const std::shared_ptr<const LayerRecipe>& recipe) {
-  Problem whole{.params = to_params(whole_layer_spec(line)),
-                .experts = generated_experts(line, recipe, {}, {})};
+  Problem whole{.op = whole_layer_spec(line), .experts = generated_experts(line, recipe, {}, {})};
   if (line.op == Op::Layout) {
-    whole.params.set("layout", line.layout);
+    whole.op = LayoutSpec{layer_spec(whole), line.layout};
     return whole;
   }
   if (line.shared != SharedExpert::None) whole.weights = generate_shared_expert(line, *recipe);
@@ -117,8 +109,7 @@ Case generate(const CaseLine& line) {
               .problem = problem_of(line),
               .lattice = is_lattice(line.data),
               .row_padding = line.row_padding};
-  result.problem.params.set("op", kOpNames.name(line.op));
-  if (line.ranks > 0) result.problem.params.merge(collective_params(line.ranks, line.spread, line.placement));
+  if (line.ranks > 0) layer_spec(result.problem).collective = {line.ranks, line.placement, line.spread};
   spoil_last_rows(line, result.problem);
   result.weights_id = weights_identity(line, result.problem);
   if (line.sample > 0) result.sampled_rows = line.sample;

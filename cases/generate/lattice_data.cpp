@@ -142,7 +142,7 @@ class LatticeLayer final : public LayerRecipe {
   explicit LatticeLayer(const CaseLine& line)
       : line_(line),
         plan_(plan_lattice(line)),
-        shared_scheme_(whole_layer_spec(line).shared_scheme),
+        shared_scheme_(shared_scheme_of(line)),
         random_(weight_stream(line)),
         column_signs_(random_.of("columns")),
         mirror_(line.data == Data::LatticeMirror) {}

@@ -61,7 +61,7 @@ class Planner {
  public:
   Planner(const CaseLine& line, std::vector<float> weights)
       : line_(line), activation_(line.activation), weights_(std::move(weights)), schemes_{line.scheme} {
-    if (const std::optional<Scheme> shared = whole_layer_spec(line).shared_scheme) {
+    if (const std::optional<Scheme> shared = shared_scheme_of(line)) {
       schemes_.push_back(*shared);
       weights_.push_back(1);
     }

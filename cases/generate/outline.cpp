@@ -45,9 +45,7 @@ class BlankLayer final : public LayerRecipe {
 Problem outline_layer(const CaseLine& line) {
   if (line.op != Op::MoeLayer) refuse("only a whole layer's work can be counted without running it");
   check_case_line(line);
-  Problem problem = layer_from_recipe(line, std::make_shared<BlankLayer>(line));
-  problem.params.set("op", kOpNames.name(line.op));
-  return problem;
+  return layer_from_recipe(line, std::make_shared<BlankLayer>(line));
 }
 
 }  // namespace moecheck

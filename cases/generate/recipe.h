@@ -18,6 +18,8 @@ inline constexpr int64_t kSixteenBitCodes = 65536;
 void check_token_sizes(int64_t tokens, int64_t hidden);
 // Of the layer before it is sharded.
 LayerSpec whole_layer_spec(const CaseLine& line);
+// Absent without a shared expert.
+std::optional<Scheme> shared_scheme_of(const CaseLine& line);
 // The shared expert's intermediate size, before it is sharded.
 int64_t shared_width(const CaseLine& line);
 // The line without the keys that leave its experts alone.

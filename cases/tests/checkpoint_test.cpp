@@ -10,6 +10,7 @@
 #include "cases/models.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/routes.h"
+#include "reference/ops/ops.h"
 #include "reference/quantize/quantizer.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
@@ -204,7 +205,7 @@ TEST_F(Checkpoint, RefusesStaticScalesOn16BitWeightsUnlessTheyAreExcluded) {
   for (const char* excluded : {"model.layers.1", "*.layers.1.mlp.*", "re:.*layers[.]1[.]"}) {
     configure(kStaticFp8.substr(0, kStaticFp8.size() - 1) +
               fmt::format(R"(, "ignored_layers": ["{}"]}})", excluded));
-    EXPECT_EQ(load().problem.params.text("scheme"), "bf16");
+    EXPECT_EQ(to_params(load().problem).text("scheme"), "bf16");
   }
 }
 
@@ -276,8 +277,8 @@ TEST_F(Checkpoint, ReadsAGatedSharedExpert) {
   const Problem layer = load().problem;
   EXPECT_EQ(layer.find("shared_w2"), tensors.at(kBlock + "shared_expert.down_proj.weight"));
   EXPECT_EQ(layer.find("shared_gate"), tensors.at(kBlock + "shared_expert_gate.weight"));
-  EXPECT_EQ(layer.params.text("routing.post"), "sum");
-  EXPECT_EQ(load({.scheme = "int8"}).problem.params.text("shared_scheme"), "int8");
+  EXPECT_EQ(to_params(layer).text("routing.post"), "sum");
+  EXPECT_EQ(to_params(load({.scheme = "int8"}).problem).text("shared_scheme"), "int8");
   EXPECT_FALSE(load({.scheme = "int8", .ep = {2, 1}}).problem.find("shared_w2"));
   EXPECT_REFUSED(load({.fuse_shared = true}), "gated shared expert cannot be fused");
 }
@@ -291,7 +292,7 @@ TEST_F(Checkpoint, GivesTheFormatsThatItsConfigAloneDoes) {
   const Problem stored = load().problem;
   const Problem generated = generate(case_line_for(model_from_config(folder.path()))).problem;
   for (const char* key : {"scheme", "shared_scheme", "dtype"})
-    EXPECT_EQ(generated.params.text(key), stored.params.text(key)) << key;
+    EXPECT_EQ(to_params(generated).text(key), to_params(stored).text(key)) << key;
   EXPECT_TRUE(stored.find("x_scale") && generated.find("x_scale"));
   configure(model + R"(, "quantization_config": {"quant_method": "fp8"})");
   EXPECT_REFUSED(load(),
@@ -323,7 +324,7 @@ TEST_F(Checkpoint, FindsTheSelectionBiasAndSharedExpertUnderItsFamilysNames) {
   const Problem layer = load().problem;
   EXPECT_EQ(layer.find("bias"), tensors.at(kBlock + "expert_bias"));
   EXPECT_EQ(layer.find("shared_w2"), tensors.at(kBlock + "shared_mlp.down_proj.weight"));
-  EXPECT_EQ(layer.params.real("routing.scale"), 2);
+  EXPECT_EQ(to_params(layer).real("routing.scale"), 2);
 }
 
 // With H = 2I, gate_up_proj has one shape both ways.
@@ -383,7 +384,7 @@ TEST(CheckpointVectors, LoadInTheirOwnSchemes) {
     SCOPED_TRACE(name);
     const fs::path path = testing::vectors_dir() / "checkpoints" / name;
     const Problem layer = load_checkpoint_case(path).problem;
-    EXPECT_EQ(layer.params.text("scheme"), scheme);
+    EXPECT_EQ(to_params(layer).text("scheme"), scheme);
     EXPECT_EQ(model_from_config(path).scheme, scheme);
     EXPECT_EQ(layer.find("x"), read_safetensors(path / kExpectedFile).tensors.at("hidden_states"));
     EXPECT_EQ(static_cast<bool>(layer.find("act_scale")), scheme == "nvfp4" || scheme == "fp8_tensor");
@@ -396,7 +397,7 @@ TEST(CheckpointVectors, FuseAnFp8SharedExpertAsMxfp4) {
   const fs::path path = testing::vectors_dir() / "checkpoints/deepseek_v4_fp4";
   const auto shared_values = [&](bool fused) {
     const Problem layer = load_checkpoint_case(path, {.fuse_shared = fused}).problem;
-    EXPECT_EQ(layer.params.text("shared_scheme"), fused ? "mxfp4_a8" : "fp8_block");
+    EXPECT_EQ(to_params(layer).text("shared_scheme"), fused ? "mxfp4_a8" : "fp8_block");
     return to_floats(dequantize(load_expert(layer_spec(layer), layer, kSharedExpert).w2));
   };
   const std::vector<float> fp8 = shared_values(false);

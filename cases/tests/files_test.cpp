@@ -7,6 +7,7 @@
 #include "cases/files/safetensors.h"
 #include "cases/generate/case_line.h"
 #include "cases/recorded_case.h"
+#include "reference/ops/ops.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
 
@@ -192,7 +193,7 @@ TEST_F(Files, CasesOfEveryOpRoundTrip) {
     const TensorMap outputs{{"out", Tensor(DType::F32, {2})}};
     write_case_file(path, original, outputs);
     const Case replayed = read_case_file(path);
-    EXPECT_EQ(replayed.problem.params, original.problem.params);
+    EXPECT_EQ(to_params(replayed.problem), to_params(original.problem));
     EXPECT_EQ(replayed.problem.inputs, original.problem.inputs);
     EXPECT_EQ(all_tensors(replayed.problem), all_tensors(original.problem));
     EXPECT_EQ(replayed.recorded, outputs);
@@ -208,8 +209,8 @@ TEST_F(Files, CasesKeepTheirInputsAndRefuseWhatTheyDoNotKnow) {
   write_case_file(folder / "other", original, {});
   EXPECT_NE(read_case_file(path).weights_id, read_case_file(folder / "other").weights_id);
 
-  original.problem.params.set("limti", 7.0);
-  write_case_file(path, original, {});
+  write_safetensors(path, all_tensors(original.problem),
+                    {{"op", "moe_layer"}, {"params", R"({"scheme": "bf16", "limti": 7})"}});
   EXPECT_REFUSED(read_case_file(path), "did you mean 'limit'");
   write_safetensors(path, {}, {{"op", "moe_layer"}, {"format", "2"}});
   EXPECT_REFUSED(read_case_file(path), "case format '2'");
@@ -225,12 +226,12 @@ TEST(Vectors, OpenAsCasesWithoutTheirAnswers) {
     for (const fs::path& path : find_cases(testing::vectors_dir() / folder)) {
       SCOPED_TRACE(path);
       const Case recorded = read_case_file(path);
-      EXPECT_GT(recorded.problem.params.integer("experts"), 0);
+      EXPECT_GT(to_params(recorded.problem).integer("experts"), 0);
       EXPECT_FALSE(recorded.recorded.empty());
       for (const auto& [name, tensor] : recorded.recorded) EXPECT_FALSE(recorded.problem.find(name));
       for (const char* key :
            {"round", "combine", "unit", "x_quant", "weight_format", "ordered", "routing.ordered"}) {
-        EXPECT_FALSE(recorded.problem.params.has(key));
+        EXPECT_FALSE(to_params(recorded.problem).has(key));
       }
     }
   }

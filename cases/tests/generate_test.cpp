@@ -11,6 +11,7 @@
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
+#include "reference/ops/ops.h"
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
@@ -26,7 +27,7 @@ uint64_t hash_of(const Case& generated) {
                .of(to_string(tensor.shape()))
                .of({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   }
-  for (const auto& [key, value] : generated.problem.params.entries())
+  for (const Params params = to_params(generated.problem); const auto& [key, value] : params.entries())
     hash = hash.of(key).of(to_string(value));
   return hash.bits(0);
 }
@@ -38,7 +39,7 @@ double mean_square(std::span<const float> values) {
 
 std::vector<int64_t> expert_loads(const std::string& text) {
   const Problem problem = make(text).problem;
-  const LayerSpec spec = layer_spec(problem);
+  const LayerSpec& spec = layer_spec(problem);
   std::vector<int64_t> loads(spec.experts);
   for (const int64_t id : to_integers(layer_routing(spec, problem).ids)) {
     if (id >= 0 && id < spec.experts) ++loads[id];
@@ -115,7 +116,7 @@ TEST(Generate, ARankIsAPartOfTheWholeLayer) {
           scheme, width, data, scheme == "int4_a16");
       const Problem cut = shard_layer(make(whole).problem, {3, 1}, {2, 1}, Placement::RoundRobin);
       const Problem rank = make(whole + " tp=3 tp_rank=1 ep=2 ep_rank=1 placement=round_robin").problem;
-      EXPECT_EQ(rank.params, cut.params) << whole;
+      EXPECT_EQ(to_params(rank), to_params(cut)) << whole;
       EXPECT_TRUE(all_tensors(rank) == all_tensors(cut)) << whole;
     }
   }

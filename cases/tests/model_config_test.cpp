@@ -3,6 +3,7 @@
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
 #include "cases/generate/case_line.h"
+#include "reference/ops/ops.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
 
@@ -307,7 +308,7 @@ TEST(Presets, LeaveALineWithItsVersionAsItWas) {
   const CaseLine line = parse_case_line(stored);
   EXPECT_EQ(to_string(line), stored);
   EXPECT_EQ(with_keys(line, "scheme=mxfp4_a8"), line);
-  EXPECT_EQ(generate(with_keys(line, "hidden=128 intermediate=128")).problem.params.text("shared_scheme"),
+  EXPECT_EQ(to_params(generate(with_keys(line, "hidden=128 intermediate=128")).problem).text("shared_scheme"),
             "mxfp4_a8");
 }
 

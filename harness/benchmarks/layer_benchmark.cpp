@@ -62,13 +62,13 @@ void write_case(const std::string& line, const std::string& path) {
   const Problem problem = generate(parse_case_line(line)).problem;
   TensorMap tensors;
   print_best_of(1, [&] { tensors = all_tensors(problem); });
-  write_safetensors(path, tensors, {{"params", to_json_text(problem.params, false)}});
+  write_safetensors(path, tensors, {{"params", to_json_text(to_params(problem), false)}});
 }
 
 void time_stored_case(const std::string& path, int64_t tokens, const Profile& profile, int runs,
                       const std::string& output) {
   const TensorFile file = read_safetensors(path);
-  Problem problem = make_problem(params_from_json_text(file.metadata.at("params"), path), file.tensors);
+  Problem problem = read_problem(params_from_json_text(file.metadata.at("params"), path), file.tensors);
   for (auto& [name, input] : problem.inputs) input = input.slice(0, tokens);
   TensorMap results;
   print_best_of(runs, [&] {

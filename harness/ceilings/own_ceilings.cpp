@@ -80,9 +80,8 @@ std::set<std::string> schemes_in(const std::vector<Job>& jobs) {
   std::set<std::string> names;
   for (const Job& job : jobs) {
     const SelectedCase& selected = job.selected;
-    if (!selected.line && !selected.loaded->problem.params.has("scheme")) continue;
-    const Scheme scheme =
-        selected.line ? selected.line->scheme : scheme_from_params(selected.loaded->problem.params);
+    if (!selected.line && !scheme_of(selected.loaded->problem)) continue;
+    const Scheme scheme = selected.line ? selected.line->scheme : scheme_of(selected.loaded->problem).value();
     names.insert(scheme_label(scheme));
   }
   return names;

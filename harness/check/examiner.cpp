@@ -30,8 +30,8 @@ std::vector<std::string> routing_stages(const Acceptance& acceptance) {
 }
 
 bool is_past_capacity(const Problem& problem) {
-  return problem.params.has("capacity") &&
-         most_tokens_of_a_rank(problem) > problem.params.integer("capacity");
+  const LayerSpec* layer = find_layer(problem);
+  return layer != nullptr && layer->capacity && most_tokens_of_a_rank(problem) > *layer->capacity;
 }
 
 bool is_refusal(const Completion& completion) {
@@ -95,7 +95,7 @@ void note_device(Examination& examination, const Backend& backend) {
 
 Result blank_result(const Case& test, const std::string& backend, const std::string& tactic,
                     const std::string& device) {
-  const Params& params = test.problem.params;
+  const std::optional<Scheme> scheme = scheme_of(test.problem);
   const TensorTypes outputs = output_types(test.problem);
   const Shape& shape = outputs.begin()->second.shape;
   return {.case_line = test.line,
@@ -103,7 +103,7 @@ Result blank_result(const Case& test, const std::string& backend, const std::str
           .tactic = tactic,
           .device = device,
           .op = kOpNames.name(op_of(test.problem)),
-          .scheme = params.text("scheme", "") + (params.flag("fnuz", false) ? "_fnuz" : ""),
+          .scheme = scheme ? scheme_label(*scheme) : "",
           .rows = shape.empty() || op_of(test.problem) == Op::Layout ? 0 : shape[0]};
 }
 
@@ -150,7 +150,7 @@ Examination Examiner::examine_first_call(Backend& backend, const Case& test, con
 
 // A backend that refuses everything must not pass, so the refusal counts once a full batch is right.
 Examination Examiner::examine_refusal(Examination refusal, Backend& backend, const Case& test) {
-  std::vector<int64_t> tokens(test.problem.params.integer("capacity"));
+  std::vector<int64_t> tokens(layer_spec(test.problem).capacity.value());
   std::iota(tokens.begin(), tokens.end(), 0);
   const Case full = with_tokens(test, tokens);
   const Examination at_capacity = examine_first_call(backend, full, refusal.result.tactic);

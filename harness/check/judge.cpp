@@ -90,7 +90,7 @@ void infer_hidden_routing(Submission& submission, const Router& router) {
 
 Judgement judge_layer(Submission submission) {
   const Case& test = submission.test_case;
-  const LayerSpec spec = layer_spec(test.problem);
+  const LayerSpec& spec = layer_spec(test.problem);
   const int64_t tokens = test.problem.find("x").dim(0);
   if (tokens == 0) return {Passed(Verdict::Property, {}, "an empty call returned")};
 
@@ -118,7 +118,7 @@ Judgement judge_layer(Submission submission) {
 }  // namespace
 
 Routing routing_behind(const Problem& problem, const TensorMap& outputs) {
-  const LayerSpec spec = layer_spec(problem);
+  const LayerSpec& spec = layer_spec(problem);
   if (spec.router && shows_routing(outputs)) return {outputs.at("topk_ids"), outputs.at("topk_weights")};
   return layer_routing(spec, problem);
 }
@@ -135,8 +135,7 @@ Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profi
       submission.tokens = std::move(tokens);
       return judge_layer(submission);
     case Op::Route:
-      return judge_routing(test.problem, router_from_params(test.problem.params.under("routing.")), outputs,
-                           profile);
+      return judge_routing(test.problem, router_of(test.problem).value(), outputs, profile);
     default:
       return judge_op(submission);
   }

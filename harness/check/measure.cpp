@@ -129,7 +129,7 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
 Result measure_reference(const Case& test, const Profile& profile, const TimingOptions& options) {
   using Clock = std::chrono::steady_clock;
   // Timing starts from packed weights in memory.
-  const Problem problem = make_problem(test.problem.params, all_tensors(test.problem));
+  const Problem problem = make_problem(test.problem.op, all_tensors(test.problem));
   TensorMap outputs;
   const TakeSample take = [&](int /*remaining*/) {
     const Clock::time_point start = Clock::now();

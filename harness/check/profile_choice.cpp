@@ -11,9 +11,8 @@ namespace moecheck {
 namespace {
 
 bool fits(const Profile& profile, const Problem& problem) {
-  if (!problem.params.has("scheme")) return true;
-  const Scheme scheme = scheme_from_params(problem.params);
-  return accepts(profile.gemm1, scheme) && accepts(profile.gemm2, scheme);
+  const std::optional<Scheme> scheme = scheme_of(problem);
+  return !scheme || (accepts(profile.gemm1, *scheme) && accepts(profile.gemm2, *scheme));
 }
 
 }  // namespace

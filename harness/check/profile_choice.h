@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "reference/core/problem.h"
 #include "reference/layer/profile.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

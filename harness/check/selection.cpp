@@ -10,6 +10,7 @@
 #include "cases/suite.h"
 #include "harness/check/recorded_routing.h"
 #include "harness/properties/variants.h"
+#include "harness/ranks/split.h"
 #include "reference/core/error.h"
 #include "reports/text.h"
 
@@ -142,12 +143,14 @@ class Selector {
   void settle_ranks() {
     std::optional<int64_t> ranks = selection_.ranks;
     for (SelectedCase& selected : selected_.cases) {
-      if (selected.loaded && selection_.ranks && !selected.loaded->problem.params.has("ranks")) {
-        selected.loaded->problem.params.merge(collective_params(*ranks, Spread::Even, Placement::Linear));
-        check_collective(selected.loaded->problem);
+      if (selected.loaded && selection_.ranks && rank_count(selected.loaded->problem) == 0) {
+        Problem& problem = selected.loaded->problem;
+        if (op_of(problem) != Op::MoeLayer)
+          refuse("only a layer has ranks, and this is the op {}", kOpNames.name(op_of(problem)));
+        layer_spec(problem).collective = Collective{*ranks};
+        check_collective(problem);
       }
-      const int64_t own =
-          selected.line ? selected.line->ranks : selected.loaded->problem.params.integer("ranks", 0);
+      const int64_t own = selected.line ? selected.line->ranks : rank_count(selected.loaded->problem);
       if (ranks.value_or(own) != own) {
         refuse("one run has one number of ranks, and '{}' has {} where another case or --ranks has {}",
                selected.line ? to_string(*selected.line) : selected.loaded->line, own, *ranks);
@@ -214,8 +217,7 @@ class Selector {
       refuse("{} is a recorded case, which --tokens, --tp, --ep and --set cannot change", path.string());
     }
     Case recorded = read_case_file(path);
-    const Params& params = recorded.problem.params;
-    if (params.has("scheme") && !picks(scheme_from_params(params))) return;
+    if (const std::optional<Scheme> scheme = scheme_of(recorded.problem); scheme && !picks(*scheme)) return;
     add_loaded(std::move(recorded), {path.string()});
   }
 
@@ -325,8 +327,7 @@ class Selector {
 std::vector<std::string> axes_answered(const Selection& selection, const SelectedCase& selected) {
   std::optional<Scheme> scheme;
   if (selected.line && has_scheme(selected.line->op)) scheme = selected.line->scheme;
-  if (selected.loaded && selected.loaded->problem.params.has("scheme"))
-    scheme = scheme_from_params(selected.loaded->problem.params);
+  if (selected.loaded) scheme = scheme_of(selected.loaded->problem);
   Selection own{.schemes = selection.schemes, .tokens = selection.tokens};
   std::erase_if(own.schemes, [&](const std::string& name) { return !scheme || !is_scheme(name, *scheme); });
   std::erase_if(own.tokens, [&](int64_t tokens) {

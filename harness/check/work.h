@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "reference/core/problem.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

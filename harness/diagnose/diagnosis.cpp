@@ -43,7 +43,7 @@ void add_wrong_elements(Failure& failure, const Problem& problem, const TensorMa
     failure.size.relative = size.relative;
     failure.size.not_finite = size.not_finite;
     const bool narrow = op_of(problem) == Op::MoeLayer && mismatch.stage != "topk_weights";
-    failure.example = first_wrong_element(wrong, narrow ? scheme_from_params(problem.params).dtype : nullptr);
+    failure.example = first_wrong_element(wrong, narrow ? scheme_of(problem).value().dtype : nullptr);
   }
   failure.patterns = place_patterns(wrong);
   if (const std::optional<ErrorPattern> values =

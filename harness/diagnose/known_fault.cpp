@@ -79,7 +79,7 @@ using ValueRows = std::vector<std::vector<float>>;
 
 // For each token and expert, how often it was chosen and with what weight: the order of slots is free.
 ValueRows routes_as_rows(const faulty::Call& call, const TensorMap& outputs) {
-  const int64_t experts = call.problem.params.integer("experts") + call.router->n_shared;
+  const int64_t experts = std::get<RouteSpec>(call.problem.op).experts + call.router->n_shared;
   ValueRows rows(call.tokens, std::vector<float>(2 * experts));
   for (int64_t token = 0; token < call.tokens; ++token) {
     const std::vector<int64_t> ids = to_integers(outputs.at("topk_ids")[token]);

@@ -4,26 +4,28 @@
 
 #include "reference/formats/convert.h"
 #include "reference/layer/expert_pass.h"
-#include "reference/quantize/group_quantizer.h"
 
 namespace moecheck {
 namespace {
 
-Matrix step_operand(InputQuantizer quantizer, const Format& format, int64_t rows,
-                    std::span<const float> values) {
-  if (quantizer.needs_tensor_amax()) quantizer.tensor_amax = largest_magnitude(values);
-  return quantizer(encode_all(format, {rows, std::ssize(values) / rows}, values));
+// Each part ends where its last stage is stored.
+std::vector<RouteStep> steps_of(ExpertStep part, const ExpertPlan& plan) {
+  std::array<std::vector<RouteStep>, kExpertSteps.size()> parts;
+  size_t current = 0;
+  for (const RouteStep& next : plan.steps) {
+    parts.at(current).push_back(next);
+    const auto* store = std::get_if<step::Store>(&next);
+    if (store != nullptr && (store->stage == Stage::Gemm1 || store->stage == Stage::Act)) ++current;
+  }
+  return parts.at(static_cast<size_t>(part));
 }
 
-std::vector<float> activation_step(const Activation& activation, const ActivationArithmetic& arithmetic,
-                                   std::span<const float> z, int64_t rows) {
-  const size_t z_width = z.size() / rows;
-  const size_t width = activation.gated ? z_width / 2 : z_width;
-  std::vector<float> h(rows * width);
-  for (int64_t row = 0; row < rows; ++row)
-    activate(activation, arithmetic, z.subspan(row * z_width, z_width),
-             std::span(h).subspan(row * width, width));
-  return h;
+void remove_rounding(RouteStep& next) {
+  if (auto* gemm = std::get_if<step::Multiply>(&next))
+    gemm->projection.round_result = gemm->projection.round_bias = false;
+  if (auto* activate = std::get_if<step::Activate>(&next))
+    activate->arithmetic.round_function = activate->arithmetic.round_steps = false;
+  if (auto* store = std::get_if<step::Store>(&next)) store->rounds = false;
 }
 
 // So many rows, from as near `first` as their scales allow.
@@ -70,33 +72,16 @@ void ExpertSteps::keep_few_columns() {
 
 std::vector<float> ExpertSteps::run(ExpertStep step, const Profile& profile, const std::vector<float>& input,
                                     StepResult result) const {
-  const Format& dtype = *spec_.scheme.dtype;
-  const int64_t rows = std::ssize(weights_);
-  const bool rounded = result == StepResult::Rounded;
-  ExpertArithmetic steps = expert_arithmetic(profile, spec_, problem_, spec_.scheme);
-  if (!rounded) {
-    for (Projection* gemm : {&steps.first, &steps.second}) gemm->round_result = gemm->round_bias = false;
-    steps.activation.round_function = steps.activation.round_steps = false;
-  }
-  if (step == ExpertStep::First)
-    return project(steps.first, step_operand(steps.x, dtype, rows, input), expert_.w13, expert_.b13, {});
-  if (step == ExpertStep::Activation) {
-    Tensor z = f32_tensor({rows, spec_.gemm1_width()}, input);
-    if (const auto& extra = profile.gemm1_quant)
-      z = dequantize(InputQuantizer{find_scheme(extra->scheme).activations, extra->variant}(z));
-    std::vector<float> h = activation_step(spec_.activation, steps.activation, z.values<float>(), rows);
-    if (rounded && steps.round_act) round_all(dtype, h);
-    return h;
-  }
-  const std::vector<float> weights = route_weights(profile, dtype, weights_);
-  std::vector<float> y =
-      project(steps.second, step_operand(steps.act, steps.round_act ? dtype : kF32, rows, input), expert_.w2,
-              expert_.b2, weights);
-  for (int64_t row = 0; row < rows && !steps.second.takes_router_weight(); ++row) {
-    for (float& value : std::span(y).subspan(row * expert_.w2.rows, expert_.w2.rows)) value *= weights[row];
-  }
-  if (rounded) round_all(dtype, y);
-  return y;
+  // A route alone is the whole output, which is rounded and goes nowhere else.
+  Profile alone = profile;
+  alone.round.insert(RoundingPoint::Weighted);
+  alone.route_quant.reset();
+  std::vector<RouteStep> steps = steps_of(step, plan_layer(problem_, alone).routed);
+  if (result == StepResult::Bare) std::ranges::for_each(steps, remove_rounding);
+  const ExpertRoutes routes{.tokens = std::vector<int64_t>(weights_.size()),
+                            .weights = route_weights(profile, *spec_.scheme.dtype, weights_)};
+  const LayerOptions plain;
+  return ExpertPass(spec_, routes, expert_, plain).run(steps, input);
 }
 
 }  // namespace moecheck

@@ -71,7 +71,7 @@ float ProbeLayer::static_scale(float amax, float significand) const {
 }
 
 Problem ProbeLayer::weights_of(const Probe& probe) const {
-  Problem problem{base_.params, {}, base_.weights, repeated_experts(probe.experts, line_.experts)};
+  Problem problem{base_.op, {}, base_.weights, repeated_experts(probe.experts, line_.experts)};
   for (auto& [name, tensor] : problem.weights) {
     if (!probe.shared_expert && name.starts_with("shared_w2"))
       tensor = Tensor(tensor.dtype(), tensor.shape());

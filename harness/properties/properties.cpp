@@ -24,16 +24,15 @@ double token_bytes(const Problem& problem) {
   return byte_size(types_of(problem.inputs)) + byte_size(output_types(problem));
 }
 
-double products_per_token(const Problem& problem) {
-  const auto size = [&](const char* key) { return static_cast<double>(problem.params.integer(key, 1)); };
-  if (op_of(problem) == Op::Gemm) return static_cast<double>(problem.find("b").size());
-  return 3 * size("top_k") * size("hidden") * size("intermediate") / size("ep_size");
+int64_t within_capacity(const Problem& problem, int64_t count) {
+  const LayerSpec* layer = find_layer(problem);
+  return layer != nullptr ? std::min(count, layer->capacity.value_or(count)) : count;
 }
 
 bool affords_batch(const Problem& problem, int64_t count) {
   const auto tokens = static_cast<double>(token_count(problem));
   const auto wanted = static_cast<double>(count);
-  if (count > problem.params.integer("capacity", count)) return false;
+  if (count > within_capacity(problem, count)) return false;
   return wanted <= tokens || (wanted * products_per_token(problem) <= kMostProductsInAddedCall &&
                               wanted / tokens * token_bytes(problem) <= kMostBytesInAddedCall);
 }
@@ -111,8 +110,7 @@ bool probe_batch(Prober& prober, const std::string& property, int64_t count) {
 bool probe_larger_batch(Prober& prober) {
   const Problem& problem = prober.first().test.problem;
   const int64_t tokens = token_count(problem);
-  const int64_t count = 2 * tokens + 15;
-  const int64_t allowed = std::min(count, problem.params.integer("capacity", count));
+  const int64_t allowed = within_capacity(problem, 2 * tokens + 15);
   return allowed > tokens && probe_batch(prober, "larger-batch", allowed);
 }
 

@@ -25,11 +25,11 @@ struct RankCall {
 Case as_unsharded(const Case& test) {
   Case whole = test;
   whole.problem.weights.erase("expert_map");
-  whole.problem.params.merge(
-      {{"tp_size", int64_t{1}}, {"tp_rank", int64_t{0}}, {"ep_size", int64_t{1}}, {"ep_rank", int64_t{0}}});
+  LayerSpec& spec = layer_spec(whole.problem);
+  spec.tp = spec.ep = {};
   if (!whole.problem.find("shared_w13")) {
-    whole.problem.params.erase("shared_scheme");
-    whole.problem.params.erase("shared_fused");
+    spec.shared_scheme.reset();
+    spec.shared_fused = false;
   }
   return whole;
 }
@@ -84,7 +84,7 @@ void require_sum(Prober& prober, const std::string& property, const Case& whole,
 
 void probe_expert_ranks(Prober& prober) {
   const Case& test = prober.first().test;
-  const LayerSpec spec = layer_spec(test.problem);
+  const LayerSpec& spec = layer_spec(test.problem);
   const Tensor map = test.problem.find("expert_map");
   const std::shared_ptr<const ExpertStore> store = test.problem.experts;
   if (!map || spec.ep.size == 1 || spec.ep.size > kMostRanks || store->count() == 0) return;
@@ -100,7 +100,7 @@ void probe_expert_ranks(Prober& prober) {
 
 void probe_tensor_ranks(Prober& prober) {
   const FirstCall& first = prober.first();
-  const LayerSpec spec = layer_spec(first.test.problem);
+  const LayerSpec& spec = layer_spec(first.test.problem);
   const int64_t half_multiple = std::lcm(kHalfMultiple, first.backend.description().intermediate_multiple);
   if (first.test.problem.find("expert_map") || spec.ep.size > 1 ||
       spec.intermediate % (2 * half_multiple) != 0)

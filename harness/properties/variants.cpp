@@ -19,13 +19,14 @@ std::vector<int64_t> first_rows(int64_t count) {
   return rows;
 }
 
-bool has_per_tensor_activations(const Params& params) {
-  return params.has("scheme") && scheme_from_params(params).activations.per_tensor();
+bool has_per_tensor_activations(const Problem& problem) {
+  return scheme_of(problem).value_or(Scheme()).activations.per_tensor();
 }
 
 // A fused shared expert runs on the rank that owns a token's row, so a token may move only by this many.
 int64_t ownership_period(const Problem& problem) {
-  return problem.params.flag("shared_fused", false) ? problem.params.integer("ep_size", 1) : 1;
+  const LayerSpec* layer = find_layer(problem);
+  return layer != nullptr && layer->shared_fused ? layer->ep.size : 1;
 }
 
 // For each expert, the one that it trades places with.
@@ -97,19 +98,21 @@ int64_t token_count(const Problem& problem) {
 }
 
 bool is_per_token(const Problem& problem, std::string_view name) {
-  if (name == "a_scale" || name == "scale") return !has_per_tensor_activations(problem.params);
+  if (name == "a_scale" || name == "scale") return !has_per_tensor_activations(problem);
   return name != "a_scale2" && op_of(problem) != Op::Layout;
 }
 
 bool tokens_share_a_scale(const Problem& problem) {
   if (op_of(problem) == Op::Gemm) return false;
-  return problem.params.text("shared_scheme", "") == "fp8_tensor" ||
-         (has_per_tensor_activations(problem.params) &&
+  const LayerSpec* layer = find_layer(problem);
+  return (layer != nullptr && layer->shared_scheme && layer->shared_scheme->activations.per_tensor()) ||
+         (has_per_tensor_activations(problem) &&
           !(problem.find("x_scale") && (op_of(problem) == Op::Quantize || problem.find("act_scale"))));
 }
 
 bool can_move_tokens(const Problem& problem) {
-  return token_count(problem) >= ownership_period(problem) && !problem.params.has("routing.valid_tokens");
+  return token_count(problem) >= ownership_period(problem) &&
+         !router_of(problem).value_or(Router()).valid_tokens;
 }
 
 Case with_tokens(const Case& test, const std::vector<int64_t>& tokens) {
@@ -137,7 +140,7 @@ Variant batch_from_the_end(const Case& test, int64_t count, int64_t copies) {
 }
 
 std::optional<Variant> with_experts_reversed(const Case& test) {
-  const LayerSpec spec = layer_spec(test.problem);
+  const LayerSpec& spec = layer_spec(test.problem);
   const int64_t held = test.problem.experts->count();
   const std::vector<int64_t> partners = reversed_ids(test.problem, spec.experts);
   const bool breaks_groups = held < spec.experts && spec.router && spec.router->n_group > 1;
@@ -171,7 +174,7 @@ std::optional<Variant> with_nan_experts(const Case& test) {
   if (!can_move_tokens(test.problem)) return std::nullopt;
   Variant variant = batch_from_the_end(test, 1);
   const Problem& problem = variant.test.problem;
-  const LayerSpec spec = layer_spec(problem);
+  const LayerSpec& spec = layer_spec(problem);
   // A cast of the bias may be declared, so the choice must stand with and without it.
   Routing routing = layer_routing(spec, problem);
   for (const bool bias_bf16 : {false, true}) {

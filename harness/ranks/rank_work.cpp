@@ -6,7 +6,7 @@
 #include "harness/check/judge.h"
 #include "harness/ranks/split.h"
 #include "reference/formats/matrix.h"
-#include "reference/layer/layer_spec.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 namespace {
@@ -56,10 +56,9 @@ std::vector<RankTraffic> count_traffic(const Problem& whole, const LayerSpec& sp
 }  // namespace
 
 Work count_work_of_ranks(const Problem& whole, const TensorMap& outputs) {
-  const LayerSpec spec = layer_spec(whole);
+  const LayerSpec& spec = layer_spec(whole);
   const std::vector<RankTraffic> traffic = count_traffic(whole, spec, routing_behind(whole, outputs).ids);
-  const double route_flops =
-      2 * static_cast<double>(spec.hidden) * static_cast<double>(spec.gemm1_width() + spec.intermediate);
+  const double route_flops = 2 * spec.route_products();
   Work most;
   for (int64_t rank = 0; rank < std::ssize(traffic); ++rank) {
     // With no expert of its own, what is left is the work on its own tokens: router and shared expert.

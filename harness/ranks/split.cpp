@@ -25,32 +25,37 @@ int64_t share_of_rank(Spread spread, int64_t rank, int64_t ranks) {
   }
 }
 
+const Collective& collective_of(const Problem& problem) { return layer_spec(problem).collective.value(); }
+
 Tensor expert_map_of(const Problem& problem, int64_t rank) {
-  return make_expert_map(problem.params.integer("experts"), {rank_count(problem), rank},
-                         kPlacementNames.parse(problem.params.text("placement")));
+  return make_expert_map(layer_spec(problem).experts, {rank_count(problem), rank},
+                         collective_of(problem).placement);
 }
 
 Case with_own_tokens(const Case& whole, int64_t rank) {
   const TokenRange range = token_ranges(whole.problem).at(rank);
   Case own = whole;
   for (auto& [name, tensor] : own.problem.inputs) tensor = tensor.slice(range.begin, range.end);
-  own.problem.params.erase("spread");
+  layer_spec(own.problem).collective.value().spread.reset();
   own.recorded.clear();
   return own;
 }
 
 // All other outputs have one row for each token, or for each route.
 bool is_per_tensor_scale(const Problem& problem, const std::string& name) {
-  return name.ends_with("_scale") && scheme_from_params(problem.params).activations.per_tensor();
+  return name.ends_with("_scale") && scheme_of(problem).value().activations.per_tensor();
 }
 
 }  // namespace
 
-int64_t rank_count(const Problem& problem) { return problem.params.integer("ranks", 0); }
+int64_t rank_count(const Problem& problem) {
+  const LayerSpec* layer = find_layer(problem);
+  return layer != nullptr && layer->collective ? layer->collective->ranks : 0;
+}
 
 std::vector<TokenRange> token_ranges(const Problem& problem) {
   const int64_t ranks = rank_count(problem);
-  const Spread spread = kSpreadNames.parse(problem.params.text("spread"));
+  const Spread spread = collective_of(problem).spread.value();
   std::vector<int64_t> shares_before{0};
   for (int64_t rank = 0; rank < ranks; ++rank)
     shares_before.push_back(shares_before.back() + share_of_rank(spread, rank, ranks));
@@ -68,7 +73,7 @@ int64_t most_tokens_of_a_rank(const Problem& problem) {
 }
 
 std::vector<int64_t> expert_ranks(const Problem& problem) {
-  std::vector<int64_t> owners(problem.params.integer("experts"));
+  std::vector<int64_t> owners(layer_spec(problem).experts);
   for (int64_t rank = 0; rank < rank_count(problem); ++rank) {
     const std::vector<int64_t> locals = to_integers(expert_map_of(problem, rank));
     for (size_t id = 0; id < owners.size(); ++id) {
@@ -87,18 +92,18 @@ Case given_to_rank(const Case& whole, int64_t rank) {
     if (map.values<int32_t>()[id] >= 0) ids.push_back(id);
   }
   replace_experts(given,
-                  fmt::format("rank {} of {}, {}", rank, ranks, whole.problem.params.text("placement")),
+                  fmt::format("rank {} of {}, {}", rank, ranks,
+                              kPlacementNames.name(collective_of(whole.problem).placement)),
                   std::ssize(ids),
                   [store = whole.problem.experts, ids](int64_t local) { return store->expert(ids[local]); });
   given.problem.weights["expert_map"] = map;
-  given.problem.params.merge({{"ep_size", ranks}, {"ep_rank", rank}});
+  layer_spec(given.problem).ep = {ranks, rank};
   return given;
 }
 
 Case judged_on_rank(const Case& whole, int64_t rank) {
   Case own = with_own_tokens(whole, rank);
-  own.problem.params.erase("ranks");
-  own.problem.params.erase("placement");
+  layer_spec(own.problem).collective.reset();
   if (own.sampled_rows) own.sampled_rows = ceil_div(*own.sampled_rows, rank_count(whole.problem));
   return own;
 }

@@ -9,6 +9,7 @@
 
 #include "cases/generate/recipe.h"
 #include "harness/check/selection.h"
+#include "harness/properties/variants.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -32,10 +33,8 @@ std::optional<int64_t> whole_number(std::string_view text) {
 
 CaseCost loaded_cost(const Problem& problem) {
   const double weight_bytes = expert_bytes(problem) + byte_size(types_of(problem.weights));
-  const Tensor x = problem.find("x");
-  const double tokens = x ? static_cast<double>(x.dim(0)) : 0;
-  // A token is taken to pass through one expert in sixteen.
-  return {tokens * weight_bytes / 16, weight_bytes, byte_size(types_of(problem.inputs))};
+  return {static_cast<double>(token_count(problem)) * products_per_token(problem), weight_bytes,
+          byte_size(types_of(problem.inputs))};
 }
 
 // Cases that share weights and go to one shard.

@@ -57,7 +57,7 @@ class CpuBackend : public ::testing::Test {
   void expect_layer_passes(const std::string& line) {
     SCOPED_TRACE(line);
     const auto [test, profile, outputs] = run(line);
-    const LayerSpec spec = layer_spec(test.problem);
+    const LayerSpec& spec = layer_spec(test.problem);
     Routing routing = layer_routing(spec, test.problem);
     if (spec.router) {
       EXPECT_EQ(judge_routing(test.problem, *spec.router, outputs, profile).outcome.message(), "");
@@ -101,7 +101,7 @@ TEST_F(CpuBackend, RoutesAsEveryNamedRouter) {
     for (const char* data : {"logits=normal row_padding=3", "logits=ties nan_rows=2", "route=router"}) {
       const std::string line = "op=route experts=64 routing=" + std::string(named.name) + " " + data;
       const auto [test, profile, outputs] = run(line);
-      const Router router = router_from_params(test.problem.params.under("routing."));
+      const Router router = router_of(test.problem).value();
       EXPECT_EQ(judge_routing(test.problem, router, outputs, profile).outcome.message(), "") << line;
     }
   }
@@ -134,7 +134,7 @@ TEST_F(CpuBackend, MultipliesAndActivates) {
 TEST_F(CpuBackend, TakesNoTokensAndRefusesTooMany) {
   EXPECT_EQ(run("tokens=0 scheme=fp8_tensor route=router shared=gated").outputs.at("out").dim(0), 0);
   Case test = generate(parse_case_line("tokens=5"));
-  test.problem.params.set("capacity", int64_t{4});
+  layer_spec(test.problem).capacity = 4;
   EXPECT_THAT(backend_.run(test, "").message(), HasSubstr("more than the capacity of 4"));
 }
 

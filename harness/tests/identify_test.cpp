@@ -12,6 +12,7 @@
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 #include "reference/layer/named_profiles.h"
+#include "reference/ops/ops.h"
 #include "testing/paths.h"
 #include "testing/process.h"
 
@@ -130,7 +131,7 @@ TEST(Identify, ClaimsNothingThatFailsAtFullSize) {
   Profile wide = hopper_profile(line);
   wide.round.erase(RoundingPoint::ActFn);
   const BlackBox box = [&](const Case& test) {
-    return box_of(test.problem.params.integer("intermediate") > 256 ? wide : hopper_profile(line))(test);
+    return box_of(to_params(test.problem).integer("intermediate") > 256 ? wide : hopper_profile(line))(test);
   };
   const Identification found = identify(box, line);
   EXPECT_EQ(found.finding, Finding::NothingFits);

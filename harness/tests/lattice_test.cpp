@@ -142,9 +142,9 @@ TEST(Lattice, AMisplacedScaleOrADroppedOptionFails) {
   const auto status_of = [](const std::string& text, const auto& spoil) {
     const Case generated = make(text + " tokens=4 data=lattice");
     TensorMap tensors = all_tensors(generated.problem);
-    Params params = generated.problem.params;
+    Params params = to_params(generated.problem);
     spoil(params, tensors);
-    return judge(generated, run_layer(make_problem(params, tensors), {})).status();
+    return judge(generated, run_layer(read_problem(params, tensors), {})).status();
   };
   const auto shift_scales = [](Params&, TensorMap& tensors) {
     Tensor& scales = tensors.at("w2_scale");

@@ -64,7 +64,7 @@ TEST(KnownFault, NamesTheFaultBehindAnotherKernelsOutput) {
   // The exact reference, with rounding points of its own, on a misread problem.
   const Case test = case_of("fp8_block limit=3 experts=4 tokens=8");
   Problem misread = test.problem;
-  misread.params.erase("limit");
+  layer_spec(misread).activation.limit.reset();
   EXPECT_EQ(name_failure(test, run_op(misread, {})),
             "routed experts ignore the activation's limit (clamp-dropped)");
 }

@@ -298,7 +298,7 @@ std::vector<Mutant> mutants() {
                }),
       {"clamp dropped",
        [](Problem problem, const Profile& profile) {
-         problem.params.erase("limit");
+         layer_spec(problem).activation.limit.reset();
          return to_floats(run_layer(problem, profile).at("out"));
        }},
   };

@@ -363,21 +363,13 @@ TEST(Bounded, NamesTheQuantizersThatFitOrTheNearest) {
 
 TEST(Bounded, ASharedExpertInAnotherSchemeMayUseAnyLegalQuantizer) {
   const Case test_case = small_layer("scheme=bf16 shared=separate shared_scheme=mxfp4");
-  const LayerSpec spec = layer_spec(test_case.problem);
-  const Routing routing = layer_routing(spec, test_case.problem);
-  const ExpertRoutes routes =
-      plan_routes(spec, test_case.problem, routing, std::vector<int64_t>{0, 1, 2, 3, 4, 5}).back();
   const Profile profile = declare("combine=f32");
-  ExpertArithmetic arithmetic = expert_arithmetic(profile, spec, test_case.problem, *spec.shared_scheme);
-  arithmetic.x.variant = arithmetic.act.variant = "floor";
-  const StageTap ignore = [](std::string_view, const ExpertRoutes&, std::span<float>) {};
-  const ExpertPass pass(spec, profile, arithmetic, routes, load_expert(spec, test_case.problem, routes.local),
-                        ignore);
-  const std::vector<float> shared = pass.outputs(pass.activations(arithmetic.x(test_case.problem.find("x"))));
-  const StageTap replace = [&](std::string_view stage, const ExpertRoutes& seen, std::span<float> rows) {
-    if (stage == "weighted" && seen.shared()) std::ranges::copy(shared, rows.begin());
+  LayerHooks hooks;
+  hooks.quantize = [](Half, const Tensor& rows, InputQuantizer quantizer) {
+    quantizer.variant = "floor";  // only the shared expert's is active
+    return quantizer(rows);
   };
-  const TensorMap outputs = run_layer(test_case.problem, profile, {.tap = replace});
+  const TensorMap outputs = run_layer(test_case.problem, profile, {.hooks = hooks});
   EXPECT_NE(outputs, run_layer(test_case.problem, profile));
   EXPECT_EQ(bound(test_case, outputs).status(), Status::Pass);
 }
@@ -560,7 +552,7 @@ TEST(Ops, AnActivationMayTakeAnyLegalSteps) {
   }
   Case gelu = make_case("op=activation scheme=fp16 activation=gelu");
   const TensorMap outputs = run_op(gelu.problem, {});
-  gelu.problem.params.set("activation", "gelu_tanh");
+  std::get<ActivationSpec>(gelu.problem.op).activation.kind = ActivationKind::GeluTanh;
   EXPECT_EQ(judge_alone(gelu, outputs).status(), Status::Fail);
 }
 

@@ -75,11 +75,7 @@ Case make_case(const Recipe& recipe = {}) {
   uint16_t next = recipe.first_x;
   for (uint16_t& element : x.mutable_values<uint16_t>()) element = next++;
   return {.weights_id = fmt::format("{} {} {}", recipe.hidden, recipe.intermediate, recipe.weight),
-          .problem = {.params = {{"scheme", std::string("bf16")},
-                                 {"experts", kExperts},
-                                 {"top_k", int64_t{1}},
-                                 {"hidden", recipe.hidden},
-                                 {"intermediate", recipe.intermediate}},
+          .problem = {.op = LayerSpec{find_scheme("bf16"), kExperts, 1, recipe.hidden, recipe.intermediate},
                       .inputs = {{"x", x},
                                  {"topk_ids", Tensor(DType::I32, {recipe.tokens, 1})},
                                  {"topk_weights", Tensor(DType::F32, {recipe.tokens, 1})}},

@@ -94,7 +94,7 @@ std::optional<Mismatch> first_wrong_stage(const Submission& submission, const La
 
 Judgement judge_bit_exact(const Submission& submission) {
   const Problem& problem = submission.test_case.problem;
-  const LayerSpec spec = layer_spec(problem);
+  const LayerSpec& spec = layer_spec(problem);
   const Format& dtype = *spec.scheme.dtype;
   LayerOptions options{submission.routing ? *submission.routing : layer_routing(spec, problem),
                        submission.tokens};

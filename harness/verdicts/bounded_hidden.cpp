@@ -51,7 +51,7 @@ FirstGemm::FirstGemm(const BoundedLayer& layer, const ExpertRoutes& routes, cons
       weighted_(layer.weight_on(routes) == WeightOn::Gemm1),
       rounds_(layer.epilogue_rounds(RoundingPoint::Gemm1, !expert.b13.empty(), weighted_)),
       unbounded_(routes.size()) {
-  const int64_t hidden = layer.spec.hidden;
+  const int64_t hidden = expert.w13.cols;
   const InputQuantizer quantizer = layer.x_quantizer(routes, choice);
   std::vector<Interval> x = layer.inputs(routes, choice);
   Interval amax = layer.input_amax(routes, choice);
@@ -84,7 +84,7 @@ bool FirstGemm::quantize_exactly(InputQuantizer quantizer, const Interval& amax,
   std::ranges::transform(x, values.begin(), &Interval::mid);
   quantizer.tensor_amax = amax.mid;
   const Format& dtype = *layer_.spec.scheme.dtype;
-  const Matrix quantized = quantizer(encode_all(dtype, {std::ssize(unbounded_), layer_.spec.hidden}, values));
+  const Matrix quantized = quantizer(encode_all(dtype, {std::ssize(unbounded_), expert_.w13.cols}, values));
   const bool epilogue_matters =
       freedom_.first.narrow_splits > 0 && layer_.profile.is_open(ProfileField::Epilogue);
   if (!freedom_.gemm1_open && !epilogue_matters) {
@@ -98,7 +98,7 @@ bool FirstGemm::quantize_exactly(InputQuantizer quantizer, const Interval& amax,
 }
 
 void FirstGemm::request_flips(std::span<const Interval> x, bool dequantizes) {
-  const int64_t hidden = layer_.spec.hidden;
+  const int64_t hidden = expert_.w13.cols;
   FloatRows flips(std::ssize(unbounded_), hidden);
   for (int64_t route = 0; route < flips.rows(); ++route) {
     for (int64_t c = 0; c < hidden; ++c) {
@@ -153,8 +153,8 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
     if (keep_z) rows.z.insert(rows.z.end(), z.begin(), z.end());
     if (!std::ranges::all_of(z, &Interval::finite)) rows.unbounded[route] = 1;
     if (rows.unbounded[route] != 0) continue;
-    if (layer.profile.gemm1_quant) {
-      quantize_intervals(*layer.profile.gemm1_quant, cols, z);
+    if (const auto& extra = layer.freedom(routes).declared.gemm1_quant) {
+      quantize_intervals(*extra, cols, z);
       // Under a scale's floor, a whole row goes to zero.
       for (int64_t col = 0; col < cols; ++col) {
         if (z[col].contains(0)) row[col].drift_share = 1;

@@ -1,5 +1,6 @@
 #include "harness/verdicts/bounded_layer.h"
 
+#include "reference/core/overloaded.h"
 #include "reference/formats/convert.h"
 #include "reference/functions/elementary.h"
 #include "reference/quantize/quantizer.h"
@@ -10,10 +11,30 @@ namespace {
 constexpr int64_t kMostRoutesAtATime = 128;
 constexpr size_t kMostKeptBytes = size_t{512} << 20;
 
-ExpertFreedom freedom_of(const Submission& submission, const LayerSpec& spec, const Scheme& scheme) {
+DeclaredExpert read_steps(const ExpertPlan& plan) {
+  DeclaredExpert expert;
+  const Overloaded read{
+      [&](const step::WeighInput&) { expert.weight_on = WeightOn::Input; },
+      [&](const step::Quantize& step) {
+        (step.half == Half::First ? expert.x : expert.act) = step.quantizer;
+      },
+      [&](const step::Multiply& step) {
+        if (step.half == Half::First) expert.first = step.projection;
+      },
+      [&](const step::WeighGemm1&) { expert.weight_on = WeightOn::Gemm1; },
+      [&](const step::Requantize& step) {
+        (step.half == Half::First ? expert.gemm1_quant : expert.route_quant) = step.extra;
+      },
+      [](const step::Activate&) {},  // ActivationInterval covers it
+      [&](const step::WeighOutput&) { expert.weight_on = WeightOn::Output; },
+      [&](const step::Store& step) { expert.round_act |= step.stage == Stage::Act && step.rounds; }};
+  for (const RouteStep& next : plan.steps) std::visit(read, next);
+  return expert;
+}
+
+ExpertFreedom freedom_of(const Submission& submission, const ExpertPlan& plan, const Scheme& scheme) {
   const Profile& profile = submission.profile;
-  ExpertFreedom freedom{expert_arithmetic(profile, spec, submission.test_case.problem, scheme),
-                        scheme != spec.scheme};
+  ExpertFreedom freedom{read_steps(plan), scheme != layer_spec(submission.test_case.problem).scheme};
   const auto open = [&](ProfileField field) { return freedom.own_scheme || profile.is_open(field); };
   freedom.gemm1_open = open(ProfileField::Gemm1);
   freedom.x_quant_open = open(ProfileField::XQuant);
@@ -51,13 +72,14 @@ BoundedLayer::BoundedLayer(const Submission& given)
       problem(given.test_case.problem),
       profile(given.profile),
       spec(layer_spec(problem)),
+      steps(plan_layer(problem, profile)),
       dtype(*spec.scheme.dtype),
       routing(given.routing ? *given.routing : layer_routing(spec, problem)),
       x(problem.find("x")),
       activation(spec.activation, profile, *spec.scheme.dtype),
-      routed_(freedom_of(given, spec, spec.scheme)),
-      shared_(spec.shared_scheme ? freedom_of(given, spec, *spec.shared_scheme) : routed_) {
-  if (routed_.declared.x.needs_tensor_amax() || shared_.declared.x.needs_tensor_amax()) measure_inputs();
+      routed_(freedom_of(given, steps.routed, spec.scheme)),
+      shared_(freedom_of(given, steps.shared, spec.shared_scheme.value_or(spec.scheme))) {
+  if (steps.needs_tensor_amax(Half::First)) measure_inputs();
 }
 
 void BoundedLayer::measure_inputs() {
@@ -80,14 +102,10 @@ void BoundedLayer::measure_inputs() {
   }
 }
 
-bool BoundedLayer::needs_act_amax() const {
-  return routed_.declared.act.needs_tensor_amax() || shared_.declared.act.needs_tensor_amax();
-}
-
 std::vector<QuantizerChoice> BoundedLayer::choices() const {
   const Rounds weight = rounds_at(profile, RoundingPoint::Weight);
   std::vector<bool> roundings{weight == Rounds::Always};
-  if (spec.weight_on == WeightOn::Input && weight == Rounds::Maybe) roundings.push_back(true);
+  if (steps.routed.weighs_input() && weight == Rounds::Maybe) roundings.push_back(true);
   const auto act_variants =
       variants_to_try(profile.is_open(ProfileField::ActQuant), profile.act_quant, routed_.declared.act);
   const auto shared_variants = variants_to_try(shared_.own_scheme, "", shared_.declared.x);
@@ -170,7 +188,7 @@ std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const Qua
 }
 
 Interval BoundedLayer::input_amax(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
-  if (spec.weight_on != WeightOn::Input || is_separate(routes)) return x_amax_;
+  if (!steps.routed.weighs_input() || is_separate(routes)) return x_amax_;
   return larger_of(weighted_x_amax_.at(choice.weight_rounded), spec.shared_fused ? x_amax_ : Interval());
 }
 

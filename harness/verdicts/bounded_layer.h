@@ -7,7 +7,7 @@
 #include "harness/verdicts/activation_interval.h"
 #include "harness/verdicts/gemm_error.h"
 #include "harness/verdicts/judgement.h"
-#include "reference/layer/expert_pass.h"
+#include "reference/layer/layer_plan.h"
 
 namespace moecheck {
 
@@ -18,9 +18,21 @@ struct EpilogueRounds {
   Rounds after_weight = Rounds::Never;
 };
 
-// The legal arithmetic of the routed experts, or of a separate shared one.
+// What the plan says of an expert. The bound changes from intervals to variances at GEMM2, so it reads the
+// steps, and does not run them one by one.
+struct DeclaredExpert {
+  InputQuantizer x;
+  InputQuantizer act;
+  Projection first;
+  WeightOn weight_on = WeightOn::Output;
+  bool round_act = false;
+  std::optional<ExtraQuantization> gemm1_quant;
+  std::optional<ExtraQuantization> route_quant;
+};
+
+// The legal arithmetic of the routed experts, or of the shared one.
 struct ExpertFreedom {
-  ExpertArithmetic declared;
+  DeclaredExpert declared;
   bool own_scheme = false;  // not the routed experts', so the profile's units and quantizers do not apply
   bool gemm1_open = true;
   bool x_quant_open = true;
@@ -41,15 +53,13 @@ class BoundedLayer {
  public:
   explicit BoundedLayer(const Submission& submission);
 
-  bool is_separate(const ExpertRoutes& routes) const { return routes.shared() && !spec.shared_fused; }
+  bool is_separate(const ExpertRoutes& routes) const { return moecheck::is_separate(spec, routes); }
   const ExpertFreedom& freedom(const ExpertRoutes& routes) const {
-    return is_separate(routes) ? shared_ : routed_;
+    return routes.shared() ? shared_ : routed_;
   }
-  WeightOn weight_on(const ExpertRoutes& routes) const {
-    return routes.shared() ? WeightOn::Output : spec.weight_on;
-  }
+  WeightOn weight_on(const ExpertRoutes& routes) const { return freedom(routes).declared.weight_on; }
   // Whether h has a dynamic per-tensor scale, which every token of the call takes part in.
-  bool needs_act_amax() const;
+  bool needs_act_amax() const { return steps.needs_tensor_amax(Half::Second); }
 
   // Every legal combination, the defaults first.
   std::vector<QuantizerChoice> choices() const;
@@ -72,7 +82,8 @@ class BoundedLayer {
   const Submission& submission;
   const Problem& problem;
   const Profile& profile;
-  const LayerSpec spec;
+  const LayerSpec& spec;
+  const LayerPlan steps;
   const Grid dtype;
   const Routing routing;
   const Tensor x;

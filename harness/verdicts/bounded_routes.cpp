@@ -115,7 +115,7 @@ std::vector<Interval> SecondGemm::quantized(const SecondInput& input) {
 }
 
 UncertainRows SecondGemm::results() const {
-  UncertainRows results(routes_.size(), layer_.spec.hidden, draw_count_);
+  UncertainRows results(routes_.size(), expert_.w2.rows, draw_count_);
   results.moves = h_moves_;
   for (int64_t route = 0; route < routes_.size(); ++route) {
     if (unbounded_[route] == 0 && layer_.weight(routes_, route).finite()) {
@@ -161,7 +161,7 @@ void SecondGemm::bound_route(int64_t route, UncertainRows& results) const {
     own_variances[col] = finite ? own : 0;
     together.set(col, static_cast<float>(through_mean * w), draw_key(1, route_keys_[route]));
   }
-  if (layer_.profile.route_quant) requantize(row, own_variances);
+  if (layer_.freedom(routes_).declared.route_quant) requantize(row, own_variances);
 
   ErrorSources alone(results.width);
   for (int64_t col = 0; col < results.width; ++col) {
@@ -184,7 +184,7 @@ void SecondGemm::requantize(std::span<Uncertain> row, std::span<double> own_vari
     std::ranges::fill(row, Uncertain{.slack = kUnbounded});
     return;
   }
-  quantize_intervals(*layer_.profile.route_quant, std::ssize(row), values);
+  quantize_intervals(layer_.freedom(routes_).declared.route_quant.value(), std::ssize(row), values);
   for (size_t col = 0; col < row.size(); ++col) {
     Uncertain& y = row[col];
     const double radius = std::max(values[col].high - y.value, y.value - values[col].low);

@@ -68,7 +68,7 @@ void StageBounds::add_second_half(const ExpertRoutes& routes, const HiddenRows& 
       return Interval::point(static_cast<float>(y.value)).widened(static_cast<float>(radius));
     });
     store("weighted", routes, route, values);
-    const float weight = layer_.spec.weight_on == WeightOn::Output ? layer_.weight(routes, route).mid : 1;
+    const float weight = layer_.weight_on(routes) == WeightOn::Output ? layer_.weight(routes, route).mid : 1;
     for (Interval& value : values) value = (value * Interval::point(1 / weight)).with_fp32_error();
     store("gemm2", routes, route, values);
   }

@@ -82,8 +82,9 @@ std::vector<size_t> Trial::sort_inputs(const std::vector<QuantizerChoice>& choic
              std::ranges::all_of(plan_, [&](const ExpertRoutes& routes) {
                const InputQuantizer a = layer_.x_quantizer(routes, other);
                const InputQuantizer b = layer_.x_quantizer(routes, choice);
-               return a.variant == b.variant || same_grid(a, b, layer_.input_amax(routes, choice),
-                                                          layer_.spec.hidden, layer_.inputs(routes, choice));
+               if (a.variant == b.variant) return true;
+               const std::vector<Interval> x = layer_.inputs(routes, choice);
+               return same_grid(a, b, layer_.input_amax(routes, choice), std::ssize(x) / routes.size(), x);
              });
     };
     if (added) entry->second = find_or_add(inputs_, choice, same);

@@ -11,11 +11,10 @@
 #include "cases/generate/granule.h"
 #include "harness/verdicts/compare.h"
 #include "harness/verdicts/lattice_arithmetic.h"
-#include "reference/core/parallel.h"
+#include "harness/verdicts/lattice_route.h"
 #include "reference/formats/convert.h"
-#include "reference/layer/routes.h"
+#include "reference/layer/layer_plan.h"
 #include "reference/ops/ops.h"
-#include "reference/quantize/quantizer.h"
 
 namespace moecheck {
 namespace {
@@ -62,46 +61,6 @@ int unit_bits(const Scheme& scheme, const GemmArithmetic& arithmetic) {
   return bits;
 }
 
-std::optional<float> static_scale(const Problem& problem, std::string_view name) {
-  const Tensor scale = problem.find(name);
-  return scale ? std::optional(to_floats(scale).at(0)) : std::nullopt;
-}
-
-QuantizationStep make_step(const Quantization& quantization, const std::string& variant, bool open,
-                           std::optional<float> scale) {
-  const bool is_static = scale && quantization.takes_static_scale();
-  if (open) return {quantization, legal_quantizers(quantization, is_static), scale};
-  const bool is_default = variant.empty() || variant == "default";
-  return {
-      quantization, {is_default ? default_activation_quantizer(quantization, is_static) : variant}, scale};
-}
-
-QuantizationStep extra_step(const std::optional<ExtraQuantization>& extra) {
-  if (!extra) return {{}, {}, {}};
-  return make_step(find_scheme(extra->scheme).activations, extra->variant, extra->variant.empty(), {});
-}
-
-// Where the experts of one scheme are quantized.
-struct Steps {
-  QuantizationStep x;
-  QuantizationStep gemm1;
-  QuantizationStep act;
-  QuantizationStep route;
-
-  Steps(const Scheme& scheme, const Problem& problem, const Profile& profile, bool open)
-      : x(make_step(scheme.activations, profile.x_quant, open || profile.is_open(ProfileField::XQuant),
-                    static_scale(problem, "x_scale"))),
-        gemm1(extra_step(profile.gemm1_quant)),
-        act(make_step(scheme.activations, profile.act_quant, open || profile.is_open(ProfileField::ActQuant),
-                      static_scale(problem, "act_scale"))),
-        route(extra_step(profile.route_quant)) {}
-
-  bool span_calls() const {
-    return x.spans_calls() || gemm1.spans_calls() || act.spans_calls() || route.spans_calls();
-  }
-  bool hold() const { return x.holds() && gemm1.holds() && act.holds() && route.holds(); }
-};
-
 // Runs a layer in certain arithmetic.
 class LayerProof {
  public:
@@ -109,6 +68,7 @@ class LayerProof {
       : submission_(submission),
         problem_(submission.test_case.problem),
         spec_(layer_spec(problem_)),
+        plan_(plan_layer(problem_, submission.profile)),
         dtype_(*spec_.scheme.dtype),
         x_(problem_.find("x")),
         accumulator_{&dtype_, dtype_.mantissa_bits + 1},
@@ -118,7 +78,7 @@ class LayerProof {
     const auto schemes =
         shared == spec_.scheme ? std::vector{spec_.scheme} : std::vector{spec_.scheme, shared};
     for (const Scheme& scheme : schemes) {
-      steps_.emplace_back(scheme, problem_, profile, scheme != spec_.scheme);
+      sites_.emplace_back(scheme, problem_, profile, scheme != spec_.scheme);
       const int bits = std::min(unit_bits(scheme, profile.gemm1), unit_bits(scheme, profile.gemm2)) -
                        (scheme.activations.scaled() ? kDynamicCodeBits : 0);
       accumulator_.bits = std::clamp(bits, 0, accumulator_.bits);
@@ -153,144 +113,60 @@ class LayerProof {
       }
     }
     prediction.routed = std::ranges::count(routed, 1) * spec_.hidden;
-    if (!std::ranges::all_of(steps_, &Steps::hold))
+    if (!std::ranges::all_of(sites_, &QuantizationSites::hold))
       prediction.sums.assign(prediction.sums.size(), kUnknownSum);
     return prediction;
   }
 
  private:
-  static constexpr Tally kUnknownSum{.noise = Certain::unknown().noise};
-
   // A dynamic per-tensor scale ties every token to every other, and x's also to tokens routed elsewhere.
   std::vector<int64_t> tokens_to_run(const std::vector<int64_t>& compared, const Routing& routing) {
-    if (std::ranges::none_of(steps_, &Steps::span_calls)) return compared;
+    if (std::ranges::none_of(sites_, &QuantizationSites::span_calls)) return compared;
     ExpertRoutes all;
-    const int64_t slots = spec_.weight_on == WeightOn::Input ? spec_.top_k : 1;
+    const bool weighted = plan_.routed.weighs_input();
+    const int64_t slots = weighted ? spec_.top_k : 1;
     for (int64_t route = 0; route < x_.dim(0) * slots; ++route) {
       const int32_t id = routing.ids.values<int32_t>()[route];
-      if (spec_.weight_on == WeightOn::Input && (id < 0 || id >= spec_.experts)) continue;
+      if (weighted && (id < 0 || id >= spec_.experts)) continue;
       all.tokens.push_back(route / slots);
       all.weights.push_back(routing.weights.values<float>()[route]);
     }
-    for (Steps& steps : steps_) {
-      std::vector<Certain> x = inputs(all, spec_.weight_on);
-      steps.x.apply(x, spec_.hidden);
-    }
+    const std::span<const RouteStep> up_to_codes =
+        std::span(plan_.routed.steps).first(plan_.routed.before(Half::First).size() + 1);
+    for (QuantizationSites& sites : sites_) proof_of(all, sites).run(up_to_codes, {}, inputs(all));
     std::vector<int64_t> tokens(x_.dim(0));
     std::iota(tokens.begin(), tokens.end(), 0);
     return tokens;
   }
 
-  // Weights that the dtype holds lose nothing in a cast, so a router that shows none is off by fp32's ulps
-  // only.
-  Certain weight(const ExpertRoutes& routes, int64_t i) const {
-    const float value = routes.weights[i];
-    const bool hidden = submission_.weight_error > 0 && !routes.shared();
-    return snap(dtype_, value, hidden ? std::fabs(value) * 0x1p-21 : 0);
+  std::vector<Certain> inputs(const ExpertRoutes& routes) const {
+    return certain_rows(x_.gather(routes.tokens));
   }
 
-  std::vector<Certain> inputs(const ExpertRoutes& routes, WeightOn weight_on) const {
-    const std::vector<float> values = to_floats(x_.gather(routes.tokens));
-    std::vector<Certain> x(values.size());
-    parallel_for(routes.size(), [&](int64_t i) {
-      const Certain factor = weight_on == WeightOn::Input ? weight(routes, i) : Certain{1};
-      for (int64_t at = i * spec_.hidden; at < (i + 1) * spec_.hidden; ++at) {
-        const bool repeats = at > i * spec_.hidden && values[at] == values[at - 1];
-        x[at] = repeats ? x[at - 1] : product(dtype_, {values[at]}, factor);
-        // x times the weight is always rounded to the dtype, which takes the noise away.
-        if (x[at].known() && x[at].value != 0) x[at].noise = 0;
-      }
-    });
-    return x;
-  }
-
-  // A GEMM with its bias, and with the router weight if that goes here. With `may_round`, a sum need fit only
-  // the matrix unit, provided that no bias and no product by the weight could round it a second time.
-  std::vector<Tally> project(std::span<const Certain> rows, const Matrix& matrix, std::span<const float> bias,
-                             const ExpertRoutes& routes, bool weighted, bool may_round = false) const {
-    may_round = may_round && bias.empty();
-    std::vector<Tally> sums = tally_products(rows, matrix, dtype_, may_round ? unit_ : accumulator_);
-    for (int64_t i = 0; i < routes.size(); ++i) {
-      const Certain factor = weighted ? weight(routes, i) : Certain{1};
-      const bool only_shifts = granule(factor.value) == std::fabs(factor.value);
-      const Accumulator& room = may_round && only_shifts ? unit_ : accumulator_;
-      for (int64_t col = 0; col < matrix.rows; ++col) {
-        Tally& sum = sums[i * matrix.rows + col];
-        if (!bias.empty())
-          sum.add(std::isfinite(bias[col]) ? bias[col] : 0, std::isfinite(bias[col]) ? 0 : kUnknownSum.noise);
-        sum = sum.fits(room) ? sum.times(factor) : kUnknownSum;
-      }
-    }
-    return sums;
-  }
-
-  std::vector<Certain> totals(std::span<const Tally> sums) const {
-    std::vector<Certain> values(sums.size());
-    std::ranges::transform(sums, values.begin(), [&](const Tally& sum) {
-      const Certain total = sum.total(accumulator_);
-      return total.noise == 0 ? total : snap(dtype_, total.value, total.noise);
-    });
-    return values;
-  }
-
-  Certain apply(double (*function)(const Activation&, double), Certain input) const {
-    if (!input.known()) return input;
-    const double value = function(spec_.activation, input.value);
-    double noise = 0;
-    if (input.noise > 0) {
-      for (const double end : {double{input.value} - input.noise, double{input.value} + input.noise}) {
-        noise = std::max(noise, std::fabs(function(spec_.activation, end) - value));
-      }
-    }
-    return snap(dtype_, value, noise);
-  }
-
-  std::vector<Certain> activate_rows(std::span<const Certain> z, int64_t rows) const {
-    const bool gated = spec_.activation.gated;
-    const int64_t cols = std::ssize(z) / rows;
-    const int64_t width = gated ? cols / 2 : cols;
-    std::vector<Certain> h(rows * width);
-    parallel_for(rows, [&](int64_t row) {
-      for (int64_t i = 0; i < width; ++i) {
-        const Certain up = gated ? apply(up_factor, z[row * cols + width + i]) : Certain{1};
-        h[row * width + i] = product(dtype_, apply(gate_factor, z[row * cols + i]), up);
-      }
-    });
-    return h;
+  RouteProof proof_of(const ExpertRoutes& routes, QuantizationSites& sites) const {
+    return {spec_, routes, {accumulator_, unit_}, sites, submission_.weight_error > 0 && !routes.shared()};
   }
 
   // What each route adds to the output.
   std::vector<Tally> run_expert(const ExpertRoutes& routes) {
-    const Expert expert = load_expert(spec_, problem_, routes.local);
-    Steps& steps = routes.shared() ? steps_.back() : steps_.front();
-    const WeightOn weight_on = routes.shared() ? WeightOn::Output : spec_.weight_on;
-    std::vector<Certain> x = inputs(routes, weight_on);
-    steps.x.apply(x, spec_.hidden);
-    std::vector<Certain> z = totals(project(x, expert.w13, expert.b13, routes, weight_on == WeightOn::Gemm1));
-    steps.gemm1.apply(z, expert.w13.rows);
-    std::vector<Certain> h = activate_rows(z, routes.size());
-    steps.act.apply(h, expert.w2.cols);
-    std::vector<Tally> y = project(h, expert.w2, expert.b2, routes, weight_on == WeightOn::Output, true);
-    if (!submission_.profile.route_quant) return y;
-    std::vector<Certain> sent = totals(y);
-    steps.route.apply(sent, spec_.hidden);
-    for (size_t i = 0; i < y.size(); ++i) y[i].noise = std::max(y[i].noise, sent[i].noise);
-    return y;
+    return proof_of(routes, routes.shared() ? sites_.back() : sites_.front())
+        .run(plan_.of(routes).steps, load_expert(spec_, problem_, routes.local), inputs(routes));
   }
 
   const Submission& submission_;
   const Problem& problem_;
-  LayerSpec spec_;
+  const LayerSpec& spec_;
+  const LayerPlan plan_;
   const Format& dtype_;
   Tensor x_;
   Accumulator accumulator_;
-  Accumulator unit_;          // the narrowest legal matrix unit
-  std::vector<Steps> steps_;  // of the routed experts, then of a shared one in another scheme
+  Accumulator unit_;                      // the narrowest legal matrix unit
+  std::vector<QuantizationSites> sites_;  // of the routed experts, then of a shared one in another scheme
 };
 
 Prediction predict_gemm(const Submission& submission) {
   const Problem& problem = submission.test_case.problem;
-  const Scheme scheme = scheme_from_params(problem.params);
+  const Scheme scheme = scheme_of(problem).value();
   const Format& dtype = *scheme.dtype;
   const auto [a, b] = gemm_operands(problem);
   const GemmArithmetic& arithmetic = submission.profile.gemm1;

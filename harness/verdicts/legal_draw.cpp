@@ -3,8 +3,8 @@
 #include <random>
 
 #include "harness/verdicts/legal_profiles.h"
-#include "reference/layer/layer_spec.h"
 #include "reference/ops/ops.h"
+#include "reference/ops/problem.h"
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
@@ -125,9 +125,8 @@ void draw_extra(Dice& dice, Extra extra, const LayerSpec& spec, Profile& profile
 
 // An op alone counts as a layer without sizes.
 LayerSpec spec_to_draw_for(const Problem& problem) {
-  if (op_of(problem) == Op::MoeLayer) return layer_spec_from_params(problem.params);
-  return {.scheme = problem.params.has("scheme") ? scheme_from_params(problem.params) : find_scheme("bf16"),
-          .activation = activation_from_params(problem.params)};
+  if (op_of(problem) == Op::MoeLayer) return layer_spec(problem);
+  return {.scheme = scheme_of(problem).value_or(find_scheme("bf16")), .activation = activation_of(problem)};
 }
 
 void draw_narrow_splits(Dice& dice, GemmArithmetic& gemm) {

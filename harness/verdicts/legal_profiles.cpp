@@ -54,7 +54,7 @@ class Audit {
     if (layer || op == Op::Gemm) check_gemm(profile, ProfileField::Gemm1, &Profile::gemm1);
     if (layer) check_gemm(profile, ProfileField::Gemm2, &Profile::gemm2);
     if (!layer && op != Op::Quantize) return;
-    const Quantization activations = scheme_from_params(problem.params).activations;
+    const Quantization activations = scheme_of(problem).value().activations;
     check_input(profile, {activations, static_cast<bool>(problem.find("x_scale"))}, ProfileField::XQuant,
                 &Profile::x_quant);
     if (!layer) return;

@@ -84,7 +84,7 @@ constexpr float kLoneNoiseReach = 1.5F * kNoiseReach;
 Judgement bound_gemm(const Submission& submission) {
   const Profile& profile = submission.profile;
   const auto [a, b] = gemm_operands(submission.test_case.problem);
-  const Scheme scheme = scheme_from_params(submission.test_case.problem.params);
+  const Scheme scheme = scheme_of(submission.test_case.problem).value();
   FloatRows rows(a.rows, a.cols);
   for (int64_t row = 0; row < a.rows; ++row) dequantize_row(a, row, rows[row]);
   WeightProducts products(b, *scheme.dtype);
@@ -121,7 +121,7 @@ Judgement judge_activation(const Submission& submission) {
   if (is_complete(submission.profile, problem)) return judge_bits(submission);
   const Tensor z = problem.find("z");
   const Format& dtype = float_format(z.dtype());
-  const ActivationInterval activation(activation_from_params(problem.params), submission.profile, dtype);
+  const ActivationInterval activation(activation_of(problem), submission.profile, dtype);
   const int64_t width = output_types(problem).at("out").shape.at(1);
   std::vector<Interval> legal(z.dim(0) * width);
   parallel_for(z.dim(0), [&](int64_t row) {
@@ -142,13 +142,13 @@ Tensor bytes_as_values(const Tensor& tensor) {
 
 // AITER pads its MX scales and leaves the padding as it finds it, so there only the scales themselves count.
 bool differs_in_free_padding(const Problem& problem, const std::string& output, const Tensor& actual) {
-  const std::string layout = problem.params.text("layout");
+  const std::string& layout = std::get<LayoutSpec>(problem.op).layout;
   if (!same_name(layout, "aiter") || !output.ends_with("_scale")) return false;
   const std::string name = output.substr(std::string_view("out_").size());
   const Problem arranged = arrange_weights(problem, layout);
   TensorMap tensors = all_tensors(arranged);
   tensors[name] = actual;
-  return all_tensors(restore_weights(make_problem(arranged.params, tensors), layout)).at(name) ==
+  return all_tensors(restore_weights(make_problem(arranged.op, tensors), layout)).at(name) ==
          all_tensors(problem).at(name);
 }
 

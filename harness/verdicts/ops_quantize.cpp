@@ -58,7 +58,7 @@ class QuantizeCheck {
 };
 
 QuantizeCheck::QuantizeCheck(const Submission& submission)
-    : target_(scheme_from_params(submission.test_case.problem.params).activations),
+    : target_(scheme_of(submission.test_case.problem).value().activations),
       x_(submission.test_case.problem.find("x")),
       values_(to_floats(x_)),
       codes_(decoded(*target_.element, require_tensor(submission.outputs, "q"))),

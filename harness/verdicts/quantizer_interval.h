@@ -4,7 +4,7 @@
 #include <span>
 
 #include "harness/verdicts/interval.h"
-#include "reference/layer/expert_pass.h"
+#include "reference/quantize/input_quantizer.h"
 
 namespace moecheck {
 

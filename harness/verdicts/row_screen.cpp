@@ -5,9 +5,10 @@
 #include <limits>
 
 #include "harness/verdicts/float_rows.h"
+#include "reference/core/overloaded.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
-#include "reference/layer/routes.h"
+#include "reference/layer/layer_plan.h"
 
 namespace moecheck {
 namespace {
@@ -30,6 +31,14 @@ struct ExpertSlice {
   std::vector<float> b2;
 };
 
+FloatRows affine(const FloatRows& rows, const FloatRows& matrix, std::span<const float> bias) {
+  FloatRows result(rows.rows(), matrix.rows());
+  dot_rows(rows, matrix, result);
+  for (int64_t i = 0; i < result.rows(); ++i)
+    std::ranges::transform(result[i], bias, result[i].begin(), std::plus());
+  return result;
+}
+
 struct Suspicion {
   double slope = 0;     // its distance from 1, in deviations
   double residual = 0;  // relative to the estimate
@@ -40,6 +49,7 @@ class RowScreen {
   explicit RowScreen(const Submission& submission)
       : problem_(submission.test_case.problem),
         spec_(layer_spec(problem_)),
+        plan_(plan_layer(problem_, submission.profile)),
         x_(problem_.find("x")),
         out_(submission.outputs.at("out")),
         slots_(spec_.unsummed ? spec_.top_k : 1),
@@ -85,8 +95,8 @@ class RowScreen {
     const auto channels = static_cast<int64_t>(std::ceil(share * static_cast<double>(width)));
     const int64_t rows = spec_.activation.gated ? 2 * channels : channels;
     const auto row_at = [&](int64_t i) { return i / channels * width + i % channels * width / channels; };
-    ExpertSlice slice{FloatRows(rows, spec_.hidden), FloatRows(columns_, channels), std::vector<float>(rows),
-                      std::vector<float>(columns_)};
+    ExpertSlice slice{FloatRows(rows, expert.w13.cols), FloatRows(columns_, channels),
+                      std::vector<float>(rows), std::vector<float>(columns_)};
     parallel_for(rows, [&](int64_t i) {
       dequantize_row(expert.w13, row_at(i), slice.w13[i]);
       if (!expert.b13.empty()) slice.b13[i] = expert.b13[row_at(i)];
@@ -103,28 +113,33 @@ class RowScreen {
   // The weighted results of some routes, from `first` on.
   FloatRows estimate(const ExpertSlice& slice, const ExpertRoutes& routes, int64_t first) const {
     const int64_t count = std::min(kRoutesPerTask, routes.size() - first);
-    const WeightOn weight_on = routes.shared() ? WeightOn::Output : spec_.weight_on;
-    const auto weight_at = [&](WeightOn place, int64_t i) {
-      return weight_on == place ? routes.weights[first + i] : 1;
-    };
-    FloatRows inputs(count, spec_.hidden);
+    FloatRows rows(count, slice.w13.cols());
     for (int64_t i = 0; i < count; ++i)
-      std::ranges::copy(to_floats(x_[routes.tokens[first + i]]), inputs.data(i));
-    FloatRows z(count, slice.w13.rows());
-    dot_rows(inputs, slice.w13, z);
-    FloatRows h(count, slice.w2.cols());
-    for (int64_t i = 0; i < count; ++i) {
-      for (int64_t j = 0; j < z.cols(); ++j)
-        z[i][j] = (z[i][j] * weight_at(WeightOn::Input, i) + slice.b13[j]) * weight_at(WeightOn::Gemm1, i);
-      activate(spec_.activation, {ActivationMath::Divide}, z[i], h[i]);
-    }
-    FloatRows y(count, columns_);
-    dot_rows(h, slice.w2, y);
-    for (int64_t i = 0; i < count; ++i) {
-      for (int64_t j = 0; j < columns_; ++j)
-        y[i][j] = (y[i][j] + slice.b2[j]) * weight_at(WeightOn::Output, i);
-    }
-    return y;
+      std::ranges::copy(to_floats(x_[routes.tokens[first + i]]), rows.data(i));
+    const auto weigh = [&] {
+      for (int64_t i = 0; i < count; ++i) {
+        for (float& value : rows[i]) value *= routes.weights[first + i];
+      }
+    };
+    // An estimate neither quantizes nor rounds.
+    const Overloaded apply{[&](const step::WeighInput&) { weigh(); },
+                           [](const step::Quantize&) {},
+                           [&](const step::Multiply& step) {
+                             rows = step.half == Half::First ? affine(rows, slice.w13, slice.b13)
+                                                             : affine(rows, slice.w2, slice.b2);
+                           },
+                           [&](const step::WeighGemm1&) { weigh(); },
+                           [](const step::Requantize&) {},
+                           [&](const step::Activate&) {
+                             FloatRows h(count, slice.w2.cols());
+                             for (int64_t i = 0; i < count; ++i)
+                               activate(spec_.activation, {ActivationMath::Divide}, rows[i], h[i]);
+                             rows = std::move(h);
+                           },
+                           [&](const step::WeighOutput&) { weigh(); },
+                           [](const step::Store&) {}};
+    for (const RouteStep& next : plan_.of(routes).steps) std::visit(apply, next);
+    return rows;
   }
 
   // Routes are added in their order, so that the number of threads changes no bit.
@@ -145,7 +160,8 @@ class RowScreen {
   }
 
   const Problem& problem_;
-  const LayerSpec spec_;
+  const LayerSpec& spec_;
+  const LayerPlan plan_;
   const Tensor x_;
   const Tensor out_;
   const int64_t slots_;

@@ -62,13 +62,13 @@ struct RoutingModel {
 };
 
 // In the order in which they are computed, so that the first wrong one is reported.
-enum class Stage : uint8_t { Logits, Choice, Weights };
-constexpr EnumNames<Stage, 3> kStageNames{"stage", {"logits", "topk_ids", "topk_weights"}};
+enum class RoutingStage : uint8_t { Logits, Choice, Weights };
+constexpr EnumNames<RoutingStage, 3> kStageNames{"stage", {"logits", "topk_ids", "topk_weights"}};
 
 using Flaw = cause::WrongRouting::Flaw;
 
 struct Fault {
-  Stage stage = Stage::Choice;
+  RoutingStage stage = RoutingStage::Choice;
   cause::WrongRouting what;
   std::vector<int64_t> columns;
   std::vector<float> expected;  // one for each of those
@@ -114,7 +114,7 @@ class TokenJudge {
 
  private:
   Finding check_logits(const std::vector<Reading>& readings) const {
-    Fault fault{.stage = Stage::Logits};
+    Fault fault{.stage = RoutingStage::Logits};
     const Tensor expected = model_.bounds.logits()[token_];
     for (int64_t e = 0; e < std::ssize(logits_) && !readings.empty(); ++e) {
       const float logit = expected.values<float>()[e];
@@ -169,7 +169,7 @@ class TokenJudge {
   Finding check_weights(const Reading& reading) const {
     Ranges ranges = model_.bounds.weights(reading, ids_);
     ranges.resize(slots_.size(), {model_.router.shared_weight, model_.router.shared_weight});
-    Fault fault{.stage = Stage::Weights};
+    Fault fault{.stage = RoutingStage::Weights};
     for (int64_t slot = 0; slot < std::ssize(slots_); ++slot) {
       if (!model_.bounds.allows_weight(ranges[slot], weights_[slot])) fault.columns.push_back(slot);
     }
@@ -198,8 +198,8 @@ std::vector<Finding> judge_tokens(const RoutingModel& model, const TensorMap& ou
   return findings;
 }
 
-std::optional<Stage> first_wrong_stage(const std::vector<Finding>& findings) {
-  std::optional<Stage> first;
+std::optional<RoutingStage> first_wrong_stage(const std::vector<Finding>& findings) {
+  std::optional<RoutingStage> first;
   for (const Finding& fault : findings) {
     if (fault && (!first || fault->stage < *first)) first = fault->stage;
   }
@@ -207,13 +207,14 @@ std::optional<Stage> first_wrong_stage(const std::vector<Finding>& findings) {
 }
 
 // Elements that are not at fault are their own expected values.
-Mismatch routing_mismatch(Stage stage, const std::vector<Finding>& findings, const TensorMap& outputs) {
+Mismatch routing_mismatch(RoutingStage stage, const std::vector<Finding>& findings,
+                          const TensorMap& outputs) {
   const Tensor& output = outputs.at(kStageNames.name(stage));
-  const Ids ids = stage == Stage::Choice ? to_integers(output) : Ids();
+  const Ids ids = stage == RoutingStage::Choice ? to_integers(output) : Ids();
   Mismatch mismatch{.stage = kStageNames.name(stage), .wrong = Tensor(DType::U8, output.shape())};
   mismatch.actual =
-      f32_tensor(output.shape(),
-                 stage == Stage::Choice ? std::vector<float>(ids.begin(), ids.end()) : to_floats(output));
+      f32_tensor(output.shape(), stage == RoutingStage::Choice ? std::vector<float>(ids.begin(), ids.end())
+                                                               : to_floats(output));
   mismatch.expected = mismatch.actual.clone();
   for (int64_t token = 0; token < std::ssize(findings); ++token) {
     const Finding& fault = findings[token];
@@ -283,13 +284,13 @@ Judgement judge_routing(const Problem& problem, const Router& router, const Tens
   }
   const Evidence evidence{model.tokens(), 2 * model.reference.ids.size()};
   const std::vector<Finding> findings = judge_tokens(model, outputs);
-  const std::optional<Stage> stage = first_wrong_stage(findings);
+  const std::optional<RoutingStage> stage = first_wrong_stage(findings);
   if (!stage) return passed(Verdict::ValidSet, evidence);
 
   const auto is_at_stage = [&](const Finding& fault) { return fault && fault->stage == stage; };
   cause::WrongRouting wrong = std::ranges::find_if(findings, is_at_stage)->value().what;
   wrong.fits_bf16_bias =
-      stage == Stage::Choice && problem.find("bias") && model.router.bias_dtype == &kF32 &&
+      stage == RoutingStage::Choice && problem.find("bias") && model.router.bias_dtype == &kF32 &&
       !first_wrong_stage(judge_tokens({problem, as_declared(router, {.bias_bf16 = true})}, outputs));
   return failed({.kind = FailureKind::WrongValues, .cause = std::move(wrong), .verdict = Verdict::ValidSet},
                 routing_mismatch(*stage, findings, outputs), evidence);

@@ -131,7 +131,6 @@ std::vector<double> row_norms(const Tensor& matrix) {
 }
 
 const Format& layer_dtype(const Problem& problem) {
-  if (problem.params.has("dtype")) return find_format(problem.params.text("dtype"));
   const Tensor input = problem.find("x") ? problem.find("x") : problem.find("logits");
   return input.dtype() == DType::F16 ? kFp16 : kBf16;
 }

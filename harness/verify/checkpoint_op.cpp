@@ -11,10 +11,10 @@ namespace {
 // Dequantized weights, and nothing rounded to the layer's dtype: what a model's own fp32 run computes.
 TensorMap run_weight_only(Problem problem, const TensorMap& inputs) {
   problem.inputs = {
-      {"x", as_format(require_tensor(inputs, "hidden_states"), *scheme_from_params(problem.params).dtype)}};
+      {"x", as_format(require_tensor(inputs, "hidden_states"), *scheme_of(problem).value().dtype)}};
   if (problem.find("tid2eid")) problem.inputs["input_ids"] = require_tensor(inputs, "input_ids");
   // A weight on the input rounds x * w. Without a bias, one on the first GEMM gives the same unrounded.
-  if (problem.params.text("weight_on") == "input") problem.params.set("weight_on", "gemm1");
+  if (WeightOn& place = layer_spec(problem).weight_on; place == WeightOn::Input) place = WeightOn::Gemm1;
   const Profile profile{.name = "weight-only", .round = {}, .x_quant = "none", .act_quant = "none"};
   TensorMap results = run_layer(problem, profile, {.stages = {"topk_ids", "topk_weights"}});
   results["output_f32"] = results.at("out");

@@ -3,6 +3,7 @@
 #include "harness/verify/vector_op.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
+#include "reference/ops/ops.h"
 
 namespace moecheck {
 namespace {
@@ -22,7 +23,7 @@ Profile profile_of(const Params& params) {
 
 TensorMap run_moe_layer(const Params& params, const TensorMap& inputs) {
   const Profile profile = profile_of(params);
-  const Problem problem = make_problem(params, inputs);
+  const Problem problem = read_problem(params, inputs);
   TensorMap results = run_layer(problem, profile, {.stages = {"gemm1", "act", "weighted"}});
   // Files store a stage in the layer's dtype.
   for (const char* stage : {"gemm1", "act", "weighted"}) {

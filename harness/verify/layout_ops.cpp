@@ -84,11 +84,11 @@ TensorMap run_chain(const Chain& chain, const TensorMap& inputs) {
   for (const auto& [theirs, ours] : our_names) {
     if (inputs.contains(theirs)) tensors[ours] = inputs.at(theirs);
   }
-  const Params params{{"scheme", std::string(chain.scheme)},
-                      {"hidden", require_tensor(inputs, "w2").dim(1)},
-                      {"intermediate", require_tensor(inputs, "w13").dim(1) / 2}};
+  const LayerSpec spec{.scheme = find_scheme(chain.scheme),
+                       .hidden = require_tensor(inputs, "w2").dim(1),
+                       .intermediate = require_tensor(inputs, "w13").dim(1) / 2};
   tensors = all_tensors(
-      arrange_weights(restore_weights(make_problem(params, tensors), chain.input_layout), chain.layout));
+      arrange_weights(restore_weights(make_problem(spec, tensors), chain.input_layout), chain.layout));
   TensorMap outputs;
   for (const auto& [theirs, ours] : our_names) {
     if (tensors.contains(ours)) outputs["out_" + theirs] = tensors.at(ours);

@@ -1,4 +1,5 @@
 #include "harness/verify/vector_op.h"
+#include "reference/ops/problem.h"
 #include "reference/routing/router.h"
 
 namespace moecheck {

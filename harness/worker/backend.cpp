@@ -43,8 +43,8 @@ auto from_reply(Read read) {
   }
 }
 
-void require_multiple(const Params& params, std::string_view key, int64_t multiple) {
-  if (params.integer(key, 0) % multiple == 0) return;
+void require_multiple(std::string_view key, int64_t size, int64_t multiple) {
+  if (size % multiple == 0) return;
   throw CallFailed(Unsupported{fmt::format("{} must be a multiple of {}", key, multiple)});
 }
 
@@ -101,12 +101,13 @@ class Backend::Session {
 
   Acceptance accept(const Case& test, const std::string& tactic) {
     const BackendDescription& description = worker_.description();
-    if (test.problem.params.has("ranks") && worker_.seat() == nullptr)
+    const LayerSpec* layer = find_layer(test.problem);
+    if (layer != nullptr && layer->collective && worker_.seat() == nullptr)
       throw CallFailed(Unsupported{"only check and bench run collective cases"});
     Request request = Frame(test, {}).request();
-    if (op_of(test.problem) == Op::MoeLayer) {
-      require_multiple(test.problem.params, "hidden", description.hidden_multiple);
-      require_multiple(test.problem.params, "intermediate", description.intermediate_multiple);
+    if (layer != nullptr) {
+      require_multiple("hidden", layer->hidden, description.hidden_multiple);
+      require_multiple("intermediate", layer->intermediate, description.intermediate_multiple);
     }
     try {
       request.weights = RegionPlanner().place_all(weight_types(in_layout(test.problem, layout_of(test))));
@@ -115,7 +116,7 @@ class Backend::Session {
     }
     request.command = "accept";
     request.options = {{"tactic", chosen(tactic)}};
-    request.params = params_of(test);
+    request.params = to_params(test.problem);
     const Params fields = worker_.ask(request, nullptr, worker_.timeouts().first_call).fields;
     const TensorTypes possible = stage_types(test.problem);
     return from_reply([&] {
@@ -175,7 +176,8 @@ class Backend::Session {
     if (set == nullptr) throw CallFailed(Skipped{"no graph is captured, or it was lost with its worker"});
     Job job{test, captured_->tactic, captured_->options, captured_->in_place,
             Frame(test, captured_->options.stages)};
-    if (params_of(test) != set->params || job.frame.request().inputs != captured_->frame.request().inputs ||
+    if (to_params(test.problem) != set->params ||
+        job.frame.request().inputs != captured_->frame.request().inputs ||
         weight_types(test.problem) != weight_types(captured_->test.problem)) {
       refuse("a graph replays only cases with the parameters and shapes of the captured one");
     }
@@ -200,12 +202,6 @@ class Backend::Session {
     Frame frame;
   };
 
-  static Params params_of(const Case& test) {
-    Params params = test.problem.params;
-    params.set("op", kOpNames.name(op_of(test.problem)));
-    return params;
-  }
-
   std::string layout_of(const Case& test) const {
     return layout_for(test.problem, worker_.description().layout);
   }
@@ -225,7 +221,7 @@ class Backend::Session {
   }
 
   PreparedSet& weights_for(const Job& job) {
-    const Params params = params_of(job.test);
+    const Params params = to_params(job.test.problem);
     if (PreparedSet* set = worker_.find_set(job.test.weights_id, params)) return *set;
     worker_.release_sets(job.options.keep_weights ? 1 : 0);
     return worker_.prepare(cache_->get(job.test, layout_of(job.test)), params, job.tactic);

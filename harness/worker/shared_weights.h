@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "harness/worker/regions.h"
-#include "reference/core/problem.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

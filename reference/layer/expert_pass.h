@@ -1,72 +1,60 @@
-// One expert's MLP on the rows routed to it, under a profile.
 #pragma once
 
-#include <optional>
-#include <vector>
+// Runs steps of a plan in floating point, on the rows that are routed to one expert.
+
+#include <array>
 
 #include "reference/layer/layer.h"
-#include "reference/layer/projection.h"
 
 namespace moecheck {
 
-// How the input of a GEMM is quantized.
-struct InputQuantizer {
-  Quantization quantization;
-  std::string variant;  // "none": the values go in as they are
-  std::optional<float> static_scale;
-  float tensor_amax = 0;  // for the caller to fill in, if needs_tensor_amax()
+// The largest magnitudes under dynamic per-tensor scales, by Half. A missing one is that of the rows at hand.
+using TensorAmax = std::array<std::optional<float>, 2>;
 
-  bool active() const { return quantization.scaled() && variant != "none"; }
-  bool needs_tensor_amax() const { return active() && quantization.takes_static_scale() && !static_scale; }
-  Matrix operator()(const Tensor& values) const;
+// Takes the routes' rows of the stages that `wants` asks for.
+struct StageSink {
+  std::function<bool(Stage)> wants;
+  std::function<void(Stage, std::span<const float>)> take;
 };
-
-// The arithmetic of the routed experts, or of a separate shared one.
-struct ExpertArithmetic {
-  InputQuantizer x;
-  InputQuantizer act;
-  Projection first;
-  Projection second;
-  ActivationArithmetic activation;
-  bool round_act = false;
-};
-
-ExpertArithmetic expert_arithmetic(const Profile& profile, const LayerSpec& spec, const Problem& problem,
-                                   const Scheme& scheme);
 
 class ExpertPass {
  public:
-  // `observe` gets each stage.
-  ExpertPass(const LayerSpec& spec, const Profile& profile, const ExpertArithmetic& arithmetic,
-             const ExpertRoutes& routes, Expert expert, const StageTap& observe);
+  // `routes` has the weights as the profile applies them.
+  ExpertPass(const LayerSpec& spec, const ExpertRoutes& routes, Expert expert, const LayerOptions& options,
+             TensorAmax amax = {}, StageSink sink = {});
 
-  // h, [routes, I], from the routes' quantized inputs.
-  std::vector<float> activations(const Matrix& x) const;
-  // y, [routes, H], times the router weight unless that is left for the final sum to apply.
-  std::vector<float> outputs(const std::vector<float>& h) const;
-  // The stage "gemm2" of a profile whose epilogue never forms it.
-  std::vector<float> unweighted_outputs(const std::vector<float>& h) const;
+  // Each returns the rows after the last step. The second starts at a step that multiplies.
+  std::vector<float> run(std::span<const RouteStep> steps, std::vector<float> rows);
+  std::vector<float> run(std::span<const RouteStep> steps, Matrix quantized);
 
-  // What the final sum must still multiply a route's outputs() by.
-  float pending_weight(int64_t route) const { return defers_weight() ? weights_[route] : 1; }
-  bool skips_gemm2() const {
-    return weight_on_ == WeightOn::Output && arithmetic_.second.takes_router_weight();
-  }
-  bool defers_weight() const;
+  // What the sum over routes must still multiply a route's row by.
+  float pending_weight(int64_t route) const { return weight_pending_ ? routes_.weights[route] : 1; }
 
  private:
-  Matrix second_input(const std::vector<float>& h) const;
-  void apply_weights(std::span<float> rows) const;
-  void requantize(const std::optional<ExtraQuantization>& extra, std::span<float> rows) const;
+  void apply(const step::WeighInput&);
+  void apply(const step::Quantize& step);
+  void apply(const step::Multiply& step);
+  void apply(const step::WeighGemm1&);
+  void apply(const step::Requantize& step);
+  void apply(const step::Activate& step);
+  void apply(const step::WeighOutput& step);
+  void apply(const step::Store& step);
+
+  int64_t width() const { return std::ssize(rows_) / routes_.size(); }
+  bool wants(Stage stage) const { return sink_.wants && sink_.wants(stage); }
+  void weigh(std::span<float> rows) const;
 
   const LayerSpec& spec_;
-  const Profile& profile_;
-  const ExpertArithmetic& arithmetic_;
   const ExpertRoutes& routes_;
-  Expert expert_;
-  const StageTap& observe_;
-  WeightOn weight_on_;
-  std::vector<float> weights_;
+  const Expert expert_;
+  const LayerOptions& options_;
+  const TensorAmax amax_;
+  const StageSink sink_;
+
+  std::vector<float> rows_;
+  Matrix quantized_;
+  bool weighed_in_epilogue_ = false;
+  bool weight_pending_ = false;
 };
 
 // The routes' weights as the profile applies them.

@@ -8,7 +8,6 @@
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
-#include "reference/layer/combine.h"
 #include "reference/layer/expert_pass.h"
 #include "reference/quantize/group_quantizer.h"
 
@@ -19,7 +18,6 @@ namespace {
 constexpr int64_t kMostChunkTokens = 1024;
 constexpr int64_t kMostChunkValues = int64_t{1} << 27;
 
-using Plan = std::vector<ExpertRoutes>;
 using Tokens = std::span<const int64_t>;
 
 std::vector<int64_t> count_up(int64_t count) {
@@ -33,7 +31,8 @@ int64_t position(Tokens tokens, int64_t token) {
 }
 
 // Small experts get a thread each. One that would hold up the others gets all threads instead.
-void for_each_expert(const Plan& plan, const std::function<void(const ExpertRoutes&)>& body) {
+void for_each_expert(const std::vector<ExpertRoutes>& plan,
+                     const std::function<void(const ExpertRoutes&)>& body) {
   constexpr int64_t kRowsToReadWeights = 8;
   int64_t total = 0;
   for (const ExpertRoutes& routes : plan) total += routes.size() + kRowsToReadWeights;
@@ -55,31 +54,33 @@ class LayerRun {
   TensorMap run();
 
  private:
-  bool is_separate(const ExpertRoutes& routes) const { return routes.shared() && !spec_.shared_fused; }
-  ExpertArithmetic& arithmetic(const ExpertRoutes& routes) { return is_separate(routes) ? shared_ : routed_; }
-  Tensor inputs(const ExpertRoutes& routes) const;
+  TensorAmax& amax_of(const ExpertRoutes& routes) {
+    return is_separate(spec_, routes) ? shared_amax_ : routed_amax_;
+  }
+  InputQuantizer routed_quantizer(Half half) const;
+  std::vector<ExpertRoutes> dispatch(Tokens chunk) const;
+  Expert load(const ExpertRoutes& routes) const;
   void for_each_chunk(Tokens tokens, const std::function<void(Tokens)>& body) const;
   void measure_x();
   void measure_act();
   void run_chunk(Tokens chunk);
   void sum_token(std::span<const Term> slots, int64_t row);
-  void store_stage(std::string_view stage, const ExpertRoutes& routes, std::span<const float> rows);
-  void store_deferred_stage(const ExpertPass& pass, const ExpertRoutes& routes, std::vector<float> y);
+  void store_stage(Stage stage, const ExpertRoutes& routes, std::span<const float> rows);
   void add_derived_stages();
   bool wants(const std::string& stage) const { return options_.stages.contains(stage); }
 
   const Problem& problem_;
   const Profile& profile_;
   const LayerOptions& options_;
-  const LayerSpec spec_;
+  const LayerSpec& spec_;
+  const LayerPlan plan_;
   const Format& dtype_;
   const Tensor x_;
   const std::vector<int64_t> all_tokens_;
   const std::vector<int64_t> tokens_;
   Routing routing_;
-  ExpertArithmetic routed_;
-  ExpertArithmetic shared_;
-  StageTap tap_;
+  TensorAmax routed_amax_{0.0F, 0.0F};
+  TensorAmax shared_amax_{0.0F, 0.0F};
   TensorMap results_;
 };
 
@@ -88,13 +89,11 @@ LayerRun::LayerRun(const Problem& problem, const Profile& profile, const LayerOp
       profile_(profile),
       options_(options),
       spec_(layer_spec(problem)),
+      plan_(plan_layer(problem, profile)),
       dtype_(*spec_.scheme.dtype),
       x_(problem.find("x")),
       all_tokens_(count_up(x_.dim(0))),
-      tokens_(options.tokens.value_or(all_tokens_)),
-      routed_(expert_arithmetic(profile, spec_, problem, spec_.scheme)),
-      shared_(expert_arithmetic(profile, spec_, problem, spec_.shared_scheme.value_or(spec_.scheme))),
-      tap_(options.tap ? options.tap : [](std::string_view, const ExpertRoutes&, std::span<float>) {}) {
+      tokens_(options.tokens.value_or(all_tokens_)) {
   LayerSpec routed_as = spec_;
   if (routed_as.router && profile.bias_bf16) routed_as.router->bias_dtype = &kBf16;
   routing_ = options.routing ? *options.routing : layer_routing(routed_as, problem);
@@ -125,91 +124,106 @@ TensorMap LayerRun::run() {
   return std::move(results_);
 }
 
-// The routes' rows of x, before quantization.
-Tensor LayerRun::inputs(const ExpertRoutes& routes) const {
-  Tensor rows = x_.gather(routes.tokens);
-  if (spec_.weight_on != WeightOn::Input || routes.shared()) return rows;
-  const std::vector<float> weights = route_weights(profile_, dtype_, routes.weights);
-  std::vector<float> values = to_floats(rows);
-  for (size_t i = 0; i < values.size(); ++i) values[i] *= weights[i / spec_.hidden];
-  return encode_all(dtype_, rows.shape(), values);
+InputQuantizer LayerRun::routed_quantizer(Half half) const {
+  InputQuantizer quantizer = plan_.routed.quantizer(half);
+  quantizer.tensor_amax = routed_amax_.at(static_cast<size_t>(half)).value();
+  return quantizer;
+}
+
+std::vector<ExpertRoutes> LayerRun::dispatch(Tokens chunk) const {
+  std::vector<ExpertRoutes> experts = plan_routes(spec_, problem_, routing_, chunk);
+  if (options_.hooks.dispatch) options_.hooks.dispatch(chunk, experts);
+  for (ExpertRoutes& routes : experts)
+    routes.weights = route_weights(profile_, dtype_, std::move(routes.weights));
+  return experts;
+}
+
+Expert LayerRun::load(const ExpertRoutes& routes) const {
+  Expert expert = load_expert(spec_, problem_, routes.local);
+  if (options_.hooks.load) options_.hooks.load(routes, expert);
+  return expert;
 }
 
 void LayerRun::for_each_chunk(Tokens tokens, const std::function<void(Tokens)>& body) const {
   const int64_t values_per_token = (spec_.top_k + 1) * std::max(spec_.hidden, spec_.gemm1_width());
+  const int64_t usual = std::clamp<int64_t>(kMostChunkValues / values_per_token, 1, kMostChunkTokens);
   const auto size =
-      static_cast<size_t>(std::clamp<int64_t>(kMostChunkValues / values_per_token, 1, kMostChunkTokens));
+      static_cast<size_t>(options_.hooks.chunk_tokens > 0 ? options_.hooks.chunk_tokens : usual);
   for (size_t first = 0; first < tokens.size(); first += size)
     body(tokens.subspan(first, std::min(size, tokens.size() - first)));
 }
 
-// A dynamic per-tensor scale depends on the whole call, also when only some tokens are computed.
+// A dynamic per-tensor scale depends on the whole call, also when only some tokens are computed. With the
+// weight on the input, it covers the routes of every rank.
 void LayerRun::measure_x() {
-  if (!routed_.x.needs_tensor_amax() && !shared_.x.needs_tensor_amax()) return;
+  if (!plan_.needs_tensor_amax(Half::First)) return;
   const std::span<const int32_t> ids = routing_.ids.values<int32_t>();
   const std::vector<float> weights = route_weights(profile_, dtype_, to_floats(routing_.weights));
-  float weighted_amax = 0;
+  const bool weighted = plan_.routed.weighs_input();
+  float shared = 0;
+  float routed = 0;
   for (const int64_t token : all_tokens_) {
     const float amax = largest_magnitude(to_floats(x_[token]));
-    shared_.x.tensor_amax = std::max(shared_.x.tensor_amax, amax);
-    for (int64_t route = token * spec_.top_k; route < (token + 1) * spec_.top_k; ++route) {
+    shared = std::max(shared, amax);
+    if (!weighted || spec_.shared_fused) routed = std::max(routed, amax);
+    for (int64_t route = token * spec_.top_k; weighted && route < (token + 1) * spec_.top_k; ++route) {
       if (ids[route] < 0 || ids[route] >= spec_.experts) continue;
-      weighted_amax = std::fmax(weighted_amax, round_to(dtype_, amax * std::fabs(weights[route])));
+      routed = std::fmax(routed, round_to(dtype_, amax * std::fabs(weights[route])));
     }
   }
-  const bool weighted = spec_.weight_on == WeightOn::Input;
-  routed_.x.tensor_amax =
-      std::max(weighted ? weighted_amax : 0, !weighted || spec_.shared_fused ? shared_.x.tensor_amax : 0);
+  routed_amax_.front() = routed;
+  shared_amax_.front() = shared;
 }
 
 void LayerRun::measure_act() {
-  if (!routed_.act.needs_tensor_amax() && !shared_.act.needs_tensor_amax()) return;
+  if (!plan_.needs_tensor_amax(Half::Second)) return;
   std::mutex mutex;
   for_each_chunk(all_tokens_, [&](Tokens chunk) {
-    for_each_expert(plan_routes(spec_, problem_, routing_, chunk), [&](const ExpertRoutes& routes) {
-      ExpertArithmetic& steps = arithmetic(routes);
-      if (!steps.act.needs_tensor_amax()) return;
-      const ExpertPass pass(spec_, profile_, steps, routes, load_expert(spec_, problem_, routes.local), tap_);
-      const float amax = largest_magnitude(pass.activations(steps.x(inputs(routes))));
+    for_each_expert(dispatch(chunk), [&](const ExpertRoutes& routes) {
+      const ExpertPlan& expert = plan_.of(routes);
+      if (!expert.quantizer(Half::Second).needs_tensor_amax()) return;
+      TensorAmax& amax = amax_of(routes);
+      ExpertPass pass(spec_, routes, load(routes), options_, {amax.front()});
+      const float largest =
+          largest_magnitude(pass.run(expert.before(Half::Second), to_floats(x_.gather(routes.tokens))));
       const std::scoped_lock lock(mutex);
-      steps.act.tensor_amax = std::max(steps.act.tensor_amax, amax);
+      amax.back() = std::max(amax.back().value(), largest);
     });
   });
 }
 
 void LayerRun::run_chunk(Tokens chunk) {
-  const Plan plan = plan_routes(spec_, problem_, routing_, chunk);
-  const bool quantized_once = spec_.weight_on != WeightOn::Input;
-  const Matrix x = quantized_once ? routed_.x(x_.gather(chunk)) : Matrix();
-  const StageTap observe = [&](std::string_view stage, const ExpertRoutes& routes, std::span<float> rows) {
-    tap_(stage, routes, rows);
-    store_stage(stage, routes, rows);
-  };
-
+  const std::vector<ExpertRoutes> experts = dispatch(chunk);
+  // A token's routes all get the same codes, unless something comes before the quantizer.
+  const bool quantized_once = plan_.routed.before(Half::First).empty() && !options_.hooks.quantize;
+  const Matrix x = quantized_once ? routed_quantizer(Half::First)(x_.gather(chunk)) : Matrix();
   const int64_t slots = spec_.top_k + 1;
   std::vector<Term> terms(chunk.size() * slots);
-  std::vector<std::vector<float>> outputs(plan.size());
-  for_each_expert(plan, [&](const ExpertRoutes& routes) {
+  std::vector<std::vector<float>> outputs(experts.size());
+  for_each_expert(experts, [&](const ExpertRoutes& routes) {
+    if (routes.size() == 0) return;
     std::vector<int64_t> rows(routes.size());
     std::ranges::transform(routes.tokens, rows.begin(),
                            [&](int64_t token) { return position(chunk, token); });
-    const ExpertArithmetic& steps = arithmetic(routes);
-    const ExpertPass pass(spec_, profile_, steps, routes, load_expert(spec_, problem_, routes.local),
-                          observe);
-    const std::vector<float> h = pass.activations(
-        quantized_once && !is_separate(routes) ? gather_rows(x, rows) : steps.x(inputs(routes)));
-    const std::vector<float>& y = outputs[&routes - plan.data()] = pass.outputs(h);
-    for (int64_t i = 0; i < routes.size(); ++i) {
-      terms[rows[i] * slots + routes.slots[i]] = {std::span(y).subspan(i * spec_.hidden, spec_.hidden),
+    const StageSink sink{
+        [&](Stage stage) { return !routes.shared() && results_.contains(kStageNames.name(stage)); },
+        [&](Stage stage, std::span<const float> values) { store_stage(stage, routes, values); }};
+    ExpertPass pass(spec_, routes, load(routes), options_, amax_of(routes), sink);
+    const std::span<const RouteStep> steps = plan_.of(routes).steps;
+    const std::vector<float>& y = outputs[&routes - experts.data()] =
+        quantized_once && !is_separate(spec_, routes) ? pass.run(steps.subspan(1), gather_rows(x, rows))
+                                                      : pass.run(steps, to_floats(x_.gather(routes.tokens)));
+    const int64_t width = std::ssize(y) / routes.size();
+    for (int64_t i = 0; i < routes.size(); ++i)
+      terms[rows[i] * slots + routes.slots[i]] = {std::span(y).subspan(i * width, width),
                                                   pass.pending_weight(i), routes.id};
-    }
-    if (wants("gemm2") && pass.skips_gemm2()) store_stage("gemm2", routes, pass.unweighted_outputs(h));
-    if (wants("weighted") && pass.defers_weight()) store_deferred_stage(pass, routes, y);
   });
-
   const int64_t first_row = position(tokens_, chunk.front());
-  parallel_for(std::ssize(chunk),
-               [&](int64_t i) { sum_token(std::span(terms).subspan(i * slots, slots), first_row + i); });
+  parallel_for(std::ssize(chunk), [&](int64_t i) {
+    const std::span<Term> own = std::span(terms).subspan(i * slots, slots);
+    if (options_.hooks.before_sum) options_.hooks.before_sum(chunk[i], i, own);
+    sum_token(own, first_row + i);
+  });
 }
 
 // `slots` ends with the shared expert's. Those without a route have no values.
@@ -217,8 +231,10 @@ void LayerRun::sum_token(std::span<const Term> slots, int64_t row) {
   Tensor out = results_.at("out")[row];
   std::vector<float> values(out.size());
   if (spec_.unsummed) {
-    for (int64_t slot = 0; slot < spec_.top_k; ++slot)
-      std::ranges::copy(slots[slot].values, values.begin() + slot * spec_.hidden);
+    for (int64_t slot = 0; slot < spec_.top_k; ++slot) {
+      std::ranges::transform(slots[slot].values, values.begin() + slot * spec_.hidden,
+                             [&](float value) { return value * slots[slot].weight; });
+    }
   } else {
     const bool separate = !spec_.shared_fused && !slots.back().values.empty();
     std::vector<Term> routes(slots.begin(), slots.end() - (separate ? 1 : 0));
@@ -229,22 +245,14 @@ void LayerRun::sum_token(std::span<const Term> slots, int64_t row) {
   std::ranges::copy(encoded.bytes(), out.mutable_bytes().begin());
 }
 
-void LayerRun::store_stage(std::string_view stage, const ExpertRoutes& routes, std::span<const float> rows) {
-  const auto found = results_.find(stage);
-  if (found == results_.end() || routes.shared()) return;
-  const int64_t width = found->second.dim(-1);
-  const std::span<float> stored = found->second.mutable_values<float>();
+void LayerRun::store_stage(Stage stage, const ExpertRoutes& routes, std::span<const float> rows) {
+  Tensor& tensor = results_.at(kStageNames.name(stage));
+  const int64_t width = tensor.dim(-1);
+  const std::span<float> stored = tensor.mutable_values<float>();
   for (int64_t i = 0; i < routes.size(); ++i) {
     const int64_t route = position(tokens_, routes.tokens[i]) * spec_.top_k + routes.slots[i];
     std::ranges::copy(rows.subspan(i * width, width), stored.begin() + route * width);
   }
-}
-
-// The sum never forms these products, so the stage shows them rounded to fp32.
-void LayerRun::store_deferred_stage(const ExpertPass& pass, const ExpertRoutes& routes,
-                                    std::vector<float> y) {
-  for (size_t i = 0; i < y.size(); ++i) y[i] *= pass.pending_weight(static_cast<int64_t>(i) / spec_.hidden);
-  store_stage("weighted", routes, y);
 }
 
 void LayerRun::add_derived_stages() {
@@ -257,10 +265,10 @@ void LayerRun::add_derived_stages() {
     results_["logits"] = router_logits(*spec_.router, problem_).gather(tokens_);
   if (wants("topk_ids")) results_["topk_ids"] = routing_.ids.gather(tokens_);
   if (wants("topk_weights")) results_["topk_weights"] = routing_.weights.gather(tokens_);
-  if ((wants("x_q") || wants("x_q_scale")) && spec_.weight_on != WeightOn::Input)
-    add_quantized("x_q", routed_.x, x_.gather(tokens_));
+  if ((wants("x_q") || wants("x_q_scale")) && !plan_.routed.weighs_input())
+    add_quantized("x_q", routed_quantizer(Half::First), x_.gather(tokens_));
   if (wants("act_q") || wants("act_q_scale")) {
-    add_quantized("act_q", routed_.act,
+    add_quantized("act_q", routed_quantizer(Half::Second),
                   results_.at("act").reshaped({std::ssize(tokens_) * spec_.top_k, spec_.intermediate}));
   }
 }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "reference/layer/profile.h"
-#include "reference/layer/routes.h"
+#include "reference/layer/combine.h"
+#include "reference/layer/layer_plan.h"
 
 namespace moecheck {
 
@@ -17,11 +17,27 @@ namespace moecheck {
 using StageTap =
     std::function<void(std::string_view stage, const ExpertRoutes& routes, std::span<float> rows)>;
 
+// Where a model of a kernel departs from the reference. Any may be empty, and all are called from several
+// threads.
+struct LayerHooks {
+  int64_t chunk_tokens = 0;  // that are taken at a time; 0: as memory suggests
+  std::function<void(std::span<const int64_t> tokens, std::vector<ExpertRoutes>&)> dispatch;
+  std::function<void(const ExpertRoutes&, Expert&)> load;
+  // These three replace their steps. A product is a·bᵀ + bias, before any router weight or rounding.
+  std::function<Matrix(Half, const Tensor& rows, const InputQuantizer&)> quantize;
+  std::function<std::vector<float>(Half, const Matrix& a, const Matrix& b, std::span<const float> bias)>
+      multiply;
+  std::function<std::vector<float>(const ExpertRoutes&, std::span<float> z)> activate;
+  // One token's terms, the shared expert's last. `row` is its place in the chunk.
+  std::function<void(int64_t token, int64_t row, std::span<Term> slots)> before_sum;
+};
+
 struct LayerOptions {
   std::optional<Routing> routing;              // in place of the problem's own, such as a backend's choice
   std::optional<std::vector<int64_t>> tokens;  // compute only these rows, ascending; results have that many
   std::set<std::string> stages;                // intermediates to return (docs/ops.md)
   StageTap tap;
+  LayerHooks hooks;
 };
 
 // "out" and the stages asked for. "out" is F32 if the profile does not round it.

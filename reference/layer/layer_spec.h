@@ -2,7 +2,6 @@
 
 #include <optional>
 
-#include "reference/core/problem.h"
 #include "reference/formats/scheme.h"
 #include "reference/functions/activation.h"
 #include "reference/routing/router.h"
@@ -16,6 +15,21 @@ struct Rank {
   int64_t size = 1;
   int64_t index = 0;
   bool operator==(const Rank&) const = default;
+};
+
+enum class Placement : uint8_t { Linear, RoundRobin };
+inline constexpr EnumNames<Placement, 2> kPlacementNames{"placement", {"linear", "round_robin"}};
+
+// How the tokens lie on the ranks.
+enum class Spread : uint8_t { Even, Ramp, Gap, Last };
+inline constexpr EnumNames<Spread, 4> kSpreadNames{"spread", {"even", "ramp", "gap", "last"}};
+
+// A layer that runs on several ranks at once, which exchange their tokens.
+struct Collective {
+  int64_t ranks = 1;
+  Placement placement = Placement::Linear;
+  std::optional<Spread> spread = Spread::Even;  // absent in one rank's own call
+  bool operator==(const Collective&) const = default;
 };
 
 // The parameters of a `moe_layer` (docs/ops.md), typed.
@@ -34,22 +48,24 @@ struct LayerSpec {
   Rank tp;
   Rank ep;
   std::optional<int64_t> capacity;
+  std::optional<Collective> collective;
 
   int64_t gemm1_width() const { return activation.gated ? 2 * intermediate : intermediate; }
+  // The multiplications of one route through an expert.
+  double route_products() const {
+    return static_cast<double>(hidden) * static_cast<double>(gemm1_width() + intermediate);
+  }
   bool operator==(const LayerSpec&) const = default;
 };
 
-Params to_params(const LayerSpec& spec);  // "op" included
+// A shared expert in another scheme keeps the layer's dtype, and its kind of FP8 where it has the choice.
+Scheme find_shared_scheme(std::string_view name, const Scheme& routed);
+// Refuses options that do not go together.
+void check_options(const LayerSpec& spec);
+
+Params to_params(const LayerSpec& spec);
 LayerSpec layer_spec_from_params(const Params& params);
-
-// The spec of a whole problem. Sizes that its parameters leave out are read from its tensors, and tensors
-// that are missing, unknown or of the wrong type or shape are refused.
-LayerSpec layer_spec(const Problem& problem);
-
-class TypeChecker;
-
-// Ticks off the tensors that a router reads, x excepted.
-void check_router_tensors(TypeChecker& checker, const Problem& problem, int64_t tokens, int64_t experts,
-                          int64_t top_k, int64_t hidden);
+// Every key that it reads, those of the router excepted.
+std::vector<std::string> layer_parameter_names();
 
 }  // namespace moecheck

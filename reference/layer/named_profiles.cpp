@@ -160,14 +160,14 @@ bool covers(std::string_view schemes, std::string_view scheme) {
 }
 
 Circumstances circumstances_of(const Problem& problem) {
-  const Params& params = problem.params;
+  const LayerSpec* layer = find_layer(problem);
   const Tensor x = problem.find("x");
   return {.tokens = x ? x.dim(0) : 0,
-          .top_k = params.integer("top_k", 0),
-          .capacity = params.integer("capacity", 0),
+          .top_k = layer != nullptr ? layer->top_k : 0,
+          .capacity = layer != nullptr ? layer->capacity.value_or(0) : 0,
           .static_scales = static_cast<bool>(problem.find("x_scale")),
-          .gpt_oss = params.real("beta", 0) == 1,
-          .grouped_routing = params.integer("routing.n_group", 1) > 1};
+          .gpt_oss = activation_of(problem).beta == 1,
+          .grouped_routing = router_of(problem).value_or(Router()).n_group > 1};
 }
 
 void add_fields(Params& params, std::string_view fields) {
@@ -209,13 +209,12 @@ bool is_named_profile(const std::string& name) {
 
 std::optional<Profile> named_profile(std::string_view name, const Problem& problem) {
   const Pipeline& pipeline = find_by_name(pipelines(), name, "profile");
-  const bool has_scheme = problem.params.has("scheme");
-  const std::string_view scheme = has_scheme ? find_scheme(problem.params.text("scheme")).name : "";
-  if (has_scheme && !covers(pipeline.schemes, scheme)) return std::nullopt;
-  Params params = fields_of(pipeline, scheme, circumstances_of(problem));
+  const std::optional<Scheme> scheme = scheme_of(problem);
+  if (scheme && !covers(pipeline.schemes, scheme->name)) return std::nullopt;
+  Params params = fields_of(pipeline, scheme ? scheme->name : "", circumstances_of(problem));
   params.set("name", std::string(pipeline.name));
   // No NVIDIA unit takes AMD's FP8.
-  if (problem.params.flag("fnuz", false) && params.text("unit", "").starts_with("sm")) return std::nullopt;
+  if (scheme && scheme->fnuz && params.text("unit", "").starts_with("sm")) return std::nullopt;
   return profile_from_params(params);
 }
 
@@ -224,7 +223,7 @@ Profile declared_profile(const Params& declared, const Problem& problem) {
   const bool only_a_name = !name.empty() && declared.entries().size() == (declared.has("format") ? 2U : 1U);
   if (!only_a_name && !is_named_profile(name)) return profile_from_params(declared);
   const std::optional<Profile> base = named_profile(name, problem);
-  if (!base) refuse("the profile {} has no arithmetic for scheme {}", name, problem.params.text("scheme"));
+  if (!base) refuse("the profile {} has no arithmetic for scheme {}", name, scheme_of(problem).value().name);
   Params fields = to_params(*base);
   fields.merge(declared);
   return profile_from_params(fields);

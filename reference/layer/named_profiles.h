@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "reference/core/problem.h"
 #include "reference/layer/profile.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

@@ -3,10 +3,8 @@
 #include <algorithm>
 
 #include "reference/core/error.h"
-#include "reference/core/problem.h"
+#include "reference/formats/scheme.h"
 #include "reference/gemm/matrix_unit.h"
-#include "reference/layer/layer_spec.h"
-#include "reference/ops/ops.h"
 #include "reference/quantize/variant.h"
 
 namespace moecheck {
@@ -95,23 +93,6 @@ std::string read_quantizer(const Params& params, std::string_view key) {
   return same_name(variant, "none") ? "none" : variant;
 }
 
-bool layer_is_complete(const Profile& profile, const Problem& problem) {
-  const LayerSpec spec = layer_spec_from_params(problem.params);
-  std::set<ProfileField> open = profile.open;
-  if (!spec.scheme.activations.scaled()) {
-    open.erase(ProfileField::XQuant);
-    open.erase(ProfileField::ActQuant);
-  }
-  if (spec.unsummed) open.erase(ProfileField::Combine);
-  for (const auto& extra : {profile.gemm1_quant, profile.route_quant}) {
-    if (extra && extra->variant.empty()) return false;
-  }
-  if (problem.find("shared_gate") && !profile.exact_shared_gate) return false;
-  const bool exact_gemms = profile.gemm1 == GemmArithmetic{} && profile.gemm2 == GemmArithmetic{};
-  if (spec.shared_scheme && *spec.shared_scheme != spec.scheme && !exact_gemms) return false;
-  return open.empty();
-}
-
 }  // namespace
 
 Profile open_profile() { return profile_from_params({}); }
@@ -178,24 +159,6 @@ Params to_params(const Profile& profile) {
   if (profile.bias_bf16) params.set("bias_dtype", "bf16");
   if (profile.exact_shared_gate) params.set("shared_gate", "exact");
   return params;
-}
-
-bool is_complete(const Profile& profile, const Problem& problem) {
-  switch (op_of(problem)) {
-    case Op::MoeLayer:
-      return layer_is_complete(profile, problem);
-    case Op::Quantize:
-      return !profile.is_open(ProfileField::XQuant);
-    case Op::Gemm:
-      return !profile.is_open(ProfileField::Gemm1) && !profile.is_open(ProfileField::Epilogue);
-    case Op::Activation:
-      return !profile.is_open(ProfileField::ActMath) && !profile.is_open(ProfileField::Round);
-    case Op::Layout:
-      return true;
-    case Op::Route:
-      break;
-  }
-  return false;
 }
 
 }  // namespace moecheck

@@ -80,9 +80,4 @@ Profile open_profile();
 Profile profile_from_params(const Params& params);
 Params to_params(const Profile& profile);
 
-struct Problem;
-
-// Whether `profile` fixes every bit of the problem's result: no field that matters to it is open.
-bool is_complete(const Profile& profile, const Problem& problem);
-
 }  // namespace moecheck

@@ -78,7 +78,7 @@ Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local)
   const std::string prefix = shared ? "shared_" : "";
   const Quantization& weights = (shared ? spec.shared_scheme.value() : spec.scheme).weights;
   Expert expert;
-  expert.w13 = read_matrix(tensors, prefix + "w13", weights, spec.hidden);
+  expert.w13 = read_matrix(tensors, prefix + "w13", weights, require_tensor(tensors, prefix + "w2").dim(0));
   const int64_t intermediate = expert.w13.rows / (spec.activation.gated ? 2 : 1);
   expert.w2 = read_matrix(tensors, prefix + "w2", weights, intermediate);
   expert.b13 = read_bias(tensors, prefix + "b13");

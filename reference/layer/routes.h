@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "reference/formats/matrix.h"
-#include "reference/layer/layer_spec.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 
@@ -34,7 +34,14 @@ struct Expert {
   Matrix w2;
   std::vector<float> b13;  // empty without biases
   std::vector<float> b2;
+
+  double products() const { return static_cast<double>(w13.rows * w13.cols + w2.rows * w2.cols); }
 };
+
+// Whether they are those of a shared expert that has a kernel, and per-tensor scales, of its own.
+inline bool is_separate(const LayerSpec& spec, const ExpertRoutes& routes) {
+  return routes.shared() && !spec.shared_fused;
+}
 
 Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local);
 

@@ -192,9 +192,7 @@ Problem shard_layer(const Problem& whole, Rank tp, Rank ep, Placement placement)
   spec.intermediate /= tp.size;
   if (spec.shared_scheme) shard_shared_expert(spec, shard);
 
-  shard.params.erase("shared_scheme");
-  shard.params.erase("shared_fused");
-  shard.params.merge(to_params(spec));
+  shard.op = spec;
   return shard;
 }
 

@@ -1,11 +1,9 @@
 // One rank's part of a whole layer.
 #pragma once
 
-#include "reference/layer/layer_spec.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
-
-enum class Placement : uint8_t { Linear, RoundRobin };
 
 // I32 [experts]: each expert's index on that rank, or -1.
 Tensor make_expert_map(int64_t experts, Rank ep, Placement placement);

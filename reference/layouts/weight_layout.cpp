@@ -49,13 +49,11 @@ void extend(ExpertMaps& maps, const NamedLayout& layout, const Scheme& scheme) {
 class Arrangement {
  public:
   Arrangement(const Problem& problem, std::string_view layout, bool forward) : forward_(forward) {
-    const Scheme scheme = scheme_from_params(problem.params);
-    const int64_t hidden = problem.params.integer("hidden");
-    const int64_t intermediate = problem.params.integer("intermediate");
-    element_count({2, hidden, intermediate});  // refuses sizes that would overflow
-    const int64_t experts = problem.experts->count() + (problem.params.flag("shared_fused", false) ? 1 : 0);
-    ExpertMaps maps = layouts::canonical_maps(scheme.weights, hidden, intermediate,
-                                              problem.params.flag("gated", true), experts);
+    const LayerSpec& spec = layer_spec(problem);
+    const Scheme& scheme = spec.scheme;
+    const int64_t experts = problem.experts->count() + (spec.shared_fused ? 1 : 0);
+    ExpertMaps maps = layouts::canonical_maps(scheme.weights, spec.hidden, spec.intermediate,
+                                              spec.activation.gated, experts);
     const std::vector<std::string> names = split_list(layout, '+');
     if (names.empty()) refuse("a layout needs a name, such as canonical");
     for (const std::string& name : names) {
@@ -129,28 +127,10 @@ class ArrangedExperts : public ExpertStore {
   TensorTypes types_;
 };
 
-void require_experts(const Problem& problem) {
-  if (!problem.experts) refuse("a layout needs the experts' tensors 'w13' and 'w2'");
-}
-
-// Adds the sizes that the parameters leave out, since the inverse cannot read them from arranged tensors.
-void add_sizes(Problem& canonical) {
-  const TensorTypes types = canonical.experts->types();
-  const auto rows_of = [&types](const std::string& name) {
-    const auto found = types.find(name);
-    if (found == types.end() || found->second.shape.size() != 2)
-      refuse("a layout needs '{}' as [experts, rows, columns]", name);
-    return found->second.shape[0];
-  };
-  Params& params = canonical.params;
-  params.set("hidden", params.integer("hidden", rows_of("w2")));
-  params.set("intermediate",
-             params.integer("intermediate", rows_of("w13") / (params.flag("gated", true) ? 2 : 1)));
-}
-
 Problem rearrange(Problem problem, std::string_view layout, bool forward) {
+  if (same_name(layout, "canonical")) return problem;
   Arrangement arrangement(problem, layout, forward);
-  if (problem.params.flag("shared_fused", false)) {
+  if (layer_spec(problem).shared_fused) {
     constexpr std::string_view kPrefix = "shared_";
     for (auto& [name, tensor] : problem.weights) {
       if (name.starts_with(kPrefix)) tensor = arrangement.run(name.substr(kPrefix.size()), tensor);
@@ -171,16 +151,10 @@ std::vector<WeightLayoutInfo> weight_layouts() {
 }
 
 Problem arrange_weights(const Problem& canonical, std::string_view layout) {
-  if (same_name(layout, "canonical")) return canonical;
-  require_experts(canonical);
-  Problem problem = canonical;
-  add_sizes(problem);
-  return rearrange(std::move(problem), layout, true);
+  return rearrange(canonical, layout, true);
 }
 
 Problem restore_weights(const Problem& arranged, std::string_view layout) {
-  if (same_name(layout, "canonical")) return arranged;
-  require_experts(arranged);
   return rearrange(arranged, layout, false);
 }
 

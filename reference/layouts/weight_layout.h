@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "reference/core/problem.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 

@@ -1,10 +1,12 @@
 #include "reference/ops/ops.h"
 
 #include "reference/core/error.h"
+#include "reference/core/overloaded.h"
 #include "reference/core/parallel.h"
 #include "reference/core/type_checker.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
+#include "reference/layer/layer_tensors.h"
 #include "reference/layer/projection.h"
 #include "reference/layouts/weight_layout.h"
 #include "reference/quantize/quantizer.h"
@@ -20,8 +22,33 @@ const Tensor& matrix_input(const Problem& problem, std::string_view name) {
   return tensor;
 }
 
-TensorTypes layer_outputs(const Problem& problem) {
+OpSpec read_layer(const Params& params, const Problem& tensors) {
+  return layer_spec_from_params(with_sizes_from_tensors(params, tensors));
+}
+
+bool layer_is_complete(const Profile& profile, const Problem& problem) {
   const LayerSpec spec = layer_spec(problem);
+  std::set<ProfileField> open = profile.open;
+  if (!spec.scheme.activations.scaled()) {
+    open.erase(ProfileField::XQuant);
+    open.erase(ProfileField::ActQuant);
+  }
+  if (spec.unsummed) open.erase(ProfileField::Combine);
+  for (const auto& extra : {profile.gemm1_quant, profile.route_quant}) {
+    if (extra && extra->variant.empty()) return false;
+  }
+  if (problem.find("shared_gate") && !profile.exact_shared_gate) return false;
+  const bool exact_gemms = profile.gemm1 == GemmArithmetic{} && profile.gemm2 == GemmArithmetic{};
+  if (spec.shared_scheme && *spec.shared_scheme != spec.scheme && !exact_gemms) return false;
+  return open.empty();
+}
+
+double router_products(const Problem& problem) {
+  return static_cast<double>(problem.find("router_weight").size());
+}
+
+TensorTypes layer_outputs(const Problem& problem) {
+  const LayerSpec& spec = layer_spec(problem);
   const int64_t tokens = problem.find("x").dim(0);
   return {{"out",
            {spec.scheme.dtype->storage,
@@ -32,13 +59,19 @@ TensorMap run_whole_layer(const Problem& problem, const Profile& profile) {
   return run_layer(problem, profile);
 }
 
-TensorTypes route_outputs(const Problem& problem) {
-  const Router router = router_from_params(problem.params.under("routing."));
-  if (const int64_t top_k = problem.params.integer("top_k", router.top_k); top_k != router.top_k)
+OpSpec read_route(const Params& params, const Problem& tensors) {
+  const Router router = router_from_params(params.under("routing."));
+  if (const int64_t top_k = params.integer("top_k", router.top_k); top_k != router.top_k)
     refuse("top_k is {}, but routing.top_k, which a router goes by, is {}", top_k, router.top_k);
+  const Tensor weight = tensors.find("router_weight");
+  return RouteSpec{router, weight ? weight.dim(0) : matrix_input(tensors, "logits").dim(1)};
+}
+
+TensorTypes route_outputs(const Problem& problem) {
+  const Router router = router_of(problem).value();
   const Tensor weight = problem.find("router_weight");
   const Tensor& source = matrix_input(problem, weight ? "x" : "logits");
-  const int64_t experts = weight ? weight.dim(0) : source.dim(1);
+  const int64_t experts = std::get<RouteSpec>(problem.op).experts;
   check_router(router, experts);
   TypeChecker checker = checker_for(problem);
   if (weight) checker.require("x", any_float(source.shape()));
@@ -49,14 +82,14 @@ TensorTypes route_outputs(const Problem& problem) {
 }
 
 TensorMap run_route(const Problem& problem, const Profile& profile) {
-  Router router = router_from_params(problem.params.under("routing."));
+  Router router = router_of(problem).value();
   if (profile.bias_bf16) router.bias_dtype = &kBf16;
   const Routing routing = route(router, router_logits(router, problem), problem);
   return {{"topk_ids", routing.ids}, {"topk_weights", routing.weights}};
 }
 
 TensorTypes quantize_outputs(const Problem& problem) {
-  const Scheme scheme = scheme_from_params(problem.params);
+  const Scheme scheme = scheme_of(problem).value();
   if (!scheme.activations.scaled()) refuse("scheme {} does not quantize its activations", scheme.name);
   const Tensor& x = matrix_input(problem, "x");
   TypeChecker checker = checker_for(problem);
@@ -69,7 +102,7 @@ TensorTypes quantize_outputs(const Problem& problem) {
 }
 
 TensorMap run_quantize(const Problem& problem, const Profile& profile) {
-  const Quantization target = scheme_from_params(problem.params).activations;
+  const Quantization target = scheme_of(problem).value().activations;
   std::optional<float> static_scale;
   if (const Tensor given = problem.find("x_scale")) static_scale = to_floats(given).at(0);
   const std::string variant = profile.x_quant.empty()
@@ -82,7 +115,7 @@ TensorMap run_quantize(const Problem& problem, const Profile& profile) {
 
 TensorTypes gemm_outputs(const Problem& problem) {
   const auto [a, b] = gemm_operands(problem);
-  const Scheme scheme = scheme_from_params(problem.params);
+  const Scheme scheme = scheme_of(problem).value();
   TensorTypes read = activation_types("a", scheme.activations, a.rows, a.cols);
   read.merge(weight_types("b", scheme.weights, b.rows, b.cols));
   TypeChecker checker = checker_for(problem);
@@ -91,15 +124,24 @@ TensorTypes gemm_outputs(const Problem& problem) {
   return {{"out", {DType::F32, {a.rows, b.rows}}}};
 }
 
+double gemm_products(const Problem& problem) {
+  const Matrix b = gemm_operands(problem).second;
+  return static_cast<double>(b.rows) * static_cast<double>(b.cols);
+}
+
 TensorMap run_gemm(const Problem& problem, const Profile& profile) {
   const auto [a, b] = gemm_operands(problem);
-  const Projection projection{profile.gemm1, profile.epilogue, scheme_from_params(problem.params).dtype};
+  const Projection projection{profile.gemm1, profile.epilogue, scheme_of(problem).value().dtype};
   return {{"out", f32_tensor({a.rows, b.rows}, project(projection, a, b, {}, {}))}};
+}
+
+OpSpec read_activation(const Params& params, const Problem& tensors) {
+  return ActivationSpec{activation_from_params(params), &float_format(matrix_input(tensors, "z").dtype())};
 }
 
 TensorTypes activation_outputs(const Problem& problem) {
   const Tensor& z = matrix_input(problem, "z");
-  const bool gated = activation_from_params(problem.params).gated;
+  const bool gated = activation_of(problem).gated;
   if (gated && z.dim(1) % 2 != 0)
     refuse("a gated activation needs an even number of columns, not {}", z.dim(1));
   TypeChecker checker = checker_for(problem);
@@ -111,7 +153,7 @@ TensorTypes activation_outputs(const Problem& problem) {
 TensorMap run_activation(const Problem& problem, const Profile& profile) {
   const TensorType out = activation_outputs(problem).at("out");
   const Format& dtype = float_format(out.dtype);
-  const Activation activation = activation_from_params(problem.params);
+  const Activation activation = activation_of(problem);
   const ActivationArithmetic arithmetic{profile.act_math, &dtype, profile.rounds(RoundingPoint::ActFn),
                                         profile.rounds(RoundingPoint::ActSteps)};
   const Tensor z = problem.find("z");
@@ -123,9 +165,14 @@ TensorMap run_activation(const Problem& problem, const Profile& profile) {
   return {{"out", encode_all(dtype, out.shape, h)}};
 }
 
+OpSpec read_layout(const Params& params, const Problem& tensors) {
+  Params layer{{"top_k", int64_t{1}}};
+  layer.merge(params);
+  return LayoutSpec{layer_spec_from_params(with_sizes_from_experts(layer, tensors)), params.text("layout")};
+}
+
 TensorTypes layout_outputs(const Problem& problem) {
-  if (!problem.experts) refuse("the tensor 'w13' is missing");
-  const Problem arranged = arrange_weights(problem, problem.params.text("layout"));
+  const Problem arranged = arrange_weights(problem, std::get<LayoutSpec>(problem.op).layout);
   TensorTypes types;
   for (const auto& [name, type] : types_of(arranged.weights)) types["out_" + name] = type;
   for (auto [name, type] : arranged.experts->types()) {
@@ -136,25 +183,53 @@ TensorTypes layout_outputs(const Problem& problem) {
 }
 
 TensorMap run_layout(const Problem& problem, const Profile& /*profile*/) {
-  Problem arranged = arrange_weights(problem, problem.params.text("layout"));
+  Problem arranged = arrange_weights(problem, std::get<LayoutSpec>(problem.op).layout);
   arranged.inputs.clear();
   TensorMap outputs;
   for (const auto& [name, tensor] : all_tensors(arranged)) outputs["out_" + name] = tensor;
   return outputs;
 }
 
+template <typename Spec>
+OpSpec read_scheme_alone(const Params& params, const Problem& /*tensors*/) {
+  return Spec{scheme_from_params(params)};
+}
+
+template <ProfileField... kFields>
+bool declares(const Profile& profile, const Problem& /*problem*/) {
+  return (!profile.is_open(kFields) && ...);
+}
+
+double no_products(const Problem& /*problem*/) { return 0; }
+
 struct OpDefinition {
+  OpSpec (*read)(const Params&, const Problem& tensors);
   TensorTypes (*output_types)(const Problem&);
   TensorMap (*run)(const Problem&, const Profile&);
+  bool (*is_complete)(const Profile&, const Problem&);
+  double (*dense_products)(const Problem&);
 };
 
 // In the order of Op.
-constexpr std::array<OpDefinition, 6> kOps{{{layer_outputs, run_whole_layer},
-                                            {route_outputs, run_route},
-                                            {quantize_outputs, run_quantize},
-                                            {gemm_outputs, run_gemm},
-                                            {activation_outputs, run_activation},
-                                            {layout_outputs, run_layout}}};
+constexpr auto kOps = std::to_array<OpDefinition>({
+    {read_layer, layer_outputs, run_whole_layer, layer_is_complete, router_products},
+    {read_route, route_outputs, run_route, [](const Profile&, const Problem&) { return false; },
+     router_products},
+    {read_scheme_alone<QuantizeSpec>, quantize_outputs, run_quantize, declares<ProfileField::XQuant>,
+     no_products},
+    {read_scheme_alone<GemmSpec>, gemm_outputs, run_gemm,
+     declares<ProfileField::Gemm1, ProfileField::Epilogue>, gemm_products},
+    {read_activation, activation_outputs, run_activation,
+     declares<ProfileField::ActMath, ProfileField::Round>, no_products},
+    {read_layout, layout_outputs, run_layout, [](const Profile&, const Problem&) { return true; },
+     no_products},
+});
+static_assert(kOps.size() == std::variant_size_v<OpSpec>);
+
+Params joined(Params params, const Params& more, std::string_view prefix = "") {
+  params.merge(more, prefix);
+  return params;
+}
 
 const OpDefinition& definition(const Problem& problem) {
   return kOps.at(static_cast<size_t>(op_of(problem)));
@@ -163,18 +238,62 @@ const OpDefinition& definition(const Problem& problem) {
 }  // namespace
 
 std::pair<Matrix, Matrix> gemm_operands(const Problem& problem) {
-  const Scheme scheme = scheme_from_params(problem.params);
+  const Scheme scheme = scheme_of(problem).value();
   const TensorMap tensors = all_tensors(problem);
   const int64_t cols = matrix_input(problem, "a").dim(1) * (scheme.activations.element->packed() ? 2 : 1);
   return {read_matrix(tensors, "a", scheme.activations, cols),
           read_matrix(tensors, "b", scheme.weights, cols)};
 }
 
+Problem outline_problem(const Params& params, const TensorMap& tensors) {
+  const Op op = kOpNames.parse(params.text("op", "moe_layer"));
+  Problem problem = make_problem({}, tensors);
+  problem.op = kOps.at(static_cast<size_t>(op)).read(params, problem);
+  return problem;
+}
+
+Problem read_problem(const Params& params, const TensorMap& tensors) {
+  Problem problem = outline_problem(params, tensors);
+  if (op_of(problem) == Op::MoeLayer) check_layer_tensors(problem);
+  return problem;
+}
+
+Params to_params(const Problem& problem) {
+  const Overloaded flatten{
+      [](const LayerSpec& op) { return to_params(op); },
+      [](const RouteSpec& op) { return joined({{"experts", op.experts}}, to_params(op.router), "routing."); },
+      [](const QuantizeSpec& op) { return to_params(op.scheme); },
+      [](const GemmSpec& op) { return to_params(op.scheme); },
+      [](const ActivationSpec& op) {
+        return joined({{"dtype", std::string(op.dtype->name)}}, to_params(op.activation));
+      },
+      [](const LayoutSpec& op) { return joined({{"layout", op.layout}}, to_params(op.layer)); }};
+  return joined({{"op", kOpNames.name(op_of(problem))}}, std::visit(flatten, problem.op));
+}
+
+bool is_complete(const Profile& profile, const Problem& problem) {
+  return definition(problem).is_complete(profile, problem);
+}
+
+double dense_products_per_token(const Problem& problem) {
+  return definition(problem).dense_products(problem);
+}
+
+double products_per_token(const Problem& problem) {
+  double products = dense_products_per_token(problem);
+  if (const LayerSpec* spec = find_layer(problem)) {
+    products +=
+        spec->route_products() * static_cast<double>(spec->top_k) / static_cast<double>(spec->ep.size);
+    if (problem.find("shared_w13")) products += load_expert(*spec, problem, kSharedExpert).products();
+  }
+  return products;
+}
+
 TensorTypes output_types(const Problem& problem) { return definition(problem).output_types(problem); }
 
 TensorTypes stage_types(const Problem& problem) {
   if (op_of(problem) != Op::MoeLayer) return {};
-  const LayerSpec spec = layer_spec(problem);
+  const LayerSpec& spec = layer_spec(problem);
   const int64_t tokens = problem.find("x").dim(0);
   const auto per_route = [&](int64_t width) { return TensorType{DType::F32, {tokens, spec.top_k, width}}; };
   TensorTypes types{{"gemm1", per_route(spec.gemm1_width())},

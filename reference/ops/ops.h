@@ -2,23 +2,33 @@
 #pragma once
 
 #include "reference/core/names.h"
-#include "reference/core/problem.h"
 #include "reference/layer/profile.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 
-enum class Op : uint8_t { MoeLayer, Route, Quantize, Gemm, Activation, Layout };
-inline constexpr EnumNames<Op, 6> kOpNames{
-    "op", {"moe_layer", "route", "quantize", "gemm", "activation", "layout"}};
+// Parses flat parameters, whose "op" is `moe_layer` by default. Sizes that they leave out are read from the
+// tensors. Refuses a layer whose tensors do not fit.
+Problem read_problem(const Params& params, const TensorMap& tensors);
+// The same from the tensors' shapes alone, which are not checked.
+Problem outline_problem(const Params& params, const TensorMap& tensors);
+// Complete, "op" included.
+Params to_params(const Problem& problem);
 
-inline Op op_of(const Problem& problem) { return kOpNames.parse(problem.params.text("op", "moe_layer")); }
-
-// The results that every backend must write. Refuses a problem whose tensors or parameters are wrong.
+// The results that every backend must write. Refuses a part of a layer whose tensors are wrong.
 TensorTypes output_types(const Problem& problem);
 // The intermediates that a backend may write as well.
 TensorTypes stage_types(const Problem& problem);
 
 TensorMap run_op(const Problem& problem, const Profile& profile);
+
+// Whether `profile` fixes every bit of the problem's result: no field that matters to it is open.
+bool is_complete(const Profile& profile, const Problem& problem);
+
+// The multiplications in the op's matrix products for each token, outside any expert.
+double dense_products_per_token(const Problem& problem);
+// With those of the experts, if routes spread evenly over the ranks.
+double products_per_token(const Problem& problem);
 
 // `a` and `b` of a `gemm` problem.
 std::pair<Matrix, Matrix> gemm_operands(const Problem& problem);

@@ -13,21 +13,19 @@ void check_keys(const Params& params) {
   for (const auto& [key, value] : params.entries()) {
     if (!key.starts_with("routing.")) plain.set(key, value);
   }
-  plain.allow_only(
-      {"op",      "stages",    "scheme",        "dtype",        "fnuz",     "group_size", "experts",
-       "top_k",   "hidden",    "intermediate",  "activation",   "gated",    "alpha",      "beta",
-       "limit",   "weight_on", "shared_scheme", "shared_fused", "unsummed", "tp_size",    "tp_rank",
-       "ep_size", "ep_rank",   "capacity",      "layout"},
-      "parameter");
+  std::vector<std::string> known = layer_parameter_names();
+  std::erase_if(
+      known, [](const std::string& key) { return key == "ranks" || key == "placement" || key == "spread"; });
+  known.insert(known.end(), {"op", "stages", "layout"});
+  plain.allow_only(known, "parameter");
 }
 
 }  // namespace
 
-TensorMap run_request(Params params, const TensorMap& tensors, const Params& profile) {
+TensorMap run_request(const Params& params, const TensorMap& tensors, const Params& profile) {
   check_keys(params);
   const std::vector<std::string> stages = params.list("stages");
-  Problem problem = make_problem(std::move(params), tensors);
-  if (op_of(problem) == Op::MoeLayer) problem.params = to_params(layer_spec(problem));
+  const Problem problem = read_problem(params, tensors);
   const Profile arithmetic = declared_profile(profile, problem);
   if (stages.empty()) return run_op(problem, arithmetic);
 

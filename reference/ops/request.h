@@ -8,6 +8,6 @@ namespace moecheck {
 
 // `params` names the op, and may ask for a layer's "stages". Sizes are read from the tensors, and a mistyped
 // parameter is refused. `profile` is as a backend declares one.
-TensorMap run_request(Params params, const TensorMap& tensors, const Params& profile);
+TensorMap run_request(const Params& params, const TensorMap& tensors, const Params& profile);
 
 }  // namespace moecheck

@@ -9,6 +9,7 @@
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/functions/elementary.h"
+#include "reference/ops/problem.h"
 #include "reference/routing/router_inputs.h"
 
 namespace moecheck {

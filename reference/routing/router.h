@@ -4,10 +4,12 @@
 #include <optional>
 
 #include "reference/core/params.h"
-#include "reference/core/problem.h"
+#include "reference/core/tensor.h"
 #include "reference/formats/format.h"
 
 namespace moecheck {
+
+struct Problem;
 
 enum class Score : uint8_t { None, Softmax, Sigmoid, SqrtSoftplus };
 enum class GroupScore : uint8_t { Top2, Max };

@@ -3,6 +3,7 @@
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 #include "reference/gemm/gemm.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
 namespace {

@@ -12,6 +12,7 @@
 #include "reference/formats/convert.h"
 #include "reference/layer/combine.h"
 #include "reference/layer/named_profiles.h"
+#include "reference/ops/ops.h"
 #include "reference/ops/request.h"
 #include "reference/quantize/quantizer.h"
 #include "testing/errors.h"
@@ -73,9 +74,7 @@ Problem random_layer(const std::string& scheme_name, int64_t tokens) {
       tensors[part] = tensor.reshaped(shape).gather(copies);
     }
   }
-  Problem problem = make_problem(to_params(scheme), tensors);
-  problem.params = to_params(layer_spec(problem));
-  return problem;
+  return read_problem(to_params(scheme), tensors);
 }
 
 double relative_distance(const Tensor& a, const Tensor& b) {

@@ -234,7 +234,7 @@ Problem random_layer(const std::string& scheme_name, int64_t hidden, int64_t int
     type.shape.insert(type.shape.begin(), 2);
     tensors[name] = random_bytes(random, type.dtype, type.shape);
   }
-  return make_problem({{"scheme", scheme_name}, {"gated", gated}}, tensors);
+  return make_problem(LayerSpec{scheme, 2, 1, hidden, intermediate, {.gated = gated}}, tensors);
 }
 
 TEST(Layouts, EveryNamedLayoutIsRestoredInEveryScheme) {
@@ -266,7 +266,7 @@ TEST(Layouts, AFusedSharedExpertIsArrangedAsTheOthers) {
   Problem problem = random_layer("bf16", 32, 32);
   problem.weights["shared_w13"] = problem.experts->expert(0).at("w13");
   EXPECT_EQ(arrange_weights(problem, "aiter").weights, problem.weights);
-  problem.params.set("shared_fused", true);
+  layer_spec(problem).shared_fused = true;
   const Problem arranged = arrange_weights(problem, "aiter");
   EXPECT_EQ(arranged.weights.at("shared_w13"), arranged.experts->expert(0).at("w13"));
 }

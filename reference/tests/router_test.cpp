@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "reference/formats/convert.h"
+#include "reference/ops/problem.h"
 #include "reference/routing/named_routers.h"
 #include "testing/errors.h"
 

@@ -7,6 +7,7 @@
 #include "cases/files/safetensors.h"
 #include "cases/generate/case_line.h"
 #include "cases/recorded_case.h"
+#include "reference/ops/ops.h"
 #include "testing/fuzzers/target.h"
 
 namespace moecheck {
@@ -100,8 +101,8 @@ void fuzz_case_file(std::string_view input) {
 std::string case_file_seed(std::string_view line) {
   const Problem problem = generate(parse_case_line(line)).problem;
   Json::Object header{{"__metadata__", to_json(Params{{"format", "1"},
-                                                      {"op", problem.params.text("op")},
-                                                      {"params", to_json_text(problem.params)},
+                                                      {"op", to_params(problem).text("op")},
+                                                      {"params", to_json_text(to_params(problem))},
                                                       {"outputs", "[]"},
                                                       {"options", R"({"row_padding":0})"}})}};
   std::string data;

@@ -69,7 +69,7 @@ const std::vector<Problem>& small_layers() {
     for (const char* scheme : {"bf16", "fp8_channel", "mxfp4", "nvfp4", "int8"}) {
       const std::string line = fmt::format("{} experts=2 top_k=1 hidden=32 intermediate=32 tokens=1", scheme);
       const Problem problem = generate(parse_case_line(line)).problem;
-      all.push_back(make_problem(problem.params, all_tensors(problem)));
+      all.push_back(make_problem(problem.op, all_tensors(problem)));
     }
     return all;
   }();

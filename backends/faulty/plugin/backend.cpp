@@ -101,7 +101,7 @@ class Launch {
       tensors[name] = with_data ? input.read() : input.flat;
       if (name == "logits" && input.padded) around.unstrided_logits = input.flat;
     }
-    return Call(make_problem(params_, tensors), around);
+    return Call(outline_problem(params_, tensors), around);
   }
 
   const Fault* fault_;

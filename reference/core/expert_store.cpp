@@ -1,4 +1,4 @@
-#include "reference/core/problem.h"
+#include "reference/core/expert_store.h"
 
 #include <algorithm>
 #include <array>
@@ -9,11 +9,6 @@
 
 namespace moecheck {
 namespace {
-
-constexpr std::array<std::string_view, 10> kExpertTensors{"w13", "w13_scale", "w13_scale2", "w13_zero", "b13",
-                                                          "w2",  "w2_scale",  "w2_scale2",  "w2_zero",  "b2"};
-constexpr std::array<std::string_view, 9> kInputTensors{
-    "x", "topk_ids", "topk_weights", "logits", "input_ids", "z", "a", "a_scale", "a_scale2"};
 
 class StackedExperts final : public ExpertStore {
  public:
@@ -72,39 +67,6 @@ TensorMap stack_experts(const ExpertStore& store) {
     }
   });
   return result;
-}
-
-Tensor Problem::find(std::string_view name) const {
-  const Tensor input = find_tensor(inputs, name);
-  return input ? input : find_tensor(weights, name);
-}
-
-double expert_bytes(const Problem& problem) {
-  return problem.experts ? byte_size(problem.experts->types()) * static_cast<double>(problem.experts->count())
-                         : 0;
-}
-
-Problem make_problem(Params params, const TensorMap& tensors) {
-  Problem problem{.params = std::move(params)};
-  TensorMap experts;
-  for (const auto& [name, tensor] : tensors) {
-    if (std::ranges::find(kExpertTensors, name) != kExpertTensors.end()) {
-      experts[name] = tensor;
-    } else if (std::ranges::find(kInputTensors, name) != kInputTensors.end()) {
-      problem.inputs[name] = tensor;
-    } else {
-      problem.weights[name] = tensor;
-    }
-  }
-  if (!experts.empty()) problem.experts = stacked_experts(std::move(experts));
-  return problem;
-}
-
-TensorMap all_tensors(const Problem& problem) {
-  TensorMap tensors = problem.experts ? stack_experts(*problem.experts) : TensorMap();
-  tensors.insert(problem.weights.begin(), problem.weights.end());
-  tensors.insert(problem.inputs.begin(), problem.inputs.end());
-  return tensors;
 }
 
 }  // namespace moecheck

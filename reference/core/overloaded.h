@@ -1,0 +1,13 @@
+#pragma once
+
+namespace moecheck {
+
+// Several lambdas as one visitor for std::visit.
+template <typename... Handlers>
+struct Overloaded : Handlers... {
+  using Handlers::operator()...;
+};
+template <typename... Handlers>
+Overloaded(Handlers...) -> Overloaded<Handlers...>;
+
+}  // namespace moecheck

@@ -1,0 +1,100 @@
+#include "reference/layer/layer_plan.h"
+
+#include <algorithm>
+
+namespace moecheck {
+namespace {
+
+class ExpertPlanner {
+ public:
+  ExpertPlanner(const Problem& problem, const Profile& profile, const Scheme& scheme, WeightOn weight_on)
+      : problem_(problem),
+        spec_(layer_spec(problem)),
+        profile_(profile),
+        scheme_(scheme),
+        weight_on_(weight_on) {}
+
+  ExpertPlan plan() && {
+    const bool rounds_act = profile_.rounds(RoundingPoint::Act) ||
+                            (!scheme_.activations.scaled() && profile_.act_quant != "none");
+    if (weight_on_ == WeightOn::Input) add(step::WeighInput{});
+    add(step::Quantize{Half::First, quantizer(profile_.x_quant, "x_scale"), scheme_.dtype});
+    add_gemm(Half::First, weight_on_ == WeightOn::Gemm1);
+    if (weight_on_ == WeightOn::Gemm1) add(step::WeighGemm1{});
+    add(step::Store{Stage::Gemm1, false});
+    if (profile_.gemm1_quant) add(step::Requantize{Half::First, *profile_.gemm1_quant});
+    add(step::Activate{{profile_.act_math, scheme_.dtype, profile_.rounds(RoundingPoint::ActFn),
+                        profile_.rounds(RoundingPoint::ActSteps)}});
+    add(step::Store{Stage::Act, rounds_act});
+    add(step::Quantize{Half::Second, quantizer(profile_.act_quant, "act_scale"),
+                       rounds_act ? scheme_.dtype : &kF32});
+    add_second_gemm();
+    return std::move(plan_);
+  }
+
+ private:
+  void add(RouteStep next) { plan_.steps.push_back(std::move(next)); }
+
+  // A profile's units and quantizers are those of the routed experts' scheme, and may not fit another.
+  bool has_routed_scheme() const { return scheme_ == spec_.scheme; }
+
+  InputQuantizer quantizer(const std::string& declared, std::string_view static_scale) const {
+    const bool applies = has_routed_scheme() || (declared == "none" && spec_.scheme.activations.scaled());
+    return input_quantizer(scheme_, applies ? declared : "", problem_.find(static_scale));
+  }
+
+  // Returns whether the epilogue takes the weight.
+  bool add_gemm(Half half, bool weighted) {
+    const bool first = half == Half::First;
+    Projection projection{first ? profile_.gemm1 : profile_.gemm2, profile_.epilogue, scheme_.dtype,
+                          profile_.rounds(first ? RoundingPoint::Gemm1 : RoundingPoint::Gemm2),
+                          profile_.rounds(RoundingPoint::Bias)};
+    if (!has_routed_scheme()) projection.gemm = {};
+    const bool takes_weight = weighted && projection.takes_router_weight();
+    add(step::Multiply{half, std::move(projection), takes_weight});
+    return takes_weight;
+  }
+
+  void add_second_gemm() {
+    const bool weighted = weight_on_ == WeightOn::Output;
+    const bool in_epilogue = add_gemm(Half::Second, weighted);
+    if (!in_epilogue) add(step::Store{Stage::Gemm2, false});
+    const bool rounds = profile_.rounds(RoundingPoint::Weighted);
+    const bool sum_multiplies = profile_.combine == Combine::Exact || profile_.combine == Combine::F32Fma;
+    const bool by_sum =
+        weighted && sum_multiplies && !in_epilogue && !spec_.unsummed && !rounds && !profile_.route_quant;
+    if (weighted) add(step::WeighOutput{by_sum});
+    if (!by_sum) add(step::Store{Stage::Weighted, rounds});
+    if (profile_.route_quant) add(step::Requantize{Half::Second, *profile_.route_quant});
+  }
+
+  const Problem& problem_;
+  const LayerSpec& spec_;
+  const Profile& profile_;
+  const Scheme scheme_;
+  const WeightOn weight_on_;
+  ExpertPlan plan_;
+};
+
+}  // namespace
+
+std::span<const RouteStep> ExpertPlan::before(Half half) const {
+  return {steps.begin(), std::ranges::find_if(steps, [&](const RouteStep& candidate) {
+            const auto* quantize = std::get_if<step::Quantize>(&candidate);
+            return quantize != nullptr && quantize->half == half;
+          })};
+}
+
+const InputQuantizer& ExpertPlan::quantizer(Half half) const {
+  return std::get<step::Quantize>(steps.at(before(half).size())).quantizer;
+}
+
+LayerPlan plan_layer(const Problem& problem, const Profile& profile) {
+  const LayerSpec& spec = layer_spec(problem);
+  return {
+      .routed = ExpertPlanner(problem, profile, spec.scheme, spec.weight_on).plan(),
+      .shared =
+          ExpertPlanner(problem, profile, spec.shared_scheme.value_or(spec.scheme), WeightOn::Output).plan()};
+}
+
+}  // namespace moecheck

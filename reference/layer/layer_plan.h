@@ -1,0 +1,90 @@
+#pragma once
+
+// The layer as a list of steps. The executor and each verdict visit them with one handler for each kind, and
+// none for "any other", so a new step does not compile until all of them handle it.
+
+#include <span>
+#include <variant>
+
+#include "reference/layer/projection.h"
+#include "reference/layer/routes.h"
+#include "reference/quantize/input_quantizer.h"
+
+namespace moecheck {
+
+// GEMM1 with its input, or GEMM2 with its.
+enum class Half : uint8_t { First, Second };
+
+enum class Stage : uint8_t { Gemm1, Act, Gemm2, Weighted };
+inline constexpr EnumNames<Stage, 4> kStageNames{"stage", {"gemm1", "act", "gemm2", "weighted"}};
+
+// What happens to the row of one route.
+namespace step {
+
+// x times the router weight, rounded to the dtype.
+struct WeighInput {};
+
+struct Quantize {
+  Half half;
+  InputQuantizer quantizer;
+  const Format* from;  // that holds the rows
+};
+
+// The GEMM with its bias.
+struct Multiply {
+  Half half;
+  Projection projection;
+  bool takes_weight;  // its epilogue does the work of the next step, which weighs
+};
+
+struct WeighGemm1 {};
+
+// An extra quantization of a GEMM's result, and back.
+struct Requantize {
+  Half half;
+  ExtraQuantization extra;
+};
+
+struct Activate {
+  ActivationArithmetic arithmetic;
+};
+
+struct WeighOutput {
+  bool by_sum;  // the sum over routes forms the product, without rounding it
+};
+
+// A stage is complete.
+struct Store {
+  Stage stage;
+  bool rounds;  // to the dtype
+};
+
+}  // namespace step
+
+using RouteStep = std::variant<step::WeighInput, step::Quantize, step::Multiply, step::WeighGemm1,
+                               step::Requantize, step::Activate, step::WeighOutput, step::Store>;
+
+struct ExpertPlan {
+  std::vector<RouteStep> steps;
+
+  const InputQuantizer& quantizer(Half half) const;
+  // The steps that lead up to that quantizer.
+  std::span<const RouteStep> before(Half half) const;
+  bool weighs_input() const { return std::holds_alternative<step::WeighInput>(steps.front()); }
+};
+
+struct LayerPlan {
+  ExpertPlan routed;
+  ExpertPlan shared;
+
+  const ExpertPlan& of(const ExpertRoutes& routes) const { return routes.shared() ? shared : routed; }
+  // Whether that input has a dynamic per-tensor scale, which every token of the call takes part in.
+  bool needs_tensor_amax(Half half) const {
+    return routed.quantizer(half).needs_tensor_amax() || shared.quantizer(half).needs_tensor_amax();
+  }
+};
+
+// Of the problem's tensors, it reads only the static scales.
+LayerPlan plan_layer(const Problem& problem, const Profile& profile);
+
+}  // namespace moecheck

@@ -1,0 +1,160 @@
+#include "reference/layer/layer_tensors.h"
+
+#include <algorithm>
+
+#include "reference/core/error.h"
+#include "reference/core/type_checker.h"
+#include "reference/formats/convert.h"
+#include "reference/formats/matrix.h"
+
+namespace moecheck {
+namespace {
+
+const Shape& matrix_shape(const TensorTypes& types, std::string_view name) {
+  const auto found = types.find(name);
+  if (found == types.end()) refuse("the tensor '{}' is missing", name);
+  if (found->second.shape.size() != 2) {
+    refuse("'{}' must be a matrix for each expert, not {}", name, to_string(found->second.shape));
+  }
+  return found->second.shape;
+}
+
+int64_t intermediate_of(const TensorTypes& types, std::string_view w13, bool gated) {
+  return matrix_shape(types, w13)[0] / (gated ? 2 : 1);
+}
+
+void fill(Params& params, std::string_view key, const Params::Value& value) {
+  if (!params.has(key)) params.set(key, value);
+}
+
+void check_weight(TypeChecker& checker, const std::string& name, const Quantization& quantization,
+                  int64_t rows, int64_t cols, bool has_halves) {
+  for (const auto& [tensor, type] : weight_types(name, quantization, rows, cols)) {
+    std::vector<TensorType> allowed{type};
+    if (type.shape.empty()) allowed.push_back({type.dtype, {1}});
+    if (type.shape.empty() && has_halves) allowed.push_back({type.dtype, {2}});
+    if (tensor.ends_with("_zero")) {
+      checker.allow(tensor, allowed);
+    } else {
+      checker.require(tensor, allowed);
+    }
+  }
+}
+
+void check_mlp(TypeChecker& checker, const std::string& prefix, const LayerSpec& spec, const Scheme& scheme,
+               int64_t intermediate) {
+  const bool gated = spec.activation.gated;
+  const int64_t block = scheme.weights.block_rows;
+  if (gated && block > 1 && intermediate % block != 0) {
+    refuse(
+        "{} needs an intermediate size that is a multiple of {}, so that gate and up share no scale block; "
+        "{} is not",
+        scheme.name, block, intermediate);
+  }
+  check_weight(checker, prefix + "w13", scheme.weights, (gated ? 2 : 1) * intermediate, spec.hidden, gated);
+  check_weight(checker, prefix + "w2", scheme.weights, spec.hidden, intermediate, false);
+}
+
+void check_experts(const LayerSpec& spec, const Problem& problem) {
+  TypeChecker checker(problem.experts->types(), "each expert's");
+  check_mlp(checker, "", spec, spec.scheme, spec.intermediate);
+  checker.allow("b13", {{DType::F32, {spec.gemm1_width()}}});
+  checker.allow("b2", {{DType::F32, {spec.hidden}}});
+  checker.finish();
+
+  const int64_t held = problem.experts->count();
+  const Tensor expert_map = problem.find("expert_map");
+  if (!expert_map) {
+    if (held != spec.experts)
+      refuse("the weights hold {} of {} experts, so they need an expert_map", held, spec.experts);
+    return;
+  }
+  for (const int64_t local : to_integers(expert_map)) {
+    if (local < -1 || local >= held) refuse("expert_map holds {}, but this rank has {} experts", local, held);
+  }
+}
+
+void check_routing_tensors(TypeChecker& checker, const LayerSpec& spec, const Problem& problem,
+                           int64_t tokens) {
+  if (spec.router) {
+    check_router_tensors(checker, problem, tokens, spec.experts, spec.top_k, spec.hidden);
+    return;
+  }
+  if (!problem.find("topk_ids"))
+    refuse("a layer needs topk_ids and topk_weights, or the 'routing' parameters");
+  const Shape routes{tokens, spec.top_k};
+  checker.require("topk_ids", {{DType::I32, routes}, {DType::I64, routes}});
+  checker.require("topk_weights", {{DType::F32, routes}});
+}
+
+void check_other_tensors(const LayerSpec& spec, const Problem& problem) {
+  TensorTypes types = types_of(problem.inputs);
+  types.merge(types_of(problem.weights));
+  TypeChecker checker(types, "the tensor");
+  const int64_t tokens = require_tensor(problem.inputs, "x").dim(0);
+  const DType dtype = spec.scheme.dtype->storage;
+  checker.require("x", {{dtype, {tokens, spec.hidden}}});
+  check_routing_tensors(checker, spec, problem, tokens);
+  checker.allow("expert_map", {{DType::I32, {spec.experts}}});
+  if (spec.scheme.activations.takes_static_scale()) {
+    for (const char* name : {"x_scale", "act_scale"})
+      checker.allow(name, {{DType::F32, {1}}, {DType::F32, {}}});
+  }
+  // Only the first expert-parallel rank holds a separate shared expert.
+  if (spec.shared_scheme && (spec.shared_fused || spec.ep.index == 0 || types.contains("shared_w13"))) {
+    const int64_t width =
+        spec.shared_fused ? spec.intermediate : intermediate_of(types, "shared_w13", spec.activation.gated);
+    check_mlp(checker, "shared_", spec, *spec.shared_scheme, width);
+    checker.allow("shared_gate", {{dtype, {1, spec.hidden}}});
+  }
+  checker.finish();
+}
+
+}  // namespace
+
+void check_router_tensors(TypeChecker& checker, const Problem& problem, int64_t tokens, int64_t experts,
+                          int64_t top_k, int64_t hidden) {
+  if (problem.find("router_weight")) {
+    checker.require("router_weight", any_float({experts, hidden}));
+    checker.allow("router_bias", {{DType::F32, {experts}}});
+  } else {
+    checker.require("logits", any_float({tokens, experts}));
+  }
+  checker.allow("bias", {{DType::F32, {experts}}});
+  if (const Tensor table = problem.find("tid2eid")) {
+    checker.require("tid2eid", {{DType::I32, {table.dim(0), top_k}}});
+    checker.require("input_ids", {{DType::I64, {tokens}}, {DType::I32, {tokens}}});
+  }
+}
+
+Params with_sizes_from_experts(Params params, const Problem& tensors) {
+  if (!tensors.experts) refuse("the tensor 'w13' is missing");
+  const TensorTypes types = tensors.experts->types();
+  const Tensor expert_map = tensors.find("expert_map");
+  fill(params, "experts", expert_map ? expert_map.size() : tensors.experts->count());
+  // Arranged weights are no matrices, and come with their sizes.
+  if (!params.has("hidden")) params.set("hidden", matrix_shape(types, "w2")[0]);
+  if (!params.has("intermediate"))
+    params.set("intermediate", intermediate_of(types, "w13", activation_from_params(params).gated));
+  if (same_name(params.text("scheme"), "int4_a16") && types.contains("w13_scale") &&
+      !params.has("group_size")) {
+    params.set("group_size",
+               matrix_shape(types, "w2")[0] / std::max<int64_t>(matrix_shape(types, "w13_scale")[1], 1));
+  }
+  return params;
+}
+
+Params with_sizes_from_tensors(Params params, const Problem& tensors) {
+  params = with_sizes_from_experts(std::move(params), tensors);
+  fill(params, "dtype", std::string(float_format(require_tensor(tensors.inputs, "x").dtype()).name));
+  if (const Tensor ids = tensors.find("topk_ids")) fill(params, "top_k", ids.dim(-1));
+  if (tensors.find("shared_w13")) fill(params, "shared_scheme", params.text("scheme"));
+  return params;
+}
+
+void check_layer_tensors(const Problem& problem) {
+  check_other_tensors(layer_spec(problem), problem);
+  check_experts(layer_spec(problem), problem);
+}
+
+}  // namespace moecheck

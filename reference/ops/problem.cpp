@@ -1,0 +1,79 @@
+#include "reference/ops/problem.h"
+
+#include <algorithm>
+#include <array>
+
+namespace moecheck {
+namespace {
+
+constexpr std::array<std::string_view, 10> kExpertTensors{"w13", "w13_scale", "w13_scale2", "w13_zero", "b13",
+                                                          "w2",  "w2_scale",  "w2_scale2",  "w2_zero",  "b2"};
+constexpr std::array<std::string_view, 9> kInputTensors{
+    "x", "topk_ids", "topk_weights", "logits", "input_ids", "z", "a", "a_scale", "a_scale2"};
+
+bool has_experts(const Problem& problem) {
+  return op_of(problem) == Op::MoeLayer || op_of(problem) == Op::Layout;
+}
+
+}  // namespace
+
+const LayerSpec& layer_spec(const Problem& problem) {
+  const auto* layout = std::get_if<LayoutSpec>(&problem.op);
+  return layout != nullptr ? layout->layer : std::get<LayerSpec>(problem.op);
+}
+
+LayerSpec& layer_spec(Problem& problem) {
+  auto* layout = std::get_if<LayoutSpec>(&problem.op);
+  return layout != nullptr ? layout->layer : std::get<LayerSpec>(problem.op);
+}
+
+std::optional<Scheme> scheme_of(const Problem& problem) {
+  if (const auto* quantize = std::get_if<QuantizeSpec>(&problem.op)) return quantize->scheme;
+  if (const auto* gemm = std::get_if<GemmSpec>(&problem.op)) return gemm->scheme;
+  return has_experts(problem) ? std::optional(layer_spec(problem).scheme) : std::nullopt;
+}
+
+std::optional<Router> router_of(const Problem& problem) {
+  if (const auto* route = std::get_if<RouteSpec>(&problem.op)) return route->router;
+  return has_experts(problem) ? layer_spec(problem).router : std::nullopt;
+}
+
+Activation activation_of(const Problem& problem) {
+  if (const auto* alone = std::get_if<ActivationSpec>(&problem.op)) return alone->activation;
+  return has_experts(problem) ? layer_spec(problem).activation : Activation();
+}
+
+Tensor Problem::find(std::string_view name) const {
+  const Tensor input = find_tensor(inputs, name);
+  return input ? input : find_tensor(weights, name);
+}
+
+double expert_bytes(const Problem& problem) {
+  return problem.experts ? byte_size(problem.experts->types()) * static_cast<double>(problem.experts->count())
+                         : 0;
+}
+
+Problem make_problem(OpSpec op, const TensorMap& tensors) {
+  Problem problem{.op = std::move(op)};
+  TensorMap experts;
+  for (const auto& [name, tensor] : tensors) {
+    if (std::ranges::find(kExpertTensors, name) != kExpertTensors.end()) {
+      experts[name] = tensor;
+    } else if (std::ranges::find(kInputTensors, name) != kInputTensors.end()) {
+      problem.inputs[name] = tensor;
+    } else {
+      problem.weights[name] = tensor;
+    }
+  }
+  if (!experts.empty()) problem.experts = stacked_experts(std::move(experts));
+  return problem;
+}
+
+TensorMap all_tensors(const Problem& problem) {
+  TensorMap tensors = problem.experts ? stack_experts(*problem.experts) : TensorMap();
+  tensors.insert(problem.weights.begin(), problem.weights.end());
+  tensors.insert(problem.inputs.begin(), problem.inputs.end());
+  return tensors;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,79 @@
+#pragma once
+
+// One call of one op, typed. Flat parameters exist only in files and at the ABI; ops.h converts.
+
+#include <variant>
+
+#include "reference/core/expert_store.h"
+#include "reference/layer/layer_spec.h"
+
+namespace moecheck {
+
+struct RouteSpec {
+  Router router;
+  int64_t experts = 0;
+  bool operator==(const RouteSpec&) const = default;
+};
+
+struct QuantizeSpec {
+  Scheme scheme;
+  bool operator==(const QuantizeSpec&) const = default;
+};
+
+struct GemmSpec {
+  Scheme scheme;
+  bool operator==(const GemmSpec&) const = default;
+};
+
+struct ActivationSpec {
+  Activation activation;
+  const Format* dtype = &kBf16;
+  bool operator==(const ActivationSpec&) const = default;
+};
+
+struct LayoutSpec {
+  LayerSpec layer;  // whose weights are arranged
+  std::string layout;
+  bool operator==(const LayoutSpec&) const = default;
+};
+
+// Both are in the same order.
+using OpSpec = std::variant<LayerSpec, RouteSpec, QuantizeSpec, GemmSpec, ActivationSpec, LayoutSpec>;
+enum class Op : uint8_t { MoeLayer, Route, Quantize, Gemm, Activation, Layout };
+inline constexpr EnumNames<Op, std::variant_size_v<OpSpec>> kOpNames{
+    "op", {"moe_layer", "route", "quantize", "gemm", "activation", "layout"}};
+
+// Its tensors are named as in docs/ops.md.
+struct Problem {
+  OpSpec op;
+  TensorMap inputs;   // change from call to call: x, logits, topk_ids, ...
+  TensorMap weights;  // stay, and have no expert axis: router_weight, shared_w13, ...
+  std::shared_ptr<const ExpertStore> experts;  // null for ops without experts
+
+  // An input or a weight; absent if there is none.
+  Tensor find(std::string_view name) const;
+};
+
+inline Op op_of(const Problem& problem) { return static_cast<Op>(problem.op.index()); }
+
+// Of a `moe_layer` or a `layout`.
+const LayerSpec& layer_spec(const Problem& problem);
+LayerSpec& layer_spec(Problem& problem);
+// Null for any other op than `moe_layer`.
+inline const LayerSpec* find_layer(const Problem& problem) { return std::get_if<LayerSpec>(&problem.op); }
+
+// Of any op that has one.
+std::optional<Scheme> scheme_of(const Problem& problem);
+std::optional<Router> router_of(const Problem& problem);
+// The default one for an op that has none.
+Activation activation_of(const Problem& problem);
+
+// The size of all its experts.
+double expert_bytes(const Problem& problem);
+
+// Sorts tensors into inputs, weights and experts by their names.
+Problem make_problem(OpSpec op, const TensorMap& tensors);
+// The reverse. It reads every expert.
+TensorMap all_tensors(const Problem& problem);
+
+}  // namespace moecheck
