@@ -25,6 +25,26 @@ function(moecheck_library name)
   moecheck_unite_by_folder(${name})
 endfunction()
 
+# moecheck_layers(PREFIX FOLDER...): the static libraries PREFIX_FOLDER, each on top of the one before. The folder
+# `.` gives PREFIX_base. A library fails to build if it includes from a later one.
+function(moecheck_layers prefix)
+  set(allowed "")
+  foreach(folder ${ARGN})
+    string(REPLACE "/" "_" name ${prefix}_${folder})
+    string(REPLACE "." "base" name ${name})
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+    list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+    add_library(${name} STATIC ${sources})
+    target_link_libraries(${name} PUBLIC ${below})
+    moecheck_unite_by_folder(${name})
+    list(APPEND allowed ${folder})
+    add_custom_command(TARGET ${name} PRE_LINK VERBATIM
+      COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} -DFOLDER=${folder} "-DALLOWED=${allowed}"
+              -P ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake)
+    set(below ${name})
+  endforeach()
+endfunction()
+
 # moecheck_backend(NAME SOURCE...): the plug-in NAME.so, whose include path is the ABI header and its own folder.
 function(moecheck_backend name)
   add_library(backend_${name} MODULE ${ARGN})

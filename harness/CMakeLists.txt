@@ -1,24 +1,29 @@
 find_package(benchmark 1.7 REQUIRED)
 
-moecheck_library(moecheck_harness ceilings check commands diagnose fuzz gate identify properties ranks runs selftest verdicts verify worker)
-target_link_libraries(moecheck_harness PUBLIC moecheck_cases moecheck_faults moecheck_reports moecheck_abi
-                                       PRIVATE benchmark::benchmark rapidcheck)
-target_include_directories(moecheck_harness SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+# One library for each folder. Each may include from those before it, and from no other.
+set(layers . backend/protocol backend ranks verdicts verdicts/legal verdicts/routing verdicts/lattice verdicts/bound
+           judge properties check diagnose bench identify store runs ceilings fuzz selftest verify cli)
+moecheck_layers(harness ${layers})
+target_link_libraries(harness_base PUBLIC moecheck_cases moecheck_reports moecheck_abi)
+target_include_directories(harness_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
+target_link_libraries(harness_backend PRIVATE benchmark::benchmark)
+target_link_libraries(harness_diagnose PUBLIC moecheck_faults PRIVATE rapidcheck)
+target_link_libraries(harness_fuzz PRIVATE rapidcheck)
 
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS MOECHECK_VERSION="${PROJECT_VERSION}")
 
-include(worker/worker.cmake OPTIONAL)
+include(backend/worker.cmake)
 include(ranks/ranks.cmake)
 
 add_executable(moecheck cli/main.cpp)
-target_link_libraries(moecheck PRIVATE moecheck_harness CLI11::CLI11)
+target_link_libraries(moecheck PRIVATE harness_cli CLI11::CLI11)
 target_compile_options(moecheck PRIVATE -O0)  # it only parses arguments, and CLI11 is slow to optimize
 set_target_properties(moecheck PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(moecheck moecheck_runtime)
 install(TARGETS moecheck)
 
-moecheck_tests(moecheck_harness)
-moecheck_benchmarks(moecheck_harness)
+moecheck_tests(harness_cli)
+moecheck_benchmarks(harness_cli)
 
 if(MOECHECK_TESTS)
   # For benchmarks/gate_rates.py.

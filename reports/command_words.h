@@ -9,7 +9,7 @@ namespace moecheck {
 std::vector<std::string> without_options(const std::vector<std::string>& words,
                                          const std::vector<std::string>& options);
 
-// For Run::request.
+// For StoredRun::request.
 std::vector<std::string> request_in(const std::vector<std::string>& words);
 
 }  // namespace moecheck

@@ -66,7 +66,7 @@ std::string result_text(const Result& result) {
   return plain_text(text + "\n");
 }
 
-std::string summary_text(const Run& run) {
+std::string summary_text(const StoredRun& run) {
   std::string text;
   for (const Table& table : {verdict_table(run), unchecked_table(run), missed_checks_table(run)}) {
     if (table.size() > 1) text += "\n" + text_table(table);

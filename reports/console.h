@@ -9,6 +9,6 @@ namespace moecheck {
 
 // One line, or a block for a failure.
 std::string result_text(const Result& result);
-std::string summary_text(const Run& run);
+std::string summary_text(const StoredRun& run);
 
 }  // namespace moecheck

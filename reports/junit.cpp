@@ -45,7 +45,7 @@ void TestSuite::add(const Result& result) {
 
 }  // namespace
 
-std::string junit_xml(const Run& run) {
+std::string junit_xml(const StoredRun& run) {
   std::map<std::string, TestSuite> suites;
   for (const Result& result : run.results)
     suites[fmt::format("{} on {}", result.backend, result.device)].add(result);

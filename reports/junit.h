@@ -7,6 +7,6 @@
 namespace moecheck {
 
 // junit.xml: a suite for each backend. A run that checked nothing, or was cut short, holds an error.
-std::string junit_xml(const Run& run);
+std::string junit_xml(const StoredRun& run);
 
 }  // namespace moecheck

@@ -71,7 +71,7 @@ struct Result {
   std::string group;   // of its suite
   int64_t order = 0;   // its place in the whole run, however that was split
 
-  std::vector<std::string> answers;  // those of Run::named that it is a case of
+  std::vector<std::string> answers;  // those of StoredRun::named that it is a case of
 
   Outcome outcome;
   std::string profile;
@@ -129,7 +129,7 @@ struct BackendRecord {
   bool operator==(const BackendRecord&) const = default;
 };
 
-struct Run {
+struct StoredRun {
   std::string version;  // of moecheck
   std::string kind;     // "check", "bench" or "fuzz"
   std::string command;
@@ -152,7 +152,7 @@ struct Run {
   std::vector<Device> devices;
   std::vector<Result> results;
 
-  bool operator==(const Run&) const = default;
+  bool operator==(const StoredRun&) const = default;
 };
 
 }  // namespace moecheck

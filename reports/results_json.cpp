@@ -209,7 +209,7 @@ void fields(Visitor& visit, BackendRecord& backend) {
 }
 
 template <typename Visitor>
-void fields(Visitor& visit, Run& run) {
+void fields(Visitor& visit, StoredRun& run) {
   visit.always("version", run.version);
   visit("kind", run.kind);
   visit("command", run.command);
@@ -447,7 +447,7 @@ void refuse_duplicates(const std::vector<Result>& results) {
 }  // namespace
 
 // A line for each result, so that two runs can be compared with diff.
-std::string results_json(const Run& run) {
+std::string results_json(const StoredRun& run) {
   std::string text =
       fmt::format("{{\"format\":{},\n\"run\":{},\n\"results\":[", kResultsFormat, Writer::text_of(run));
   for (const Result& result : run.results)
@@ -464,7 +464,7 @@ Result parse_result(std::string_view text) {
   return result;
 }
 
-Run parse_results(std::string_view text) {
+StoredRun parse_results(std::string_view text) {
   JsonNode document = parse_json_tree(text);
   Reader reader(document);
   int64_t format = 0;
@@ -473,7 +473,7 @@ Run parse_results(std::string_view text) {
     throw ResultsError(
         fmt::format("it has format {}, and this moecheck reads format {}", format, kResultsFormat));
   }
-  Run run;
+  StoredRun run;
   reader.always("run", run);
   reader.always("results", run.results);
   refuse_duplicates(run.results);

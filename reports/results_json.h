@@ -14,9 +14,9 @@ class ResultsError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-std::string results_json(const Run& run);
+std::string results_json(const StoredRun& run);
 // Throws ResultsError, naming the cause. Keys that it does not know are passed over.
-Run parse_results(std::string_view text);
+StoredRun parse_results(std::string_view text);
 
 // One result, on one line.
 std::string result_json(const Result& result);

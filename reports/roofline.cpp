@@ -142,7 +142,7 @@ std::string limit_of(const Device& device, const Measurement& work) {
   return tightest_limit(device, work).value_or(Limit{}).name;
 }
 
-std::string roofline_svg(const Run& run, const Device& device) {
+std::string roofline_svg(const StoredRun& run, const Device& device) {
   Series series;
   std::set<std::string> types;
   for (const Result& result : run.results) {

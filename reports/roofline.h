@@ -38,6 +38,6 @@ struct CalculatedFloors {
 };
 
 // A standalone SVG of the run's timed results on that device; empty if it has none, or no ceilings.
-std::string roofline_svg(const Run& run, const Device& device);
+std::string roofline_svg(const StoredRun& run, const Device& device);
 
 }  // namespace moecheck

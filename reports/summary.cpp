@@ -15,7 +15,7 @@ namespace {
 
 // Results grouped by a key, in order of first appearance.
 template <typename KeyOf>
-auto group_by(const Run& run, KeyOf key_of) {
+auto group_by(const StoredRun& run, KeyOf key_of) {
   using Key = decltype(key_of(run.results.front()));
   std::vector<std::pair<Key, std::vector<const Result*>>> groups;
   std::map<Key, size_t> positions;
@@ -36,14 +36,14 @@ std::string count_cell(const std::vector<const Result*>& results, Predicate pred
 
 std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
 
-bool checked_an_accelerator(const Run& run) {
+bool checked_an_accelerator(const StoredRun& run) {
   return std::ranges::any_of(run.results, [&](const Result& result) {
     const auto device = std::ranges::find(run.devices, result.device, &Device::name);
     return result.outcome.is_conclusive() && device != run.devices.end() && device->accelerator;
   });
 }
 
-void add_speed_remarks(const Run& run, std::vector<std::string>& remarks) {
+void add_speed_remarks(const StoredRun& run, std::vector<std::string>& remarks) {
   for (const auto& [key, results] :
        group_by(run, [](const Result& r) { return std::pair(subject_of(r), r.device); })) {
     double log_sum = 0;
@@ -61,7 +61,7 @@ void add_speed_remarks(const Run& run, std::vector<std::string>& remarks) {
   }
 }
 
-void add_bound_remarks(const Run& run, std::vector<std::string>& remarks) {
+void add_bound_remarks(const StoredRun& run, std::vector<std::string>& remarks) {
   for (const auto& [backend, results] : group_by(run, [](const Result& r) { return r.backend; })) {
     std::vector<double> widths;
     std::set<std::string> declared;
@@ -82,7 +82,7 @@ void add_bound_remarks(const Run& run, std::vector<std::string>& remarks) {
 }
 
 // Results come in the order of the rungs.
-void add_rung_remarks(const Run& run, std::vector<std::string>& remarks) {
+void add_rung_remarks(const StoredRun& run, std::vector<std::string>& remarks) {
   for (const auto& [backend, results] : group_by(run, [](const Result& r) { return r.backend; })) {
     const auto failure = std::ranges::find_if(results, &Result::failed);
     if (failure != results.end())
@@ -93,21 +93,21 @@ void add_rung_remarks(const Run& run, std::vector<std::string>& remarks) {
 
 }  // namespace
 
-int64_t count_status(const Run& run, Status status) {
+int64_t count_status(const StoredRun& run, Status status) {
   return std::ranges::count(run.results, status, &Result::status);
 }
 
-int64_t count_failures(const Run& run) { return std::ranges::count_if(run.results, &Result::failed); }
+int64_t count_failures(const StoredRun& run) { return std::ranges::count_if(run.results, &Result::failed); }
 
-int64_t count_proofs(const Run& run) {
+int64_t count_proofs(const StoredRun& run) {
   return std::ranges::count_if(run.results, &Outcome::is_proof, &Result::outcome);
 }
 
-bool checked_nothing(const Run& run) {
+bool checked_nothing(const StoredRun& run) {
   return std::ranges::none_of(run.results, &Outcome::is_conclusive, &Result::outcome);
 }
 
-Table verdict_table(const Run& run) {
+Table verdict_table(const StoredRun& run) {
   Table table{{"backend", "scheme"}};
   for (const Verdict verdict : all_values(Verdict{})) table[0].emplace_back(name_of(verdict));
   for (const Status status : all_values(Status{})) {
@@ -133,7 +133,7 @@ Table verdict_table(const Run& run) {
   return table;
 }
 
-Table unchecked_table(const Run& run) {
+Table unchecked_table(const StoredRun& run) {
   Table table{{"backend", "status", "cases", "reason"}};
   for (const auto& [key, results] : group_by(run, [](const Result& r) {
          return std::tuple(r.backend, r.status(), r.failed() ? "" : first_line(r.message()));
@@ -145,7 +145,7 @@ Table unchecked_table(const Run& run) {
   return table;
 }
 
-Table missed_checks_table(const Run& run) {
+Table missed_checks_table(const StoredRun& run) {
   std::map<std::tuple<std::string, std::string, std::string>, int64_t> counts;
   for (const Result& result : run.results) {
     for (const MissedCheck& missed : result.missed_checks)
@@ -157,7 +157,7 @@ Table missed_checks_table(const Run& run) {
   return table;
 }
 
-std::vector<std::string> remarks(const Run& run) {
+std::vector<std::string> remarks(const StoredRun& run) {
   std::vector<std::string> lines;
   if (!run.complete) lines.emplace_back("This run is incomplete: it was cut short.");
   for (const Unmet& unmet : run.unmet) lines.push_back("NOT MET: " + unmet_text(unmet) + ".");
@@ -182,7 +182,7 @@ std::vector<std::string> remarks(const Run& run) {
   return lines;
 }
 
-std::string headline(const Run& run) {
+std::string headline(const StoredRun& run) {
   const int64_t passed = count_status(run, Status::Pass);
   const int64_t failed = count_failures(run);
   return fmt::format("{}{} passed, {} failed, {} unsupported, {} skipped",

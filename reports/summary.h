@@ -11,21 +11,21 @@ namespace moecheck {
 
 using Table = std::vector<std::vector<std::string>>;  // the first row is the header
 
-int64_t count_status(const Run& run, Status status);
-int64_t count_failures(const Run& run);
+int64_t count_status(const StoredRun& run, Status status);
+int64_t count_failures(const StoredRun& run);
 // By Outcome's rule.
-int64_t count_proofs(const Run& run);
-bool checked_nothing(const Run& run);
+int64_t count_proofs(const StoredRun& run);
+bool checked_nothing(const StoredRun& run);
 
 // A row for each backend and scheme: passes by verdict, then the other statuses.
-Table verdict_table(const Run& run);
+Table verdict_table(const StoredRun& run);
 // How many cases each backend did not take, or that were skipped, by reason.
-Table unchecked_table(const Run& run);
-Table missed_checks_table(const Run& run);
+Table unchecked_table(const StoredRun& run);
+Table missed_checks_table(const StoredRun& run);
 
 // What a reader must not miss: backends that did not start, no GPU, a failed rung, the share of the floor.
-std::vector<std::string> remarks(const Run& run);
-std::string headline(const Run& run);
+std::vector<std::string> remarks(const StoredRun& run);
+std::string headline(const StoredRun& run);
 
 // "backend", or "backend/tactic".
 std::string subject_of(const Result& result);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cases/generate/outline.h"
-#include "harness/check/work.h"
+#include "harness/bench/work.h"
 #include "reference/core/error.h"
 #include "reports/text.h"
 

@@ -1,7 +1,7 @@
 // The floors of devices that are not here, from their data sheets.
 #pragma once
 
-#include "harness/check/selection.h"
+#include "harness/runs/selection.h"
 #include "reports/hardware/data_sheet.h"
 #include "reports/roofline.h"
 

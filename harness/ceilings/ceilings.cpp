@@ -34,15 +34,16 @@ void say_of(const Device& device, const std::string& text) {
 }
 
 // One backend that can measure a device serves all that run on it. Returns those that offer no measurement.
-std::vector<Subject*> measure_device(Device& device, const std::vector<Subject*>& subjects) {
-  std::vector<Subject*> unable;
-  for (Subject* subject : subjects) {
+std::vector<BackendUnderTest*> measure_device(Device& device,
+                                              const std::vector<BackendUnderTest*>& backends) {
+  std::vector<BackendUnderTest*> unable;
+  for (BackendUnderTest* tested : backends) {
     if (has_ceilings(device)) break;
-    const Ceilings reply = subject->backend.ceilings();
+    const Ceilings reply = tested->backend->ceilings();
     if (reply.ok()) {
       fill_ceilings(device, replied_ceilings(reply.values));
     } else if (reply.is(Status::Unsupported)) {
-      unable.push_back(subject);
+      unable.push_back(tested);
     } else {
       say_of(device, "was not measured: " + reply.message());
     }
@@ -51,8 +52,8 @@ std::vector<Subject*> measure_device(Device& device, const std::vector<Subject*>
 }
 
 // On an architecture that the table knows, nothing says that a backend uses the fastest instruction.
-void take_own_ceilings(Session& session, Subject& subject, const Hardware& hardware, Device& device) {
-  Device own = own_ceilings(session, subject);
+void take_own_ceilings(Run& run, BackendUnderTest& tested, const Hardware& hardware, Device& device) {
+  Device own = own_ceilings(run, tested);
   const bool known = !device.arch.empty() && !sheets_named(hardware.built_in, device.arch).empty();
   for (auto& [type, peak] : own.peaks) peak.lower_bound = known;
   fill_ceilings(device, own);
@@ -60,23 +61,23 @@ void take_own_ceilings(Session& session, Subject& subject, const Hardware& hardw
 
 }  // namespace
 
-void find_ceilings(Session& session, const Hardware& hardware, Device& device) {
-  std::vector<Subject*> subjects;
-  for (Subject& subject : session.subjects()) {
-    if (subject.backend.description().device.name == device.name) subjects.push_back(&subject);
+void find_ceilings(Run& run, const Hardware& hardware, Device& device) {
+  std::vector<BackendUnderTest*> backends;
+  for (BackendUnderTest& tested : run.backends()) {
+    if (tested.backend->description().device.name == device.name) backends.push_back(&tested);
   }
-  if (subjects.empty() || has_ceilings(device)) return;
+  if (backends.empty() || has_ceilings(device)) return;
   const SheetMatch given = match_data_sheet(hardware.given, device);
   if (given.rated) {
     fill_ceilings(device, *given.rated);
   } else if (!hardware.given.rows.empty()) {
     say_of(device, "is not in the --hardware file. " + given.note);
   }
-  const std::vector<Subject*> unable = measure_device(device, subjects);
+  const std::vector<BackendUnderTest*> unable = measure_device(device, backends);
   const SheetMatch sheet = match_data_sheet(hardware.built_in, device);
   if (sheet.rated) fill_ceilings(device, *sheet.rated);
-  for (Subject* subject : unable) {
-    if (!has_ceilings(device)) take_own_ceilings(session, *subject, hardware, device);
+  for (BackendUnderTest* tested : unable) {
+    if (!has_ceilings(device)) take_own_ceilings(run, *tested, hardware, device);
   }
   if (!has_ceilings(device))
     say_of(device, "has no known ceilings, and so no floors; --hardware FILE can give them. " + sheet.note);

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <set>
 
-#include "harness/check/work.h"
+#include "harness/bench/work.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -39,10 +39,10 @@ struct Attained {
 };
 
 // Only the first size is checked. A call that skips work at a later one can only lower the floors.
-std::optional<Attained> attain(Session& session, Subject& subject, const std::string& scheme,
+std::optional<Attained> attain(Run& run, BackendUnderTest& tested, const std::string& scheme,
                                const GrowingCall& call) {
-  const BackendDescription& backend = subject.backend.description();
-  const std::string& tactic = subject.tactics.front();
+  const BackendDescription& backend = tested.backend->description();
+  const std::string& tactic = tested.tactics.front();
   const int64_t largest = backend.device.host ? call.largest / 4 : call.largest;
   std::optional<Attained> best;
   for (int64_t size = kFirstSize; size <= largest; size *= 2) {
@@ -54,11 +54,11 @@ std::optional<Attained> attain(Session& session, Subject& subject, const std::st
       break;  // the scheme has no such case
     }
     if (!best) {
-      const Examination first = session.examiner().examine(subject.backend, test, tactic, Properties::None);
+      const Examination first = run.examiner().examine(*tested.backend, test, tactic, Properties::None);
       if (first.result.status() != Status::Pass || first.refused) break;
     }
     const auto start = std::chrono::steady_clock::now();
-    const Timing timing = subject.backend.time(test, tactic, {.sampling = kFewSamples});
+    const Timing timing = tested.backend->time(test, tactic, {.sampling = kFewSamples});
     if (!timing.ok() || timing.samples_us.empty()) break;
     const double microseconds = std::ranges::min(timing.samples_us);
     if (microseconds <= 0) break;
@@ -89,16 +89,16 @@ std::set<std::string> schemes_in(const std::vector<Job>& jobs) {
 
 }  // namespace
 
-Device own_ceilings(Session& session, Subject& subject) {
+Device own_ceilings(Run& run, BackendUnderTest& tested) {
   Device device;
-  for (const std::string& scheme : schemes_in(session.jobs())) {
-    std::optional<Attained> product = attain(session, subject, scheme, kMatmul);
-    if (!product) product = attain(session, subject, scheme, kWideLayer);
+  for (const std::string& scheme : schemes_in(run.jobs())) {
+    std::optional<Attained> product = attain(run, tested, scheme, kMatmul);
+    if (!product) product = attain(run, tested, scheme, kWideLayer);
     if (!product) continue;
     Ceiling& peak = device.peaks[product->number_type];
     if (product->peak.value > peak.value) peak = product->peak;
     for (const GrowingCall& call : {kCopy, kThinLayer}) {
-      const std::optional<Attained> moved = attain(session, subject, scheme, call);
+      const std::optional<Attained> moved = attain(run, tested, scheme, call);
       if (moved && (!device.bandwidth || moved->bandwidth.value > device.bandwidth->value))
         device.bandwidth = moved->bandwidth;
     }

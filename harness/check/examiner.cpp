@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "harness/check/judge.h"
+#include "cases/rank_split.h"
+#include "harness/judge/judge.h"
 #include "harness/properties/variants.h"
-#include "harness/ranks/split.h"
-#include "harness/verdicts/legal_profiles.h"
+#include "harness/verdicts/legal/profiles.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 #include "reference/ops/ops.h"
@@ -297,19 +297,20 @@ void Examiner::run_and_judge(Examination& examination, Backend& backend, const C
 
 Judgement Examiner::judge_outputs(const Case& test, const TensorMap& outputs, const Profile& profile,
                                   const std::string& arch) {
-  const bool known = precedent_ && precedent_->case_line == test.line && precedent_->profile == profile &&
-                     precedent_->arch == arch && precedent_->outputs == outputs &&
-                     precedent_->inputs == test.problem.inputs && precedent_->weights_id == test.weights_id;
+  const bool known = last_judged_ && last_judged_->case_line == test.line &&
+                     last_judged_->profile == profile && last_judged_->arch == arch &&
+                     last_judged_->outputs == outputs && last_judged_->inputs == test.problem.inputs &&
+                     last_judged_->weights_id == test.weights_id;
   if (!known) {
-    precedent_ = {test.line,
-                  test.weights_id,
-                  test.problem.inputs,
-                  profile,
-                  arch,
-                  outputs,
-                  judge(weights_->reuse(test), outputs, profile, arch)};
+    last_judged_ = {test.line,
+                    test.weights_id,
+                    test.problem.inputs,
+                    profile,
+                    arch,
+                    outputs,
+                    judge(weights_->reuse(test), outputs, profile, arch)};
   }
-  return precedent_->judgement;
+  return last_judged_->judgement;
 }
 
 }  // namespace moecheck

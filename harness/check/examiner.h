@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
+#include "harness/backend/backend.h"
 #include "harness/check/profile_choice.h"
 #include "harness/properties/properties.h"
 #include "harness/verdicts/judgement.h"
-#include "harness/worker/backend.h"
 #include "reports/result.h"
 
 namespace moecheck {
@@ -51,7 +51,7 @@ class Examiner {
                           const std::string& arch);
 
   // Tactics often give the same bits, which need the reference only once.
-  struct Precedent {
+  struct LastJudged {
     std::string case_line;
     std::string weights_id;
     TensorMap inputs;
@@ -63,7 +63,7 @@ class Examiner {
 
   std::shared_ptr<WeightCache> weights_;
   ProfileChoice profiles_;
-  std::optional<Precedent> precedent_;
+  std::optional<LastJudged> last_judged_;
 };
 
 // A result with its identity filled in, and nothing judged yet.

@@ -4,15 +4,15 @@
 #include <cstdio>
 #include <new>
 
-#include "harness/commands/bench.h"
-#include "harness/commands/check.h"
-#include "harness/commands/fuzz.h"
-#include "harness/commands/gate.h"
-#include "harness/commands/identify.h"
-#include "harness/commands/list.h"
-#include "harness/commands/merge.h"
-#include "harness/commands/report.h"
-#include "harness/commands/selftest.h"
+#include "harness/cli/bench.h"
+#include "harness/cli/check.h"
+#include "harness/cli/fuzz.h"
+#include "harness/cli/gate.h"
+#include "harness/cli/identify.h"
+#include "harness/cli/list.h"
+#include "harness/cli/merge.h"
+#include "harness/cli/report.h"
+#include "harness/cli/selftest.h"
 #include "harness/ranks/agent.h"
 #include "harness/ranks/tasks.h"
 #include "harness/verify/verify.h"
@@ -29,7 +29,7 @@ constexpr int kMostSamples = 100000;
 
 // What the arguments are parsed into, and the command that they chose.
 struct Invocation {
-  SessionOptions session;
+  RunRequest run;
   Properties properties = Properties::All;
   TimingOptions timing;
   FuzzLimits fuzz;
@@ -55,7 +55,7 @@ CLI::Option* add_optional(CLI::App& app, const std::string& name, std::optional<
   return app.add_option_function<T>(name, [&value](const T& given) { value = given; }, help);
 }
 
-void add_threads_option(CLI::App& app, SubjectOptions& options) {
+void add_threads_option(CLI::App& app, BackendChoice& options) {
   add_optional(app, "--threads", options.threads, "CPU threads (default: all)")
       ->check(CLI::Range(1, kMostThreads));
 }
@@ -76,17 +76,17 @@ void add_selection_options(CLI::App& app, Selection& selection) {
   app.add_option("--routing", selection.routing, "A .safetensors file whose topk_ids route every case line");
 }
 
-void add_backend_options(CLI::App& app, SessionOptions& options) {
-  SubjectOptions& subjects = options.subjects;
-  add_repeatable(app, "--backend", subjects.backends,
+void add_backend_options(CLI::App& app, RunRequest& options) {
+  BackendChoice& backends = options.backends;
+  add_repeatable(app, "--backend", backends.backends,
                  "NAME, lib.so or python:FILE_OR_MODULE:FUNCTION (default: all that can run)");
-  add_repeatable(app, "--tactic", subjects.tactics, "Tactics, or 'all'")->delimiter(',');
-  app.add_option("--device", subjects.device, "Device index")->check(CLI::NonNegativeNumber);
+  add_repeatable(app, "--tactic", backends.tactics, "Tactics, or 'all'")->delimiter(',');
+  app.add_option("--device", backends.device, "Device index")->check(CLI::NonNegativeNumber);
   app.add_option("--profile", options.profile, "Pins a profile: NAME or FILE.json");
-  add_optional(app, "--timeout", subjects.timeout, "Seconds that one call may take")
+  add_optional(app, "--timeout", backends.timeout, "Seconds that one call may take")
       ->check(CLI::PositiveNumber);
-  add_threads_option(app, subjects);
-  app.add_flag("--echo", subjects.echo, "Shows what backends print");
+  add_threads_option(app, backends);
+  app.add_flag("--echo", backends.echo, "Shows what backends print");
 }
 
 void add_log_options(CLI::App& app, LogOptions& options) {
@@ -105,13 +105,13 @@ void add_log_options(CLI::App& app, LogOptions& options) {
   app.add_flag("-v,--verbose", options.verbose, "Prints every result");
 }
 
-void add_shrink_option(CLI::App& app, SessionOptions& options) {
+void add_shrink_option(CLI::App& app, RunRequest& options) {
   app.add_option("--shrink", options.shrink_seconds,
                  "Seconds spent shrinking a failure (default: 30; 0: none)")
       ->check(CLI::NonNegativeNumber);
 }
 
-void add_session_options(CLI::App& app, SessionOptions& options) {
+void add_run_options(CLI::App& app, RunRequest& options) {
   add_selection_options(app, options.selection);
   add_optional(app, "--ranks", options.selection.ranks, "Runs collective backends on so many ranks")
       ->check(CLI::Range(int64_t{1}, kMostCollectiveRanks));
@@ -127,8 +127,8 @@ CLI::App& add_command(CLI::App& app, Invocation& invocation, const std::string& 
 
 void add_check(CLI::App& app, Invocation& in) {
   CLI::App& check =
-      add_command(app, in, "check", "Judge backends", [&in] { return run_check(in.session, in.properties); });
-  add_session_options(check, in.session);
+      add_command(app, in, "check", "Judge backends", [&in] { return run_check(in.run, in.properties); });
+  add_run_options(check, in.run);
   check.add_flag_callback(
       "--no-properties", [&in] { in.properties = Properties::None; },
       "Judges each case's first call alone, for a sanitizer or a simulator");
@@ -136,30 +136,30 @@ void add_check(CLI::App& app, Invocation& in) {
 
 void add_identify(CLI::App& app, Invocation& in) {
   CLI::App& identify = add_command(app, in, "identify", "Find the profile that reproduces a backend's bits",
-                                   [&in] { return run_identify(in.session); });
-  add_selection_options(identify, in.session.selection);
-  add_backend_options(identify, in.session);
+                                   [&in] { return run_identify(in.run); });
+  add_selection_options(identify, in.run.selection);
+  add_backend_options(identify, in.run);
   for (const char* name : {"--suite", "--layer", "--profile", "--routing"})
     identify.remove_option(identify.get_option(name));
   identify.get_option("CASE")->description("A case line, for its shape");
   identify.add_option_function<std::string>(
-      "--out", [&in](const std::string& folder) { in.session.log.out = folder; }, "Folder for the profiles");
+      "--out", [&in](const std::string& folder) { in.run.log.out = folder; }, "Folder for the profiles");
 }
 
 void add_verify(CLI::App& app, Invocation& in) {
   CLI::App& verify =
       add_command(app, in, "verify", "Check the reference against the outputs stored in files", [&in] {
-        if (in.session.subjects.threads) set_thread_count(*in.session.subjects.threads);
+        if (in.run.backends.threads) set_thread_count(*in.run.backends.threads);
         return run_verify({in.paths.begin(), in.paths.end()});
       });
   verify.add_option("PATH", in.paths, "Files, folders and checkpoints")->required();
-  add_threads_option(verify, in.session.subjects);
+  add_threads_option(verify, in.run.backends);
 }
 
 void add_fuzz(CLI::App& app, Invocation& in) {
   CLI::App& fuzz = add_command(app, in, "fuzz", "Judge backends on random cases, and shrink what fails",
-                               [&in] { return run_fuzz(in.session, in.fuzz); });
-  Selection& selection = in.session.selection;
+                               [&in] { return run_fuzz(in.run, in.fuzz); });
+  Selection& selection = in.run.selection;
   add_optional(fuzz, "--seconds", in.fuzz.seconds,
                "Stops after so long (default: 60, unless --cases is given)")
       ->check(CLI::PositiveNumber);
@@ -169,9 +169,9 @@ void add_fuzz(CLI::App& app, Invocation& in) {
       ->check(CLI::NonNegativeNumber);
   add_repeatable(fuzz, "--scheme", selection.schemes, "Draws only these schemes")->delimiter(',');
   fuzz.add_option("--set", selection.keys, "Keys for every case line, such as 'tokens=1 route=logits'");
-  add_backend_options(fuzz, in.session);
-  add_shrink_option(fuzz, in.session);
-  add_log_options(fuzz, in.session.log);
+  add_backend_options(fuzz, in.run);
+  add_shrink_option(fuzz, in.run);
+  add_log_options(fuzz, in.run.log);
 }
 
 void add_hardware_option(CLI::App& app, std::string& file) {
@@ -181,9 +181,9 @@ void add_hardware_option(CLI::App& app, std::string& file) {
 
 void add_bench(CLI::App& app, Invocation& in) {
   CLI::App& bench = add_command(app, in, "bench", "Check, then time, and place each point on the roofline",
-                                [&in] { return run_bench(in.session, in.timing); });
-  add_session_options(bench, in.session);
-  add_hardware_option(bench, in.session.hardware);
+                                [&in] { return run_bench(in.run, in.timing); });
+  add_run_options(bench, in.run);
+  add_hardware_option(bench, in.run.hardware);
   SamplingOptions& sampling = in.timing.sampling;
   bench
       .add_option_function<int>(
@@ -196,10 +196,10 @@ void add_bench(CLI::App& app, Invocation& in) {
 
 void add_merge(CLI::App& app, Invocation& in) {
   CLI::App& merge = add_command(app, in, "merge", "Join the shards of a run",
-                                [&in] { return run_merge(in.paths, in.session.log.out); });
+                                [&in] { return run_merge(in.paths, in.run.log.out); });
   merge.add_option("RUN", in.paths, "Each shard's folder, or its results.json")->required();
   merge.add_option_function<std::string>(
-      "--out", [&in](const std::string& folder) { in.session.log.out = folder; }, "Folder for the whole run");
+      "--out", [&in](const std::string& folder) { in.run.log.out = folder; }, "Folder for the whole run");
 }
 
 void add_gate(CLI::App& app, Invocation& in) {
@@ -300,7 +300,7 @@ ExitCode run(int argc, char** argv) {
   std::vector<std::string> words(argv, argv + argc);
   words.at(0) = "moecheck";
   check_command_name(app, words);
-  invocation.session.log.words = words;
+  invocation.run.log.words = words;
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -309,8 +309,8 @@ ExitCode run(int argc, char** argv) {
     }
     return app.exit(error) == 0 ? ExitCode::Passed : ExitCode::BadInput;
   }
-  const SessionOptions& session = invocation.session;
-  return run_among_tasks(session.selection.ranks, backend_options(session.subjects).timeouts.setup,
+  const RunRequest& run = invocation.run;
+  return run_among_tasks(run.selection.ranks, backend_options(run.backends).timeouts.setup,
                          invocation.command);
 }
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "harness/check/judge.h"
 #include "harness/diagnose/known_fault.h"
 #include "harness/diagnose/pattern.h"
+#include "harness/judge/judge.h"
 #include "harness/verdicts/compare.h"
-#include "harness/verdicts/legal_profiles.h"
+#include "harness/verdicts/legal/profiles.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {

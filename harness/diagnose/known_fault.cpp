@@ -136,9 +136,9 @@ double usual_distance(const faulty::Call& call) {
   return call.scheme.activations.element->bits == 4 ? 0.3 : 0.1;
 }
 
-class Lineup {
+class FaultComparison {
  public:
-  Lineup(faulty::Call call, const TensorMap& outputs)
+  FaultComparison(faulty::Call call, const TensorMap& outputs)
       : call_(std::move(call)),
         actual_(results_as_rows(call_, outputs)),
         plain_(distances(faulty::controls().front())) {}
@@ -218,7 +218,7 @@ std::optional<KnownFault> known_fault(const Case& test, const Examination& exami
   }
   if (!is_affordable(call)) return std::nullopt;
   try {
-    const faulty::Fault* fault = Lineup(std::move(call), outputs).culprit();
+    const faulty::Fault* fault = FaultComparison(std::move(call), outputs).culprit();
     if (fault == nullptr) return std::nullopt;
     return KnownFault{std::string(fault->name), std::string(fault->description)};
   } catch (const InputError&) {

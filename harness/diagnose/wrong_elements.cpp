@@ -4,10 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "harness/check/judge.h"
-#include "harness/properties/variants.h"
+#include "cases/tokens.h"
+#include "harness/backend/regions.h"
+#include "harness/judge/judge.h"
 #include "harness/verdicts/compare.h"
-#include "harness/worker/regions.h"
 #include "reference/layer/routes.h"
 #include "reference/ops/ops.h"
 

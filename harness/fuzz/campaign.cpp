@@ -12,10 +12,10 @@ constexpr int64_t kDrawsPerBatch = int64_t{1} << 20;
 
 }  // namespace
 
-Campaign::Campaign(Session& session, Subject& subject, const SessionOptions& options, int64_t most_cases)
-    : session_(session), subject_(subject), options_(options), most_cases_(most_cases) {
-  for (const Subject& each : session.subjects()) {
-    if (&each == &subject) first_place_ = orders_per_case_;
+Campaign::Campaign(Run& run, BackendUnderTest& tested, const RunRequest& options, int64_t most_cases)
+    : session_(run), tested_(tested), options_(options), most_cases_(most_cases) {
+  for (const BackendUnderTest& each : run.backends()) {
+    if (&each == &tested) first_place_ = orders_per_case_;
     orders_per_case_ += std::ssize(each.tactics);
   }
   start_next_batch();
@@ -30,7 +30,7 @@ void Campaign::start_next_batch() {
     batch_end_ += is_opening() ? 1 : std::min(kFirstBatch + batch_ - openers, kLongestBatch);
   } while (shard.count > 0 && batch_ % shard.count != shard.index);
 
-  const BackendDescription& backend = subject_.backend.description();
+  const BackendDescription& backend = tested_.backend->description();
   const auto seed = static_cast<uint64_t>(options_.selection.seed.value_or(0));
   FuzzSpace space{options_.selection.schemes,
                   options_.selection.keys,
@@ -48,7 +48,7 @@ void Campaign::advance() {
     return;
   }
   const bool taken = examine(*line);
-  exhausted_ = session_.has_given_up(subject_);
+  exhausted_ = session_.has_given_up(tested_);
   explorer_->learn(*line, taken);
   ++(taken ? taken_ : refused_);
   if (taken && ++next_case_ == batch_end_) start_next_batch();
@@ -61,18 +61,18 @@ bool Campaign::examine(const CaseLine& line) {
   std::vector<Job> jobs;
   bool taken = false;
   int64_t order = next_case_ * orders_per_case_ + first_place_;
-  for (const std::string& tactic : subject_.tactics) {
+  for (const std::string& tactic : tested_.tactics) {
     if (const Result* earlier = session_.log().earlier_result(order)) {
       if (earlier->case_line != to_string(line)) return false;  // a later draw got this place
       taken = true;
     } else {
-      jobs.push_back({order, &subject_, selected, tactic});
+      jobs.push_back({order, &tested_, selected, tactic});
     }
     ++order;
   }
   for (const Job& job : jobs) {
     const auto examine = [&](const Case& test) {
-      return session_.examiner().examine(subject_.backend, test, job.tactic);
+      return session_.examiner().examine(*tested_.backend, test, job.tactic);
     };
     taken |= session_.skip_if_too_large(job) || session_.perform(job, examine, false);
   }

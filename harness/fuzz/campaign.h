@@ -1,8 +1,8 @@
 // One backend's random cases.
 #pragma once
 
-#include "harness/check/session.h"
 #include "harness/fuzz/explorer.h"
+#include "harness/runs/run.h"
 
 namespace moecheck {
 
@@ -11,13 +11,13 @@ namespace moecheck {
 class Campaign {
  public:
   // `most_cases` is for all shards together.
-  Campaign(Session& session, Subject& subject, const SessionOptions& options, int64_t most_cases);
+  Campaign(Run& run, BackendUnderTest& tested, const RunRequest& options, int64_t most_cases);
 
   bool is_done() const { return exhausted_ || next_case_ >= most_cases_; }
   // Judges one draw.
   void advance();
 
-  const std::string& backend_name() const { return subject_.backend.description().name; }
+  const std::string& backend_name() const { return tested_.backend->description().name; }
   int64_t taken() const { return taken_; }
   int64_t refused() const { return refused_; }
 
@@ -27,9 +27,9 @@ class Campaign {
   void start_next_batch();
   bool examine(const CaseLine& line);
 
-  Session& session_;
-  Subject& subject_;
-  const SessionOptions& options_;
+  Run& session_;
+  BackendUnderTest& tested_;
+  const RunRequest& options_;
   int64_t most_cases_;
   // A case's number stands for a run of Result::order, with a place for each tactic of each backend.
   int64_t orders_per_case_ = 0;

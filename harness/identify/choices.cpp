@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "harness/verdicts/legal_profiles.h"
+#include "harness/verdicts/legal/profiles.h"
 #include "reference/core/error.h"
 #include "reference/gemm/plan.h"
 #include "reference/quantize/quantizer.h"

@@ -51,7 +51,7 @@ Probes sum_edge_probes(const ProbeLayer& layer, const Profile& profile, const Ra
 // hard_designs.cpp
 
 // Generated data of five kinds, and products or routes that cancel in a pattern that is drawn too.
-enum class Hardship : uint8_t { Dense, Steep, Means, Wide, Tiny, FirstCancels, SecondCancels, RoutesCancel };
+enum class HardData : uint8_t { Dense, Steep, Means, Wide, Tiny, FirstCancels, SecondCancels, RoutesCancel };
 
 struct HardDraw {
   Random random;
@@ -60,7 +60,7 @@ struct HardDraw {
 };
 
 // Unless routes cancel, each token has one route, to expert 0.
-Probe hard_probe(const ProbeLayer& layer, const Profile& profile, Hardship hardship, const HardDraw& draw);
+Probe hard_probe(const ProbeLayer& layer, const Profile& profile, HardData kind, const HardDraw& draw);
 // Sets a static scale of h by the first token.
 void fit_act_scale(const ProbeLayer& layer, const Profile& profile, Probe& probe);
 

@@ -167,23 +167,23 @@ void fit_act_scale(const ProbeLayer& layer, const Profile& profile, Probe& probe
   probe.act_scale = layer.static_scale(std::clamp(top, 0x1p-20F, 0x1p14F), 1.3F);
 }
 
-Probe hard_probe(const ProbeLayer& layer, const Profile& profile, Hardship hardship, const HardDraw& draw) {
-  switch (hardship) {
-    case Hardship::Dense:
+Probe hard_probe(const ProbeLayer& layer, const Profile& profile, HardData kind, const HardDraw& draw) {
+  switch (kind) {
+    case HardData::Dense:
       return generated_probe(layer, Data::Dense, 0, draw);
-    case Hardship::Steep:
+    case HardData::Steep:
       return generated_probe(layer, Data::Dense, 2, draw);
-    case Hardship::Means:
+    case HardData::Means:
       return generated_probe(layer, Data::Means, 0, draw);
-    case Hardship::Wide:
+    case HardData::Wide:
       return generated_probe(layer, Data::Wide, 0, draw);
-    case Hardship::Tiny:
+    case HardData::Tiny:
       return generated_probe(layer, Data::Tiny, 0, draw);
-    case Hardship::FirstCancels:
+    case HardData::FirstCancels:
       return first_cancels(layer, profile, draw);
-    case Hardship::SecondCancels:
+    case HardData::SecondCancels:
       return second_cancels(layer, profile, draw);
-    case Hardship::RoutesCancel:
+    case HardData::RoutesCancel:
       break;
   }
   return routes_cancel(layer, draw);

@@ -5,7 +5,7 @@
 
 #include "cases/generate/recipe.h"
 #include "harness/identify/designs.h"
-#include "harness/identify/hunt.h"
+#include "harness/identify/rival_search.h"
 #include "harness/identify/search.h"
 #include "harness/verdicts/compare.h"
 #include "reference/core/error.h"
@@ -207,11 +207,11 @@ class Investigation {
   Probes hard_probes(const Random& random, int64_t draws, int64_t tokens) const {
     Probes probes;
     for (int64_t draw = 0; draw < draws; ++draw) {
-      for (const Hardship hardship : {Hardship::FirstCancels, Hardship::SecondCancels})
-        probes.push_back(hard_probe(layer_, search_.best(), hardship, {random[std::ssize(probes)], tokens}));
+      for (const HardData kind : {HardData::FirstCancels, HardData::SecondCancels})
+        probes.push_back(hard_probe(layer_, search_.best(), kind, {random[std::ssize(probes)], tokens}));
     }
     for (int64_t draw = 0; draw < ceil_div(draws, 3); ++draw)
-      probes.push_back(hard_probe(layer_, search_.best(), Hardship::RoutesCancel,
+      probes.push_back(hard_probe(layer_, search_.best(), HardData::RoutesCancel,
                                   {random[std::ssize(probes)], 4 * tokens}));
     return probes;
   }
@@ -247,7 +247,7 @@ class Investigation {
     profiles.reserve(rivals_.size());
     for (const Rival& rival : rivals_) profiles.push_back(rival.profile);
     const size_t first = search_.observations().size();
-    ask(hunt(layer_, search_.best(), profiles, random.of("hunt")));
+    ask(probes_against_rivals(layer_, search_.best(), profiles, random.of("hunt")));
     const auto answers = std::span(search_.observations()).subspan(first);
     std::erase_if(rivals_, [&](const Rival& rival) { return !agrees(answers, rival.profile); });
     return search_.fits(search_.best());
@@ -271,7 +271,7 @@ class Investigation {
     return true;
   }
 
-  // The hunt knows only the rivals that differ in one choice. This tests against any profile at all.
+  // The search knows only the rivals that differ in one choice. This tests against any profile at all.
   bool holds_on_fresh_data(const Random& random) {
     const Profile& best = search_.best();
     CaseLine reseeded = layer_.line();

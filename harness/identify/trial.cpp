@@ -4,7 +4,7 @@
 
 #include "cases/generate/random.h"
 #include "harness/identify/search.h"
-#include "harness/verdicts/legal_profiles.h"
+#include "harness/verdicts/legal/profiles.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 

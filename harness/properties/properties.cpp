@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/backend/available_memory.h"
 #include "harness/properties/ranks.h"
-#include "harness/worker/available_memory.h"
 #include "reference/formats/convert.h"
 #include "reference/ops/ops.h"
 
@@ -51,13 +51,13 @@ bool claims_batch_invariance(const FirstCall& first, const Case& test) {
 }
 
 // The same tokens in another batch. Without a `property` of its own, the call is only for the claim.
-bool run_batch(Prober& prober, const std::string& property, Occasion occasion, int64_t count) {
-  const FirstCall& first = prober.first();
+bool run_batch(PropertyChecker& checker, const std::string& property, Occasion occasion, int64_t count) {
+  const FirstCall& first = checker.first();
   const Variant batch = batch_from_the_end(first.test, count);
   const bool claimed = first.claims.batch_invariant && claims_batch_invariance(first, batch.test);
-  if (!claimed) return !property.empty() && prober.run({property, occasion}, batch);
-  const bool right = prober.run({"batch-invariant", occasion, true}, batch);
-  if (right && !property.empty()) prober.note(property);
+  if (!claimed) return !property.empty() && checker.run({property, occasion}, batch);
+  const bool right = checker.run({"batch-invariant", occasion, true}, batch);
+  if (right && !property.empty()) checker.note(property);
   return right;
 }
 
@@ -66,16 +66,16 @@ PropertyCall repeat_probe(const FirstCall& first, std::string property, Occasion
   return {std::move(property), occasion, first.claims.deterministic};
 }
 
-void probe_rerun(Prober& prober) {
-  const FirstCall& first = prober.first();
-  prober.run(
+void probe_rerun(PropertyChecker& checker) {
+  const FirstCall& first = checker.first();
+  checker.run(
       repeat_probe(first, first.claims.deterministic ? "deterministic" : "rerun", {CallKind::Repeated}),
       unchanged(first.test), {.poison = kFinitePoison});
 }
 
 // An overflow may be right, so such rows go to the verdict.
-void probe_finite_rows(Prober& prober) {
-  const FirstCall& first = prober.first();
+void probe_finite_rows(PropertyChecker& checker) {
+  const FirstCall& first = checker.first();
   const auto is_finite = [](const Tensor& row) {
     return std::ranges::all_of(to_floats(row), [](float value) { return std::isfinite(value); });
   };
@@ -86,44 +86,44 @@ void probe_finite_rows(Prober& prober) {
     if (!is_finite(out[row]) && is_finite(x[row])) rows.push_back({row, static_cast<double>(row)});
   }
   const PropertyCall probe{"finite-rows", {CallKind::RowsNotFinite}};
-  if (rows.empty() || prober.judge(probe, first.test, first.outputs, farthest_rows(rows)))
-    prober.note(probe.property);
+  if (rows.empty() || checker.judge(probe, first.test, first.outputs, farthest_rows(rows)))
+    checker.note(probe.property);
 }
 
-void probe_permutation(Prober& prober) {
-  const Problem& problem = prober.first().test.problem;
-  if (!prober.holds() || token_count(problem) < 2 || !can_move_tokens(problem)) return;
+void probe_permutation(PropertyChecker& checker) {
+  const Problem& problem = checker.first().test.problem;
+  if (!checker.holds() || token_count(problem) < 2 || !can_move_tokens(problem)) return;
   // The tokens in their new order, and the buffers of the call.
   if (!fits_in_memory(static_cast<int64_t>(4 * token_bytes(problem)))) return;
-  run_batch(prober, "token-order", {CallKind::TokensReversed}, token_count(problem));
+  run_batch(checker, "token-order", {CallKind::TokensReversed}, token_count(problem));
 }
 
-bool probe_batch(Prober& prober, const std::string& property, int64_t count) {
-  const Problem& problem = prober.first().test.problem;
-  if (!prober.holds() || count == token_count(problem) || !can_move_tokens(problem) ||
+bool probe_batch(PropertyChecker& checker, const std::string& property, int64_t count) {
+  const Problem& problem = checker.first().test.problem;
+  if (!checker.holds() || count == token_count(problem) || !can_move_tokens(problem) ||
       !affords_batch(problem, count)) {
     return false;
   }
-  return run_batch(prober, property, {CallKind::OtherBatch, count}, count);
+  return run_batch(checker, property, {CallKind::OtherBatch, count}, count);
 }
 
-bool probe_larger_batch(Prober& prober) {
-  const Problem& problem = prober.first().test.problem;
+bool probe_larger_batch(PropertyChecker& checker) {
+  const Problem& problem = checker.first().test.problem;
   const int64_t tokens = token_count(problem);
   const int64_t allowed = within_capacity(problem, 2 * tokens + 15);
-  return allowed > tokens && probe_batch(prober, "larger-batch", allowed);
+  return allowed > tokens && probe_batch(checker, "larger-batch", allowed);
 }
 
-void probe_smaller_batches(Prober& prober, bool after_larger) {
-  const FirstCall& first = prober.first();
+void probe_smaller_batches(PropertyChecker& checker, bool after_larger) {
+  const FirstCall& first = checker.first();
   const int64_t tokens = token_count(first.test.problem);
   if (tokens > 1) {
-    probe_batch(prober, "small-after-large", std::min<int64_t>(tokens / 2, 3));
+    probe_batch(checker, "small-after-large", std::min<int64_t>(tokens / 2, 3));
   } else if (after_larger) {
-    prober.run(repeat_probe(first, "small-after-large", {CallKind::AfterLarger}), unchanged(first.test));
+    checker.run(repeat_probe(first, "small-after-large", {CallKind::AfterLarger}), unchanged(first.test));
   }
   if (!first.claims.batch_invariant) return;
-  for (const int64_t count : {1, 4, 16, 64, 257}) probe_batch(prober, "", count);
+  for (const int64_t count : {1, 4, 16, 64, 257}) probe_batch(checker, "", count);
 }
 
 // Of the same shapes, and with other loads on the experts.
@@ -138,63 +138,89 @@ std::optional<Variant> new_inputs(const FirstCall& first, const std::optional<Va
 
 // The larger call lies between two replays, since it may replace a buffer whose address the graph holds.
 // Returns whether there was one.
-bool probe_graph_and_larger_batch(Prober& prober, const std::optional<Variant>& reversed) {
-  const FirstCall& first = prober.first();
+bool probe_graph_and_larger_batch(PropertyChecker& checker, const std::optional<Variant>& reversed) {
+  const FirstCall& first = checker.first();
   const bool affordable = token_bytes(first.test.problem) <= kMostBytesInAddedCall;
-  if (!affordable || !prober.capture({"graph-replay", {CallKind::Capture}}))
-    return probe_larger_batch(prober);
+  if (!affordable || !checker.capture({"graph-replay", {CallKind::Capture}}))
+    return probe_larger_batch(checker);
   const Variant same = unchanged(first.test);
-  prober.replay({"graph-replay", {CallKind::Replay}}, same);
+  checker.replay({"graph-replay", {CallKind::Replay}}, same);
   if (const std::optional<Variant> fresh = new_inputs(first, reversed))
-    prober.replay({"graph-new-inputs", {CallKind::ReplayOtherInputs}}, *fresh);
-  const bool larger = probe_larger_batch(prober);
-  if (larger) prober.replay({"graph-after-larger", {CallKind::ReplayAfterLarger}}, same);
-  if (reversed) prober.replay({"graph-reload", {CallKind::ReplayAfterReload}}, *reversed);
-  prober.release_graph({"graph-replay", {CallKind::GraphRelease}});
+    checker.replay({"graph-new-inputs", {CallKind::ReplayOtherInputs}}, *fresh);
+  const bool larger = probe_larger_batch(checker);
+  if (larger) checker.replay({"graph-after-larger", {CallKind::ReplayAfterLarger}}, same);
+  if (reversed) checker.replay({"graph-reload", {CallKind::ReplayAfterReload}}, *reversed);
+  checker.release_graph({"graph-replay", {CallKind::GraphRelease}});
   return larger;
 }
 
-void probe_two_weight_sets(Prober& prober, const Variant& reversed) {
-  const FirstCall& first = prober.first();
+void probe_two_weight_sets(PropertyChecker& checker, const std::optional<Variant>& reversed) {
+  const FirstCall& first = checker.first();
   const RunOptions keep{.keep_weights = true};
-  if (!prober.run({"expert-order", {CallKind::ExpertsReversed}}, reversed, keep)) return;
-  prober.run(repeat_probe(first, "two-weight-sets", {CallKind::AfterOtherWeights}), unchanged(first.test),
-             keep);
+  if (!reversed || !checker.run({"expert-order", {CallKind::ExpertsReversed}}, *reversed, keep)) return;
+  checker.run(repeat_probe(first, "two-weight-sets", {CallKind::AfterOtherWeights}), unchanged(first.test),
+              keep);
 }
 
-void probe_nan(Prober& prober) {
-  const FirstCall& first = prober.first();
-  if (!prober.holds() || !is_layer(first) || token_bytes(first.test.problem) > kMostBytesInAddedCall) return;
+void probe_nan(PropertyChecker& checker) {
+  const FirstCall& first = checker.first();
+  if (!checker.holds() || token_bytes(first.test.problem) > kMostBytesInAddedCall) return;
   if (const std::optional<Variant> variant = with_nan_rows(first.test))
-    prober.run({"nan-rows", {CallKind::NanRows}}, *variant);
+    checker.run({"nan-rows", {CallKind::NanRows}}, *variant);
   if (!affords_other_weights(first)) return;
   if (const std::optional<Variant> variant = with_nan_experts(first.test))
-    prober.run({"nan-experts", {CallKind::NanExperts}}, *variant);
+    checker.run({"nan-experts", {CallKind::NanExperts}}, *variant);
 }
 
-void probe_the_rest(Prober& prober) {
-  const FirstCall& first = prober.first();
-  const bool other_weights = affords_other_weights(first);
-  const std::optional<Variant> reversed = other_weights ? with_experts_reversed(first.test) : std::nullopt;
-  probe_smaller_batches(prober, probe_graph_and_larger_batch(prober, reversed));
-  if (reversed) probe_two_weight_sets(prober, *reversed);
-  probe_nan(prober);
-  if (!other_weights) return;
-  probe_expert_ranks(prober);
-  probe_tensor_ranks(prober);
+// What properties hand on to later ones.
+struct PropertyRun {
+  PropertyChecker checker;
+  std::optional<Variant> reversed;  // the case with its experts in reverse order, if there is one
+  bool ran_larger_batch = false;
+};
+
+bool is_sampled(const FirstCall& first) { return is_layer(first) && first.test.sampled_rows; }
+
+struct Property {
+  Properties level;                   // the least at which it runs
+  bool (*applies)(const FirstCall&);  // null: to every case
+  void (*check)(PropertyRun&);
+};
+
+template <void (*kProbe)(PropertyChecker&)>
+void alone(PropertyRun& run) {
+  kProbe(run.checker);
 }
+
+// In the order in which they run. Where rows are only sampled, another order of tokens covers the rest.
+constexpr auto kProperties = std::to_array<Property>({
+    {Properties::Cheap, is_sampled, alone<probe_finite_rows>},
+    {Properties::Cheap, nullptr, alone<probe_rerun>},
+    {Properties::Cheap, is_sampled, alone<probe_permutation>},
+    {Properties::All, [](const FirstCall& first) { return !is_sampled(first); }, alone<probe_permutation>},
+    {Properties::All, nullptr,
+     [](PropertyRun& run) {
+       run.ran_larger_batch = probe_graph_and_larger_batch(run.checker, run.reversed);
+     }},
+    {Properties::All, nullptr,
+     [](PropertyRun& run) { probe_smaller_batches(run.checker, run.ran_larger_batch); }},
+    {Properties::All, nullptr, [](PropertyRun& run) { probe_two_weight_sets(run.checker, run.reversed); }},
+    {Properties::All, is_layer, alone<probe_nan>},
+    {Properties::All, affords_other_weights, alone<probe_expert_ranks>},
+    {Properties::All, affords_other_weights, alone<probe_tensor_ranks>},
+});
 
 }  // namespace
 
 PropertyReport check_properties(const FirstCall& first, Properties wanted) {
-  if (wanted == Properties::None) return {};
-  Prober prober(first);
-  const bool sampled = is_layer(first) && first.test.sampled_rows;
-  if (sampled) probe_finite_rows(prober);
-  probe_rerun(prober);
-  if (sampled || wanted == Properties::All) probe_permutation(prober);
-  if (wanted == Properties::All) probe_the_rest(prober);
-  return prober.take_report();
+  PropertyRun run{PropertyChecker(first)};
+  if (wanted == Properties::All && affords_other_weights(first))
+    run.reversed = with_experts_reversed(first.test);
+  for (const Property& property : kProperties) {
+    if (property.level <= wanted && (property.applies == nullptr || property.applies(first)))
+      property.check(run);
+  }
+  return run.checker.take_report();
 }
 
 }  // namespace moecheck

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "harness/backend/backend.h"
 #include "harness/verdicts/judgement.h"
-#include "harness/worker/backend.h"
 #include "reports/result.h"
 
 namespace moecheck {

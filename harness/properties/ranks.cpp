@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "harness/properties/mapped_experts.h"
+#include "cases/mapped_experts.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/sharding.h"
@@ -51,7 +51,7 @@ std::vector<ChangedRow> rows_off_the_sum(const Tensor& whole, const std::vector<
 
 // Each rank rounds its own part, and under tensor parallelism quantizes it with scales of its own. So where
 // the sum is not exact, each call goes to its own verdict.
-void require_sum(Prober& prober, const std::string& property, const Case& whole,
+void require_sum(PropertyChecker& checker, const std::string& property, const Case& whole,
                  const std::optional<TensorMap>& known, Rank tp, Rank ep, Placement placement) {
   std::vector<RankCall> calls;
   for (int64_t index = 0; index < tp.size * ep.size; ++index) {
@@ -64,26 +64,26 @@ void require_sum(Prober& prober, const std::string& property, const Case& whole,
       return;  // its sizes do not divide
     }
     extend_weights_id(call.test, fmt::format("{} {} of {}", property, index, tp.size * ep.size));
-    std::optional<TensorMap> outputs = prober.outputs_of({property, call.occasion}, call.test);
+    std::optional<TensorMap> outputs = checker.outputs_of({property, call.occasion}, call.test);
     if (!outputs) return;
     call.outputs = std::move(*outputs);
   }
   const Occasion unsharded{CallKind::WholeLayer};
-  const std::optional<TensorMap> outputs = known ? known : prober.outputs_of({property, unsharded}, whole);
+  const std::optional<TensorMap> outputs = known ? known : checker.outputs_of({property, unsharded}, whole);
   if (!outputs) return;
   const std::vector<int64_t> rows = farthest_rows(rows_off_the_sum(outputs->at("out"), calls));
   if (!known) calls.push_back({whole, *outputs, unsharded});
   bool decided = rows.empty();
   for (const RankCall& call : calls) {
-    if (!rows.empty()) decided |= prober.judge({property, call.occasion}, call.test, call.outputs, rows);
+    if (!rows.empty()) decided |= checker.judge({property, call.occasion}, call.test, call.outputs, rows);
   }
-  if (decided) prober.note(property);
+  if (decided) checker.note(property);
 }
 
 }  // namespace
 
-void probe_expert_ranks(Prober& prober) {
-  const Case& test = prober.first().test;
+void probe_expert_ranks(PropertyChecker& checker) {
+  const Case& test = checker.first().test;
   const LayerSpec& spec = layer_spec(test.problem);
   const Tensor map = test.problem.find("expert_map");
   const std::shared_ptr<const ExpertStore> store = test.problem.experts;
@@ -94,18 +94,18 @@ void probe_expert_ranks(Prober& prober) {
     return store->expert(locals[id] >= 0 ? locals[id] : (id + id / store->count() + 1) % store->count());
   });
   const bool linear = map == make_expert_map(spec.experts, spec.ep, Placement::Linear);
-  require_sum(prober, "ep-sum", whole, std::nullopt, {}, spec.ep,
+  require_sum(checker, "ep-sum", whole, std::nullopt, {}, spec.ep,
               linear ? Placement::Linear : Placement::RoundRobin);
 }
 
-void probe_tensor_ranks(Prober& prober) {
-  const FirstCall& first = prober.first();
+void probe_tensor_ranks(PropertyChecker& checker) {
+  const FirstCall& first = checker.first();
   const LayerSpec& spec = layer_spec(first.test.problem);
   const int64_t half_multiple = std::lcm(kHalfMultiple, first.backend.description().intermediate_multiple);
   if (first.test.problem.find("expert_map") || spec.ep.size > 1 ||
       spec.intermediate % (2 * half_multiple) != 0)
     return;
-  require_sum(prober, "tp-sum", as_unsharded(first.test), first.outputs, {2, 0}, {}, Placement::Linear);
+  require_sum(checker, "tp-sum", as_unsharded(first.test), first.outputs, {2, 0}, {}, Placement::Linear);
 }
 
 }  // namespace moecheck

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cases/case.h"
+#include "cases/tokens.h"
 
 namespace moecheck {
 
@@ -20,16 +21,6 @@ struct Variant {
 constexpr bool holds_floats(DType dtype) {
   return dtype == DType::F32 || dtype == DType::BF16 || dtype == DType::F16;
 }
-
-int64_t token_count(const Problem& problem);  // 0 for the op `layout`
-// Whether that input or result has a row for each token.
-bool is_per_token(const Problem& problem, std::string_view name);
-// Whether a dynamic per-tensor scale ties each token's result to the others.
-bool tokens_share_a_scale(const Problem& problem);
-// Whether a token means the same in any row.
-bool can_move_tokens(const Problem& problem);
-
-Case with_tokens(const Case& test, const std::vector<int64_t>& tokens);
 
 Variant unchanged(const Case& test);
 // `count` tokens from the last backwards, over and over. Each is taken `copies` times in a row.

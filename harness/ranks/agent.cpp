@@ -10,9 +10,9 @@
 #include <map>
 #include <thread>
 
+#include "harness/backend/call_failed.h"
+#include "harness/backend/process_group.h"
 #include "harness/ranks/agent_channel.h"
-#include "harness/worker/call_failed.h"
-#include "harness/worker/process_group.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 

@@ -16,7 +16,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/worker/protocol/channel.h"
+#include "harness/backend/protocol/channel.h"
 
 namespace moecheck {
 

@@ -13,11 +13,11 @@
 #include <sstream>
 #include <thread>
 
+#include "harness/backend/backend_text.h"
+#include "harness/backend/call_failed.h"
+#include "harness/backend/locate.h"
 #include "harness/ranks/agent.h"
 #include "harness/ranks/mpirun.h"
-#include "harness/worker/backend_text.h"
-#include "harness/worker/call_failed.h"
-#include "harness/worker/locate.h"
 #include "reports/failure_text.h"
 #include "reports/place_text.h"
 

@@ -4,10 +4,10 @@
 #include <list>
 #include <memory>
 
+#include "harness/backend/process_group.h"
 #include "harness/exit_code.h"
 #include "harness/ranks/agent_channel.h"
 #include "harness/ranks/swept_folder.h"
-#include "harness/worker/process_group.h"
 
 namespace moecheck {
 

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "harness/properties/variants.h"
-#include "harness/ranks/crew.h"
+#include "cases/rank_split.h"
+#include "cases/tokens.h"
+#include "harness/backend/available_memory.h"
+#include "harness/backend/call_failed.h"
+#include "harness/backend/shared_weights.h"
+#include "harness/backend/worker.h"
 #include "harness/ranks/merge.h"
-#include "harness/ranks/split.h"
-#include "harness/worker/available_memory.h"
-#include "harness/worker/call_failed.h"
-#include "harness/worker/shared_weights.h"
-#include "harness/worker/worker.h"
+#include "harness/ranks/rank_set.h"
 
 namespace moecheck {
 namespace {
@@ -30,10 +30,10 @@ Answer ended_as(const Completion& completion, Answer answer = {}) {
 }
 
 // Ranks on unlike devices may have used the matrix units of any of them.
-void describe_devices(const Crew& crew, int64_t ranks, DeviceDescription& device) {
+void describe_devices(const RankSet& set, int64_t ranks, DeviceDescription& device) {
   std::vector<std::string> names;
   for (int64_t rank = 0; rank < ranks; ++rank) {
-    const DeviceDescription& own = crew.description(rank).device;
+    const DeviceDescription& own = set.description(rank).device;
     if (std::ranges::count(names, own.name) == 0) names.push_back(own.name);
     if (own.arch != device.arch) device.arch.clear();
     device.graphs &= own.graphs;
@@ -49,12 +49,12 @@ RankGroup::RankGroup(BackendLocation location, std::shared_ptr<WeightCache> weig
       options_(std::move(options)),
       description_{.spec = location_.spec, .name = location_.spec} {
   const Completion started = start();
-  if (crew_) description_ = crew_->description(0);
+  if (ranks_) description_ = ranks_->description(0);
   if (started.ok()) {
-    describe_devices(*crew_, options_.ranks, description_.device);
+    describe_devices(*ranks_, options_.ranks, description_.device);
     return;
   }
-  drop_crew();
+  drop_ranks();
   description_.availability = started.is(Status::Unsupported) ? Availability::NoDevice : Availability::Broken;
   description_.problem = started.message();
 }
@@ -63,23 +63,23 @@ RankGroup::~RankGroup() = default;
 
 Completion RankGroup::start() {
   try {
-    crew_ = std::make_unique<Crew>(location_, options_);
+    ranks_ = std::make_unique<RankSet>(location_, options_);
   } catch (const CallFailed& failure) {
     return {failure.outcome()};
   }
-  return all_passed(crew_->opening()) ? Completion() : (blame_ = lay_blame(crew_->opening())).completion;
+  return all_passed(ranks_->opening()) ? Completion() : (origin_ = find_origin(ranks_->opening())).completion;
 }
 
-void RankGroup::drop_crew() {
-  if (crew_) crew_->kill();
-  crew_.reset();
+void RankGroup::drop_ranks() {
+  if (ranks_) ranks_->kill();
+  ranks_.reset();
 }
 
 Completion RankGroup::ask(const Case* test, Coupling coupling, const RankRequest& request) {
   if (description_.availability != Availability::Ready)
     return {Skipped{"the backend cannot start: " + description_.problem}};
-  if (const Completion started = crew_ ? Completion() : start(); !started.ok()) {
-    drop_crew();
+  if (const Completion started = ranks_ ? Completion() : start(); !started.ok()) {
+    drop_ranks();
     return {failure_to_restart(*started.setback)};
   }
   std::vector<Case> parts(options_.ranks);
@@ -87,26 +87,26 @@ Completion RankGroup::ask(const Case* test, Coupling coupling, const RankRequest
     parts[rank] = given_to_rank(weights_->reuse(*test), rank);
   std::vector<RankEnding> ranks;
   try {
-    ranks = crew_->on_all_ranks(
+    ranks = ranks_->on_all_ranks(
         [&](Backend& backend, int64_t rank) { return request(backend, parts[rank], rank); });
   } catch (...) {
-    drop_crew();
+    drop_ranks();
     throw;
   }
   // A call may show that the ranks use accelerators that they did not declare.
-  if (description_.device.host && !crew_->description(0).device.host) {
-    description_.device = crew_->description(0).device;
-    describe_devices(*crew_, options_.ranks, description_.device);
+  if (description_.device.host && !ranks_->description(0).device.host) {
+    description_.device = ranks_->description(0).device;
+    describe_devices(*ranks_, options_.ranks, description_.device);
   }
   if (all_passed(ranks)) return {};
 
   for (int64_t rank = 0; test != nullptr && rank < options_.ranks; ++rank)
     ranks[rank].tokens = token_count(parts[rank].problem);
-  blame_ = lay_blame(ranks);
+  origin_ = find_origin(ranks);
   const auto declined = [](const RankEnding& rank) { return !rank.completion.ok() && !rank.stranded; };
   const bool in_step = coupling == Coupling::Alone || std::ranges::all_of(ranks, declined);
-  if (blame_.completion.failure() != nullptr || !in_step || !crew_->is_connected()) drop_crew();
-  return blame_.completion;
+  if (origin_.completion.failure() != nullptr || !in_step || !ranks_->is_connected()) drop_ranks();
+  return origin_.completion;
 }
 
 template <typename Answer, typename Call>
@@ -173,13 +173,13 @@ Ceilings RankGroup::ceilings() {
 }
 
 std::map<std::string, std::string> RankGroup::loaded_code() {
-  if (!crew_) return {};
+  if (!ranks_) return {};
   std::vector<std::map<std::string, std::string>> answers(options_.ranks);
   ask(nullptr, Coupling::Alone, [&](Backend& backend, const Case& /*none*/, int64_t rank) {
     answers[rank] = backend.loaded_code();
     return Completion();
   });
-  if (crew_ && !crew_->is_connected()) drop_crew();
+  if (ranks_ && !ranks_->is_connected()) drop_ranks();
   for (auto& answer : answers) answers.front().insert(answer.begin(), answer.end());
   return answers.front();
 }
@@ -200,10 +200,17 @@ RunResult RankGroup::replay(const Case& test) {
 }
 
 Completion RankGroup::release_graph() {
-  if (!crew_) return {};
+  if (!ranks_) return {};
   return ask(nullptr, Coupling::Together, [](Backend& backend, const Case& /*none*/, int64_t /*rank*/) {
     return backend.release_graph();
   });
+}
+
+std::unique_ptr<Backend> start_backend(BackendLocation location, std::shared_ptr<WeightCache> weights,
+                                       BackendOptions options) {
+  if (options.ranks > 0)
+    return std::make_unique<RankGroup>(std::move(location), std::move(weights), std::move(options));
+  return std::make_unique<WorkerClient>(std::move(location), std::move(weights), std::move(options));
 }
 
 }  // namespace moecheck

@@ -3,33 +3,31 @@
 #include <functional>
 #include <memory>
 
-#include "harness/ranks/blame.h"
+#include "harness/ranks/failure_origin.h"
 
 namespace moecheck {
 
-class Crew;
+class RankSet;
 
 // A collective backend as one: it takes whole cases, gives each rank its part, and joins what they return.
-// Backend's members of the same names come here. After any rank's failure, all ranks start again.
-class RankGroup {
+// After any rank's failure, all ranks start again.
+class RankGroup final : public Backend {
  public:
   RankGroup(BackendLocation location, std::shared_ptr<WeightCache> weights, BackendOptions options);
-  ~RankGroup();
-  RankGroup(const RankGroup&) = delete;
-  RankGroup& operator=(const RankGroup&) = delete;
+  ~RankGroup() override;
 
-  const BackendDescription& description() const { return description_; }
   // For the latest request that failed.
-  const Blame& blame() const { return blame_; }
+  const FailureOrigin& origin() const { return origin_; }
 
-  Acceptance accept(const Case& test, const std::string& tactic);
-  RunResult run(const Case& test, const std::string& tactic, const RunOptions& options);
-  Timing time(const Case& test, const std::string& tactic, const TimingOptions& options);
-  Ceilings ceilings();
-  std::map<std::string, std::string> loaded_code();
-  Completion capture(const Case& test, const std::string& tactic, const RunOptions& options);
-  RunResult replay(const Case& test);
-  Completion release_graph();
+  const BackendDescription& description() const override { return description_; }
+  Acceptance accept(const Case& test, const std::string& tactic) override;
+  RunResult run(const Case& test, const std::string& tactic, const RunOptions& options) override;
+  Timing time(const Case& test, const std::string& tactic, const TimingOptions& options) override;
+  Ceilings ceilings() override;
+  std::map<std::string, std::string> loaded_code() override;
+  Completion capture(const Case& test, const std::string& tactic, const RunOptions& options) override;
+  RunResult replay(const Case& test) override;
+  Completion release_graph() override;
 
  private:
   // A request that the ranks answer alone leaves them in step even if only some refuse it.
@@ -41,14 +39,18 @@ class RankGroup {
   // Fills `answers` by rank, once all have accepted the case.
   template <typename Answer, typename Call>
   Completion call(const Case& test, const std::string& tactic, std::vector<Answer>& answers, Call call_rank);
-  void drop_crew();
+  void drop_ranks();
 
   BackendLocation location_;
   std::shared_ptr<WeightCache> weights_;
   BackendOptions options_;
   BackendDescription description_;
-  std::unique_ptr<Crew> crew_;
-  Blame blame_;
+  std::unique_ptr<RankSet> ranks_;
+  FailureOrigin origin_;
 };
+
+// A group if `options` ask for ranks, and else one worker.
+std::unique_ptr<Backend> start_backend(BackendLocation location, std::shared_ptr<WeightCache> weights,
+                                       BackendOptions options);
 
 }  // namespace moecheck

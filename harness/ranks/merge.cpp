@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/ranks/split.h"
+#include "cases/rank_split.h"
 
 namespace moecheck {
 namespace {

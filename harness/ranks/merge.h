@@ -1,7 +1,7 @@
 // From the answers of all ranks to one.
 #pragma once
 
-#include "harness/worker/backend.h"
+#include "harness/backend/backend.h"
 
 namespace moecheck {
 

@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "harness/worker/call_failed.h"
-#include "harness/worker/process_group.h"
+#include "harness/backend/call_failed.h"
+#include "harness/backend/process_group.h"
 
 namespace moecheck {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "harness/worker/protocol/files.h"
+#include "harness/backend/protocol/files.h"
 
 namespace moecheck {
 

@@ -7,9 +7,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "harness/backend/call_failed.h"
 #include "harness/ranks/agent.h"
 #include "harness/ranks/agents.h"
-#include "harness/worker/call_failed.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 

@@ -9,9 +9,9 @@
 namespace moecheck {
 namespace {
 
-bool is_whole(const Run& run) { return run.complete && run.shards == 0; }
+bool is_whole(const StoredRun& run) { return run.complete && run.shards == 0; }
 
-void add_unmet_requirement(const Run& run, const std::string& backend, const std::string& scheme,
+void add_unmet_requirement(const StoredRun& run, const std::string& backend, const std::string& scheme,
                            std::vector<Unmet>& unmet) {
   int64_t conclusive = 0;
   int64_t refused = 0;
@@ -39,7 +39,7 @@ void add_unmet_requirement(const Run& run, const std::string& backend, const std
 }
 
 // A name that stands for nothing but empty calls, as `--tokens 0` does, is answered when one returns.
-void add_unchecked_names(const Run& run, std::vector<Unmet>& unmet) {
+void add_unchecked_names(const StoredRun& run, std::vector<Unmet>& unmet) {
   std::set<std::string_view> conclusive;
   std::set<std::string_view> passed;
   std::set<std::string_view> with_rows;
@@ -55,7 +55,7 @@ void add_unchecked_names(const Run& run, std::vector<Unmet>& unmet) {
 }
 
 // Which of a shard's results get the blame depends on the other shards, but that some will does not.
-void add_quantizer_conflicts(const Run& shard, std::vector<Unmet>& unmet) {
+void add_quantizer_conflicts(const StoredRun& shard, std::vector<Unmet>& unmet) {
   OneQuantizerRule rule;
   for (Result result : shard.results) {
     if (result.status() != Status::Pass) continue;
@@ -90,7 +90,7 @@ void OneQuantizerRule::apply(Result& result) {
                           result.outcome.evidence()};
 }
 
-std::vector<Unmet> unmet_across_cases(const Run& run) {
+std::vector<Unmet> unmet_across_cases(const StoredRun& run) {
   std::vector<Unmet> unmet;
   for (const BackendRecord& backend : run.backends) {
     if (!backend.problem.empty()) continue;
@@ -101,14 +101,14 @@ std::vector<Unmet> unmet_across_cases(const Run& run) {
   return unmet;
 }
 
-void conclude(Run& run) {
+void conclude(StoredRun& run) {
   std::ranges::stable_sort(run.results, {}, &Result::order);
   std::ranges::move(unmet_across_cases(run), std::back_inserter(run.unmet));
   if (!is_whole(run)) return;
   for (Result& result : run.results) result.open_fit.reset();
 }
 
-ExitCode exit_code_of(const Run& run) {
+ExitCode exit_code_of(const StoredRun& run) {
   const auto count_unmet = [&](UnmetKind kind) { return std::ranges::count(run.unmet, kind, &Unmet::kind); };
   if (count_failures(run) > 0 || !run.complete) return ExitCode::Failed;
   if (count_unmet(UnmetKind::NotStarted) > 0) return ExitCode::NothingChecked;

@@ -26,11 +26,11 @@ class OneQuantizerRule {
   std::map<std::tuple<std::string, std::string, std::string, std::string, bool>, Fit> fits_;
 };
 
-// For Run::unmet. Of a part of a run, only what the rest of it cannot mend.
-std::vector<Unmet> unmet_across_cases(const Run& run);
+// For StoredRun::unmet. Of a part of a run, only what the rest of it cannot mend.
+std::vector<Unmet> unmet_across_cases(const StoredRun& run);
 
 // For a run that has all the results it will get: puts them in order, and adds what is unmet.
-void conclude(Run& run);
-ExitCode exit_code_of(const Run& run);
+void conclude(StoredRun& run);
+ExitCode exit_code_of(const StoredRun& run);
 
 }  // namespace moecheck

@@ -8,8 +8,8 @@
 #include <set>
 
 #include "cases/generate/recipe.h"
-#include "harness/check/selection.h"
-#include "harness/properties/variants.h"
+#include "cases/tokens.h"
+#include "harness/runs/selection.h"
 #include "reference/core/error.h"
 
 namespace moecheck {

@@ -18,13 +18,13 @@ std::string caught_by(const Result& proof) {
   return std::string(proof.outcome.verdict() ? name_of(*proof.outcome.verdict()) : name_of(proof.status()));
 }
 
-std::vector<std::string> fault_row(const Hunted& hunted, const UpstreamFindings& upstream) {
-  std::vector<std::string> row{std::string(hunted.fault->name), std::string(hunted.fault->stage)};
-  if (hunted.proof) {
-    row.insert(row.end(), {hunted.suite, caught_by(*hunted.proof)});
+std::vector<std::string> fault_row(const Mutant& mutant, const UpstreamFindings& upstream) {
+  std::vector<std::string> row{std::string(mutant.fault->name), std::string(mutant.fault->stage)};
+  if (mutant.proof) {
+    row.insert(row.end(), {mutant.suite, caught_by(*mutant.proof)});
   } else {
     row.insert(row.end(),
-               {"MISSED", hunted.cases_run == 0 ? "no case ran" : "passed " + with_commas(hunted.cases_run)});
+               {"MISSED", mutant.cases_run == 0 ? "no case ran" : "passed " + with_commas(mutant.cases_run)});
   }
   for (const UpstreamFinding& finding : upstream)
     row.push_back(finding.reach == Reach::Unexercised ? "-" : kReachNames.name(finding.reach));
@@ -35,7 +35,7 @@ std::string fault_table(const Scorecard& card) {
   std::vector<std::vector<std::string>> rows{{"fault", "stage", "suite", "verdict"}};
   rows[0].insert(rows[0].end(), kLibraryNames.names.begin(), kLibraryNames.names.end());
   for (size_t i = 0; i < card.upstream.size(); ++i)
-    rows.push_back(fault_row(card.hunt.faults[i], card.upstream[i]));
+    rows.push_back(fault_row(card.mutations.faults[i], card.upstream[i]));
   return text_table(rows);
 }
 
@@ -46,11 +46,11 @@ int64_t count_reach(const Scorecard& card, size_t library, Reach reach) {
 
 std::string totals_table(const Scorecard& card) {
   const auto of_all = [&](int64_t count) {
-    return fmt::format("{} of {} caught", count, card.hunt.faults.size());
+    return fmt::format("{} of {} caught", count, card.mutations.faults.size());
   };
   std::vector<std::string> by_suite;
   for (const std::string& suite : card.suites) {
-    if (const int64_t count = std::ranges::count(card.hunt.faults, suite, &Hunted::suite); count > 0)
+    if (const int64_t count = std::ranges::count(card.mutations.faults, suite, &Mutant::suite); count > 0)
       by_suite.push_back(fmt::format("{} by {}", count, suite));
   }
   std::vector<std::vector<std::string>> rows{{"moecheck", of_all(card.caught()), join(by_suite, ", ")}};
@@ -80,7 +80,7 @@ Json result_json(const Result& result) {
       {"message", text_json(result.message())}}};
 }
 
-Json fault_json(const Hunted& hunted, const UpstreamFindings& findings) {
+Json fault_json(const Mutant& mutant, const UpstreamFindings& findings) {
   Json::Object upstream;
   for (size_t library = 0; library < findings.size(); ++library) {
     const UpstreamFinding& finding = findings.at(library);
@@ -89,30 +89,31 @@ Json fault_json(const Hunted& hunted, const UpstreamFindings& findings) {
                                       {"test", text_json(finding.test)},
                                       {"case", text_json(finding.case_line)}}}});
   }
-  return {Json::Object{{"name", text_json(hunted.fault->name)},
-                       {"stage", text_json(hunted.fault->stage)},
-                       {"description", text_json(hunted.fault->description)},
-                       {"caught", {hunted.proof.has_value()}},
-                       {"cases_run", {hunted.cases_run}},
-                       {"suite", hunted.proof ? text_json(hunted.suite) : Json()},
-                       {"result", hunted.proof ? result_json(*hunted.proof) : Json()},
+  return {Json::Object{{"name", text_json(mutant.fault->name)},
+                       {"stage", text_json(mutant.fault->stage)},
+                       {"description", text_json(mutant.fault->description)},
+                       {"caught", {mutant.proof.has_value()}},
+                       {"cases_run", {mutant.cases_run}},
+                       {"suite", mutant.proof ? text_json(mutant.suite) : Json()},
+                       {"result", mutant.proof ? result_json(*mutant.proof) : Json()},
                        {"upstream", {upstream}}}};
 }
 
 }  // namespace
 
 int64_t Scorecard::caught() const {
-  return std::ranges::count_if(hunt.faults, [](const Hunted& hunted) { return hunted.proof.has_value(); });
+  return std::ranges::count_if(mutations.faults,
+                               [](const Mutant& mutant) { return mutant.proof.has_value(); });
 }
 
 std::string scorecard_text(const Scorecard& card, bool verbose) {
   std::string text;
-  for (const Hunted& hunted : card.hunt.faults) {
-    if (verbose && hunted.proof)
+  for (const Mutant& mutant : card.mutations.faults) {
+    if (verbose && mutant.proof)
       text +=
-          result_text(fmt::format("{}: {}", hunted.fault->name, hunted.fault->description), *hunted.proof);
+          result_text(fmt::format("{}: {}", mutant.fault->name, mutant.fault->description), *mutant.proof);
   }
-  const std::span<const Result> troubles = card.hunt.troubles;
+  const std::span<const Result> troubles = card.mutations.troubles;
   for (const Result& trouble : troubles.first(std::min(troubles.size(), kMostTroublesShown)))
     text +=
         result_text(fmt::format("UNEXPECTED {} of {}", name_of(trouble.status()), trouble.tactic), trouble);
@@ -130,8 +131,8 @@ std::string scorecard_json(const Scorecard& card) {
   Json::Array faults;
   Json::Array troubles;
   std::ranges::transform(card.suites, std::back_inserter(suites), text_json);
-  std::ranges::transform(card.hunt.faults, card.upstream, std::back_inserter(faults), fault_json);
-  std::ranges::transform(card.hunt.troubles, std::back_inserter(troubles), result_json);
+  std::ranges::transform(card.mutations.faults, card.upstream, std::back_inserter(faults), fault_json);
+  std::ranges::transform(card.mutations.troubles, std::back_inserter(troubles), result_json);
   return to_json_text({Json::Object{{"format", {kSelftestFormat}},
                                     {"version", text_json(version())},
                                     {"suites", {suites}},

@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "harness/selftest/hunt.h"
+#include "harness/selftest/mutation_run.h"
 #include "harness/selftest/upstream.h"
 
 namespace moecheck {
 
 struct Scorecard {
   std::vector<std::string> suites;
-  Hunt hunt;
+  MutationRun mutations;
   std::vector<UpstreamFindings> upstream;  // one for each of the hunt's faults
 
   int64_t caught() const;

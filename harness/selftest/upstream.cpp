@@ -6,7 +6,7 @@
 
 #include "backends/faulty/kernel.h"
 #include "cases/generate/case_line.h"
-#include "harness/commands/progress.h"
+#include "harness/progress.h"
 #include "reference/core/error.h"
 #include "reference/quantize/weight_preparation.h"
 
@@ -29,13 +29,13 @@ constexpr auto kRouterOptions = std::to_array<std::string_view>({
     "routing=deepseek-v3 experts=256 top_k=8",
 });
 
-struct Trial {
+struct UpstreamCase {
   const UpstreamTest* test;
   CaseLine line;
 };
 
 void add_trial(const UpstreamTest& test, const CaseLine& base, std::string_view options,
-               std::vector<Trial>& trials) {
+               std::vector<UpstreamCase>& trials) {
   try {
     trials.push_back({&test, with_keys(base, options)});
   } catch (const InputError&) {
@@ -43,8 +43,8 @@ void add_trial(const UpstreamTest& test, const CaseLine& base, std::string_view 
   }
 }
 
-std::vector<Trial> upstream_trials() {
-  std::vector<Trial> trials;
+std::vector<UpstreamCase> upstream_trials() {
+  std::vector<UpstreamCase> trials;
   for (const UpstreamTest& test : upstream_tests()) {
     for (const std::string_view scheme : test.schemes) {
       const CaseLine base =
@@ -77,7 +77,7 @@ std::shared_ptr<const ExpertStore> with_fitted_scales(const faulty::Call& call) 
 // One case of one test. Memory is fresh, as a test's tensors mostly are, and each call is made once.
 class UpstreamRun {
  public:
-  explicit UpstreamRun(const Trial& trial) : test_(*trial.test), case_(generate(trial.line)) {}
+  explicit UpstreamRun(const UpstreamCase& trial) : test_(*trial.test), case_(generate(trial.line)) {}
 
   void try_fault(const faulty::Fault& fault, UpstreamFinding& finding) {
     if (finding.reach == Reach::Caught || !fault.applies(faulty::Call(case_.problem))) return;
@@ -115,10 +115,10 @@ class UpstreamRun {
 }  // namespace
 
 std::vector<UpstreamFindings> try_upstream_tests(const std::vector<const faulty::Fault*>& faults) {
-  const std::vector<Trial> trials = upstream_trials();
+  const std::vector<UpstreamCase> trials = upstream_trials();
   std::vector<UpstreamFindings> findings(faults.size());
   ProgressBar progress(std::ssize(trials));
-  for (const Trial& trial : trials) {
+  for (const UpstreamCase& trial : trials) {
     const Library library = trial.test->library;
     progress.show(&trial - trials.data(), kLibraryNames.name(library) + "'s tests");
     UpstreamRun run(trial);

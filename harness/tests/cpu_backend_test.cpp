@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "cases/generate/case_line.h"
-#include "harness/verdicts/bounded.h"
-#include "harness/verdicts/valid_set.h"
-#include "harness/worker/backend.h"
+#include "harness/backend/worker_client.h"
+#include "harness/verdicts/bound/bounded.h"
+#include "harness/verdicts/routing/valid_set.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 #include "reference/routing/named_routers.h"
@@ -74,7 +74,7 @@ class CpuBackend : public ::testing::Test {
     }
   }
 
-  Backend backend_{locate_backend("cpu"), std::make_shared<WeightCache>()};
+  WorkerClient backend_{locate_backend("cpu"), std::make_shared<WeightCache>()};
 };
 
 TEST_F(CpuBackend, ComputesEveryScheme) {
@@ -141,7 +141,7 @@ TEST_F(CpuBackend, TakesNoTokensAndRefusesTooMany) {
 TEST_F(CpuBackend, GivesTheSameBitsOnAnyNumberOfThreads) {
   const Run first = run("tokens=37 scheme=fp8_block route=router");
   for (const char* threads : {"OMP_NUM_THREADS=1", "OMP_NUM_THREADS=3"}) {
-    Backend other(locate_backend("cpu"), std::make_shared<WeightCache>(), {.environment = {threads}});
+    WorkerClient other(locate_backend("cpu"), std::make_shared<WeightCache>(), {.environment = {threads}});
     EXPECT_TRUE(other.run(first.test, "").outputs.at("out") == first.outputs.at("out"));
   }
 }

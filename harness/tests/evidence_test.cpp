@@ -4,7 +4,7 @@
 #include "cases/files/atomic_file.h"
 #include "cases/generate/case_line.h"
 #include "cases/recorded_case.h"
-#include "harness/check/run_file.h"
+#include "harness/store/run_file.h"
 #include "testing/paths.h"
 #include "testing/process.h"
 

@@ -10,9 +10,9 @@
 #include <random>
 
 #include "cases/files/atomic_file.h"
-#include "harness/check/run_file.h"
-#include "harness/gate/known_failures_file.h"
 #include "harness/median.h"
+#include "harness/store/known_failures_file.h"
+#include "harness/store/run_file.h"
 #include "reports/exports/exports.h"
 #include "reports/gate/gate_text.h"
 #include "reports/gate/known_scopes.h"
@@ -32,7 +32,7 @@ using ::testing::Not;
 using ::testing::ThrowsMessage;
 using Found = GateFinding::Kind;
 using Speed = TimeChange::Kind;
-using StoredRun = moecheck::Run;  // in a test's body, Run is GoogleTest's
+using StoredRun = moecheck::StoredRun;  // in a test's body, Run is GoogleTest's
 
 Measurement timed(std::vector<double> samples_us) {
   Measurement measurement{

@@ -7,7 +7,7 @@
 
 #include "cases/files/json.h"
 #include "harness/identify/choices.h"
-#include "harness/identify/hunt.h"
+#include "harness/identify/rival_search.h"
 #include "harness/identify/trial.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
@@ -91,7 +91,7 @@ TEST(Identify, KeepsNarrowSplitsInAPartialProfile) {
 }
 
 // f(g) is rounded to bf16 and h to FP8, so the two differ in about one h of several million.
-TEST(Hunt, FindsAnInputThatShowsALastBit) {
+TEST(RivalSearch, FindsAnInputThatShowsALastBit) {
   const ProbeLayer layer(parse_case_line("mxfp8"));
   Profile best = first_guess(layer.line());
   best.round.insert(RoundingPoint::ActFn);
@@ -99,17 +99,17 @@ TEST(Hunt, FindsAnInputThatShowsALastBit) {
   rival.act_math = ActivationMath::Sigmoid;
   const Probe dense = dense_probe(layer, Random(1), 64);
   ASSERT_EQ(layer.predict(dense, best), layer.predict(dense, rival));
-  const Probes probes = hunt(layer, best, {&rival, 1}, Random(1));
+  const Probes probes = probes_against_rivals(layer, best, {&rival, 1}, Random(1));
   ASSERT_EQ(probes.size(), 1);
   EXPECT_NE(layer.predict(probes[0], best), layer.predict(probes[0], rival));
 }
 
-TEST(Hunt, AsksNothingAboutAnEquivalent) {
+TEST(RivalSearch, AsksNothingAboutAnEquivalent) {
   const ProbeLayer layer(parse_case_line("bf16 hidden=64 intermediate=64"));
   const Profile best = first_guess(layer.line());
   Profile rival = best;
   rival.gemm1.unit = rival.gemm2.unit = "f32_mul_add";  // products of two bf16 are exact
-  EXPECT_TRUE(hunt(layer, best, {&rival, 1}, Random(1)).empty());
+  EXPECT_TRUE(probes_against_rivals(layer, best, {&rival, 1}, Random(1)).empty());
 }
 
 TEST(Identify, SaysAtWhichGateAnActivationDiffers) {

@@ -1,4 +1,4 @@
-#include "harness/verdicts/lattice.h"
+#include "harness/verdicts/lattice/lattice.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
@@ -8,8 +8,8 @@
 #include <limits>
 
 #include "cases/generate/case_line.h"
-#include "harness/verdicts/bounded.h"
-#include "harness/verdicts/legal_profiles.h"
+#include "harness/verdicts/bound/bounded.h"
+#include "harness/verdicts/legal/profiles.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 

@@ -4,10 +4,10 @@
 
 #include "cases/files/atomic_file.h"
 #include "cases/generate/outline.h"
-#include "harness/ceilings/hardware_file.h"
-#include "harness/check/run_file.h"
-#include "harness/check/work.h"
-#include "harness/runs/find_runs.h"
+#include "harness/bench/work.h"
+#include "harness/store/find_runs.h"
+#include "harness/store/hardware_file.h"
+#include "harness/store/run_file.h"
 #include "reports/dashboard/dashboard.h"
 #include "reports/dashboard/history.h"
 #include "reports/results_json.h"
@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
-using Runs = std::vector<Run>;
+using Runs = std::vector<StoredRun>;
 using enum Status;
 
 std::optional<Device> rated(const Device& device) {
@@ -119,7 +119,7 @@ class Stored : public ::testing::Test {
     return folder / name;
   }
 
-  moecheck::Run bench(const std::string& backend, std::vector<std::string> words) const {
+  moecheck::StoredRun bench(const std::string& backend, std::vector<std::string> words) const {
     words.insert(words.begin(), {"bench", "bf16 hidden=64 intermediate=32", "--backend", backend, "--samples",
                                  "3", "--threads", "1", "--out", folder / "out"});
     const auto done = testing::run_moecheck(words);
@@ -152,7 +152,7 @@ TEST_F(Stored, BenchTakesCeilingsFromItsBackendAFileOrARun) {
 
   const std::string table = write(
       "table.json", R"({"devices": [{"name": "host", "bandwidth_gbs": 2, "peak_tflops": {"bf16": 1000}}]})");
-  const moecheck::Run given = bench(example, {"--hardware", table});
+  const moecheck::StoredRun given = bench(example, {"--hardware", table});
   const Measurement& time = given.results.at(0).measurement.value();
   EXPECT_NEAR(time.floor_us.value(), time.bytes / 2e3, 1e-3);
   EXPECT_EQ(given.devices.at(0).bandwidth->source, "given in table.json: host");
@@ -168,8 +168,8 @@ Outcome outcome_with(Status status) {
 }
 
 // Each case is named by one letter.
-Run night(int day, const std::map<char, Status>& cases, const std::string& kind = "check") {
-  Run run{
+StoredRun night(int day, const std::map<char, Status>& cases, const std::string& kind = "check") {
+  StoredRun run{
       .kind = kind, .started = fmt::format("2025-01-{:02}T00:00:00Z", day), .suite = "s", .complete = true};
   for (const auto& [name, status] : cases)
     run.results.push_back(
@@ -196,10 +196,10 @@ TEST(History, TheNewestResultStandsAndEarlierFailuresStayListed) {
 }
 
 TEST(History, NoLesserRunHidesAFailure) {
-  const moecheck::Run failed = night(1, {{'a', Fail}, {'b', Pass}, {'c', Pass}});
-  moecheck::Run cut = night(2, {{'b', Pass}, {'c', Pass}});
+  const moecheck::StoredRun failed = night(1, {{'a', Fail}, {'b', Pass}, {'c', Pass}});
+  moecheck::StoredRun cut = night(2, {{'b', Pass}, {'c', Pass}});
   cut.complete = false;
-  for (const moecheck::Run& later :
+  for (const moecheck::StoredRun& later :
        {cut, night(2, {{'b', Pass}}), night(2, {{'a', Pass}, {'b', Pass}}, "bench")})
     EXPECT_THAT(make_dashboard({later, failed}, {}).headline, HasSubstr("1 failure"));
 }
@@ -213,20 +213,20 @@ TEST(History, ARunOfOtherCasesRetiresNone) {
   EXPECT_EQ(letters(standing_of(runs).current), "c1d1");
   const Runs baselines = find_runs({testing::source_dir() / "backends/cuda/baselines"});
   size_t results = 0;
-  for (const moecheck::Run& run : baselines) results += run.results.size();
+  for (const moecheck::StoredRun& run : baselines) results += run.results.size();
   EXPECT_EQ(make_dashboard(baselines, {}).current.results.size(), results);
 }
 
 TEST(History, ANightThatCheckedNothingIsNotGreen) {
-  const moecheck::Run passed = night(1, {{'a', Pass}});
+  const moecheck::StoredRun passed = night(1, {{'a', Pass}});
   EXPECT_THAT(make_dashboard({passed, night(2, {})}, {}).html,
               AllOf(HasSubstr("<h1 class=\"bad\">"), HasSubstr("checked nothing.")));
   EXPECT_THAT(make_dashboard({passed, night(2, {}), night(3, {{'a', Pass}})}, {}).html,
               HasSubstr("<h1 class=\"good\">"));
 }
 
-moecheck::Run timed_night(int day, double us, int64_t units = 304) {
-  moecheck::Run run = night(day, {{'a', Pass}}, "bench");
+moecheck::StoredRun timed_night(int day, double us, int64_t units = 304) {
+  moecheck::StoredRun run = night(day, {{'a', Pass}}, "bench");
   run.devices = {{.name = "GPU", .compute_units = units, .accelerator = true}};
   run.results[0].device = "GPU";
   run.results[0].measurement = Measurement{.median_us = us, .samples_us = std::vector(20, us)};
@@ -269,14 +269,14 @@ TEST_F(Stored, ReportKeepsTheFilesThatItReplaces) {
 
 TEST_F(Stored, RunsAreFoundOnceAndShardsGiveWayToTheirWhole) {
   const auto shard = [&](int day, int index, char name) {
-    moecheck::Run run = night(day, {{name, Pass}});
+    moecheck::StoredRun run = night(day, {{name, Pass}});
     run.results[0].output_hash = std::to_string(day);
     run.shard = index;
     run.shards = 2;
     write(fmt::format("{}/shards/{}/results.json", day, index), results_json(run));
     return run.results[0];
   };
-  moecheck::Run whole = night(1, {});
+  moecheck::StoredRun whole = night(1, {});
   whole.results = {shard(1, 0, 'a'), shard(1, 1, 'b')};
   write("1/check/results.json", results_json(whole));
   write("copy.json", results_json(whole));

@@ -10,7 +10,7 @@
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
 #include "cases/generate/case_line.h"
-#include "harness/worker/available_memory.h"
+#include "harness/backend/available_memory.h"
 #include "reports/results_json.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
@@ -47,7 +47,7 @@ fs::path sample(const char* name) { return testing::source_dir() / "harness/test
 class Program : public ::testing::Test {
  protected:
   struct Outcome : testing::CommandResult {
-    moecheck::Run run;
+    moecheck::StoredRun run;
   };
 
   // With too little address space for a large allocation, except under ASan, which reserves terabytes.

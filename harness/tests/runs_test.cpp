@@ -10,11 +10,11 @@
 
 #include "cases/files/atomic_file.h"
 #include "cases/recorded_case.h"
-#include "harness/check/run_file.h"
-#include "harness/check/selection.h"
-#include "harness/runs/journal.h"
-#include "harness/runs/run_store.h"
+#include "harness/runs/selection.h"
 #include "harness/runs/shard.h"
+#include "harness/store/journal.h"
+#include "harness/store/run_file.h"
+#include "harness/store/run_store.h"
 #include "reference/core/error.h"
 #include "reference/layer/profile.h"
 #include "reports/json_text.h"
@@ -88,7 +88,7 @@ class Runs : public ::testing::Test {
   }
 
   std::string without_times(const std::string& name) const {
-    moecheck::Run stored = read_run(path(name));
+    moecheck::StoredRun stored = read_run(path(name));
     stored.started.clear();
     for (Device& device : stored.devices) {
       device.bandwidth.reset();
@@ -192,7 +192,7 @@ TEST_F(Runs, MergedFailuresReplayWithoutTheShards) {
       shell("mv s0 moved; moecheck merge moved/results.json s1 s2 --out \"it's here\"; rm -r moved s? all")
           .exit_code,
       0);
-  const moecheck::Run merged = read_run(path("it's here"));
+  const moecheck::StoredRun merged = read_run(path("it's here"));
   EXPECT_EQ(merged.label, "v1");
   EXPECT_EQ(std::ranges::count(merged.results, Status::Fail, &Result::status), 3);
   for (const Result& result : merged.results) {
@@ -264,7 +264,7 @@ TEST_F(Runs, QuantizersThatConflictOnlyAcrossShardsFailTheMerge) {
   EXPECT_THAT(shard_exits_, ElementsAre(1));
 
   // The same across a resumption.
-  moecheck::Run cut = read_run(path("s0"));
+  moecheck::StoredRun cut = read_run(path("s0"));
   cut.shards = 0;
   cut.complete = false;
   cut.results.pop_back();
@@ -293,7 +293,7 @@ TEST_F(Runs, MergeNamesWhatIsMissingDoubledOrForeign) {
   EXPECT_FALSE(fs::exists(path("none")));
   EXPECT_EQ(run({"merge", "s0", "s1", "s2", "s3", "--out", "s1/"}).exit_code, 2);
 
-  moecheck::Run other = read_run(path("s0"));
+  moecheck::StoredRun other = read_run(path("s0"));
   other.backends.at(0).file_hash = "another";
   write_file_atomically(path("s0/results.json"), results_json(other));
   const CommandResult rebuilt = run({"merge", "s0", "s1", "s2", "s3"});
@@ -344,7 +344,7 @@ TEST_F(Runs, WhatFinishedOutlivesAFullDisk) {
   const CommandResult full = shell("trap '' XFSZ; ulimit -f 2; moecheck \"$@\" >/dev/null", arguments);
   EXPECT_EQ(full.exit_code, 2);
   EXPECT_THAT(full.err, HasSubstr("cannot write"));
-  const moecheck::Run cut = read_run(path("cut"));
+  const moecheck::StoredRun cut = read_run(path("cut"));
   EXPECT_FALSE(cut.complete);
   EXPECT_GT(cut.results.size(), 1);
   EXPECT_EQ(run(arguments + Words{"--resume"}).exit_code, 3);
@@ -354,7 +354,7 @@ TEST_F(Runs, WhatFinishedOutlivesAFullDisk) {
 TEST_F(Runs, ReplacesEachFileWholeOrNotAtAll) {
   const Words arguments = flawed("check", "none") + Words{kSmall, "--out", "run", "--resume"};
   run(arguments);
-  moecheck::Run cut = read_run(path("run"));
+  moecheck::StoredRun cut = read_run(path("run"));
   cut.complete = false;
   const std::string marked = results_json(cut) + "// the first file";
   write_file_atomically(path("run/results.json"), marked);
@@ -386,7 +386,7 @@ TEST_F(Runs, FuzzResumesItsSequence) {
   const Words arguments = flawed("fuzz", "none") + Words{"--cases", "6", "--scheme", "bf16", "--out", "cut"};
   run(arguments);
   const std::string uninterrupted = without_times("cut");
-  moecheck::Run cut = read_run(path("cut"));
+  moecheck::StoredRun cut = read_run(path("cut"));
   cut.complete = false;
   cut.results.resize(3);
   write_file_atomically(path("cut/results.json"), results_json(cut));
@@ -409,14 +409,15 @@ TEST_F(Runs, ResumeRefusesAnotherRequestOrAChangedBackend) {
                                                 {"--profile", "exact"}}) {
     EXPECT_THAT(run(arguments + change).err, HasSubstr("cannot resume")) << change[0];
   }
-  const auto resume_edited = [&](void (*edit)(moecheck::Run&)) {
-    moecheck::Run edited = parse_results(stored);
+  const auto resume_edited = [&](void (*edit)(moecheck::StoredRun&)) {
+    moecheck::StoredRun edited = parse_results(stored);
     edit(edited);
     write_file_atomically(path("cut/results.json"), results_json(edited));
     return run(arguments).err;
   };
-  EXPECT_THAT(resume_edited([](moecheck::Run& cut) { cut.version = "0"; }), HasSubstr("moecheck 0 made it"));
-  EXPECT_THAT(resume_edited([](moecheck::Run& cut) { cut.devices.at(0).driver = "0"; }),
+  EXPECT_THAT(resume_edited([](moecheck::StoredRun& cut) { cut.version = "0"; }),
+              HasSubstr("moecheck 0 made it"));
+  EXPECT_THAT(resume_edited([](moecheck::StoredRun& cut) { cut.devices.at(0).driver = "0"; }),
               HasSubstr("with driver"));
   write_file_atomically(path("cut/results.json"), stored);
   std::ofstream(path("mine.so"), std::ios::app) << "rebuilt";
@@ -437,7 +438,7 @@ TEST_F(Runs, AnEarlierRunMovesAsideAndStillReplays) {
 
 TEST_F(Runs, ARunThatOutgrowsItsFileStopsAndStaysReadable) {
   ASSERT_EQ(run(passing_run() + Words{"--out", "small"}).exit_code, 0);
-  moecheck::Run stored = read_run(path("small"));
+  moecheck::StoredRun stored = read_run(path("small"));
   stored.complete = false;
   RunStore store(path("large"), stored, /*resume=*/false);
   store.begin(stored);

@@ -1,5 +1,5 @@
 // Tests the tester: legal routers must pass, and each known fault must fail.
-#include "harness/verdicts/valid_set.h"
+#include "harness/verdicts/routing/valid_set.h"
 
 #include <gmock/gmock.h>
 

@@ -11,13 +11,13 @@
 #include <sstream>
 #include <thread>
 
+#include "harness/backend/available_memory.h"
+#include "harness/backend/backend_text.h"
+#include "harness/backend/protocol/messages.h"
+#include "harness/backend/regions.h"
+#include "harness/backend/shared_weights.h"
+#include "harness/backend/worker_client.h"
 #include "harness/median.h"
-#include "harness/worker/available_memory.h"
-#include "harness/worker/backend.h"
-#include "harness/worker/backend_text.h"
-#include "harness/worker/protocol/messages.h"
-#include "harness/worker/regions.h"
-#include "harness/worker/shared_weights.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
 
@@ -102,8 +102,8 @@ void expect_ended(const Completion& result, Status status, const std::string& te
   EXPECT_THAT(result.message(), HasSubstr(text));
 }
 
-Backend start(const std::string& plugin, BackendOptions options = {},
-              std::shared_ptr<WeightCache> cache = std::make_shared<WeightCache>()) {
+WorkerClient start(const std::string& plugin, BackendOptions options = {},
+                   std::shared_ptr<WeightCache> cache = std::make_shared<WeightCache>()) {
   const std::filesystem::path library = testing::build_dir() / "tests" / "plugins" / (plugin + ".so");
   return {locate_backend(library.string()), std::move(cache), std::move(options)};
 }
@@ -134,7 +134,7 @@ INSTANTIATE_TEST_SUITE_P(Worker, HostAndDevice, ::testing::Values("host", "devic
                          [](const auto& tested) { return tested.param; });
 
 TEST_P(HostAndDevice, RunsAndNamesTheChecksThatApplied) {
-  Backend backend = start(GetParam());
+  WorkerClient backend = start(GetParam());
   const RunResult plain = backend.run(make_case(), "");
   expect_right(plain);
   EXPECT_THAT(plain.checks, ElementsAre("input-guards", "inputs-unchanged", "output-guards", "output-poison",
@@ -158,7 +158,7 @@ TEST_P(HostAndDevice, NamesEachStrayWriteAndRecovers) {
       {"change_weight", "changed weight 'w2' BF16[3,16,8]: first at element [2,15,7]"},
       {"weight_overrun", "wrote past the end of weight 'w2'"},
       {"workspace_overrun", "wrote past the end of the workspace: first at byte offset +0"}};
-  Backend backend = start(GetParam());
+  WorkerClient backend = start(GetParam());
   const Case test = make_case({.row_padding = 8});
   for (const auto& [tactic, message] : faults) {
     expect_ended(backend.run(test, tactic, {.check_weights = true}), Status::Fail, message);
@@ -168,7 +168,7 @@ TEST_P(HostAndDevice, NamesEachStrayWriteAndRecovers) {
 }
 
 TEST_P(HostAndDevice, StrayReadsMeetPoison) {
-  Backend backend = start(GetParam());
+  WorkerClient backend = start(GetParam());
   const auto out = [&](const std::string& tactic, uint8_t poison, int64_t element) {
     return backend.run(make_case({.row_padding = 8}), tactic, {.poison = poison})
         .outputs.at("out")
@@ -184,7 +184,7 @@ TEST(Worker, AResultThatEqualsThePoisonIsNotCalledUnwritten) {
 }
 
 TEST(Worker, DescribesAndAcceptsWithoutMakingWeights) {
-  Backend backend = start("device");
+  WorkerClient backend = start("device");
   const BackendDescription& description = backend.description();
   EXPECT_EQ(description.availability, Availability::Ready);
   EXPECT_EQ(description.name, "misbehaving");
@@ -206,7 +206,7 @@ TEST(Worker, DescribesAndAcceptsWithoutMakingWeights) {
 }
 
 TEST(Worker, SaysWhyABackendCannotStart) {
-  Backend absent = start("no_device");
+  WorkerClient absent = start("no_device");
   EXPECT_EQ(absent.description().availability, Availability::NoDevice);
   EXPECT_EQ(absent.description().name, "misbehaving");
   expect_ended(absent.run(make_case(), ""), Status::Skipped, "no such chip here");
@@ -246,7 +246,7 @@ TEST(Worker, EachAbuseOfTheProcessCostsOneCase) {
       {"error", "run() returned an error: launch failed"},
       {"bad_reply", "'deterministic' must be true or false"},
       {"device_fault", "device error in synchronize: an illegal memory access"}};
-  Backend backend = start("device");
+  WorkerClient backend = start("device");
   for (const auto& [tactic, message] : faults) {
     const RunResult result = backend.run(make_case(), tactic);
     expect_ended(result, Status::Crash, message);
@@ -257,7 +257,7 @@ TEST(Worker, EachAbuseOfTheProcessCostsOneCase) {
 }
 
 TEST(Worker, ARestartLeavesTheDescriptionInPlace) {
-  Backend backend = start("host");
+  WorkerClient backend = start("host");
   const std::string* tactics = backend.description().tactics.data();
   backend.run(make_case(), "crash");
   expect_right(backend.run(make_case(), ""));
@@ -265,7 +265,7 @@ TEST(Worker, ARestartLeavesTheDescriptionInPlace) {
 }
 
 TEST(Worker, HangsAndCrashesLeaveNoProcess) {
-  Backend backend = start("host", {.timeouts = {.first_call = 1.5}});
+  WorkerClient backend = start("host", {.timeouts = {.first_call = 1.5}});
   const RunResult hung = backend.run(make_case(), "fork_and_hang");
   expect_ended(hung, Status::Timeout, "hung in run: no answer within 1.5 s");
   expect_no_survivors(hung.message());
@@ -317,7 +317,7 @@ TEST(Worker, AKilledHarnessLeavesNoProcessOrSharedMemory) {
 TEST(Worker, PreparesWeightsOnceAndReleasesEverythingOnExit) {
   ::testing::internal::CaptureStderr();
   {
-    Backend backend = start("device", {.echo_output = true});
+    WorkerClient backend = start("device", {.echo_output = true});
     for (const uint16_t weight : {1, 2, 1, 2, 1}) {
       expect_right(backend.run(make_case({.weight = weight}), "", {.keep_weights = true}),
                    {.weight = weight});
@@ -342,7 +342,7 @@ TEST(Worker, WeightsAreMadeOnceForAllAndCannotBeCorrupted) {
 }
 
 TEST(Worker, WhatDoesNotFitIsSkipped) {
-  Backend backend = start("device");
+  WorkerClient backend = start("device");
   const Case huge = make_case({.tokens = 1, .hidden = 1 << 20, .intermediate = 1 << 20});
   expect_ended(backend.run(huge, ""), Status::Skipped, "the weights need 19791.2 GB of memory");
   EXPECT_EQ(experts_made(huge), 0);
@@ -376,7 +376,7 @@ TEST(Worker, AvailableMemoryHonoursControlGroups) {
 }
 
 TEST(Worker, ReplaysAGraphOnNewInputsAndReloadedWeights) {
-  Backend backend = start("device");
+  WorkerClient backend = start("device");
   ASSERT_TRUE(backend.capture(make_case(), "").ok());
   expect_right(backend.run(make_case({.tokens = 50, .weight = 9}), ""), {.tokens = 50, .weight = 9});
   for (const Recipe& recipe : {Recipe{.first_x = 77}, Recipe{.weight = 5}, Recipe{}}) {
@@ -391,7 +391,7 @@ TEST(Worker, ReplaysAGraphOnNewInputsAndReloadedWeights) {
 
 TEST(Worker, SaysWhatAGraphCannotDo) {
   expect_ended(start("host").capture(make_case(), ""), Status::Unsupported, "no graphs");
-  Backend backend = start("device", {.environment = {"MISBEHAVE_SHORT_TABLE=1"}});
+  WorkerClient backend = start("device", {.environment = {"MISBEHAVE_SHORT_TABLE=1"}});
   expect_ended(backend.capture(make_case(), "synchronizes"), Status::Unsupported, "cannot be captured");
   ASSERT_TRUE(backend.capture(make_case(), "").ok());
   expect_ended(backend.replay(make_case({.weight = 5})), Status::Unsupported, "cannot reload");
@@ -399,7 +399,7 @@ TEST(Worker, SaysWhatAGraphCannotDo) {
 }
 
 TEST(Worker, TimesWithEventsAroundTheKernelAlone) {
-  Backend backend = start("device");
+  WorkerClient backend = start("device");
   const Timing timing =
       backend.time(make_case(), "", {.sampling = {.max_samples = 40, .budget_seconds = 100}});
   expect_right(timing);
@@ -418,7 +418,7 @@ TEST(Worker, TimesWithEventsAroundTheKernelAlone) {
 }
 
 TEST(Worker, TimesTheStagesThatABackendMarks) {
-  Backend backend = start("device");
+  WorkerClient backend = start("device");
   const Timing timing = backend.time(make_case(), "marks");
   expect_right(timing);
   EXPECT_THAT(timing.samples_us, Each(21));
@@ -445,7 +445,7 @@ TEST(Median, IsTheMiddleValueOrTheMeanOfTheMiddleTwo) {
 }
 
 TEST(Worker, TimesOnTheHostAndSaysSo) {
-  Backend backend = start("host");
+  WorkerClient backend = start("host");
   const Timing timing = backend.time(make_case(), "in_place");
   expect_right(timing);
   EXPECT_THAT(timing.samples_us, Each(::testing::Gt(0)));

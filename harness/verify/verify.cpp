@@ -8,7 +8,7 @@
 #include "cases/files/find_cases.h"
 #include "cases/files/text_encoding.h"
 #include "cases/files/vector_file.h"
-#include "harness/commands/progress.h"
+#include "harness/progress.h"
 #include "harness/verify/checkpoint_op.h"
 #include "harness/verify/match.h"
 #include "harness/verify/vector_op.h"

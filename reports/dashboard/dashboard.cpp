@@ -20,15 +20,15 @@ using ReportedNames = std::map<std::string, std::string>;
 
 // A partition reports the name of the whole device, and its times must not be mixed with the whole's.
 // Returns what the renamed devices called themselves.
-ReportedNames tell_devices_apart(std::vector<Run>& runs) {
+ReportedNames tell_devices_apart(std::vector<StoredRun>& runs) {
   std::map<std::string, std::set<int64_t>> sizes;
-  for (const Run& run : runs) {
+  for (const StoredRun& run : runs) {
     for (const Device& device : run.devices) {
       if (device.compute_units > 0 && device.accelerator) sizes[device.name].insert(device.compute_units);
     }
   }
   ReportedNames reported;
-  for (Run& run : runs) {
+  for (StoredRun& run : runs) {
     for (Device& device : run.devices) {
       if (sizes[device.name].size() < 2 || device.compute_units <= 0) continue;
       const std::string name = fmt::format("{} ({} units)", device.name, device.compute_units);
@@ -58,7 +58,7 @@ std::vector<std::string> type_and_wider(const std::string& type) {
 }
 
 // A stored floor stays as it is.
-void add_missing_floors(Run& run, const Hardware& hardware, const ReportedNames& reported) {
+void add_missing_floors(StoredRun& run, const Hardware& hardware, const ReportedNames& reported) {
   for (Result& result : run.results) {
     if (!result.measurement || result.measurement->floor_us) continue;
     const auto device = std::ranges::find(run.devices, result.device, &Device::name);
@@ -82,7 +82,7 @@ int64_t count_slowdowns(const std::vector<std::vector<TrendStep>>& trends, const
 }
 
 // As "The check run of 2025-01-02 on gpu7 (smoke, cuda)".
-std::string run_name(const Run& run) {
+std::string run_name(const StoredRun& run) {
   std::string details = run.suite;
   for (const BackendRecord& backend : run.backends) details += (details.empty() ? "" : ", ") + backend.name;
   return fmt::format("The {}run of {} on {}{}", run.kind.empty() ? "" : run.kind + " ",
@@ -91,10 +91,10 @@ std::string run_name(const Run& run) {
 }
 
 // What keeps the page from being green, besides failures and slowdowns.
-std::vector<std::string> warnings_of(const std::vector<Run>& runs, const Standing& standing) {
+std::vector<std::string> warnings_of(const std::vector<StoredRun>& runs, const Standing& standing) {
   std::vector<std::string> warnings;
   for (const size_t index : standing.runs) {
-    const Run& run = runs[index];
+    const StoredRun& run = runs[index];
     if (!run.complete) warnings.push_back(run_name(run) + " is incomplete.");
     if (run.shards > 1)
       warnings.push_back(fmt::format("{} is only shard {}/{}.", run_name(run), run.shard, run.shards));
@@ -111,7 +111,7 @@ struct Heading {
   std::string text;
 };
 
-Heading heading_of(const Run& current, int64_t slowdowns, bool warned) {
+Heading heading_of(const StoredRun& current, int64_t slowdowns, bool warned) {
   const int64_t passed = count_proofs(current);
   const int64_t failed = count_failures(current);
   if (passed + failed == 0) return {"bad", "Nothing was checked"};
@@ -130,7 +130,7 @@ std::string list_html(std::string_view id, const std::vector<std::string>& items
 }
 
 // The warnings already say what was cut short or not met.
-std::string remarks_html(Run current) {
+std::string remarks_html(StoredRun current) {
   current.complete = true;
   current.unmet.clear();
   return list_html("remarks", remarks(current));
@@ -150,14 +150,14 @@ std::string page_script(const std::map<std::string, std::string_view>& files) {
 
 bool has_chart_library() { return embedded_page().contains(std::string(kChartLibrary)); }
 
-Dashboard make_dashboard(std::vector<Run> runs, const Hardware& hardware,
+Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
                          const std::vector<CalculatedFloors>& calculated) {
-  std::ranges::stable_sort(runs, {}, &Run::started);
+  std::ranges::stable_sort(runs, {}, &StoredRun::started);
   const ReportedNames reported = tell_devices_apart(runs);
-  for (Run& run : runs) add_missing_floors(run, hardware, reported);
+  for (StoredRun& run : runs) add_missing_floors(run, hardware, reported);
   const Standing standing = standing_of(runs);
   const auto trends = runs.size() > 1 ? trends_of(runs) : std::vector<std::vector<TrendStep>>();
-  Run current = current_run(runs, standing);
+  StoredRun current = current_run(runs, standing);
 
   std::vector<DeviceView> devices;
   for (const Device& device : current.devices) {

@@ -13,11 +13,11 @@ namespace moecheck {
 struct Dashboard {
   std::string html;
   std::string headline;
-  Run current;  // the results that still stand, as one run
+  StoredRun current;  // the results that still stand, as one run
 };
 
 // The runs may come in any order.
-Dashboard make_dashboard(std::vector<Run> runs, const Hardware& hardware,
+Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
                          const std::vector<CalculatedFloors>& calculated = {});
 
 // False in a build that did not find Chart.js. Its pages have their tables, and still pictures of rooflines.

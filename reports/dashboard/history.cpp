@@ -18,7 +18,7 @@ HistoryKey case_key(std::string_view kind, const Result& result) {
 }
 
 // Equal for runs that would have the same cases, but for a change in their suite.
-std::string selection_of(const Run& run) {
+std::string selection_of(const StoredRun& run) {
   std::vector<std::string> options{"--label",   "--backend", "--device",  "--threads",
                                    "--timeout", "--shrink",  "--samples", "--hardware",
                                    "--require", "--seconds", "--cases"};
@@ -26,14 +26,14 @@ std::string selection_of(const Run& run) {
   return run.suite + " " + shell_command(without_options(run.request, options));
 }
 
-HistoryKey part_key(std::string_view selection, const Run& run, const Result& result) {
+HistoryKey part_key(std::string_view selection, const StoredRun& run, const Result& result) {
   return {result.scheme, result.backend, result.device, selection, run.kind};
 }
 
 // Walks back in time.
 class StandingFinder {
  public:
-  void add_earlier(const Run& run, size_t index) {
+  void add_earlier(const StoredRun& run, size_t index) {
     const std::string& selection = *selections_.insert(selection_of(run)).first;
     std::map<HistoryKey, size_t> sizes;
     for (const Result& result : run.results) ++sizes[part_key(selection, run, result)];
@@ -86,11 +86,11 @@ class StandingFinder {
 };
 
 // Such a run has no result to stand by, and must not pass unseen behind older ones.
-void add_empty_runs(const std::vector<Run>& runs, Standing& standing) {
+void add_empty_runs(const std::vector<StoredRun>& runs, Standing& standing) {
   const size_t oldest = standing.runs.empty() ? 0 : *standing.runs.begin();
   std::set<HistoryKey> repeated;
   for (size_t index = runs.size(); index-- > oldest;) {
-    const Run& run = runs[index];
+    const StoredRun& run = runs[index];
     if (repeated.insert({run.kind, run.suite, run.host}).second && run.results.empty())
       standing.runs.insert(index);
   }
@@ -98,7 +98,7 @@ void add_empty_runs(const std::vector<Run>& runs, Standing& standing) {
 
 }  // namespace
 
-Standing standing_of(const std::vector<Run>& runs) {
+Standing standing_of(const std::vector<StoredRun>& runs) {
   StandingFinder finder;
   for (size_t index = runs.size(); index-- > 0;) finder.add_earlier(runs[index], index);
   Standing standing = std::move(finder).finish();
@@ -106,11 +106,11 @@ Standing standing_of(const std::vector<Run>& runs) {
   return standing;
 }
 
-Run current_run(const std::vector<Run>& runs, const Standing& standing) {
+StoredRun current_run(const std::vector<StoredRun>& runs, const Standing& standing) {
   if (runs.size() == 1) return runs.front();
-  Run joined{.complete = true};
+  StoredRun joined{.complete = true};
   if (!runs.empty()) {
-    const Run& last = runs.back();
+    const StoredRun& last = runs.back();
     joined = {.version = last.version,
               .kind = last.kind,
               .label = last.label,
@@ -120,7 +120,7 @@ Run current_run(const std::vector<Run>& runs, const Standing& standing) {
               .complete = true};
   }
   for (const size_t index : std::views::reverse(standing.runs)) {
-    const Run& run = runs[index];
+    const StoredRun& run = runs[index];
     joined.complete = joined.complete && run.complete && run.shards <= 1;
     if (joined.kind != run.kind) joined.kind.clear();
     if (joined.suite != run.suite) joined.suite.clear();
@@ -149,7 +149,7 @@ Run current_run(const std::vector<Run>& runs, const Standing& standing) {
   return joined;
 }
 
-std::vector<std::vector<TrendStep>> trends_of(const std::vector<Run>& runs) {
+std::vector<std::vector<TrendStep>> trends_of(const std::vector<StoredRun>& runs) {
   std::vector<std::vector<TrendStep>> trends;
   std::vector<std::optional<size_t>> last_fit;
   std::vector<const Measurement*> baselines;

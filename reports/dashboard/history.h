@@ -24,10 +24,10 @@ struct Standing {
 };
 
 // The newest result of each case stands, until a complete run that was asked for the same goes without it.
-Standing standing_of(const std::vector<Run>& runs);
+Standing standing_of(const std::vector<StoredRun>& runs);
 
 // The current results as one run, which is complete if all that they come from are.
-Run current_run(const std::vector<Run>& runs, const Standing& standing);
+StoredRun current_run(const std::vector<StoredRun>& runs, const Standing& standing);
 
 struct TrendStep {
   const Result* result = nullptr;
@@ -39,6 +39,6 @@ struct TrendStep {
 
 // For each timed point, its times. Each is put to the gate's test against the last one that was fit for it,
 // and against its baseline: the last that was accepted, or without one the first, or the last speed-up.
-std::vector<std::vector<TrendStep>> trends_of(const std::vector<Run>& runs);
+std::vector<std::vector<TrendStep>> trends_of(const std::vector<StoredRun>& runs);
 
 }  // namespace moecheck

@@ -99,7 +99,7 @@ Datum device_datum(const DeviceView& view) {
                         {"picture", view.picture}});
 }
 
-Datum run_datum(const Run& run, bool current) {
+Datum run_datum(const StoredRun& run, bool current) {
   const auto backend_datum = [&](const BackendRecord& backend) {
     const auto device = std::ranges::find(run.devices, backend.device, &Device::name);
     return Datum::object({{"name", backend.name},
@@ -169,7 +169,7 @@ Datum failure_datum(const Sighting& sighting) {
                         {"now", sighting.outcome ? Datum(name_of(*sighting.outcome)) : Datum()}});
 }
 
-Datum result_datum(const Sighting& sighting, const Run& run) {
+Datum result_datum(const Sighting& sighting, const StoredRun& run) {
   const Result& result = *sighting.result;
   const auto device = std::ranges::find(run.devices, result.device, &Device::name);
   const bool failed = result.failed();
@@ -235,12 +235,12 @@ Datum calculated_datum(const CalculatedFloors& floors) {
 }  // namespace
 
 std::string page_data(const PageContents& contents) {
-  const std::vector<Run>& runs = contents.runs;
+  const std::vector<StoredRun>& runs = contents.runs;
   const std::span earlier(contents.standing.earlier_failures);
   const auto sighting_datum = [&](const Sighting& sighting) {
     return result_datum(sighting, runs[sighting.run]);
   };
-  const auto listed_run = [&](const Run& run) {
+  const auto listed_run = [&](const StoredRun& run) {
     return run_datum(run, contents.standing.runs.contains(&run - runs.data()));
   };
   return Datum::object({{"runs", Datum::list(runs, listed_run)},

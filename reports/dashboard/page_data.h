@@ -15,7 +15,7 @@ struct DeviceView {
 };
 
 struct PageContents {
-  const std::vector<Run>& runs;
+  const std::vector<StoredRun>& runs;
   const Standing& standing;
   const std::vector<std::vector<TrendStep>>& trends;
   const std::vector<DeviceView>& devices;

@@ -24,7 +24,7 @@ std::string benchmark_name(const Result& result, bool with_device) {
   return subject_of(result) + "/" + (with_device ? result.device + "/" : "") + result.case_line;
 }
 
-bool has_several_devices(const Run& run) {
+bool has_several_devices(const StoredRun& run) {
   std::map<std::string_view, std::string_view> devices;
   return std::ranges::any_of(run.results, [&](const Result& result) {
     return result.measurement &&
@@ -32,7 +32,7 @@ bool has_several_devices(const Run& run) {
   });
 }
 
-std::string benchmark_context(const Run& run) {
+std::string benchmark_context(const StoredRun& run) {
   std::string devices;
   for (const Device& device : run.devices) devices += (devices.empty() ? "" : ", ") + device.name;
   return fmt::format(
@@ -82,7 +82,7 @@ void append_benchmark(std::string& text, const std::string& name, int64_t family
 
 }  // namespace
 
-std::string benchmark_json(const Run& run) {
+std::string benchmark_json(const StoredRun& run) {
   std::string text = fmt::format("{{\"context\":{},\n\"benchmarks\":[", benchmark_context(run));
   const bool with_device = has_several_devices(run);
   int64_t family = 0;

@@ -38,7 +38,7 @@ CsvCells timing_cells(const Measurement& m) {
           {"throttled", flag_cell(m.throttled)}};
 }
 
-CsvCells row_cells(const Run& run, const Result& result) {
+CsvCells row_cells(const StoredRun& run, const Result& result) {
   const std::optional<Verdict> verdict = result.outcome.verdict();
   const Failure* failure = result.failure();
   CsvCells cells{{"case", text_cell(result.case_line)},
@@ -76,7 +76,7 @@ std::string csv_line(const CsvCells& cells, Part CsvCells::value_type::* part) {
 
 }  // namespace
 
-std::string results_csv(const Run& run) {
+std::string results_csv(const StoredRun& run) {
   std::string text = csv_line(row_cells(run, {}), &CsvCells::value_type::first);
   for (const Result& result : run.results)
     text += csv_line(row_cells(run, result), &CsvCells::value_type::second);

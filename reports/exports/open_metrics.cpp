@@ -51,16 +51,16 @@ std::optional<double> unix_time(const std::string& utc) {
 }
 
 // These are on every series, so that a night's check, fuzz and bench can be served side by side.
-std::string run_labels(const Run& run) {
+std::string run_labels(const StoredRun& run) {
   return metric_label("kind", run.kind) + "," + metric_label("suite", run.suite);
 }
 
-std::string backend_labels(const Run& run, const std::string& backend, const std::string& device) {
+std::string backend_labels(const StoredRun& run, const std::string& backend, const std::string& device) {
   return fmt::format("{},{},{}", run_labels(run), metric_label("backend", backend),
                      metric_label("device", device));
 }
 
-std::string run_metrics(const Run& run) {
+std::string run_metrics(const StoredRun& run) {
   Gauge complete("run_complete", "1 if the run is whole, and ended by itself.");
   complete.add(run_labels(run), run.complete && run.shards <= 1 ? 1 : 0);
   Gauge unmet("run_unmet_requirements", "What was asked of the run and not done.");
@@ -79,7 +79,7 @@ std::string run_metrics(const Run& run) {
 }
 
 // Every status has a series, if only of zero: an alert on failures then has something to watch.
-std::string status_metrics(const Run& run) {
+std::string status_metrics(const StoredRun& run) {
   std::map<std::string, std::map<Status, double>> counts;
   for (const Result& result : run.results)
     ++counts[backend_labels(run, result.backend, result.device) + "," + metric_label("scheme", result.scheme)]
@@ -92,7 +92,7 @@ std::string status_metrics(const Run& run) {
   return results.text();
 }
 
-std::string timing_metrics(const Run& run) {
+std::string timing_metrics(const StoredRun& run) {
   Gauge median("median_seconds", "The median time of a call.");
   Gauge floor("floor_seconds", "The least time that the roofline allows.");
   Gauge flops("flops_per_second", "Floating-point operations of the matrix products, over the median time.");
@@ -120,7 +120,7 @@ std::string timing_metrics(const Run& run) {
 
 }  // namespace
 
-std::string open_metrics(const Run& run) {
+std::string open_metrics(const StoredRun& run) {
   return run_metrics(run) + status_metrics(run) + timing_metrics(run) + "# EOF\n";
 }
 

@@ -76,7 +76,7 @@ void compare_strength(const ResultPair& pair, GateReport& report) {
     report.findings.push_back(finding_on(after, GateFinding::Kind::WeakerCheck, what, std::move(quotes)));
 }
 
-GateFinding lost_device(const Run& run, const LostDevice& lost, int64_t left = 0) {
+GateFinding lost_device(const StoredRun& run, const LostDevice& lost, int64_t left = 0) {
   GateFinding finding{GateFinding::Kind::LostCoverage, lost.backend + " on " + lost.device,
                       fmt::format("the baseline checked {}, and the run has {}",
                                   counted(lost.checked, "result"), left == 0 ? "none" : with_commas(left))};
@@ -86,14 +86,15 @@ GateFinding lost_device(const Run& run, const LostDevice& lost, int64_t left = 0
   return finding;
 }
 
-int64_t count_checked(const Run& run, const std::string& backend, const Device& device) {
+int64_t count_checked(const StoredRun& run, const std::string& backend, const Device& device) {
   return std::ranges::count_if(run.results, [&](const Result& result) {
     return result.outcome.is_conclusive() && result.backend == backend && result.device == device.name;
   });
 }
 
 // A fuzz run need not repeat any case, but each backend must still check a fair number.
-void require_some_fuzzing(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
+void require_some_fuzzing(const StoredRun& baseline, const StoredRun& run, const Pairing& pairing,
+                          GateReport& report) {
   for (const DevicePair& pair : pairing.devices) {
     const int64_t before = count_checked(baseline, pair.backend, pair.before);
     const int64_t now = count_checked(run, pair.backend, pair.after);
@@ -104,7 +105,8 @@ void require_some_fuzzing(const Run& baseline, const Run& run, const Pairing& pa
 
 }  // namespace
 
-void compare_coverage(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
+void compare_coverage(const StoredRun& baseline, const StoredRun& run, const Pairing& pairing,
+                      GateReport& report) {
   for (const ResultPair& pair : pairing.pairs) {
     if (both_passed(pair)) compare_strength(pair, report);
     if (is_fuzz(run) || pair.before == nullptr || !was_checked(*pair.before) || was_checked(*pair.after))

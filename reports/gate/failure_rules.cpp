@@ -67,7 +67,8 @@ struct EntryTally {
 };
 
 // An entry that outlives its fault would excuse that fault's return.
-void report_known(const Run& run, const KnownFailure& entry, const EntryTally& tally, GateReport& report) {
+void report_known(const StoredRun& run, const KnownFailure& entry, const EntryTally& tally,
+                  GateReport& report) {
   GateFinding finding{.kind = GateFinding::Kind::KnownFailure,
                       .subject = entry.backend + (entry.case_words.empty() ? "" : "  " + entry.case_words),
                       .quotes = {{"reason", entry.reason}}};
@@ -88,7 +89,8 @@ void report_known(const Run& run, const KnownFailure& entry, const EntryTally& t
 
 }  // namespace
 
-void compare_failures(const Run& run, const Pairing& pairing, const GateRules& rules, GateReport& report) {
+void compare_failures(const StoredRun& run, const Pairing& pairing, const GateRules& rules,
+                      GateReport& report) {
   const std::vector<KnownFailure> known = rules.known.value_or(std::vector<KnownFailure>());
   const KnownScopes scopes(known);
   std::vector<EntryTally> tallies(known.size());

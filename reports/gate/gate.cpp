@@ -12,7 +12,7 @@
 namespace moecheck {
 namespace {
 
-std::string description_of(const Run& run) {
+std::string description_of(const StoredRun& run) {
   std::string text;
   for (const std::string& part : {run.label, run.kind, run.suite, run.started, run.host}) {
     if (!part.empty()) text += (text.empty() ? "" : ", ") + part;
@@ -20,7 +20,7 @@ std::string description_of(const Run& run) {
   return text;
 }
 
-void require_whole(const Run& run, std::string_view role, GateReport& report) {
+void require_whole(const StoredRun& run, std::string_view role, GateReport& report) {
   const auto obstacle = [&](const std::string& what) {
     report.findings.push_back(
         {.kind = GateFinding::Kind::Obstacle, .what = fmt::format("the {} {}", role, what)});
@@ -32,7 +32,7 @@ void require_whole(const Run& run, std::string_view role, GateReport& report) {
 }
 
 // Such a time fails its own run, unless an earlier release measured it.
-void refuse_impossible_times(const Run& run, GateReport& report) {
+void refuse_impossible_times(const StoredRun& run, GateReport& report) {
   for (const Result& result : run.results) {
     const auto device = std::ranges::find(run.devices, result.device, &Device::name);
     if (result.measurement && device != run.devices.end() &&
@@ -44,7 +44,7 @@ void refuse_impossible_times(const Run& run, GateReport& report) {
 }
 
 // What can be said without a baseline.
-GateReport judge_alone(const Run& run, const Pairing& pairing, const GateRules& rules) {
+GateReport judge_alone(const StoredRun& run, const Pairing& pairing, const GateRules& rules) {
   GateReport report{.runs = {{"run", description_of(run)}}, .scope = {"In the run: " + headline(run) + "."}};
   require_whole(run, "run", report);
   for (const BackendRecord& backend : run.backends) {
@@ -61,7 +61,8 @@ GateReport judge_alone(const Run& run, const Pairing& pairing, const GateRules& 
   return report;
 }
 
-void state_overlap(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
+void state_overlap(const StoredRun& baseline, const StoredRun& run, const Pairing& pairing,
+                   GateReport& report) {
   const int64_t shared = std::ranges::count_if(pairing.pairs, [](const ResultPair& pair) {
     return pair.before != nullptr && was_checked(*pair.before) && was_checked(*pair.after);
   });
@@ -82,7 +83,7 @@ void state_overlap(const Run& baseline, const Run& run, const Pairing& pairing, 
 
 }  // namespace
 
-GateReport compare_runs(const Run& baseline, const Run& run, const GateRules& rules) {
+GateReport compare_runs(const StoredRun& baseline, const StoredRun& run, const GateRules& rules) {
   const Pairing pairing = pair_results(baseline, run);
   GateReport report = judge_alone(run, pairing, rules);
   report.runs.insert(report.runs.begin(), {"baseline", description_of(baseline)});
@@ -95,7 +96,7 @@ GateReport compare_runs(const Run& baseline, const Run& run, const GateRules& ru
   return report;
 }
 
-GateReport judge_as_baseline(const Run& run, const GateRules& rules) {
+GateReport judge_as_baseline(const StoredRun& run, const GateRules& rules) {
   GateReport report = judge_alone(run, pair_results({}, run), rules);
   for (const Result& result : run.results) {
     const std::string flaw = result.measurement ? unfit_to_compare(*result.measurement) : "";

@@ -16,9 +16,9 @@ struct GateRules {
   std::optional<std::vector<KnownFailure>> known;
 };
 
-GateReport compare_runs(const Run& baseline, const Run& run, const GateRules& rules);
+GateReport compare_runs(const StoredRun& baseline, const StoredRun& run, const GateRules& rules);
 
 // Whether later runs could be held to this one.
-GateReport judge_as_baseline(const Run& run, const GateRules& rules);
+GateReport judge_as_baseline(const StoredRun& run, const GateRules& rules);
 
 }  // namespace moecheck

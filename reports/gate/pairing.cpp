@@ -13,7 +13,7 @@ using DevicesByBackend = std::map<std::string, std::vector<Device>>;
 using CaseKey = std::tuple<std::string_view, std::string_view, std::string_view>;  // backend, device, case
 using ResultsByCase = std::map<CaseKey, std::vector<const Result*>>;
 
-DevicesByBackend devices_in_use(const Run& run) {
+DevicesByBackend devices_in_use(const StoredRun& run) {
   std::set<std::pair<std::string, std::string>> used;
   for (const Result& result : run.results) used.emplace(result.backend, result.device);
   DevicesByBackend devices;
@@ -59,7 +59,7 @@ void pair_devices(const std::string& backend, std::vector<Device> before, std::v
   pair_where([&](const Device&, const Device&) { return before.size() == 1 && after.size() == 1; });
 }
 
-ResultsByCase results_by_case(const Run& run) {
+ResultsByCase results_by_case(const StoredRun& run) {
   ResultsByCase results;
   for (const Result& result : run.results)
     results[{result.backend, result.device, result.case_line}].push_back(&result);
@@ -93,7 +93,7 @@ void add_lost(const Result& result, Pairing& pairing) {
 
 }  // namespace
 
-Pairing pair_results(const Run& baseline, const Run& run) {
+Pairing pair_results(const StoredRun& baseline, const StoredRun& run) {
   Pairing pairing;
   DevicesByBackend devices_before = devices_in_use(baseline);
   for (const auto& [backend, devices] : devices_in_use(run))

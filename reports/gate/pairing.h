@@ -37,7 +37,7 @@ struct Pairing {
   std::vector<const Result*> lost;  // the baseline's other results that were checked, and have no answer
 };
 
-Pairing pair_results(const Run& baseline, const Run& run);
+Pairing pair_results(const StoredRun& baseline, const StoredRun& run);
 
 // An empty call proves nothing by itself, but a run that no longer makes it has lost a case.
 inline bool was_checked(const Result& result) {

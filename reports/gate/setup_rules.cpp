@@ -30,7 +30,7 @@ std::string model_of(const Device& device) {
   return text;
 }
 
-BackendRecord record_of(const Run& run, const std::string& backend) {
+BackendRecord record_of(const StoredRun& run, const std::string& backend) {
   const auto record = std::ranges::find(run.backends, backend, &BackendRecord::name);
   return record == run.backends.end() ? BackendRecord{} : *record;
 }
@@ -70,7 +70,8 @@ GateFinding::Quotes changes_in(const ResultPair& pair) {
   return quotes;
 }
 
-void compare_setups(const Run& baseline, const Run& run, const Pairing& pairing, GateReport& report) {
+void compare_setups(const StoredRun& baseline, const StoredRun& run, const Pairing& pairing,
+                    GateReport& report) {
   for (const DevicePair& pair : pairing.devices) {
     if (!pair.same_model) report.findings.push_back(other_model(pair));
     const BackendRecord before = record_of(baseline, pair.backend);

@@ -112,7 +112,7 @@ Failure failure_from_0_1(const StoredOutcome& stored) {
   return failure;
 }
 
-void complete_run_from_0_1(Run& run, const std::vector<std::string>& unmet) {
+void complete_run_from_0_1(StoredRun& run, const std::vector<std::string>& unmet) {
   if (run.request.empty() && !run.command.empty()) run.request = request_in(unquoted_words(run.command));
   if (run.unmet.empty()) std::ranges::transform(unmet, std::back_inserter(run.unmet), unmet_from);
   for (Device& device : run.devices) {

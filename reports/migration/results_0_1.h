@@ -8,6 +8,6 @@ namespace moecheck {
 
 Failure failure_from_0_1(const StoredOutcome& stored);
 // Changes nothing in a run that has those values. `unmet` are its sentences.
-void complete_run_from_0_1(Run& run, const std::vector<std::string>& unmet);
+void complete_run_from_0_1(StoredRun& run, const std::vector<std::string>& unmet);
 
 }  // namespace moecheck

@@ -17,7 +17,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::ThrowsMessage;
 
-std::string report_html(const Run& run) { return make_dashboard({run}, {}).html; }
+std::string report_html(const StoredRun& run) { return make_dashboard({run}, {}).html; }
 
 Device sample_device() {
   return {.name = "GPU",
@@ -40,7 +40,7 @@ Result timed_result(double median_us) {
               median_us, 10, 2e7, 2e7, 0, "bf16", {median_us}, "device events", true, true, 1980}};
 }
 
-Run sample_run(const std::string& text = "plain") {
+StoredRun sample_run(const std::string& text = "plain") {
   Result failure{.case_line = text,
                  .backend = text,
                  .tactic = text,
@@ -62,7 +62,7 @@ Run sample_run(const std::string& text = "plain") {
 }
 
 TEST(ResultsJson, ReadsBackWhatItWrote) {
-  moecheck::Run run = sample_run("a \"quoted\"\nline, µ");
+  moecheck::StoredRun run = sample_run("a \"quoted\"\nline, µ");
   run.results[0].measurement->floor_us.reset();
   run.results[1].outcome = run.results[1].outcome.with_evidence({2, 4, 0.1});
   run.request = {"moecheck", "check"};
@@ -105,14 +105,14 @@ TEST(Roofline, PlotsOnlyWithCeilings) {
 }
 
 TEST(Summary, GivesTheGeometricMeanOfTheFloor) {
-  const moecheck::Run run{
+  const moecheck::StoredRun run{
       .complete = true, .devices = {sample_device()}, .results = {timed_result(10), timed_result(40)}};
   EXPECT_THAT(summary_text(run),
               AllOf(HasSubstr("50.0% of the floor (geometric mean of 2 points)"), Not(HasSubstr("No GPU"))));
 }
 
 TEST(Summary, NeverLetsAnEmptyOrCutRunLookGreen) {
-  moecheck::Run run = sample_run();
+  moecheck::StoredRun run = sample_run();
   run.results.erase(run.results.begin(), run.results.begin() + 2);
   EXPECT_THAT(summary_text(run), AllOf(HasSubstr("Nothing was checked"), HasSubstr("No GPU was checked"),
                                        HasSubstr("absent did not run")));
@@ -126,7 +126,7 @@ TEST(Summary, NeverLetsAnEmptyOrCutRunLookGreen) {
 }
 
 TEST(Text, StaysTextInEveryReport) {
-  const moecheck::Run run = sample_run("<script>\"&]]>\x1b[2J\xff\npass  forged");
+  const moecheck::StoredRun run = sample_run("<script>\"&]]>\x1b[2J\xff\npass  forged");
   for (const std::string& report : {report_html(run), junit_xml(run)}) {
     EXPECT_THAT(report, AllOf(Not(HasSubstr("<script>")), Not(HasSubstr("]]>")), Not(HasSubstr("\x1b")),
                               Not(HasSubstr("\xff")), HasSubstr("&#60;script&#62;")));

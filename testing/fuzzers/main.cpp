@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "cases/files/atomic_file.h"
-#include "harness/worker/protocol/files.h"
+#include "harness/backend/protocol/files.h"
 #include "reference/core/names.h"
 #include "reference/core/parallel.h"
 #include "testing/fuzzers/target.h"

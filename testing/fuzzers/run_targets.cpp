@@ -4,8 +4,8 @@
 
 #include <limits>
 
-#include "harness/worker/protocol/channel.h"
-#include "harness/worker/protocol/messages.h"
+#include "harness/backend/protocol/channel.h"
+#include "harness/backend/protocol/messages.h"
 #include "reports/console.h"
 #include "reports/dashboard/dashboard.h"
 #include "reports/exports/exports.h"
@@ -20,7 +20,7 @@ namespace {
 
 // A run that is accepted is also rendered and gated, which is where its numbers are used.
 void fuzz_results(std::string_view input) {
-  Run run;
+  StoredRun run;
   try {
     run = parse_results(input);
   } catch (const ResultsError&) {
@@ -43,9 +43,9 @@ Seeds results_seeds() {
   Seeds seeds = stored_samples("results");
   // One for each result too: what is short mutates quickly.
   for (const std::string& whole : Seeds(seeds)) {
-    const Run run = parse_results(whole);
+    const StoredRun run = parse_results(whole);
     for (const Result& result : run.results) {
-      Run part = run;
+      StoredRun part = run;
       part.results = {result};
       seeds.push_back(results_json(part));
     }

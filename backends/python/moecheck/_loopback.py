@@ -1,6 +1,6 @@
 import os
 
-# Under --ranks, harness/ranks/crew.cpp has set them already.
+# Under --ranks, harness/ranks/rank_set.cpp has set them already.
 _INTERFACE_VARIABLES = (
     "GLOO_SOCKET_IFNAME",
     "NCCL_SOCKET_IFNAME",

@@ -1,1 +1,1 @@
-"""The worker process of a Python backend. harness/worker/plugin is its twin for C backends."""
+"""The worker process of a Python backend. harness/backend/worker is its twin for C backends."""

@@ -1,4 +1,4 @@
-"""The worker's end of the protocol that harness/worker/protocol/messages.h describes.
+"""The worker's end of the protocol that harness/backend/protocol/messages.h describes.
 
 Only a Python worker sends these fields:
 

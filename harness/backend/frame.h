@@ -1,0 +1,48 @@
+#pragma once
+
+#include "cases/case.h"
+#include "harness/backend/regions.h"
+#include "reports/failure.h"
+
+namespace moecheck {
+
+// The tensors of one call, as they go to the worker and come back. Only the harness judges them.
+class Frame {
+ public:
+  // The op's results and these stages; refuses a stage that the op does not have.
+  Frame(const Case& test, const std::vector<std::string>& stages);
+
+  const Request& request() const { return request_; }  // with the regions alone
+  int64_t file_size() const { return planner_.file_size(); }
+  bool is_result(const std::string& name) const { return results_.contains(name); }
+
+  // A new file with the inputs and all guards.
+  Descriptor write() const;
+  // Rewrites the first row of the op's data, rotated by so many elements. Returns the options that make a
+  // sample load it.
+  Params rotate_first_row(const Descriptor& file, int64_t places) const;
+
+  TensorMap read_outputs(const Descriptor& file, const std::vector<std::string>& written) const;
+  // Each buffer that came back with changed guards, or is an input and changed.
+  std::vector<cause::DamagedBuffer> violations(const Descriptor& file, bool in_place) const;
+
+ private:
+  TensorMap inputs_;
+  TensorTypes results_;
+  RegionPlanner planner_;
+  Request request_;
+};
+
+// The input that holds a row of data for each token; empty if there is no such row.
+std::string data_input(const TensorMap& inputs);
+// Any count of places but 0 gives another order than the row's own.
+Tensor rotated_row(const Tensor& row, int64_t places);
+
+// Whether some element is `poison` in every byte.
+bool holds_poison(const Tensor& tensor, uint8_t poison);
+
+// Of the elements that kept their poison in two runs with different poisons, if any did.
+std::optional<Failure> find_unwritten(const std::string& name, const Tensor& first, uint8_t first_poison,
+                                      const Tensor& second, uint8_t second_poison);
+
+}  // namespace moecheck

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "harness/backend/worker/device.h"
+
+namespace moecheck {
+
+// New buffers of many sizes, which the backend never sees. One may get memory that a graph still points to.
+class Canaries {
+ public:
+  explicit Canaries(const PluginDevice& device);
+
+  bool intact() const;
+
+ private:
+  struct Canary {
+    DeviceHandle memory;
+    size_t bytes;
+  };
+
+  const PluginDevice* device_;
+  std::vector<Canary> canaries_;
+};
+
+}  // namespace moecheck

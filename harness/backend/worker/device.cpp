@@ -1,0 +1,167 @@
+#include "harness/backend/worker/device.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "harness/backend/worker/abi_values.h"
+#include "harness/backend/worker/refusal.h"
+
+namespace moecheck {
+namespace {
+
+constexpr size_t kAlignment = 256;
+constexpr size_t kFillChunk = size_t{4} << 20;
+
+void use_host_memory(moecheck_device& services) {
+  services.allocate = [](void*, size_t bytes, void** memory) -> moecheck_status {
+    return posix_memalign(memory, kAlignment, bytes) == 0 ? MOECHECK_OK : MOECHECK_ERROR;
+  };
+  services.deallocate = [](void*, void* memory) { std::free(memory); };
+  services.copy = [](void*, void* to, const void* from, size_t bytes, int32_t, void*) -> moecheck_status {
+    std::memcpy(to, from, bytes);
+    return MOECHECK_OK;
+  };
+  services.fill = [](void*, void* memory, uint8_t value, size_t bytes, void*) -> moecheck_status {
+    std::memset(memory, value, bytes);
+    return MOECHECK_OK;
+  };
+  services.synchronize = [](void*, void*) -> moecheck_status { return MOECHECK_OK; };
+  services.last_error = [](void*) { return "out of memory"; };
+}
+
+template <typename... Functions>
+void require_group(std::string_view group, bool optional, Functions... functions) {
+  const size_t present = ((functions != nullptr ? 1 : 0) + ...);
+  if (present == sizeof...(functions) || (optional && present == 0)) return;
+  throw Refusal(ReplyStatus::Error,
+                fmt::format("its moecheck_device lacks some of the functions for {}", group));
+}
+
+moecheck_device completed(moecheck_device table) {
+  if (table.device_type == kDLCPU && table.allocate == nullptr) use_host_memory(table);
+  require_group("memory", false, table.allocate, table.deallocate, table.copy, table.synchronize,
+                table.last_error);
+  require_group("streams", true, table.create_stream, table.destroy_stream);
+  require_group("events", true, table.create_event, table.destroy_event, table.record_event,
+                table.elapsed_us);
+  require_group("graphs", true, table.begin_capture, table.end_capture, table.launch_graph,
+                table.destroy_graph);
+  return table;
+}
+
+}  // namespace
+
+PluginDevice::PluginDevice(const moecheck_device& services, void* instance, int index)
+    : services_(completed(services)),
+      instance_(instance),
+      location_{static_cast<DLDeviceType>(services.device_type), services.device_type == kDLCPU ? 0 : index} {
+  if (services_.create_stream == nullptr) return;
+  void* stream = nullptr;
+  check(services_.create_stream(instance_, &stream), "create_stream");
+  stream_ = own(stream, services_.destroy_stream);
+}
+
+DeviceHandle PluginDevice::allocate(size_t bytes) const {
+  void* memory = nullptr;
+  if (services_.allocate(instance_, bytes, &memory) != MOECHECK_OK) {
+    throw Refusal(ReplyStatus::NoMemory, fmt::format("cannot allocate {} bytes: {}", bytes, last_error()));
+  }
+  return own(memory, services_.deallocate);
+}
+
+void PluginDevice::upload(void* to, const void* from, size_t bytes) const {
+  copy(to, from, bytes, MOECHECK_TO_DEVICE);
+}
+
+void PluginDevice::download(void* to, const void* from, size_t bytes) const {
+  copy(to, from, bytes, MOECHECK_TO_HOST);
+}
+
+void PluginDevice::fill(void* memory, uint8_t value, size_t bytes) const {
+  if (bytes == 0) return;
+  if (services_.fill != nullptr)
+    return check(services_.fill(instance_, memory, value, bytes, stream()), "fill");
+  const std::vector<uint8_t> chunk(std::min(bytes, kFillChunk), value);
+  for (size_t done = 0; done < bytes; done += chunk.size()) {
+    upload(static_cast<std::byte*>(memory) + done, chunk.data(), std::min(chunk.size(), bytes - done));
+  }
+}
+
+void PluginDevice::synchronize() const { check(services_.synchronize(instance_, stream()), "synchronize"); }
+
+DeviceHandle PluginDevice::create_event() const {
+  void* event = nullptr;
+  check(services_.create_event(instance_, &event), "create_event");
+  return own(event, services_.destroy_event);
+}
+
+void PluginDevice::record(const DeviceHandle& event) const {
+  check(services_.record_event(instance_, event.get(), stream()), "record_event");
+}
+
+double PluginDevice::elapsed_us(const DeviceHandle& start, const DeviceHandle& stop) const {
+  double microseconds = 0;
+  check(services_.elapsed_us(instance_, start.get(), stop.get(), &microseconds), "elapsed_us");
+  return microseconds;
+}
+
+DeviceHandle PluginDevice::capture(const std::function<void()>& work) const {
+  if (!has_graphs()) throw Refusal(ReplyStatus::Unsupported, "the device has no graphs");
+  void* graph = nullptr;
+  try {
+    check(services_.begin_capture(instance_, stream()), "begin_capture");
+    work();
+    check(services_.end_capture(instance_, stream(), &graph), "end_capture");
+  } catch (const Refusal& refusal) {
+    // The stream may be left capturing, so the harness replaces this worker.
+    throw Refusal(ReplyStatus::NotCapturable, refusal.what());
+  }
+  return own(graph, services_.destroy_graph);
+}
+
+void PluginDevice::launch(const DeviceHandle& graph) const {
+  check(services_.launch_graph(instance_, graph.get(), stream()), "launch_graph");
+}
+
+void PluginDevice::flush_cache() const { check(services_.flush_cache(instance_, stream()), "flush_cache"); }
+
+Params PluginDevice::read_state() const {
+  Answers answers;
+  const bool told =
+      services_.read_state != nullptr && services_.read_state(instance_, answers.reply()) == MOECHECK_OK;
+  return told ? answers.values() : Params();
+}
+
+Params PluginDevice::measure_ceilings() const {
+  if (services_.measure_ceilings == nullptr) {
+    throw Refusal(ReplyStatus::Unsupported, "the backend does not measure its device's ceilings");
+  }
+  Answers answers;
+  const moecheck_status status = services_.measure_ceilings(instance_, answers.reply());
+  if (!answers.values().has("message")) check(status, "measure_ceilings");
+  answers.check(status, "measure_ceilings");
+  return answers.values();
+}
+
+void PluginDevice::check(moecheck_status status, std::string_view service) const {
+  if (status == MOECHECK_OK) return;
+  throw Refusal(ReplyStatus::Error, fmt::format("device error in {}: {}", service, last_error()));
+}
+
+std::string PluginDevice::last_error() const {
+  const char* text = services_.last_error(instance_);
+  return text != nullptr ? text : "no reason given";
+}
+
+void PluginDevice::copy(void* to, const void* from, size_t bytes, int32_t direction) const {
+  if (bytes > 0) check(services_.copy(instance_, to, from, bytes, direction, stream()), "copy");
+}
+
+DeviceHandle PluginDevice::own(void* thing, void (*destroy)(void*, void*)) const {
+  return {thing, [instance = instance_, destroy](void* owned) { destroy(instance, owned); }};
+}
+
+}  // namespace moecheck

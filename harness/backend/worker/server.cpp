@@ -1,0 +1,110 @@
+#include "harness/backend/worker/server.h"
+
+#include <fcntl.h>
+
+#include <map>
+
+#include "harness/backend/protocol/channel.h"
+#include "harness/backend/worker/canaries.h"
+#include "harness/backend/worker/loaded_libraries.h"
+#include "harness/backend/worker/refusal.h"
+#include "harness/backend/worker/timing.h"
+
+namespace moecheck {
+namespace {
+
+class Server {
+ public:
+  explicit Server(std::string path) : path_(std::move(path)) {}
+
+  Reply answer(const Request& request, const Descriptor& file) {
+    try {
+      return dispatch(request, file);
+    } catch (const Refusal& refusal) {
+      return {.status = refusal.status(), .fields = {{"message", std::string(refusal.what())}}};
+    } catch (const std::exception& error) {
+      return {.status = is_lack_of_memory(error) ? ReplyStatus::NoMemory : ReplyStatus::Error,
+              .fields = {{"message", std::string(error.what())}}};
+    }
+  }
+
+ private:
+  Reply dispatch(const Request& request, const Descriptor& file) {
+    const std::string& command = request.command;
+    if (command == "sample") return timed_.value().sample(request.options);
+    if (command == "sample_stages") return timed_.value().sample_stages();
+    if (command == "end_timing") return {.fields = timed_.value().finish()};
+    timed_.reset();
+    if (command == "describe") return {.fields = plugin_.emplace(path_).describe()};
+    Plugin& plugin = plugin_.value();
+    if (command == "open") return {.fields = plugin.open(request.options.integer("device_index"))};
+    if (command == "accept") return {.fields = plugin.accept(request)};
+    if (command == "loaded") return {.fields = {{"paths", libraries_.added_since_start()}}};
+    if (command == "ceilings") return {.fields = plugin.device().measure_ceilings()};
+
+    const int64_t set = request.options.integer("set", 0);
+    if (command == "prepare") {
+      sets_[set] = std::make_shared<WeightSet>(plugin, request, file);
+    } else if (command == "reload") {
+      sets_.at(set)->reload(request, file);
+    } else if (command == "release") {
+      sets_.erase(set);
+    } else if (command == "release_graph") {
+      captured_.reset();
+    } else if (command == "begin_timing") {
+      return {.fields = timed_.emplace(plugin, sets_.at(set), request, file).setup()};
+    } else {
+      return call(plugin, sets_.at(set), request, Mapping(file, Mapping::Access::Shared));
+    }
+    return {};
+  }
+
+  Reply call(const Plugin& plugin, const std::shared_ptr<WeightSet>& weights, const Request& request,
+             const Mapping& frame) {
+    if (request.command == "replay") return replay(plugin.device(), request, frame);
+    auto call = std::make_unique<Call>(plugin, weights, request, frame);
+    if (request.command == "capture") {
+      call->capture();
+      captured_ = std::move(call);
+      return {};
+    }
+    call->launch();
+    return {.fields = call->finish(frame, request.options.flag("check_weights"))};
+  }
+
+  Reply replay(const PluginDevice& device, const Request& request, const Mapping& frame) const {
+    const Canaries canaries(device);
+    captured_->load(frame, request.options.integer("poison"));
+    captured_->launch();
+    Reply reply{.fields = captured_->finish(frame, request.options.flag("check_weights"))};
+    reply.fields.set("canaries_intact", canaries.intact());
+    return reply;
+  }
+
+  // In the order of their dependence, so that they are released in reverse.
+  std::string path_;
+  LoadedLibraries libraries_;
+  std::optional<Plugin> plugin_;
+  std::map<int64_t, std::shared_ptr<WeightSet>> sets_;
+  std::unique_ptr<Call> captured_;
+  std::optional<TimedCall> timed_;
+};
+
+}  // namespace
+
+void serve_plugin(const std::string& path) {
+  const Descriptor socket(kWorkerSocket);
+  if (fcntl(socket.get(), F_SETFD, FD_CLOEXEC) != 0) throw_errno("this program is started by moecheck");
+  Server server(path);
+  MessageReader reader;
+  while (reader.read_some(socket)) {
+    const std::optional<std::string> message = reader.take_message();
+    if (!message) continue;
+    const Request request = decode_request(*message);
+    Reply reply = server.answer(request, reader.take_file());
+    reply.id = request.id;
+    if (!send_message(socket, encode(reply))) return;
+  }
+}
+
+}  // namespace moecheck

@@ -1,0 +1,20 @@
+#include "harness/cli/check.h"
+
+#include <fmt/core.h>
+
+namespace moecheck {
+
+ExitCode run_check(const RunRequest& options, Properties properties) {
+  Run run(options, Purpose::Check, "recorded", properties == Properties::All ? "" : "no properties");
+  if (properties != Properties::All) fmt::print("Properties are not checked.\n");
+  Examiner& examiner = run.examiner();
+  for (const Job& job : run.jobs()) {
+    run.perform(job, [&](const Case& test) {
+      return job.tested != nullptr ? examiner.examine(*job.tested->backend, test, job.tactic, properties)
+                                   : examiner.examine_recording(test);
+    });
+  }
+  return run.log().finish();
+}
+
+}  // namespace moecheck

@@ -1,0 +1,71 @@
+#include "harness/cli/report.h"
+
+#include <algorithm>
+
+#include "cases/files/atomic_file.h"
+#include "harness/ceilings/calculated_floors.h"
+#include "harness/store/find_runs.h"
+#include "harness/store/hardware_file.h"
+#include "harness/store/set_aside.h"
+#include "reference/core/error.h"
+#include "reports/dashboard/dashboard.h"
+#include "reports/exports/exports.h"
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+void check_report_options(const ReportOptions& options) {
+  if (options.runs.empty() && options.archs.empty())
+    refuse("give the runs to report on, or --arch for the floors of a device");
+  const Selection& selection = options.selection;
+  if (options.archs.empty() &&
+      (!selection.models.empty() || !selection.schemes.empty() || !selection.tokens.empty() || selection.tp ||
+       selection.ep || !selection.keys.empty()))
+    refuse(
+        "--model, --scheme, --tokens, --tp, --ep and --set choose the floors of --arch, which was not given");
+}
+
+void write_beside_earlier(const std::filesystem::path& file, const std::string& text) {
+  std::error_code unusable;
+  const bool is_there = is_regular_file(file, unusable) && file_size(file, unusable) == text.size() &&
+                        std::ranges::equal(map_file(file).bytes(), std::as_bytes(std::span(text)));
+  if (is_there) return;
+  set_aside(file);
+  write_file_atomically(file, text);
+}
+
+void write_dashboard(const std::filesystem::path& out, const Dashboard& dashboard, bool with_exports) {
+  std::error_code error;
+  create_directories(out, error);
+  if (error) refuse("cannot write to {}: {}", out.string(), error.message());
+  write_beside_earlier(out / "report.html", dashboard.html);
+  fmt::print("Report: {}\n", plain_text((out / "report.html").string()));
+  if (!has_chart_library())
+    fmt::print("It has no live charts: install Chart.js 3 (libjs-chart.js), and build moecheck again.\n");
+  if (!with_exports) return;
+  write_beside_earlier(out / "benchmark.json", benchmark_json(dashboard.current));
+  write_beside_earlier(out / "results.csv", results_csv(dashboard.current));
+  write_beside_earlier(out / "metrics.txt", open_metrics(dashboard.current));
+  fmt::print("Beside it: benchmark.json, results.csv, metrics.txt\n");
+}
+
+}  // namespace
+
+ExitCode run_report(const ReportOptions& options) {
+  check_report_options(options);
+  const Hardware hardware = load_hardware(options.hardware);
+  std::vector<StoredRun> runs = find_runs(options.runs);
+  const std::vector<CalculatedFloors> calculated =
+      calculate_floors(options.archs, options.selection, hardware);
+  for (const CalculatedFloors& floors : calculated) fmt::print("{}\n", floors_text(floors));
+  const int64_t count = std::ssize(runs);
+  if (count == 0 && options.out.empty()) return ExitCode::Passed;
+
+  const Dashboard dashboard = make_dashboard(std::move(runs), hardware, calculated);
+  if (count > 0) fmt::print("{}. {}.\n", counted(count, "run"), dashboard.headline);
+  write_dashboard(options.out.empty() ? "moecheck-report" : options.out, dashboard, count > 0);
+  return ExitCode::Passed;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "harness/check/examiner.h"
+#include "harness/ranks/failure_origin.h"
+
+namespace moecheck {
+
+// From the examination of a collective case, with any diagnosis, to one result for each rank. `origin` is the
+// backend's latest when the examination ended.
+std::vector<Result> results_of_ranks(const Case& whole, const Examination& examination,
+                                     const FailureOrigin& origin);
+
+}  // namespace moecheck

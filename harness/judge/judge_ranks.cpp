@@ -1,0 +1,75 @@
+#include "harness/judge/judge_ranks.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cases/rank_split.h"
+#include "harness/judge/judge.h"
+#include "harness/ranks/merge.h"
+
+namespace moecheck {
+namespace {
+
+// With its tokens numbered as in the whole case.
+Judgement as_failure_of_the_whole(Judgement failure, TokenRange range) {
+  if (!failure.mismatch) return failure;
+  Mismatch& mismatch = *failure.mismatch;
+  if (!mismatch.rows && mismatch.wrong.rank() >= 2 && mismatch.wrong.dim(0) == range.size()) {
+    mismatch.rows.emplace(range.size());
+    std::iota(mismatch.rows->begin(), mismatch.rows->end(), 0);
+  }
+  if (mismatch.rows) {
+    for (int64_t& row : *mismatch.rows) row += range.begin;
+  }
+  return failure;
+}
+
+void add_passed_rank(Judgement& whole, const Judgement& rank) {
+  const Evidence own = rank.outcome.evidence();
+  const Evidence so_far = whole.outcome.evidence();
+  const Evidence evidence{so_far.rows + own.rows, so_far.elements + own.elements,
+                          std::max(so_far.bound_width, own.bound_width)};
+  whole.outcome = whole.outcome.with_evidence(evidence);
+  whole.bound_used = std::max(whole.bound_used, rank.bound_used);
+  if (whole.fitting_quantizers.empty()) {
+    whole.fitting_quantizers = rank.fitting_quantizers;
+  } else if (!rank.fitting_quantizers.empty()) {
+    keep_common(whole.fitting_quantizers, rank.fitting_quantizers);
+    if (!whole.fitting_quantizers.empty()) return;
+    whole.outcome = Failed{{.kind = FailureKind::MixedQuantizers,
+                            .cause = cause::MixedQuantizers{},
+                            .verdict = Verdict::Bounded},
+                           evidence};
+  }
+}
+
+Judgement judgement_of_the_whole(const std::vector<Judgement>& ranks, const std::vector<TokenRange>& ranges) {
+  const auto failed = std::ranges::find(ranks, Status::Fail, &Judgement::status);
+  if (failed != ranks.end()) return as_failure_of_the_whole(*failed, ranges[failed - ranks.begin()]);
+  std::optional<Judgement> passed;
+  for (const Judgement& rank : ranks) {
+    if (!rank.outcome.is_proof()) continue;
+    if (passed) {
+      add_passed_rank(*passed, rank);
+    } else {
+      passed = rank;
+    }
+  }
+  // A rank without tokens proves nothing where others had some.
+  return passed.value_or(ranks[std::ranges::max_element(ranges, {}, &TokenRange::size) - ranges.begin()]);
+}
+
+}  // namespace
+
+Judgement judge_ranks(const Case& whole, const TensorMap& outputs, const Profile& profile,
+                      const std::string& arch) {
+  std::vector<Judgement> ranks(rank_count(whole.problem));
+  for (int64_t rank = 0; rank < std::ssize(ranks); ++rank)
+    ranks[rank] =
+        judge(judged_on_rank(whole, rank), outputs_of_rank(whole.problem, outputs, rank), profile, arch);
+  Judgement judgement = judgement_of_the_whole(ranks, token_ranges(whole.problem));
+  judgement.ranks = std::move(ranks);
+  return judgement;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,112 @@
+#include "harness/runs/backends_under_test.h"
+
+#include <algorithm>
+
+#include "harness/ranks/group.h"
+#include "reference/core/error.h"
+#include "reference/core/names.h"
+
+namespace moecheck {
+namespace {
+
+// It is wrong on purpose, so it runs only when asked for.
+constexpr std::string_view kFaultyBackend = "faulty";
+
+std::vector<std::string> choose_tactics(const BackendChoice& options, bool all_by_default,
+                                        const BackendDescription& backend) {
+  const auto is_all = [](const std::string& name) { return same_name(name, "all"); };
+  if (options.tactics.empty() ? all_by_default : std::ranges::any_of(options.tactics, is_all))
+    return backend.tactics;
+  if (options.tactics.empty()) return {backend.tactics.front()};
+  std::vector<std::string> chosen;
+  for (const std::string& name : options.tactics) {
+    const auto found = std::ranges::find_if(
+        backend.tactics, [&](const std::string& tactic) { return same_name(tactic, name); });
+    if (found == backend.tactics.end()) refuse_unknown("tactic of " + backend.name, name, backend.tactics);
+    if (std::ranges::count(chosen, *found) == 0) chosen.push_back(*found);
+  }
+  return chosen;
+}
+
+void enter(StoredRun& run, const BackendDescription& backend) {
+  if (std::ranges::count(run.backends, backend.name, &BackendRecord::name) > 0) {
+    refuse("two backends are named '{}', so their results could not be told apart; run them one at a time",
+           backend.name);
+  }
+  const DeviceDescription& device = backend.device;
+  const bool ready = backend.availability == Availability::Ready;
+  run.backends.push_back({backend.name, backend.version, device.name,
+                          ready || !backend.problem.empty() ? backend.problem : "it gave no reason"});
+  if (ready) enter_device(run, backend);
+}
+
+// For a backend of ours that needs a compiler which this build did not have.
+std::optional<BackendRecord> left_out_of_build(const std::string& spec) {
+  for (const auto& [name, compiler] : {std::pair("cuda", "CUDA"), std::pair("hip", "HIP")}) {
+    if (!same_name(spec, name) || std::ranges::count(built_in_backends(), name) > 0) continue;
+    return BackendRecord{
+        .name = name,
+        .problem = fmt::format("not built: this moecheck was made without a {} compiler", compiler)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void enter_device(StoredRun& run, const BackendDescription& backend) {
+  const DeviceDescription& device = backend.device;
+  std::ranges::find(run.backends, backend.name, &BackendRecord::name)->device = device.name;
+  if (std::ranges::count(run.devices, device.name, &Device::name) > 0) return;
+  run.devices.push_back({.name = device.name,
+                         .arch = device.arch,
+                         .driver = device.driver,
+                         .pci_id = device.pci_id,
+                         .compute_units = device.compute_units,
+                         .memory_bytes = device.memory_bytes,
+                         .accelerator = !device.host});
+}
+
+BackendOptions backend_options(const BackendChoice& options) {
+  BackendOptions result{.device_index = options.device, .echo_output = options.echo, .ranks = options.ranks};
+  if (options.timeout) result.timeouts = Timeouts::for_call(*options.timeout);
+  if (options.threads) result.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *options.threads));
+  return result;
+}
+
+void check_backend_names(const BackendChoice& options) {
+  for (const std::string& spec : options.backends) {
+    if (!left_out_of_build(spec)) locate_backend(spec);
+  }
+}
+
+std::vector<BackendUnderTest> start_backends(const BackendChoice& options, bool all_tactics_by_default,
+                                             const std::shared_ptr<WeightCache>& weights, RunLog& log) {
+  std::vector<std::string> specs = options.backends;
+  if (specs.empty()) {
+    specs = built_in_backends();
+    std::erase(specs, kFaultyBackend);
+  }
+  std::vector<BackendUnderTest> backends;
+  for (const std::string& spec : specs) {
+    if (const std::optional<BackendRecord> absent = left_out_of_build(spec)) {
+      log.run().backends.push_back(*absent);
+      log.miss_backend(absent->name);
+      continue;
+    }
+    std::unique_ptr<Backend> backend = start_backend(locate_backend(spec), weights, backend_options(options));
+    const BackendDescription description = backend->description();
+    enter(log.run(), description);
+    if (description.availability == Availability::Ready) {
+      backends.push_back({std::move(backend), choose_tactics(options, all_tactics_by_default, description)});
+    } else if (!options.backends.empty() || description.availability == Availability::Broken) {
+      log.miss_backend(description.name);
+    }
+  }
+  return backends;
+}
+
+bool take_backend(BackendChoice& options, std::string_view name) {
+  return std::erase_if(options.backends, [&](const std::string& spec) { return same_name(spec, name); }) > 0;
+}
+
+}  // namespace moecheck

@@ -1,0 +1,82 @@
+// What the commands that run backends share: their options, their jobs, and the path of one result into the
+// log.
+#pragma once
+
+#include <memory>
+
+#include "harness/check/examiner.h"
+#include "harness/diagnose/shrinker.h"
+#include "harness/runs/backends_under_test.h"
+#include "harness/runs/hang_limit.h"
+#include "harness/runs/run_log.h"
+#include "harness/runs/selection.h"
+
+namespace moecheck {
+
+struct RunRequest {
+  Selection selection;
+  BackendChoice backends;
+  LogOptions log;
+  std::string profile;
+  std::string hardware;        // a file of devices' ceilings
+  double shrink_seconds = 30;  // for one failure
+};
+
+// One case on one backend with one tactic.
+struct Job {
+  int64_t order = 0;                   // as in Result
+  BackendUnderTest* tested = nullptr;  // null for the command's own backend
+  SelectedCase selected;               // with a suite's sizes rounded up to the backend's multiples
+  std::string tactic;
+};
+
+class Run {
+ public:
+  // `own_backend` is a name that the command serves itself, with no worker. `terms` holds those of the
+  // command's own options that shards, and a resumed run, must agree on.
+  Run(RunRequest options, Purpose purpose, std::string_view own_backend, std::string_view terms = "");
+
+  // This shard's, less those that were done before the run was resumed.
+  const std::vector<Job>& jobs() const { return jobs_; }
+  std::vector<BackendUnderTest>& backends() { return backends_; }
+  Examiner& examiner() { return examiner_; }
+  RunLog& log() { return log_; }
+
+  // Logs the job as skipped if memory cannot hold its case. None of jobs() is such a one.
+  bool skip_if_too_large(const Job& job);
+  // Whether the backend has hung too often to be given any case. The run then says so.
+  bool has_given_up(const BackendUnderTest& tested);
+  // Makes the job's case, has `examine` try it, diagnoses a failure, and logs the result, or one for each
+  // rank. A refusal is logged only if `logs_refusal`. Returns whether the backend took the case.
+  bool perform(const Job& job, const std::function<Examination(const Case&)>& examine,
+               bool logs_refusal = true);
+  // As the run has it.
+  Device& device_of(const BackendUnderTest& tested);
+
+ private:
+  void plan_jobs();
+  void name_backends();
+  void note_loaded_code(BackendUnderTest& tested);
+  Result blank_result_of(const Job& job) const;
+  void skip(const Job& job, Outcome outcome);
+  const Case& case_of(const Job& job);
+  std::vector<Result> results_of(const Job& job, const Case& test, Examination examination);
+  bool may_copy(const Job& job) const;
+  bool is_done(const Job& job) const;
+  void shrink_and_keep(const Job& job, const Case& test, Examination& examination);
+  std::string replay_command(const BackendUnderTest* tested, const Examination& examination) const;
+
+  RunRequest options_;
+  bool wants_own_backend_;
+  SelectedCases selected_;
+  std::shared_ptr<WeightCache> weights_ = std::make_shared<WeightCache>();
+  Examiner examiner_;
+  Shrinker shrinker_;
+  RunLog log_;
+  HangLimit hangs_;
+  std::vector<BackendUnderTest> backends_;
+  std::vector<Job> jobs_;
+  std::optional<Case> current_;
+};
+
+}  // namespace moecheck

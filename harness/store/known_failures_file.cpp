@@ -1,0 +1,183 @@
+#include "harness/store/known_failures_file.h"
+
+#include <algorithm>
+
+#include "backends/faulty/fault.h"
+#include "cases/files/about_file.h"
+#include "cases/files/json.h"
+#include "reference/core/names.h"
+#include "reports/migration/known_0_1.h"
+
+namespace moecheck {
+namespace {
+
+constexpr int64_t kKnownFailuresFormat = 1;
+
+// An entry as it is read.
+struct DraftEntry {
+  KnownFailure entry;
+  DescribedInWords words;
+  std::optional<Status> status;
+  bool lists_patterns = false;
+};
+
+const std::string& text_in(const JsonMember& member) {
+  const auto* text = member.value.as<std::string>();
+  if (text == nullptr) refuse("'{}' must be text in quotes", member.key);
+  return *text;
+}
+
+template <typename Enum>
+Enum value_named(const std::string& name, std::string_view what) {
+  std::vector<std::string> names;
+  for (const Enum value : all_values(Enum{})) {
+    if (same_name(name_of(value), name)) return value;
+    names.emplace_back(name_of(value));
+  }
+  refuse_unknown(what, name, names);
+}
+
+double amount_in(const Json& json, const std::string& key) {
+  const auto* integer = json.as<int64_t>();
+  const auto* real = json.as<double>();
+  const double amount = integer != nullptr ? static_cast<double>(*integer) : real != nullptr ? *real : -1;
+  if (!(amount >= 0 && amount < 0x1p62)) refuse("'{}' takes numbers from 0 up, without quotes", key);
+  return amount;
+}
+
+template <typename Number>
+Span<Number> span_in(const JsonMember& member) {
+  const auto* ends = member.value.as<Json::Array>();
+  if (ends == nullptr || ends->size() != 2)
+    refuse("'{}' must be a list of the lowest and the highest", member.key);
+  return {static_cast<Number>(amount_in(ends->front(), member.key)),
+          static_cast<Number>(amount_in(ends->back(), member.key))};
+}
+
+void read_patterns(DraftEntry& draft, const JsonMember& member) {
+  draft.lists_patterns = true;
+  for (const Json& item : member.value.items("'patterns'"))
+    draft.entry.patterns.push_back({{value_named<PatternKind>(text_in({member.key, item}), "pattern")}});
+}
+
+void read_within_bound(DraftEntry& draft, const JsonMember& member) {
+  const auto* flag = member.value.as<bool>();
+  if (flag == nullptr) refuse("'{}' must be true or false", member.key);
+  draft.entry.within_bound = *flag;
+}
+
+struct EntryKey {
+  std::string_view name;
+  void (*read)(DraftEntry&, const JsonMember&);
+};
+
+template <auto Member>
+void read_text(DraftEntry& draft, const JsonMember& member) {
+  draft.entry.*Member = text_in(member);
+}
+template <auto Member>
+void read_words(DraftEntry& draft, const JsonMember& member) {
+  draft.words.*Member = text_in(member);
+}
+template <auto Member>
+void read_limit(DraftEntry& draft, const JsonMember& member) {
+  draft.entry.*Member = amount_in(member.value, member.key);
+}
+template <auto Member, typename Number = int64_t>
+void read_span(DraftEntry& draft, const JsonMember& member) {
+  draft.entry.*Member = span_in<Number>(member);
+}
+
+constexpr auto kEntryKeys = std::to_array<EntryKey>({
+    {"reason", read_text<&KnownFailure::reason>},
+    {"backend", read_text<&KnownFailure::backend>},
+    {"tactic", read_text<&KnownFailure::tactic>},
+    {"device", read_text<&KnownFailure::device>},
+    {"case", read_text<&KnownFailure::case_words>},
+    {"status",
+     [](DraftEntry& d, const JsonMember& m) { d.status = value_named<Status>(text_in(m), "status"); }},
+    {"kind", [](DraftEntry& d,
+                const JsonMember& m) { d.entry.kinds = {value_named<FailureKind>(text_in(m), "kind")}; }},
+    {"verdict", [](DraftEntry& d,
+                   const JsonMember& m) { d.entry.verdict = value_named<Verdict>(text_in(m), "verdict"); }},
+    {"property", read_text<&KnownFailure::property>},
+    {"stage", read_text<&KnownFailure::stage>},
+    {"tensor", read_text<&KnownFailure::tensor>},
+    {"error", read_text<&KnownFailure::error>},
+    {"output", read_text<&KnownFailure::output>},
+    {"patterns", read_patterns},
+    {"fault", [](DraftEntry& d, const JsonMember& m) { d.entry.faults = {text_in(m)}; }},
+    {"max_wrong", read_limit<&KnownFailure::max_wrong>},
+    {"rows", read_span<&KnownFailure::rows>},
+    {"experts", read_span<&KnownFailure::experts>},
+    {"columns", read_span<&KnownFailure::columns>},
+    {"max_error", read_limit<&KnownFailure::max_error>},
+    {"max_times_bound", read_limit<&KnownFailure::max_times_bound>},
+    {"gain", read_span<&KnownFailure::gain, double>},
+    {"within_bound", read_within_bound},
+    {"output_hash", read_text<&KnownFailure::output_hash>},
+    {"message", read_words<&DescribedInWords::message>},
+    {"pattern", read_words<&DescribedInWords::pattern>},
+    {"extent", read_words<&DescribedInWords::extent>},
+    {"known_fault", read_words<&DescribedInWords::known_fault>},
+});
+
+std::vector<KnownFault> injected_faults() {
+  std::vector<KnownFault> faults;
+  for (const faulty::Fault& fault : faulty::all_faults())
+    faults.push_back({std::string(fault.name), std::string(fault.description)});
+  return faults;
+}
+
+bool is_blank(const std::string& text) { return text.find_first_not_of(" \t\n") == std::string::npos; }
+
+KnownFailure read_entry(const Json& json) {
+  static const std::vector<KnownFault> faults = injected_faults();
+  DraftEntry draft;
+  for (const JsonMember& member : json.members("it"))
+    find_by_name(kEntryKeys, member.key, "key").read(draft, member);
+  KnownFailure& entry = draft.entry;
+  const bool has_kind = !entry.kinds.empty();
+  entry.status = draft.status.value_or(has_kind ? status_of(entry.kinds.front()) : Status::Fail);
+  if (!is_failure(entry.status))
+    refuse_unknown("status", name_of(entry.status), {"fail", "crash", "timeout"});
+  if (has_kind && status_of(entry.kinds.front()) != entry.status)
+    refuse("a failure of kind {} has the status {}", name_of(entry.kinds.front()),
+           name_of(status_of(entry.kinds.front())));
+  entry.other_patterns = has_kind && !draft.lists_patterns;
+  add_limits_from_0_1(entry, draft.words, faults);
+  if (is_blank(entry.reason)) refuse("it needs a 'reason'");
+  if (is_blank(entry.backend)) refuse("it needs a 'backend'");
+  if (!describes_a_fault(entry) && !draft.words.say_anything())
+    refuse(
+        "it would hide any fault; give the failure's 'patterns', 'fault', 'error', or a limit such as "
+        "'max_error'");
+  return entry;
+}
+
+}  // namespace
+
+std::vector<KnownFailure> read_known_failures(const std::filesystem::path& path) {
+  const Json json = read_json_file(path);
+  return about_file(path, [&] {
+    for (const JsonMember& member : json.members("the file")) {
+      if (member.key != "format" && member.key != "failures")
+        refuse_unknown("key", member.key, {"format", "failures"});
+    }
+    const int64_t format =
+        json["format"].is_null() ? kKnownFailuresFormat : scalar_members(json).integer("format");
+    if (format != kKnownFailuresFormat)
+      refuse("it has format {}, and this moecheck reads format {}", format, kKnownFailuresFormat);
+    std::vector<KnownFailure> entries;
+    for (const Json& item : json["failures"].items("'failures'")) {
+      try {
+        entries.push_back(read_entry(item));
+      } catch (const InputError& error) {
+        refuse("failure {}: {}", entries.size() + 1, error.what());
+      }
+    }
+    return entries;
+  });
+}
+
+}  // namespace moecheck

@@ -1,0 +1,20 @@
+// What a run was asked for. Shards are joined, and a run is resumed, only where that is the same.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "reports/result.h"
+
+namespace moecheck {
+
+// How `other` was asked for something else than `run`, as a sentence about `other`.
+std::optional<std::string> other_request(const StoredRun& run, const StoredRun& other);
+// The same for the backends that ran, apart from their devices.
+std::optional<std::string> other_backends(const StoredRun& run, const StoredRun& other);
+
+// Adds a host to StoredRun::host, unless it is there.
+void add_host(StoredRun& run, const std::string& hosts);
+
+}  // namespace moecheck

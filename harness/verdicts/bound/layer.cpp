@@ -1,0 +1,211 @@
+#include "harness/verdicts/bound/layer.h"
+
+#include "reference/core/overloaded.h"
+#include "reference/formats/convert.h"
+#include "reference/functions/elementary.h"
+#include "reference/quantize/quantizer.h"
+
+namespace moecheck {
+namespace {
+
+constexpr int64_t kMostRoutesAtATime = 128;
+constexpr size_t kMostKeptBytes = size_t{512} << 20;
+
+DeclaredExpert read_steps(const ExpertPlan& plan) {
+  DeclaredExpert expert;
+  const Overloaded read{
+      [&](const step::WeighInput&) { expert.weight_on = WeightOn::Input; },
+      [&](const step::Quantize& step) {
+        (step.half == Half::First ? expert.x : expert.act) = step.quantizer;
+      },
+      [&](const step::Multiply& step) {
+        if (step.half == Half::First) expert.first = step.projection;
+      },
+      [&](const step::WeighGemm1&) { expert.weight_on = WeightOn::Gemm1; },
+      [&](const step::Requantize& step) {
+        (step.half == Half::First ? expert.gemm1_quant : expert.route_quant) = step.extra;
+      },
+      [](const step::Activate&) {},  // ActivationInterval covers it
+      [&](const step::WeighOutput&) { expert.weight_on = WeightOn::Output; },
+      [&](const step::Store& step) { expert.round_act |= step.stage == Stage::Act && step.rounds; }};
+  for (const RouteStep& next : plan.steps) std::visit(read, next);
+  return expert;
+}
+
+ExpertFreedom freedom_of(const Submission& submission, const ExpertPlan& plan, const Scheme& scheme) {
+  const Profile& profile = submission.profile;
+  ExpertFreedom freedom{read_steps(plan), scheme != layer_spec(submission.test_case.problem).scheme};
+  const auto open = [&](ProfileField field) { return freedom.own_scheme || profile.is_open(field); };
+  freedom.gemm1_open = open(ProfileField::Gemm1);
+  freedom.x_quant_open = open(ProfileField::XQuant);
+  freedom.first =
+      sum_model(profile.gemm1, freedom.gemm1_open, scheme, freedom.declared.x.active(), submission.arch);
+  freedom.second = sum_model(profile.gemm2, open(ProfileField::Gemm2), scheme, freedom.declared.act.active(),
+                             submission.arch);
+  freedom.act = rounds_at(profile, RoundingPoint::Act);
+  if (freedom.act == Rounds::Never && freedom.declared.round_act) freedom.act = Rounds::Always;
+  return freedom;
+}
+
+std::vector<std::string> variants_to_try(bool open, const std::string& declared,
+                                         const InputQuantizer& quantizer) {
+  if (!open || !quantizer.active()) return {declared};
+  return legal_quantizers(quantizer.quantization, quantizer.static_scale.has_value());
+}
+
+InputQuantizer with_variant(InputQuantizer quantizer, const std::string& variant) {
+  if (!variant.empty()) quantizer.variant = variant;
+  return quantizer;
+}
+
+template <typename T>
+std::vector<T> part_of(const std::vector<T>& values, int64_t first) {
+  return {values.begin() + first, values.begin() + std::min(first + kMostRoutesAtATime, std::ssize(values))};
+}
+
+Rounds at_most_maybe(Rounds rounds) { return std::min(rounds, Rounds::Maybe); }
+
+}  // namespace
+
+BoundedLayer::BoundedLayer(const Submission& given)
+    : submission(given),
+      problem(given.test_case.problem),
+      profile(given.profile),
+      spec(layer_spec(problem)),
+      steps(plan_layer(problem, profile)),
+      dtype(*spec.scheme.dtype),
+      routing(given.routing ? *given.routing : layer_routing(spec, problem)),
+      x(problem.find("x")),
+      activation(spec.activation, profile, *spec.scheme.dtype),
+      routed_(freedom_of(given, steps.routed, spec.scheme)),
+      shared_(freedom_of(given, steps.shared, spec.shared_scheme.value_or(spec.scheme))) {
+  if (steps.needs_tensor_amax(Half::First)) measure_inputs();
+}
+
+void BoundedLayer::measure_inputs() {
+  const auto ids = routing.ids.values<int32_t>();
+  const auto weights = routing.weights.values<float>();
+  for (int64_t token = 0; token < x.dim(0); ++token) {
+    float amax = 0;
+    // Quantizers differ on what a NaN does to a scale.
+    for (const float value : to_floats(x[token]))
+      amax = std::max(amax, std::isnan(value) ? kUnbounded : std::fabs(value));
+    x_amax_ = larger_of(x_amax_, Interval::point(amax));
+    for (int64_t route = token * spec.top_k; route < (token + 1) * spec.top_k; ++route) {
+      if (ids[route] < 0 || ids[route] >= spec.experts) continue;
+      for (const bool rounded : {false, true}) {
+        const Interval weighted = Interval::point(amax) * input_weight(weights[route], rounded);
+        Interval& largest = weighted_x_amax_.at(rounded);
+        largest = larger_of(largest, magnitude_of(dtype.round(weighted, Rounds::Always)));
+      }
+    }
+  }
+}
+
+std::vector<QuantizerChoice> BoundedLayer::choices() const {
+  const Rounds weight = rounds_at(profile, RoundingPoint::Weight);
+  std::vector<bool> roundings{weight == Rounds::Always};
+  if (steps.routed.weighs_input() && weight == Rounds::Maybe) roundings.push_back(true);
+  const auto act_variants =
+      variants_to_try(profile.is_open(ProfileField::ActQuant), profile.act_quant, routed_.declared.act);
+  const auto shared_variants = variants_to_try(shared_.own_scheme, "", shared_.declared.x);
+  std::vector<QuantizerChoice> choices;
+  for (const std::string& x_quant :
+       variants_to_try(routed_.x_quant_open, profile.x_quant, routed_.declared.x)) {
+    for (const std::string& act_quant : act_variants) {
+      for (const bool rounded : roundings) {
+        for (const std::string& shared : shared_variants)
+          choices.push_back({x_quant, act_quant, rounded, shared});
+      }
+    }
+  }
+  return choices;
+}
+
+InputQuantizer BoundedLayer::x_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
+  return with_variant(freedom(routes).declared.x,
+                      freedom(routes).own_scheme ? choice.shared_quant : choice.x_quant);
+}
+
+InputQuantizer BoundedLayer::act_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
+  return with_variant(freedom(routes).declared.act,
+                      freedom(routes).own_scheme ? choice.shared_quant : choice.act_quant);
+}
+
+std::vector<ExpertRoutes> BoundedLayer::plan(std::span<const int64_t> tokens) const {
+  std::vector<ExpertRoutes> parts;
+  for (const ExpertRoutes& routes : plan_routes(spec, problem, routing, tokens)) {
+    for (int64_t first = 0; first < routes.size(); first += kMostRoutesAtATime) {
+      parts.push_back({routes.id, routes.local, part_of(routes.tokens, first), part_of(routes.slots, first),
+                       part_of(routes.weights, first)});
+    }
+  }
+  return parts;
+}
+
+Expert BoundedLayer::expert(int64_t local) const {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto kept = experts_.find(local); kept != experts_.end()) return kept->second;
+  }
+  Expert loaded = load_expert(spec, problem, local);
+  const size_t bytes = loaded.w13.codes.bytes().size() + loaded.w2.codes.bytes().size();
+  const std::scoped_lock lock(mutex_);
+  if (kept_bytes_ + bytes <= kMostKeptBytes && experts_.emplace(local, loaded).second) kept_bytes_ += bytes;
+  return loaded;
+}
+
+Interval BoundedLayer::weight(const ExpertRoutes& routes, int64_t route) const {
+  const float value = routes.weights[route];
+  float error = routes.shared() ? 0 : static_cast<float>(submission.weight_error) * std::fabs(value);
+  if (is_separate(routes) && problem.find("shared_gate") && !profile.exact_shared_gate) {
+    // The gate's logit may have been stored in dtype. Below 1, its own sum's error counts instead.
+    const double logit = value > 0 && value < 1 ? portable_log(value / (1.0 - value)) : 0;
+    const float logit_error = 2 * dtype.half_step(std::max(std::fabs(static_cast<float>(logit)), 1.0F));
+    return dtype.round(Interval::point(value).widened(value * (1 - value) * logit_error + kFewUlps),
+                       std::max(rounds_at(profile, RoundingPoint::Weight), Rounds::Maybe));
+  }
+  return dtype.round(Interval::point(value).widened(error), rounds_at(profile, RoundingPoint::Weight));
+}
+
+Interval BoundedLayer::input_weight(float weight, bool rounded) const {
+  const float error = static_cast<float>(submission.weight_error) * std::fabs(weight);
+  return dtype.round(Interval::point(weight).widened(error), rounded ? Rounds::Always : Rounds::Never);
+}
+
+std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
+  const std::vector<float> values = to_floats(x.gather(routes.tokens));
+  std::vector<Interval> rows(values.size());
+  std::ranges::transform(values, rows.begin(), Interval::point);
+  if (weight_on(routes) != WeightOn::Input) return rows;
+  for (int64_t route = 0; route < routes.size(); ++route) {
+    const Interval factor = input_weight(routes.weights[route], choice.weight_rounded);
+    for (Interval& value : std::span(rows).subspan(route * spec.hidden, spec.hidden)) {
+      value = dtype.round(value * factor, Rounds::Always);
+    }
+  }
+  return rows;
+}
+
+Interval BoundedLayer::input_amax(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
+  if (!steps.routed.weighs_input() || is_separate(routes)) return x_amax_;
+  return larger_of(weighted_x_amax_.at(choice.weight_rounded), spec.shared_fused ? x_amax_ : Interval());
+}
+
+EpilogueRounds BoundedLayer::epilogue_rounds(RoundingPoint result, bool has_bias, bool has_weight) const {
+  const Rounds rounds = rounds_at(profile, result);
+  const Rounds bias = has_bias ? rounds_at(profile, RoundingPoint::Bias) : Rounds::Never;
+  if (!has_bias && !has_weight) return {.after_bias = rounds};
+  if (profile.is_open(ProfileField::Epilogue)) {
+    return {has_bias ? at_most_maybe(rounds) : Rounds::Never, at_most_maybe(std::max(rounds, bias)),
+            has_weight ? at_most_maybe(rounds) : Rounds::Never};
+  }
+  const bool takes_weight = routed_.declared.first.takes_router_weight();
+  if (has_weight && takes_weight) return {.after_weight = rounds};
+  if (!has_bias || takes_weight || std::ranges::count(profile.epilogue, EpilogueStep::Bias) > 0) {
+    return {.after_bias = rounds};
+  }
+  return {.before_bias = rounds, .after_bias = bias};
+}
+
+}  // namespace moecheck

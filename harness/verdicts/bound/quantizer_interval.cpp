@@ -1,0 +1,191 @@
+#include "harness/verdicts/bound/quantizer_interval.h"
+
+#include "reference/quantize/group_quantizer.h"
+#include "reference/quantize/quantizer.h"
+
+namespace moecheck {
+namespace {
+
+// Neighbouring normal e4m3 values are at most this far apart, and those with one between are further.
+constexpr float kE4m3Step = 1.126F;
+// Zero, but for the underflows that intervals allow for.
+constexpr float kAsGoodAsZero = 0x1p-100F;
+
+// Runs of values that share a scale, row by row.
+struct Groups {
+  int64_t cols;
+  int64_t length;
+  int64_t per_row;
+  int64_t count;
+
+  Groups(const Quantization& quantization, int64_t row_length, size_t values)
+      : cols(row_length),
+        length(quantization.blocked() ? quantization.block_cols : cols),
+        per_row(ceil_div(cols, length)),
+        count(static_cast<int64_t>(values) / cols * per_row) {}
+
+  template <typename T>
+  std::span<T> of(std::span<T> values, int64_t group) const {
+    const int64_t first = group % per_row * length;
+    return values.subspan(group / per_row * cols + first, std::min(length, cols - first));
+  }
+};
+
+// A quantizer under the least, the reference's and the greatest tensor-wide magnitude.
+class ScaleRange {
+ public:
+  ScaleRange(const InputQuantizer& quantizer, const Interval& tensor_amax)
+      : low_(at(quantizer, tensor_amax.low * (1 - kFewUlps))),
+        mid_(at(quantizer, tensor_amax.mid)),
+        high_(at(quantizer, tensor_amax.high * (1 + kFewUlps))),
+        tensor_may_be_zero_(quantizer.needs_tensor_amax() && tensor_amax.low == 0),
+        global_scale_varies_(quantizer.needs_tensor_amax() && quantizer.quantization.global_scale &&
+                             tensor_amax.radius() > 0) {}
+
+  const QuantizerFields& fields() const { return mid_.fields(); }
+
+  Interval operator()(const Interval& amax) const {
+    Interval scale{low_.scale_for(amax.low * (1 - kFewUlps)).value, mid_.scale_for(amax.mid).value,
+                   high_.scale_for(amax.high * (1 + kFewUlps)).value};
+    // Some variants give zeros the scale 1.
+    if (mid_.quantization().per_tensor() ? tensor_may_be_zero_ : amax.low == 0) scale.low = 0;
+    if (global_scale_varies_) {
+      scale = {std::min(scale.low, scale.mid) / kE4m3Step, scale.mid,
+               std::max(scale.high, scale.mid) * kE4m3Step};
+    }
+    scale.low = std::min(scale.low, scale.high);
+    scale.mid = std::clamp(scale.mid, scale.low, scale.high);
+    return scale;
+  }
+
+ private:
+  static GroupQuantizer at(const InputQuantizer& quantizer, float tensor_amax) {
+    return {quantizer.quantization, quantizer.variant, quantizer.static_scale, tensor_amax};
+  }
+
+  GroupQuantizer low_;
+  GroupQuantizer mid_;
+  GroupQuantizer high_;
+  bool tensor_may_be_zero_;
+  bool global_scale_varies_;
+};
+
+// Whether no scale lies between the two ends.
+bool only_ends(const Interval& scale, const InputQuantizer& quantizer) {
+  if (scale.low == scale.high) return true;
+  if (is_power_of_two(scale.low) && scale.high == 2 * scale.low && !quantizer.quantization.global_scale)
+    return true;
+  return quantizer.quantization.scale == &kE4m3 && quantizer.static_scale &&
+         scale.high <= kE4m3Step * scale.low;
+}
+
+class ElementRounder {
+ public:
+  ElementRounder(const Format& element, float ceiling) : grid_(element), ceiling_(ceiling) {}
+
+  Interval under_ends(const Interval& value, const Interval& scale) const {
+    Interval result = Interval::point(code(value.mid, scale.mid) * scale.mid);
+    for (const float end : {scale.low, scale.high}) {
+      result.include(code(value.low, end) * end);
+      result.include(code(value.high, end) * end);
+      if (scale.low == scale.high) break;
+    }
+    return result;
+  }
+
+  Interval under_range(const Interval& value, const Interval& scale) const {
+    // Whatever the scale, rounding moves a value by half a step at most, keeps its sign, and never doubles
+    // it.
+    const float half_step =
+        std::max(value.largest() * grid_.relative_half_step(), scale.high * grid_.half_step(0));
+    const float clip = ceiling_ * scale.low;
+    Interval result{std::max(std::min(value.low - half_step, clip), std::min(2 * value.low, 0.0F)),
+                    code(value.mid, scale.mid) * scale.mid,
+                    std::min(std::max(value.high + half_step, -clip), std::max(2 * value.high, 0.0F))};
+    if (scale.low > 0) {
+      const Interval codes{std::min(code(value.low, scale.low), code(value.low, scale.high)), 0,
+                           std::max(code(value.high, scale.low), code(value.high, scale.high))};
+      const Interval products = codes * scale;
+      result.low = std::max(result.low, products.low);
+      result.high = std::min(result.high, products.high);
+    }
+    result.include(result.mid);
+    return result;
+  }
+
+ private:
+  float code(float value, float scale) const {
+    return scale == 0 ? 0 : grid_.nearest(std::clamp(value / scale, -ceiling_, ceiling_));
+  }
+
+  Grid grid_;
+  float ceiling_;
+};
+
+}  // namespace
+
+Interval largest_magnitude(std::span<const Interval> values) {
+  Interval amax;
+  for (const Interval& value : values) amax = larger_of(amax, magnitude_of(value));
+  return amax;
+}
+
+void quantize_intervals(const InputQuantizer& quantizer, const Interval& tensor_amax, int64_t cols,
+                        std::span<Interval> values) {
+  if (!quantizer.active() || values.empty()) return;
+  const Groups groups(quantizer.quantization, cols, values.size());
+  const ScaleRange scale_of(quantizer, tensor_amax);
+  const ElementRounder rounder(*quantizer.quantization.element, scale_of.fields().qmax);
+  const QuantizerFields& fields = scale_of.fields();
+  const float quotient_error = kFewUlps + Grid(*fields.product).relative_half_step();
+  const bool ties_to_even = fields.rounding == Rounding::NearestEven && fields.product == &kF32;
+  for (int64_t group = 0; group < groups.count; ++group) {
+    const Interval scale = scale_of(largest_magnitude(groups.of(values, group)));
+    const bool discrete = only_ends(scale, quantizer);
+    // Dividing by a power of two is exact on any device, so there a tie has one answer.
+    const bool exact = discrete && ties_to_even && is_power_of_two(scale.low) && is_power_of_two(scale.high);
+    for (Interval& value : groups.of(values, group)) {
+      const Interval wider = exact ? value : value.widened(quotient_error * value.largest());
+      value =
+          (discrete ? rounder.under_ends(wider, scale) : rounder.under_range(wider, scale)).with_fp32_error();
+    }
+  }
+}
+
+void quantize_intervals(const ExtraQuantization& extra, int64_t cols, std::span<Interval> values) {
+  const Quantization target = find_scheme(extra.scheme).activations;
+  if (!extra.variant.empty()) return quantize_intervals({target, extra.variant}, {}, cols, values);
+  const std::vector<Interval> original(values.begin(), values.end());
+  std::vector<InputQuantizer> tried;
+  for (const std::string& variant : legal_quantizers(target, false)) {
+    const InputQuantizer quantizer{target, variant};
+    const auto covers = [&](const InputQuantizer& other) {
+      return same_grid(other, quantizer, {}, cols, original);
+    };
+    if (std::ranges::any_of(tried, covers)) continue;
+    tried.push_back(quantizer);
+    std::vector<Interval> quantized = original;
+    quantize_intervals(quantizer, {}, cols, quantized);
+    for (size_t i = 0; i < values.size(); ++i) values[i].include(quantized[i]);
+  }
+}
+
+bool same_grid(const InputQuantizer& a, const InputQuantizer& b, const Interval& tensor_amax, int64_t cols,
+               std::span<const Interval> values) {
+  if (a.variant == b.variant || values.empty()) return true;
+  const ScaleRange first(a, tensor_amax);
+  const ScaleRange second(b, tensor_amax);
+  if (first.fields().qmax != second.fields().qmax) return false;
+  const Groups groups(a.quantization, cols, values.size());
+  const auto near = [](float x, float y) { return std::fabs(x - y) <= kFewUlps / 2 * x; };
+  for (int64_t group = 0; group < groups.count; ++group) {
+    const Interval amax = largest_magnitude(groups.of(values, group));
+    if (amax.high < kAsGoodAsZero) continue;
+    const Interval x = first(amax);
+    const Interval y = second(amax);
+    if (!near(x.low, y.low) || !near(x.mid, y.mid) || !near(x.high, y.high)) return false;
+  }
+  return true;
+}
+
+}  // namespace moecheck

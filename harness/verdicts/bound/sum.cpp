@@ -1,0 +1,84 @@
+#include "harness/verdicts/bound/sum.h"
+
+#include "reference/core/parallel.h"
+
+namespace moecheck {
+namespace {
+
+// The roundings to dtype that a sum of so many routes may take before its last.
+int64_t inner_roundings(const BoundedLayer& layer, int64_t routes) {
+  const Profile& profile = layer.profile;
+  if (profile.is_open(ProfileField::Combine) || profile.combine == Combine::BySlot ||
+      profile.combine == Combine::ByExpert) {
+    return routes - 1;
+  }
+  const bool separate = layer.spec.shared_scheme && !layer.spec.shared_fused;
+  return separate && routes > 1 && rounds_at(profile, RoundingPoint::Routed) != Rounds::Never ? 1 : 0;
+}
+
+}  // namespace
+
+EnvelopeSum::EnvelopeSum(const BoundedLayer& layer, std::span<const int64_t> tokens, int draw_count)
+    : layer_(layer), tokens_(tokens) {
+  const int64_t rows = std::ssize(tokens) * (layer.spec.unsummed ? layer.spec.top_k : 1);
+  envelope_.rows = {rows, layer.spec.hidden, draw_count};
+  envelope_.contributions.resize(rows);
+}
+
+void EnvelopeSum::add(const ExpertRoutes& routes, const UncertainRows& results) {
+  UncertainRows& sums = envelope_.rows;
+  for (int64_t route = 0; route < routes.size(); ++route) {
+    int64_t row = std::ranges::lower_bound(tokens_, routes.tokens[route]) - tokens_.begin();
+    if (layer_.spec.unsummed) row = row * layer_.spec.top_k + routes.slots[route];
+    Contribution contribution{routes.id,
+                              std::vector<float>(sums.width),
+                              routes.local,
+                              {results.moves[route].begin(), results.moves[route].end()}};
+    for (int64_t col = 0; col < sums.width; ++col) {
+      const Uncertain& y = results[route][col];
+      Uncertain& sum = sums[row][col];
+      sum = {sum.value + y.value, sum.variance + y.variance, sum.slack + y.slack, sum.lean + y.lean,
+             sum.carried + y.carried};
+      contribution.values[col] = static_cast<float>(y.value);
+    }
+    envelope_.contributions[row].push_back(std::move(contribution));
+    add_rows(results.draws, route * sums.draw_count, 1, sums.draws, row * sums.draw_count, sums.draw_count);
+  }
+}
+
+Envelope EnvelopeSum::finish() && {
+  parallel_for(std::ssize(envelope_.contributions), [&](int64_t row) { finish_row(row); });
+  return std::move(envelope_);
+}
+
+void EnvelopeSum::finish_row(int64_t row) {
+  const std::vector<Contribution>& terms = envelope_.contributions[row];
+  if (terms.empty()) return;
+  UncertainRows& sums = envelope_.rows;
+  const auto roundings = static_cast<double>(inner_roundings(layer_, std::ssize(terms)));
+  const Grid& dtype = layer_.dtype;
+  ErrorSources adds(sums.width);
+  for (int64_t col = 0; col < sums.width; ++col) {
+    Uncertain& sum = sums[row][col];
+    double magnitudes = 0;
+    for (const Contribution& term : terms) magnitudes += std::fabs(term.values[col]);
+    // In any order, no partial sum is larger than that of all the terms of one sign.
+    const double partial = (magnitudes + std::fabs(sum.value)) / 2;
+    const double deviation = std::sqrt(sum.variance);
+    const double largest = (roundings > 0 ? partial : std::fabs(sum.value)) + 8 * deviation + sum.slack;
+    if (!(largest < dtype.largest())) {
+      sum = {.slack = kUnbounded};
+      continue;
+    }
+    const double half_step = dtype.half_step(static_cast<float>(partial + deviation));
+    const double variance = roundings * half_step * half_step / 3;
+    sum.variance += variance;
+    sum.slack += kFewUlps * magnitudes;
+    sum.slack += dtype.half_step(static_cast<float>(std::fabs(sum.value) + sum.slack + deviation));
+    adds.set(col, static_cast<float>(std::copysign(std::sqrt(variance), sum.value)),
+             draw_key(static_cast<float>(sum.value), 2));
+  }
+  adds.add_draws(sums.draw_count, sums.draws, row * sums.draw_count);
+}
+
+}  // namespace moecheck

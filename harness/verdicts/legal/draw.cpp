@@ -1,0 +1,165 @@
+// draw_legal_profile() of legal_profiles.h.
+#include <algorithm>
+#include <random>
+
+#include "harness/verdicts/legal/profiles.h"
+#include "reference/ops/ops.h"
+#include "reference/ops/problem.h"
+#include "reference/quantize/quantizer.h"
+
+namespace moecheck {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : engine_(seed) {}
+
+  uint64_t below(uint64_t count) { return engine_() % count; }
+  bool one_in(uint64_t count) { return below(count) == 0; }
+  template <typename T>
+  T pick(const std::vector<T>& choices) {
+    return choices[below(choices.size())];
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+std::vector<Scaling> scalings_for(const Scheme& operands) {
+  using enum Scaling;
+  if (!operands.weights.scaled()) return {Exact, None};
+  if (!operands.weights.blocked()) return {Exact, Tensor, Row};
+  std::vector<Scaling> scalings;
+  for (size_t i = 0; i < kScalingNames.names.size(); ++i) {
+    const auto scaling = static_cast<Scaling>(i);
+    if (scaling != Tensor && scaling != Row) scalings.push_back(scaling);
+  }
+  return scalings;
+}
+
+GemmArithmetic draw_gemm(Dice& dice, const Scheme& operands, const std::string& arch) {
+  std::vector<const MatrixUnit*> units = units_for(operands);
+  std::erase_if(units, [&](const MatrixUnit* unit) { return !is_on_device(*unit, arch); });
+  GemmArithmetic gemm{std::string(dice.pick(units)->name)};
+  do {
+    gemm.scaling = dice.pick(scalings_for(operands));
+    gemm.interval = dice.pick<int64_t>({0, 0, 0, 0, 32, 64, 128, 256});
+    gemm.splits = dice.one_in(5) ? dice.pick<int64_t>({2, 3, 4, 8}) : 1;
+  } while (!accepts(gemm, operands));
+  return gemm;
+}
+
+Scheme operands_of(Scheme scheme, const std::string& variant) {
+  if (variant == "none") scheme.activations = {scheme.dtype};
+  return scheme;
+}
+
+// Returns the device.
+std::string draw_gemms(Dice& dice, const Scheme& scheme, Profile& profile) {
+  const Scheme first = operands_of(scheme, profile.x_quant);
+  const Scheme second = operands_of(scheme, profile.act_quant);
+  profile.gemm1 = draw_gemm(dice, first, "");
+  std::string arch = device_with(find_unit(profile.gemm1.unit));
+  const bool alike = !dice.one_in(4) && accepts(profile.gemm1, second);
+  profile.gemm2 = alike ? profile.gemm1 : draw_gemm(dice, second, arch);
+  return arch;
+}
+
+std::vector<EpilogueStep> draw_epilogue(Dice& dice, bool with_scales) {
+  using enum EpilogueStep;
+  std::vector<EpilogueStep> steps;
+  if (with_scales) {
+    steps = dice.pick<std::vector<EpilogueStep>>(
+        {{}, {}, {ScaleProduct}, {ActivationScale, WeightScale}, {WeightScale, ActivationScale}});
+  }
+  for (const EpilogueStep step : {Bias, RouterWeight}) {
+    if (dice.one_in(2)) continue;
+    const auto position = static_cast<int64_t>(dice.one_in(4) ? dice.below(steps.size() + 1) : steps.size());
+    steps.insert(steps.begin() + position, step);
+  }
+  return steps;
+}
+
+void draw_roundings(Dice& dice, Profile& profile) {
+  for (size_t i = 0; i < kRoundingPointNames.names.size(); ++i) {
+    if (dice.one_in(2)) profile.round.insert(static_cast<RoundingPoint>(i));
+  }
+  using enum Combine;
+  profile.combine = dice.pick<Combine>({F32, F32ByExpert, F32Fma, BySlot, ByExpert, Exact});
+}
+
+void draw_quantizers(Dice& dice, const Problem& problem, const Quantization& target, Profile& profile) {
+  if (!target.scaled()) return;
+  const auto x_variants = legal_quantizers(target, static_cast<bool>(problem.find("x_scale")));
+  const auto act_variants = legal_quantizers(target, static_cast<bool>(problem.find("act_scale")));
+  profile.x_quant = dice.pick(x_variants);
+  const bool alike = !dice.one_in(3) && x_variants == act_variants;
+  profile.act_quant = alike ? profile.x_quant : dice.pick(act_variants);
+}
+
+std::optional<ExtraQuantization> draw_extra_quantization(Dice& dice, int64_t width) {
+  const auto scheme = dice.pick<std::string>({"fp8_block", "mxfp8", "fp8_channel"});
+  const Quantization target = find_scheme(scheme).activations;
+  if (target.blocked() && width % target.block_cols != 0) return std::nullopt;
+  return ExtraQuantization{scheme, dice.pick(legal_quantizers(target, false))};
+}
+
+enum class Extra : uint8_t { NarrowSplits, Gemm1Quant, RouteQuant, Wider, OwnQuantizer, BiasBf16, Count };
+
+void draw_extra(Dice& dice, Extra extra, const LayerSpec& spec, Profile& profile) {
+  const bool scaled = spec.scheme.activations.scaled();
+  if (extra == Extra::Gemm1Quant) profile.gemm1_quant = draw_extra_quantization(dice, spec.gemm1_width());
+  if (extra == Extra::RouteQuant) profile.route_quant = draw_extra_quantization(dice, spec.hidden);
+  if (extra == Extra::BiasBf16) profile.bias_bf16 = true;
+  if (extra == Extra::Wider && spec.hidden > 0) {
+    profile.act_quant = "none";
+    if (scaled && dice.one_in(2)) profile.x_quant = "none";
+  }
+  if (extra == Extra::OwnQuantizer && scaled) {
+    const auto change =
+        dice.pick<std::string>({"/round=away", "/apply=divide", "/apply=reciprocal", "/amax_floor=1e-6"});
+    profile.x_quant += change;
+    profile.act_quant += change;
+  }
+}
+
+// An op alone counts as a layer without sizes.
+LayerSpec spec_to_draw_for(const Problem& problem) {
+  if (op_of(problem) == Op::MoeLayer) return layer_spec(problem);
+  return {.scheme = scheme_of(problem).value_or(find_scheme("bf16")), .activation = activation_of(problem)};
+}
+
+void draw_narrow_splits(Dice& dice, GemmArithmetic& gemm) {
+  if (gemm.scaling == Scaling::Exact) gemm.scaling = Scaling::None;
+  gemm.splits = dice.pick<int64_t>({2, 4, 8});
+  gemm.narrow_splits = true;
+}
+
+}  // namespace
+
+DrawnProfile draw_legal_profile(const Problem& problem, uint64_t seed, bool extras) {
+  const LayerSpec spec = spec_to_draw_for(problem);
+  Dice dice(seed);
+  Profile profile{.name = "drawn-" + std::to_string(seed),
+                  .exact_shared_gate = static_cast<bool>(problem.find("shared_gate"))};
+  draw_roundings(dice, profile);
+  if (spec.activation.kind == ActivationKind::Silu || spec.activation.kind == ActivationKind::SiluStep) {
+    profile.act_math = static_cast<ActivationMath>(dice.below(kActivationMathNames.names.size()));
+  }
+  draw_quantizers(dice, problem, spec.scheme.activations, profile);
+  const Extra extra = extras && dice.one_in(3)
+                          ? static_cast<Extra>(dice.below(static_cast<uint64_t>(Extra::Count)))
+                          : Extra::Count;
+  draw_extra(dice, extra, spec, profile);
+  std::string arch = draw_gemms(dice, spec.scheme, profile);
+  if (extra == Extra::NarrowSplits) {
+    draw_narrow_splits(dice, profile.gemm1);
+    if (dice.one_in(2)) draw_narrow_splits(dice, profile.gemm2);
+  }
+  // Parts that are rounded before their scales would overflow fp16.
+  profile.epilogue = draw_epilogue(dice, spec.scheme.weights.scaled() && extra != Extra::NarrowSplits);
+  if (dice.one_in(8)) arch.clear();
+  return {profile, required_declaration(profile, problem, arch), arch};
+}
+
+}  // namespace moecheck

@@ -1,0 +1,156 @@
+#include "harness/verdicts/legal/profiles.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "harness/verdicts/legal/quantizer.h"
+#include "reference/gemm/gemm.h"
+#include "reference/ops/ops.h"
+
+namespace moecheck {
+namespace {
+
+struct Device {
+  std::string_view name;
+  std::string_view units;  // besides those that are software
+};
+
+constexpr std::string_view kBlackwellUnits =
+    "sm90,sm90_k8,sm90_mma_fp8,sm90_widened_fp8,sm100_fp8,sm100_mxfp8,sm100_fp4,int8,int8_sat";
+constexpr auto kDevices = std::to_array<Device>({
+    {"cpu", "int8,int8_sat"},
+    {"x86_64", "int8,int8_sat"},
+    {"aarch64", "int8,int8_sat"},
+    {"sm_80", "sm80,int8,int8_sat"},
+    {"sm_86", "sm80,int8,int8_sat"},
+    {"sm_87", "sm80,int8,int8_sat"},
+    {"sm_89", "sm80,sm89_fp8,int8,int8_sat"},
+    {"sm_90", "sm90,sm90_k8,sm90_wgmma_fp8,sm90_mma_fp8,sm90_widened_fp8,int8,int8_sat"},
+    {"sm_100", kBlackwellUnits},
+    {"sm_103", kBlackwellUnits},
+    {"sm_110", kBlackwellUnits},
+    {"sm_120", kBlackwellUnits},
+    {"sm_121", kBlackwellUnits},
+    {"gfx90a", "cdna2,cdna2_k2,int8"},
+    {"gfx942", "cdna3,cdna3_fp8,int8"},
+});
+
+bool has_unit(const Device& device, const MatrixUnit& unit) {
+  return unit.software() || std::ranges::count(split_list(device.units), unit.name) > 0;
+}
+
+// Walks a profile's fields, noting what is illegal and what must be declared.
+class Audit {
+ public:
+  Audit(const Profile& profile, const Problem& problem, std::string_view arch) : arch_(arch) {
+    const Op op = op_of(problem);
+    const bool layer = op == Op::MoeLayer;
+    if (profile.bias_bf16 && problem.find("bias")) {
+      legality.extras.emplace_back("routing bias cast to bf16");
+      declaration.bias_bf16 = true;
+    }
+    if (layer || op == Op::Gemm) check_gemm(profile, ProfileField::Gemm1, &Profile::gemm1);
+    if (layer) check_gemm(profile, ProfileField::Gemm2, &Profile::gemm2);
+    if (!layer && op != Op::Quantize) return;
+    const Quantization activations = scheme_of(problem).value().activations;
+    check_input(profile, {activations, static_cast<bool>(problem.find("x_scale"))}, ProfileField::XQuant,
+                &Profile::x_quant);
+    if (!layer) return;
+    check_input(profile, {activations, static_cast<bool>(problem.find("act_scale"))}, ProfileField::ActQuant,
+                &Profile::act_quant);
+    check_extra(profile, "gemm1_quant", "GEMM1's output", &Profile::gemm1_quant);
+    check_extra(profile, "route_quant", "each route's output", &Profile::route_quant);
+  }
+
+  Legality legality;
+  Profile declaration = open_profile();
+
+ private:
+  void add_extra(const std::string& extra) {
+    if (std::ranges::count(legality.extras, extra) == 0) legality.extras.push_back(extra);
+  }
+
+  void check_gemm(const Profile& profile, ProfileField field, GemmArithmetic Profile::* member) {
+    const GemmArithmetic& gemm = profile.*member;
+    if (gemm.narrow_splits && gemm.splits > 1) {
+      add_extra("split-K with 16-bit adds");
+      (declaration.*member).splits = gemm.splits;
+      (declaration.*member).narrow_splits = true;
+    }
+    if (profile.is_open(field)) return;
+    const MatrixUnit& unit = find_unit(gemm.unit);
+    const bool lossy = fraction_bits(unit) < 23 || unit.algorithm == UnitAlgorithm::Pairwise;
+    if (lossy && !is_on_device(unit, arch_)) {
+      add_extra(fmt::format("the accumulator of {}, which {} does not have", unit.name, arch_));
+      declaration.*member = gemm;
+      declaration.open.erase(field);
+    }
+  }
+
+  // True for a vendor's own.
+  bool check_quantizer(const QuantizerUse& use, std::string_view key, const std::string& variant) {
+    if (variant.empty()) return false;
+    if (const auto objection = quantizer_objection(use, variant); objection && !legality.objection) {
+      legality.objection = fmt::format("{} '{}' {}", key, variant, *objection);
+    }
+    if (is_own_quantizer(variant)) add_extra(fmt::format("its own quantizer {}", variant));
+    return is_own_quantizer(variant);
+  }
+
+  void check_input(const Profile& profile, const QuantizerUse& use, ProfileField field,
+                   std::string Profile::* member) {
+    const std::string& variant = profile.*member;
+    const bool wider = variant == "none" && (use.target.scaled() || field == ProfileField::ActQuant);
+    if (profile.is_open(field)) return;
+    if (wider) {
+      add_extra("activations kept wider than the scheme");
+    } else if (!use.target.scaled() || !check_quantizer(use, kProfileFieldNames.name(field), variant)) {
+      return;
+    }
+    declaration.*member = variant;
+    declaration.open.erase(field);
+  }
+
+  void check_extra(const Profile& profile, std::string_view key, std::string_view what,
+                   std::optional<ExtraQuantization> Profile::* member) {
+    const std::optional<ExtraQuantization>& extra = profile.*member;
+    if (!extra) return;
+    add_extra(fmt::format("{} quantized as {}", what, extra->scheme));
+    const bool own = check_quantizer({find_scheme(extra->scheme).activations}, key, extra->variant);
+    declaration.*member = {extra->scheme, own ? extra->variant : ""};
+  }
+
+  std::string_view arch_;
+};
+
+}  // namespace
+
+Legality check_legal(const Profile& profile, const Problem& problem, std::string_view arch) {
+  return Audit(profile, problem, arch).legality;
+}
+
+Profile required_declaration(const Profile& profile, const Problem& problem, std::string_view arch) {
+  Audit audit(profile, problem, arch);
+  if (!audit.legality.extras.empty()) audit.declaration.name = "declared";
+  return audit.declaration;
+}
+
+bool is_on_device(const MatrixUnit& unit, std::string_view arch) {
+  // A name may go on, as in "sm_90a" and "gfx942:xnack-".
+  const auto device =
+      std::ranges::find_if(kDevices, [&](const Device& d) { return arch.starts_with(d.name); });
+  return device == kDevices.end() || has_unit(*device, unit);
+}
+
+std::string device_with(const MatrixUnit& unit) {
+  const auto device = std::ranges::find_if(kDevices, [&](const Device& d) { return has_unit(d, unit); });
+  return device == kDevices.end() ? "" : std::string(device->name);
+}
+
+int fraction_bits(const MatrixUnit& unit) {
+  return unit.aligned_bits == 0 ? unit.result_bits : std::min(unit.aligned_bits, unit.result_bits);
+}
+
+}  // namespace moecheck
