@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "harness/runs/across_cases.h"
-#include "harness/store/join_shards.h"
+#include "harness/runs/join_shards.h"
 #include "reports/console.h"
 #include "reports/text.h"
 

@@ -4,7 +4,7 @@
 
 #include "cases/files/atomic_file.h"
 #include "harness/ceilings/calculated_floors.h"
-#include "harness/store/find_runs.h"
+#include "harness/runs/find_runs.h"
 #include "harness/store/hardware_file.h"
 #include "harness/store/set_aside.h"
 #include "reference/core/error.h"

@@ -135,14 +135,14 @@ TEST_F(CpuBackend, TakesNoTokensAndRefusesTooMany) {
   EXPECT_EQ(run("tokens=0 scheme=fp8_tensor route=router shared=gated").outputs.at("out").dim(0), 0);
   Case test = generate(parse_case_line("tokens=5"));
   layer_spec(test.problem).capacity = 4;
-  EXPECT_THAT(backend_.run(test, "").message(), HasSubstr("more than the capacity of 4"));
+  EXPECT_THAT(backend_.run(test, "", {}).message(), HasSubstr("more than the capacity of 4"));
 }
 
 TEST_F(CpuBackend, GivesTheSameBitsOnAnyNumberOfThreads) {
   const Run first = run("tokens=37 scheme=fp8_block route=router");
   for (const char* threads : {"OMP_NUM_THREADS=1", "OMP_NUM_THREADS=3"}) {
     WorkerClient other(locate_backend("cpu"), std::make_shared<WeightCache>(), {.environment = {threads}});
-    EXPECT_TRUE(other.run(first.test, "").outputs.at("out") == first.outputs.at("out"));
+    EXPECT_TRUE(other.run(first.test, "", {}).outputs.at("out") == first.outputs.at("out"));
   }
 }
 

@@ -5,7 +5,7 @@
 #include "cases/files/atomic_file.h"
 #include "cases/generate/outline.h"
 #include "harness/bench/work.h"
-#include "harness/store/find_runs.h"
+#include "harness/runs/find_runs.h"
 #include "harness/store/hardware_file.h"
 #include "harness/store/run_file.h"
 #include "reports/dashboard/dashboard.h"

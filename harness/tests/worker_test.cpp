@@ -135,7 +135,7 @@ INSTANTIATE_TEST_SUITE_P(Worker, HostAndDevice, ::testing::Values("host", "devic
 
 TEST_P(HostAndDevice, RunsAndNamesTheChecksThatApplied) {
   WorkerClient backend = start(GetParam());
-  const RunResult plain = backend.run(make_case(), "");
+  const RunResult plain = backend.run(make_case(), "", {});
   expect_right(plain);
   EXPECT_THAT(plain.checks, ElementsAre("input-guards", "inputs-unchanged", "output-guards", "output-poison",
                                         "workspace-guards", "workspace-poison"));
@@ -144,7 +144,7 @@ TEST_P(HostAndDevice, RunsAndNamesTheChecksThatApplied) {
   expect_right(full);
   EXPECT_THAT(full.checks, IsSupersetOf({"weights-unchanged", "row-padding"}));
   EXPECT_EQ(full.outputs.at("act").shape(), (Shape{4, 1, kIntermediate}));
-  expect_right(backend.run(make_case({.tokens = 0}), ""), {.tokens = 0});
+  expect_right(backend.run(make_case({.tokens = 0}), "", {}), {.tokens = 0});
 }
 
 TEST_P(HostAndDevice, NamesEachStrayWriteAndRecovers) {
@@ -162,9 +162,9 @@ TEST_P(HostAndDevice, NamesEachStrayWriteAndRecovers) {
   const Case test = make_case({.row_padding = 8});
   for (const auto& [tactic, message] : faults) {
     expect_ended(backend.run(test, tactic, {.check_weights = true}), Status::Fail, message);
-    expect_right(backend.run(test, "good"));
+    expect_right(backend.run(test, "good", {}));
   }
-  expect_right(backend.run(test, "in_place"));
+  expect_right(backend.run(test, "in_place", {}));
 }
 
 TEST_P(HostAndDevice, StrayReadsMeetPoison) {
@@ -180,7 +180,7 @@ TEST_P(HostAndDevice, StrayReadsMeetPoison) {
 
 TEST(Worker, AResultThatEqualsThePoisonIsNotCalledUnwritten) {
   const Recipe recipe{.first_x = 0xFFFF ^ 0x0100};
-  expect_right(start("host").run(make_case(recipe), ""), recipe);
+  expect_right(start("host").run(make_case(recipe), "", {}), recipe);
 }
 
 TEST(Worker, DescribesAndAcceptsWithoutMakingWeights) {
@@ -198,8 +198,8 @@ TEST(Worker, DescribesAndAcceptsWithoutMakingWeights) {
   EXPECT_THAT(acceptance.stages, ElementsAre("act"));
   EXPECT_EQ(acceptance.profile.text("combine"), "f32");
   EXPECT_TRUE(acceptance.claims.deterministic && !acceptance.claims.in_place);
-  expect_ended(backend.run(test, "refuse"), Status::Unsupported, "not today");
-  expect_ended(backend.run(make_case({.hidden = 12}), ""), Status::Unsupported,
+  expect_ended(backend.run(test, "refuse", {}), Status::Unsupported, "not today");
+  expect_ended(backend.run(make_case({.hidden = 12}), "", {}), Status::Unsupported,
                "hidden must be a multiple of 8");
   EXPECT_EQ(experts_made(test), 0);
   EXPECT_REFUSED(backend.accept(test, "god"), "unknown tactic");
@@ -209,9 +209,9 @@ TEST(Worker, SaysWhyABackendCannotStart) {
   WorkerClient absent = start("no_device");
   EXPECT_EQ(absent.description().availability, Availability::NoDevice);
   EXPECT_EQ(absent.description().name, "misbehaving");
-  expect_ended(absent.run(make_case(), ""), Status::Skipped, "no such chip here");
+  expect_ended(absent.run(make_case(), "", {}), Status::Skipped, "no such chip here");
 
-  const auto problem = [](const Backend& backend) {
+  const auto problem = [](const WorkerClient& backend) {
     EXPECT_EQ(backend.description().availability, Availability::Broken);
     return backend.description().problem;
   };
@@ -248,35 +248,35 @@ TEST(Worker, EachAbuseOfTheProcessCostsOneCase) {
       {"device_fault", "device error in synchronize: an illegal memory access"}};
   WorkerClient backend = start("device");
   for (const auto& [tactic, message] : faults) {
-    const RunResult result = backend.run(make_case(), tactic);
+    const RunResult result = backend.run(make_case(), tactic, {});
     expect_ended(result, Status::Crash, message);
     EXPECT_EQ(result.returned_error, tactic == "error");
     EXPECT_LT(result.message().size(), 4096U);
-    expect_right(backend.run(make_case(), "good"));
+    expect_right(backend.run(make_case(), "good", {}));
   }
 }
 
 TEST(Worker, ARestartLeavesTheDescriptionInPlace) {
   WorkerClient backend = start("host");
   const std::string* tactics = backend.description().tactics.data();
-  backend.run(make_case(), "crash");
-  expect_right(backend.run(make_case(), ""));
+  backend.run(make_case(), "crash", {});
+  expect_right(backend.run(make_case(), "", {}));
   EXPECT_EQ(backend.description().tactics.data(), tactics);
 }
 
 TEST(Worker, HangsAndCrashesLeaveNoProcess) {
   WorkerClient backend = start("host", {.timeouts = {.first_call = 1.5}});
-  const RunResult hung = backend.run(make_case(), "fork_and_hang");
+  const RunResult hung = backend.run(make_case(), "fork_and_hang", {});
   expect_ended(hung, Status::Timeout, "hung in run: no answer within 1.5 s");
   expect_no_survivors(hung.message());
-  const RunResult crashed = backend.run(make_case(), "fork_and_crash");
+  const RunResult crashed = backend.run(make_case(), "fork_and_crash", {});
   expect_ended(crashed, Status::Crash, "SIGSEGV");
   expect_no_survivors(crashed.message());
-  expect_no_survivors(backend.run(make_case(), "fork_and_kill_group").message());
+  expect_no_survivors(backend.run(make_case(), "fork_and_kill_group", {}).message());
 }
 
 TEST(Worker, ACrashLeavesNoSharedMemoryOfOpenMp) {
-  const RunResult result = start("host").run(make_case(), "register_and_crash");
+  const RunResult result = start("host").run(make_case(), "register_and_crash", {});
   expect_ended(result, Status::Crash, "SIGSEGV");
   const size_t at = result.message().find("/__KMP_REGISTERED_LIB_");
   if (at == std::string::npos) GTEST_SKIP() << "this machine has no named shared memory";
@@ -286,7 +286,7 @@ TEST(Worker, ACrashLeavesNoSharedMemoryOfOpenMp) {
 }
 
 TEST(Worker, AKilledSupervisorTakesItsWorkerAlong) {
-  const RunResult result = start("host").run(make_case(), "kill_supervisor");
+  const RunResult result = start("host").run(make_case(), "kill_supervisor", {});
   expect_ended(result, Status::Crash, "ended with its supervisor");
   expect_no_survivors(result.message());
 }
@@ -302,7 +302,7 @@ TEST(Worker, AKilledHarnessLeavesNoProcessOrSharedMemory) {
   const pid_t harness = fork();
   if (harness == 0) {
     dup2(printed[1], STDERR_FILENO);
-    start("host", {.echo_output = true}, cache).run(make_case(), "fork_and_hang");
+    start("host", {.echo_output = true}, cache).run(make_case(), "fork_and_hang", {});
     _exit(0);
   }
   close(printed[1]);
@@ -322,8 +322,8 @@ TEST(Worker, PreparesWeightsOnceAndReleasesEverythingOnExit) {
       expect_right(backend.run(make_case({.weight = weight}), "", {.keep_weights = true}),
                    {.weight = weight});
     }
-    EXPECT_TRUE(backend.time(make_case({.weight = 1}), "").ok());
-    EXPECT_TRUE(backend.capture(make_case({.weight = 2}), "").ok());
+    EXPECT_TRUE(backend.time(make_case({.weight = 1}), "", {}).ok());
+    EXPECT_TRUE(backend.capture(make_case({.weight = 2}), "", {}).ok());
   }
   EXPECT_EQ(::testing::internal::GetCapturedStderr(), "closed with 0 objects alive after 2 prepares\n");
 }
@@ -331,8 +331,8 @@ TEST(Worker, PreparesWeightsOnceAndReleasesEverythingOnExit) {
 TEST(Worker, WeightsAreMadeOnceForAllAndCannotBeCorrupted) {
   const auto cache = std::make_shared<WeightCache>();
   const Case test = make_case();
-  EXPECT_TRUE(start("host", {}, cache).run(test, "change_weight").ok());
-  expect_right(start("device", {}, cache).run(test, ""));
+  EXPECT_TRUE(start("host", {}, cache).run(test, "change_weight", {}).ok());
+  expect_right(start("device", {}, cache).run(test, "", {}));
   EXPECT_TRUE(cache->reuse(test).problem.experts->expert(2).at("w2") ==
               filled(DType::BF16, {16, kIntermediate}, 0x0100));
   EXPECT_EQ(experts_made(test), kExperts);
@@ -344,11 +344,11 @@ TEST(Worker, WeightsAreMadeOnceForAllAndCannotBeCorrupted) {
 TEST(Worker, WhatDoesNotFitIsSkipped) {
   WorkerClient backend = start("device");
   const Case huge = make_case({.tokens = 1, .hidden = 1 << 20, .intermediate = 1 << 20});
-  expect_ended(backend.run(huge, ""), Status::Skipped, "the weights need 19791.2 GB of memory");
+  expect_ended(backend.run(huge, "", {}), Status::Skipped, "the weights need 19791.2 GB of memory");
   EXPECT_EQ(experts_made(huge), 0);
-  expect_ended(backend.run(make_case(), "huge_workspace"), Status::Skipped,
+  expect_ended(backend.run(make_case(), "huge_workspace", {}), Status::Skipped,
                "does not fit in the device's memory");
-  expect_right(backend.run(make_case(), ""));
+  expect_right(backend.run(make_case(), "", {}));
 }
 
 TEST(Regions, CannotAddUpToAnOverflow) {
@@ -377,23 +377,23 @@ TEST(Worker, AvailableMemoryHonoursControlGroups) {
 
 TEST(Worker, ReplaysAGraphOnNewInputsAndReloadedWeights) {
   WorkerClient backend = start("device");
-  ASSERT_TRUE(backend.capture(make_case(), "").ok());
-  expect_right(backend.run(make_case({.tokens = 50, .weight = 9}), ""), {.tokens = 50, .weight = 9});
+  ASSERT_TRUE(backend.capture(make_case(), "", {}).ok());
+  expect_right(backend.run(make_case({.tokens = 50, .weight = 9}), "", {}), {.tokens = 50, .weight = 9});
   for (const Recipe& recipe : {Recipe{.first_x = 77}, Recipe{.weight = 5}, Recipe{}}) {
     const RunResult result = backend.replay(make_case(recipe));
     expect_right(result, recipe);
     EXPECT_THAT(result.checks, Contains("graph-canaries"));
   }
   EXPECT_REFUSED(backend.replay(make_case({.tokens = 5})), "shapes of the captured one");
-  backend.run(make_case(), "crash");
+  backend.run(make_case(), "crash", {});
   expect_ended(backend.replay(make_case()), Status::Skipped, "lost with its worker");
 }
 
 TEST(Worker, SaysWhatAGraphCannotDo) {
-  expect_ended(start("host").capture(make_case(), ""), Status::Unsupported, "no graphs");
+  expect_ended(start("host").capture(make_case(), "", {}), Status::Unsupported, "no graphs");
   WorkerClient backend = start("device", {.environment = {"MISBEHAVE_SHORT_TABLE=1"}});
-  expect_ended(backend.capture(make_case(), "synchronizes"), Status::Unsupported, "cannot be captured");
-  ASSERT_TRUE(backend.capture(make_case(), "").ok());
+  expect_ended(backend.capture(make_case(), "synchronizes", {}), Status::Unsupported, "cannot be captured");
+  ASSERT_TRUE(backend.capture(make_case(), "", {}).ok());
   expect_ended(backend.replay(make_case({.weight = 5})), Status::Unsupported, "cannot reload");
   expect_right(backend.replay(make_case()));
 }
@@ -411,7 +411,7 @@ TEST(Worker, TimesWithEventsAroundTheKernelAlone) {
       3U);
   EXPECT_EQ(backend.ceilings().values.real("bandwidth"), 1e9);
 
-  const Timing eager = backend.time(make_case(), "synchronizes");
+  const Timing eager = backend.time(make_case(), "synchronizes", {});
   expect_right(eager);
   EXPECT_FALSE(eager.graph);
   EXPECT_THAT(eager.note, HasSubstr("cannot be captured"));
@@ -419,11 +419,11 @@ TEST(Worker, TimesWithEventsAroundTheKernelAlone) {
 
 TEST(Worker, TimesTheStagesThatABackendMarks) {
   WorkerClient backend = start("device");
-  const Timing timing = backend.time(make_case(), "marks");
+  const Timing timing = backend.time(make_case(), "marks", {});
   expect_right(timing);
   EXPECT_THAT(timing.samples_us, Each(21));
   EXPECT_EQ(timing.stages_us, (decltype(timing.stages_us){{"gemm", 14}, {"act+ quantized", 7}}));
-  EXPECT_TRUE(backend.time(make_case(), "").stages_us.empty());
+  EXPECT_TRUE(backend.time(make_case(), "", {}).stages_us.empty());
 }
 
 TEST(Sampler, KeepsEverySampleInOrderAndPassesFailuresOn) {
@@ -446,7 +446,7 @@ TEST(Median, IsTheMiddleValueOrTheMeanOfTheMiddleTwo) {
 
 TEST(Worker, TimesOnTheHostAndSaysSo) {
   WorkerClient backend = start("host");
-  const Timing timing = backend.time(make_case(), "in_place");
+  const Timing timing = backend.time(make_case(), "in_place", {});
   expect_right(timing);
   EXPECT_THAT(timing.samples_us, Each(::testing::Gt(0)));
   EXPECT_FALSE(timing.device_events || timing.graph || timing.cold_cache);
@@ -455,7 +455,7 @@ TEST(Worker, TimesOnTheHostAndSaysSo) {
 }
 
 TEST(Worker, TheTimedOutputComesFromTheLastCall) {
-  EXPECT_TRUE(start("host").time(make_case(), "first_call_only").outputs.at("out") ==
+  EXPECT_TRUE(start("host").time(make_case(), "first_call_only", {}).outputs.at("out") ==
               filled(DType::BF16, {4, 16}, 0xFFFF));
 }
 

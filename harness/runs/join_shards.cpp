@@ -1,4 +1,4 @@
-#include "harness/store/join_shards.h"
+#include "harness/runs/join_shards.h"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
-#include "harness/store/find_runs.h"
+#include "harness/runs/find_runs.h"
 
 #include <algorithm>
 #include <fstream>
 #include <set>
 
-#include "harness/store/join_shards.h"
+#include "harness/runs/join_shards.h"
 #include "harness/store/run_file.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
