@@ -1,5 +1,5 @@
 moecheck_library(moecheck_cases checkpoints files generate)
-target_link_libraries(moecheck_cases PUBLIC moecheck_reference nlohmann_json::nlohmann_json PRIVATE ${PCRE2_LIBRARY})
+target_link_libraries(moecheck_cases PUBLIC moecheck_reference moecheck_json PRIVATE ${PCRE2_LIBRARY})
 target_include_directories(moecheck_cases SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR})
 file(GLOB suites CONFIGURE_DEPENDS suites/*.json)
 moecheck_embed(moecheck_cases embedded_suites ${suites})

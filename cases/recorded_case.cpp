@@ -3,8 +3,8 @@
 #include "cases/collective.h"
 #include "cases/files/about_file.h"
 #include "cases/files/json.h"
-#include "cases/files/text_encoding.h"
 #include "cases/files/vector_file.h"
+#include "reference/core/error.h"
 #include "reference/ops/ops.h"
 #include "reference/ops/problem.h"
 
@@ -108,15 +108,15 @@ Case read_case_file(const fs::path& path) {
 
 void write_case_file(const fs::path& path, const Case& recorded, const TensorMap& outputs) {
   TensorMap tensors = all_tensors(recorded.problem);
-  Json::Array output_names;
+  Json output_names = Json::array();
   for (const auto& [name, tensor] : outputs) {
-    if (tensor && tensors.emplace(name, tensor).second) output_names.push_back({name});
+    if (tensor && tensors.emplace(name, tensor).second) output_names.push_back(name);
   }
   write_safetensors(path, tensors,
                     {{"format", std::string(kFormat)},
                      {"op", kOpNames.name(op_of(recorded.problem))},
                      {"params", to_json_text(to_params(recorded.problem))},
-                     {"outputs", to_json_text(Json{std::move(output_names)})},
+                     {"outputs", to_json_text(output_names)},
                      {"options", to_json_text(options_of(recorded))},
                      {"source", recorded.line}});
 }

@@ -5,7 +5,6 @@
 #include <span>
 
 #include "cases/files/json.h"
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -19,16 +18,16 @@ constexpr size_t kMostCases = 100'000;
 constexpr std::string_view kExtension = ".json";
 
 void allow_members(const Json& object, std::string_view what, const std::vector<std::string>& known) {
-  for (const JsonMember& member : object.members(what)) {
-    if (std::ranges::find(known, member.key) == known.end())
-      refuse_unknown(fmt::format("member of {}", what), member.key, known);
+  for (const auto& [key, value] : members(object, what)) {
+    if (std::ranges::find(known, key) == known.end())
+      refuse_unknown(fmt::format("member of {}", what), key, known);
   }
 }
 
 template <typename T>
 T read_member(const Json& object, std::string_view key, T fallback, std::string_view wanted) {
-  if (object[key].is_null()) return fallback;
-  if (const T* value = object[key].as<T>()) return *value;
+  if (member(object, key).is_null()) return fallback;
+  if (const T* value = as<T>(member(object, key))) return *value;
   refuse("'{}' must be {}", key, wanted);
 }
 
@@ -43,29 +42,29 @@ struct SuiteAxis {
 
   std::string words(size_t index) const {
     const Json& value = values[index];
-    if (const auto* text = value.as<std::string>()) return prefix + *text;
+    if (const auto* text = as<std::string>(value)) return prefix + *text;
     // A script may write 16 as 16.0.
-    const auto* real = value.as<double>();
+    const auto* real = as<double>(value);
     return prefix + (real != nullptr ? fmt::format("{}", *real) : to_json_text(value));
   }
 };
 
 SuiteAxis read_axis(const Json& json) {
-  if (json.as<std::string>() != nullptr) return {"", {&json, 1}};
-  const auto* members = json.as<Json::Object>();
-  if (members != nullptr && members->size() != 1) {
-    refuse("an axis such as {{\"tokens\": [1, 16]}} has one key, not {}", members->size());
+  if (as<std::string>(json) != nullptr) return {"", {&json, 1}};
+  const auto* keyed = as<Json::object_t>(json);
+  if (keyed != nullptr && keyed->size() != 1) {
+    refuse("an axis such as {{\"tokens\": [1, 16]}} has one key, not {}", keyed->size());
   }
-  const Json::Array& values = (members != nullptr ? members->front().value : json).items("an axis");
+  const Json::array_t& values = items((keyed != nullptr ? keyed->front().second : json), "an axis");
   if (values.empty()) refuse("an axis must not be empty");
-  return {members != nullptr ? members->front().key + "=" : "", values};
+  return {keyed != nullptr ? keyed->front().first + "=" : "", values};
 }
 
 // An entry is a line, or a list of axes to cross.
 std::vector<SuiteAxis> read_entry(const Json& entry) {
-  if (entry.as<std::string>() != nullptr) return {read_axis(entry)};
+  if (as<std::string>(entry) != nullptr) return {read_axis(entry)};
   std::vector<SuiteAxis> axes;
-  for (const Json& axis : entry.items("an entry of 'cases' that is not a line"))
+  for (const Json& axis : items(entry, "an entry of 'cases' that is not a line"))
     axes.push_back(read_axis(axis));
   return axes;
 }
@@ -90,7 +89,8 @@ std::string crossed_line(const std::vector<SuiteAxis>& axes, size_t index) {
 void check_line_count(const std::vector<const Json*>& groups) {
   size_t count = 0;
   for (const Json* group : groups) {
-    for (const Json& entry : (*group)["cases"].items("'cases'")) count += line_count(read_entry(entry));
+    for (const Json& entry : items(member(*group, "cases"), "'cases'"))
+      count += line_count(read_entry(entry));
   }
   if (count > kMostCases) refuse("it lists more cases than the limit, {}", kMostCases);
   if (count == 0) refuse("the suite has no cases; list lines under \"cases\"");
@@ -99,7 +99,7 @@ void check_line_count(const std::vector<const Json*>& groups) {
 // `seen` holds the lines of the suite so far.
 SuiteGroup read_group(const Json& json, std::set<std::string>& seen) {
   SuiteGroup group{text_member(json, "name", "cases"), text_member(json, "description")};
-  for (const Json& entry : json["cases"].items("'cases'")) {
+  for (const Json& entry : items(member(json, "cases"), "'cases'")) {
     const std::vector<SuiteAxis> axes = read_entry(entry);
     for (size_t index = 0; index < line_count(axes); ++index) {
       const std::string text = crossed_line(axes, index);
@@ -121,8 +121,8 @@ Suite read_suite(const Json& json, const std::string& name) {
   Suite suite{text_member(json, "name", name), text_member(json, "description"),
               read_member(json, "ladder", false, "true or false")};
   std::vector<const Json*> groups;
-  if (!json["cases"].is_null()) groups.push_back(&json);
-  for (const Json& group : json["groups"].items("'groups'")) {
+  if (!member(json, "cases").is_null()) groups.push_back(&json);
+  for (const Json& group : items(member(json, "groups"), "'groups'")) {
     allow_members(group, "a group", {"name", "description", "cases"});
     groups.push_back(&group);
   }

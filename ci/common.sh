@@ -28,7 +28,8 @@ install_packages() {
 # build_preset PRESET FOLDER TARGET...: installs the libraries, configures if need be, and builds.
 build_preset() {
   install_packages g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev libdlpack-dev \
-    libxxhash-dev libpcre2-dev librapidcheck-dev libgtest-dev libgmock-dev libbenchmark-dev libmpfr-dev libjs-chart.js
+    rapidjson-dev libxxhash-dev libpcre2-dev librapidcheck-dev libgtest-dev libgmock-dev libbenchmark-dev libmpfr-dev \
+    libjs-chart.js
   [[ -f $2/build.ninja ]] || cmake --preset "$1" --log-level=NOTICE
   cmake --build "$2" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:3}"
 }

@@ -22,10 +22,13 @@ set_target_properties(moecheck PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 add_dependencies(moecheck moecheck_runtime)
 install(TARGETS moecheck)
 
-moecheck_tests(harness_cli)
-moecheck_benchmarks(harness_cli)
-
 if(MOECHECK_TESTS)
+  file(GLOB sources CONFIGURE_DEPENDS tests/support/*.cpp)
+  add_library(harness_test_support STATIC ${sources})
+  target_link_libraries(harness_test_support PUBLIC harness_cli)
+  moecheck_tests(harness_test_support)
+  moecheck_benchmarks(harness_test_support)
+
   # For benchmarks/gate_rates.py.
   add_library(test_plugin_slowed MODULE tests/plugins/slowed.c)
   target_link_libraries(test_plugin_slowed PRIVATE moecheck_abi ${CMAKE_DL_LIBS})

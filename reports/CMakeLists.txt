@@ -1,6 +1,6 @@
 moecheck_library(moecheck_reports dashboard exports gate hardware migration)
 target_include_directories(moecheck_reports PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(moecheck_reports PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(moecheck_reports PUBLIC moecheck_json)
 moecheck_embed(moecheck_reports embedded_hardware hardware/devices.json)
 include(dashboard/dashboard.cmake)
 

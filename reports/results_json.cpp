@@ -6,7 +6,7 @@
 #include <cmath>
 #include <tuple>
 
-#include "reports/json_text.h"
+#include "json/reader.h"
 #include "reports/migration/results_0_1.h"
 #include "reports/stored_outcome.h"
 
@@ -260,92 +260,73 @@ class Writer {
 
   template <typename T>
   static std::string text_of(const T& value) {
-    Writer writer;
-    writer.write("", const_cast<T&>(value));  // fields() takes what a Reader could change; a Writer does not
-    return std::move(writer.text_);
+    // fields() takes what a Reader could change; a Writer does not.
+    return to_json_text(written("", const_cast<T&>(value)));
   }
 
   template <typename T>
   void always(std::string_view key, T& value) {
-    separate();
-    text_.append("\"").append(key).append("\":");
-    write(key, value);
+    object_[std::string(key)] = written(key, value);
   }
+
   template <typename T>
   void operator()(std::string_view key, T& value) {
     if (value != T{}) always(key, value);
   }
+
   template <typename T>
   void inlined(std::string_view /*first_key*/, std::optional<T>& value) {
     if (value) fields(*this, *value);
   }
 
  private:
-  void separate() {
-    if (text_.back() != '{' && text_.back() != '[') text_ += ',';
-  }
-
   template <typename T>
-  void write(std::string_view key, T& value) {
-    if constexpr (std::is_same_v<T, bool>) {
-      text_ += value ? "true" : "false";
+  static Json written(std::string_view key, T& value) {
+    if constexpr (std::is_same_v<T, bool> || std::is_same_v<T, std::string>) {
+      return value;
     } else if constexpr (std::is_integral_v<T>) {
-      text_ += std::to_string(std::max<T>(value, 0));
+      return std::max<T>(value, 0);
     } else if constexpr (std::is_same_v<T, double>) {
-      const double amount = is_amount(value) ? value : 0;
-      text_ += is_time_key(key) ? fmt::format("{:.6g}", amount) : fmt::format("{}", amount);
-    } else if constexpr (std::is_same_v<T, std::string>) {
-      text_ += json_string(value);
+      return json_number(is_amount(value) ? value : 0, is_time_key(key) ? 6 : 17);
     } else if constexpr (std::is_enum_v<T>) {
-      text_ += json_string(name_of(value));
+      return name_of(value);
     } else if constexpr (kIsA<T, std::optional>) {
-      if (has_value(value)) return write(key, *value);
-      text_ += "null";
+      return has_value(value) ? written(key, *value) : Json();
     } else if constexpr (kIsA<T, std::vector>) {
-      text_ += '[';
-      for (auto& item : value) {
-        separate();
-        write(key, item);
-      }
-      text_ += ']';
+      Json::array_t list;
+      list.reserve(value.size());
+      for (auto& item : value) list.push_back(written(key, item));
+      return list;
     } else if constexpr (kIsA<T, std::map>) {
-      text_ += '{';
-      for (auto& [name, item] : value) {
-        separate();
-        text_ += json_string(name) + ':';
-        write(key, item);
-      }
-      text_ += '}';
+      Json::object_t object;
+      for (auto& [name, item] : value) object[name] = written(key, item);
+      return object;
     } else {
-      text_ += '{';
-      fields(*this, value);
-      text_ += '}';
+      Writer writer;
+      fields(writer, value);
+      return std::move(writer.object_);
     }
   }
 
-  std::string text_;
+  Json::object_t object_;
 };
 
 template <typename T>
-T& contents_of(JsonNode& node, std::string_view wanted) {
-  static constexpr std::array<std::string_view, 7> kKinds{"null", "true or false", "a number", "a number",
-                                                          "text", "a list",        "an object"};
-  if (T* value = std::get_if<T>(&node.value)) return *value;
-  throw ResultsError(fmt::format("{} is needed, not {}", wanted, kKinds.at(node.value.index())));
+T& contents_of(Json& node, std::string_view wanted) {
+  if (T* value = node.get_ptr<T*>()) return *value;
+  throw ResultsError(fmt::format("{} is needed, not {}", wanted, printable(to_json_text(node), 40)));
 }
 
-double read_amount(JsonNode& node) {
-  const auto* integer = std::get_if<int64_t>(&node.value);
-  const double value =
-      integer != nullptr ? static_cast<double>(*integer) : contents_of<double>(node, "a number");
+double read_amount(Json& node) {
+  const double value = node.is_number() ? node.get<double>() : contents_of<double>(node, "a number");
   if (!is_amount(value)) throw ResultsError(fmt::format("it cannot be {}", value));
   return value;
 }
 
 // Some tools save 16 as 16.0.
-int64_t read_count(JsonNode& node) {
+int64_t read_count(Json& node) {
   const double value = read_amount(node);
-  if (const auto* integer = std::get_if<int64_t>(&node.value)) return *integer;
+  if (node.is_number_integer()) return node.get<int64_t>();
   if (value != std::floor(value) || value >= 0x1p63)
     throw ResultsError(fmt::format("a whole number below 2^63 is needed, not {}", value));
   return static_cast<int64_t>(value);
@@ -366,10 +347,10 @@ class Reader {
  public:
   static constexpr bool kReads = true;
 
-  explicit Reader(JsonNode& node) : members_(&contents_of<JsonNode::Object>(node, "an object")) {}
+  explicit Reader(Json& node) : members_(&contents_of<Json::object_t>(node, "an object")) {}
 
   template <typename T>
-  static void read(JsonNode& node, T& value) {
+  static void read(Json& node, T& value) {
     if constexpr (std::is_same_v<T, bool>) {
       value = contents_of<bool>(node, "true or false");
     } else if constexpr (std::is_integral_v<T>) {
@@ -381,11 +362,11 @@ class Reader {
     } else if constexpr (std::is_enum_v<T>) {
       value = parse_name<T>(contents_of<std::string>(node, "text"));
     } else if constexpr (kIsA<T, std::optional>) {
-      if (!std::holds_alternative<std::monostate>(node.value)) read(node, value.emplace());
+      if (!node.is_null()) read(node, value.emplace());
     } else if constexpr (kIsA<T, std::vector>) {
-      read_items(contents_of<JsonNode::List>(node, "a list"), value);
+      read_items(contents_of<Json::array_t>(node, "a list"), value);
     } else if constexpr (kIsA<T, std::map>) {
-      for (auto& [key, item] : contents_of<JsonNode::Object>(node, "an object")) read(item, value[key]);
+      for (auto& [key, item] : contents_of<Json::object_t>(node, "an object")) read(item, value[key]);
     } else {
       Reader reader(node);
       fields(reader, value);
@@ -400,7 +381,7 @@ class Reader {
   template <typename T>
   void operator()(std::string_view key, T& value) {
     try {
-      if (JsonNode* node = find(key)) read(*node, value);
+      if (Json* node = find(key)) read(*node, value);
     } catch (const ResultsError& error) {
       throw ResultsError(fmt::format("in '{}': {}", key, error.what()));
     }
@@ -412,22 +393,32 @@ class Reader {
 
  private:
   template <typename T>
-  static void read_items(JsonNode::List& items, std::vector<T>& values) {
+  static void read_items(Json::array_t& items, std::vector<T>& values) {
     if constexpr (std::is_arithmetic_v<T>) values.reserve(items.size());
     try {
-      for (JsonNode& item : items) read(item, values.emplace_back());
+      for (Json& item : items) read(item, values.emplace_back());
     } catch (const ResultsError& error) {
       throw ResultsError(fmt::format("in item {}: {}", values.size(), error.what()));
     }
   }
 
-  JsonNode* find(std::string_view key) const {
-    const auto member = std::ranges::find(*members_, key, &JsonNode::Object::value_type::first);
+  Json* find(std::string_view key) const {
+    const auto member = std::ranges::find(*members_, key, &JsonMember::first);
     return member != members_->end() ? &member->second : nullptr;
   }
 
-  JsonNode::Object* members_;
+  Json::object_t* members_;
 };
+
+Json parse_document(std::string_view text) {
+  if (has_too_many_values(text))
+    throw ResultsError(fmt::format("it holds more than {} values", kMostResultValues));
+  try {
+    return parse_json(text, "", {.values = kMostResultValues, .takes_zeros = true});
+  } catch (const InputError& error) {
+    throw ResultsError(error.what());
+  }
+}
 
 // A run may come upon one case twice, but then in two places of its order.
 void refuse_duplicates(const std::vector<Result>& results) {
@@ -446,6 +437,12 @@ void refuse_duplicates(const std::vector<Result>& results) {
 
 }  // namespace
 
+// Each value but the first follows a mark.
+bool has_too_many_values(std::string_view text) {
+  const auto is_mark = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  return std::ssize(text) >= kMostResultValues && std::ranges::count_if(text, is_mark) >= kMostResultValues;
+}
+
 // A line for each result, so that two runs can be compared with diff.
 std::string results_json(const StoredRun& run) {
   std::string text =
@@ -458,14 +455,14 @@ std::string results_json(const StoredRun& run) {
 std::string result_json(const Result& result) { return Writer::text_of(result); }
 
 Result parse_result(std::string_view text) {
-  JsonNode document = parse_json_tree(text);
+  Json document = parse_document(text);
   Result result;
   Reader::read(document, result);
   return result;
 }
 
 StoredRun parse_results(std::string_view text) {
-  JsonNode document = parse_json_tree(text);
+  Json document = parse_document(text);
   Reader reader(document);
   int64_t format = 0;
   reader.always("format", format);

@@ -4,7 +4,6 @@
 #include <cctype>
 #include <cmath>
 
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 
@@ -12,9 +11,9 @@ namespace moecheck {
 namespace {
 
 std::optional<double> as_number(const Json& json) {
-  if (const auto* flag = json.as<bool>()) return *flag ? 1 : 0;
-  if (const auto* whole = json.as<int64_t>()) return static_cast<double>(*whole);
-  if (const auto* real = json.as<double>()) return *real;
+  if (const auto* flag = as<bool>(json)) return *flag ? 1 : 0;
+  if (const auto* whole = as<int64_t>(json)) return static_cast<double>(*whole);
+  if (const auto* real = as<double>(json)) return *real;
   return {};
 }
 
@@ -58,12 +57,6 @@ bool may_concern_the_layer(std::string key) {
          (has_word_of(kMoeWords) || (has_word_of(kFeedForwardWords) && !has_word_of(kOtherPartWords)));
 }
 
-bool says_nothing(const Json& value) {
-  const auto* items = value.as<Json::Array>();
-  const auto* members = value.as<Json::Object>();
-  return value.is_null() || (items != nullptr && items->empty()) || (members != nullptr && members->empty());
-}
-
 const KeyRule* rule_named(const Family& family, const std::string& name) {
   for (const auto& [key, rule] : family.keys) {
     if (std::ranges::count(rule.names, name) > 0) return &rule;
@@ -77,7 +70,7 @@ ConfigKeys::ConfigKeys(const Json& json, const Family& family) {
   for (const auto& [key, rule] : family.keys) {
     Setting setting{
         .name = rule.names.front(), .value = rule.value, .fixed = rule.use == KeyRule::Use::Fixed};
-    for (const auto& [name, value] : json.members("the configuration")) {
+    for (const auto& [name, value] : members(json, "the configuration")) {
       if (std::ranges::count(rule.names, name) == 0) continue;
       setting.nulled = !setting.given && value.is_null();
       if (value.is_null()) continue;
@@ -90,7 +83,7 @@ ConfigKeys::ConfigKeys(const Json& json, const Family& family) {
       setting.given = true;
     }
     if (setting.fixed) {
-      const Json::Array& allowed = rule.value.items(key);
+      const Json::array_t& allowed = items(rule.value, key);
       const auto is_value = [&](const Json& one) { return same_value(one, setting.value); };
       if (setting.given && std::ranges::none_of(allowed, is_value)) {
         refuse("'{}' is {}, but this model_type has {}", setting.name, shown_value(setting.value),
@@ -112,7 +105,7 @@ const Json& ConfigKeys::json(std::string_view key) const { return setting(key).v
 
 Params ConfigKeys::scalar(std::string_view key) const {
   if (json(key).is_null()) refuse("it has no '{}'", name(key).empty() ? key : name(key));
-  Params one = scalar_members({Json::Object{{name(key), json(key)}}});
+  Params one = scalar_members(Json::object({{name(key), json(key)}}));
   if (one.empty()) refuse("'{}' must be one value, not {}", name(key), shown_value(json(key)));
   return one;
 }
@@ -139,15 +132,15 @@ std::string ConfigKeys::text(std::string_view key) const { return scalar(key).te
 
 void check_unknown_keys(const Json& root, const Json& text, const Family& family) {
   for (const Json* level : {&text, &root}) {
-    for (const auto& [name, value] : level->members("the configuration")) {
+    for (const auto& [name, value] : members(*level, "the configuration")) {
       if (name == "quantization_config" || name == "expert_dtype") continue;  // QuantConfig reads these
-      if (says_nothing(value) || !may_concern_the_layer(name)) continue;
+      if (value.empty() || !may_concern_the_layer(name)) continue;
       const KeyRule* rule = rule_named(family, name);
       if (rule == nullptr) {
         refuse("the key '{}' is not understood for this model_type, and may change the layer's arithmetic",
                printable(name));
       }
-      if (rule->use != KeyRule::Use::Ignored && level != &text && !same_value(value, text[name]))
+      if (rule->use != KeyRule::Use::Ignored && level != &text && !same_value(value, member(text, name)))
         refuse("'{}' is {} outside 'text_config', and not the same inside it", name, shown_value(value));
     }
   }

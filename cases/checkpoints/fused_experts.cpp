@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "cases/checkpoints/stored_experts.h"
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 
 namespace moecheck {

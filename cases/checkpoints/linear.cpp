@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 #include "reference/formats/convert.h"

@@ -1,7 +1,7 @@
 #include "cases/checkpoints/model_config.h"
 
 #include "cases/files/about_file.h"
-#include "cases/files/text_encoding.h"
+#include "reference/core/error.h"
 
 namespace moecheck {
 namespace {
@@ -92,7 +92,7 @@ Model read_model(const ConfigKeys& keys, const Family& family) {
 }
 
 ModelConfig read_config(const Json& root, const std::filesystem::path& folder) {
-  const Json& text = root["text_config"].is_null() ? root : root["text_config"];
+  const Json& text = member(root, "text_config").is_null() ? root : member(root, "text_config");
   Params inherited = scalar_members(root);
   inherited.merge(scalar_members(text));
   if (!inherited.has("model_type")) refuse("it has no 'model_type', so it is not a Hugging Face config.json");

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 
 namespace moecheck {

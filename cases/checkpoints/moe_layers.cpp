@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 
@@ -14,8 +13,8 @@ enum class LayerKind : uint8_t { Dense, Sparse, Hashed };
 std::vector<int64_t> number_list(const ConfigKeys& keys, std::string_view key) {
   const std::string& name = keys.name(key);
   std::vector<int64_t> numbers;
-  for (const Json& item : keys.json(key).items(name))
-    numbers.push_back(params_from_json({Json::Object{{name, item}}}).integer(name));
+  for (const Json& item : items(keys.json(key), name))
+    numbers.push_back(params_from_json(Json::object({{name, item}})).integer(name));
   return numbers;
 }
 
@@ -33,7 +32,7 @@ LayerKind kind_named(const Json& type, const std::string& key) {
                                                 {"attention"},
                                                 {"linear_attention"},
                                                 {"full_attention"}});
-  const auto* name = type.as<std::string>();
+  const auto* name = as<std::string>(type);
   return find_by_name(kKinds, printable(name != nullptr ? *name : to_json_text(type)), "entry of " + key)
       .kind;
 }
@@ -42,12 +41,13 @@ LayerKind kind_named(const Json& type, const std::string& key) {
 std::vector<LayerKind> listed_kinds(const ConfigKeys& keys) {
   std::vector<LayerKind> kinds;
   const std::string& types = keys.name("mlp_layer_types");
-  for (const Json& type : keys.json("mlp_layer_types").items(types)) kinds.push_back(kind_named(type, types));
+  for (const Json& type : items(keys.json("mlp_layer_types"), types))
+    kinds.push_back(kind_named(type, types));
   if (!kinds.empty()) return kinds;
   if (keys.is_given("hybrid_override_pattern")) {
     for (const char letter : keys.text("hybrid_override_pattern"))
       kinds.push_back(letter == 'E' ? LayerKind::Sparse : LayerKind::Dense);
-  } else if (keys.json("moe_layer_freq").as<Json::Array>() != nullptr) {
+  } else if (as<Json::array_t>(keys.json("moe_layer_freq")) != nullptr) {
     for (const int64_t flag : number_list(keys, "moe_layer_freq"))
       kinds.push_back(flag != 0 ? LayerKind::Sparse : LayerKind::Dense);
   }

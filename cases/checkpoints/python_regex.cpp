@@ -7,7 +7,6 @@
 #include <array>
 #include <cctype>
 
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 
 namespace moecheck {

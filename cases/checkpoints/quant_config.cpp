@@ -1,7 +1,7 @@
 #include "cases/checkpoints/quant_config.h"
 
 #include "cases/files/about_file.h"
-#include "cases/files/text_encoding.h"
+#include "reference/core/error.h"
 #include "reference/core/names.h"
 
 namespace moecheck {
@@ -67,20 +67,20 @@ QuantConfig::QuantConfig(const Json& root, const Json& text, const std::filesyst
   says_fp4_ = same_name(expert_dtype.stated, "fp4");
   bool covers_modelopt_file = false;
   const auto add = [&](const char* name, const Json& config) {
-    if (config.members(name).empty()) return;
+    if (members(config, name).empty()) return;
     sources_.push_back({name, read_quant_rules(config, expert_dtype)});
     // Where ModelOpt has quantized an FP8 checkpoint again, its own file tells only of what it changed.
     const Params keys = scalar_members(config);
     covers_modelopt_file |= same_name(keys.text("quant_method", ""), "fp8") &&
                             (keys.has("quant_algo") || keys.has("moe_quant_algo"));
   };
-  add("'quantization_config'", root["quantization_config"]);
-  if (&root != &text) add("'text_config.quantization_config'", text["quantization_config"]);
+  add("'quantization_config'", member(root, "quantization_config"));
+  if (&root != &text) add("'text_config.quantization_config'", member(text, "quantization_config"));
   if (const auto path = folder / "hf_quant_config.json"; !covers_modelopt_file && is_in_folder(path)) {
     about_file(path, [&] {
       const Json file = read_json_file(path);
-      const Json& config = file["quantization"].is_null() ? file : file["quantization"];
-      if (config["quant_algo"].is_null()) refuse("it has no 'quant_algo'");
+      const Json& config = member(file, "quantization").is_null() ? file : member(file, "quantization");
+      if (member(config, "quant_algo").is_null()) refuse("it has no 'quant_algo'");
       add("hf_quant_config.json", config);
     });
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 #include "reference/formats/scheme.h"
@@ -22,24 +21,19 @@ LinearFormat or_unsupported(const Read& read) {
   }
 }
 
-bool is_set(const Json& value) {
-  if (const auto* flag = value.as<bool>()) return *flag;
-  if (const auto* items = value.as<Json::Array>()) return !items->empty();
-  if (const auto* members = value.as<Json::Object>()) return !members->empty();
-  return !value.is_null();
-}
+bool is_set(const Json& value) { return !value.empty() && value != false; }
 
 // Refuses a `key` that is set to anything but the texts of `values`, a list with commas.
 void check_choice(const Json& object, std::string_view key, std::string_view values) {
-  if (!is_set(object[key])) return;
-  const auto* text = object[key].as<std::string>();
+  if (!is_set(member(object, key))) return;
+  const auto* text = as<std::string>(member(object, key));
   const auto is_it = [&](const std::string& value) { return same_name(value, *text); };
   if (text == nullptr || std::ranges::none_of(split_list(values), is_it))
-    refuse_unsupported(key, text != nullptr ? *text : to_json_text(object[key]), values);
+    refuse_unsupported(key, text != nullptr ? *text : to_json_text(member(object, key)), values);
 }
 
 void check_block(const Json& block, std::string_view key, std::string_view only) {
-  const Params sizes = params_from_json({Json::Object{{std::string(key), block}}});
+  const Params sizes = params_from_json(Json::object({{key, block}}));
   if (sizes.text(key, "") != only) refuse_unsupported(key, to_json_text(block), fmt::format("[{}]", only));
 }
 
@@ -101,7 +95,7 @@ std::string compressed_tensors_words(const Json& side) {
   check_choice(side, "actorder", "weight, static");
   const Params keys = scalar_members(side);
   const std::string strategy = keys.text("strategy");
-  if (strategy == "block") check_block(side["block_structure"], "block_structure", "128,128");
+  if (strategy == "block") check_block(member(side, "block_structure"), "block_structure", "128,128");
   const std::string type = fmt::format("{}{}", keys.text("type"), keys.integer("num_bits"));
   // Older versions have no scale_dtype, and MXFP4 is their only format with exponents for scales.
   const std::string scale = keys.text("scale_dtype", type == "float4" ? "uint8" : "");
@@ -113,7 +107,7 @@ std::string compressed_tensors_words(const Json& side) {
 
 std::string quark_words(const Json& side) {
   if (side.is_null()) return "";
-  if (side.as<Json::Array>() != nullptr) refuse("Quark's quantization in several stages is not supported");
+  if (as<Json::array_t>(side) != nullptr) refuse("Quark's quantization in several stages is not supported");
   check_quant_keys(
       side,
       "dtype,qscheme,group_size,scale_format,is_dynamic,symmetric,ch_axis,observer_cls,round_method,"
@@ -137,7 +131,7 @@ void refuse_unsupported(std::string_view kind, std::string_view name, std::strin
 
 void check_quant_keys(const Json& object, std::string_view known) {
   const std::vector<std::string> names = split_list(known);
-  for (const auto& [key, value] : object.members("a quantization's configuration")) {
+  for (const auto& [key, value] : members(object, "a quantization's configuration")) {
     if (is_set(value) && std::ranges::count(names, key) == 0) {
       refuse("the quantization key '{}' is not understood, and may change the layer's arithmetic",
              printable(key));
@@ -152,8 +146,8 @@ LinearFormat fp8_format(const Json& config) {
     constexpr EnumNames<bool, 2> kIsStatic{"activation_scheme", {"dynamic", "static"}};
     const bool is_static =
         kIsStatic.parse(printable(scalar_members(config).text("activation_scheme", "dynamic")));
-    if (config["weight_block_size"].is_null()) return with_scales("fp8_tensor", is_static);
-    check_block(config["weight_block_size"], "weight_block_size", "128,128");
+    if (member(config, "weight_block_size").is_null()) return with_scales("fp8_tensor", is_static);
+    check_block(member(config, "weight_block_size"), "weight_block_size", "128,128");
     return with_scales("fp8_block", is_static);
   });
 }
@@ -163,8 +157,8 @@ LinearFormat mxfp8_format(const Json& config) {
     check_choice(config, "fmt", "e4m3, float8_e4m3fn");
     check_choice(config, "scale_fmt", "ue8m0");
     check_choice(config, "activation_scheme", "dynamic");
-    if (!config["weight_block_size"].is_null())
-      check_block(config["weight_block_size"], "weight_block_size", "1,32");
+    if (!member(config, "weight_block_size").is_null())
+      check_block(member(config, "weight_block_size"), "weight_block_size", "1,32");
     return LinearFormat{.scheme = "mxfp8"};
   });
 }
@@ -206,19 +200,19 @@ LinearFormat modelopt_format(const Json& layer, const Json& group) {
       refuse_unsupported("ModelOpt quant_algo", name, "FP8, FP8_PER_CHANNEL_PER_TOKEN, MXFP8, NVFP4");
     const Scheme scheme = find_scheme(algorithm->scheme);
     const int64_t block = scheme.weights.block_cols;
-    for (const Params& sized : {keys, scalar_members(group["weights"])}) {
+    for (const Params& sized : {keys, scalar_members(member(group, "weights"))}) {
       if (scheme.weights.blocked() && sized.integer("group_size", block) != block)
         refuse_unsupported(name + " group_size", std::to_string(sized.integer("group_size")),
                            std::to_string(block));
     }
-    const Json& inputs = group["input_activations"];
+    const Json& inputs = member(group, "input_activations");
     // A group without activations makes vLLM run the weights alone, whatever the algorithm's name says.
     if (algorithm->weight_only || (!group.is_null() && inputs.is_null()))
       return other_inputs(scheme.name, "");
     const int64_t bits = scheme.activations.element->bits;
     if (const int64_t own = scalar_members(inputs).integer("num_bits", bits); own != bits)
       return other_inputs(scheme.name, fmt::format("{} bits", own));
-    const auto* dynamic = inputs["dynamic"].as<bool>();
+    const auto* dynamic = as<bool>(member(inputs, "dynamic"));
     return with_scales(scheme.name,
                        scheme.activations.takes_static_scale() && (dynamic == nullptr || !*dynamic));
   });
@@ -238,19 +232,19 @@ LinearFormat compressed_tensors_format(const Json& group) {
   });
   return or_unsupported([&] {
     check_quant_keys(group, "targets,weights,input_activations,format");
-    const Json& inputs = group["input_activations"];
+    const Json& inputs = member(group, "input_activations");
     const std::string activations = compressed_tensors_words(inputs);
-    const std::string weights = compressed_tensors_words(group["weights"]);
+    const std::string weights = compressed_tensors_words(member(group, "weights"));
     if (weights.empty() && activations.empty()) return LinearFormat{};
     if (weights.empty()) refuse("no scheme has 16-bit weights with quantized 'input_activations'");
-    if (const Params keys = scalar_members(group["weights"]);
+    if (const Params keys = scalar_members(member(group, "weights"));
         keys.text("type") == "int" && keys.text("strategy") == "group") {
       LinearFormat format = int4_format(keys, "num_bits", !keys.flag("symmetric", true));
       if (!activations.empty())
         format.other_activations = other_inputs(format.scheme, activations).other_activations;
       return format;
     }
-    const auto* dynamic = inputs["dynamic"].as<bool>();  // "local" keeps a static global scale
+    const auto* dynamic = as<bool>(member(inputs, "dynamic"));  // "local" keeps a static global scale
     return find_recipe(kRecipes, weights, activations, dynamic == nullptr || !*dynamic);
   });
 }
@@ -264,9 +258,9 @@ LinearFormat quark_format(const Json& layer) {
   });
   return or_unsupported([&] {
     check_quant_keys(layer, "weight,input_tensors,target_device");
-    const Json& inputs = layer["input_tensors"];
+    const Json& inputs = member(layer, "input_tensors");
     const std::string activations = quark_words(inputs);
-    const std::string weights = quark_words(layer["weight"]);
+    const std::string weights = quark_words(member(layer, "weight"));
     if (weights.empty() && activations.empty()) return LinearFormat{};
     if (weights.empty()) refuse("no scheme has 16-bit weights with quantized 'input_tensors'");
     return find_recipe(kRecipes, weights, activations, !scalar_members(inputs).flag("is_dynamic", true));

@@ -6,7 +6,6 @@
 #include <iterator>
 
 #include "cases/checkpoints/quant_formats.h"
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 
@@ -17,8 +16,8 @@ void append_rules(QuantRules& rules, QuantRules more) { std::ranges::move(more, 
 
 std::vector<std::string> list_entries(const Json& object, std::string_view key) {
   std::vector<std::string> entries;
-  for (const Json& item : object[key].items(fmt::format("'{}'", key))) {
-    const auto* entry = item.as<std::string>();
+  for (const Json& item : items(member(object, key), fmt::format("'{}'", key))) {
+    const auto* entry = as<std::string>(item);
     if (entry == nullptr) refuse("'{}' must list names, not {}", key, printable(to_json_text(item)));
     entries.push_back(*entry);
   }
@@ -71,10 +70,10 @@ template <typename ReadFormat>
 QuantRules group_rules(const Json& config, const ReadFormat& read_format) {
   enum Kind : uint8_t { kName, kRegex, kExpertsClass, kLinearClass };
   std::array<QuantRules, 4> by_kind;
-  const Json::Object& groups = config["config_groups"].members("'config_groups'");
+  const Json::object_t& groups = members(member(config, "config_groups"), "'config_groups'");
   for (const auto& [name, group] : groups) {
     const LinearFormat format = read_format(group);
-    const bool untargeted = group["targets"].is_null();
+    const bool untargeted = member(group, "targets").is_null();
     if (untargeted && groups.size() > 1) refuse("'{}' of 'config_groups' has no 'targets'", printable(name));
     std::array<std::vector<std::string>, 2> entries;
     for (const std::string& target :
@@ -98,7 +97,7 @@ QuantRules group_rules(const Json& config, const ReadFormat& read_format) {
 // ModelOpt's MIXED_PRECISION names each module, so the many entries become one rule for each format.
 QuantRules mixed_precision_rules(const Json& config) {
   QuantRules rules;
-  for (const auto& [module, layer] : config["quantized_layers"].members("'quantized_layers'")) {
+  for (const auto& [module, layer] : members(member(config, "quantized_layers"), "'quantized_layers'")) {
     check_quant_keys(layer, "quant_algo,group_size");
     const LinearFormat format = modelopt_format(layer, {});
     auto rule = std::ranges::find(rules, format, &QuantRule::format);
@@ -110,10 +109,10 @@ QuantRules mixed_precision_rules(const Json& config) {
 
 QuantRules modelopt_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
   if (same_name(scalar_members(config).text("quant_algo"), "MIXED_PRECISION")) {
-    if (config["quantized_layers"].is_null()) refuse("MIXED_PRECISION needs 'quantized_layers'");
+    if (member(config, "quantized_layers").is_null()) refuse("MIXED_PRECISION needs 'quantized_layers'");
     return mixed_precision_rules(config);
   }
-  if (config["config_groups"].members("'config_groups'").empty())
+  if (members(member(config, "config_groups"), "'config_groups'").empty())
     return {{.format = modelopt_format(config, {})}};
   return group_rules(config, [&](const Json& group) { return modelopt_format(config, group); });
 }
@@ -148,8 +147,8 @@ QuantRules fp8_rules(const Json& config, const ExpertDtype& expert_dtype) {
   }
   if (keys.has("quant_algo")) append_rules(layered, modelopt_rules(config, expert_dtype));
   if (keys.has("moe_quant_algo")) {
-    const Json layer{
-        Json::Object{{"quant_algo", config["moe_quant_algo"]}, {"group_size", config["group_size"]}}};
+    const Json layer{{"quant_algo", member(config, "moe_quant_algo")},
+                     {"group_size", member(config, "group_size")}};
     layered.push_back({.format = modelopt_format(layer, {}), .routed_only = true});
   }
   append_rules(layered, std::move(rules));
@@ -171,7 +170,7 @@ QuantRules awq_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
 // The keys of `dynamic` are regular expressions. "-:" leaves modules out, and the others change their format.
 QuantRules gptq_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
   QuantRules rules;
-  for (const auto& [key, overrides] : config["dynamic"].members("'dynamic'")) {
+  for (const auto& [key, overrides] : members(member(config, "dynamic"), "'dynamic'")) {
     const bool left_out = key.starts_with("-:");
     const std::string regex = key.substr(left_out || key.starts_with("+:") ? 2 : 0);
     rules.push_back({module_list({"re:" + regex}, ListSyntax::Exact),
@@ -182,11 +181,11 @@ QuantRules gptq_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
 }
 
 QuantRules compressed_tensors_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
-  if (const std::string sparse = scalar_members(config["sparsity_config"]).text("format", "dense");
+  if (const std::string sparse = scalar_members(member(config, "sparsity_config")).text("format", "dense");
       sparse != "dense")
     refuse_unsupported("sparsity_config format", sparse, "dense");
   const std::string format = scalar_members(config).text("format", "dense");
-  if (format != "dense" && config["config_groups"].members("'config_groups'").empty())
+  if (format != "dense" && members(member(config, "config_groups"), "'config_groups'").empty())
     refuse("the compressed-tensors format '{}' needs 'config_groups'", printable(format));
   return group_rules(config, compressed_tensors_format);
 }
@@ -194,19 +193,21 @@ QuantRules compressed_tensors_rules(const Json& config, const ExpertDtype& /*exp
 QuantRules quark_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
   // These end up in the stored weights. Others, such as rotations, add steps to the layer.
   constexpr auto kOffline = std::to_array<std::string_view>({"autosmoothquant", "awq", "gptq", "smooth"});
-  const Json& algorithms = config["algo_config"];
-  for (const Json& algorithm : algorithms.as<Json::Object>() != nullptr ? Json::Array{algorithms}
-                                                                        : algorithms.items("'algo_config'")) {
+  const Json& algorithms = member(config, "algo_config");
+  for (const Json& algorithm : as<Json::object_t>(algorithms) != nullptr
+                                   ? Json::array_t(1, algorithms)
+                                   : items(algorithms, "'algo_config'")) {
     const std::string name = scalar_members(algorithm).text("name");
     if (std::ranges::count(kOffline, name) == 0)
       refuse_unsupported("algo_config", name, "autosmoothquant, awq, gptq, smooth");
   }
   QuantRules rules;
-  for (const auto& [glob, layer] : config["layer_quant_config"].members("'layer_quant_config'"))
+  for (const auto& [glob, layer] : members(member(config, "layer_quant_config"), "'layer_quant_config'"))
     rules.push_back({module_list({glob}, ListSyntax::Glob), quark_format(layer)});
-  for (const auto& [type, layer] : config["layer_type_quant_config"].members("'layer_type_quant_config'"))
+  for (const auto& [type, layer] :
+       members(member(config, "layer_type_quant_config"), "'layer_type_quant_config'"))
     append_rules(rules, class_rules(type, quark_format(layer)));
-  rules.push_back({.format = quark_format(config["global_quant_config"])});
+  rules.push_back({.format = quark_format(member(config, "global_quant_config"))});
   return rules;
 }
 

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "cases/checkpoints/linear.h"
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 #include "reference/formats/matrix.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cases/checkpoints/stored_experts.h"
-#include "cases/files/text_encoding.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 

@@ -4,7 +4,7 @@
 
 #include "cases/files/about_file.h"
 #include "cases/files/json.h"
-#include "cases/files/text_encoding.h"
+#include "reference/core/error.h"
 #include "reference/formats/convert.h"
 
 namespace moecheck {
@@ -53,8 +53,8 @@ WeightFiles::WeightFiles(fs::path folder) : folder_(std::move(folder)) {
 void WeightFiles::read_index(const fs::path& path) {
   const Json index = read_json_file(path);
   std::set<std::string> files;
-  for (const auto& [name, entry] : index["weight_map"].members("'weight_map'")) {
-    const auto* file = entry.as<std::string>();
+  for (const auto& [name, entry] : members(member(index, "weight_map"), "'weight_map'")) {
+    const auto* file = as<std::string>(entry);
     if (file == nullptr) refuse("'weight_map' must give a file name for '{}'", printable(name));
     if (files.insert(*file).second) check_shard_name(folder_, *file);
     shard_of_[name] = *file;

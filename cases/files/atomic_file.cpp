@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include "cases/files/about_file.h"
-#include "cases/files/text_encoding.h"
+#include "reference/core/error.h"
 
 namespace moecheck {
 namespace {
@@ -119,7 +119,7 @@ std::string read_text_file(const fs::path& path, size_t most_bytes) {
     check_size(bytes.size());  // a pipe states no size
   }
   refuse_lfs_pointer(path, bytes);
-  return about_file(path, [&] { return normalize_text(bytes); });
+  return bytes;
 }
 
 Tensor map_file(const fs::path& path) {

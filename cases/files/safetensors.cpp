@@ -9,7 +9,7 @@
 #include "cases/files/about_file.h"
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
-#include "cases/files/text_encoding.h"
+#include "reference/core/error.h"
 #include "reference/core/names.h"
 
 namespace moecheck {
@@ -69,12 +69,12 @@ std::string_view header_text(std::string_view file) {
 }
 
 Shape unsigned_list(const Json& entry, std::string_view key) {
-  const auto* items = entry[key].as<Json::Array>();
+  const auto* items = as<Json::array_t>(member(entry, key));
   if (items == nullptr) refuse("it has no list '{}'", key);
   if (items->size() > kMostAxes) refuse("'{}' is longer than the limit, {}", key, kMostAxes);
   Shape numbers;
   for (const Json& item : *items) {
-    const auto* number = item.as<int64_t>();
+    const auto* number = as<int64_t>(item);
     if (number == nullptr || *number < 0) {
       refuse("'{}' holds {}, which is not an unsigned integer below 2^63", key,
              printable(to_json_text(item)));
@@ -85,7 +85,7 @@ Shape unsigned_list(const Json& entry, std::string_view key) {
 }
 
 const StoredDType& stored_dtype(const Json& entry) {
-  const auto* name = entry["dtype"].as<std::string>();
+  const auto* name = as<std::string>(member(entry, "dtype"));
   if (name == nullptr) refuse("it has no 'dtype'");
   const StoredDType& row = find_by_name(kStoredDTypes, printable(*name), "dtype");
   if (row.name != *name) refuse("the dtype '{}' must be spelled '{}'", *name, row.name);
@@ -99,10 +99,10 @@ Shape shape_in_memory(const StoredDType& dtype, Shape shape, int64_t bytes) {
   return shape;
 }
 
-Entry read_entry(const JsonMember& member) {
-  const StoredDType& dtype = stored_dtype(member.value);
-  const Shape shape = unsigned_list(member.value, "shape");
-  const Shape offsets = unsigned_list(member.value, "data_offsets");
+Entry read_entry(const JsonMember& entry) {
+  const StoredDType& dtype = stored_dtype(entry.second);
+  const Shape shape = unsigned_list(entry.second, "shape");
+  const Shape offsets = unsigned_list(entry.second, "data_offsets");
   if (offsets.size() != 2 || offsets[1] < offsets[0]) {
     refuse("'data_offsets' must be a begin and an end, not {}", to_string(offsets));
   }
@@ -112,19 +112,22 @@ Entry read_entry(const JsonMember& member) {
     refuse("{}{} takes {} bytes, but its offsets hold {}", dtype.name, to_string(shape), bits / 8,
            offsets[1] - offsets[0]);
   }
-  return {
-      offsets[0], offsets[1], member.key, dtype.name, {dtype.dtype, shape_in_memory(dtype, shape, bits / 8)}};
+  return {offsets[0],
+          offsets[1],
+          entry.first,
+          dtype.name,
+          {dtype.dtype, shape_in_memory(dtype, shape, bits / 8)}};
 }
 
 // Sorted by offset, and known to cover the data without a hole or an overlap.
-std::vector<Entry> read_entries(const Json::Object& header) {
+std::vector<Entry> read_entries(const Json::object_t& header) {
   std::vector<Entry> entries;
-  for (const JsonMember& member : header) {
-    if (member.key == kMetadataKey) continue;
+  for (const JsonMember& entry : header) {
+    if (entry.first == kMetadataKey) continue;
     try {
-      entries.push_back(read_entry(member));
+      entries.push_back(read_entry(entry));
     } catch (const InputError& error) {
-      refuse("the tensor '{}': {}", printable(member.key), error.what());
+      refuse("the tensor '{}': {}", printable(entry.first), error.what());
     }
   }
   std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
@@ -141,17 +144,11 @@ std::vector<Entry> read_entries(const Json::Object& header) {
 
 Metadata read_metadata(const Json& json) {
   Metadata metadata;
-  for (const auto& [key, value] : json.members("'__metadata__'")) {
-    if (value.as<std::string>() == nullptr) refuse("the metadata '{}' must be a string", printable(key));
-    metadata[key] = *value.as<std::string>();
+  for (const auto& [key, value] : members(json, "'__metadata__'")) {
+    if (as<std::string>(value) == nullptr) refuse("the metadata '{}' must be a string", printable(key));
+    metadata[key] = *as<std::string>(value);
   }
   return metadata;
-}
-
-Json number_list(const Shape& numbers) {
-  Json::Array items;
-  for (const int64_t number : numbers) items.push_back({number});
-  return {std::move(items)};
 }
 
 }  // namespace
@@ -165,15 +162,15 @@ StoredTensor StoredTensor::operator[](int64_t index) const {
 StoredTensors index_safetensors(const Tensor& file) {
   const std::string_view text = header_text(as_text(file));
   const Json header = parse_strict_json(text, "its header");
-  if (header.as<Json::Object>() == nullptr) refuse("its header must be a JSON object");
-  std::vector<Entry> entries = read_entries(*header.as<Json::Object>());
+  if (as<Json::object_t>(header) == nullptr) refuse("its header must be a JSON object");
+  std::vector<Entry> entries = read_entries(*as<Json::object_t>(header));
   const int64_t start = kLengthBytes + std::ssize(text);
   const int64_t present = file.size() - start;
   const int64_t needed = entries.empty() ? 0 : entries.back().end;
   if (needed > present) refuse_cut_off(file.size(), static_cast<uint64_t>(needed) + start);
   if (needed < present) refuse("it has {} bytes after its last tensor", present - needed);
 
-  StoredTensors stored{.metadata = read_metadata(header[kMetadataKey])};
+  StoredTensors stored{.metadata = read_metadata(member(header, kMetadataKey))};
   for (Entry& entry : entries) {
     stored.tensors[entry.name] = {std::string(entry.stored_dtype), std::move(entry.type),
                                   file.slice(start + entry.begin, start + entry.end)};
@@ -194,10 +191,8 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
 
 void write_safetensors(const std::filesystem::path& path, const TensorMap& tensors, const Metadata& metadata,
                        const Metadata& stored_dtypes) {
-  Json::Object header;
-  Json::Object strings;
-  for (const auto& [key, value] : metadata) strings.push_back({key, {value}});
-  if (!strings.empty()) header.push_back({std::string(kMetadataKey), {std::move(strings)}});
+  Json header = Json::object();
+  if (!metadata.empty()) header[kMetadataKey] = metadata;
 
   std::vector<std::string_view> pieces(2);  // the length and the header come first
   int64_t offset = 0;
@@ -207,16 +202,14 @@ void write_safetensors(const std::filesystem::path& path, const TensorMap& tenso
       if (name == kMetadataKey) refuse("a tensor cannot be named '{}'", name);
       const auto named = stored_dtypes.find(name);
       const int64_t end = offset + std::ssize(tensor.bytes());
-      Json::Object entry{
-          {"dtype", {named != stored_dtypes.end() ? named->second : to_string(tensor.dtype())}},
-          {"shape", number_list(tensor.shape())},
-          {"data_offsets", number_list({offset, end})}};
-      header.push_back({name, {std::move(entry)}});
+      header[name] = {{"dtype", named != stored_dtypes.end() ? named->second : to_string(tensor.dtype())},
+                      {"shape", tensor.shape()},
+                      {"data_offsets", {offset, end}}};
       pieces.push_back(as_text(tensor));
       offset = end;
     }
   }
-  std::string text = to_json_text(Json{std::move(header)});
+  std::string text = to_json_text(header);
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
   const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{text.size()});
   pieces[0] = {length.data(), length.size()};

@@ -2,7 +2,7 @@
 
 #include "cases/files/about_file.h"
 #include "cases/files/json.h"
-#include "cases/files/text_encoding.h"
+#include "reference/core/error.h"
 
 namespace moecheck {
 namespace {
@@ -11,8 +11,8 @@ void separate_outputs(VectorFile& file) {
   const auto listed = file.metadata.find("outputs");
   if (listed == file.metadata.end()) return;
   const Json names = parse_json(listed->second, "its metadata 'outputs'");
-  for (const Json& item : names.items("its metadata 'outputs'")) {
-    const auto* name = item.as<std::string>();
+  for (const Json& item : items(names, "its metadata 'outputs'")) {
+    const auto* name = as<std::string>(item);
     if (name == nullptr) refuse("its metadata 'outputs' must list the names of tensors");
     file.outputs.insert(file.inputs.extract(*name));
     file.outputs.insert(file.inputs.extract(*name + "_defined"));

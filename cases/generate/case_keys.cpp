@@ -1,8 +1,11 @@
 // Case lines to and from text.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <functional>
+#include <map>
 
 #include "cases/generate/recipe.h"
 #include "reference/core/error.h"
@@ -36,8 +39,14 @@ struct Key {
   Reach reach;
   std::function<std::string(const CaseLine&)> get;
   std::function<void(CaseLine&, const std::string&)> set;
+  // What random cases give it, between bars, each with any keys that must come along. kFromOthers if that
+  // depends on
+  // the rest of the line, and is left to whoever draws it.
+  std::string tries;
   Shown shown = Shown::IfChanged;
 };
+
+constexpr const char* kFromOthers = "";
 
 template <typename Number>
 std::optional<Number> to_number(std::string_view text) {
@@ -56,19 +65,21 @@ Number read_number(std::string_view key, std::string_view text) {
 }
 
 template <typename Number>
-Key number_key(const char* name, unsigned ops, Reach reach, Number CaseLine::* member, Shown shown = {}) {
+Key number_key(const char* name, unsigned ops, Reach reach, Number CaseLine::* member, const char* tries,
+               Shown shown = {}) {
   return {name,
           ops,
           reach,
           [=](const CaseLine& line) { return fmt::format("{}", line.*member); },
           [=](CaseLine& line, const std::string& text) { line.*member = read_number<Number>(name, text); },
+          tries,
           shown};
 }
 
 // The same for a number inside a member.
 template <typename Member, typename Number>
 Key number_key(const char* name, unsigned ops, Member CaseLine::* member, Number Member::* number,
-               Shown shown = {}) {
+               const char* tries, Shown shown = {}) {
   return {name,
           ops,
           Reach::Experts,
@@ -76,7 +87,13 @@ Key number_key(const char* name, unsigned ops, Member CaseLine::* member, Number
           [=](CaseLine& line, const std::string& text) {
             line.*member.*number = read_number<Number>(name, text);
           },
+          tries,
           shown};
+}
+
+template <typename Enum, size_t Count>
+std::string every_name(const EnumNames<Enum, Count>& names) {
+  return fmt::format("{}", fmt::join(names.names, "|"));
 }
 
 template <typename Enum, size_t Count>
@@ -88,11 +105,12 @@ Key choice_key(const char* name, unsigned ops, Reach reach, Enum CaseLine::* mem
           reach,
           [=](const CaseLine& line) { return names.name(line.*member); },
           [=](CaseLine& line, const std::string& text) { line.*member = names.parse(text); },
+          every_name(names),
           shown};
 }
 
 // The router's own reader knows its values.
-Key router_key(const std::string& field, unsigned ops) {
+Key router_key(const std::string& field, unsigned ops, const char* tries) {
   const auto get = [=](const CaseLine& line) -> std::string {
     const Params params = to_params(line.router);
     if (!params.has(field)) return "none";
@@ -108,7 +126,7 @@ Key router_key(const std::string& field, unsigned ops) {
     if (field == "valid_tokens" && text == "none") params.erase(field);
     line.router = router_from_params(params);
   };
-  return {"routing." + field, ops, Reach::Routing, get, set};
+  return {"routing." + field, ops, Reach::Routing, get, set, tries};
 }
 
 void set_activation(CaseLine& line, const std::string& text) {
@@ -122,12 +140,14 @@ void set_activation(CaseLine& line, const std::string& text) {
 std::vector<Key> activation_keys() {
   return {
       {"activation", kActivated, Reach::Experts,
-       [](const CaseLine& line) { return kActivationNames.name(line.activation.kind); }, set_activation},
+       [](const CaseLine& line) { return kActivationNames.name(line.activation.kind); }, set_activation,
+       every_name(kActivationNames)},
       {"gated", kActivated | kExperts, Reach::Experts,
        [](const CaseLine& line) { return kFlagNames.name(line.activation.gated); },
-       [](CaseLine& line, const std::string& text) { line.activation.gated = kFlagNames.parse(text); }},
-      number_key("alpha", kActivated, &CaseLine::activation, &Activation::alpha),
-      number_key("beta", kActivated, &CaseLine::activation, &Activation::beta),
+       [](CaseLine& line, const std::string& text) { line.activation.gated = kFlagNames.parse(text); },
+       "false"},
+      number_key("alpha", kActivated, &CaseLine::activation, &Activation::alpha, "1.702 beta=1 limit=7"),
+      number_key("beta", kActivated, &CaseLine::activation, &Activation::beta, kFromOthers),
       {"limit", kActivated, Reach::Experts,
        [](const CaseLine& line) {
          return line.activation.limit ? fmt::format("{}", *line.activation.limit) : "none";
@@ -135,7 +155,8 @@ std::vector<Key> activation_keys() {
        [](CaseLine& line, const std::string& text) {
          line.activation.limit.reset();
          if (text != "none") line.activation.limit = read_number<float>("limit", text);
-       }},
+       },
+       "1.5|7|10"},
   };
 }
 
@@ -163,32 +184,38 @@ std::vector<Key> expert_keys() {
          std::vector<std::string> steps = split_list(text, '+');
          for (std::string& step : steps) step = find_by_name(layouts, step, "layout").name;
          line.layout = join(steps, "+");
-       }},
+       },
+       kFromOthers},
       choice_key("shared", kLayer, kReach, &L::shared, kSharedExpertNames),
-      number_key("shared_intermediate", kLayer, kReach, &L::shared_intermediate),
-      {"shared_scheme", kLayer, kReach, [](const L& line) { return line.shared_scheme; }, set_shared_scheme},
-      number_key("tp", kLayer, &L::tp, &Rank::size),
-      number_key("tp_rank", kLayer, &L::tp, &Rank::index),
-      number_key("ep", kLayer, &L::ep, &Rank::size),
-      number_key("ep_rank", kLayer, &L::ep, &Rank::index),
+      number_key("shared_intermediate", kLayer, kReach, &L::shared_intermediate, "128|256|384"),
+      {"shared_scheme", kLayer, kReach, [](const L& line) { return line.shared_scheme; }, set_shared_scheme,
+       "bf16|fp8_block"},
+      number_key("tp", kLayer, &L::tp, &Rank::size, "2|2 tp_rank=1"),
+      number_key("tp_rank", kLayer, &L::tp, &Rank::index, kFromOthers),
+      number_key("ep", kLayer, &L::ep, &Rank::size, "2|2 ep_rank=1|3 ep_rank=1|8 ep_rank=7"),
+      number_key("ep_rank", kLayer, &L::ep, &Rank::index, kFromOthers),
       choice_key("placement", kLayer, kReach, &L::placement, kPlacementNames),
-      number_key("capacity", kLayer, kReach, &L::capacity),
+      number_key("capacity", kLayer, kReach, &L::capacity, kFromOthers),
   };
 }
 
 std::vector<Key> routing_keys() {
   using L = CaseLine;
   std::vector<Key> keys{choice_key("route", kRouted, Reach::Routing, &L::route, kRouteFromNames)};
+  // The named routers bring the values that go together.
+  const std::map<std::string, const char*> tries{
+      {"logits_dtype", "bf16|fp16"}, {"nan", "zero"}, {"scale", "2.5"}, {"weight_dtype", "bf16"}};
   for (const char* field :
        {"logits_dtype", "score", "score_dtype", "nan", "bias_dtype", "n_group", "topk_group", "group_score",
         "mask", "post", "eps", "scale", "weight_dtype", "valid_tokens"}) {
-    keys.push_back(router_key(field, kRouted));
+    keys.push_back(router_key(field, kRouted, tries.contains(field) ? tries.at(field) : kFromOthers));
   }
-  for (const char* field : {"n_shared", "shared_weight"}) keys.push_back(router_key(field, bit(Op::Route)));
+  keys.push_back(router_key("n_shared", bit(Op::Route), "1"));
+  keys.push_back(router_key("shared_weight", bit(Op::Route), kFromOthers));
   keys.insert(keys.end(), {
                               choice_key("bias", kRouted, Reach::Routing, &L::bias, kBiasDataNames),
                               choice_key("router_bias", kRouted, Reach::Routing, &L::router_bias, kFlagNames),
-                              number_key("vocabulary", kRouted, Reach::Routing, &L::vocabulary),
+                              number_key("vocabulary", kRouted, Reach::Routing, &L::vocabulary, kFromOthers),
                               choice_key("load", kRouted, Reach::Tokens, &L::load, kLoadNames),
                               choice_key("logits", kRouted, Reach::Tokens, &L::logits, kLogitDataNames),
                               choice_key("ids", kLayer, Reach::Tokens, &L::int64_ids, kIdNames),
@@ -200,11 +227,11 @@ std::vector<Key> size_keys() {
   using L = CaseLine;
   constexpr Shown kShown = Shown::WithoutModel;
   return {
-      number_key("experts", kRouted | kExperts, Reach::Experts, &L::experts, kShown),
-      number_key("top_k", kRouted, &L::router, &Router::top_k, kShown),
-      number_key("hidden", ~bit(Op::Activation), Reach::Experts, &L::hidden, kShown),
+      number_key("experts", kRouted | kExperts, Reach::Experts, &L::experts, kFromOthers, kShown),
+      number_key("top_k", kRouted, &L::router, &Router::top_k, kFromOthers, kShown),
+      number_key("hidden", ~bit(Op::Activation), Reach::Experts, &L::hidden, kFromOthers, kShown),
       number_key("intermediate", kActivated | kExperts | bit(Op::Gemm), Reach::Experts, &L::intermediate,
-                 kShown),
+                 kFromOthers, kShown),
   };
 }
 
@@ -212,19 +239,19 @@ std::vector<Key> data_keys() {
   using L = CaseLine;
   constexpr unsigned kRows = kRouted | bit(Op::Quantize);
   return {
-      number_key("ranks", kLayer, Reach::Tokens, &L::ranks),
+      number_key("ranks", kLayer, Reach::Tokens, &L::ranks, kFromOthers),
       choice_key("spread", kLayer, Reach::Tokens, &L::spread, kSpreadNames),
-      number_key("tokens", ~bit(Op::Layout), Reach::Tokens, &L::tokens, Shown::Always),
-      number_key("nan_rows", kRouted, Reach::Tokens, &L::nan_rows),
-      number_key("row_padding", kRows, Reach::Tokens, &L::row_padding),
-      number_key("sample", kLayer, Reach::Tokens, &L::sample),
+      number_key("tokens", ~bit(Op::Layout), Reach::Tokens, &L::tokens, kFromOthers, Shown::Always),
+      number_key("nan_rows", kRouted, Reach::Tokens, &L::nan_rows, kFromOthers),
+      number_key("row_padding", kRows, Reach::Tokens, &L::row_padding, "8|24|64|128"),
+      number_key("sample", kLayer, Reach::Tokens, &L::sample, kFromOthers),
       choice_key("data", kAllOps, Reach::Experts, &L::data, kDataNames, Shown::Always),
-      number_key("x_std", kRows, Reach::Experts, &L::x_std),
-      number_key("w13_std", kLayer, Reach::Experts, &L::w13_std),
-      number_key("w2_std", kLayer, Reach::Experts, &L::w2_std),
-      number_key("seed", kAllOps, Reach::Experts, &L::seed, Shown::Always),
-      number_key("token_seed", ~bit(Op::Layout), Reach::Tokens, &L::token_seed),
-      number_key("v", kAllOps, Reach::Experts, &L::version, Shown::Always),
+      number_key("x_std", kRows, Reach::Experts, &L::x_std, kFromOthers),
+      number_key("w13_std", kLayer, Reach::Experts, &L::w13_std, kFromOthers),
+      number_key("w2_std", kLayer, Reach::Experts, &L::w2_std, kFromOthers),
+      number_key("seed", kAllOps, Reach::Experts, &L::seed, kFromOthers, Shown::Always),
+      number_key("token_seed", ~bit(Op::Layout), Reach::Tokens, &L::token_seed, kFromOthers),
+      number_key("v", kAllOps, Reach::Experts, &L::version, kFromOthers, Shown::Always),
   };
 }
 
@@ -453,6 +480,16 @@ CaseLine parse_case_line(std::string_view text) {
 }
 
 std::string to_string(const CaseLine& line) { return print(line, Reach::Tokens); }
+
+std::vector<std::vector<std::string>> options_to_try(Op op) {
+  std::vector<std::vector<std::string>> options;
+  for (const Key& key : all_keys()) {
+    if (!applies(key, op) || key.tries.empty()) continue;
+    for (std::string& words : options.emplace_back(split_list(key.tries, '|')))
+      words.insert(0, key.name + "=");
+  }
+  return options;
+}
 
 std::string expert_identity(const CaseLine& line) {
   // A lattice's weights are thinned to suit the router's.

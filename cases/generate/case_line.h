@@ -133,6 +133,9 @@ void check_case_line(const CaseLine& line);
 // `line` with the keys of `words` ("tokens=5", "scheme=nvfp4 tp=2") in place of its own. A new scheme drops
 // the options that only the old one took.
 CaseLine with_keys(const CaseLine& line, std::string_view words);
+// For each key that has values worth trying on any line, those values, as words for with_keys().
+std::vector<std::vector<std::string>> options_to_try(Op op);
+
 // The line of a layer that need not be a preset, in the model's own scheme.
 CaseLine case_line_for(const Model& model);
 

@@ -51,16 +51,11 @@ class Checkpoint : public ::testing::Test {
 
   // `more` adds to the keys, or replaces them.
   void configure(const std::string& more) const {
-    Json::Object keys = parse_json("{" + more + "}", "").members("");
-    const Json given{keys};
-    const Json defaults =
-        parse_json(R"({"model_type": "qwen3_moe", "hidden_size": 256, "moe_intermediate_size": 128,
+    Json keys = parse_json(R"({"model_type": "qwen3_moe", "hidden_size": 256, "moe_intermediate_size": 128,
         "num_experts": 2, "num_experts_per_tok": 1, "num_hidden_layers": 4, "mlp_only_layers": [0]})",
-                   "");
-    for (const JsonMember& member : defaults.members("")) {
-      if (given[member.key].is_null()) keys.push_back(member);
-    }
-    write_file_atomically(folder / "config.json", to_json_text(Json{keys}));
+                           "");
+    keys.update(parse_json("{" + more + "}", ""));
+    write_file_atomically(folder / "config.json", to_json_text(keys));
   }
 
   void add_mlp(const std::string& module, const Format& format = kBf16) {

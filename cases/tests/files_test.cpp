@@ -135,10 +135,11 @@ TEST_F(Files, JsonReadsAsPeopleSaveIt) {
   const std::string little(reinterpret_cast<const char*>(wide.data()), 2 * wide.size());
   std::string big = little;
   for (size_t i = 0; i < big.size(); i += 2) std::swap(big[i], big[i + 1]);
-  for (const std::string& text : {"\xEF\xBB\xBF{\"a\": \"é//,]😀\",\r\n\"b\": [1, 2]}\r\n"s,
-                                  "// one\r{\"a\": /* \" */ \"é//,]😀\", # two\n\"b\": [1, 2,], // three\n}"s,
-                                  R"({"a": "é//,]😀", "b": [1, 2], "b": [1, 2], "c": null})"s,
-                                  "\xFF\xFE" + little, "\xFE\xFF" + big, little, big}) {
+  for (const std::string& text :
+       {"\xEF\xBB\xBF{\"a\": \"é//,]😀\",\r\n\"b\": [1, 2]}\r\n"s,
+        "// one\r\n{\"a\": /* \" */ \"é//,]😀\", // two\n\"b\": [1, 2,], // three\n}"s,
+        R"({"a": "é//,]😀", "b": [1, 2], "b": [1, 2], "c": null})"s, "\xFF\xFE" + little, "\xFE\xFF" + big,
+        little, big}) {
     EXPECT_EQ(read_params_file(write(text)), clean);
   }
 }
@@ -155,13 +156,16 @@ TEST(Json, TakesPythonsSpecialFloats) {
 
 TEST(Json, ErrorsNameTheSourceTheLineAndTheCause) {
   EXPECT_REFUSED(parse_json("/*\n*/{\r\n\"a\" 1}", "f.json"),
-                 "f.json, line 3: this is not valid JSON: unexpected number");
+                 "f.json, line 3: this is not valid JSON: Missing a colon");
   EXPECT_REFUSED(parse_json("{\"a\": 1,\n\"a\": 2\n}", "f"),
-                 "line 2: the key 'a' is given twice, as 1 and as 2");
+                 "line 3: the key 'a' is given twice, as 1 and as 2");
   EXPECT_REFUSED(parse_json("[,]", "f"), "not valid JSON");
   EXPECT_REFUSED(parse_json("{} /* open", "f"), "not valid JSON");
-  EXPECT_REFUSED(parse_json("// nothing", "f"), "f: it is empty");
-  EXPECT_REFUSED(parse_json("\xFF\xFE{\0\0\xD8"s, "f"), "surrogate");
+  EXPECT_REFUSED(parse_json("// nothing", "f"), "f, line 1: it is empty");
+  EXPECT_REFUSED(parse_json("\xFF\xFE\"\0\0\xD8"s, "f"), "not UTF-8");
+  EXPECT_REFUSED(parse_json("{\n# why\n}", "f"), "line 2: a comment starts with //");
+  EXPECT_REFUSED(parse_json("{}\0{}"s, "f"), "zero bytes");
+  EXPECT_REFUSED(parse_json("[NInf]", "f"), "no number");
   EXPECT_REFUSED(parse_json(std::string(100'000, '['), "f"), "nested deeper than the limit");
   EXPECT_REFUSED(parse_json(R"({"a\u0000b": 1})", "f"), "'a?b' holds \\u0000");
   EXPECT_REFUSED(params_from_json_text(R"({"a": "1"})").integer("a"), "not the text '1'");

@@ -41,7 +41,7 @@ std::string formats_of(const CaseLine& line) {
   return line.shared_scheme.empty() ? words : words + " + " + line.shared_scheme;
 }
 
-std::string json_string(const std::string& text) { return to_json_text(Json{text}); }
+std::string json_string(const std::string& text) { return to_json_text(Json(text)); }
 
 class Config : public ::testing::Test {
  protected:
@@ -365,8 +365,8 @@ void expect_layer(const CaseLine& line, const Params& expected) {
 
 TEST_F(SharedModels, AreReadRightlyOrRefusedWithTheCause) {
   const Json all = read_json_file(models / "expected.json");
-  ASSERT_FALSE(all.members("").empty());
-  for (const auto& [name, expected] : all.members("")) {
+  ASSERT_FALSE(members(all, "").empty());
+  for (const auto& [name, expected] : members(all, "")) {
     SCOPED_TRACE(name);
     const fs::path path = models / name / "config.json";
     if (const std::string cause = cause_of_refusal(expected); !cause.empty()) {

@@ -9,7 +9,7 @@
 #include <map>
 
 #include "cases/files/json.h"
-#include "harness/identify/trial.h"
+#include "harness/tests/support/identify_trial.h"
 
 namespace moecheck {
 namespace {

@@ -41,8 +41,6 @@ void write_dashboard(const std::filesystem::path& out, const Dashboard& dashboar
   if (error) refuse("cannot write to {}: {}", out.string(), error.message());
   write_beside_earlier(out / "report.html", dashboard.html);
   fmt::print("Report: {}\n", plain_text((out / "report.html").string()));
-  if (!has_chart_library())
-    fmt::print("It has no live charts: install Chart.js 3 (libjs-chart.js), and build moecheck again.\n");
   if (!with_exports) return;
   write_beside_earlier(out / "benchmark.json", benchmark_json(dashboard.current));
   write_beside_earlier(out / "results.csv", results_csv(dashboard.current));

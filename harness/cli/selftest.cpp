@@ -50,7 +50,7 @@ ExitCode run_selftest(const SelftestOptions& options) {
   Scorecard card{.suites = options.suites};
   if (card.suites.empty()) card.suites = {"smoke", "bringup", "nightly", "large"};
   card.mutations = run_mutants(faults, card.suites, options.seed);
-  card.upstream = try_upstream_tests(faults);
+
   std::fputs(scorecard_text(card, options.verbose).c_str(), stdout);
   if (!file.empty()) write_file_atomically(file, scorecard_json(card));
   return card.caught() >= needed && card.mutations.troubles.empty() ? ExitCode::Passed : ExitCode::Failed;

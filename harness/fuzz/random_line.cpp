@@ -57,9 +57,12 @@ class LineDraw {
     start();
     // Many kernels take few options, so many lines have few.
     rarity_ = one_in(3) ? 40 : any_of(2, 8);
-    add_scheme_options();
-    add_routing();
-    add_layer_options();
+    if (line_.op == Op::Activation) rarity_ = 2;
+    if (one_in(2)) set("scales=static");
+    if (line_.op == Op::Route || (line_.op == Op::MoeLayer && one_in(3))) add_router();
+    if (one_in(2)) set("load=" + one_of("zipf|one|empty|last"));
+    for (const std::vector<std::string>& values : options_to_try(line_.op)) maybe(one_of(values));
+    add_dependent_options();
     add_data();
     return line_;
   }
@@ -101,15 +104,7 @@ class LineDraw {
     line_ = parse_case_line(to_string(round_up_sizes(line_, {})));
   }
 
-  void add_scheme_options() {
-    if (one_in(2)) set("scales=static");
-    maybe("split_scales=true");
-    maybe("zero_points=true");
-    maybe("expert_bias=true");
-    if (line_.op == Op::Activation) rarity_ = 2;
-    maybe("activation=" + one_of("gelu|gelu_tanh|relu|relu2|identity|silu_step|situ"));
-    maybe(one_of("gated=false|limit=10|limit=7|limit=1.5|alpha=1.702 beta=1 limit=7"));
-    if (line_.op != Op::Layout) return;
+  void add_layout() {
     const std::vector<WeightLayoutInfo> layouts = weight_layouts();
     for (int tries = 0; tries < 8 && line_.layout == "canonical"; ++tries)
       set("layout=" + layouts[any_of(0, std::ssize(layouts) - 1)].name);
@@ -122,34 +117,17 @@ class LineDraw {
     const int64_t experts = round_up(std::max(line_.experts, 2 * groups), groups);
     set(fmt::format("routing={} experts={} top_k={} routing.n_group={} routing.topk_group={}", named.name,
                     experts, std::min(line_.top_k(), experts / groups * kept), groups, kept));
-    if (one_in(5)) set("route=router");
-    maybe("router_bias=true");
-    maybe("bias=" + one_of("small|offset|negative"));
-    maybe("logits=" + one_of("normal|ties|negative|underflow"));
-    maybe(fmt::format("routing.logits_dtype={}", line_.scheme.dtype->name));
-    maybe("routing." + one_of("scale=2.5|n_shared=1|weight_dtype=bf16|nan=zero"));
     maybe(fmt::format("routing.valid_tokens={}", any_of(0, line_.tokens)));
   }
 
-  void add_routing() {
-    if (line_.op == Op::Route || (line_.op == Op::MoeLayer && one_in(3))) add_router();
-    if (one_in(2)) set("load=" + one_of("zipf|one|empty|last"));
-    maybe(one_of("load=no_expert|load=repeated|ids=int64"));
-  }
-
-  void add_layer_options() {
-    maybe(one_of("weight_on=gemm1|weight_on=input|weight_on=input top_k=1|unsummed=true"));
-    maybe("shared=" + one_of("separate|gated|fused"));
-    maybe(fmt::format("shared_intermediate={}", 128 * any_of(1, 3)));
+  // Those whose values the table of keys cannot list.
+  void add_dependent_options() {
+    if (line_.op == Op::Layout) add_layout();
     if (const int64_t ranks = any_of(2, 4); one_in(rarity_))
       set(fmt::format("intermediate={} tp={} tp_rank={}", line_.intermediate * ranks, ranks,
                       any_of(0, ranks - 1)));
-    if (const int64_t ranks = any_of(2, 8); one_in(rarity_)) {
-      const int64_t rank = any_of(0, ranks - 1);
-      set(fmt::format("ep={} ep_rank={} placement={}", ranks, rank, one_of("linear|linear|round_robin")));
-    }
     maybe(fmt::format("capacity={}", line_.tokens + any_of(-1, 2)));
-    maybe(fmt::format("row_padding={}", 8 * any_of(1, 16)));
+
     // Only then is it defined what a router does with them.
     if (line_.route == RouteFrom::Given || line_.router.zero_nonfinite_scores)
       maybe(fmt::format("nan_rows={}", any_of(1, 1 + line_.tokens / 4)));

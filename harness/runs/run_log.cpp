@@ -120,7 +120,7 @@ std::optional<fs::path> RunLog::keep_case(int64_t order, const Case& test, const
 void RunLog::keep_line(int64_t order, const std::string& line) {
   if (!store_) return;
   write_file_atomically(store_->folder().new_failure_file(order, ".json"),
-                        fmt::format("{{\"format\": 1, \"cases\": [{}]}}\n", to_json_text(Json{line})));
+                        fmt::format("{{\"format\": 1, \"cases\": [{}]}}\n", to_json_text(Json(line))));
 }
 
 void RunLog::keep_command(int64_t order, const std::string& command) {

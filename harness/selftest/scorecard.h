@@ -5,14 +5,12 @@
 #include <vector>
 
 #include "harness/selftest/mutation_run.h"
-#include "harness/selftest/upstream.h"
 
 namespace moecheck {
 
 struct Scorecard {
   std::vector<std::string> suites;
   MutationRun mutations;
-  std::vector<UpstreamFindings> upstream;  // one for each of the hunt's faults
 
   int64_t caught() const;
 };

@@ -35,37 +35,36 @@ std::string known_name(const std::string& name, std::string_view kind, const Nam
 
 // The object, with its keys spelled as in `known`.
 Json with_known_keys(const Json& object, std::string_view what, std::string_view kind, const Names& known) {
-  Json::Object members = object.members(what);
-  std::set<std::string> seen;
-  for (JsonMember& member : members) {
-    member.key = known_name(member.key, kind, known);
-    if (!seen.insert(member.key).second) refuse("'{}' is given twice", member.key);
+  Json spelled = Json::object();
+  for (const auto& [typed, value] : members(object, what)) {
+    const std::string key = known_name(typed, kind, known);
+    if (!spelled.emplace(key, Json(value)).second) refuse("'{}' is given twice", key);
   }
-  return {std::move(members)};
+  return spelled;
 }
 
 std::string text_of(const Json& value, std::string_view key) {
-  if (const auto* text = value.as<std::string>()) return *text;
+  if (const auto* text = as<std::string>(value)) return *text;
   if (!value.is_null()) refuse("'{}' must be text, not {}", key, to_json_text(value));
   return "";
 }
 
 Names texts_of(const Json& value, std::string_view key) {
-  if (const auto* one = value.as<std::string>()) return {*one};
+  if (const auto* one = as<std::string>(value)) return {*one};
   Names texts;
-  for (const Json& item : value.items(key)) texts.push_back(text_of(item, key));
+  for (const Json& item : items(value, key)) texts.push_back(text_of(item, key));
   std::erase(texts, "");
   return texts;
 }
 
 // 0 if it is absent.
 double figure_of(const Json& object, std::string_view key) {
-  const Json& value = object[key];
+  const Json& value = member(object, key);
   if (value.is_null()) return 0;
-  const auto* integer = value.as<int64_t>();
-  if (integer == nullptr && value.as<double>() == nullptr)
+  const auto* integer = as<int64_t>(value);
+  if (integer == nullptr && as<double>(value) == nullptr)
     refuse("'{}' must be a number, not {}", key, to_json_text(value));
-  const double figure = integer != nullptr ? static_cast<double>(*integer) : *value.as<double>();
+  const double figure = integer != nullptr ? static_cast<double>(*integer) : *as<double>(value);
   if (std::isnan(figure) || figure <= 0) refuse("'{}' must be above 0; leave out what the device lacks", key);
   if (figure > kLargestFigure) refuse("'{}' is {:g}; rates are in GB/s and TFLOP/s", key, figure);
   return figure;
@@ -88,7 +87,8 @@ void read_rates(DataSheet& row, const Json& object, const std::string& origin) {
   };
   row.device.bandwidth = ceiling(figure_of(object, "bandwidth_gbs") * kGiga, "bandwidth");
   row.device.link = ceiling(figure_of(object, "link_gbs") * kGiga, "link");
-  const Json peaks = with_known_keys(object["peak_tflops"], "'peak_tflops'", "number type", kNumberTypes);
+  const Json peaks =
+      with_known_keys(member(object, "peak_tflops"), "'peak_tflops'", "number type", kNumberTypes);
   for (const std::string& type : kNumberTypes) {
     if (const auto peak = ceiling(figure_of(peaks, type) * kTera, type)) row.device.peaks[type] = *peak;
   }
@@ -103,23 +103,23 @@ DataSheet read_row(const Json& entry, const std::string& origin) {
        "cache_mib", "bandwidth_gbs", "link_gbs", "peak_tflops", "unconfirmed", "sources", "note"});
   const double units = figure_of(object, "compute_units");
   if (units != std::floor(units)) refuse("'compute_units' must be a whole number");
-  const Json& flag = object["needs_compute_units"];
-  if (!flag.is_null() && flag.as<bool>() == nullptr) refuse("'needs_compute_units' must be true or false");
-  DataSheet row{.device = {.name = text_of(object["name"], "name"),
-                           .arch = text_of(object["arch"], "arch"),
+  const Json& flag = member(object, "needs_compute_units");
+  if (!flag.is_null() && as<bool>(flag) == nullptr) refuse("'needs_compute_units' must be true or false");
+  DataSheet row{.device = {.name = text_of(member(object, "name"), "name"),
+                           .arch = text_of(member(object, "arch"), "arch"),
                            .compute_units = std::llround(units),
                            .memory_bytes = std::llround(figure_of(object, "memory_gb") * kGiga)},
-                .reported_as = texts_of(object["reported_as"], "reported_as"),
-                .needs_compute_units = !flag.is_null() && *flag.as<bool>(),
+                .reported_as = texts_of(member(object, "reported_as"), "reported_as"),
+                .needs_compute_units = !flag.is_null() && *as<bool>(flag),
                 .cache_mib = figure_of(object, "cache_mib"),
-                .sources = texts_of(object["sources"], "sources"),
-                .note = text_of(object["note"], "note")};
+                .sources = texts_of(member(object, "sources"), "sources"),
+                .note = text_of(member(object, "note"), "note")};
   if (row.device.name.empty()) refuse("'name' is missing");
-  for (const std::string& id : texts_of(object["pci_ids"], "pci_ids"))
+  for (const std::string& id : texts_of(member(object, "pci_ids"), "pci_ids"))
     row.pci_ids.push_back(canonical_pci_id(id));
   Names figures{"compute_units", "memory", "cache", "bandwidth", "link"};
   figures.insert(figures.end(), kNumberTypes.begin(), kNumberTypes.end());
-  for (const std::string& name : texts_of(object["unconfirmed"], "unconfirmed"))
+  for (const std::string& name : texts_of(member(object, "unconfirmed"), "unconfirmed"))
     row.unconfirmed.insert(known_name(name, "figure in 'unconfirmed'", figures));
   read_rates(row, object, origin);
   return row;
@@ -131,9 +131,9 @@ HardwareTable read_table(const Json& document, const std::string& origin) {
   if (const double format = figure_of(object, "format"); format != 0 && format != kHardwareFormat)
     refuse("it has format {}, and this moecheck reads format {}", format, kHardwareFormat);
   HardwareTable table;
-  for (const auto& [key, value] : object["sources"].members("'sources'"))
+  for (const auto& [key, value] : members(member(object, "sources"), "'sources'"))
     table.sources[key] = text_of(value, key);
-  for (const Json& entry : object["devices"].items("'devices'")) {
+  for (const Json& entry : items(member(object, "devices"), "'devices'")) {
     try {
       DataSheet row = read_row(entry, origin);
       for (const DataSheet& earlier : table.rows) {
@@ -172,7 +172,7 @@ HardwareTable table_of_run(const std::string& file) {
 HardwareTable read_given(const std::string& file) {
   if (std::error_code ignored; std::filesystem::is_directory(file, ignored)) return table_of_run(file);
   const Json document = read_json_file(file);
-  if (!document["run"].is_null()) return table_of_run(file);
+  if (!member(document, "run").is_null()) return table_of_run(file);
   try {
     return read_table(document, "given in " + std::filesystem::path(file).filename().string());
   } catch (const InputError& error) {

@@ -21,9 +21,9 @@ struct DraftEntry {
   bool lists_patterns = false;
 };
 
-const std::string& text_in(const JsonMember& member) {
-  const auto* text = member.value.as<std::string>();
-  if (text == nullptr) refuse("'{}' must be text in quotes", member.key);
+const std::string& text_in(const JsonMember& field) {
+  const auto* text = as<std::string>(field.second);
+  if (text == nullptr) refuse("'{}' must be text in quotes", field.first);
   return *text;
 }
 
@@ -38,31 +38,31 @@ Enum value_named(const std::string& name, std::string_view what) {
 }
 
 double amount_in(const Json& json, const std::string& key) {
-  const auto* integer = json.as<int64_t>();
-  const auto* real = json.as<double>();
+  const auto* integer = as<int64_t>(json);
+  const auto* real = as<double>(json);
   const double amount = integer != nullptr ? static_cast<double>(*integer) : real != nullptr ? *real : -1;
   if (!(amount >= 0 && amount < 0x1p62)) refuse("'{}' takes numbers from 0 up, without quotes", key);
   return amount;
 }
 
 template <typename Number>
-Span<Number> span_in(const JsonMember& member) {
-  const auto* ends = member.value.as<Json::Array>();
+Span<Number> span_in(const JsonMember& field) {
+  const auto* ends = as<Json::array_t>(field.second);
   if (ends == nullptr || ends->size() != 2)
-    refuse("'{}' must be a list of the lowest and the highest", member.key);
-  return {static_cast<Number>(amount_in(ends->front(), member.key)),
-          static_cast<Number>(amount_in(ends->back(), member.key))};
+    refuse("'{}' must be a list of the lowest and the highest", field.first);
+  return {static_cast<Number>(amount_in(ends->front(), field.first)),
+          static_cast<Number>(amount_in(ends->back(), field.first))};
 }
 
-void read_patterns(DraftEntry& draft, const JsonMember& member) {
+void read_patterns(DraftEntry& draft, const JsonMember& field) {
   draft.lists_patterns = true;
-  for (const Json& item : member.value.items("'patterns'"))
-    draft.entry.patterns.push_back({{value_named<PatternKind>(text_in({member.key, item}), "pattern")}});
+  for (const Json& item : items(field.second, "'patterns'"))
+    draft.entry.patterns.push_back({{value_named<PatternKind>(text_in({field.first, item}), "pattern")}});
 }
 
-void read_within_bound(DraftEntry& draft, const JsonMember& member) {
-  const auto* flag = member.value.as<bool>();
-  if (flag == nullptr) refuse("'{}' must be true or false", member.key);
+void read_within_bound(DraftEntry& draft, const JsonMember& field) {
+  const auto* flag = as<bool>(field.second);
+  if (flag == nullptr) refuse("'{}' must be true or false", field.first);
   draft.entry.within_bound = *flag;
 }
 
@@ -72,20 +72,20 @@ struct EntryKey {
 };
 
 template <auto Member>
-void read_text(DraftEntry& draft, const JsonMember& member) {
-  draft.entry.*Member = text_in(member);
+void read_text(DraftEntry& draft, const JsonMember& field) {
+  draft.entry.*Member = text_in(field);
 }
 template <auto Member>
-void read_words(DraftEntry& draft, const JsonMember& member) {
-  draft.words.*Member = text_in(member);
+void read_words(DraftEntry& draft, const JsonMember& field) {
+  draft.words.*Member = text_in(field);
 }
 template <auto Member>
-void read_limit(DraftEntry& draft, const JsonMember& member) {
-  draft.entry.*Member = amount_in(member.value, member.key);
+void read_limit(DraftEntry& draft, const JsonMember& field) {
+  draft.entry.*Member = amount_in(field.second, field.first);
 }
 template <auto Member, typename Number = int64_t>
-void read_span(DraftEntry& draft, const JsonMember& member) {
-  draft.entry.*Member = span_in<Number>(member);
+void read_span(DraftEntry& draft, const JsonMember& field) {
+  draft.entry.*Member = span_in<Number>(field);
 }
 
 constexpr auto kEntryKeys = std::to_array<EntryKey>({
@@ -134,8 +134,8 @@ bool is_blank(const std::string& text) { return text.find_first_not_of(" \t\n") 
 KnownFailure read_entry(const Json& json) {
   static const std::vector<KnownFault> faults = injected_faults();
   DraftEntry draft;
-  for (const JsonMember& member : json.members("it"))
-    find_by_name(kEntryKeys, member.key, "key").read(draft, member);
+  for (const JsonMember& field : members(json, "it"))
+    find_by_name(kEntryKeys, field.first, "key").read(draft, field);
   KnownFailure& entry = draft.entry;
   const bool has_kind = !entry.kinds.empty();
   entry.status = draft.status.value_or(has_kind ? status_of(entry.kinds.front()) : Status::Fail);
@@ -160,16 +160,16 @@ KnownFailure read_entry(const Json& json) {
 std::vector<KnownFailure> read_known_failures(const std::filesystem::path& path) {
   const Json json = read_json_file(path);
   return about_file(path, [&] {
-    for (const JsonMember& member : json.members("the file")) {
-      if (member.key != "format" && member.key != "failures")
-        refuse_unknown("key", member.key, {"format", "failures"});
+    for (const JsonMember& field : members(json, "the file")) {
+      if (field.first != "format" && field.first != "failures")
+        refuse_unknown("key", field.first, {"format", "failures"});
     }
     const int64_t format =
-        json["format"].is_null() ? kKnownFailuresFormat : scalar_members(json).integer("format");
+        member(json, "format").is_null() ? kKnownFailuresFormat : scalar_members(json).integer("format");
     if (format != kKnownFailuresFormat)
       refuse("it has format {}, and this moecheck reads format {}", format, kKnownFailuresFormat);
     std::vector<KnownFailure> entries;
-    for (const Json& item : json["failures"].items("'failures'")) {
+    for (const Json& item : items(member(json, "failures"), "'failures'")) {
       try {
         entries.push_back(read_entry(item));
       } catch (const InputError& error) {

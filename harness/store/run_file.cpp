@@ -3,7 +3,6 @@
 #include "cases/files/atomic_file.h"
 #include "harness/store/journal.h"
 #include "reference/core/error.h"
-#include "reports/json_text.h"
 #include "reports/results_json.h"
 #include "reports/text.h"
 

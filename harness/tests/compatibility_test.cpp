@@ -21,14 +21,14 @@ fs::path sample(const char* name) { return testing::source_dir() / "harness/test
 
 // Later versions may add keys.
 void expect_kept(const Json& stored, const Json& now, const std::string& where) {
-  if (const auto* members = stored.as<Json::Object>()) {
+  if (const auto* members = as<Json::object_t>(stored)) {
     for (const auto& [key, value] : *members)
-      expect_kept(value, now[key], std::string(where).append("/" + key));
-  } else if (const auto* items = stored.as<Json::Array>()) {
-    ASSERT_EQ(now.items(where).size(), items->size()) << where;
-    for (size_t i = 0; i < items->size(); ++i) expect_kept((*items)[i], now.items(where)[i], where);
+      expect_kept(value, member(now, key), std::string(where).append("/" + key));
+  } else if (const auto* items = as<Json::array_t>(stored)) {
+    ASSERT_EQ(now.size(), items->size()) << where;
+    for (size_t i = 0; i < items->size(); ++i) expect_kept((*items)[i], now.at(i), where);
   } else {
-    EXPECT_EQ(to_json_text(now), to_json_text(stored)) << where;
+    EXPECT_EQ(now, stored) << where;
   }
 }
 
@@ -123,7 +123,7 @@ TEST_F(Compatibility, AStoredProfileKeepsItsMeaning) {
     "shared_gate": "exact"})",
                                   "meaning");
   EXPECT_TRUE(profile.open.empty());
-  expect_kept(meaning, to_json(to_params(profile)), "profile");
+  expect_kept(meaning, json_of(to_params(profile)), "profile");
 }
 
 TEST_F(Compatibility, AStoredSuiteKeepsItsCases) {

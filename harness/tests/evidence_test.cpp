@@ -116,7 +116,7 @@ TEST_F(Script, AFailureThatGrewIsANewOne) {
   expect_exit(0, R"sh(
     for gain in 1.1 1.11 10; do FLAWED_GAIN=$gain flawed none,gain "$small" --out $gain; done
     flawed none "$small" --out good
-    entry=$(moecheck gate good 1.1 | sed -n 's/^ *as an entry *//p' | sed 's/"reason": ""/"reason": "a scale"/')
+    entry=$(moecheck gate good 1.1 | sed -n 's/^ *as an entry *//p' | sed 's/"reason":""/"reason": "a scale"/')
     echo "{\"failures\": [$entry]}" >known.json)sh");
   expect_exit(0, "moecheck gate good 1.11 --known known.json && moecheck gate 1.1 1.11");
   expect_exit(1, "moecheck gate good 10 --known known.json");

@@ -655,7 +655,7 @@ TEST(StoredResults, OpenAsPeopleSaveThem) {
   StoredRun run = check_run();
   run.label = R"(é ",] // \)";
   std::string text = "\xEF\xBB\xBF// mine, [\r\n" + results_json(run) + "/* \" */";
-  text = replaced(replaced(text, "\n]}", ", # last\r\n] , }"), "\"rows\":16",
+  text = replaced(replaced(text, "\n]}", ", // last\r\n] , }"), "\"rows\":16",
                   "\"rows\" : 1.6e1, \"later\": [{}]");
   EXPECT_TRUE(parse_results(text) == run);
 }
@@ -663,18 +663,18 @@ TEST(StoredResults, OpenAsPeopleSaveThem) {
 TEST(StoredResults, AreStrictOnTypesAndValues) {
   const std::string text = results_json(bench_run());
   for (const auto& [from, to, cause] : std::initializer_list<std::array<std::string_view, 3>>{
-           {"\"complete\":true", "\"complete\":1", "in 'complete': true or false is needed, not a number"},
+           {"\"complete\":true", "\"complete\":1", "in 'complete': true or false is needed, not 1"},
            {"\"rows\":16", "\"rows\":true", "in item 2: in 'rows': a number is needed"},
            {"\"rows\":16", "\"rows\":1.5", "a whole number"},
            {"\"rows\":16", "\"rows\":9223372036854775808", "a whole number"},
            {"\"rows\":16", "\"rows\":16,\"rows\":1", "line 5: the key 'rows' is given twice"},
            {"\"median_us\":200", "\"median_us\":-200", "in 'median_us': it cannot be -200"},
            {"[99.8", "[NaN", "in 'samples_us': in item 1: it cannot be nan"},
-           {"[99.8", "[1e999", "a number of ordinary size"},
-           {"[99.8", "[,99.8", "a value should be"},
+           {"[99.8", "[1e999", "Number too big"},
+           {"[99.8", "[,99.8", "Invalid value"},
            {"tokens=16", "tokens=1", "two results of mine/default"},
            {"tokens=16", "\xff", "UTF-8"},
-           {"\n]}", "\n]}{}", "the end should be"}}) {
+           {"\n]}", "\n]}{}", "must not be followed"}}) {
     const std::string bad = replaced(text, from, to);
     EXPECT_THAT([&] { parse_results(bad); }, ThrowsMessage<ResultsError>(HasSubstr(std::string(cause))));
   }

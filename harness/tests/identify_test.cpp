@@ -8,7 +8,7 @@
 #include "cases/files/json.h"
 #include "harness/identify/choices.h"
 #include "harness/identify/rival_search.h"
-#include "harness/identify/trial.h"
+#include "harness/tests/support/identify_trial.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 #include "reference/layer/named_profiles.h"

@@ -102,7 +102,7 @@ class Program : public ::testing::Test {
   std::string save_case_with(const std::string& options) const {
     return save_header(R"({"z": {"dtype": "BF16", "data_offsets": [0, 0], "shape": [0, 2]},
                            "__metadata__": {"format": "1", "op": "activation", "options": )" +
-                       to_json_text(Json{options}) + "}}");
+                       to_json_text(Json(options)) + "}}");
   }
 
   testing::TemporaryFolder folder_;
@@ -288,11 +288,9 @@ void spoil(Json& json, const std::string& key, const std::string& version) {
   const std::set<std::string> fixed{"kind", "status", "verdict", "cells", "number_type"};
   const std::set<std::string> identity{"case", "backend", "tactic", "device",
                                        "name", "arch",    "pci_id", "timer"};
-  if (auto* members = std::get_if<Json::Object>(&json.value)) {
-    for (JsonMember& member : *members) spoil(member.value, member.key, version);
-  } else if (auto* items = std::get_if<Json::Array>(&json.value)) {
-    for (Json& item : *items) spoil(item, key, version);
-  } else if (auto* text = std::get_if<std::string>(&json.value); text != nullptr && !fixed.contains(key)) {
+  if (json.is_structured()) {
+    for (const auto& part : json.items()) spoil(part.value(), json.is_object() ? part.key() : key, version);
+  } else if (auto* text = json.get_ptr<std::string*>(); text != nullptr && !fixed.contains(key)) {
     *text = fmt::format("{}{}{}", kHostile, *text, identity.contains(key) ? "" : version);
   }
 }

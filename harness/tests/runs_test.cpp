@@ -17,7 +17,6 @@
 #include "harness/store/run_store.h"
 #include "reference/core/error.h"
 #include "reference/layer/profile.h"
-#include "reports/json_text.h"
 #include "reports/results_json.h"
 #include "reports/stored_outcome.h"
 #include "reports/text.h"

@@ -113,15 +113,15 @@ TEST(Selftest, AMissFailsUnlessEnoughAreCaught) {
   EXPECT_EQ(result.exit_code, 1) << result.out << result.err;
 
   const Json card = read_json_file(folder.path() / "selftest.json");
-  EXPECT_EQ(*card["caught"].as<int64_t>(), 1);
-  const Json::Array& faults = card["faults"].items("faults");
+  EXPECT_EQ(card.at("caught"), 1);
+  const Json& faults = card.at("faults");
   ASSERT_EQ(faults.size(), 3U);
-  EXPECT_EQ(*faults[0]["cases_run"].as<int64_t>(), 1);
-  EXPECT_EQ(*faults[1]["cases_run"].as<int64_t>(), 0);
-  EXPECT_EQ(*faults[2]["result"]["verdict"].as<std::string>(), "lattice");
+  EXPECT_EQ(faults[0].at("cases_run"), 1);
+  EXPECT_EQ(faults[1].at("cases_run"), 0);
+  EXPECT_EQ(faults[2].at("result").at("verdict"), "lattice");
 
   EXPECT_EQ(run_selftest_on(folder, lines, {"--fault", "row-offset-int32"}).exit_code, 1);
-  EXPECT_EQ(read_json_file(folder.path() / "earlier/1-selftest.json")["faults"].items("faults").size(), 3U);
+  EXPECT_EQ(read_json_file(folder.path() / "earlier/1-selftest.json").at("faults").size(), 3U);
 }
 
 TEST(Selftest, AMistypedFaultIsRefused) {

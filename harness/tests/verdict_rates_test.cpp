@@ -55,44 +55,23 @@ void try_keys(CaseLine& line, const std::string& words) {
   }
 }
 
-void add_scheme_options(Picker& pick, CaseLine& line) {
-  if (pick.one_in(4)) try_keys(line, "dtype=fp16");
-  for (const char* option :
-       {"fnuz=true", "scales=static", "split_scales=true", "zero_points=true", "group_size=32"}) {
-    if (pick.one_in(3)) try_keys(line, option);
+void add_options(Picker& pick, CaseLine& line) {
+  if (line.tokens > 1 && pick.one_in(16)) try_keys(line, "nan_rows=1");
+  const CaseLine plain = line;
+  for (const std::vector<std::string>& values : options_to_try(line.op)) {
+    if (pick.one_in(line.op == Op::MoeLayer ? 4 : 2)) try_keys(line, pick.of(values));
   }
-}
-
-std::string draw_activation(Picker& pick) {
-  return pick.of({"activation=gelu", "activation=gelu_tanh", "activation=relu2 gated=false",
-                  "activation=relu", "activation=silu gated=false", "activation=identity",
-                  "alpha=1.702 beta=1 limit=7", "limit=10", "activation=silu_step limit=7",
-                  "activation=situ alpha=4 beta=25"});
-}
-
-void add_layer_options(Picker& pick, CaseLine& line) {
-  const std::vector<std::pair<int, std::string>> options{
-      {2, draw_activation(pick)},
-      {4, "expert_bias=true"},
-      {4, pick.of({"weight_on=gemm1", "weight_on=input"})},
-      {4, pick.of({"shared=separate", "shared=gated", "shared=fused", "shared=gated shared_scheme=bf16",
-                   "shared=separate shared_scheme=fp8_block"})},
-      {12, "unsummed=true"},
-      {6, fmt::format("ep=2 ep_rank={}", pick.below(2))},
-      {12, fmt::format("tp=2 tp_rank={}", pick.below(2))},
-      {3, "load=" + pick.of({"zipf", "one", "empty", "no_expert", "repeated"})},
-      {6, "route=logits"},
-      {16, line.tokens > 1 ? "nan_rows=1" : ""}};
-  for (const auto& [rarity, words] : options) {
-    if (pick.one_in(rarity)) try_keys(line, words);
-  }
+  // Few routers say what they do with NaN.
+  if (line.nan_rows > 0 && line.route != RouteFrom::Given) line = plain;
 }
 
 CaseLine draw_line(Picker& pick, int64_t seed) {
   const std::string op = pick.one_in(8) ? pick.of({"gemm", "gemm", "quantize", "activation"}) : "moe_layer";
   CaseLine line = parse_case_line(fmt::format("op={} scheme=fp8_block seed={}", op, seed));
   try_keys(line, "scheme=" + pick.of(scheme_names()));
-  add_scheme_options(pick, line);
+  for (const char* option : {"dtype=fp16", "fnuz=true", "group_size=32"}) {
+    if (pick.one_in(3)) try_keys(line, option);
+  }
   const bool long_sums = pick.one_in(12);
   const bool long_input = long_sums && (op == "gemm" || !pick.one_in(3));
   try_keys(line,
@@ -105,8 +84,7 @@ CaseLine draw_line(Picker& pick, int64_t seed) {
   const int64_t experts = long_sums ? 2 : pick.of<int>({2, 4, 4, 8});
   try_keys(line, fmt::format("experts={} top_k={}", experts,
                              std::min<int64_t>(experts, pick.of<int>({1, 2, 2, 4, 8}))));
-  if (op == "activation") try_keys(line, draw_activation(pick));
-  if (op == "moe_layer") add_layer_options(pick, line);
+  add_options(pick, line);
   const std::vector<std::string> kinds(kDataNames.names.begin(), kDataNames.names.end());
   for (int attempt = 0; attempt < 2 && line.data == Data::Dense; ++attempt)
     try_keys(line, "data=" + pick.of(kinds));
@@ -178,10 +156,14 @@ Draw judge_correct_kernel(int64_t seed) {
   const Problem& problem = test_case.problem;
   const DrawnProfile kernel = draw_kernel(pick, line, problem, seed);
   const Profile declared = pick.one_in(4) ? declare_some(pick, kernel) : kernel.declared;
-  TensorMap outputs = run_op(problem, kernel.profile);
-  if (line.op == Op::MoeLayer) outputs = with_out(problem, to_floats(outputs.at("out")));
-  const Submission submission{
-      .test_case = test_case, .outputs = outputs, .profile = declared, .arch = kernel.arch};
+  TensorMap outputs = line.op == Op::MoeLayer
+                          ? run_layer(problem, kernel.profile, {.stages = {"topk_ids", "topk_weights"}})
+                          : run_op(problem, kernel.profile);
+  Submission submission{.test_case = test_case, .outputs = outputs, .profile = declared, .arch = kernel.arch};
+  if (line.op == Op::MoeLayer) {
+    submission.routing = {outputs.at("topk_ids"), outputs.at("topk_weights")};
+    outputs = with_out(problem, to_floats(outputs.at("out")));
+  }
   Judgement judgement =
       line.op == Op::MoeLayer ? judge_lattice_first(submission, judge_bounded) : judge_op(submission);
   if (line.op == Op::MoeLayer) require_true_quantizer(line, kernel.profile, declared, judgement);

@@ -4,7 +4,10 @@
 
 #include "cases/files/atomic_file.h"
 #include "cases/files/find_cases.h"
+#include "cases/files/json.h"
 #include "cases/files/safetensors.h"
+#include "cases/generate/case_line.h"
+#include "harness/tests/support/outside_ops.h"
 #include "harness/verify/match.h"
 #include "reference/formats/convert.h"
 #include "testing/errors.h"
@@ -155,10 +158,10 @@ class Verify : public ::testing::Test {
     return folder / name;
   }
 
-  ExitCode verify(const std::vector<fs::path>& paths) {
+  ExitCode verify(const std::vector<fs::path>& paths, const std::vector<VectorOp>& ops = vector_ops()) {
     ::testing::internal::CaptureStdout();
     ::testing::internal::CaptureStderr();
-    const ExitCode code = run_verify(paths);
+    const ExitCode code = run_verify(paths, ops);
     output = ::testing::internal::GetCapturedStderr();
     output += ::testing::internal::GetCapturedStdout();
     return code;
@@ -217,6 +220,26 @@ TEST_F(Verify, NeedsACheckpointsExpectedFile) {
   EXPECT_THAT(output, HasSubstr("has no expected.safetensors"));
 }
 
+TEST_F(Verify, TakesThePartsOfALayer) {
+  for (const char* line : {"op=quantize fp8_block", "op=gemm int8", "op=activation", "op=layout"}) {
+    const Problem problem = generate(parse_case_line(line)).problem;
+    TensorMap tensors = run_op(problem, {});
+    Json outputs;
+    for (const auto& [name, tensor] : tensors) outputs.push_back(name);
+    Tensor changed = tensors.begin()->second;
+    tensors.merge(all_tensors(problem));
+    for (const ExitCode code : {ExitCode::Passed, ExitCode::Failed}) {
+      write_safetensors(folder / "a.safetensors", tensors,
+                        {{"op", kOpNames.name(op_of(problem))},
+                         {"params", to_json_text(to_params(problem))},
+                         {"outputs", to_json_text(outputs)},
+                         {"match", R"({"rule": "bits"})"}});
+      EXPECT_EQ(verify({folder.path()}), code) << line << output;
+      changed.mutable_bytes()[0] ^= std::byte{1};
+    }
+  }
+}
+
 TEST_F(Verify, PassesEveryVector) {
   SKIP_WITHOUT_VECTORS();
   int64_t cases = 0;
@@ -225,7 +248,11 @@ TEST_F(Verify, PassesEveryVector) {
         fs::exists(entry.path().parent_path() / "config.json") && entry.path().stem() != "expected";
     if (entry.path().extension() == ".safetensors" && !is_model) ++cases;
   }
-  EXPECT_EQ(verify({testing::vectors_dir()}), ExitCode::Passed) << output;
+  std::vector<VectorOp> ops;
+  for (const std::vector<VectorOp>& table :
+       {quantization_vector_ops(), layout_vector_ops(), matrix_unit_vector_ops(), vector_ops()})
+    ops.insert(ops.end(), table.begin(), table.end());
+  EXPECT_EQ(verify({testing::vectors_dir()}, ops), ExitCode::Passed) << output;
   EXPECT_TRUE(output.ends_with(fmt::format("\n{} passed, 0 failed, 0 could not be checked\n", cases)));
 }
 

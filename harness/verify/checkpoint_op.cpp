@@ -26,8 +26,8 @@ TensorMap run_weight_only(Problem problem, const TensorMap& inputs) {
 VectorOp checkpoint_vector_op(const std::filesystem::path& expected, const Metadata& metadata) {
   CheckpointOptions options{.tokens = 1, .weight_only = true};
   if (const auto layer = metadata.find("layer"); layer != metadata.end()) {
-    const Json::Object number{{"layer", parse_json(layer->second, "its metadata 'layer'")}};
-    options.layer = params_from_json({number}).integer("layer");
+    const Json number{{"layer", parse_json(layer->second, "its metadata 'layer'")}};
+    options.layer = params_from_json(number).integer("layer");
   }
   const Case loaded =
       load_checkpoint_case(expected.has_parent_path() ? expected.parent_path() : ".", options);

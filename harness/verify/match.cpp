@@ -5,7 +5,6 @@
 #include <functional>
 #include <numeric>
 
-#include "cases/files/text_encoding.h"
 #include "harness/verify/elements.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"

@@ -1,5 +1,3 @@
-// Test vectors name their ops after the upstream functions they came from. These private tables map each to
-// the reference's general mechanisms.
 #pragma once
 
 #include <functional>
@@ -18,13 +16,7 @@ struct VectorOp {
   std::function<TensorMap(const Params& params, const TensorMap& inputs)> run;
 };
 
-std::vector<VectorOp> quantization_vector_ops();
-std::vector<VectorOp> layout_vector_ops();
-std::vector<VectorOp> routing_vector_ops();
-std::vector<VectorOp> matrix_unit_vector_ops();
-std::vector<VectorOp> layer_vector_ops();
-
-// From any of these tables. Refuses an unknown name.
-const VectorOp& find_vector_op(std::string_view name);
+// The ops of docs/ops.md.
+std::vector<VectorOp> vector_ops();
 
 }  // namespace moecheck

@@ -6,12 +6,12 @@
 #include "cases/checkpoints/checkpoint.h"
 #include "cases/files/about_file.h"
 #include "cases/files/find_cases.h"
-#include "cases/files/text_encoding.h"
 #include "cases/files/vector_file.h"
 #include "harness/progress.h"
 #include "harness/verify/checkpoint_op.h"
 #include "harness/verify/match.h"
 #include "harness/verify/vector_op.h"
+#include "reference/core/error.h"
 #include "reference/core/names.h"
 #include "reference/formats/convert.h"
 
@@ -48,13 +48,14 @@ void narrow_gemm_results(TensorMap& actual, const TensorMap& stored) {
   }
 }
 
-std::optional<std::string> verify_file(const fs::path& path, const VectorFile& file) {
+std::optional<std::string> verify_file(const fs::path& path, const VectorFile& file,
+                                       const std::vector<VectorOp>& ops) {
   Expectation expected{file.metadata_params("match"), file.params, file.outputs};
   if (!expected.match.has("rule"))
     refuse("its metadata 'match' states no rule, so there is nothing to judge it by");
   check_expectation(expected);
   const VectorOp op = file.op == kCheckpointOp ? checkpoint_vector_op(path, file.metadata)
-                                               : find_vector_op(printable(file.op));
+                                               : find_by_name(ops, printable(file.op), "op");
   Params params = file.params;
   params.erase("error");  // it repeats the rule "refused", and the op must not know the answer
   TensorMap actual;
@@ -70,6 +71,8 @@ std::optional<std::string> verify_file(const fs::path& path, const VectorFile& f
 
 class Verification {
  public:
+  explicit Verification(const std::vector<VectorOp>& ops) : ops_(ops) {}
+
   // Whether there was anything to find.
   bool add(const fs::path& path) {
     try {
@@ -113,7 +116,7 @@ class Verification {
       const VectorFile file = read_vector_file(expected);
       op = printable(file.op, 60);
       const std::optional<std::string> mismatch =
-          about_file(path, [&] { return verify_file(expected, file); });
+          about_file(path, [&] { return verify_file(expected, file, ops_); });
       if (!mismatch) {
         ++by_op_[op].passed;
         return;
@@ -138,14 +141,15 @@ class Verification {
     fmt::print(stderr, "ERROR  {}\n\n", printable(message, kLongestMessage));
   }
 
+  const std::vector<VectorOp>& ops_;
   std::vector<fs::path> files_;
   std::map<std::string, Counts> by_op_;
 };
 
 }  // namespace
 
-ExitCode run_verify(const std::vector<fs::path>& paths) {
-  Verification verification;
+ExitCode run_verify(const std::vector<fs::path>& paths, const std::vector<VectorOp>& ops) {
+  Verification verification(ops);
   bool found_all = !paths.empty();
   for (const fs::path& path : paths) found_all &= verification.add(path);
   verification.run();

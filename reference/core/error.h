@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <stdexcept>
+#include <string>
+#include <string_view>
 #include <utility>
 
 namespace moecheck {
@@ -16,6 +18,15 @@ class InputError : public std::runtime_error {
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
   throw InputError(fmt::format(message, std::forward<Args>(args)...));
+}
+
+// Text from a file, cut short and without control characters, so that a message stays on one line.
+inline std::string printable(std::string_view text, size_t longest = 200) {
+  std::string shown(text.substr(0, longest));
+  for (char& letter : shown) {
+    if (static_cast<unsigned char>(letter) < 0x20 || letter == 0x7F) letter = '?';
+  }
+  return text.size() > longest ? shown + "..." : shown;
 }
 
 }  // namespace moecheck

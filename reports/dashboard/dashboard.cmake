@@ -1,27 +1,22 @@
-# Chart.js is compiled in from the installed package. Without it the build goes on, and pages have no charts.
-find_file(MOECHECK_CHART_JS chart.min.js PATHS /usr/share /usr/local/share
-          PATH_SUFFIXES javascript/chart.js nodejs/chart.js/dist DOC "chart.min.js of Chart.js 3, or OFF")
+# Chart.js is compiled in from the installed package.
+find_file(MOECHECK_CHART_JS chart.min.js PATHS /usr/share /usr/local/share REQUIRED
+          PATH_SUFFIXES javascript/chart.js nodejs/chart.js/dist DOC "chart.min.js of Chart.js 3")
+file(READ ${MOECHECK_CHART_JS} library)
+if(NOT library MATCHES "^[^(]*Chart\\.js v3\\.")
+  message(FATAL_ERROR "${MOECHECK_CHART_JS} is not Chart.js 3 (Debian: libjs-chart.js)")
+endif()
+
+# Its licence asks that the whole notice go with each copy, and the file's banner only names it.
+cmake_path(GET MOECHECK_CHART_JS PARENT_PATH folder)
+find_file(licence NAMES copyright LICENSE.md PATHS ${folder}/../../doc/libjs-chart.js ${folder} ${folder}/..
+          NO_DEFAULT_PATH NO_CACHE REQUIRED)
+file(READ ${licence} notice)
+string(REGEX MATCH "Permission is hereby granted.*SOFTWARE\\." notice "${notice}")
+string(REGEX REPLACE "SOFTWARE\\..*" "SOFTWARE." notice "${notice}")
+string(REPLACE "\n .\n" "\n\n" notice "${notice}")
+
+set(copy ${CMAKE_CURRENT_BINARY_DIR}/chart.min.js)
+file(CONFIGURE OUTPUT ${copy} CONTENT "@library@\n/* The MIT License:\n @notice@\n*/\n" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${MOECHECK_CHART_JS})
 file(GLOB page CONFIGURE_DEPENDS dashboard/page/*)
-if(MOECHECK_CHART_JS)
-  file(READ ${MOECHECK_CHART_JS} library)
-endif()
-if(library MATCHES "^[^(]*Chart\\.js v3\\.")
-  # Its licence asks that the whole notice go with each copy, and the file's banner only names it.
-  cmake_path(GET MOECHECK_CHART_JS PARENT_PATH folder)
-  find_file(licence NAMES copyright LICENSE.md PATHS ${folder}/../../doc/libjs-chart.js ${folder} ${folder}/..
-            NO_DEFAULT_PATH NO_CACHE)
-  if(licence)
-    file(READ ${licence} notice)
-    string(REGEX MATCH "Permission is hereby granted.*SOFTWARE\\." notice "${notice}")
-    string(REGEX REPLACE "SOFTWARE\\..*" "SOFTWARE." notice "${notice}")
-    string(REPLACE "\n .\n" "\n\n" notice "${notice}")
-    string(APPEND library "\n/* The MIT License:\n ${notice}\n*/\n")
-  endif()
-  set(copy ${CMAKE_CURRENT_BINARY_DIR}/chart.min.js)
-  file(CONFIGURE OUTPUT ${copy} CONTENT "@library@" @ONLY)
-  list(APPEND page ${copy})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${MOECHECK_CHART_JS})
-else()
-  message(NOTICE "Chart.js 3 (Debian: libjs-chart.js) was not found, so dashboards will have no live charts.")
-endif()
-moecheck_embed(moecheck_reports embedded_page ${page})
+moecheck_embed(moecheck_reports embedded_page ${page} ${copy})

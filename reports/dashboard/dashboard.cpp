@@ -148,8 +148,6 @@ std::string page_script(const std::map<std::string, std::string_view>& files) {
 
 }  // namespace
 
-bool has_chart_library() { return embedded_page().contains(std::string(kChartLibrary)); }
-
 Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
                          const std::vector<CalculatedFloors>& calculated) {
   std::ranges::stable_sort(runs, {}, &StoredRun::started);
@@ -160,21 +158,19 @@ Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
   StoredRun current = current_run(runs, standing);
 
   std::vector<DeviceView> devices;
-  for (const Device& device : current.devices) {
-    devices.push_back(view_of(device, hardware, reported));
-    if (!has_chart_library()) devices.back().picture = roofline_svg(current, device);
-  }
+  devices.reserve(current.devices.size());
+  for (const Device& device : current.devices) devices.push_back(view_of(device, hardware, reported));
   const std::vector<std::string> warnings = warnings_of(runs, standing);
   Heading heading = runs.empty() ? Heading{"plain", "Calculated floors: nothing was run"}
                                  : heading_of(current, count_slowdowns(trends, standing), !warnings.empty());
-  auto files = embedded_page();
+  const auto files = embedded_page();
   std::string html = fmt::format(
       fmt::runtime(files.at("page.html")), fmt::arg("mood", heading.mood), fmt::arg("headline", heading.text),
       fmt::arg("warnings", list_html("warnings", warnings)),
       fmt::arg("remarks", runs.empty() ? "" : remarks_html(current)),
       fmt::arg("style", files.at("style.css")),
       fmt::arg("data", page_data({runs, standing, trends, devices, calculated})),
-      fmt::arg("library", files[std::string(kChartLibrary)]), fmt::arg("script", page_script(files)));
+      fmt::arg("library", files.at(std::string(kChartLibrary))), fmt::arg("script", page_script(files)));
   return {std::move(html), std::move(heading.text), std::move(current)};
 }
 

@@ -20,7 +20,4 @@ struct Dashboard {
 Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
                          const std::vector<CalculatedFloors>& calculated = {});
 
-// False in a build that did not find Chart.js. Its pages have their tables, and still pictures of rooflines.
-bool has_chart_library();
-
 }  // namespace moecheck

@@ -8,6 +8,7 @@
 #include <ranges>
 #include <span>
 
+#include "json/tree.h"
 #include "reports/summary.h"
 #include "reports/text.h"
 
@@ -16,56 +17,43 @@ namespace {
 
 constexpr size_t kMostEarlierFailures = 200;
 
-// One value, as JSON. A tree of a year's samples would take longer to build than all the rest of the page.
-class Datum {
- public:
-  using Members = std::initializer_list<std::pair<std::string_view, Datum>>;
-
+// A value as the page takes it: texts are printable, numbers have six digits, and nulls are left out.
+struct Datum {
   Datum() = default;
-  Datum(std::string_view text) : json_("\"") {
-    for (const char c : plain_text(text)) {
-      const bool special = std::string_view("\"\\<>&\n\t").find(c) != std::string_view::npos;
-      special ? json_.append(fmt::format("\\u{:04x}", static_cast<int>(c))) : json_.append(1, c);
-    }
-    json_ += '"';
-  }
-  Datum(const std::string& text) : Datum(std::string_view(text)) {}
-  Datum(bool flag) : json_(flag ? "true" : "false") {}
-  Datum(int64_t number) : json_(std::to_string(number)) {}
-  Datum(size_t number) : json_(std::to_string(number)) {}
-  Datum(double number) : json_(std::isfinite(number) ? fmt::format("{:.6g}", number) : "null") {}
+  Datum(std::string_view text) : json(plain_text(text)) {}
+  Datum(const std::string& text) : json(plain_text(text)) {}
+  Datum(std::integral auto value) : json(value) {}
+  Datum(double number) : json(std::isfinite(number) ? json_number(number, 6) : Json()) {}
   template <typename T>
   Datum(const std::optional<T>& value) : Datum(value ? Datum(*value) : Datum()) {}
 
-  // Nulls are left out.
-  static Datum object(Members members) {
-    std::string json;
+  static Datum object(std::initializer_list<std::pair<const char*, Datum>> members) {
+    Datum datum;
     for (const auto& [key, value] : members) {
-      if (value.json_ != "null")
-        json.append(json.empty() ? "\"" : ",\"").append(key).append("\":") += value.json_;
+      if (!value.json.is_null()) datum.json[key] = value.json;
     }
-    return raw("{" + json + "}");
+    return datum;
   }
 
   template <typename Range, typename Convert = std::identity>
   static Datum list(const Range& items, Convert convert = {}) {
-    std::string json;
-    for (const auto& item : items)
-      json.append(json.empty() ? "" : ",") += Datum(std::invoke(convert, item)).json_;
-    return raw("[" + json + "]");
-  }
-
-  const std::string& json() const { return json_; }
-
- private:
-  static Datum raw(std::string json) {
     Datum datum;
-    datum.json_ = std::move(json);
+    datum.json = Json::array();
+    for (const auto& item : items) datum.json.push_back(Datum(std::invoke(convert, item)).json);
     return datum;
   }
 
-  std::string json_ = "null";
+  Json json;
 };
+
+// Inside a script element, no text may look like markup.
+std::string script_text(const Datum& data) {
+  std::string text;
+  for (const char c : to_json_text(data.json))
+    text +=
+        c == '<' || c == '>' || c == '&' ? fmt::format("\\u{:04x}", static_cast<int>(c)) : std::string(1, c);
+  return text;
+}
 
 Datum scheme_datum(const Result& result) {
   return result.scheme.empty() ? "(" + result.op + ")" : result.scheme;
@@ -95,8 +83,7 @@ Datum device_datum(const DeviceView& view) {
                         {"ceilings", ceilings_datum(view.device)},
                         {"given", rated(view.given)},
                         {"sheet", rated(view.sheet)},
-                        {"notes", Datum::list(std::array{view.given.note, view.sheet.note})},
-                        {"picture", view.picture}});
+                        {"notes", Datum::list(std::array{view.given.note, view.sheet.note})}});
 }
 
 Datum run_datum(const StoredRun& run, bool current) {
@@ -243,16 +230,16 @@ std::string page_data(const PageContents& contents) {
   const auto listed_run = [&](const StoredRun& run) {
     return run_datum(run, contents.standing.runs.contains(&run - runs.data()));
   };
-  return Datum::object({{"runs", Datum::list(runs, listed_run)},
-                        {"devices", Datum::list(contents.devices, device_datum)},
-                        {"results", Datum::list(contents.standing.current, sighting_datum)},
-                        {"earlier", Datum::list(earlier.first(std::min(earlier.size(), kMostEarlierFailures)),
-                                                sighting_datum)},
-                        {"earlierCount", earlier.size()},
-                        {"threshold", SlowdownRule{}.threshold},
-                        {"trends", Datum::list(contents.trends, trend_datum)},
-                        {"calculated", Datum::list(contents.calculated, calculated_datum)}})
-      .json();
+  return script_text(
+      Datum::object({{"runs", Datum::list(runs, listed_run)},
+                     {"devices", Datum::list(contents.devices, device_datum)},
+                     {"results", Datum::list(contents.standing.current, sighting_datum)},
+                     {"earlier", Datum::list(earlier.first(std::min(earlier.size(), kMostEarlierFailures)),
+                                             sighting_datum)},
+                     {"earlierCount", earlier.size()},
+                     {"threshold", SlowdownRule{}.threshold},
+                     {"trends", Datum::list(contents.trends, trend_datum)},
+                     {"calculated", Datum::list(contents.calculated, calculated_datum)}}));
 }
 
 }  // namespace moecheck

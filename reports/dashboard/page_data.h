@@ -11,7 +11,6 @@ struct DeviceView {
   Device device;  // with the ceilings that its floors rest on
   SheetMatch given;
   SheetMatch sheet;
-  std::string picture;  // an SVG, for a page without the chart library
 };
 
 struct PageContents {

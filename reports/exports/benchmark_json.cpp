@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "json/tree.h"
 #include "reports/exports/exports.h"
-#include "reports/json_text.h"
 #include "reports/summary.h"
 #include "reports/text.h"
 
@@ -13,10 +13,10 @@ namespace moecheck {
 namespace {
 
 // compare.py prints these to a terminal.
-std::string printable_json(std::string_view text) {
+std::string one_line(std::string_view text) {
   std::string plain = plain_text(text);
   std::ranges::replace(plain, '\n', ' ');
-  return json_string(plain);
+  return plain;
 }
 
 // compare.py pairs benchmarks by name. Without the device in it, runs on two devices can be compared.
@@ -32,13 +32,13 @@ bool has_several_devices(const StoredRun& run) {
   });
 }
 
-std::string benchmark_context(const StoredRun& run) {
+Json benchmark_context(const StoredRun& run) {
   std::string devices;
   for (const Device& device : run.devices) devices += (devices.empty() ? "" : ", ") + device.name;
-  return fmt::format(
-      R"({{"date":{},"host_name":{},"executable":"moecheck","moecheck_version":{},"label":{},"devices":{},"complete":{}}})",
-      printable_json(run.started), printable_json(run.host), printable_json(run.version),
-      printable_json(run.label), printable_json(devices), run.complete);
+  return {{"date", one_line(run.started)}, {"host_name", one_line(run.host)},
+          {"executable", "moecheck"},      {"moecheck_version", one_line(run.version)},
+          {"label", one_line(run.label)},  {"devices", one_line(devices)},
+          {"complete", run.complete}};
 }
 
 double standard_deviation(const std::vector<double>& samples, double mean) {
@@ -47,50 +47,49 @@ double standard_deviation(const std::vector<double>& samples, double mean) {
   return std::sqrt(squares / static_cast<double>(samples.size() - 1));
 }
 
-void append_benchmark(std::string& text, const std::string& name, int64_t family, const Measurement& m) {
+void append_benchmark(Json& rows, const std::string& name, int64_t family, const Measurement& m) {
   const std::vector<double> samples = m.samples_us.empty() ? std::vector{m.median_us} : m.samples_us;
-  const std::string shared = fmt::format(
-      R"("family_index":{},"per_family_instance_index":0,"run_name":{},"repetitions":{},"threads":1)", family,
-      printable_json(name), samples.size());
   // The device's time stands for both: the host only waits.
-  const auto append = [&](const std::string& suffix, const std::string& keys, double us) {
-    text +=
-        fmt::format(R"({0}{{"name":{1},{2},{3},"real_time":{4:.6g},"cpu_time":{4:.6g},"time_unit":"us"}})",
-                    text.ends_with('[') ? "\n" : ",\n", printable_json(name + suffix), shared, keys, us);
+  const auto append = [&](const std::string& suffix, const Json& keys, double us) -> Json& {
+    Json row{{"name", name + suffix}, {"family_index", family},        {"per_family_instance_index", 0},
+             {"run_name", name},      {"repetitions", samples.size()}, {"threads", 1}};
+    row.update(keys);
+    row.update({{"real_time", json_number(us, 6)}, {"cpu_time", json_number(us, 6)}, {"time_unit", "us"}});
+    return rows.emplace_back(std::move(row));
   };
-  const auto append_aggregate = [&](const std::string& statistic, double us, const std::string& counters) {
-    append("_" + statistic,
-           fmt::format(
-               R"("run_type":"aggregate","aggregate_name":"{}","aggregate_unit":"time","iterations":{}{})",
-               statistic, samples.size(), counters),
-           us);
+  const auto append_aggregate = [&](const std::string& statistic, double us) -> Json& {
+    return append("_" + statistic,
+                  {{"run_type", "aggregate"},
+                   {"aggregate_name", statistic},
+                   {"aggregate_unit", "time"},
+                   {"iterations", samples.size()}},
+                  us);
   };
   for (size_t i = 0; i < samples.size(); ++i)
-    append("", fmt::format(R"("run_type":"iteration","repetition_index":{},"iterations":1)", i), samples[i]);
+    append("", {{"run_type", "iteration"}, {"repetition_index", i}, {"iterations", 1}}, samples[i]);
 
-  std::string counters;
+  const double mean = std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size());
+  append_aggregate("mean", mean);
+  Json& median = append_aggregate("median", m.median_us);
   for (const auto& [key, value] : {std::pair("flops_per_second", 1e6 * m.flops / m.median_us),
                                    std::pair("bytes_per_second", 1e6 * m.bytes / m.median_us),
                                    std::pair("floor_us", m.floor_us.value_or(NAN))}) {
-    if (std::isfinite(value)) counters += fmt::format(R"(,"{}":{:.6g})", key, value);
+    if (std::isfinite(value)) median[key] = json_number(value, 6);
   }
-  const double mean = std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size());
-  append_aggregate("mean", mean, "");
-  append_aggregate("median", m.median_us, counters);
-  if (samples.size() > 1) append_aggregate("stddev", standard_deviation(samples, mean), "");
+  if (samples.size() > 1) append_aggregate("stddev", standard_deviation(samples, mean));
 }
 
 }  // namespace
 
 std::string benchmark_json(const StoredRun& run) {
-  std::string text = fmt::format("{{\"context\":{},\n\"benchmarks\":[", benchmark_context(run));
+  Json rows = Json::array();
   const bool with_device = has_several_devices(run);
   int64_t family = 0;
   for (const Result& result : run.results) {
     if (result.measurement)
-      append_benchmark(text, benchmark_name(result, with_device), family++, *result.measurement);
+      append_benchmark(rows, one_line(benchmark_name(result, with_device)), family++, *result.measurement);
   }
-  return text + "\n]}\n";
+  return to_json_text({{"context", benchmark_context(run)}, {"benchmarks", std::move(rows)}}) + "\n";
 }
 
 }  // namespace moecheck

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "json/tree.h"
 #include "reports/gate/names.h"
-#include "reports/json_text.h"
 
 namespace moecheck {
 namespace {
@@ -148,40 +148,36 @@ Span<double> gains_near(double gain) {
 }
 
 std::string entry_json(const KnownFailure& entry) {
-  std::string text = R"({"reason": )" + json_string(entry.reason);
-  const auto add = [&](std::string_view key, const std::string& json) {
-    text += fmt::format(R"(, "{}": {})", key, json);
+  Json json{{"reason", entry.reason}};
+  const auto add_text = [&](const char* key, std::string_view value) {
+    if (!value.empty()) json[key] = value;
   };
-  const auto add_text = [&](std::string_view key, std::string_view value) {
-    if (!value.empty()) add(key, json_string(value));
-  };
-  const auto add_span = [&](std::string_view key, const auto& span) {
-    if (span) add(key, fmt::format("[{}, {}]", span->low, span->high));
+  const auto add_span = [&](const char* key, const auto& span) {
+    if (span) json[key] = {span->low, span->high};
   };
   add_text("backend", entry.backend);
   add_text("tactic", entry.tactic);
   add_text("case", entry.case_words);
   add_text("kind", name_of(entry.kinds.at(0)));
-  add("property", json_string(entry.property.value_or("")));
+  json["property"] = entry.property.value_or("");
   add_text("stage", entry.stage);
   add_text("tensor", entry.tensor);
   add_text("error", entry.error);
-  std::vector<std::string> patterns;
-  patterns.reserve(entry.patterns.size());
-  for (const PatternLimit& limit : entry.patterns)
-    patterns.push_back(json_string(name_of(limit.kinds.at(0))));
-  if (!entry.stage.empty()) add("patterns", fmt::format("[{}]", fmt::join(patterns, ", ")));
+  if (!entry.stage.empty()) {
+    Json& patterns = json["patterns"] = Json::array();
+    for (const PatternLimit& limit : entry.patterns) patterns.push_back(name_of(limit.kinds.at(0)));
+  }
   if (!entry.faults.empty()) add_text("fault", entry.faults.front());
-  if (entry.max_wrong) add("max_wrong", std::to_string(*entry.max_wrong));
+  if (entry.max_wrong) json["max_wrong"] = *entry.max_wrong;
   add_span("rows", entry.rows);
   add_span("experts", entry.experts);
   add_span("columns", entry.columns);
-  if (entry.max_error) add("max_error", fmt::format("{:.3g}", *entry.max_error));
-  if (entry.max_times_bound) add("max_times_bound", fmt::format("{:.3g}", *entry.max_times_bound));
+  if (entry.max_error) json["max_error"] = json_number(*entry.max_error, 3);
+  if (entry.max_times_bound) json["max_times_bound"] = json_number(*entry.max_times_bound, 3);
   add_span("gain", entry.gain);
-  if (entry.within_bound) add("within_bound", "true");
+  if (entry.within_bound) json["within_bound"] = true;
   add_text("output_hash", entry.output_hash);
-  return text + "}";
+  return to_json_text(json);
 }
 
 }  // namespace moecheck

@@ -10,7 +10,7 @@ endif()
 
 target_link_options(moecheck-fuzzer PRIVATE -fsanitize=fuzzer)
 # The tests share these libraries, so they get edge counters alone: tracing comparisons slows their loops.
-foreach(library moecheck_cases harness_backend_protocol moecheck_reference moecheck_reports)
+foreach(library moecheck_json moecheck_cases harness_backend_protocol moecheck_reference moecheck_reports)
   target_compile_options(${library} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table
                          -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/uncounted.txt)
 endforeach()

@@ -23,19 +23,19 @@ std::string with_length(std::string_view header) {
 // Gives each tensor the offsets that its shape calls for, and returns the size of the data.
 int64_t place_tensors(Json& header) {
   int64_t end = 0;
-  auto* members = std::get_if<Json::Object>(&header.value);
+  auto* members = header.get_ptr<Json::object_t*>();
   if (members == nullptr) return end;
   for (auto& [name, entry] : *members) {
-    const auto* dtype = entry["dtype"].as<std::string>();
+    const auto* dtype = as<std::string>(member(entry, "dtype"));
     if (dtype == nullptr) continue;
     Shape shape;
-    for (const Json& extent : entry["shape"].items("shape")) {
-      shape.push_back(extent.as<int64_t>() != nullptr ? *extent.as<int64_t>() : -1);
+    for (const Json& extent : items(member(entry, "shape"), "shape")) {
+      shape.push_back(as<int64_t>(extent) != nullptr ? *as<int64_t>(extent) : -1);
     }
     const int64_t begin = end;
     end += element_count(shape) * static_cast<int64_t>(byte_width(parse_dtype(*dtype)));
     if (end > kMostData) refuse("too large to be quick");
-    std::get<Json::Object>(entry.value).push_back({"data_offsets", {Json::Array{{begin}, {end}}}});
+    entry.emplace("data_offsets", Json::array({begin, end}));
   }
   return end;
 }
@@ -100,24 +100,22 @@ void fuzz_case_file(std::string_view input) {
 
 std::string case_file_seed(std::string_view line) {
   const Problem problem = generate(parse_case_line(line)).problem;
-  Json::Object header{{"__metadata__", to_json(Params{{"format", "1"},
-                                                      {"op", to_params(problem).text("op")},
-                                                      {"params", to_json_text(to_params(problem))},
-                                                      {"outputs", "[]"},
-                                                      {"options", R"({"row_padding":0})"}})}};
+  Json header{{"__metadata__", json_of(Params{{"format", "1"},
+                                              {"op", to_params(problem).text("op")},
+                                              {"params", to_json_text(to_params(problem))},
+                                              {"outputs", "[]"},
+                                              {"options", R"({"row_padding":0})"}})}};
   std::string data;
   // Small tensors first: those that index others.
   const TensorMap all = all_tensors(problem);
   std::vector<std::pair<std::string, Tensor>> tensors(all.begin(), all.end());
   std::ranges::sort(tensors, {}, [](const auto& entry) { return entry.second.bytes().size(); });
   for (const auto& [name, tensor] : tensors) {
-    Json::Array shape;
-    for (const int64_t extent : tensor.shape()) shape.push_back({extent});
-    header.push_back({name, {Json::Object{{"dtype", {to_string(tensor.dtype())}}, {"shape", {shape}}}}});
+    header[name] = {{"dtype", to_string(tensor.dtype())}, {"shape", tensor.shape()}};
     if (data.size() < 256)
       data.append(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
   }
-  return to_json_text(Json{header}) + "\n" + data.substr(0, 256);
+  return to_json_text(header) + "\n" + data.substr(0, 256);
 }
 
 Seeds case_file_seeds() {

@@ -4,12 +4,7 @@ function cssColour(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 }
 
-function hasCharts() {
-  return typeof Chart !== "undefined";
-}
-
 function dropUnusedCharts() {
-  if (!hasCharts()) return;
   for (const chart of Object.values(Chart.instances)) if (!chart.canvas.isConnected) chart.destroy();
 }
 
@@ -55,9 +50,6 @@ function guide(points, options = {}) {
 }
 
 function chart(description, datasets, scales, { low = false, draw, onPick } = {}) {
-  if (!hasCharts()) {
-    return el("p.muted", "This chart needs Chart.js, which was not installed when moecheck was built.");
-  }
   const canvas = el("canvas", { role: "img", ariaLabel: description });
   const linesOf = (items, part) => (items.length ? wrapped(part(items[0].raw.describe()), items[0].chart.width - 30) : []);
   const tooltip = {

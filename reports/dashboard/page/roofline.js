@@ -116,9 +116,7 @@ function rooflineCard(device, results) {
     (result, shape) => (alone ? palette(subjectOrder.indexOf(result.subject) + shape) : subjectColour(result.subject)),
     (result) => ({ x: result.time.flops / result.time.bytes, y: result.time.flops / result.time.us / 1e6, describe: () => describeTime(result) }),
   );
-  const plot = device.picture
-    ? el("img.picture", { src: `data:image/svg+xml,${encodeURIComponent(device.picture)}`, alt: `Roofline of ${device.name}` })
-    : rooflineChart(device, types, series);
+  const plot = rooflineChart(device, types, series);
   const facts = [device.units > 0 && counted(device.units, "compute unit"), device.driver].filter(Boolean).join(", ");
   return el("div.card", deviceHeading(device, facts), el("div.split", plot, ceilingsTable(device, "In use", types)));
 }

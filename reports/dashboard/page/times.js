@@ -47,7 +47,7 @@ function batchCard(timed, series) {
   const batched = timed.filter((result) => /\btokens=[1-9]/.test(result.case));
   const byLayer = groupBy(batched, (result) => shortCase(result.case).replace(/ ?\b(tokens|sample)=\d+/g, ""));
   const layers = [...byLayer].filter(([, results]) => distinct(results.map((result) => result.case)).length > 1);
-  if (!layers.length || !hasCharts()) return null;
+  if (!layers.length) return null;
   const holder = el("div");
   const show = (index) => holder.replaceChildren(batchChart(...layers[index], series));
   show(0);

@@ -245,16 +245,6 @@ def test_names_stay_text(browser: Browser, tmp_path: Path, name: str) -> None:
     assert browser.run("return document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_without_the_chart_library_the_tables_remain(browser: Browser, nights: Path, tmp_path: Path) -> None:
-    before, library = nights.read_text().split('<script id="library">')
-    page = tmp_path / "report.html"
-    page.write_text(before + library.split("</script>", 1)[1])
-    browser.open(page)
-    assert browser.texts(".chart") == []
-    assert "needs Chart.js" in browser.texts("#trends")[0]
-    assert len(browser.texts(".slowdowns tbody tr")) == 2
-
-
 @pytest.mark.parametrize("dark", [False, True], ids=["light", "dark"])
 @pytest.mark.parametrize("width", [1360, 390])
 @pytest.mark.parametrize("page", ["real", "nights", "calculated"])

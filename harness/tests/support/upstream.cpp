@@ -1,4 +1,4 @@
-#include "harness/selftest/upstream.h"
+#include "harness/tests/support/upstream.h"
 
 #include <fmt/core.h>
 
@@ -79,13 +79,12 @@ class UpstreamRun {
  public:
   explicit UpstreamRun(const UpstreamCase& trial) : test_(*trial.test), case_(generate(trial.line)) {}
 
-  void try_fault(const faulty::Fault& fault, UpstreamFinding& finding) {
-    if (finding.reach == Reach::Caught || !fault.applies(faulty::Call(case_.problem))) return;
+  void try_fault(const faulty::Fault& fault, Reach& reach) {
+    if (reach == Reach::Caught || !fault.applies(faulty::Call(case_.problem))) return;
     if (plain_.empty()) compute_without_fault();
     const TensorMap outputs = faulty::run_kernel(fault, faulty::Call(case_.problem));
     if (outputs == plain_) return;
-    finding.reach = Reach::Tolerated;
-    if (catches(outputs)) finding = {Reach::Caught, std::string(test_.name), case_.line};
+    reach = catches(outputs) ? Reach::Caught : Reach::Tolerated;
   }
 
  private:

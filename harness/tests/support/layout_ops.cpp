@@ -1,8 +1,8 @@
 #include <array>
 #include <map>
 
-#include "harness/verify/stack_tensors.h"
-#include "harness/verify/vector_op.h"
+#include "harness/tests/support/outside_ops.h"
+#include "harness/tests/support/stack_tensors.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 #include "reference/formats/convert.h"

@@ -1,4 +1,4 @@
-#include "harness/selftest/upstream_rules.h"
+#include "harness/tests/support/upstream_rules.h"
 
 #include <algorithm>
 #include <cmath>

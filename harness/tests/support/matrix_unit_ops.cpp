@@ -1,5 +1,5 @@
 // The vector ops `mma_chain` and `gemm`: recordings of matrix units, and of whole GEMMs on them.
-#include "harness/verify/vector_op.h"
+#include "harness/tests/support/outside_ops.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 #include "reference/gemm/gemm.h"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/faulty/fault.h"
-#include "harness/selftest/upstream_rules.h"
+#include "harness/tests/support/upstream_rules.h"
 
 namespace moecheck {
 
@@ -14,12 +14,7 @@ namespace moecheck {
 enum class Reach : uint8_t { Unexercised, Tolerated, Caught };
 inline constexpr EnumNames<Reach, 3> kReachNames{"reach", {"unexercised", "tolerated", "caught"}};
 
-struct UpstreamFinding {
-  Reach reach = Reach::Unexercised;
-  std::string test;  // that caught it, and on which case
-  std::string case_line;
-};
-using UpstreamFindings = std::array<UpstreamFinding, kLibraryNames.names.size()>;
+using UpstreamFindings = std::array<Reach, kLibraryNames.names.size()>;
 
 // One for each fault.
 std::vector<UpstreamFindings> try_upstream_tests(const std::vector<const faulty::Fault*>& faults);

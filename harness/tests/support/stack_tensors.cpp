@@ -1,4 +1,4 @@
-#include "harness/verify/stack_tensors.h"
+#include "harness/tests/support/stack_tensors.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "harness/identify/trial.h"
+#include "harness/tests/support/identify_trial.h"
 
 #include <fmt/core.h>
 
