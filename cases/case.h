@@ -16,6 +16,7 @@ struct Case {
   Problem problem;
 
   bool lattice = false;                 // the data is made so that no legal kernel rounds
+  bool may_weigh_act = false;           // a kernel need not declare that it has the router weight on h
   int64_t row_padding = 0;              // elements between the rows of x and logits, as a backend gets them
   std::optional<int64_t> sampled_rows;  // the reference may compare only about so many tokens
   TensorMap recorded;                   // outputs that a file holds; never given to a backend

@@ -46,6 +46,7 @@ Model qwen_next(std::string name, const Sizes& sizes) {
 Model deepseek_v4(std::string name, const Sizes& sizes) {
   Model model = preset(std::move(name), "deepseek-v4", sizes, "mxfp4_a8");
   model.activation.limit = 10;
+  model.may_weigh_act = true;
   model.shared_scheme = "fp8_block";
   return model;
 }

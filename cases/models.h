@@ -18,6 +18,7 @@ struct Model {
   Router router;  // holds top_k
   Activation activation;
   WeightOn weight_on = WeightOn::Output;
+  bool may_weigh_act = false;       // its own code does, and servers weigh the output
   int64_t shared_intermediate = 0;  // 0: no shared expert
   bool shared_gate = false;
   bool selection_bias = false;  // "bias"

@@ -9,7 +9,7 @@ function(cpu_product_build name)
 endfunction()
 
 moecheck_backend(cpu activation.cpp backend.cpp call.cpp collective.cpp host.cpp layer.cpp numbers.cpp operand.cpp
-                 parts.cpp quantizer.cpp router.cpp scheme.cpp world.cpp)
+                 parts.cpp quantizer.cpp router.cpp scheme.cpp token_steps.cpp world.cpp)
 target_link_libraries(backend_cpu PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_definitions(backend_cpu PRIVATE BACKEND_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(numbers.cpp operand.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "layer.h"
+#include "token_steps.h"
 
 namespace cpu_backend {
 namespace {
@@ -78,14 +79,18 @@ void run_collective_layer(const Call& call, const World& world) {
   moecheck_mark(&call, "dispatch");
 
   const Rows served = layer_sums(call, std::move(arrivals.x), std::move(arrivals.choices), Serves::Routed);
-  Rows sums = layer_sums(call, load_rows(x), choices, Serves::Shared);
+  const Rows shared = layer_sums(call, load_rows(x), choices, Serves::Shared);
+  const bool shared_last = adds_shared_last(call);
+  Rows sums = shared_last ? Rows(shared.count, served.width) : shared;
 
   // The ranks' fp32 sums are added in their order, so a rerun gives the same bits.
-  const int64_t width = x.shape[1] * (moecheck_int(&call, "unsummed", 0) != 0 ? choices.slots : 1);
+  const int64_t width = served.width * (moecheck_int(&call, "unsummed", 0) != 0 ? choices.slots : 1);
   const std::vector<float> returned = world.all_to_all(traffic.reversed(), served.values, width);
   for (int64_t i = 0; i < std::ssize(outgoing); ++i) {
     for (int64_t c = 0; c < width; ++c) sums.values[outgoing[i] * width + c] += returned[i * width + c];
   }
+  sums = finish_routed(call, std::move(sums));
+  if (shared_last) add_rows(shared, sums);
   store_values(&required_output(call, "out"), 0, sums.values);
   moecheck_mark(&call, "combine");
 }

@@ -9,6 +9,7 @@
 #include "parts.h"
 #include "quantizer.h"
 #include "router.h"
+#include "token_steps.h"
 
 namespace cpu_backend {
 namespace {
@@ -16,10 +17,10 @@ namespace {
 // An expert with more routes than this is taken in several batches.
 constexpr int64_t kBatchRoutes = 256;
 
-enum class WeightOn : uint8_t { Output, Gemm1, Input };
+enum class WeightOn : uint8_t { Output, Gemm1, Input, Act };
 
 WeightOn read_weight_on(const Call& call) {
-  return static_cast<WeightOn>(choice(call, "weight_on", {"output", "gemm1", "input"}));
+  return static_cast<WeightOn>(choice(call, "weight_on", {"output", "gemm1", "input", "act"}));
 }
 
 bool routes_itself(const Call& call) { return moecheck_input(&call, "topk_ids") == nullptr; }
@@ -138,9 +139,11 @@ class Layer {
     const bool in_turn = fused && serves_ == Serves::Both;
     const int64_t first = in_turn ? moecheck_int(&call_, "ep_rank", 0) : 0;
     const int64_t step = in_turn ? moecheck_int(&call_, "ep_size", 1) : 1;
+    const float share = fused ? 1 / routed_scale(call_) : 1;
+    const WeightOn weight_on = fused && weight_on_ == WeightOn::Act ? weight_on_ : WeightOn::Output;
     std::vector<Route> routes;
     for (int64_t token = first; token < x_.count; token += step) {
-      routes.push_back({token, -1, has_gate ? sigmoid(gates[token][0]) : 1, WeightOn::Output});
+      routes.push_back({token, -1, share * (has_gate ? sigmoid(gates[token][0]) : 1), weight_on});
     }
     return routes;
   }
@@ -151,7 +154,7 @@ class Layer {
     Plan separate{scheme.activations, shared.width, false};
     const bool fused = moecheck_int(&call_, "shared_fused", 0) != 0;
     (fused ? plan : separate).add(shared, 0, shared_routes(fused));
-    execute(plan);
+    if (fused || serves_ == Serves::Both) execute(plan);
     if (!fused) execute(separate);
   }
 
@@ -241,7 +244,8 @@ class Layer {
     for (int64_t i = 0; i < batch.count; ++i) {
       const std::span<float> row = h[batch.first + i].subspan(first_channel, channels);
       for (int64_t c = 0; c < channels; ++c)
-        row[c] = nearest(scheme_.dtype, activation_(gate[i][c], up[i][c]));
+        row[c] =
+            nearest(scheme_.dtype, activation_(gate[i][c], up[i][c]) * routes[i].weight_at(WeightOn::Act));
       show(act, routes[i], first_channel, row);
     }
   }
@@ -307,7 +311,10 @@ void run_layer(const Call& call) {
   }
   Choices choices = layer_choices(call);
   moecheck_mark(&call, "route");
-  const Rows sums = layer_sums(call, load_rows(x), std::move(choices), Serves::Both);
+  const bool shared_last = adds_shared_last(call);
+  Rows sums = finish_routed(
+      call, layer_sums(call, load_rows(x), choices, shared_last ? Serves::Routed : Serves::Both));
+  if (shared_last) add_rows(layer_sums(call, load_rows(x), std::move(choices), Serves::Shared), sums);
   const DLTensor& out = required_output(call, "out");
   on_all_threads(sums.count, [&](int64_t row) { store_values(&out, row * sums.width, sums[row]); });
   moecheck_mark(&call, "combine");

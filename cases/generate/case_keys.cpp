@@ -173,6 +173,7 @@ std::vector<Key> expert_keys() {
   constexpr Reach kReach = Reach::Experts;
   return {
       choice_key("weight_on", kLayer, kReach, &L::weight_on, kWeightOnNames),
+      number_key("routed_scale", kLayer, kReach, &L::routed_scale, "0.5|2|2.5|2.827"),
       choice_key("expert_bias", kExperts, kReach, &L::expert_bias, kFlagNames),
       choice_key("scales", kLayer | bit(Op::Quantize), kReach, &L::static_scales, kScaleNames),
       choice_key("split_scales", kExperts, kReach, &L::split_scales, kFlagNames),

@@ -248,6 +248,7 @@ LayerSpec whole_layer_spec(const CaseLine& line) {
   if (line.route != RouteFrom::Given) spec.router = line.router;
   if (line.capacity > 0) spec.capacity = line.capacity;
   spec.unsummed = line.unsummed;
+  spec.routed_scale = line.routed_scale;
   spec.shared_scheme = shared_scheme_of(line);
   spec.shared_fused = spec.shared_scheme && line.shared == SharedExpert::Fused;
   return spec;
@@ -262,7 +263,12 @@ void check_case_line(const CaseLine& line) {
   activation_from_params(to_params(line.activation));
   check_scheme_options(line);
   check_routing(line);
-  if (has_experts(line)) check_options(whole_layer_spec(line));
+  if (has_experts(line)) {
+    LayerSpec spec = whole_layer_spec(line);
+    spec.tp = line.tp;
+    spec.ep = line.ep;
+    check_options(spec);
+  }
   check_ranks(line);
   check_blocks(line);
   check_data(line);

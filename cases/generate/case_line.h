@@ -82,6 +82,7 @@ struct CaseLine {
 
   Activation activation;  // "activation", "gated", "alpha", "beta", "limit"
   WeightOn weight_on = WeightOn::Output;
+  float routed_scale = 1;
   bool expert_bias = false;    // b13 and b2
   bool static_scales = false;  // "scales=static"; NVFP4 always has them
   bool split_scales = false;   // gate and up have a per-tensor scale each

@@ -108,6 +108,7 @@ Case generate(const CaseLine& line) {
   Case result{.line = to_string(line),
               .problem = problem_of(line),
               .lattice = is_lattice(line.data),
+              .may_weigh_act = !line.model.empty() && find_model(line.model).may_weigh_act,
               .row_padding = line.row_padding};
   if (line.ranks > 0) layer_spec(result.problem).collective = {line.ranks, line.placement, line.spread};
   spoil_last_rows(line, result.problem);

@@ -94,7 +94,7 @@ class Planner {
     const bool fp16 = line_.scheme.dtype == &kFp16;
     const bool polynomial = activation_.kind == ActivationKind::Relu2;
     plan.gate = polynomial ? 8 : kSaturatedGate;
-    if (line_.weight_on != WeightOn::Output && !polynomial)
+    if ((line_.weight_on == WeightOn::Input || line_.weight_on == WeightOn::Gemm1) && !polynomial)
       plan.gate /= power_below(std::ranges::min(weights_));
     if (line_.data == Data::LatticeRange) {
       plan.x_unit = fp16 ? 0x1p10F : 0x1p17F;
@@ -122,10 +122,10 @@ class Planner {
   }
 
   // Adds the nominal h of one channel. False if the function's value is not close enough to one.
-  bool add_act(double g, double u, Magnitudes& acts) const {
+  bool add_act(double g, double u, double weight, Magnitudes& acts) const {
     const Format& dtype = *line_.scheme.dtype;
     if (round_to(dtype, g) != g || round_to(dtype, u) != u) return false;
-    double product = 1;
+    double product = line_.weight_on == WeightOn::Act ? weight : 1;
     for (const double factor :
          {gate_factor(activation_, g), activation_.gated ? up_factor(activation_, u) : 1}) {
       const double nominal = std::fabs(factor) < 0x1p-40 ? 0 : round_to(dtype, factor);
@@ -155,7 +155,7 @@ class Planner {
     Magnitudes acts;
     for (const double g : sums({plan.gate}, plan.gate_biases)) {
       for (const double u : sums(plan.ups, plan.up_biases)) {
-        if (!add_act(g, u, acts)) return {};
+        if (!add_act(g, u, weight, acts)) return {};
       }
     }
     return acts;
@@ -185,7 +185,9 @@ class Planner {
         if (!acts || acts->values.empty() || !std::ranges::all_of(schemes_, keeps)) return false;
         all_inputs.add(inputs);
         all_acts.add(*acts);
-        for (const double h : acts->values) terms.add(h * (line_.weight_on == WeightOn::Output ? weight : 1));
+        const double after =
+            (line_.weight_on == WeightOn::Output ? weight : 1) * (shared ? 1 : line_.routed_scale);
+        for (const double h : acts->values) terms.add(h * after);
       }
     }
     const auto shares_scale = [](const Scheme& scheme) { return scheme.activations.takes_static_scale(); };
@@ -222,7 +224,7 @@ class Planner {
     plan.down = static_cast<float>(unit / finest);
     if (line_.data == Data::LatticeCodes) return true;  // b2 would leave them no room
     const float least_weight = line_.weight_on == WeightOn::Output ? std::ranges::min(weights_) : 1;
-    plan.down_bias = unit / static_cast<float>(granule(least_weight));
+    plan.down_bias = unit / static_cast<float>(granule(least_weight * line_.routed_scale));
     return true;
   }
 
@@ -242,6 +244,10 @@ LatticePlan plan_lattice(const CaseLine& line) {
   if (line.data == Data::LatticeRounding &&
       (line.route != RouteFrom::Given || line.weight_on != WeightOn::Output)) {
     return none("it brings its own router weights, and needs them on the output");
+  }
+  if (line.routed_scale != 1 && (round_to(kBf16, line.routed_scale) != line.routed_scale ||
+                                 line.shared == SharedExpert::Fused || line.data == Data::LatticeRounding)) {
+    return none("a legal kernel may round at its routed_scale");
   }
   if (line.route == RouteFrom::Given) return Planner(line, {1, 0.5F}).plan();
   if (line.route == RouteFrom::Router) return none("a router GEMM gives inexact weights");

@@ -65,7 +65,8 @@ struct BackendDescription {
   std::string version;
   std::vector<std::string> tactics{"default"};  // never empty; the default first
   Claims claims;
-  bool collective = false;  // it can run under --ranks
+  bool collective = false;            // it can run under --ranks
+  std::vector<std::string> features;  // see features_of()
   std::string layout = "canonical";
   int64_t hidden_multiple = 1;
   int64_t intermediate_multiple = 1;

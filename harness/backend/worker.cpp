@@ -22,6 +22,7 @@ void read_description(const Params& fields, BackendDescription& description) {
   if (!fields.list("tactics").empty()) description.tactics = fields.list("tactics");
   description.claims = read_claims(fields, {});
   description.collective = fields.flag("collective", false);
+  description.features = fields.list("features");
   description.layout = fields.text("layout", kCanonical);
   if (description.layout != kCanonical) find_by_name(weight_layouts(), description.layout, "weight layout");
   description.hidden_multiple = read_multiple(fields, "multiple.hidden");

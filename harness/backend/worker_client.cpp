@@ -105,6 +105,10 @@ class WorkerClient::Requests {
       throw CallFailed(Unsupported{"only check and bench run collective cases"});
     Request request = Frame(test, {}).request();
     if (layer != nullptr) {
+      for (const std::string& feature : features_of(*layer)) {
+        if (!contains(description.features, feature))
+          throw CallFailed(Unsupported{fmt::format("it does not declare the feature '{}'", feature)});
+      }
       require_multiple("hidden", layer->hidden, description.hidden_multiple);
       require_multiple("intermediate", layer->intermediate, description.intermediate_multiple);
     }

@@ -25,6 +25,7 @@ void remove_rounding(RouteStep& next) {
     gemm->projection.round_result = gemm->projection.round_bias = false;
   if (auto* activate = std::get_if<step::Activate>(&next))
     activate->arithmetic.round_function = activate->arithmetic.round_steps = false;
+  if (auto* weigh = std::get_if<step::WeighAct>(&next)) weigh->rounds_first = false;
   if (auto* store = std::get_if<step::Store>(&next)) store->rounds = false;
 }
 

@@ -88,6 +88,21 @@ void infer_hidden_routing(Submission& submission, const Router& router) {
   submission.tokens = std::move(tokens);
 }
 
+// Where the model has both orders, the one that was not declared is tried too.
+Judgement judge_in_either_order(const Submission& submission) {
+  Judgement declared = judge_lattice_first(submission, judge_bounded);
+  const Case& test = submission.test_case;
+  if (declared.status() != Status::Fail || !test.may_weigh_act || submission.profile.weighs_act)
+    return declared;
+  Profile profile = submission.profile;
+  profile.weighs_act = true;
+  if (check_legal(profile, test.problem, submission.arch).objection) return declared;
+  Judgement other = judge_lattice_first({test, submission.outputs, profile, submission.routing,
+                                         submission.tokens, submission.weight_error, submission.arch},
+                                        judge_bounded);
+  return other.status() == Status::Pass ? other : declared;
+}
+
 Judgement judge_layer(Submission submission) {
   const Case& test = submission.test_case;
   const LayerSpec& spec = layer_spec(test.problem);
@@ -110,8 +125,7 @@ Judgement judge_layer(Submission submission) {
   if (hidden) infer_hidden_routing(submission, *spec.router);
   if (submission.tokens && submission.tokens->empty())
     return {Skipped{"no token's routing can be told from outside; show topk_ids and topk_weights"}};
-  if (hidden || !is_complete(submission.profile, test.problem))
-    return judge_lattice_first(submission, judge_bounded);
+  if (hidden || !is_complete(submission.profile, test.problem)) return judge_in_either_order(submission);
   return judge_bit_exact(submission);
 }
 

@@ -9,6 +9,7 @@
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer_plan.h"
+#include "reference/layer/token_pass.h"
 
 namespace moecheck {
 namespace {
@@ -58,13 +59,19 @@ class RowScreen {
         estimates_(x_.dim(0) * slots_ * columns_) {
     std::vector<int64_t> tokens(x_.dim(0));
     for (int64_t token = 0; token < x_.dim(0); ++token) tokens[token] = token;
-    const std::vector<ExpertRoutes> plan = plan_routes(spec_, problem_, submission.routing.value(), tokens);
+    const std::vector<ExpertRoutes> plan =
+        plan_.with_factors(plan_routes(spec_, problem_, submission.routing.value(), tokens));
     double products = 1;
     for (const ExpertRoutes& routes : plan)
       products += static_cast<double>(routes.size() * spec_.intermediate * (2 * spec_.hidden + columns_));
     const double share = std::max(static_cast<double>(kLeastProjection) / static_cast<double>(columns_),
                                   kAffordableProducts / products);
-    for (const ExpertRoutes& routes : plan) add_expert(routes, std::min(share, 1.0));
+    const auto add = [&](const ExpertRoutes& routes) { add_expert(routes, std::min(share, 1.0)); };
+    const auto separate =
+        std::ranges::find_if(plan, [&](const ExpertRoutes& routes) { return is_separate(spec_, routes); });
+    std::for_each(plan.begin(), separate, add);
+    if (!plan_.after_sum.empty()) finish_routed();
+    std::for_each(separate, plan.end(), add);
   }
 
   Suspicion suspicion_of(int64_t token) const {
@@ -89,6 +96,11 @@ class RowScreen {
 
  private:
   int64_t column_at(int64_t index) const { return (index + 1) * spec_.hidden / columns_ - 1; }
+
+  void finish_routed() {
+    const Tensor sums = f32_tensor({x_.dim(0), columns_}, estimates_);
+    estimates_ = to_floats(run_token_steps(plan_.after_sum, *spec_.scheme.dtype, sums));
+  }
 
   ExpertSlice slice_of(const Expert& expert, double share) const {
     const int64_t width = expert.w2.cols;
@@ -136,6 +148,7 @@ class RowScreen {
                                activate(spec_.activation, {ActivationMath::Divide}, rows[i], h[i]);
                              rows = std::move(h);
                            },
+                           [&](const step::WeighAct&) { weigh(); },
                            [&](const step::WeighOutput&) { weigh(); },
                            [](const step::Store&) {}};
     for (const RouteStep& next : plan_.of(routes).steps) std::visit(apply, next);

@@ -100,20 +100,21 @@ DrawnProfile draw_kernel(Picker& pick, const CaseLine& line, const Problem& prob
         return {*named, required_declaration(*named, problem), ""};
     }
   }
-  return draw_legal_profile(problem, seed);
+  DrawnProfile drawn = draw_legal_profile(problem, seed);
+  if (line.op != Op::MoeLayer || !pick.one_in(10)) return drawn;
+  Profile weighing_act = drawn.profile;
+  weighing_act.weighs_act = true;
+  if (check_legal(weighing_act, problem).objection) return drawn;
+  return {weighing_act, required_declaration(weighing_act, problem, drawn.arch), drawn.arch};
 }
 
 // Real backends declare anything between the least and all.
 Profile declare_some(Picker& pick, const DrawnProfile& kernel) {
   Params declared = to_params(kernel.declared);
   const Params all = to_params(kernel.profile);
-  const std::vector<std::vector<std::string>> fields{{"round"},
-                                                     {"combine"},
-                                                     {"epilogue"},
-                                                     {"x_quant"},
-                                                     {"act_quant"},
-                                                     {"act_math"},
-                                                     {"unit", "interval", "scaling", "splits"}};
+  const std::vector<std::vector<std::string>> fields{
+      {"round"},     {"combine"},  {"epilogue"},     {"x_quant"},
+      {"act_quant"}, {"act_math"}, {"routed_scale"}, {"unit", "interval", "scaling", "splits"}};
   for (const std::vector<std::string>& keys : fields) {
     if (pick.one_in(2)) continue;
     for (const auto& [key, value] : all.entries()) {

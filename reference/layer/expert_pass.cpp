@@ -99,6 +99,11 @@ void ExpertPass::apply(const step::Activate& step) {
   rows_ = std::move(h);
 }
 
+void ExpertPass::apply(const step::WeighAct& step) {
+  if (step.rounds_first) round_all(*spec_.scheme.dtype, rows_);
+  weigh(rows_);
+}
+
 void ExpertPass::apply(const step::WeighOutput& step) {
   weight_pending_ = step.by_sum;
   if (!step.by_sum && !weighed_in_epilogue_) weigh(rows_);

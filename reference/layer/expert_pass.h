@@ -37,6 +37,7 @@ class ExpertPass {
   void apply(const step::WeighGemm1&);
   void apply(const step::Requantize& step);
   void apply(const step::Activate& step);
+  void apply(const step::WeighAct& step);
   void apply(const step::WeighOutput& step);
   void apply(const step::Store& step);
 

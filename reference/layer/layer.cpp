@@ -9,6 +9,7 @@
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/expert_pass.h"
+#include "reference/layer/token_pass.h"
 #include "reference/quantize/group_quantizer.h"
 
 namespace moecheck {
@@ -51,6 +52,7 @@ void for_each_expert(const std::vector<ExpertRoutes>& plan,
 class LayerRun {
  public:
   LayerRun(const Problem& problem, const Profile& profile, const LayerOptions& options);
+
   TensorMap run();
 
  private:
@@ -64,6 +66,7 @@ class LayerRun {
   void measure_x();
   void measure_act();
   void run_chunk(Tokens chunk);
+  Tensor finish_routed(std::span<Term> terms) const;
   void sum_token(std::span<const Term> slots, int64_t row);
   void store_stage(Stage stage, const ExpertRoutes& routes, std::span<const float> rows);
   void add_derived_stages();
@@ -88,6 +91,7 @@ LayerRun::LayerRun(const Problem& problem, const Profile& profile, const LayerOp
     : problem_(problem),
       profile_(profile),
       options_(options),
+
       spec_(layer_spec(problem)),
       plan_(plan_layer(problem, profile)),
       dtype_(*spec_.scheme.dtype),
@@ -131,7 +135,7 @@ InputQuantizer LayerRun::routed_quantizer(Half half) const {
 }
 
 std::vector<ExpertRoutes> LayerRun::dispatch(Tokens chunk) const {
-  std::vector<ExpertRoutes> experts = plan_routes(spec_, problem_, routing_, chunk);
+  std::vector<ExpertRoutes> experts = plan_.with_factors(plan_routes(spec_, problem_, routing_, chunk));
   if (options_.hooks.dispatch) options_.hooks.dispatch(chunk, experts);
   for (ExpertRoutes& routes : experts)
     routes.weights = route_weights(profile_, dtype_, std::move(routes.weights));
@@ -218,12 +222,32 @@ void LayerRun::run_chunk(Tokens chunk) {
       terms[rows[i] * slots + routes.slots[i]] = {std::span(y).subspan(i * width, width),
                                                   pass.pending_weight(i), routes.id};
   });
+  const auto slots_of = [&](int64_t i) { return std::span(terms).subspan(i * slots, slots); };
+  if (const auto& hook = options_.hooks.before_sum)
+    parallel_for(std::ssize(chunk), [&](int64_t i) { hook(chunk[i], i, slots_of(i)); });
+  const Tensor routed = plan_.after_sum.empty() ? Tensor() : finish_routed(terms);
   const int64_t first_row = position(tokens_, chunk.front());
-  parallel_for(std::ssize(chunk), [&](int64_t i) {
-    const std::span<Term> own = std::span(terms).subspan(i * slots, slots);
-    if (options_.hooks.before_sum) options_.hooks.before_sum(chunk[i], i, own);
-    sum_token(own, first_row + i);
+  parallel_for(std::ssize(chunk), [&](int64_t i) { sum_token(slots_of(i), first_row + i); });
+}
+
+// Runs the steps after the sum. Each token's routes are replaced by one term, which points into the result.
+Tensor LayerRun::finish_routed(std::span<Term> terms) const {
+  const int64_t slots = spec_.top_k + 1;
+  const int64_t count = std::ssize(terms) / slots;
+  Profile in_fp32 = profile_;
+  in_fp32.round.erase(RoundingPoint::Out);
+  const Tensor sums(DType::F32, {count, spec_.hidden});
+  parallel_for(count, [&](int64_t i) {
+    std::vector<Term> routes;
+    for (Term& term : terms.subspan(i * slots, spec_.shared_fused ? slots : spec_.top_k)) {
+      if (!term.values.empty()) routes.push_back(std::exchange(term, {}));
+    }
+    combine(in_fp32, dtype_, routes, nullptr, sums[i].mutable_values<float>());
   });
+  Tensor routed = run_token_steps(plan_.after_sum, dtype_, sums);
+  for (int64_t i = 0; i < count; ++i)
+    terms[i * slots] = {routed.values<float>().subspan(i * routed.dim(1), routed.dim(1))};
+  return routed;
 }
 
 // `slots` ends with the shared expert's. Those without a route have no values.

@@ -25,6 +25,7 @@ class ExpertPlanner {
     if (profile_.gemm1_quant) add(step::Requantize{Half::First, *profile_.gemm1_quant});
     add(step::Activate{{profile_.act_math, scheme_.dtype, profile_.rounds(RoundingPoint::ActFn),
                         profile_.rounds(RoundingPoint::ActSteps)}});
+    if (weight_on_ == WeightOn::Act) add(step::WeighAct{profile_.rounds(RoundingPoint::ActSteps)});
     add(step::Store{Stage::Act, rounds_act});
     add(step::Quantize{Half::Second, quantizer(profile_.act_quant, "act_scale"),
                        rounds_act ? scheme_.dtype : &kF32});
@@ -76,6 +77,17 @@ class ExpertPlanner {
   ExpertPlan plan_;
 };
 
+std::vector<TokenStep> steps_after_sum(const Problem& problem, const Profile& profile) {
+  const LayerSpec& spec = layer_spec(problem);
+  std::vector<TokenStep> steps;
+  if (const std::optional<ScaledValue> scaled = profile.routed_scale;
+      spec.routed_scale != 1 && scaled != ScaledValue::Weight) {
+    steps.emplace_back(step::Round{scaled == ScaledValue::RoundedSum, !scaled});
+    steps.emplace_back(step::Scale{spec.routed_scale, !scaled});
+  }
+  return steps;
+}
+
 }  // namespace
 
 std::span<const RouteStep> ExpertPlan::before(Half half) const {
@@ -89,12 +101,26 @@ const InputQuantizer& ExpertPlan::quantizer(Half half) const {
   return std::get<step::Quantize>(steps.at(before(half).size())).quantizer;
 }
 
+std::vector<ExpertRoutes> LayerPlan::with_factors(std::vector<ExpertRoutes> experts) const {
+  for (ExpertRoutes& routes : experts) {
+    for (float& weight : routes.weights) weight *= routes.shared() ? shared_factor : routed_factor;
+  }
+  return experts;
+}
+
 LayerPlan plan_layer(const Problem& problem, const Profile& profile) {
   const LayerSpec& spec = layer_spec(problem);
-  return {
-      .routed = ExpertPlanner(problem, profile, spec.scheme, spec.weight_on).plan(),
-      .shared =
-          ExpertPlanner(problem, profile, spec.shared_scheme.value_or(spec.scheme), WeightOn::Output).plan()};
+  const WeightOn routed =
+      spec.weight_on == WeightOn::Output && profile.weighs_act ? WeightOn::Act : spec.weight_on;
+  // Before the activation, a weight would change what the shared expert computes.
+  const WeightOn shared = spec.shared_fused && routed == WeightOn::Act ? routed : WeightOn::Output;
+  const bool in_weights = profile.routed_scale == ScaledValue::Weight;
+  return {.routed = ExpertPlanner(problem, profile, spec.scheme, routed).plan(),
+          .shared = ExpertPlanner(problem, profile, spec.shared_scheme.value_or(spec.scheme), shared).plan(),
+          .after_sum = steps_after_sum(problem, profile),
+          .routed_factor = in_weights ? spec.routed_scale : 1,
+          // A fused one is part of the sum that is scaled, and must count once.
+          .shared_factor = spec.shared_fused && !in_weights ? 1 / spec.routed_scale : 1};
 }
 
 }  // namespace moecheck

@@ -49,6 +49,9 @@ struct Activate {
   ActivationArithmetic arithmetic;
 };
 
+struct WeighAct {
+  bool rounds_first;  // h, to the dtype
+};
 struct WeighOutput {
   bool by_sum;  // the sum over routes forms the product, without rounding it
 };
@@ -61,8 +64,24 @@ struct Store {
 
 }  // namespace step
 
-using RouteStep = std::variant<step::WeighInput, step::Quantize, step::Multiply, step::WeighGemm1,
-                               step::Requantize, step::Activate, step::WeighOutput, step::Store>;
+using RouteStep =
+    std::variant<step::WeighInput, step::Quantize, step::Multiply, step::WeighGemm1, step::Requantize,
+                 step::Activate, step::WeighAct, step::WeighOutput, step::Store>;
+
+// What happens to the row of one token, apart from the experts.
+namespace step {
+// To the dtype.
+struct Round {
+  bool rounds;
+  bool may_differ;  // the profile does not say, so a kernel may do either
+};
+struct Scale {
+  float factor;
+  bool may_be_in_weights;  // a kernel may have multiplied the router weights instead
+};
+}  // namespace step
+
+using TokenStep = std::variant<step::Round, step::Scale>;
 
 struct ExpertPlan {
   std::vector<RouteStep> steps;
@@ -76,6 +95,15 @@ struct ExpertPlan {
 struct LayerPlan {
   ExpertPlan routed;
   ExpertPlan shared;
+  // Of the sum over routes, before a separate shared expert is added. Without any, that expert is one more
+  // term.
+  std::vector<TokenStep> after_sum;
+  // What multiplies the router's weights, and the shared expert's.
+  float routed_factor = 1;
+  float shared_factor = 1;
+
+  // The routes of plan_routes(), with those factors.
+  std::vector<ExpertRoutes> with_factors(std::vector<ExpertRoutes> experts) const;
 
   const ExpertPlan& of(const ExpertRoutes& routes) const { return routes.shared() ? shared : routed; }
   // Whether that input has a dynamic per-tensor scale, which every token of the call takes part in.

@@ -21,6 +21,16 @@ Rank read_rank(const Params& params, const std::string& kind) {
   return rank;
 }
 
+LayerSpec with_every_option() {
+  return {.scheme = find_scheme("int4_a16"),
+          .activation = {.limit = 1},
+          .weight_on = WeightOn::Act,
+          .shared_scheme = Scheme(),
+          .capacity = 1,
+          .collective = Collective(),
+          .routed_scale = 2};
+}
+
 }  // namespace
 
 Scheme find_shared_scheme(std::string_view name, const Scheme& routed) {
@@ -42,7 +52,20 @@ void check_options(const LayerSpec& spec) {
            spec.shared_scheme->name);
   }
   if (spec.unsummed && spec.shared_scheme) refuse("an unsummed output has no place for a shared expert");
+  if (!(spec.routed_scale >= 0x1p-10F && spec.routed_scale <= 0x1p10F))
+    refuse("routed_scale must be from 1/1024 to 1024, not {}", spec.routed_scale);
+  if (spec.unsummed && spec.routed_scale != 1)
+    refuse("an unsummed output has no sum for routed_scale to multiply");
 }
+
+std::vector<std::string> features_of(const LayerSpec& spec) {
+  std::vector<std::string> features;
+  if (spec.weight_on == WeightOn::Act) features.emplace_back("weight_on_act");
+  if (spec.routed_scale != 1) features.emplace_back("routed_scale");
+  return features;
+}
+
+std::vector<std::string> all_features() { return features_of(with_every_option()); }
 
 Params to_params(const LayerSpec& spec) {
   Params params{{"experts", spec.experts},
@@ -63,6 +86,7 @@ Params to_params(const LayerSpec& spec) {
     params.set("shared_fused", spec.shared_fused);
   }
   if (spec.capacity) params.set("capacity", *spec.capacity);
+  if (spec.routed_scale != 1) params.set("routed_scale", double{spec.routed_scale});
   if (const std::optional<Collective>& collective = spec.collective) {
     params.merge({{"ranks", collective->ranks}, {"placement", kPlacementNames.name(collective->placement)}});
     if (collective->spread) params.set("spread", kSpreadNames.name(*collective->spread));
@@ -88,6 +112,7 @@ LayerSpec layer_spec_from_params(const Params& params) {
     spec.shared_fused = params.flag("shared_fused", false);
   }
   spec.unsummed = params.flag("unsummed", false);
+  spec.routed_scale = static_cast<float>(params.real("routed_scale", 1));
   spec.tp = read_rank(params, "tp");
   spec.ep = read_rank(params, "ep");
   if (params.has("capacity")) spec.capacity = read_size(params, "capacity");
@@ -100,13 +125,8 @@ LayerSpec layer_spec_from_params(const Params& params) {
 }
 
 std::vector<std::string> layer_parameter_names() {
-  const LayerSpec with_every_option{.scheme = find_scheme("int4_a16"),
-                                    .activation = {.limit = 1},
-                                    .shared_scheme = Scheme(),
-                                    .capacity = 1,
-                                    .collective = Collective()};
   std::vector<std::string> names;
-  for (const Params params = to_params(with_every_option); const auto& [key, value] : params.entries())
+  for (const Params params = to_params(with_every_option()); const auto& [key, value] : params.entries())
     names.push_back(key);
   return names;
 }

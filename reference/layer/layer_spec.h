@@ -8,8 +8,8 @@
 
 namespace moecheck {
 
-enum class WeightOn : uint8_t { Output, Gemm1, Input };
-inline constexpr EnumNames<WeightOn, 3> kWeightOnNames{"weight_on", {"output", "gemm1", "input"}};
+enum class WeightOn : uint8_t { Output, Gemm1, Input, Act };
+inline constexpr EnumNames<WeightOn, 4> kWeightOnNames{"weight_on", {"output", "gemm1", "input", "act"}};
 
 struct Rank {
   int64_t size = 1;
@@ -49,6 +49,7 @@ struct LayerSpec {
   Rank ep;
   std::optional<int64_t> capacity;
   std::optional<Collective> collective;
+  float routed_scale = 1;  // multiplies the sum over routes
 
   int64_t gemm1_width() const { return activation.gated ? 2 * intermediate : intermediate; }
   // The multiplications of one route through an expert.
@@ -62,6 +63,11 @@ struct LayerSpec {
 Scheme find_shared_scheme(std::string_view name, const Scheme& routed);
 // Refuses options that do not go together.
 void check_options(const LayerSpec& spec);
+
+// The options of this layer that a backend is sent only if it declares them, since older ones would ignore
+// them.
+std::vector<std::string> features_of(const LayerSpec& spec);
+std::vector<std::string> all_features();
 
 Params to_params(const LayerSpec& spec);
 LayerSpec layer_spec_from_params(const Params& params);

@@ -14,9 +14,9 @@ constexpr int64_t kProfileFormat = 1;
 constexpr std::array<std::string_view, 5> kGemmKeys{"unit", "interval", "scaling", "splits", "narrow_splits"};
 
 std::vector<std::string> profile_keys() {
-  std::vector<std::string> keys{"format",      "name",        "round",      "combine",
-                                "epilogue",    "x_quant",     "act_quant",  "act_math",
-                                "gemm1_quant", "route_quant", "bias_dtype", "shared_gate"};
+  std::vector<std::string> keys{"format",     "name",        "round",        "combine",     "epilogue",
+                                "x_quant",    "act_quant",   "act_math",     "gemm1_quant", "route_quant",
+                                "bias_dtype", "shared_gate", "routed_scale", "weight_on"};
   for (const std::string prefix : {"", "gemm1.", "gemm2."}) {
     for (const std::string_view key : kGemmKeys) keys.push_back(prefix + std::string(key));
   }
@@ -129,6 +129,9 @@ Profile profile_from_params(const Params& params) {
   }
   profile.gemm1_quant = read_extra(params, "gemm1_quant");
   profile.route_quant = read_extra(params, "route_quant");
+  if (params.has("routed_scale")) profile.routed_scale = kScaledValueNames.parse(params.text("routed_scale"));
+  profile.weighs_act =
+      EnumNames<bool, 2>{"weight_on", {"output", "act"}}.parse(params.text("weight_on", "output"));
   const Format& bias_dtype = find_format(params.text("bias_dtype", "f32"));
   if (&bias_dtype != &kF32 && &bias_dtype != &kBf16)
     refuse("bias_dtype must be f32 or bf16, not {}", bias_dtype.name);
@@ -156,6 +159,8 @@ Params to_params(const Profile& profile) {
   params.merge(second, first == second ? "" : "gemm2.");
   write_extra(params, "gemm1_quant", profile.gemm1_quant);
   write_extra(params, "route_quant", profile.route_quant);
+  if (profile.routed_scale) params.set("routed_scale", kScaledValueNames.name(*profile.routed_scale));
+  if (profile.weighs_act) params.set("weight_on", "act");
   if (profile.bias_bf16) params.set("bias_dtype", "bf16");
   if (profile.exact_shared_gate) params.set("shared_gate", "exact");
   return params;

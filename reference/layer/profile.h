@@ -2,6 +2,7 @@
 // fields.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -36,6 +37,11 @@ enum class EpilogueStep : uint8_t { ActivationScale, WeightScale, ScaleProduct, 
 inline constexpr EnumNames<EpilogueStep, 5> kEpilogueStepNames{"epilogue step",
                                                                {"sa", "sw", "sa*sw", "bias", "w"}};
 
+// What a layer's routed_scale multiplies.
+enum class ScaledValue : uint8_t { Weight, Sum, RoundedSum };
+inline constexpr EnumNames<ScaledValue, 3> kScaledValueNames{"routed_scale",
+                                                             {"weight", "sum", "rounded_sum"}};
+
 // What a partial profile may leave undeclared. Gemm1 and Gemm2 stand for a GEMM's unit, interval and scaling.
 enum class ProfileField : uint8_t { Round, Combine, Gemm1, Gemm2, Epilogue, XQuant, ActQuant, ActMath };
 inline constexpr EnumNames<ProfileField, 8> kProfileFieldNames{
@@ -62,6 +68,8 @@ struct Profile {
   ActivationMath act_math = ActivationMath::Correct;
   std::optional<ExtraQuantization> gemm1_quant;
   std::optional<ExtraQuantization> route_quant;
+  std::optional<ScaledValue> routed_scale;  // open if absent, and the reference then scales the sum
+  bool weighs_act = false;        // a router weight that the layer has on the output multiplies h instead
   bool bias_bf16 = false;         // the routing bias is cast to bf16
   bool exact_shared_gate = true;  // else how the shared expert's gate is computed is open
 

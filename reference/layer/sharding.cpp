@@ -190,6 +190,7 @@ Problem shard_layer(const Problem& whole, Rank tp, Rank ep, Placement placement)
   spec.tp = tp;
   spec.ep = ep;
   spec.intermediate /= tp.size;
+  check_options(spec);
   if (spec.shared_scheme) shard_shared_expert(spec, shard);
 
   shard.op = spec;

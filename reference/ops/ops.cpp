@@ -27,7 +27,7 @@ OpSpec read_layer(const Params& params, const Problem& tensors) {
 }
 
 bool layer_is_complete(const Profile& profile, const Problem& problem) {
-  const LayerSpec spec = layer_spec(problem);
+  const LayerSpec& spec = layer_spec(problem);
   std::set<ProfileField> open = profile.open;
   if (!spec.scheme.activations.scaled()) {
     open.erase(ProfileField::XQuant);
@@ -38,6 +38,7 @@ bool layer_is_complete(const Profile& profile, const Problem& problem) {
     if (extra && extra->variant.empty()) return false;
   }
   if (problem.find("shared_gate") && !profile.exact_shared_gate) return false;
+  if (spec.routed_scale != 1 && !profile.routed_scale) return false;
   const bool exact_gemms = profile.gemm1 == GemmArithmetic{} && profile.gemm2 == GemmArithmetic{};
   if (spec.shared_scheme && *spec.shared_scheme != spec.scheme && !exact_gemms) return false;
   return open.empty();

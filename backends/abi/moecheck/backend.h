@@ -117,7 +117,8 @@ typedef struct moecheck_backend {
   uint32_t abi_version; /* MOECHECK_ABI_VERSION */
 
   /* Needs no device. Replies with "name", and any of "version", "tactics" (the default first),
-   * "deterministic", "batch_invariant", "in_place", "layout", "multiple.hidden", "multiple.intermediate". */
+   * "deterministic", "batch_invariant", "in_place", "layout", "multiple.hidden", "multiple.intermediate",
+   * "features" (the opt-in options that it takes; a case that needs another is never sent). */
   void (*describe)(const moecheck_reply* reply);
 
   /* Replies with "device" (its name), and any of "arch", "driver", "compute_units", "memory_bytes", "pci_id".

@@ -130,6 +130,7 @@ void describe(const moecheck_reply* reply) {
   moecheck_put_text(reply, "name", "faulty");
   moecheck_put_text(reply, "version", BACKEND_VERSION);
   moecheck_put_text(reply, "tactics", join(names).c_str());
+  moecheck_put_text(reply, "features", join(all_features()).c_str());
 }
 
 moecheck_status open_device(int32_t device_index, void** instance, const moecheck_reply* reply) {

@@ -38,6 +38,7 @@ class backend:  # noqa: N801 (it is used as a decorator)
     collective: bool = False
 
     accept: Callable[[Tensors, Params], object] | None = None
+    features: Sequence[str] = ()
     hidden_multiple: int = 1
     intermediate_multiple: int = 1
     layout: str = "canonical"
@@ -55,7 +56,7 @@ class backend:  # noqa: N801 (it is used as a decorator)
     poison_allocations: bool = True
 
     def __post_init__(self) -> None:
-        for field in ("requires", "tactics", "stages"):
+        for field in ("requires", "features", "tactics", "stages"):
             names = getattr(self, field) or ()
             if isinstance(names, str) or not all(isinstance(n, str) and n and "," not in n for n in names):
                 raise TypeError(f"{field} must be a list of names without commas, not {names!r}")

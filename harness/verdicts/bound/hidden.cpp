@@ -145,6 +145,7 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
   const auto count = static_cast<size_t>(routes.size() * width);
   HiddenRows rows{width, std::vector<Interval>(count), std::vector<float>(count),
                   std::vector<uint32_t>(count), gemm.unbounded()};
+  const bool weighted = layer.weight_on(routes) == WeightOn::Act;
   std::vector<Preactivation> row(cols);
   std::vector<Interval> z(cols);
   for (int64_t route = 0; route < routes.size(); ++route) {
@@ -162,10 +163,15 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
     }
     for (int64_t i = 0; i < width; ++i) {
       const int64_t up = cols - width + i;
-      const Interval h = layer.dtype.round(layer.activation(z[i], z[up]), layer.freedom(routes).act);
+      Interval h = layer.activation(z[i], z[up]);
+      const float weight_drift = weighted ? h.largest() * weight.radius() : 0;
+      if (weighted)
+        h = (layer.dtype.round(h, rounds_at(layer.profile, RoundingPoint::ActSteps)) * weight)
+                .with_fp32_error();
+      h = layer.dtype.round(h, layer.freedom(routes).act);
       rows.h[route * width + i] = h;
       rows.drift[route * width + i] =
-          h.finite() ? h.radius() * std::max(row[i].drift_share, row[up].drift_share) : 0;
+          h.finite() ? h.radius() * std::max(row[i].drift_share, row[up].drift_share) + weight_drift : 0;
       rows.keys[route * width + i] = draw_key(row[i].dot, draw_key(row[up].dot, 0));
     }
   }

@@ -26,6 +26,7 @@ DeclaredExpert read_steps(const ExpertPlan& plan) {
         (step.half == Half::First ? expert.gemm1_quant : expert.route_quant) = step.extra;
       },
       [](const step::Activate&) {},  // ActivationInterval covers it
+      [&](const step::WeighAct&) { expert.weight_on = WeightOn::Act; },
       [&](const step::WeighOutput&) { expert.weight_on = WeightOn::Output; },
       [&](const step::Store& step) { expert.round_act |= step.stage == Stage::Act && step.rounds; }};
   for (const RouteStep& next : plan.steps) std::visit(read, next);
@@ -134,7 +135,7 @@ InputQuantizer BoundedLayer::act_quantizer(const ExpertRoutes& routes, const Qua
 
 std::vector<ExpertRoutes> BoundedLayer::plan(std::span<const int64_t> tokens) const {
   std::vector<ExpertRoutes> parts;
-  for (const ExpertRoutes& routes : plan_routes(spec, problem, routing, tokens)) {
+  for (const ExpertRoutes& routes : steps.with_factors(plan_routes(spec, problem, routing, tokens))) {
     for (int64_t first = 0; first < routes.size(); first += kMostRoutesAtATime) {
       parts.push_back({routes.id, routes.local, part_of(routes.tokens, first), part_of(routes.slots, first),
                        part_of(routes.weights, first)});

@@ -15,23 +15,6 @@ constexpr double kFarReach = 8;
 
 double reach(const Uncertain& y, double deviations) { return deviations * std::sqrt(y.variance) + y.slack; }
 
-// The variance of an error that is uniform up to half a step is a third of its square. It is a half when
-// every other value is a tie, as happens to sums and products of values that were rounded before.
-double rounding_variance(const Grid& dtype, Rounds rounds, Uncertain& y) {
-  if (rounds == Rounds::Never) return 0;
-  const double error = reach(y, kFarReach);
-  const auto largest = static_cast<float>(std::fabs(y.value) + error);
-  if (!(largest < dtype.largest())) {
-    y.slack = kUnbounded;
-    return 0;
-  }
-  const double half_step = dtype.half_step(static_cast<float>(std::fabs(y.value) + reach(y, 1)));
-  const double at_most = std::fabs(dtype.nearest(static_cast<float>(y.value)) - y.value) + error;
-  const double variance = std::min(half_step * half_step / 2, at_most * at_most);
-  y.variance += variance;
-  return variance;
-}
-
 // GEMM2 of one expert for one input. It is built before the weights are read, and asked afterwards.
 class SecondGemm {
  public:
@@ -197,6 +180,23 @@ void SecondGemm::requantize(std::span<Uncertain> row, std::span<double> own_vari
 }
 
 }  // namespace
+
+// The variance of an error that is uniform up to half a step is a third of its square. It is a half when
+// every other value is a tie, as happens to sums and products of values that were rounded before.
+double rounding_variance(const Grid& dtype, Rounds rounds, Uncertain& y) {
+  if (rounds == Rounds::Never) return 0;
+  const double error = reach(y, kFarReach);
+  const auto largest = static_cast<float>(std::fabs(y.value) + error);
+  if (!(largest < dtype.largest())) {
+    y.slack = kUnbounded;
+    return 0;
+  }
+  const double half_step = dtype.half_step(static_cast<float>(std::fabs(y.value) + reach(y, 1)));
+  const double at_most = std::fabs(dtype.nearest(static_cast<float>(y.value)) - y.value) + error;
+  const double variance = std::min(half_step * half_step / 2, at_most * at_most);
+  y.variance += variance;
+  return variance;
+}
 
 std::vector<UncertainRows> bound_routes(const BoundedLayer& layer, const ExpertRoutes& routes,
                                         const std::vector<SecondInput>& inputs, int draw_count) {

@@ -34,6 +34,9 @@ struct UncertainRows {
   FloatRows moves;  // of routes: how far each value of h may move, times the router weight
 };
 
+// Adds a rounding's error to `y`, and returns its variance.
+double rounding_variance(const Grid& dtype, Rounds rounds, Uncertain& y);
+
 // One way in which the routes' h may be quantized.
 struct SecondInput {
   const HiddenRows& hidden;

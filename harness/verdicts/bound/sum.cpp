@@ -3,21 +3,6 @@
 #include "reference/core/parallel.h"
 
 namespace moecheck {
-namespace {
-
-// The roundings to dtype that a sum of so many routes may take before its last.
-int64_t inner_roundings(const BoundedLayer& layer, int64_t routes) {
-  const Profile& profile = layer.profile;
-  if (profile.is_open(ProfileField::Combine) || profile.combine == Combine::BySlot ||
-      profile.combine == Combine::ByExpert) {
-    return routes - 1;
-  }
-  const bool separate = layer.spec.shared_scheme && !layer.spec.shared_fused;
-  return separate && routes > 1 && rounds_at(profile, RoundingPoint::Routed) != Rounds::Never ? 1 : 0;
-}
-
-}  // namespace
-
 EnvelopeSum::EnvelopeSum(const BoundedLayer& layer, std::span<const int64_t> tokens, int draw_count)
     : layer_(layer), tokens_(tokens) {
   const int64_t rows = std::ssize(tokens) * (layer.spec.unsummed ? layer.spec.top_k : 1);
@@ -26,6 +11,14 @@ EnvelopeSum::EnvelopeSum(const BoundedLayer& layer, std::span<const int64_t> tok
 }
 
 void EnvelopeSum::add(const ExpertRoutes& routes, const UncertainRows& results) {
+  if (layer_.is_separate(routes) && !layer_.steps.after_sum.empty()) {
+    added_last_.emplace_back(routes, results);
+  } else {
+    add_to_sums(routes, results);
+  }
+}
+
+void EnvelopeSum::add_to_sums(const ExpertRoutes& routes, const UncertainRows& results) {
   UncertainRows& sums = envelope_.rows;
   for (int64_t route = 0; route < routes.size(); ++route) {
     int64_t row = std::ranges::lower_bound(tokens_, routes.tokens[route]) - tokens_.begin();
@@ -47,15 +40,38 @@ void EnvelopeSum::add(const ExpertRoutes& routes, const UncertainRows& results) 
 }
 
 Envelope EnvelopeSum::finish() && {
-  parallel_for(std::ssize(envelope_.contributions), [&](int64_t row) { finish_row(row); });
+  if (layer_.steps.after_sum.empty()) {
+    finish_rows(Sum::Whole);
+  } else {
+    finish_rows(Sum::OfRoutes);
+    bound_token_steps(layer_, layer_.steps.after_sum, envelope_);
+    for (const auto& [routes, results] : added_last_) add_to_sums(routes, results);
+    finish_rows(Sum::AfterSteps);
+  }
   return std::move(envelope_);
 }
 
-void EnvelopeSum::finish_row(int64_t row) {
+void EnvelopeSum::finish_rows(Sum sum) {
+  parallel_for(std::ssize(envelope_.contributions), [&](int64_t row) { finish_row(row, sum); });
+}
+
+// The roundings to dtype that a sum may take besides that of `out`.
+int64_t EnvelopeSum::inner_roundings(Sum sum, int64_t terms) const {
+  const Profile& profile = layer_.profile;
+  const bool in_dtype = profile.is_open(ProfileField::Combine) || profile.combine == Combine::BySlot ||
+                        profile.combine == Combine::ByExpert;
+  if (in_dtype && sum != Sum::AfterSteps) return sum == Sum::Whole ? terms - 1 : terms;
+  const bool adds_shared = sum == Sum::Whole
+                               ? layer_.spec.shared_scheme && !layer_.spec.shared_fused && terms > 1
+                               : sum == Sum::AfterSteps && !added_last_.empty();
+  return adds_shared && (in_dtype || rounds_at(profile, RoundingPoint::Routed) != Rounds::Never) ? 1 : 0;
+}
+
+void EnvelopeSum::finish_row(int64_t row, Sum kind) {
   const std::vector<Contribution>& terms = envelope_.contributions[row];
-  if (terms.empty()) return;
+  if (terms.empty() && kind != Sum::AfterSteps) return;
   UncertainRows& sums = envelope_.rows;
-  const auto roundings = static_cast<double>(inner_roundings(layer_, std::ssize(terms)));
+  const auto roundings = static_cast<double>(inner_roundings(kind, std::ssize(terms)));
   const Grid& dtype = layer_.dtype;
   ErrorSources adds(sums.width);
   for (int64_t col = 0; col < sums.width; ++col) {
@@ -74,7 +90,8 @@ void EnvelopeSum::finish_row(int64_t row) {
     const double variance = roundings * half_step * half_step / 3;
     sum.variance += variance;
     sum.slack += kFewUlps * magnitudes;
-    sum.slack += dtype.half_step(static_cast<float>(std::fabs(sum.value) + sum.slack + deviation));
+    if (kind != Sum::OfRoutes)
+      sum.slack += dtype.half_step(static_cast<float>(std::fabs(sum.value) + sum.slack + deviation));
     adds.set(col, static_cast<float>(std::copysign(std::sqrt(variance), sum.value)),
              draw_key(static_cast<float>(sum.value), 2));
   }

@@ -1,23 +1,9 @@
 // The sum over routes, and what it adds to their errors.
 #pragma once
 
-#include "harness/verdicts/bound/routes.h"
+#include "harness/verdicts/bound/token.h"
 
 namespace moecheck {
-
-// What one route adds to one row of `out`.
-struct Contribution {
-  int64_t expert = 0;
-  std::vector<float> values;
-  int64_t local = 0;         // as in ExpertRoutes
-  std::vector<float> moves;  // as in UncertainRows
-};
-
-// All that legal kernels can write to some tokens' rows of `out`. With `unsummed`, each slot is a row.
-struct Envelope {
-  UncertainRows rows;
-  std::vector<std::vector<Contribution>> contributions;  // to each row
-};
 
 class EnvelopeSum {
  public:
@@ -28,11 +14,17 @@ class EnvelopeSum {
   Envelope finish() &&;
 
  private:
-  void finish_row(int64_t row);
+  enum class Sum : uint8_t { Whole, OfRoutes, AfterSteps };
+
+  void add_to_sums(const ExpertRoutes& routes, const UncertainRows& results);
+  void finish_rows(Sum sum);
+  void finish_row(int64_t row, Sum kind);
+  int64_t inner_roundings(Sum sum, int64_t terms) const;
 
   const BoundedLayer& layer_;
   std::span<const int64_t> tokens_;
   Envelope envelope_;
+  std::vector<std::pair<ExpertRoutes, UncertainRows>> added_last_;  // after the plan's steps
 };
 
 }  // namespace moecheck

@@ -12,6 +12,7 @@
 #include "harness/verdicts/compare.h"
 #include "harness/verdicts/lattice/arithmetic.h"
 #include "harness/verdicts/lattice/route.h"
+#include "harness/verdicts/lattice/token.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer_plan.h"
 #include "reference/ops/ops.h"
@@ -91,28 +92,36 @@ class LayerProof {
     const int64_t cells = spec_.unsummed ? spec_.top_k : 1;
     Prediction prediction{std::vector<Tally>(compared.size() * cells * spec_.hidden), accumulator_, &dtype_};
     const Profile& profile = submission_.profile;
-    if (!profile.gemm2.narrow_splits) prediction.addends.resize(prediction.sums.size());
+    if (!profile.gemm2.narrow_splits && plan_.after_sum.empty())
+      prediction.addends.resize(prediction.sums.size());
     prediction.sums_in_fp32 = !profile.is_open(ProfileField::Combine) && profile.combine != Combine::BySlot &&
                               profile.combine != Combine::ByExpert && !spec_.shared_scheme;
     std::vector<uint8_t> routed(compared.size() * cells);
     const Routing routing = submission_.routing ? *submission_.routing : layer_routing(spec_, problem_);
-    for (const ExpertRoutes& routes :
-         plan_routes(spec_, problem_, routing, tokens_to_run(compared, routing))) {
+    const auto add = [&](const ExpertRoutes& routes) {
       const std::vector<Tally> results = run_expert(routes);
+      const int64_t width = std::ssize(results) / routes.size();
       for (int64_t i = 0; i < routes.size(); ++i) {
         const auto found = std::ranges::lower_bound(compared, routes.tokens[i]);
         if (found == compared.end() || *found != routes.tokens[i]) continue;
         const int64_t cell = (found - compared.begin()) * cells + (spec_.unsummed ? routes.slots[i] : 0);
         routed[cell] = 1;
-        for (int64_t col = 0; col < spec_.hidden; ++col) {
-          const Tally& result = results[i * spec_.hidden + col];
-          prediction.sums[cell * spec_.hidden + col].add(result);
-          if (!prediction.addends.empty())
-            prediction.addends[cell * spec_.hidden + col].add(result, accumulator_);
+        for (int64_t col = 0; col < width; ++col) {
+          const Tally& result = results[i * width + col];
+          prediction.sums[cell * width + col].add(result);
+          if (!prediction.addends.empty()) prediction.addends[cell * width + col].add(result, accumulator_);
         }
       }
-    }
-    prediction.routed = std::ranges::count(routed, 1) * spec_.hidden;
+    };
+    const std::vector<ExpertRoutes> experts =
+        plan_.with_factors(plan_routes(spec_, problem_, routing, tokens_to_run(compared, routing)));
+    const auto separate =
+        std::ranges::find_if(experts, [&](const ExpertRoutes& routes) { return is_separate(spec_, routes); });
+    std::for_each(experts.begin(), separate, add);
+    prediction.sums =
+        prove_token_steps(plan_.after_sum, std::move(prediction.sums), spec_.hidden, accumulator_);
+    std::for_each(separate, experts.end(), add);
+    prediction.routed = std::ranges::count(routed, 1) * x_.dim(1);
     if (!std::ranges::all_of(sites_, &QuantizationSites::hold))
       prediction.sums.assign(prediction.sums.size(), kUnknownSum);
     return prediction;

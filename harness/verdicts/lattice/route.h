@@ -56,6 +56,7 @@ class RouteProof {
   void apply(const step::WeighGemm1&) { weigh_sums(); }
   void apply(const step::Requantize& step);
   void apply(const step::Activate&);
+  void apply(const step::WeighAct&) { weigh_rows(); }
   void apply(const step::WeighOutput&) { weigh_sums(); }
   void apply(const step::Store& step);
 

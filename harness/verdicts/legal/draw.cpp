@@ -159,6 +159,11 @@ DrawnProfile draw_legal_profile(const Problem& problem, uint64_t seed, bool extr
   // Parts that are rounded before their scales would overflow fp16.
   profile.epilogue = draw_epilogue(dice, spec.scheme.weights.scaled() && extra != Extra::NarrowSplits);
   if (dice.one_in(8)) arch.clear();
+  if (spec.routed_scale != 1) {
+    using enum ScaledValue;
+    profile.routed_scale =
+        dice.pick<ScaledValue>({Sum, RoundedSum, spec.weight_on == WeightOn::Output ? Weight : RoundedSum});
+  }
   return {profile, required_declaration(profile, problem, arch), arch};
 }
 

@@ -62,6 +62,7 @@ class Audit {
                 &Profile::act_quant);
     check_extra(profile, "gemm1_quant", "GEMM1's output", &Profile::gemm1_quant);
     check_extra(profile, "route_quant", "each route's output", &Profile::route_quant);
+    check_weights(profile, problem);
   }
 
   Legality legality;
@@ -70,6 +71,23 @@ class Audit {
  private:
   void add_extra(const std::string& extra) {
     if (std::ranges::count(legality.extras, extra) == 0) legality.extras.push_back(extra);
+  }
+
+  // A factor may move only across steps that are linear.
+  void check_weights(const Profile& profile, const Problem& problem) {
+    const LayerSpec& spec = layer_spec(problem);
+    const bool on_output = spec.weight_on == WeightOn::Output;
+    if (profile.weighs_act && on_output) {
+      add_extra("the router weight on h");
+      declaration.weighs_act = true;
+      if (problem.experts->types().contains("b2"))
+        legality.objection = "weight_on 'act' leaves the router weight off b2";
+    }
+    if (spec.routed_scale == 1 || profile.routed_scale != ScaledValue::Weight) return;
+    if (!on_output || profile.weighs_act)
+      legality.objection = "routed_scale 'weight' needs the router weight on the output";
+    // The scale then decides which codes a route gets.
+    if (profile.route_quant) declaration.routed_scale = ScaledValue::Weight;
   }
 
   void check_gemm(const Profile& profile, ProfileField field, GemmArithmetic Profile::* member) {

@@ -68,6 +68,7 @@ class _Server:
             "batch_invariant": declared.batch_invariant,
             "in_place": declared.in_place,
             "collective": declared.collective,
+            "features": ",".join(declared.features),
             "layout": declared.layout,
             "multiple.hidden": declared.hidden_multiple,
             "multiple.intermediate": declared.intermediate_multiple,

@@ -1,0 +1,17 @@
+// What happens to a token's row apart from the experts.
+#pragma once
+
+#include "call.h"
+
+namespace cpu_backend {
+
+float routed_scale(const Call& call);
+
+// Whether a shared expert is added after finish_routed(), and not before.
+bool adds_shared_last(const Call& call);
+
+Rows finish_routed(const Call& call, Rows sums);
+
+void add_rows(const Rows& terms, Rows& sums);
+
+}  // namespace cpu_backend

@@ -1,0 +1,158 @@
+// The options that a backend opts in to, from their definitions to each verdict.
+#include <cmath>
+
+#include "cases/generate/case_line.h"
+#include "cases/recorded_case.h"
+#include "harness/judge/judge.h"
+#include "harness/verdicts/legal/profiles.h"
+#include "reference/formats/convert.h"
+#include "reference/layer/layer.h"
+#include "testing/errors.h"
+#include "testing/paths.h"
+#include "testing/process.h"
+
+namespace moecheck {
+namespace {
+
+using ::testing::HasSubstr;
+
+Case case_of(const std::string& line) { return generate(parse_case_line(line)); }
+
+Tensor halves(const Shape& shape, const std::vector<float>& values) {
+  return encode_all(kBf16, shape, values);
+}
+
+// One token, and one expert whose h is x[0] and whose result is (h, 3h).
+TensorMap tiny_layer(float x, float weight) {
+  return {{"x", halves({1, 2}, {x, 0})},
+          {"topk_ids", Tensor::from_values(DType::I32, {1, 1}, std::vector<int32_t>{0})},
+          {"topk_weights", f32_tensor({1, 1}, std::vector{weight})},
+          {"w13", halves({1, 1, 2}, {1, 0})},
+          {"w2", halves({1, 2, 1}, {1, 3})}};
+}
+
+std::vector<float> out_of(const Params& options, const TensorMap& tensors, const Profile& profile = {}) {
+  Params params{{"scheme", "bf16"}, {"activation", "identity"}, {"gated", false}};
+  params.merge(options);
+  return to_floats(run_op(read_problem(params, tensors), profile).at("out"));
+}
+
+Judgement judge_open(const Case& test, const Problem& computed, const Profile& kernel = {}) {
+  return judge(test, run_op(computed, kernel), open_profile(), "cpu");
+}
+
+TEST(WeightOnAct, ComesBeforeTheBiasOfTheSecondGemm) {
+  TensorMap tensors = tiny_layer(4, 0.5F);
+  tensors["b2"] = f32_tensor({1, 2}, std::vector{10.0F, 20.0F});
+  EXPECT_EQ(out_of({}, tensors), (std::vector{7.0F, 16.0F}));
+  EXPECT_EQ(out_of({{"weight_on", "act"}}, tensors), (std::vector{12.0F, 26.0F}));
+}
+
+TEST(WeightOnAct, MayBeDeclaredOrComeWithTheModel) {
+  const Profile kernel{.weighs_act = true};
+  for (const std::string scheme : {"mxfp4_a8", "nvfp4"}) {
+    const std::string sizes = scheme + " experts=8 top_k=2 hidden=256 intermediate=128";
+    const Case plain = case_of(sizes);
+    const TensorMap outputs = run_op(plain.problem, kernel);
+    EXPECT_EQ(judge(plain, outputs, open_profile(), "cpu").status(), Status::Fail);
+    EXPECT_EQ(judge(plain, outputs, profile_from_params({{"weight_on", "act"}}), "cpu").status(),
+              Status::Pass);
+
+    const testing::TemporaryFolder folder;
+    write_case_file(folder / "case", case_of("deepseek-v4-flash " + sizes), {});
+    const Case model = read_case_file(folder / "case");
+    EXPECT_EQ(judge_open(model, model.problem, kernel).status(), Status::Pass);
+    EXPECT_EQ(judge_open(model, model.problem).status(), Status::Pass);
+    Problem wrong = model.problem;
+    layer_spec(wrong).routed_scale = 1.2F;
+    EXPECT_EQ(judge_open(model, wrong, kernel).status(), Status::Fail);
+  }
+  EXPECT_THAT(check_legal(kernel, case_of("bf16 expert_bias=true").problem).objection.value_or(""),
+              HasSubstr("b2"));
+}
+
+// The sum is 257 and 771, which bf16 rounds to 256 and 772. The weight times 3 rounds to 3 + 1/64.
+TEST(RoutedScale, MultipliesWhatTheProfileSays) {
+  const auto scaled = [](ScaledValue value, const std::set<RoundingPoint>& round) {
+    return out_of({{"routed_scale", 3.0}}, tiny_layer(256, 257.0F / 256),
+                  {.round = round, .routed_scale = value});
+  };
+  EXPECT_EQ(scaled(ScaledValue::Sum, {}), (std::vector{771.0F, 2313.0F}));
+  EXPECT_EQ(scaled(ScaledValue::RoundedSum, {}), (std::vector{768.0F, 2316.0F}));
+  EXPECT_EQ(scaled(ScaledValue::Weight, {RoundingPoint::Weight}), (std::vector{772.0F, 2316.0F}));
+}
+
+TEST(RoutedScale, LeavesTheSharedExpertAlone) {
+  TensorMap tensors = tiny_layer(4, 0.5F);
+  tensors["shared_w13"] = halves({1, 2}, {1, 0});
+  tensors["shared_w2"] = halves({2, 1}, {5, 7});
+  for (const bool fused : {false, true})
+    EXPECT_EQ(out_of({{"routed_scale", 2.0}, {"shared_fused", fused}}, tensors), (std::vector{24.0F, 40.0F}));
+  EXPECT_REFUSED(parse_case_line("bf16 routed_scale=2 unsummed=true"), "no sum");
+}
+
+TEST(RoutedScale, IsBitExactOnlyWhereItsFormIsDeclared) {
+  const Case test = case_of("bf16 routed_scale=2.5");
+  const Profile kernel{.routed_scale = ScaledValue::RoundedSum};
+  const TensorMap outputs = run_op(test.problem, kernel);
+  EXPECT_EQ(judge(test, outputs, kernel, "cpu").outcome.verdict(), Verdict::BitExact);
+  EXPECT_EQ(judge(test, outputs, {}, "cpu").outcome.verdict(), Verdict::Bounded);
+  EXPECT_EQ(judge(test, outputs, {}, "cpu").status(), Status::Pass);
+  EXPECT_EQ(judge(test, outputs, {.routed_scale = ScaledValue::Sum}, "cpu").status(), Status::Fail);
+}
+
+struct Slip {
+  const char* keys;
+  void (*make)(Problem&);
+};
+
+void expect_caught(const Slip& slip, const std::string& data, Verdict verdict) {
+  for (const std::string scheme : {"bf16", "fp8_block", "nvfp4"}) {
+    const Case test = case_of(fmt::format("{} {} data={}", scheme, slip.keys, data));
+    SCOPED_TRACE(test.line);
+    const Judgement right = judge_open(test, test.problem);
+    EXPECT_EQ(right.status(), Status::Pass) << right.outcome.message();
+    EXPECT_EQ(right.outcome.verdict(), verdict);
+    Problem wrong = test.problem;
+    slip.make(wrong);
+    const Judgement judgement = judge_open(test, wrong);
+    EXPECT_EQ(judgement.status(), Status::Fail);
+    EXPECT_EQ(judgement.outcome.verdict(), verdict);
+  }
+}
+
+TEST(Verdicts, CatchAKernelThatMisplacesTheWeightOrTheScale) {
+  for (const Slip& slip : std::initializer_list<Slip>{
+           {"weight_on=act expert_bias=true", [](Problem& p) { layer_spec(p).weight_on = WeightOn::Output; }},
+           {"routed_scale=2.5 shared=separate", [](Problem& p) { layer_spec(p).routed_scale = 1; }},
+           {"routed_scale=2.5 weight_on=act", [](Problem& p) { layer_spec(p).routed_scale = 2.25F; }}}) {
+    expect_caught(slip, "dense", Verdict::Bounded);
+    expect_caught(slip, "lattice", Verdict::Lattice);
+  }
+}
+
+const std::vector<std::string> kFeatureLines{
+    "bf16 weight_on=act", "fp8_block weight_on=act shared=fused routed_scale=2.5",
+    "nvfp4 routed_scale=2.827 shared=gated", "int4_a16 routed_scale=2.5 tokens=300 sample=4"};
+
+TEST(Features, AreNeverSentToABackendThatDoesNotDeclareThem) {
+  const testing::TemporaryFolder folder;
+  const std::string plugin = testing::build_dir() / "tests/plugins/example.so";
+  for (const std::string& line : kFeatureLines) {
+    const testing::CommandResult result =
+        testing::run_moecheck({"check", "--backend", plugin, "-v", "--out", folder / "run", line});
+    EXPECT_EQ(result.exit_code, 3) << result.out << result.err;
+    EXPECT_THAT(result.out, HasSubstr("does not declare the feature"));
+  }
+}
+
+TEST(Features, PassOnTheCpuBackendWithEveryProperty) {
+  const testing::TemporaryFolder folder;
+  std::vector<std::string> arguments{"check", "--backend", "cpu", "--out", folder / "run"};
+  arguments.insert(arguments.end(), kFeatureLines.begin(), kFeatureLines.end());
+  const testing::CommandResult result = testing::run_moecheck(arguments);
+  EXPECT_EQ(result.exit_code, 0) << result.out << result.err;
+}
+
+}  // namespace
+}  // namespace moecheck
