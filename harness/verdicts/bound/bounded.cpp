@@ -29,16 +29,16 @@ int draws_for(const LayerSpec& spec, size_t tokens) {
 
 bool fits(const ChoiceFit& result) { return !result.tests.failure; }
 
-// Whether `rival` holds most rows, and is much nearer to those than `result` is. Then `result` is not the
-// kernel's choice, even if its bound is wide enough to hold a row that the rival rejects.
+// Whether `rival` holds most rows and is much nearer to each of those than `result` is. Then `result` is not
+// the kernel's choice, even if its bound is wide enough to hold a row that the rival rejects. Rows are
+// counted, since one code that flips can bring a rival much nearer to one row.
 bool is_outdone_by(const ChoiceFit& result, const ChoiceFit& rival) {
-  const auto distance_of = [&](const ChoiceFit& choice) {
-    double sum = 0;
-    for (const int64_t row : rival.tests.right_rows) sum += choice.tests.row_distances[row];
-    return sum;
+  const std::vector<double>& distances = rival.tests.row_distances;
+  const auto is_nearer = [&](int64_t row) {
+    return result.tests.row_distances[row] > kMostDistanceRatio * distances[row];
   };
-  return 2 * rival.tests.right_rows.size() > rival.tests.row_distances.size() &&
-         distance_of(result) > kMostDistanceRatio * distance_of(rival);
+  return 2 * std::ranges::count_if(rival.tests.right_rows, is_nearer) >
+         std::ranges::count_if(result.tests.row_distances, [](double distance) { return distance > 0; });
 }
 
 bool is_plausible(const ChoiceFit& result, const std::vector<ChoiceFit>& all) {

@@ -167,11 +167,17 @@ void SecondGemm::requantize(std::span<Uncertain> row, std::span<double> own_vari
     std::ranges::fill(row, Uncertain{.slack = kUnbounded});
     return;
   }
-  quantize_intervals(layer_.freedom(routes_).declared.route_quant.value(), std::ssize(row), values);
+  const ExtraQuantization& extra = layer_.freedom(routes_).declared.route_quant.value();
+  std::vector<Interval> codes(row.size());
+  std::ranges::transform(values, codes.begin(), Interval::point, &Interval::mid);
+  quantize_intervals(extra, std::ssize(row), codes);
+  quantize_intervals(extra, std::ssize(row), values);
   for (size_t col = 0; col < row.size(); ++col) {
     Uncertain& y = row[col];
     const double radius = std::max(values[col].high - y.value, y.value - values[col].low);
-    const double size = std::max(radius - reach(y, kLikelyReach), radius / 4);
+    // However uncertain the result, its error is about the distance to the code that it expects.
+    const double size = std::max(
+        {radius - reach(y, kLikelyReach), radius / 4, codes[col].high - y.value, y.value - codes[col].low});
     y.variance += size * size;
     // Under a scale's floor, a whole row goes to zero.
     y.lean += values[col].contains(0) ? y.value : std::copysign(kLean * size, y.value);
