@@ -44,14 +44,16 @@ struct Arrivals {
   Choices choices;
 };
 
-Arrivals dispatch(const World& world, const Traffic& traffic, const DLTensor& x, const Choices& choices,
-                  const std::vector<int64_t>& outgoing) {
-  const int64_t hidden = x.shape[1];
+Arrivals dispatch(const World& world, const Traffic& traffic, const Rows& x, Type dtype,
+                  const Choices& choices, const std::vector<int64_t>& outgoing) {
+  const int64_t hidden = x.width;
+  std::vector<uint16_t> own(x.values.size());
+  store(dtype, x.values, own.data(), 0);
   const int64_t slots = choices.slots;
-  const std::vector<uint16_t> codes = world.all_to_all(
-      traffic, rows_at(static_cast<const uint16_t*>(x.data), x.strides[0], hidden, outgoing), hidden);
+  const std::vector<uint16_t> codes =
+      world.all_to_all(traffic, rows_at(own.data(), hidden, hidden, outgoing), hidden);
   Arrivals arrivals{Rows(std::ssize(codes) / hidden, hidden), {slots}};
-  load(float_type(x), codes.data(), 0, arrivals.x.values);
+  load(dtype, codes.data(), 0, arrivals.x.values);
   arrivals.choices.ids =
       world.all_to_all(traffic, rows_at(choices.ids.data(), slots, slots, outgoing), slots);
   arrivals.choices.weights =
@@ -75,7 +77,7 @@ void run_collective_layer(const Call& call, const World& world) {
   const Traffic traffic = world.announce(over ? std::vector(world.size(), -1) : counts);
   if (std::ranges::count(traffic.received, -1) > 0)
     throw std::runtime_error("a rank brings more tokens than the capacity");
-  Arrivals arrivals = dispatch(world, traffic, x, choices, outgoing);
+  Arrivals arrivals = dispatch(world, traffic, routed_inputs(call), float_type(x), choices, outgoing);
   moecheck_mark(&call, "dispatch");
 
   const Rows served = layer_sums(call, std::move(arrivals.x), std::move(arrivals.choices), Serves::Routed);

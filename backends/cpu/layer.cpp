@@ -103,7 +103,8 @@ class Layer {
         sums_(unsummed_ ? x_.count * choices_.slots : x_.count, x_.width) {}
 
   Rows run() && {
-    const Experts routed(call_, "", scheme_.weights, x_.width, activation_.gated());
+    const Experts routed(call_, "", scheme_.weights, moecheck_int(&call_, "latent", x_.width),
+                         activation_.gated());
     Plan plan{scheme_.activations, routed.width, true};
     if (serves_ != Serves::Shared) {
       for (const auto& [expert, routes] : routes_by_expert()) plan.add(routed, expert, routes);
@@ -313,7 +314,7 @@ void run_layer(const Call& call) {
   moecheck_mark(&call, "route");
   const bool shared_last = adds_shared_last(call);
   Rows sums = finish_routed(
-      call, layer_sums(call, load_rows(x), choices, shared_last ? Serves::Routed : Serves::Both));
+      call, layer_sums(call, routed_inputs(call), choices, shared_last ? Serves::Routed : Serves::Both));
   if (shared_last) add_rows(layer_sums(call, load_rows(x), std::move(choices), Serves::Shared), sums);
   const DLTensor& out = required_output(call, "out");
   on_all_threads(sums.count, [&](int64_t row) { store_values(&out, row * sums.width, sums[row]); });

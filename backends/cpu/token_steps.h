@@ -10,6 +10,10 @@ float routed_scale(const Call& call);
 // Whether a shared expert is added after finish_routed(), and not before.
 bool adds_shared_last(const Call& call);
 
+// What the routed experts take.
+Rows routed_inputs(const Call& call);
+
+// From their sum to its part of `out`.
 Rows finish_routed(const Call& call, Rows sums);
 
 void add_rows(const Rows& terms, Rows& sums);

@@ -174,6 +174,9 @@ std::vector<Key> expert_keys() {
   return {
       choice_key("weight_on", kLayer, kReach, &L::weight_on, kWeightOnNames),
       number_key("routed_scale", kLayer, kReach, &L::routed_scale, "0.5|2|2.5|2.827"),
+      number_key("latent", kLayer, kReach, &L::latent, "32|128|64 latent_norm=true|128 latent_bias=true"),
+      choice_key("latent_norm", kLayer, kReach, &L::latent_norm, kFlagNames),
+      choice_key("latent_bias", kLayer, kReach, &L::latent_bias, kFlagNames),
       choice_key("expert_bias", kExperts, kReach, &L::expert_bias, kFlagNames),
       choice_key("scales", kLayer | bit(Op::Quantize), kReach, &L::static_scales, kScaleNames),
       choice_key("split_scales", kExperts, kReach, &L::split_scales, kFlagNames),

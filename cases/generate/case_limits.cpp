@@ -14,6 +14,7 @@ constexpr int64_t kMostSlots = 256;
 constexpr int64_t kWidest = int64_t{1} << 20;
 constexpr int64_t kMostTokens = int64_t{1} << 24;
 constexpr int64_t kLargestTensor = int64_t{1} << 32;  // elements of an input, or of one expert's matrix
+constexpr float kLatentEps = 1e-6F;
 constexpr double kGiB = 0x1p30;
 constexpr double kMostWeightBytes = 256 * kGiB;
 
@@ -36,6 +37,7 @@ void check_sizes(const CaseLine& line) {
   check_range("hidden", line.hidden, 1, kWidest);
   check_range("experts", line.experts, 1, kMostExperts);
   check_range("intermediate", line.intermediate, 1, kWidest);
+  check_range("latent", line.latent, 0, line.hidden);
   check_range("shared_intermediate", line.shared_intermediate, 0, kWidest);
   if (is_routed(line)) check_range("top_k", line.top_k(), 1, std::min(kMostSlots, line.experts));
   check_range("routing.n_shared", line.router.n_shared, 0, kMostSlots);
@@ -51,6 +53,7 @@ void check_sizes(const CaseLine& line) {
   check_elements("tokens x (hidden + row_padding)", line.tokens,
                  line.row_padding > 0 ? line.hidden + line.row_padding : 0);
   check_elements("hidden x intermediate", line.hidden, std::max(line.intermediate, line.shared_intermediate));
+  check_elements("hidden x latent", line.hidden, line.latent);
   if (line.route != RouteFrom::Given) check_elements("tokens x experts", line.tokens, line.experts);
   if (line.route == RouteFrom::Router) check_elements("experts x hidden", line.experts, line.hidden);
   if (line.unsummed) check_elements("tokens x top_k x hidden", line.tokens * line.top_k(), line.hidden);
@@ -87,6 +90,7 @@ void check_blocks(const CaseLine& line) {
   check_multiple(line, "hidden", line.hidden,
                  row_multiple(line.op == Op::Quantize ? scheme.activations : scheme.weights));
   if (!has_experts(line)) return;
+  check_multiple(line, "latent", line.latent, row_multiple(scheme.weights));
   check_multiple(line, "intermediate", line.intermediate, channel_multiple(line, scheme.weights));
   if (const std::optional<Scheme> shared = shared_scheme_of(line)) {
     check_multiple(line, "hidden", line.hidden, row_multiple(shared->weights));
@@ -102,6 +106,8 @@ void check_scheme_options(const CaseLine& line) {
   }
   if (!line.static_scales && scheme.activations.global_scale)
     refuse("scheme {} always has scales=static", scheme.name);
+  if (line.latent == 0 && (line.latent_norm || line.latent_bias))
+    refuse("latent_norm and latent_bias need latent=WIDTH");
   if (line.split_scales && !line.activation.gated) refuse("split_scales needs a gated activation");
   if (line.zero_points && !scheme.weights.zero_point)
     refuse("scheme {} has no zero points; int4_a16 does", scheme.name);
@@ -249,6 +255,11 @@ LayerSpec whole_layer_spec(const CaseLine& line) {
   if (line.capacity > 0) spec.capacity = line.capacity;
   spec.unsummed = line.unsummed;
   spec.routed_scale = line.routed_scale;
+  if (line.latent > 0) {
+    spec.hidden = line.latent;
+    spec.latent = {line.hidden, line.latent_norm ? std::optional(kLatentEps) : std::nullopt,
+                   line.latent_bias};
+  }
   spec.shared_scheme = shared_scheme_of(line);
   spec.shared_fused = spec.shared_scheme && line.shared == SharedExpert::Fused;
   return spec;
@@ -298,6 +309,7 @@ CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples) {
     if (width != shared_width(result)) result.shared_intermediate = width;
     hidden = std::lcm(hidden, row_multiple(shared));
   }
+  result.latent = round_up(line.latent, hidden);
   if (line.op != Op::Activation) result.hidden = round_up(line.hidden, hidden);
   if (multiples.experts > 1 && (is_routed(line) || has_experts(line))) {
     result.experts = round_up(line.experts, std::lcm(multiples.experts * line.ep.size, line.router.n_group));
@@ -329,14 +341,15 @@ CaseCost estimate_cost(const CaseLine& line) {
     default:
       break;
   }
-  const double expert = matrices * hidden * width;
+  const double expert = matrices * (line.latent > 0 ? real(line.latent) : hidden) * width;
+  const double projections = 2 * hidden * real(line.latent);
   const double held = real(ceil_div(line.experts, line.ep.size));
   if (line.op == Op::Layout) return {0, held * expert * weight, held * expert * weight};
   const double shared = matrices * hidden * real(shared_width(line)) / real(line.tp.size);
   const double rows = line.sample > 0 ? std::min(tokens, real(line.sample)) : tokens;
   const double slots = real(line.top_k());
-  return {rows * (slots * expert / real(line.ep.size) + shared) + tokens * router,
-          (held * expert + shared) * weight + 2 * router,
+  return {rows * (slots * expert / real(line.ep.size) + shared + projections) + tokens * router,
+          (held * expert + shared) * weight + 2 * (router + projections),
           tokens * (2 * hidden * (1 + (line.unsummed ? slots : 1)) + logits + 8 * slots)};
 }
 

@@ -83,6 +83,9 @@ struct CaseLine {
   Activation activation;  // "activation", "gated", "alpha", "beta", "limit"
   WeightOn weight_on = WeightOn::Output;
   float routed_scale = 1;
+  int64_t latent = 0;  // the routed experts' width; 0: as `hidden`, with no projections
+  bool latent_norm = false;
+  bool latent_bias = false;
   bool expert_bias = false;    // b13 and b2
   bool static_scales = false;  // "scales=static"; NVFP4 always has them
   bool split_scales = false;   // gate and up have a per-tensor scale each

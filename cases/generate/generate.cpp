@@ -2,7 +2,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <utility>
 
 #include "cases/generate/dense.h"
 #include "cases/generate/lattice_plan.h"
@@ -53,6 +55,50 @@ Problem gemm_problem(const CaseLine& line) {
   return make_problem(GemmSpec{line.scheme}, tensors);
 }
 
+std::shared_ptr<const LayerRecipe> recipe_of(const CaseLine& line) {
+  return is_lattice(line.data) ? lattice_layer(line) : dense_layer(line);
+}
+
+// Routed experts are those of an ordinary layer of the latent width.
+std::shared_ptr<const ExpertStore> experts_of(CaseLine line, std::shared_ptr<const LayerRecipe> recipe,
+                                              Rank tp, Rank ep) {
+  if (line.latent > 0) {
+    line.hidden = std::exchange(line.latent, 0);
+    recipe = recipe_of(line);
+  }
+  return generated_experts(line, std::move(recipe), tp, ep);
+}
+
+// It keeps the size of the values. On a lattice each row picks one column, so that it keeps the values too.
+void add_projection(const CaseLine& line, const std::string& name, int64_t rows, int64_t cols,
+                    TensorMap& tensors) {
+  const Random random = weight_stream(line).of(name);
+  const float size = 1 / std::sqrt(static_cast<float>(cols));
+  std::vector<float> values(rows * cols);
+  for (int64_t row = 0; row < rows; ++row) {
+    if (is_lattice(line.data)) {
+      values[row * cols + random.of("column").below(row, cols)] = random.sign(row);
+    } else {
+      for (int64_t i = row * cols; i < (row + 1) * cols; ++i) values[i] = size * random.normal(i);
+    }
+  }
+  tensors[name] = encode_all(*line.scheme.dtype, {rows, cols}, values);
+  if (!line.latent_bias) return;
+  values.resize(rows);
+  for (int64_t row = 0; row < rows; ++row) values[row] = 0.25F * random.of("bias").normal(row);
+  tensors[name + "_bias"] = f32_tensor({rows}, values);
+}
+
+void add_latent_tensors(const CaseLine& line, TensorMap& tensors) {
+  add_projection(line, "latent_down", line.latent, line.hidden, tensors);
+  add_projection(line, "latent_up", line.hidden, line.latent, tensors);
+  if (!line.latent_norm) return;
+  const Random random = weight_stream(line).of("latent_norm");
+  std::vector<float> gains(line.latent);
+  for (int64_t i = 0; i < line.latent; ++i) gains[i] = random.gain(i);
+  tensors["latent_norm"] = encode_all(*line.scheme.dtype, {line.latent}, gains);
+}
+
 Problem problem_of(const CaseLine& line) {
   switch (line.op) {
     case Op::Route:
@@ -64,7 +110,7 @@ Problem problem_of(const CaseLine& line) {
     case Op::Activation:
       return {ActivationSpec{line.activation, line.scheme.dtype}, {{"z", activation_input(line)}}};
     default:
-      return layer_from_recipe(line, is_lattice(line.data) ? lattice_layer(line) : dense_layer(line));
+      return layer_from_recipe(line, recipe_of(line));
   }
 }
 
@@ -84,12 +130,13 @@ std::string weights_identity(const CaseLine& line, const Problem& problem) {
 }  // namespace
 
 Problem layer_from_recipe(const CaseLine& line, const std::shared_ptr<const LayerRecipe>& recipe) {
-  Problem whole{.op = whole_layer_spec(line), .experts = generated_experts(line, recipe, {}, {})};
+  Problem whole{.op = whole_layer_spec(line), .experts = experts_of(line, recipe, {}, {})};
   if (line.op == Op::Layout) {
     whole.op = LayoutSpec{layer_spec(whole), line.layout};
     return whole;
   }
   if (line.shared != SharedExpert::None) whole.weights = generate_shared_expert(line, *recipe);
+  if (line.latent > 0) add_latent_tensors(line, whole.weights);
   if (line.static_scales) {
     whole.weights["x_scale"] = scale_tensor(recipe->x_scale());
     whole.weights["act_scale"] = scale_tensor(recipe->act_scale());
@@ -99,7 +146,7 @@ Problem layer_from_recipe(const CaseLine& line, const std::shared_ptr<const Laye
 
   // The same bytes as the shard's own store, which would make each expert whole and then cut it.
   Problem shard = shard_layer(whole, line.tp, line.ep, line.placement);
-  shard.experts = generated_experts(line, recipe, line.tp, line.ep);
+  shard.experts = experts_of(line, recipe, line.tp, line.ep);
   return shard;
 }
 

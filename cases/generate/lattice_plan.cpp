@@ -238,7 +238,7 @@ class Planner {
 
 LatticePlan plan_lattice(const CaseLine& line) {
   const auto none = [](std::string why) { return LatticePlan{.obstacle = std::move(why)}; };
-  if (std::min(line.hidden, line.intermediate / line.tp.size) < kLeastSize) {
+  if (std::min(line.latent > 0 ? line.latent : line.hidden, line.intermediate / line.tp.size) < kLeastSize) {
     return none("with a hidden or intermediate size under 16, its output would be mostly zero");
   }
   if (line.data == Data::LatticeRounding &&
@@ -248,6 +248,10 @@ LatticePlan plan_lattice(const CaseLine& line) {
   if (line.routed_scale != 1 && (round_to(kBf16, line.routed_scale) != line.routed_scale ||
                                  line.shared == SharedExpert::Fused || line.data == Data::LatticeRounding)) {
     return none("a legal kernel may round at its routed_scale");
+  }
+  if (line.latent > 0 && (line.latent_norm || line.latent_bias || line.data == Data::LatticeMirror ||
+                          line.data == Data::LatticeRounding)) {
+    return none("it does not stay exact through these latent projections");
   }
   if (line.route == RouteFrom::Given) return Planner(line, {1, 0.5F}).plan();
   if (line.route == RouteFrom::Router) return none("a router GEMM gives inexact weights");

@@ -417,7 +417,7 @@ CaseLine shape_to_identify(const CaseLine& line) {
   shape.scheme = line.scheme;
   shape.router.top_k = line.top_k();
   shape.experts = std::max(line.experts / line.ep.size, line.top_k());
-  shape.hidden = line.hidden;
+  shape.hidden = line.latent > 0 ? line.latent : line.hidden;
   shape.intermediate = line.intermediate / line.tp.size;
   shape.tokens = line.tokens;
   shape.activation = line.activation;

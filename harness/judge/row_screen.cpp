@@ -52,10 +52,14 @@ class RowScreen {
         spec_(layer_spec(problem_)),
         plan_(plan_layer(problem_, submission.profile)),
         x_(problem_.find("x")),
+        routed_x_(
+            plan_.before_routes.empty() ? x_ : run_token_steps(plan_.before_routes, *spec_.scheme.dtype, x_)),
         out_(submission.outputs.at("out")),
         slots_(spec_.unsummed ? spec_.top_k : 1),
-        columns_(std::clamp<int64_t>(kMostEstimates / (x_.dim(0) * slots_), 1,
-                                     std::min(spec_.hidden, kMostColumns))),
+        width_(spec_.hidden),
+        columns_(spec_.latent ? width_
+                              : std::clamp<int64_t>(kMostEstimates / (x_.dim(0) * slots_), 1,
+                                                    std::min(spec_.hidden, kMostColumns))),
         estimates_(x_.dim(0) * slots_ * columns_) {
     std::vector<int64_t> tokens(x_.dim(0));
     for (int64_t token = 0; token < x_.dim(0); ++token) tokens[token] = token;
@@ -66,7 +70,11 @@ class RowScreen {
       products += static_cast<double>(routes.size() * spec_.intermediate * (2 * spec_.hidden + columns_));
     const double share = std::max(static_cast<double>(kLeastProjection) / static_cast<double>(columns_),
                                   kAffordableProducts / products);
-    const auto add = [&](const ExpertRoutes& routes) { add_expert(routes, std::min(share, 1.0)); };
+    // A norm needs the size of the whole sum.
+    const bool whole = spec_.latent && spec_.latent->norm_eps;
+    const auto add = [&](const ExpertRoutes& routes) {
+      add_expert(routes, whole ? 1 : std::min(share, 1.0));
+    };
     const auto separate =
         std::ranges::find_if(plan, [&](const ExpertRoutes& routes) { return is_separate(spec_, routes); });
     std::for_each(plan.begin(), separate, add);
@@ -84,7 +92,7 @@ class RowScreen {
     double error_squares = 0;
     for (int64_t i = 0; i < slots_ * columns_; ++i) {
       const double estimate = estimates_[token * slots_ * columns_ + i];
-      const double error = row[i / columns_ * spec_.hidden + column_at(i % columns_)] - estimate;
+      const double error = row[i / columns_ * width_ + column_at(i % columns_)] - estimate;
       along += error * estimate;
       estimate_squares += estimate * estimate;
       error_squares += error * error;
@@ -95,11 +103,12 @@ class RowScreen {
   }
 
  private:
-  int64_t column_at(int64_t index) const { return (index + 1) * spec_.hidden / columns_ - 1; }
+  int64_t column_at(int64_t index) const { return (index + 1) * width_ / columns_ - 1; }
 
   void finish_routed() {
     const Tensor sums = f32_tensor({x_.dim(0), columns_}, estimates_);
     estimates_ = to_floats(run_token_steps(plan_.after_sum, *spec_.scheme.dtype, sums));
+    if (spec_.latent) columns_ = width_ = spec_.model_hidden();
   }
 
   ExpertSlice slice_of(const Expert& expert, double share) const {
@@ -127,7 +136,8 @@ class RowScreen {
     const int64_t count = std::min(kRoutesPerTask, routes.size() - first);
     FloatRows rows(count, slice.w13.cols());
     for (int64_t i = 0; i < count; ++i)
-      std::ranges::copy(to_floats(x_[routes.tokens[first + i]]), rows.data(i));
+      std::ranges::copy(to_floats((is_separate(spec_, routes) ? x_ : routed_x_)[routes.tokens[first + i]]),
+                        rows.data(i));
     const auto weigh = [&] {
       for (int64_t i = 0; i < count; ++i) {
         for (float& value : rows[i]) value *= routes.weights[first + i];
@@ -176,9 +186,11 @@ class RowScreen {
   const LayerSpec& spec_;
   const LayerPlan plan_;
   const Tensor x_;
+  const Tensor routed_x_;
   const Tensor out_;
   const int64_t slots_;
-  const int64_t columns_;  // evenly spread
+  int64_t width_;
+  int64_t columns_;  // evenly spread; all, if a projection follows
   std::vector<float> estimates_;
 };
 

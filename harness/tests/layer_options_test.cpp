@@ -1,5 +1,6 @@
 // The options that a backend opts in to, from their definitions to each verdict.
 #include <cmath>
+#include <numeric>
 
 #include "cases/generate/case_line.h"
 #include "cases/recorded_case.h"
@@ -131,9 +132,86 @@ TEST(Verdicts, CatchAKernelThatMisplacesTheWeightOrTheScale) {
   }
 }
 
+// x = (1, 2, 3) goes down to v = (4, 0), so m = (2, 6) and its RMS is sqrt(20).
+TEST(Latent, ProjectsAroundTheRoutedExpertsOnly) {
+  TensorMap tensors = tiny_layer(0, 0.5F);
+  tensors["x"] = halves({1, 3}, {1, 2, 3});
+  tensors["latent_down"] = halves({2, 3}, {1, 0, 1, 2, -1, 0});
+  tensors["latent_up"] = halves({3, 2}, {1, 0, 0, 1, 1, -1});
+  EXPECT_EQ(out_of({}, tensors), (std::vector{2.0F, 6.0F, -4.0F}));
+
+  tensors["shared_w13"] = halves({1, 3}, {0, 1, 0});
+  tensors["shared_w2"] = halves({3, 1}, {10, 20, 30});
+  EXPECT_EQ(out_of({{"routed_scale", 2.0}}, tensors), (std::vector{24.0F, 52.0F, 52.0F}));
+
+  tensors["latent_norm"] = halves({2}, {4, 8});
+  EXPECT_EQ(out_of({{"latent_eps", 44.0}}, tensors), (std::vector{21.0F, 46.0F, 55.0F}));
+
+  tensors.erase("latent_norm");
+  tensors["latent_down_bias"] = f32_tensor({2}, std::vector{4.0F, 9.0F});
+  tensors["latent_up_bias"] = f32_tensor({3}, std::vector{1.0F, 2.0F, 3.0F});
+  EXPECT_EQ(out_of({}, tensors), (std::vector{25.0F, 54.0F, 55.0F}));
+}
+
+TEST(Latent, RefusesWhatHasNoMeaning) {
+  EXPECT_REFUSED(parse_case_line("bf16 latent=512"), "latent must be from 0 to 256");
+  EXPECT_REFUSED(parse_case_line("mxfp4 latent=48"), "latent must be a multiple of 32");
+  EXPECT_REFUSED(parse_case_line("bf16 latent_norm=true"), "need latent=WIDTH");
+  EXPECT_REFUSED(parse_case_line("bf16 latent=64 shared=fused"), "cannot be fused");
+  EXPECT_REFUSED(parse_case_line("bf16 latent=64 latent_norm=true ep=2"), "the sum of all ranks");
+}
+
+TEST(Latent, SurvivesAFile) {
+  const testing::TemporaryFolder folder;
+  const Case test =
+      case_of("int4_a16 latent=128 latent_norm=true latent_bias=true shared=gated route=router");
+  write_case_file(folder / "case", test, {});
+  const Problem read = read_case_file(folder / "case").problem;
+  EXPECT_TRUE(read.op == test.problem.op);
+  EXPECT_TRUE(run_op(read, {}) == run_op(test.problem, {}));
+}
+
+void swap_first_rows(Tensor& matrix) {
+  std::vector<int64_t> rows(matrix.dim(0));
+  std::iota(rows.begin(), rows.end(), 0);
+  std::swap(rows[0], rows[1]);
+  matrix = matrix.gather(rows);
+}
+
+TEST(Verdicts, CatchAKernelThatGetsALatentStepWrong) {
+  for (const Slip& slip : std::initializer_list<Slip>{
+           {"latent=128 shared=separate", [](Problem& p) { swap_first_rows(p.weights.at("latent_down")); }},
+           {"latent=128 shared=separate", [](Problem& p) { swap_first_rows(p.weights.at("latent_up")); }},
+           {"latent=128 routed_scale=2", [](Problem& p) { layer_spec(p).routed_scale = 2.125F; }}}) {
+    expect_caught(slip, "dense", Verdict::Bounded);
+    expect_caught(slip, "lattice", Verdict::Lattice);
+  }
+  for (const Slip& slip : std::initializer_list<Slip>{
+           {"latent=128 latent_norm=true", [](Problem& p) { layer_spec(p).latent.value().norm_eps.reset(); }},
+           {"latent=128 latent_norm=true", [](Problem& p) { layer_spec(p).latent.value().norm_eps = 0.1F; }},
+           {"latent=128 latent_bias=true", [](Problem& p) { p.weights.erase("latent_down_bias"); }},
+           {"latent=128 latent_bias=true", [](Problem& p) { p.weights.erase("latent_up_bias"); }}}) {
+    expect_caught(slip, "dense", Verdict::Bounded);
+  }
+}
+
+TEST(Verdicts, FindAWrongRowOutsideTheSample) {
+  for (const std::string keys : {"routed_scale=2.5", "latent=128", "latent=128 latent_norm=true"}) {
+    const Case test = case_of("bf16 tokens=600 sample=4 shared=separate " + keys);
+    const TensorMap outputs = run_op(test.problem, {});
+    std::ranges::copy(outputs.at("out")[332].bytes(), outputs.at("out")[333].mutable_bytes().begin());
+    EXPECT_EQ(judge(test, outputs, open_profile(), "cpu").status(), Status::Fail) << keys;
+  }
+}
+
 const std::vector<std::string> kFeatureLines{
-    "bf16 weight_on=act", "fp8_block weight_on=act shared=fused routed_scale=2.5",
-    "nvfp4 routed_scale=2.827 shared=gated", "int4_a16 routed_scale=2.5 tokens=300 sample=4"};
+    "fp8_tensor latent=64 routed_scale=2.5 shared=separate intermediate=256",
+    "mxfp4_a8 latent=128 latent_norm=true latent_bias=true route=router intermediate=256",
+    "fp8_block latent=128 ep=2 shared=separate data=lattice",
+    "bf16 weight_on=act",
+    "fp8_block weight_on=act shared=fused routed_scale=2.5",
+    "nvfp4 routed_scale=2.827 shared=gated",
+    "int4_a16 routed_scale=2.5 tokens=300 sample=4"};
 
 TEST(Features, AreNeverSentToABackendThatDoesNotDeclareThem) {
   const testing::TemporaryFolder folder;

@@ -31,6 +31,12 @@ int64_t position(Tokens tokens, int64_t token) {
   return std::ranges::lower_bound(tokens, token) - tokens.begin();
 }
 
+std::vector<int64_t> positions(Tokens chunk, const ExpertRoutes& routes) {
+  std::vector<int64_t> rows(routes.size());
+  std::ranges::transform(routes.tokens, rows.begin(), [&](int64_t token) { return position(chunk, token); });
+  return rows;
+}
+
 // Small experts get a thread each. One that would hold up the others gets all threads instead.
 void for_each_expert(const std::vector<ExpertRoutes>& plan,
                      const std::function<void(const ExpertRoutes&)>& body) {
@@ -60,6 +66,8 @@ class LayerRun {
     return is_separate(spec_, routes) ? shared_amax_ : routed_amax_;
   }
   InputQuantizer routed_quantizer(Half half) const;
+  Tensor routed_inputs(Tokens tokens) const;
+  std::vector<float> inputs_of(const ExpertRoutes& routes, Tokens chunk, const Tensor& routed) const;
   std::vector<ExpertRoutes> dispatch(Tokens chunk) const;
   Expert load(const ExpertRoutes& routes) const;
   void for_each_chunk(Tokens tokens, const std::function<void(Tokens)>& body) const;
@@ -119,7 +127,7 @@ TensorMap LayerRun::run() {
   if (wants("weighted")) add_stage("weighted", spec_.hidden);
   results_["out"] =
       Tensor(profile_.rounds(RoundingPoint::Out) ? dtype_.storage : DType::F32,
-             spec_.unsummed ? Shape{rows, spec_.top_k, spec_.hidden} : Shape{rows, spec_.hidden});
+             spec_.unsummed ? Shape{rows, spec_.top_k, spec_.hidden} : Shape{rows, spec_.model_hidden()});
   measure_x();
   measure_act();
   for_each_chunk(tokens_, [&](Tokens chunk) { run_chunk(chunk); });
@@ -132,6 +140,19 @@ InputQuantizer LayerRun::routed_quantizer(Half half) const {
   InputQuantizer quantizer = plan_.routed.quantizer(half);
   quantizer.tensor_amax = routed_amax_.at(static_cast<size_t>(half)).value();
   return quantizer;
+}
+
+Tensor LayerRun::routed_inputs(Tokens tokens) const {
+  Tensor x = std::ssize(tokens) == x_.dim(0) ? x_ : x_.gather(tokens);
+  if (plan_.before_routes.empty()) return x;
+  const Tensor rows = run_token_steps(plan_.before_routes, dtype_, x);
+  return encode_all(dtype_, rows.shape(), rows.values<float>());
+}
+
+// `routed` is routed_inputs() of the chunk.
+std::vector<float> LayerRun::inputs_of(const ExpertRoutes& routes, Tokens chunk, const Tensor& routed) const {
+  return to_floats(is_separate(spec_, routes) ? x_.gather(routes.tokens)
+                                              : routed.gather(positions(chunk, routes)));
 }
 
 std::vector<ExpertRoutes> LayerRun::dispatch(Tokens chunk) const {
@@ -166,9 +187,10 @@ void LayerRun::measure_x() {
   const bool weighted = plan_.routed.weighs_input();
   float shared = 0;
   float routed = 0;
+  const Tensor inputs = routed_inputs(all_tokens_);
   for (const int64_t token : all_tokens_) {
-    const float amax = largest_magnitude(to_floats(x_[token]));
-    shared = std::max(shared, amax);
+    shared = std::max(shared, largest_magnitude(to_floats(x_[token])));
+    const float amax = largest_magnitude(to_floats(inputs[token]));
     if (!weighted || spec_.shared_fused) routed = std::max(routed, amax);
     for (int64_t route = token * spec_.top_k; weighted && route < (token + 1) * spec_.top_k; ++route) {
       if (ids[route] < 0 || ids[route] >= spec_.experts) continue;
@@ -183,13 +205,14 @@ void LayerRun::measure_act() {
   if (!plan_.needs_tensor_amax(Half::Second)) return;
   std::mutex mutex;
   for_each_chunk(all_tokens_, [&](Tokens chunk) {
+    const Tensor inputs = routed_inputs(chunk);
     for_each_expert(dispatch(chunk), [&](const ExpertRoutes& routes) {
       const ExpertPlan& expert = plan_.of(routes);
       if (!expert.quantizer(Half::Second).needs_tensor_amax()) return;
       TensorAmax& amax = amax_of(routes);
       ExpertPass pass(spec_, routes, load(routes), options_, {amax.front()});
       const float largest =
-          largest_magnitude(pass.run(expert.before(Half::Second), to_floats(x_.gather(routes.tokens))));
+          largest_magnitude(pass.run(expert.before(Half::Second), inputs_of(routes, chunk, inputs)));
       const std::scoped_lock lock(mutex);
       amax.back() = std::max(amax.back().value(), largest);
     });
@@ -200,15 +223,14 @@ void LayerRun::run_chunk(Tokens chunk) {
   const std::vector<ExpertRoutes> experts = dispatch(chunk);
   // A token's routes all get the same codes, unless something comes before the quantizer.
   const bool quantized_once = plan_.routed.before(Half::First).empty() && !options_.hooks.quantize;
-  const Matrix x = quantized_once ? routed_quantizer(Half::First)(x_.gather(chunk)) : Matrix();
+  const Tensor inputs = routed_inputs(chunk);
+  const Matrix x = quantized_once ? routed_quantizer(Half::First)(inputs) : Matrix();
   const int64_t slots = spec_.top_k + 1;
   std::vector<Term> terms(chunk.size() * slots);
   std::vector<std::vector<float>> outputs(experts.size());
   for_each_expert(experts, [&](const ExpertRoutes& routes) {
     if (routes.size() == 0) return;
-    std::vector<int64_t> rows(routes.size());
-    std::ranges::transform(routes.tokens, rows.begin(),
-                           [&](int64_t token) { return position(chunk, token); });
+    const std::vector<int64_t> rows = positions(chunk, routes);
     const StageSink sink{
         [&](Stage stage) { return !routes.shared() && results_.contains(kStageNames.name(stage)); },
         [&](Stage stage, std::span<const float> values) { store_stage(stage, routes, values); }};
@@ -216,7 +238,7 @@ void LayerRun::run_chunk(Tokens chunk) {
     const std::span<const RouteStep> steps = plan_.of(routes).steps;
     const std::vector<float>& y = outputs[&routes - experts.data()] =
         quantized_once && !is_separate(spec_, routes) ? pass.run(steps.subspan(1), gather_rows(x, rows))
-                                                      : pass.run(steps, to_floats(x_.gather(routes.tokens)));
+                                                      : pass.run(steps, inputs_of(routes, chunk, inputs));
     const int64_t width = std::ssize(y) / routes.size();
     for (int64_t i = 0; i < routes.size(); ++i)
       terms[rows[i] * slots + routes.slots[i]] = {std::span(y).subspan(i * width, width),
@@ -290,7 +312,7 @@ void LayerRun::add_derived_stages() {
   if (wants("topk_ids")) results_["topk_ids"] = routing_.ids.gather(tokens_);
   if (wants("topk_weights")) results_["topk_weights"] = routing_.weights.gather(tokens_);
   if ((wants("x_q") || wants("x_q_scale")) && !plan_.routed.weighs_input())
-    add_quantized("x_q", routed_quantizer(Half::First), x_.gather(tokens_));
+    add_quantized("x_q", routed_quantizer(Half::First), routed_inputs(tokens_));
   if (wants("act_q") || wants("act_q_scale")) {
     add_quantized("act_q", routed_quantizer(Half::Second),
                   results_.at("act").reshaped({std::ssize(tokens_) * spec_.top_k, spec_.intermediate}));

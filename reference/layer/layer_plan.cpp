@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "reference/formats/convert.h"
+
 namespace moecheck {
 namespace {
 
@@ -77,6 +79,16 @@ class ExpertPlanner {
   ExpertPlan plan_;
 };
 
+step::Project projection_by(const Problem& problem, const std::string& name) {
+  const Tensor bias = problem.find(name + "_bias");
+  return {dense_matrix(problem.find(name)), bias ? to_floats(bias) : std::vector<float>()};
+}
+
+std::vector<TokenStep> steps_before_routes(const Problem& problem) {
+  if (!layer_spec(problem).latent) return {};
+  return {projection_by(problem, "latent_down")};
+}
+
 std::vector<TokenStep> steps_after_sum(const Problem& problem, const Profile& profile) {
   const LayerSpec& spec = layer_spec(problem);
   std::vector<TokenStep> steps;
@@ -85,6 +97,13 @@ std::vector<TokenStep> steps_after_sum(const Problem& problem, const Profile& pr
     steps.emplace_back(step::Round{scaled == ScaledValue::RoundedSum, !scaled});
     steps.emplace_back(step::Scale{spec.routed_scale, !scaled});
   }
+  if (!spec.latent) return steps;
+  if (const std::optional<float> eps = spec.latent->norm_eps) {
+    constexpr step::Round kUnlessFused{true, true};
+    steps.insert(steps.end(), {kUnlessFused, step::Normalize{*eps}, kUnlessFused,
+                               step::ScaleColumns{to_floats(problem.find("latent_norm"))}});
+  }
+  steps.insert(steps.end(), {step::Round{true, false}, projection_by(problem, "latent_up")});
   return steps;
 }
 
@@ -115,7 +134,8 @@ LayerPlan plan_layer(const Problem& problem, const Profile& profile) {
   // Before the activation, a weight would change what the shared expert computes.
   const WeightOn shared = spec.shared_fused && routed == WeightOn::Act ? routed : WeightOn::Output;
   const bool in_weights = profile.routed_scale == ScaledValue::Weight;
-  return {.routed = ExpertPlanner(problem, profile, spec.scheme, routed).plan(),
+  return {.before_routes = steps_before_routes(problem),
+          .routed = ExpertPlanner(problem, profile, spec.scheme, routed).plan(),
           .shared = ExpertPlanner(problem, profile, spec.shared_scheme.value_or(spec.scheme), shared).plan(),
           .after_sum = steps_after_sum(problem, profile),
           .routed_factor = in_weights ? spec.routed_scale : 1,

@@ -79,9 +79,21 @@ struct Scale {
   float factor;
   bool may_be_in_weights;  // a kernel may have multiplied the router weights instead
 };
+// Times the transpose of a 16-bit matrix, in fp32.
+struct Project {
+  Matrix matrix;
+  std::vector<float> bias;  // may be empty
+};
+// Divides by sqrt(mean of squares + eps).
+struct Normalize {
+  float eps;
+};
+struct ScaleColumns {
+  std::vector<float> factors;
+};
 }  // namespace step
 
-using TokenStep = std::variant<step::Round, step::Scale>;
+using TokenStep = std::variant<step::Round, step::Scale, step::Project, step::Normalize, step::ScaleColumns>;
 
 struct ExpertPlan {
   std::vector<RouteStep> steps;
@@ -93,6 +105,7 @@ struct ExpertPlan {
 };
 
 struct LayerPlan {
+  std::vector<TokenStep> before_routes;  // from x to the routed experts' input, which is held in the dtype
   ExpertPlan routed;
   ExpertPlan shared;
   // Of the sum over routes, before a separate shared expert is added. Without any, that expert is one more
@@ -112,7 +125,7 @@ struct LayerPlan {
   }
 };
 
-// Of the problem's tensors, it reads only the static scales.
+// Of the problem's tensors, it reads no input and no expert.
 LayerPlan plan_layer(const Problem& problem, const Profile& profile);
 
 }  // namespace moecheck

@@ -1,5 +1,8 @@
 #include "reference/layer/layer_spec.h"
 
+#include <cmath>
+#include <utility>
+
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -21,6 +24,19 @@ Rank read_rank(const Params& params, const std::string& kind) {
   return rank;
 }
 
+void check_latent(const LayerSpec& spec, const Latent& latent) {
+  if (spec.hidden > latent.model_hidden)
+    refuse("latent must be at most hidden, {}, not {}", latent.model_hidden, spec.hidden);
+  if (spec.unsummed) refuse("an unsummed output has no sum for latent experts to project up");
+  if (spec.shared_fused)
+    refuse("a shared expert works in the model's width, so it cannot be fused with latent ones");
+  if (const float eps = latent.norm_eps.value_or(1); !std::isnormal(eps) || eps < 0)
+    refuse("latent_eps must be above 0, not {}", eps);
+  if ((latent.norm_eps || latent.bias) && (spec.tp.size > 1 || (spec.ep.size > 1 && !spec.collective)))
+    refuse(
+        "a latent norm or bias needs the sum of all ranks, so it goes with ranks=N, and not with tp or ep");
+}
+
 LayerSpec with_every_option() {
   return {.scheme = find_scheme("int4_a16"),
           .activation = {.limit = 1},
@@ -28,7 +44,8 @@ LayerSpec with_every_option() {
           .shared_scheme = Scheme(),
           .capacity = 1,
           .collective = Collective(),
-          .routed_scale = 2};
+          .routed_scale = 2,
+          .latent = Latent{.norm_eps = 1}};
 }
 
 }  // namespace
@@ -54,6 +71,7 @@ void check_options(const LayerSpec& spec) {
   if (spec.unsummed && spec.shared_scheme) refuse("an unsummed output has no place for a shared expert");
   if (!(spec.routed_scale >= 0x1p-10F && spec.routed_scale <= 0x1p10F))
     refuse("routed_scale must be from 1/1024 to 1024, not {}", spec.routed_scale);
+  if (spec.latent) check_latent(spec, *spec.latent);
   if (spec.unsummed && spec.routed_scale != 1)
     refuse("an unsummed output has no sum for routed_scale to multiply");
 }
@@ -62,6 +80,7 @@ std::vector<std::string> features_of(const LayerSpec& spec) {
   std::vector<std::string> features;
   if (spec.weight_on == WeightOn::Act) features.emplace_back("weight_on_act");
   if (spec.routed_scale != 1) features.emplace_back("routed_scale");
+  if (spec.latent) features.emplace_back("latent");
   return features;
 }
 
@@ -70,7 +89,7 @@ std::vector<std::string> all_features() { return features_of(with_every_option()
 Params to_params(const LayerSpec& spec) {
   Params params{{"experts", spec.experts},
                 {"top_k", spec.top_k},
-                {"hidden", spec.hidden},
+                {"hidden", spec.model_hidden()},
                 {"intermediate", spec.intermediate},
                 {"weight_on", kWeightOnNames.name(spec.weight_on)},
                 {"unsummed", spec.unsummed},
@@ -87,6 +106,10 @@ Params to_params(const LayerSpec& spec) {
   }
   if (spec.capacity) params.set("capacity", *spec.capacity);
   if (spec.routed_scale != 1) params.set("routed_scale", double{spec.routed_scale});
+  if (const std::optional<Latent>& latent = spec.latent) {
+    params.merge({{"latent", spec.hidden}, {"latent_bias", latent->bias}});
+    if (latent->norm_eps) params.set("latent_eps", double{*latent->norm_eps});
+  }
   if (const std::optional<Collective>& collective = spec.collective) {
     params.merge({{"ranks", collective->ranks}, {"placement", kPlacementNames.name(collective->placement)}});
     if (collective->spread) params.set("spread", kSpreadNames.name(*collective->spread));
@@ -104,6 +127,11 @@ LayerSpec layer_spec_from_params(const Params& params) {
   spec.experts = read_size(params, "experts");
   spec.top_k = read_size(params, "top_k", spec.router ? std::optional(spec.router->top_k) : std::nullopt);
   spec.hidden = read_size(params, "hidden");
+  if (params.has("latent")) {
+    spec.latent = {.model_hidden = std::exchange(spec.hidden, read_size(params, "latent")),
+                   .bias = params.flag("latent_bias", false)};
+    if (params.has("latent_eps")) spec.latent->norm_eps = static_cast<float>(params.real("latent_eps"));
+  }
   spec.intermediate = read_size(params, "intermediate");
   spec.activation = activation_from_params(params);
   spec.weight_on = kWeightOnNames.parse(params.text("weight_on", "output"));

@@ -32,12 +32,20 @@ struct Collective {
   bool operator==(const Collective&) const = default;
 };
 
+// The routed experts work in a narrower width than the model, between two projections.
+struct Latent {
+  int64_t model_hidden = 0;
+  std::optional<float> norm_eps;  // of an RMS norm before the way up
+  bool bias = false;              // on both projections
+  bool operator==(const Latent&) const = default;
+};
+
 // The parameters of a `moe_layer` (docs/ops.md), typed.
 struct LayerSpec {
   Scheme scheme;
   int64_t experts = 0;  // routed, over all ranks
   int64_t top_k = 0;
-  int64_t hidden = 0;
+  int64_t hidden = 0;        // of the routed experts: the parameter "latent", if there is one
   int64_t intermediate = 0;  // on this rank
   Activation activation;
   WeightOn weight_on = WeightOn::Output;
@@ -51,6 +59,10 @@ struct LayerSpec {
   std::optional<Collective> collective;
   float routed_scale = 1;  // multiplies the sum over routes
 
+  std::optional<Latent> latent;
+
+  // Of x and out, the router and a separate shared expert.
+  int64_t model_hidden() const { return latent ? latent->model_hidden : hidden; }
   int64_t gemm1_width() const { return activation.gated ? 2 * intermediate : intermediate; }
   // The multiplications of one route through an expert.
   double route_products() const {

@@ -42,7 +42,7 @@ void check_weight(TypeChecker& checker, const std::string& name, const Quantizat
 }
 
 void check_mlp(TypeChecker& checker, const std::string& prefix, const LayerSpec& spec, const Scheme& scheme,
-               int64_t intermediate) {
+               int64_t hidden, int64_t intermediate) {
   const bool gated = spec.activation.gated;
   const int64_t block = scheme.weights.block_rows;
   if (gated && block > 1 && intermediate % block != 0) {
@@ -51,13 +51,13 @@ void check_mlp(TypeChecker& checker, const std::string& prefix, const LayerSpec&
         "{} is not",
         scheme.name, block, intermediate);
   }
-  check_weight(checker, prefix + "w13", scheme.weights, (gated ? 2 : 1) * intermediate, spec.hidden, gated);
-  check_weight(checker, prefix + "w2", scheme.weights, spec.hidden, intermediate, false);
+  check_weight(checker, prefix + "w13", scheme.weights, (gated ? 2 : 1) * intermediate, hidden, gated);
+  check_weight(checker, prefix + "w2", scheme.weights, hidden, intermediate, false);
 }
 
 void check_experts(const LayerSpec& spec, const Problem& problem) {
   TypeChecker checker(problem.experts->types(), "each expert's");
-  check_mlp(checker, "", spec, spec.scheme, spec.intermediate);
+  check_mlp(checker, "", spec, spec.scheme, spec.hidden, spec.intermediate);
   checker.allow("b13", {{DType::F32, {spec.gemm1_width()}}});
   checker.allow("b2", {{DType::F32, {spec.hidden}}});
   checker.finish();
@@ -77,7 +77,7 @@ void check_experts(const LayerSpec& spec, const Problem& problem) {
 void check_routing_tensors(TypeChecker& checker, const LayerSpec& spec, const Problem& problem,
                            int64_t tokens) {
   if (spec.router) {
-    check_router_tensors(checker, problem, tokens, spec.experts, spec.top_k, spec.hidden);
+    check_router_tensors(checker, problem, tokens, spec.experts, spec.top_k, spec.model_hidden());
     return;
   }
   if (!problem.find("topk_ids"))
@@ -87,14 +87,25 @@ void check_routing_tensors(TypeChecker& checker, const LayerSpec& spec, const Pr
   checker.require("topk_weights", {{DType::F32, routes}});
 }
 
+void check_latent_tensors(TypeChecker& checker, const LayerSpec& spec, const Latent& latent) {
+  const DType dtype = spec.scheme.dtype->storage;
+  checker.require("latent_down", {{dtype, {spec.hidden, latent.model_hidden}}});
+  checker.require("latent_up", {{dtype, {latent.model_hidden, spec.hidden}}});
+  if (latent.norm_eps) checker.require("latent_norm", {{dtype, {spec.hidden}}});
+  if (!latent.bias) return;
+  checker.require("latent_down_bias", {{DType::F32, {spec.hidden}}});
+  checker.require("latent_up_bias", {{DType::F32, {latent.model_hidden}}});
+}
+
 void check_other_tensors(const LayerSpec& spec, const Problem& problem) {
   TensorTypes types = types_of(problem.inputs);
   types.merge(types_of(problem.weights));
   TypeChecker checker(types, "the tensor");
   const int64_t tokens = require_tensor(problem.inputs, "x").dim(0);
   const DType dtype = spec.scheme.dtype->storage;
-  checker.require("x", {{dtype, {tokens, spec.hidden}}});
+  checker.require("x", {{dtype, {tokens, spec.model_hidden()}}});
   check_routing_tensors(checker, spec, problem, tokens);
+  if (spec.latent) check_latent_tensors(checker, spec, *spec.latent);
   checker.allow("expert_map", {{DType::I32, {spec.experts}}});
   if (spec.scheme.activations.takes_static_scale()) {
     for (const char* name : {"x_scale", "act_scale"})
@@ -104,8 +115,8 @@ void check_other_tensors(const LayerSpec& spec, const Problem& problem) {
   if (spec.shared_scheme && (spec.shared_fused || spec.ep.index == 0 || types.contains("shared_w13"))) {
     const int64_t width =
         spec.shared_fused ? spec.intermediate : intermediate_of(types, "shared_w13", spec.activation.gated);
-    check_mlp(checker, "shared_", spec, *spec.shared_scheme, width);
-    checker.allow("shared_gate", {{dtype, {1, spec.hidden}}});
+    check_mlp(checker, "shared_", spec, *spec.shared_scheme, spec.model_hidden(), width);
+    checker.allow("shared_gate", {{dtype, {1, spec.model_hidden()}}});
   }
   checker.finish();
 }
@@ -145,6 +156,11 @@ Params with_sizes_from_experts(Params params, const Problem& tensors) {
 }
 
 Params with_sizes_from_tensors(Params params, const Problem& tensors) {
+  if (const Tensor down = tensors.find("latent_down"); down && down.rank() == 2) {
+    fill(params, "latent", down.dim(0));
+    fill(params, "hidden", down.dim(1));
+    fill(params, "latent_bias", static_cast<bool>(tensors.find("latent_up_bias")));
+  }
   params = with_sizes_from_experts(std::move(params), tensors);
   fill(params, "dtype", std::string(float_format(require_tensor(tensors.inputs, "x").dtype()).name));
   if (const Tensor ids = tensors.find("topk_ids")) fill(params, "top_k", ids.dim(-1));

@@ -1,5 +1,7 @@
 #include "reference/layer/token_pass.h"
 
+#include <cmath>
+
 #include "reference/formats/convert.h"
 
 namespace moecheck {
@@ -12,6 +14,26 @@ struct TokenPass {
 
   void operator()(const step::Scale& step) {
     for (float& value : values) value *= step.factor;
+  }
+
+  void operator()(const step::Project& step) {
+    values = project({.dtype = &dtype}, dense_matrix(encode_all(dtype, shape, values)), step.matrix,
+                     step.bias, {});
+    shape[1] = step.matrix.rows;
+  }
+
+  void operator()(const step::Normalize& step) {
+    for (int64_t first = 0; first < std::ssize(values); first += shape[1]) {
+      const std::span<float> row = std::span(values).subspan(first, shape[1]);
+      double squares = 0;
+      for (const double value : row) squares += value * value;
+      const double root = std::sqrt(squares / static_cast<double>(row.size()) + step.eps);
+      for (float& value : row) value = static_cast<float>(value / root);
+    }
+  }
+
+  void operator()(const step::ScaleColumns& step) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] *= step.factors[i % step.factors.size()];
   }
 
   const Format& dtype;

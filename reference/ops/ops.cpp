@@ -41,6 +41,8 @@ bool layer_is_complete(const Profile& profile, const Problem& problem) {
   if (spec.routed_scale != 1 && !profile.routed_scale) return false;
   const bool exact_gemms = profile.gemm1 == GemmArithmetic{} && profile.gemm2 == GemmArithmetic{};
   if (spec.shared_scheme && *spec.shared_scheme != spec.scheme && !exact_gemms) return false;
+  // No field describes the projections or the norm.
+  if (spec.latent && (!exact_gemms || spec.latent->norm_eps)) return false;
   return open.empty();
 }
 
@@ -48,12 +50,16 @@ double router_products(const Problem& problem) {
   return static_cast<double>(problem.find("router_weight").size());
 }
 
+double router_and_latent_products(const Problem& problem) {
+  return router_products(problem) + 2 * static_cast<double>(problem.find("latent_down").size());
+}
+
 TensorTypes layer_outputs(const Problem& problem) {
   const LayerSpec& spec = layer_spec(problem);
   const int64_t tokens = problem.find("x").dim(0);
   return {{"out",
            {spec.scheme.dtype->storage,
-            spec.unsummed ? Shape{tokens, spec.top_k, spec.hidden} : Shape{tokens, spec.hidden}}}};
+            spec.unsummed ? Shape{tokens, spec.top_k, spec.hidden} : Shape{tokens, spec.model_hidden()}}}};
 }
 
 TensorMap run_whole_layer(const Problem& problem, const Profile& profile) {
@@ -213,7 +219,7 @@ struct OpDefinition {
 
 // In the order of Op.
 constexpr auto kOps = std::to_array<OpDefinition>({
-    {read_layer, layer_outputs, run_whole_layer, layer_is_complete, router_products},
+    {read_layer, layer_outputs, run_whole_layer, layer_is_complete, router_and_latent_products},
     {read_route, route_outputs, run_route, [](const Profile&, const Problem&) { return false; },
      router_products},
     {read_scheme_alone<QuantizeSpec>, quantize_outputs, run_quantize, declares<ProfileField::XQuant>,

@@ -1,5 +1,9 @@
 #include "harness/verdicts/bound/layer.h"
 
+#include <numeric>
+
+#include "harness/verdicts/bound/token.h"
+#include "harness/verdicts/compare.h"
 #include "reference/core/overloaded.h"
 #include "reference/formats/convert.h"
 #include "reference/functions/elementary.h"
@@ -64,6 +68,14 @@ std::vector<T> part_of(const std::vector<T>& values, int64_t first) {
   return {values.begin() + first, values.begin() + std::min(first + kMostRoutesAtATime, std::ssize(values))};
 }
 
+// Quantizers differ on what a NaN does to a scale.
+Interval amax_of(std::span<const Interval> row) {
+  Interval amax;
+  for (const Interval& value : row)
+    amax = larger_of(amax, value.finite() ? magnitude_of(value) : Interval::point(kUnbounded));
+  return amax;
+}
+
 Rounds at_most_maybe(Rounds rounds) { return std::min(rounds, Rounds::Maybe); }
 
 }  // namespace
@@ -80,22 +92,51 @@ BoundedLayer::BoundedLayer(const Submission& given)
       activation(spec.activation, profile, *spec.scheme.dtype),
       routed_(freedom_of(given, steps.routed, spec.scheme)),
       shared_(freedom_of(given, steps.shared, spec.shared_scheme.value_or(spec.scheme))) {
+  if (!steps.before_routes.empty()) bound_routed_inputs();
   if (steps.needs_tensor_amax(Half::First)) measure_inputs();
+}
+
+void BoundedLayer::bound_routed_inputs() {
+  std::vector<int64_t> tokens = compared_tokens(submission, x.dim(0));
+  if (steps.needs_tensor_amax(Half::First) || needs_act_amax()) {
+    tokens.resize(x.dim(0));
+    std::iota(tokens.begin(), tokens.end(), 0);
+  }
+  for (int64_t first = 0; first < std::ssize(tokens); first += kMostRoutesAtATime) {
+    const std::vector<int64_t> part = part_of(tokens, first);
+    Envelope envelope{{std::ssize(part), x.dim(1), 0}, std::vector<std::vector<Contribution>>(part.size())};
+    std::ranges::transform(to_floats(x.gather(part)), envelope.rows.values.begin(), [](float value) {
+      return std::isfinite(value) ? Uncertain{value} : Uncertain{.slack = kUnbounded};
+    });
+    bound_token_steps(*this, steps.before_routes, envelope);
+    for (int64_t row = 0; row < std::ssize(part); ++row) {
+      for (const Uncertain& v : envelope.rows[row]) {
+        const auto radius = static_cast<float>(kNoiseReach * std::sqrt(v.variance) + v.slack);
+        const Interval value = Interval::point(static_cast<float>(v.value)).widened(radius);
+        routed_inputs_[part[row]].push_back(dtype.round(value, Rounds::Always));
+      }
+    }
+  }
+}
+
+std::vector<Interval> BoundedLayer::input_of(int64_t token, bool routed) const {
+  if (routed && !steps.before_routes.empty()) return routed_inputs_.at(token);
+  std::vector<Interval> row(x.dim(1));
+  std::ranges::transform(to_floats(x[token]), row.begin(), Interval::point);
+  return row;
 }
 
 void BoundedLayer::measure_inputs() {
   const auto ids = routing.ids.values<int32_t>();
   const auto weights = routing.weights.values<float>();
   for (int64_t token = 0; token < x.dim(0); ++token) {
-    float amax = 0;
-    // Quantizers differ on what a NaN does to a scale.
-    for (const float value : to_floats(x[token]))
-      amax = std::max(amax, std::isnan(value) ? kUnbounded : std::fabs(value));
-    x_amax_ = larger_of(x_amax_, Interval::point(amax));
+    const Interval amax = amax_of(input_of(token, true));
+    routed_amax_ = larger_of(routed_amax_, amax);
+    x_amax_ = larger_of(x_amax_, amax_of(input_of(token, false)));
     for (int64_t route = token * spec.top_k; route < (token + 1) * spec.top_k; ++route) {
       if (ids[route] < 0 || ids[route] >= spec.experts) continue;
       for (const bool rounded : {false, true}) {
-        const Interval weighted = Interval::point(amax) * input_weight(weights[route], rounded);
+        const Interval weighted = amax * input_weight(weights[route], rounded);
         Interval& largest = weighted_x_amax_.at(rounded);
         largest = larger_of(largest, magnitude_of(dtype.round(weighted, Rounds::Always)));
       }
@@ -175,9 +216,9 @@ Interval BoundedLayer::input_weight(float weight, bool rounded) const {
 }
 
 std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
-  const std::vector<float> values = to_floats(x.gather(routes.tokens));
-  std::vector<Interval> rows(values.size());
-  std::ranges::transform(values, rows.begin(), Interval::point);
+  std::vector<Interval> rows;
+  for (const int64_t token : routes.tokens)
+    std::ranges::copy(input_of(token, !is_separate(routes)), std::back_inserter(rows));
   if (weight_on(routes) != WeightOn::Input) return rows;
   for (int64_t route = 0; route < routes.size(); ++route) {
     const Interval factor = input_weight(routes.weights[route], choice.weight_rounded);
@@ -189,7 +230,8 @@ std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const Qua
 }
 
 Interval BoundedLayer::input_amax(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
-  if (!steps.routed.weighs_input() || is_separate(routes)) return x_amax_;
+  if (is_separate(routes)) return x_amax_;
+  if (!steps.routed.weighs_input()) return routed_amax_;
   return larger_of(weighted_x_amax_.at(choice.weight_rounded), spec.shared_fused ? x_amax_ : Interval());
 }
 

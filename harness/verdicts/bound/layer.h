@@ -91,11 +91,16 @@ class BoundedLayer {
 
  private:
   Interval input_weight(float weight, bool rounded) const;
+  void bound_routed_inputs();
+  std::vector<Interval> input_of(int64_t token, bool routed) const;
   void measure_inputs();
 
   ExpertFreedom routed_;
   ExpertFreedom shared_;
+  std::map<int64_t, std::vector<Interval>>
+      routed_inputs_;  // by token, if the plan has steps before the routes
   Interval x_amax_;
+  Interval routed_amax_;
   std::array<Interval, 2> weighted_x_amax_;  // by QuantizerChoice::weight_rounded
 
   mutable std::mutex mutex_;

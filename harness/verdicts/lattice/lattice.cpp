@@ -149,7 +149,12 @@ class LayerProof {
   }
 
   std::vector<Certain> inputs(const ExpertRoutes& routes) const {
-    return certain_rows(x_.gather(routes.tokens));
+    std::vector<Certain> x = certain_rows(x_.gather(routes.tokens));
+    if (plan_.before_routes.empty() || is_separate(spec_, routes)) return x;
+    std::vector<Tally> sums(x.size());
+    for (size_t i = 0; i < x.size(); ++i) sums[i].add(x[i].value, x[i].noise);
+    return totals(prove_token_steps(plan_.before_routes, std::move(sums), x_.dim(1), accumulator_),
+                  accumulator_);
   }
 
   RouteProof proof_of(const ExpertRoutes& routes, QuantizationSites& sites) const {

@@ -1,5 +1,8 @@
 #include "harness/verdicts/lattice/token.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace moecheck {
 namespace {
 
@@ -14,6 +17,24 @@ struct TokenProof {
   // The terms stay apart, so this holds too for a kernel that scales each of them.
   void operator()(const step::Scale& step) {
     for (Tally& sum : sums) sum = sum.times(snap(*accumulator.range, step.factor, 0));
+  }
+
+  void operator()(const step::Project& step) {
+    sums = tally_products(totals(sums, accumulator), step.matrix, *accumulator.range, accumulator);
+    width = step.matrix.rows;
+    for (size_t i = 0; i < sums.size() && !step.bias.empty(); ++i) {
+      const float bias = step.bias[i % width];
+      if (std::isfinite(bias)) sums[i].add(bias, 0);
+      if (!std::isfinite(bias) || !sums[i].fits(accumulator)) sums[i] = kUnknownSum;
+    }
+  }
+
+  // Kernels differ in the last bits of a reciprocal square root.
+  void operator()(const step::Normalize& /*step*/) { std::ranges::fill(sums, kUnknownSum); }
+
+  void operator()(const step::ScaleColumns& step) {
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i] = sums[i].times(snap(*accumulator.range, step.factors[i % width], 0));
   }
 
   std::vector<Tally> sums;
