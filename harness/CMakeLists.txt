@@ -23,16 +23,10 @@ add_dependencies(moecheck moecheck_runtime)
 install(TARGETS moecheck)
 
 if(MOECHECK_TESTS)
+  include(tests/plugins/plugins.cmake)
   file(GLOB sources CONFIGURE_DEPENDS tests/support/*.cpp)
   add_library(harness_test_support STATIC ${sources})
   target_link_libraries(harness_test_support PUBLIC harness_cli)
   moecheck_tests(harness_test_support)
   moecheck_benchmarks(harness_test_support)
-
-  # For benchmarks/gate_rates.py.
-  add_library(test_plugin_slowed MODULE tests/plugins/slowed.c)
-  target_link_libraries(test_plugin_slowed PRIVATE moecheck_abi ${CMAKE_DL_LIBS})
-  set_target_properties(test_plugin_slowed PROPERTIES
-    OUTPUT_NAME slowed PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
-  add_dependencies(moecheck_test_plugins test_plugin_slowed)
 endif()

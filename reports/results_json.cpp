@@ -15,15 +15,13 @@ namespace {
 
 // Each stored type lists its keys once, in a `fields` function that a Writer and a Reader both walk.
 // `always` keys are written even when empty, and must be there when read.
-template <typename Visitor>
-void fields(Visitor& visit, ErrorMap& map) {
+void fields(auto& visit, ErrorMap& map) {
   visit.always("rows", map.tensor_rows);
   visit.always("cols", map.tensor_cols);
   visit.always("cells", map.cells);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, Diagnosis& diagnosis) {
+void fields(auto& visit, Diagnosis& diagnosis) {
   visit("stage", diagnosis.stage);
   visit("extent", diagnosis.extent);
   visit("example", diagnosis.example);
@@ -34,15 +32,13 @@ void fields(Visitor& visit, Diagnosis& diagnosis) {
   visit("error_map", diagnosis.error_map);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, IndexSet& set) {
+void fields(auto& visit, IndexSet& set) {
   visit.always("count", set.count);
   visit.always("first", set.first);
   visit.always("last", set.last);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, ErrorPlace& place) {
+void fields(auto& visit, ErrorPlace& place) {
   visit.always("wrong", place.wrong);
   visit.always("compared", place.compared);
   visit("rows", place.rows);
@@ -50,8 +46,7 @@ void fields(Visitor& visit, ErrorPlace& place) {
   visit("columns", place.columns);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, ErrorSize& size) {
+void fields(auto& visit, ErrorSize& size) {
   visit("relative", size.relative);
   visit("times_bound", size.times_bound);
   visit("gain", size.gain);
@@ -59,25 +54,19 @@ void fields(Visitor& visit, ErrorSize& size) {
   visit("within_bound", size.within_bound);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, ErrorPattern& pattern) {
+void fields(auto& visit, ErrorPattern& pattern) {
   visit.always("kind", pattern.kind);
   visit("numbers", pattern.numbers);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, KnownFault& fault) {
-  visit.always("name", fault.name);
-}
+void fields(auto& visit, KnownFault& fault) { visit.always("name", fault.name); }
 
-template <typename Visitor>
-void fields(Visitor& visit, Replay& replay) {
+void fields(auto& visit, Replay& replay) {
   visit("command", replay.command);
   visit("file", replay.file);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, Failure& failure) {
+void fields(auto& visit, Failure& failure) {
   visit.always("kind", failure.kind);
   visit("property", failure.property);
   visit("call", failure.occasion.call);
@@ -93,15 +82,13 @@ void fields(Visitor& visit, Failure& failure) {
   visit("replay", failure.replay);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, MissedCheck& missed) {
+void fields(auto& visit, MissedCheck& missed) {
   visit.always("check", missed.check);
   visit("reason", missed.reason);
   visit("refused", missed.refused);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, Unmet& unmet) {
+void fields(auto& visit, Unmet& unmet) {
   visit.always("kind", unmet.kind);
   visit("backend", unmet.backend);
   visit("subject", unmet.subject);
@@ -109,14 +96,12 @@ void fields(Visitor& visit, Unmet& unmet) {
   visit("detail", unmet.detail);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, StageTime& time) {
+void fields(auto& visit, StageTime& time) {
   visit.always("stage", time.stage);
   visit.always("median_us", time.median_us);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, Measurement& measurement) {
+void fields(auto& visit, Measurement& measurement) {
   visit.always("median_us", measurement.median_us);
   visit.always("floor_us", measurement.floor_us);
   visit("flops", measurement.flops);
@@ -133,8 +118,7 @@ void fields(Visitor& visit, Measurement& measurement) {
   visit("stages", measurement.stages);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, OpenFit& fit) {
+void fields(auto& visit, OpenFit& fit) {
   visit("static_scale", fit.static_scale);
   visit.always("command", fit.command);
   visit.always("arguments", fit.arguments);
@@ -176,16 +160,14 @@ void fields(Visitor& visit, Result& result) {
   }
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, Ceiling& ceiling) {
+void fields(auto& visit, Ceiling& ceiling) {
   visit.always("value", ceiling.value);
   visit("source", ceiling.source);
   visit("lower_bound", ceiling.lower_bound);
   visit("attained", ceiling.attained);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, Device& device) {
+void fields(auto& visit, Device& device) {
   visit.always("name", device.name);
   visit("arch", device.arch);
   visit("driver", device.driver);
@@ -198,8 +180,7 @@ void fields(Visitor& visit, Device& device) {
   visit("peaks", device.peaks);
 }
 
-template <typename Visitor>
-void fields(Visitor& visit, BackendRecord& backend) {
+void fields(auto& visit, BackendRecord& backend) {
   visit.always("name", backend.name);
   visit("version", backend.version);
   visit("device", backend.device);
@@ -314,12 +295,12 @@ class Writer {
 template <typename T>
 T& contents_of(Json& node, std::string_view wanted) {
   if (T* value = node.get_ptr<T*>()) return *value;
-  throw ResultsError(fmt::format("{} is needed, not {}", wanted, printable(to_json_text(node), 40)));
+  refuse("{} is needed, not {}", wanted, printable(to_json_text(node), 40));
 }
 
 double read_amount(Json& node) {
   const double value = node.is_number() ? node.get<double>() : contents_of<double>(node, "a number");
-  if (!is_amount(value)) throw ResultsError(fmt::format("it cannot be {}", value));
+  if (!is_amount(value)) refuse("it cannot be {}", value);
   return value;
 }
 
@@ -328,7 +309,7 @@ int64_t read_count(Json& node) {
   const double value = read_amount(node);
   if (node.is_number_integer()) return node.get<int64_t>();
   if (value != std::floor(value) || value >= 0x1p63)
-    throw ResultsError(fmt::format("a whole number below 2^63 is needed, not {}", value));
+    refuse("a whole number below 2^63 is needed, not {}", value);
   return static_cast<int64_t>(value);
 }
 
@@ -339,7 +320,7 @@ Enum parse_name(const std::string& name) {
     if (name_of(value) == name) return value;
     known.append(known.empty() ? "" : ", ").append(name_of(value));
   }
-  throw ResultsError(fmt::format("unknown value '{}'; it may be {}", name.substr(0, 60), known));
+  throw InputError(fmt::format("unknown value '{}'; it may be {}", name.substr(0, 60), known));
 }
 
 // Moves the strings out of the tree.
@@ -375,15 +356,15 @@ class Reader {
 
   template <typename T>
   void always(std::string_view key, T& value) {
-    if (find(key) == nullptr) throw ResultsError(fmt::format("'{}' is missing", key));
+    if (find(key) == nullptr) refuse("'{}' is missing", key);
     (*this)(key, value);
   }
   template <typename T>
   void operator()(std::string_view key, T& value) {
     try {
       if (Json* node = find(key)) read(*node, value);
-    } catch (const ResultsError& error) {
-      throw ResultsError(fmt::format("in '{}': {}", key, error.what()));
+    } catch (const InputError& error) {
+      refuse("in '{}': {}", key, error.what());
     }
   }
   template <typename T>
@@ -397,8 +378,8 @@ class Reader {
     if constexpr (std::is_arithmetic_v<T>) values.reserve(items.size());
     try {
       for (Json& item : items) read(item, values.emplace_back());
-    } catch (const ResultsError& error) {
-      throw ResultsError(fmt::format("in item {}: {}", values.size(), error.what()));
+    } catch (const InputError& error) {
+      refuse("in item {}: {}", values.size(), error.what());
     }
   }
 
@@ -411,13 +392,8 @@ class Reader {
 };
 
 Json parse_document(std::string_view text) {
-  if (has_too_many_values(text))
-    throw ResultsError(fmt::format("it holds more than {} values", kMostResultValues));
-  try {
-    return parse_json(text, "", {.values = kMostResultValues, .takes_zeros = true});
-  } catch (const InputError& error) {
-    throw ResultsError(error.what());
-  }
+  if (has_too_many_values(text)) refuse("it holds more than {} values", kMostResultValues);
+  return parse_json(text, "", {.values = kMostResultValues, .takes_zeros = true});
 }
 
 // A run may come upon one case twice, but then in two places of its order.
@@ -430,8 +406,8 @@ void refuse_duplicates(const std::vector<Result>& results) {
   for (const Result& result : results) sorted.push_back(&result);
   std::ranges::sort(sorted, {}, identity);
   if (const auto twice = std::ranges::adjacent_find(sorted, {}, identity); twice != sorted.end()) {
-    throw ResultsError(fmt::format("it holds two results of {}/{} on '{}' for '{}'", (*twice)->backend,
-                                   (*twice)->tactic, (*twice)->device, (*twice)->case_line));
+    refuse("it holds two results of {}/{} on '{}' for '{}'", (*twice)->backend, (*twice)->tactic,
+           (*twice)->device, (*twice)->case_line);
   }
 }
 
@@ -467,8 +443,7 @@ StoredRun parse_results(std::string_view text) {
   int64_t format = 0;
   reader.always("format", format);
   if (format != kResultsFormat) {
-    throw ResultsError(
-        fmt::format("it has format {}, and this moecheck reads format {}", format, kResultsFormat));
+    refuse("it has format {}, and this moecheck reads format {}", format, kResultsFormat);
   }
   StoredRun run;
   reader.always("run", run);

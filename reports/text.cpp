@@ -1,5 +1,8 @@
 #include "reports/text.h"
 
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
+
 #include <algorithm>
 
 namespace moecheck {
@@ -7,21 +10,11 @@ namespace {
 
 // The length of the character that starts `text`, or 0 if it is malformed or not fit to print.
 size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return (lead >= ' ' && lead != 0x7F) || lead == '\n' || lead == '\t' ? 1 : 0;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  const size_t length = lead >= 0xF0 ? 4 : (lead >= 0xE0 ? 3 : 2);
-  if (text.size() < length) return 0;
-  uint32_t code = lead & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    if ((byte & 0xC0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  const uint32_t lowest = length == 4 ? 0x10000 : (length == 3 ? 0x800 : 0xA0);
-  const bool forbidden =
-      (code >= 0xD800 && code <= 0xDFFF) || code == 0xFFFE || code == 0xFFFF || code > 0x10FFFF;
-  return code < lowest || forbidden ? 0 : length;
+  rapidjson::MemoryStream bytes(std::to_address(text.begin()), text.size());
+  unsigned code = 0;
+  if (!rapidjson::UTF8<>::Decode(bytes, &code)) return 0;
+  const bool control = (code < ' ' && code != '\n' && code != '\t') || (code >= 0x7F && code < 0xA0);
+  return control || code == 0xFFFE || code == 0xFFFF ? 0 : bytes.Tell();
 }
 
 size_t display_width(std::string_view text) {

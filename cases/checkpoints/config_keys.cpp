@@ -12,8 +12,7 @@ namespace {
 
 std::optional<double> as_number(const Json& json) {
   if (const auto* flag = as<bool>(json)) return *flag ? 1 : 0;
-  if (const auto* whole = as<int64_t>(json)) return static_cast<double>(*whole);
-  if (const auto* real = as<double>(json)) return *real;
+  if (json.is_number()) return json.get<double>();
   return {};
 }
 

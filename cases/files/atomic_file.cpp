@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "cases/files/about_file.h"
+#include "cases/files/descriptor.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -23,20 +24,9 @@ namespace fs = std::filesystem;
   refuse("{}: cannot {} it: {}", path.native(), action, cause);
 }
 
-class Descriptor {
- public:
-  Descriptor(const fs::path& path, int flags) : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
+Descriptor open_file(const fs::path& path, int flags) {
+  return Descriptor(::open(path.c_str(), flags | O_CLOEXEC, 0666));
+}
 
 struct stat readable_status(const Descriptor& file, const fs::path& path) {
   if (file.get() < 0) {
@@ -83,7 +73,7 @@ void write_file_atomically(const fs::path& path, std::string_view bytes) {
 void write_file_atomically(const fs::path& path, std::span<const std::string_view> pieces) {
   std::error_code error;
   if (fs::is_other(path, error)) {  // a pipe or a device takes the bytes, and must stay what it is
-    const Descriptor stream(path, O_WRONLY);
+    const Descriptor stream = open_file(path, O_WRONLY);
     if (!write_all(stream, pieces)) refuse_errno(path, "write");
     return;
   }
@@ -92,7 +82,7 @@ void write_file_atomically(const fs::path& path, std::span<const std::string_vie
   static std::atomic<uint64_t> counter{0};
   const fs::path temporary = target.parent_path() / fmt::format(".moecheck-{}-{}.tmp", ::getpid(), counter++);
   ::unlink(temporary.c_str());  // left by a killed process that had this id
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  const Descriptor file = open_file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   if (write_all(file, pieces) && ::fsync(file.get()) == 0 &&
       ::rename(temporary.c_str(), target.c_str()) == 0) {
     return;
@@ -104,7 +94,7 @@ void write_file_atomically(const fs::path& path, std::span<const std::string_vie
 }
 
 std::string read_text_file(const fs::path& path, size_t most_bytes) {
-  const Descriptor file(path, O_RDONLY);
+  const Descriptor file = open_file(path, O_RDONLY);
   const auto check_size = [&](size_t size) {
     if (size > most_bytes) {
       refuse("{}: it is larger than the limit for text, {} bytes", path.native(), most_bytes);
@@ -123,7 +113,7 @@ std::string read_text_file(const fs::path& path, size_t most_bytes) {
 }
 
 Tensor map_file(const fs::path& path) {
-  const Descriptor file(path, O_RDONLY | O_NONBLOCK);
+  const Descriptor file = open_file(path, O_RDONLY | O_NONBLOCK);
   const struct stat status = readable_status(file, path);
   if (!S_ISREG(status.st_mode))
     refuse("{}: it is a pipe or a device; save it as a file first", path.native());

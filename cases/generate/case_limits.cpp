@@ -154,15 +154,33 @@ void check_routing(const CaseLine& line) {
   }
 }
 
-void check_ranks(const CaseLine& line) {
+LayerSpec layer_spec_of(const CaseLine& line) {
+  LayerSpec spec{line.scheme,   line.experts,      std::min(line.top_k(), line.experts),
+                 line.hidden,   line.intermediate, line.activation,
+                 line.weight_on};
+  if (line.route != RouteFrom::Given) spec.router = line.router;
+  if (line.capacity > 0) spec.capacity = line.capacity;
+  spec.unsummed = line.unsummed;
+  spec.tp = line.tp;
+  spec.ep = line.ep;
+  spec.routed_scale = line.routed_scale;
+  if (line.latent > 0) {
+    spec.hidden = line.latent;
+    spec.latent = {line.hidden, line.latent_norm ? std::optional(kLatentEps) : std::nullopt,
+                   line.latent_bias};
+  }
+  spec.shared_scheme = shared_scheme_of(line);
+  spec.shared_fused = spec.shared_scheme && line.shared == SharedExpert::Fused;
+  return spec;
+}
+
+void check_ranks(const CaseLine& line, const LayerSpec& spec) {
   if (line.ranks == 0) {
     if (line.spread != Spread::Even)
       refuse("spread={} needs ranks=N, or --ranks", kSpreadNames.name(line.spread));
     if (line.load == Load::OneRank) refuse("load=one_rank needs ranks=N, or --ranks");
     return;
   }
-  LayerSpec spec = whole_layer_spec(line);
-  spec.ep = line.ep;
   check_collective(spec, line.static_scales, line.ranks);
   if (line.load != Load::OneRank) return;
   if (line.top_k() > line.experts / line.ranks)
@@ -247,25 +265,9 @@ std::optional<Scheme> shared_scheme_of(const CaseLine& line) {
   return line.shared_scheme.empty() ? line.scheme : find_shared_scheme(line.shared_scheme, line.scheme);
 }
 
-LayerSpec whole_layer_spec(const CaseLine& line) {
-  LayerSpec spec{line.scheme,   line.experts,      std::min(line.top_k(), line.experts),
-                 line.hidden,   line.intermediate, line.activation,
-                 line.weight_on};
-  if (line.route != RouteFrom::Given) spec.router = line.router;
-  if (line.capacity > 0) spec.capacity = line.capacity;
-  spec.unsummed = line.unsummed;
-  spec.routed_scale = line.routed_scale;
-  if (line.latent > 0) {
-    spec.hidden = line.latent;
-    spec.latent = {line.hidden, line.latent_norm ? std::optional(kLatentEps) : std::nullopt,
-                   line.latent_bias};
-  }
-  spec.shared_scheme = shared_scheme_of(line);
-  spec.shared_fused = spec.shared_scheme && line.shared == SharedExpert::Fused;
-  return spec;
-}
+void check_case_line(const CaseLine& line) { checked_layer_spec(line); }
 
-void check_case_line(const CaseLine& line) {
+LayerSpec checked_layer_spec(const CaseLine& line) {
   if (line.version != kRecipeVersion) {
     refuse("this moecheck knows recipe v={} only, and the line asks for v={}; use a release that has it",
            kRecipeVersion, line.version);
@@ -274,19 +276,16 @@ void check_case_line(const CaseLine& line) {
   activation_from_params(to_params(line.activation));
   check_scheme_options(line);
   check_routing(line);
-  if (has_experts(line)) {
-    LayerSpec spec = whole_layer_spec(line);
-    spec.tp = line.tp;
-    spec.ep = line.ep;
-    check_options(spec);
-  }
-  check_ranks(line);
+  LayerSpec spec = layer_spec_of(line);
+  if (has_experts(line)) check_options(spec);
+  check_ranks(line, spec);
+  spec.tp = spec.ep = {};
   check_blocks(line);
   check_data(line);
   if (line.op == Op::Layout) {  // only the experts' types are read, so they need no recipe
-    arrange_weights({.op = whole_layer_spec(line), .experts = generated_experts(line, nullptr, {}, {})},
-                    line.layout);
+    arrange_weights({.op = spec, .experts = generated_experts(line, nullptr, {}, {})}, line.layout);
   }
+  return spec;
 }
 
 CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples) {

@@ -100,6 +100,7 @@ void add_latent_tensors(const CaseLine& line, TensorMap& tensors) {
 }
 
 Problem problem_of(const CaseLine& line) {
+  const LayerSpec spec = checked_layer_spec(line);
   switch (line.op) {
     case Op::Route:
       return route_problem(line);
@@ -110,7 +111,7 @@ Problem problem_of(const CaseLine& line) {
     case Op::Activation:
       return {ActivationSpec{line.activation, line.scheme.dtype}, {{"z", activation_input(line)}}};
     default:
-      return layer_from_recipe(line, recipe_of(line));
+      return layer_from_recipe(line, spec, recipe_of(line));
   }
 }
 
@@ -129,10 +130,11 @@ std::string weights_identity(const CaseLine& line, const Problem& problem) {
 
 }  // namespace
 
-Problem layer_from_recipe(const CaseLine& line, const std::shared_ptr<const LayerRecipe>& recipe) {
-  Problem whole{.op = whole_layer_spec(line), .experts = experts_of(line, recipe, {}, {})};
+Problem layer_from_recipe(const CaseLine& line, const LayerSpec& spec,
+                          const std::shared_ptr<const LayerRecipe>& recipe) {
+  Problem whole{.op = spec, .experts = experts_of(line, recipe, {}, {})};
   if (line.op == Op::Layout) {
-    whole.op = LayoutSpec{layer_spec(whole), line.layout};
+    whole.op = LayoutSpec{spec, line.layout};
     return whole;
   }
   if (line.shared != SharedExpert::None) whole.weights = generate_shared_expert(line, *recipe);
@@ -151,9 +153,9 @@ Problem layer_from_recipe(const CaseLine& line, const std::shared_ptr<const Laye
 }
 
 Case generate(const CaseLine& line) {
-  check_case_line(line);
+  Problem problem = problem_of(line);
   Case result{.line = to_string(line),
-              .problem = problem_of(line),
+              .problem = std::move(problem),
               .lattice = is_lattice(line.data),
               .may_weigh_act = !line.model.empty() && find_model(line.model).may_weigh_act,
               .row_padding = line.row_padding};

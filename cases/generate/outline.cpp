@@ -44,8 +44,7 @@ class BlankLayer final : public LayerRecipe {
 
 Problem outline_layer(const CaseLine& line) {
   if (line.op != Op::MoeLayer) refuse("only a whole layer's work can be counted without running it");
-  check_case_line(line);
-  return layer_from_recipe(line, std::make_shared<BlankLayer>(line));
+  return layer_from_recipe(line, checked_layer_spec(line), std::make_shared<BlankLayer>(line));
 }
 
 }  // namespace moecheck

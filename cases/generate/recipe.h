@@ -16,8 +16,8 @@ inline constexpr int64_t kSixteenBitCodes = 65536;
 
 // Refuses an x past the limits.
 void check_token_sizes(int64_t tokens, int64_t hidden);
-// Of the layer before it is sharded.
-LayerSpec whole_layer_spec(const CaseLine& line);
+// check_case_line(), which gives the layer before it is sharded.
+LayerSpec checked_layer_spec(const CaseLine& line);
 // Absent without a shared expert.
 std::optional<Scheme> shared_scheme_of(const CaseLine& line);
 // The shared expert's intermediate size, before it is sharded.
@@ -72,6 +72,7 @@ std::shared_ptr<const ExpertStore> generated_experts(const CaseLine& line,
 TensorMap generate_shared_expert(const CaseLine& line, const LayerRecipe& recipe);
 
 // This rank's layer, with its routing.
-Problem layer_from_recipe(const CaseLine& line, const std::shared_ptr<const LayerRecipe>& recipe);
+Problem layer_from_recipe(const CaseLine& line, const LayerSpec& spec,
+                          const std::shared_ptr<const LayerRecipe>& recipe);
 
 }  // namespace moecheck

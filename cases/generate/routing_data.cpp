@@ -215,8 +215,7 @@ void add_router_gemm(const CaseLine& line, const Margins& margins, Problem& prob
   }
 
   std::vector<int64_t> draws(line.tokens);
-  std::vector<int64_t> unclear(line.tokens);
-  std::iota(unclear.begin(), unclear.end(), 0);
+  std::vector<int64_t> unclear = count_up(line.tokens);
   for (int redraw = 0;; ++redraw) {
     problem.inputs["x"] = dense_tokens(line, draws);
     if (redraw == kMostRedraws || unclear.empty()) return;

@@ -1,7 +1,5 @@
 #include "harness/bench/work.h"
 
-#include <numeric>
-
 #include "cases/rank_split.h"
 #include "cases/tokens.h"
 #include "harness/bench/rank_work.h"
@@ -24,8 +22,7 @@ std::vector<std::string> number_types(const Scheme& scheme) {
 
 void add_experts(Work& work, const Problem& problem, const TensorMap& outputs) {
   const LayerSpec& spec = layer_spec(problem);
-  std::vector<int64_t> tokens(token_count(problem));
-  std::iota(tokens.begin(), tokens.end(), 0);
+  const std::vector<int64_t> tokens = count_up(token_count(problem));
   for (const ExpertRoutes& routes : plan_routes(spec, problem, routing_behind(problem, outputs), tokens)) {
     const double products =
         routes.shared() ? load_expert(spec, problem, routes.local).products() : spec.route_products();

@@ -190,7 +190,7 @@ def main() -> int:
     plugin = Path(options.backend).resolve() if is_path else build / f"lib/moecheck/{options.backend}.so"
     for file in (build / "moecheck", plugin, build / WRAPPER):
         if not file.exists():
-            parser.error(f"there is no {file}: run ci/build moecheck test_plugin_slowed")
+            parser.error(f"there is no {file}: run ci/build")
     bench = Bench(build, plugin, shlex.split(options.cases), options.out)
     plain, slow = make_runs(bench, options.gates, options.slowdown / 100)
 

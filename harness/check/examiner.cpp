@@ -4,7 +4,6 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "cases/rank_split.h"
 #include "harness/judge/judge.h"
@@ -150,8 +149,7 @@ Examination Examiner::examine_first_call(Backend& backend, const Case& test, con
 
 // A backend that refuses everything must not pass, so the refusal counts once a full batch is right.
 Examination Examiner::examine_refusal(Examination refusal, Backend& backend, const Case& test) {
-  std::vector<int64_t> tokens(layer_spec(test.problem).capacity.value());
-  std::iota(tokens.begin(), tokens.end(), 0);
+  const std::vector<int64_t> tokens = count_up(layer_spec(test.problem).capacity.value());
   const Case full = with_tokens(test, tokens);
   const Examination at_capacity = examine_first_call(backend, full, refusal.result.tactic);
   const std::string reason = refusal.result.message();

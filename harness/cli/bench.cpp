@@ -1,11 +1,10 @@
-#include "harness/cli/bench.h"
-
 #include <fmt/core.h>
 
 #include <set>
 
 #include "harness/bench/measure.h"
 #include "harness/ceilings/ceilings.h"
+#include "harness/cli/run_commands.h"
 #include "harness/store/hardware_file.h"
 
 namespace moecheck {

@@ -1,6 +1,6 @@
-#include "harness/cli/check.h"
-
 #include <fmt/core.h>
+
+#include "harness/cli/run_commands.h"
 
 namespace moecheck {
 

@@ -1,11 +1,10 @@
-#include "harness/cli/identify.h"
-
 #include <algorithm>
 #include <cctype>
 #include <cstdio>
 
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
+#include "harness/cli/run_commands.h"
 #include "harness/identify/describe.h"
 #include "harness/store/set_aside.h"
 #include "harness/verdicts/legal/profiles.h"

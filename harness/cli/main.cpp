@@ -4,14 +4,12 @@
 #include <cstdio>
 #include <new>
 
-#include "harness/cli/bench.h"
-#include "harness/cli/check.h"
 #include "harness/cli/fuzz.h"
 #include "harness/cli/gate.h"
-#include "harness/cli/identify.h"
 #include "harness/cli/list.h"
 #include "harness/cli/merge.h"
 #include "harness/cli/report.h"
+#include "harness/cli/run_commands.h"
 #include "harness/cli/selftest.h"
 #include "harness/ranks/agent.h"
 #include "harness/ranks/tasks.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
-#include <numeric>
 
 #include "backends/faulty/kernel.h"
 #include "reference/core/error.h"
@@ -56,8 +55,7 @@ std::vector<int64_t> affordable_tokens(const faulty::Call& call, const std::opti
         wrong[token] = 1;
     }
   }
-  std::vector<int64_t> tokens(call.tokens);
-  std::iota(tokens.begin(), tokens.end(), 0);
+  std::vector<int64_t> tokens = count_up(call.tokens);
   std::ranges::stable_partition(tokens, [&](int64_t token) { return wrong[token] != 0; });
   tokens.resize(std::min(tokens.size(), static_cast<size_t>(most)));
   std::ranges::sort(tokens);

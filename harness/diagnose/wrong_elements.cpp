@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "cases/tokens.h"
 #include "harness/backend/regions.h"
@@ -32,8 +31,7 @@ WrongElements::WrongElements(const Problem& problem, const TensorMap& outputs, M
                         (mismatch_.rows || flagged.dim(0) == token_count(problem));
   if (by_token) slots_ = height_ / flagged.dim(0);
   by_token_ = by_token;
-  compared_.resize(height_ / slots_);
-  std::iota(compared_.begin(), compared_.end(), 0);
+  compared_ = count_up(height_ / slots_);
   if (by_token && mismatch_.rows) compared_ = *mismatch_.rows;
   partial_ = by_token && std::ssize(compared_) < token_count(problem);
 
@@ -55,8 +53,7 @@ WrongElements::WrongElements(const Problem& problem, const TensorMap& outputs, M
 }
 
 void WrongElements::find_experts(const Problem& problem, const TensorMap& outputs) {
-  std::vector<int64_t> all(token_count(problem));
-  std::iota(all.begin(), all.end(), 0);
+  const std::vector<int64_t> all = count_up(token_count(problem));
   for (ExpertRoutes& routes :
        plan_routes(layer_spec(problem), problem, routing_behind(problem, outputs), all)) {
     if (routes.shared()) continue;

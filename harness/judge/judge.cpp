@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <set>
 
 #include "cases/rank_split.h"
@@ -78,9 +77,7 @@ Routing nearest_routing(const Submission& submission, const ValidRoutings& valid
 
 void infer_hidden_routing(Submission& submission, const Router& router) {
   const ValidRoutings valid(submission.test_case.problem, router, submission.profile);
-  std::vector<int64_t> tokens(valid.reference().ids.dim(0));
-  std::iota(tokens.begin(), tokens.end(), 0);
-  if (submission.tokens) tokens = *submission.tokens;
+  std::vector<int64_t> tokens = submission.tokens.value_or(count_up(valid.reference().ids.dim(0)));
   std::erase_if(tokens, [&](int64_t token) { return valid.alternatives(token).empty(); });
   for (const int64_t token : tokens)
     submission.weight_error = std::max(submission.weight_error, valid.weight_error(token));

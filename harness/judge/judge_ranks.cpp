@@ -1,7 +1,6 @@
 #include "harness/judge/judge_ranks.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "cases/rank_split.h"
 #include "harness/judge/judge.h"
@@ -15,8 +14,7 @@ Judgement as_failure_of_the_whole(Judgement failure, TokenRange range) {
   if (!failure.mismatch) return failure;
   Mismatch& mismatch = *failure.mismatch;
   if (!mismatch.rows && mismatch.wrong.rank() >= 2 && mismatch.wrong.dim(0) == range.size()) {
-    mismatch.rows.emplace(range.size());
-    std::iota(mismatch.rows->begin(), mismatch.rows->end(), 0);
+    mismatch.rows = count_up(range.size());
   }
   if (mismatch.rows) {
     for (int64_t& row : *mismatch.rows) row += range.begin;

@@ -61,10 +61,8 @@ class RowScreen {
                               : std::clamp<int64_t>(kMostEstimates / (x_.dim(0) * slots_), 1,
                                                     std::min(spec_.hidden, kMostColumns))),
         estimates_(x_.dim(0) * slots_ * columns_) {
-    std::vector<int64_t> tokens(x_.dim(0));
-    for (int64_t token = 0; token < x_.dim(0); ++token) tokens[token] = token;
     const std::vector<ExpertRoutes> plan =
-        plan_.with_factors(plan_routes(spec_, problem_, submission.routing.value(), tokens));
+        plan_.with_factors(plan_routes(spec_, problem_, submission.routing.value(), count_up(x_.dim(0))));
     double products = 1;
     for (const ExpertRoutes& routes : plan)
       products += static_cast<double>(routes.size() * spec_.intermediate * (2 * spec_.hidden + columns_));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "cases/mapped_experts.h"
 #include "harness/verdicts/routing/valid_set.h"
@@ -13,15 +12,9 @@
 namespace moecheck {
 namespace {
 
-std::vector<int64_t> first_rows(int64_t count) {
-  std::vector<int64_t> rows(count);
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
-
 // For each expert, the one that it trades places with.
 std::vector<int64_t> reversed_ids(const Problem& problem, int64_t experts) {
-  std::vector<int64_t> partners = first_rows(experts);
+  std::vector<int64_t> partners = count_up(experts);
   const Tensor map = problem.find("expert_map");
   const std::vector<int64_t> locals = map ? to_integers(map) : partners;
   std::vector<int64_t> ids(problem.experts->count(), -1);
@@ -80,7 +73,7 @@ TensorMap nan_expert(const ExpertStore& store, const Quantization& weights) {
 
 }  // namespace
 
-Variant unchanged(const Case& test) { return {test, first_rows(token_count(test.problem))}; }
+Variant unchanged(const Case& test) { return {test, count_up(token_count(test.problem))}; }
 
 Variant batch_from_the_end(const Case& test, int64_t count, int64_t copies) {
   const int64_t tokens = token_count(test.problem);
@@ -140,7 +133,7 @@ std::optional<Variant> with_nan_experts(const Case& test) {
     if (!valid.unique(0) || valid.reference().ids != routing.ids) return std::nullopt;
   }
   std::set<int64_t> used;
-  for (const ExpertRoutes& routes : plan_routes(spec, problem, routing, first_rows(1))) {
+  for (const ExpertRoutes& routes : plan_routes(spec, problem, routing, count_up(1))) {
     if (!routes.shared()) used.insert(routes.local);
   }
   const std::shared_ptr<const ExpertStore> store = problem.experts;

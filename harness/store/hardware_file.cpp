@@ -61,10 +61,8 @@ Names texts_of(const Json& value, std::string_view key) {
 double figure_of(const Json& object, std::string_view key) {
   const Json& value = member(object, key);
   if (value.is_null()) return 0;
-  const auto* integer = as<int64_t>(value);
-  if (integer == nullptr && as<double>(value) == nullptr)
-    refuse("'{}' must be a number, not {}", key, to_json_text(value));
-  const double figure = integer != nullptr ? static_cast<double>(*integer) : *as<double>(value);
+  if (!value.is_number()) refuse("'{}' must be a number, not {}", key, to_json_text(value));
+  const auto figure = value.get<double>();
   if (std::isnan(figure) || figure <= 0) refuse("'{}' must be above 0; leave out what the device lacks", key);
   if (figure > kLargestFigure) refuse("'{}' is {:g}; rates are in GB/s and TFLOP/s", key, figure);
   return figure;

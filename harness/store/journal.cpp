@@ -43,7 +43,7 @@ std::vector<Result> read_journal(const std::filesystem::path& path) {
     }
     try {
       results.push_back(parse_result(line));
-    } catch (const ResultsError&) {
+    } catch (const InputError&) {
       break;
     }
   }

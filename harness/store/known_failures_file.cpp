@@ -38,9 +38,7 @@ Enum value_named(const std::string& name, std::string_view what) {
 }
 
 double amount_in(const Json& json, const std::string& key) {
-  const auto* integer = as<int64_t>(json);
-  const auto* real = as<double>(json);
-  const double amount = integer != nullptr ? static_cast<double>(*integer) : real != nullptr ? *real : -1;
+  const double amount = json.is_number() ? json.get<double>() : -1;
   if (!(amount >= 0 && amount < 0x1p62)) refuse("'{}' takes numbers from 0 up, without quotes", key);
   return amount;
 }

@@ -11,14 +11,15 @@ namespace moecheck {
 StoredRun read_run(const std::filesystem::path& path) {
   std::error_code ignored;
   const std::filesystem::path file = is_directory(path, ignored) ? path / "results.json" : path;
+  const std::string text = read_text_file(file, kLargestResultsFile);
   try {
-    StoredRun run = parse_results(read_text_file(file, kLargestResultsFile));
+    StoredRun run = parse_results(text);
     if (run.complete) return run;
     // Both hold the run's first results, and either may be the newer.
     if (std::vector<Result> journal = read_journal(journal_beside(file)); journal.size() > run.results.size())
       run.results = std::move(journal);
     return run;
-  } catch (const ResultsError& error) {
+  } catch (const InputError& error) {
     refuse("{} is no results file: {}", file.string(), error.what());
   }
 }

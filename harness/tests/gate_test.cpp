@@ -676,10 +676,10 @@ TEST(StoredResults, AreStrictOnTypesAndValues) {
            {"tokens=16", "\xff", "UTF-8"},
            {"\n]}", "\n]}{}", "must not be followed"}}) {
     const std::string bad = replaced(text, from, to);
-    EXPECT_THAT([&] { parse_results(bad); }, ThrowsMessage<ResultsError>(HasSubstr(std::string(cause))));
+    EXPECT_THAT([&] { parse_results(bad); }, ThrowsMessage<InputError>(HasSubstr(std::string(cause))));
   }
   for (size_t length = 0; length + 1 < text.size(); ++length)
-    EXPECT_THROW(parse_results(text.substr(0, length)), ResultsError);
+    EXPECT_THROW(parse_results(text.substr(0, length)), InputError);
 }
 
 TEST(StoredResults, KeepSixDigitsOfATimeAndSurviveABadReading) {

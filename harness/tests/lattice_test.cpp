@@ -8,8 +8,8 @@
 #include <limits>
 
 #include "cases/generate/case_line.h"
+#include "harness/tests/support/drawn_profile.h"
 #include "harness/verdicts/bound/bounded.h"
-#include "harness/verdicts/legal/profiles.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 

@@ -1,6 +1,5 @@
 // The options that a backend opts in to, from their definitions to each verdict.
 #include <cmath>
-#include <numeric>
 
 #include "cases/generate/case_line.h"
 #include "cases/recorded_case.h"
@@ -172,8 +171,7 @@ TEST(Latent, SurvivesAFile) {
 }
 
 void swap_first_rows(Tensor& matrix) {
-  std::vector<int64_t> rows(matrix.dim(0));
-  std::iota(rows.begin(), rows.end(), 0);
+  std::vector<int64_t> rows = count_up(matrix.dim(0));
   std::swap(rows[0], rows[1]);
   matrix = matrix.gather(rows);
 }

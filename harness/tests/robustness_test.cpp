@@ -238,7 +238,7 @@ TEST(Limits, OfACaseLineAreThoseOfTheManual) {
 TEST(Limits, OfStoredResultsApplyBeforeAnyValueIsRead) {
   constexpr size_t kMostValues = 20'000'000;
   EXPECT_THAT([] { parse_results(std::string(kMostValues, ',')); },
-              ::testing::ThrowsMessage<ResultsError>(HasSubstr("more than 20000000 values")));
+              ::testing::ThrowsMessage<InputError>(HasSubstr("more than 20000000 values")));
 }
 
 TEST_F(Program, LimitsTheNumbersOfAConfigAndOfOptions) {

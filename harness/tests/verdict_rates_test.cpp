@@ -10,12 +10,11 @@
 #include <map>
 
 #include "cases/generate/case_line.h"
-#include "cases/generate/random.h"
 #include "harness/judge/ops.h"
 #include "harness/median.h"
+#include "harness/tests/support/drawn_profile.h"
 #include "harness/verdicts/bound/bounded.h"
 #include "harness/verdicts/lattice/lattice.h"
-#include "harness/verdicts/legal/profiles.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
@@ -31,21 +30,6 @@ int64_t setting(const char* name, int64_t fallback) {
   return text == nullptr ? fallback : std::stoll(text);
 }
 
-class Picker {
- public:
-  explicit Picker(Random random) : random_(random) {}
-  int64_t below(int64_t count) { return random_.below(next_++, count); }
-  bool one_in(int64_t count) { return below(count) == 0; }
-  template <typename T = std::string>
-  T of(const std::vector<T>& choices) {
-    return choices[below(std::ssize(choices))];
-  }
-
- private:
-  Random random_;
-  int64_t next_ = 0;
-};
-
 // Keys that the line cannot take are left out.
 void try_keys(CaseLine& line, const std::string& words) {
   try {
@@ -55,53 +39,53 @@ void try_keys(CaseLine& line, const std::string& words) {
   }
 }
 
-void add_options(Picker& pick, CaseLine& line) {
-  if (line.tokens > 1 && pick.one_in(16)) try_keys(line, "nan_rows=1");
+void add_options(Dice& dice, CaseLine& line) {
+  if (line.tokens > 1 && dice.one_in(16)) try_keys(line, "nan_rows=1");
   const CaseLine plain = line;
   for (const std::vector<std::string>& values : options_to_try(line.op)) {
-    if (pick.one_in(line.op == Op::MoeLayer ? 4 : 2)) try_keys(line, pick.of(values));
+    if (dice.one_in(line.op == Op::MoeLayer ? 4 : 2)) try_keys(line, dice.pick(values));
   }
   // Few routers say what they do with NaN.
   if (line.nan_rows > 0 && line.route != RouteFrom::Given) line = plain;
 }
 
-CaseLine draw_line(Picker& pick, int64_t seed) {
-  const std::string op = pick.one_in(8) ? pick.of({"gemm", "gemm", "quantize", "activation"}) : "moe_layer";
+CaseLine draw_line(Dice& dice, int64_t seed) {
+  const std::string op = dice.one_in(8) ? dice.pick({"gemm", "gemm", "quantize", "activation"}) : "moe_layer";
   CaseLine line = parse_case_line(fmt::format("op={} scheme=fp8_block seed={}", op, seed));
-  try_keys(line, "scheme=" + pick.of(scheme_names()));
+  try_keys(line, "scheme=" + dice.pick(scheme_names()));
   for (const char* option : {"dtype=fp16", "fnuz=true", "group_size=32"}) {
-    if (pick.one_in(3)) try_keys(line, option);
+    if (dice.one_in(3)) try_keys(line, option);
   }
-  const bool long_sums = pick.one_in(12);
-  const bool long_input = long_sums && (op == "gemm" || !pick.one_in(3));
+  const bool long_sums = dice.one_in(12);
+  const bool long_input = long_sums && (op == "gemm" || !dice.one_in(3));
   try_keys(line,
            fmt::format("hidden={}",
-                       long_input ? 4096 : pick.of<int>({32, 64, 96, 128, 256, long_sums ? 128 : 512})));
-  try_keys(line,
-           fmt::format("intermediate={}",
-                       long_sums && !long_input ? 4096 : pick.of<int>({32, 64, 128, long_sums ? 32 : 256})));
-  try_keys(line, fmt::format("tokens={}", pick.of<int>({1, 1, 2, 3, 5, 8, long_sums ? 2 : 17})));
-  const int64_t experts = long_sums ? 2 : pick.of<int>({2, 4, 4, 8});
+                       long_input ? 4096 : dice.pick<int>({32, 64, 96, 128, 256, long_sums ? 128 : 512})));
+  try_keys(line, fmt::format("intermediate={}", long_sums && !long_input
+                                                    ? 4096
+                                                    : dice.pick<int>({32, 64, 128, long_sums ? 32 : 256})));
+  try_keys(line, fmt::format("tokens={}", dice.pick<int>({1, 1, 2, 3, 5, 8, long_sums ? 2 : 17})));
+  const int64_t experts = long_sums ? 2 : dice.pick<int>({2, 4, 4, 8});
   try_keys(line, fmt::format("experts={} top_k={}", experts,
-                             std::min<int64_t>(experts, pick.of<int>({1, 2, 2, 4, 8}))));
-  add_options(pick, line);
+                             std::min<int64_t>(experts, dice.pick<int>({1, 2, 2, 4, 8}))));
+  add_options(dice, line);
   const std::vector<std::string> kinds(kDataNames.names.begin(), kDataNames.names.end());
   for (int attempt = 0; attempt < 2 && line.data == Data::Dense; ++attempt)
-    try_keys(line, "data=" + pick.of(kinds));
+    try_keys(line, "data=" + dice.pick(kinds));
   return line;
 }
 
 // A named profile, where it runs the case and is legal, or else a drawn one.
-DrawnProfile draw_kernel(Picker& pick, const CaseLine& line, const Problem& problem, int64_t seed) {
-  if (line.op == Op::MoeLayer && pick.one_in(3)) {
+DrawnProfile draw_kernel(Dice& dice, const CaseLine& line, const Problem& problem, int64_t seed) {
+  if (line.op == Op::MoeLayer && dice.one_in(3)) {
     for (int attempt = 0; attempt < 4; ++attempt) {
-      const std::optional<Profile> named = named_profile(pick.of(named_profiles()).name, problem);
+      const std::optional<Profile> named = named_profile(dice.pick(named_profiles()).name, problem);
       if (named && !check_legal(*named, problem).objection)
         return {*named, required_declaration(*named, problem), ""};
     }
   }
   DrawnProfile drawn = draw_legal_profile(problem, seed);
-  if (line.op != Op::MoeLayer || !pick.one_in(10)) return drawn;
+  if (line.op != Op::MoeLayer || !dice.one_in(10)) return drawn;
   Profile weighing_act = drawn.profile;
   weighing_act.weighs_act = true;
   if (check_legal(weighing_act, problem).objection) return drawn;
@@ -109,14 +93,14 @@ DrawnProfile draw_kernel(Picker& pick, const CaseLine& line, const Problem& prob
 }
 
 // Real backends declare anything between the least and all.
-Profile declare_some(Picker& pick, const DrawnProfile& kernel) {
+Profile declare_some(Dice& dice, const DrawnProfile& kernel) {
   Params declared = to_params(kernel.declared);
   const Params all = to_params(kernel.profile);
   const std::vector<std::vector<std::string>> fields{
       {"round"},     {"combine"},  {"epilogue"},     {"x_quant"},
       {"act_quant"}, {"act_math"}, {"routed_scale"}, {"unit", "interval", "scaling", "splits"}};
   for (const std::vector<std::string>& keys : fields) {
-    if (pick.one_in(2)) continue;
+    if (dice.one_in(2)) continue;
     for (const auto& [key, value] : all.entries()) {
       if (std::ranges::count(keys, key.substr(key.find('.') + 1)) > 0) declared.set(key, value);
     }
@@ -151,12 +135,12 @@ void require_true_quantizer(const CaseLine& line, const Profile& kernel, const P
 }
 
 Draw judge_correct_kernel(int64_t seed) {
-  Picker pick{Random(seed)};
-  const CaseLine line = draw_line(pick, seed);
+  Dice dice(~static_cast<uint64_t>(seed));  // the profile is drawn from `seed` itself
+  const CaseLine line = draw_line(dice, seed);
   const Case test_case = generate(line);
   const Problem& problem = test_case.problem;
-  const DrawnProfile kernel = draw_kernel(pick, line, problem, seed);
-  const Profile declared = pick.one_in(4) ? declare_some(pick, kernel) : kernel.declared;
+  const DrawnProfile kernel = draw_kernel(dice, line, problem, seed);
+  const Profile declared = dice.one_in(4) ? declare_some(dice, kernel) : kernel.declared;
   TensorMap outputs = line.op == Op::MoeLayer
                           ? run_layer(problem, kernel.profile, {.stages = {"topk_ids", "topk_weights"}})
                           : run_op(problem, kernel.profile);

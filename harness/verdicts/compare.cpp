@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <numeric>
 #include <stdexcept>
 
 #include "reference/formats/convert.h"
@@ -29,9 +28,7 @@ Tensor compared_rows(const Submission& submission, const Tensor& output) {
 
 std::vector<int64_t> compared_tokens(const Submission& submission, int64_t count) {
   if (submission.tokens) return *submission.tokens;
-  std::vector<int64_t> tokens(count);
-  std::iota(tokens.begin(), tokens.end(), 0);
-  return tokens;
+  return count_up(count);
 }
 
 std::optional<Mismatch> compare_bits(const Comparison& comparison) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
 
 #include "harness/verify/elements.h"
 #include "reference/core/error.h"
@@ -118,8 +117,7 @@ Mismatch match_refusal(const Expectation& /*expected*/, const TensorMap& /*actua
 TensorMap sorted_by_id(TensorMap routing) {
   const Elements ids(routing.at("topk_ids"));
   const int64_t slots = routing.at("topk_ids").dim(-1);
-  std::vector<int64_t> order(ids.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int64_t> order = count_up(ids.size());
   std::ranges::sort(order, {},
                     [&](int64_t index) { return std::tuple(index / slots, ids.value(index), index); });
   for (const char* name : {"topk_ids", "topk_weights"}) {

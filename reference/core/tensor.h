@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,13 @@ using Shape = std::vector<int64_t>;
 // Refuses negative dimensions and products past 2^56.
 int64_t element_count(const Shape& shape);
 std::string to_string(const Shape& shape);  // "[2,3]"
+
+// 0, 1, ..., count - 1.
+inline std::vector<int64_t> count_up(int64_t count) {
+  std::vector<int64_t> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
 
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
-#include <numeric>
 
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
@@ -20,12 +19,6 @@ constexpr int64_t kMostChunkTokens = 1024;
 constexpr int64_t kMostChunkValues = int64_t{1} << 27;
 
 using Tokens = std::span<const int64_t>;
-
-std::vector<int64_t> count_up(int64_t count) {
-  std::vector<int64_t> indices(count);
-  std::iota(indices.begin(), indices.end(), 0);
-  return indices;
-}
 
 int64_t position(Tokens tokens, int64_t token) {
   return std::ranges::lower_bound(tokens, token) - tokens.begin();

@@ -43,8 +43,7 @@ std::vector<float> scores_of(const Router& router, std::span<const float> logits
 // The indices of the `count` largest values, best first. Ties go to the lower index; NaN counts as -inf.
 std::vector<int64_t> best_indices(std::span<const float> values, int64_t count) {
   const auto key = [&](int64_t i) { return std::isnan(values[i]) ? kMinusInfinity : values[i]; };
-  std::vector<int64_t> order(values.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int64_t> order = count_up(values.size());
   std::partial_sort(order.begin(), order.begin() + count, order.end(),
                     [&](int64_t a, int64_t b) { return key(a) > key(b) || (key(a) == key(b) && a < b); });
   order.resize(count);

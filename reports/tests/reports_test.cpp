@@ -80,7 +80,7 @@ TEST(ResultsJson, HasThePromisedKeysEvenWhenTheyAreEmpty) {
 
 TEST(ResultsJson, NamesWhatIsWrong) {
   const auto refuses = [](const std::string& text, const char* cause) {
-    EXPECT_THAT([&] { parse_results(text); }, ThrowsMessage<ResultsError>(HasSubstr(cause)));
+    EXPECT_THAT([&] { parse_results(text); }, ThrowsMessage<InputError>(HasSubstr(cause)));
   };
   std::string json = results_json(sample_run());
   refuses(json.substr(0, json.size() / 2), "cut off");

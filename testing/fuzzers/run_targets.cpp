@@ -23,7 +23,7 @@ void fuzz_results(std::string_view input) {
   StoredRun run;
   try {
     run = parse_results(input);
-  } catch (const ResultsError&) {
+  } catch (const InputError&) {
     return;
   }
   require(parse_results(results_json(run)).results.size() == run.results.size(), "a written run reads back");

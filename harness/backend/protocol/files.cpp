@@ -35,10 +35,6 @@ bool is_lack_of_memory(const std::exception& error) {
 
 void throw_errno(const char* what) { throw std::system_error(errno, std::generic_category(), what); }
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 Descriptor create_memory_file(int64_t bytes) {
   Descriptor file(memfd_create("moecheck", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   // An empty file cannot be mapped.

@@ -5,30 +5,13 @@
 #include <cstdint>
 #include <exception>
 #include <span>
-#include <utility>
+
+#include "cases/files/descriptor.h"
 
 namespace moecheck {
 
 bool is_lack_of_memory(const std::exception& error);
 [[noreturn]] void throw_errno(const char* what);
-
-class Descriptor {
- public:
-  Descriptor() = default;
-  explicit Descriptor(int number) : number_(number) {}
-  ~Descriptor();
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-
-  int get() const { return number_; }
-  explicit operator bool() const { return number_ >= 0; }
-
- private:
-  int number_ = -1;
-};
 
 // An anonymous file in memory that nobody can resize. It takes no room in /dev/shm.
 Descriptor create_memory_file(int64_t bytes);

@@ -1,44 +1,29 @@
 #include "harness/backend/protocol/messages.h"
 
-#include <nlohmann/json.hpp>
-
 #include <cmath>
-#include <cstdlib>
-#include <limits>
 
-#include "reference/core/error.h"
+#include "json/reader.h"
 
 namespace moecheck {
 namespace {
 
-using Json = nlohmann::json;
-
-// JSON has no infinity or NaN, so those travel as {"real": "inf"}.
-Json encode_value(const Params::Value& value) {
-  const auto* real = std::get_if<double>(&value);
-  if (real != nullptr && !std::isfinite(*real)) return Json::object({{"real", to_string(value)}});
-  return std::visit([](const auto& held) { return Json(held); }, value);
+Json encode_params(const Params& params) {
+  Json json = Json::object();
+  for (const auto& [key, value] : params.entries()) {
+    json[key] = std::visit([](const auto& held) { return Json(held); }, value);
+    if (const auto* real = std::get_if<double>(&value); real != nullptr && !std::isfinite(*real))
+      json[key] = {{kFloatKey, to_string(value)}};
+  }
+  return json;
 }
 
-int64_t decode_integer(const Json& json) {
-  const bool too_large = json.is_number_unsigned() &&
-                         json.get<uint64_t>() > static_cast<uint64_t>(std::numeric_limits<int64_t>::max());
-  if (!json.is_number_integer() || too_large) refuse("a 64-bit integer was expected");
-  return json.get<int64_t>();
-}
+int64_t decode_integer(const Json& json) { return json.get_ref<const int64_t&>(); }
 
 Params::Value decode_value(const Json& json) {
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_integer()) return decode_integer(json);
   if (json.is_number()) return json.get<double>();
-  if (json.is_string()) return json.get<std::string>();
-  return std::strtod(json.at("real").get<std::string>().c_str(), nullptr);
-}
-
-Json encode_params(const Params& params) {
-  Json json = Json::object();
-  for (const auto& [key, value] : params.entries()) json[key] = encode_value(value);
-  return json;
+  return json.get<std::string>();
 }
 
 Params decode_params(const Json& json) {
@@ -48,15 +33,10 @@ Params decode_params(const Json& json) {
 }
 
 Json encode_region(const Region& region) {
-  Json json;
-  json["name"] = region.name;
-  json["dtype"] = to_string(region.type.dtype);
-  json["shape"] = region.type.shape;
-  json["strides"] = region.strides;
-  json["offset"] = region.offset;
-  json["bytes"] = region.bytes;
-  json["guard"] = region.guard;
-  return json;
+  return {{"name", region.name},        {"dtype", to_string(region.type.dtype)},
+          {"shape", region.type.shape}, {"strides", region.strides},
+          {"offset", region.offset},    {"bytes", region.bytes},
+          {"guard", region.guard}};
 }
 
 Region decode_region(const Json& json) {
@@ -80,13 +60,10 @@ std::vector<Region> decode_regions(const Json& json) {
   return regions;
 }
 
-// A backend's text need not be valid UTF-8.
-std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 template <typename Read>
 auto decode(std::string_view text, Read read) {
   try {
-    return read(Json::parse(text));
+    return read(parse_json(text, "", {.takes_zeros = true}));
   } catch (const Json::exception& error) {
     refuse("{:.200}", error.what());
   }
@@ -95,25 +72,21 @@ auto decode(std::string_view text, Read read) {
 }  // namespace
 
 std::string encode(const Request& request) {
-  Json json;
-  json["id"] = request.id;
-  json["command"] = request.command;
-  json["options"] = encode_params(request.options);
-  json["params"] = encode_params(request.params);
-  json["weights"] = encode_regions(request.weights);
-  json["inputs"] = encode_regions(request.inputs);
-  json["outputs"] = encode_regions(request.outputs);
-  json["workspace"] = encode_region(request.workspace);
-  return dump(json);
+  return to_json_text({{"id", request.id},
+                       {"command", request.command},
+                       {"options", encode_params(request.options)},
+                       {"params", encode_params(request.params)},
+                       {"weights", encode_regions(request.weights)},
+                       {"inputs", encode_regions(request.inputs)},
+                       {"outputs", encode_regions(request.outputs)},
+                       {"workspace", encode_region(request.workspace)}});
 }
 
 std::string encode(const Reply& reply) {
-  Json json;
-  json["id"] = reply.id;
-  json["status"] = kReplyStatusNames.name(reply.status);
-  json["fields"] = encode_params(reply.fields);
-  json["samples"] = reply.samples;
-  return dump(json);
+  return to_json_text({{"id", reply.id},
+                       {"status", kReplyStatusNames.name(reply.status)},
+                       {"fields", encode_params(reply.fields)},
+                       {"samples", reply.samples}});
 }
 
 Request decode_request(std::string_view text) {

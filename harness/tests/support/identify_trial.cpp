@@ -4,7 +4,7 @@
 
 #include "cases/generate/random.h"
 #include "harness/identify/search.h"
-#include "harness/verdicts/legal/profiles.h"
+#include "harness/tests/support/drawn_profile.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 

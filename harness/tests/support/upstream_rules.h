@@ -15,7 +15,6 @@ inline constexpr EnumNames<Library, 3> kLibraryNames{"library", {"FlashInfer", "
 
 struct UpstreamTest {
   Library library;
-  std::string_view name;
   std::vector<std::string_view> schemes;  // words of a case line, as are the inputs
   std::string_view inputs;
   bool (*passes)(const TensorMap& reference, const TensorMap& kernel);

@@ -1,7 +1,5 @@
 #include "harness/verdicts/bound/layer.h"
 
-#include <numeric>
-
 #include "harness/verdicts/bound/token.h"
 #include "harness/verdicts/compare.h"
 #include "reference/core/overloaded.h"
@@ -97,11 +95,8 @@ BoundedLayer::BoundedLayer(const Submission& given)
 }
 
 void BoundedLayer::bound_routed_inputs() {
-  std::vector<int64_t> tokens = compared_tokens(submission, x.dim(0));
-  if (steps.needs_tensor_amax(Half::First) || needs_act_amax()) {
-    tokens.resize(x.dim(0));
-    std::iota(tokens.begin(), tokens.end(), 0);
-  }
+  const bool needs_all = steps.needs_tensor_amax(Half::First) || needs_act_amax();
+  const std::vector<int64_t> tokens = needs_all ? count_up(x.dim(0)) : compared_tokens(submission, x.dim(0));
   for (int64_t first = 0; first < std::ssize(tokens); first += kMostRoutesAtATime) {
     const std::vector<int64_t> part = part_of(tokens, first);
     Envelope envelope{{std::ssize(part), x.dim(1), 0}, std::vector<std::vector<Contribution>>(part.size())};

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <stdexcept>
 #include <utility>
 
@@ -143,9 +142,7 @@ class LayerProof {
     const std::span<const RouteStep> up_to_codes =
         std::span(plan_.routed.steps).first(plan_.routed.before(Half::First).size() + 1);
     for (QuantizationSites& sites : sites_) proof_of(all, sites).run(up_to_codes, {}, inputs(all));
-    std::vector<int64_t> tokens(x_.dim(0));
-    std::iota(tokens.begin(), tokens.end(), 0);
-    return tokens;
+    return count_up(x_.dim(0));
   }
 
   std::vector<Certain> inputs(const ExpertRoutes& routes) const {

@@ -30,14 +30,4 @@ std::string device_with(const MatrixUnit& unit);
 // The fraction bits that the unit's sums keep, up to fp32's.
 int fraction_bits(const MatrixUnit& unit);
 
-struct DrawnProfile {
-  Profile profile;   // complete, unless the problem allows none to be
-  Profile declared;  // required_declaration() of it
-  std::string arch;  // a device that could run it
-};
-
-// A profile from the whole legal space of a problem; the same on every machine. With `extras`,
-// about one in four has something that must be declared.
-DrawnProfile draw_legal_profile(const Problem& problem, uint64_t seed, bool extras = true);
-
 }  // namespace moecheck

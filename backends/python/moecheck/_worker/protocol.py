@@ -110,12 +110,12 @@ class Channel:
 
 def _encode_value(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
-        return {"real": str(value)}
+        return {"__float__": str(value)}
     return value if isinstance(value, bool | int | float | str) else str(value)
 
 
 def _decode_fields(fields: Mapping[str, Any]) -> Fields:
-    return {key: float(value["real"]) if isinstance(value, dict) else value for key, value in fields.items()}
+    return {key: float(value["__float__"]) if isinstance(value, dict) else value for key, value in fields.items()}
 
 
 def _decode(message: Mapping[str, Any], file: int) -> Request:

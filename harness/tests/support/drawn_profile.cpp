@@ -1,29 +1,13 @@
-// draw_legal_profile() of legal_profiles.h.
-#include <algorithm>
-#include <random>
+#include "harness/tests/support/drawn_profile.h"
 
-#include "harness/verdicts/legal/profiles.h"
+#include <algorithm>
+
 #include "reference/ops/ops.h"
 #include "reference/ops/problem.h"
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
 namespace {
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
-
-  uint64_t below(uint64_t count) { return engine_() % count; }
-  bool one_in(uint64_t count) { return below(count) == 0; }
-  template <typename T>
-  T pick(const std::vector<T>& choices) {
-    return choices[below(choices.size())];
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
 
 std::vector<Scaling> scalings_for(const Scheme& operands) {
   using enum Scaling;

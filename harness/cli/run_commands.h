@@ -4,6 +4,8 @@
 
 namespace moecheck {
 
+ExitCode run_check(const RunRequest& options, Properties properties);
 ExitCode run_bench(const RunRequest& options, const TimingOptions& timing);
+ExitCode run_identify(const RunRequest& options);
 
 }  // namespace moecheck
