@@ -86,6 +86,7 @@ void add_projection(const CaseLine& line, const std::string& name, int64_t rows,
   if (!line.latent_bias) return;
   values.resize(rows);
   for (int64_t row = 0; row < rows; ++row) values[row] = 0.25F * random.of("bias").normal(row);
+  round_all(*line.scheme.dtype, values);  // as frameworks hold it
   tensors[name + "_bias"] = f32_tensor({rows}, values);
 }
 

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "cases/files/json.h"
 #include "cases/generate/case_line.h"
 #include "harness/judge/ops.h"
 #include "harness/median.h"
@@ -287,6 +288,30 @@ TEST(VerdictRates, AWrongRowDoesNotChooseTheBoundThatExcusesIt) {
     });
     EXPECT_EQ(std::ranges::count(statuses, Status::Fail), 33) << gain;
   }
+}
+
+void expect_passes(const std::string& line, const std::string& fields) {
+  const Case test_case = generate(parse_case_line(line));
+  const Profile kernel = profile_from_params(params_from_json_text(fields));
+  const TensorMap outputs = run_op(test_case.problem, kernel);
+  const Profile declared = required_declaration(kernel, test_case.problem, "gfx90a");
+  const Judgement judgement =
+      judge_bounded({.test_case = test_case, .outputs = outputs, .profile = declared, .arch = "gfx90a"});
+  EXPECT_EQ(judgement.status(), Status::Pass) << judgement.outcome.message();
+}
+
+TEST(VerdictRates, ACodeThatFlipsDoesNotRuleOutTheKernelsQuantizer) {
+  expect_passes(
+      "mxfp4_a8 experts=4 hidden=32 activation=situ gated=false routed_scale=2 tokens=17 data=low_rank "
+      "seed=9079",
+      R"({"round": "act_steps,act,gemm2,out", "combine": "by_expert", "x_quant": "floor", "act_quant": "floor",
+                    "unit": "cdna2", "scaling": "block_swapped"})");
+}
+
+TEST(VerdictRates, AQuantizedRouteMayBeAsFarOffAsItsCode) {
+  expect_passes("mxfp4_a16 dtype=fp16 experts=2 hidden=4096 shared=gated tokens=1 data=ties seed=11035",
+                R"({"round": "weight,gemm1,gemm2,out", "combine": "f32", "act_math": "sigmoid",
+                    "route_quant": "mxfp8:ceil", "unit": "cdna2", "scaling": "dequantize"})");
 }
 
 TEST(VerdictRates, ABoundOverAQuarterWideIsNoPass) {

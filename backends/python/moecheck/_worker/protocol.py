@@ -115,7 +115,9 @@ def _encode_value(value: Any) -> Any:
 
 
 def _decode_fields(fields: Mapping[str, Any]) -> Fields:
-    return {key: float(value["__float__"]) if isinstance(value, dict) else value for key, value in fields.items()}
+    return {
+        key: float(value["__float__"]) if isinstance(value, dict) else value for key, value in fields.items()
+    }
 
 
 def _decode(message: Mapping[str, Any], file: int) -> Request:
