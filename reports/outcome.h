@@ -42,7 +42,7 @@ struct Failed {
 // The backend does not take the case.
 struct Unsupported {
   std::string reason;
-
+  bool opt_in = false;  // it needs a feature that the backend does not declare
   bool operator==(const Unsupported&) const = default;
 };
 
@@ -73,6 +73,7 @@ class Outcome {
   // Null if it is another kind of outcome.
   const Passed* passed() const { return std::get_if<Passed>(&value_); }
   Passed* passed() { return std::get_if<Passed>(&value_); }
+  const Unsupported* unsupported() const { return std::get_if<Unsupported>(&value_); }
   const Failure* failure() const;
   Failure* failure();
 

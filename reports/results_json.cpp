@@ -139,6 +139,7 @@ void fields(Visitor& visit, Result& result) {
   visit.always("status", stored.status);
   visit.always("verdict", stored.verdict);
   visit("message", stored.message);
+  visit("opt_in", stored.opt_in);
   visit.always("profile", result.profile);
   visit("declared", result.declared);
   visit.always("output_hash", result.output_hash);

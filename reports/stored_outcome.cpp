@@ -18,11 +18,12 @@ StoredOutcome to_stored(const Outcome& outcome) {
                         replay_text(failure->replay),
                         failure->error_map};
   }
+  if (const Unsupported* unsupported = outcome.unsupported()) stored.opt_in = unsupported->opt_in;
   return stored;
 }
 
 Outcome from_stored(StoredOutcome stored) {
-  if (stored.status == Status::Unsupported) return Unsupported{std::move(stored.message)};
+  if (stored.status == Status::Unsupported) return Unsupported{std::move(stored.message), stored.opt_in};
   if (stored.status == Status::Skipped) return Skipped{std::move(stored.message), stored.evidence};
   if (stored.status == Status::Pass) {
     // Without a verdict, nothing was compared.

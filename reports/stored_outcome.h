@@ -29,6 +29,7 @@ struct StoredOutcome {
   std::optional<Failure> failure;
   std::string message;
   Diagnosis diagnosis;
+  bool opt_in = false;
 };
 
 StoredOutcome to_stored(const Outcome& outcome);

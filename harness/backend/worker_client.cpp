@@ -107,7 +107,7 @@ class WorkerClient::Requests {
     if (layer != nullptr) {
       for (const std::string& feature : features_of(*layer)) {
         if (!contains(description.features, feature))
-          throw CallFailed(Unsupported{fmt::format("it does not declare the feature '{}'", feature)});
+          throw CallFailed(Unsupported{fmt::format("it does not declare the feature '{}'", feature), true});
       }
       require_multiple("hidden", layer->hidden, description.hidden_multiple);
       require_multiple("intermediate", layer->intermediate, description.intermediate_multiple);

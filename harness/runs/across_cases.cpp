@@ -20,8 +20,10 @@ void add_unmet_requirement(const StoredRun& run, const std::string& backend, con
   for (const Result& result : run.results) {
     if (result.backend != backend || result.scheme != scheme) continue;
     conclusive += result.outcome.is_conclusive() ? 1 : 0;
-    // A layout belongs to a library, not to a scheme, so to lack one is no gap in the scheme.
-    refused += result.status() == Status::Unsupported && result.op != "layout" ? 1 : 0;
+    // A layout belongs to a library, not to a scheme, so to lack one is no gap in the scheme. Nor is a
+    // feature.
+    const Unsupported* unsupported = result.outcome.unsupported();
+    refused += unsupported != nullptr && !unsupported->opt_in && result.op != "layout" ? 1 : 0;
     partly_refused += std::ranges::any_of(result.missed_checks, &MissedCheck::refused) ? 1 : 0;
     for (const MissedCheck& missed : result.missed_checks) {
       if (missed.refused) lost_checks.insert(missed.check);

@@ -105,6 +105,14 @@ TEST_F(Script, PropertiesThatABackendRefusesAreShownAndMeetNoRequirement) {
   expect_exit(0, "flawed none \"$small\" --require bf16");
 }
 
+TEST_F(Script, ASuitesNewFeaturesFailNoRequirementOfAnOlderBackend) {
+  expect_exit(0, R"sh(
+    echo "{\"cases\": [\"$small\", \"$small routed_scale=2\"]}" >suite.json
+    for i in 0 1; do flawed none --suite suite.json --require bf16 --shard $i/2 --out $i; done
+    moecheck merge 0 1 --out run)sh");
+  EXPECT_EQ(results().at(1).status(), Status::Unsupported);
+}
+
 TEST_F(Script, EveryRowOfASampledCaseIsLookedAt) {
   const std::string line = " 'bf16 hidden=128 intermediate=32 tokens=8193 sample=512' --no-properties";
   EXPECT_THAT(expect_exit(1, "flawed rare_rows" + line), HasSubstr("the wrong values are zero"));
