@@ -72,9 +72,8 @@ int64_t read_shared_width(const ConfigKeys& keys, const Family& family, int64_t 
 Model read_model(const ConfigKeys& keys, const Family& family) {
   if (keys.is_given("latent_size")) {
     refuse(
-        "'{0}' puts the experts between two projections, which a layer cannot have; the experts alone are a "
-        "case "
-        "line with hidden={1}",
+        "'{0}' puts the experts between two projections, which are not read from a config yet; give a case "
+        "line with latent={1}",
         keys.name("latent_size"), keys.size("latent_size", 1, kLargestWidth));
   }
   Model model{.experts = keys.size("num_experts", 1, kLargestCount),

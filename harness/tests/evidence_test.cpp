@@ -107,7 +107,7 @@ TEST_F(Script, PropertiesThatABackendRefusesAreShownAndMeetNoRequirement) {
 
 TEST_F(Script, ASuitesNewFeaturesFailNoRequirementOfAnOlderBackend) {
   expect_exit(0, R"sh(
-    echo "{\"cases\": [\"$small\", \"$small routed_scale=2\"]}" >suite.json
+    echo "{\"format\": 1, \"cases\": [\"$small\", \"$small routed_scale=2\"]}" >suite.json
     for i in 0 1; do flawed none --suite suite.json --require bf16 --shard $i/2 --out $i; done
     moecheck merge 0 1 --out run)sh");
   EXPECT_EQ(results().at(1).status(), Status::Unsupported);

@@ -314,6 +314,14 @@ TEST(VerdictRates, AQuantizedRouteMayBeAsFarOffAsItsCode) {
                     "route_quant": "mxfp8:ceil", "unit": "cdna2", "scaling": "dequantize"})");
 }
 
+TEST(VerdictRates, ASharedExpertInItsOwnSchemeKeepsDeclaredWideActivations) {
+  expect_passes(
+      "mxfp4_a8 dtype=fp16 experts=2 intermediate=32 expert_bias=true shared=separate "
+      "shared_intermediate=128 "
+      "shared_scheme=fp8_block tokens=3 data=saturating seed=5009729",
+      R"({"round": "out", "x_quant": "flashinfer", "act_quant": "none"})");
+}
+
 TEST(VerdictRates, ABoundOverAQuarterWideIsNoPass) {
   const Case test_case = generate(parse_case_line("fp8_block experts=4 tokens=9 data=ties"));
   std::vector<float> out = to_floats(run_layer(test_case.problem, Profile()).at("out"));

@@ -57,7 +57,7 @@ std::vector<std::string> variants_to_try(bool open, const std::string& declared,
 }
 
 InputQuantizer with_variant(InputQuantizer quantizer, const std::string& variant) {
-  if (!variant.empty()) quantizer.variant = variant;
+  if (quantizer.active() && !variant.empty()) quantizer.variant = variant;
   return quantizer;
 }
 
@@ -145,7 +145,8 @@ std::vector<QuantizerChoice> BoundedLayer::choices() const {
   if (steps.routed.weighs_input() && weight == Rounds::Maybe) roundings.push_back(true);
   const auto act_variants =
       variants_to_try(profile.is_open(ProfileField::ActQuant), profile.act_quant, routed_.declared.act);
-  const auto shared_variants = variants_to_try(shared_.own_scheme, "", shared_.declared.x);
+  const auto shared_variants = variants_to_try(
+      shared_.own_scheme, "", shared_.declared.x.active() ? shared_.declared.x : shared_.declared.act);
   std::vector<QuantizerChoice> choices;
   for (const std::string& x_quant :
        variants_to_try(routed_.x_quant_open, profile.x_quant, routed_.declared.x)) {
