@@ -9,6 +9,8 @@
 #include <charconv>
 #include <unordered_map>
 
+#include "reference/core/file_error.h"
+
 namespace moecheck {
 namespace {
 
@@ -121,7 +123,8 @@ Json read_tree(std::string_view text, std::string_view source, Stream& stream, T
            GetParseError_En(result.Code()));
   } catch (const InputError& error) {
     const auto line = 1 + std::ranges::count(text.substr(0, std::max<size_t>(stream.Tell(), 1) - 1), '\n');
-    refuse("{}{}line {}: {}", source, source.empty() ? "" : ", ", line, error.what());
+    throw FileError(std::string(source),
+                    fmt::format("{}{}line {}: {}", source, source.empty() ? "" : ", ", line, error.what()));
   }
 }
 

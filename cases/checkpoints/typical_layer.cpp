@@ -5,6 +5,7 @@
 #include "cases/files/about_file.h"
 #include "cases/files/find_cases.h"
 #include "cases/generate/case_line.h"
+#include "reference/core/file_error.h"
 
 namespace moecheck {
 namespace {
@@ -64,8 +65,9 @@ Model model_from_config(const std::filesystem::path& path) {
   // As in Qwen/Qwen3-30B-A3B, a model's name on the Hub.
   for (const Model& preset : model_presets()) {
     if (same_name(preset.name, path.filename().native()) && !std::filesystem::exists(path, error)) {
-      refuse("{}: there is no such folder, and moecheck downloads nothing; did you mean the preset '{}'?",
-             path.native(), preset.name);
+      refuse_file(path.native(),
+                  "there is no such folder, and moecheck downloads nothing; did you mean the preset '{}'?",
+                  preset.name);
     }
   }
   const std::filesystem::path file =

@@ -12,7 +12,7 @@
 
 #include "cases/files/about_file.h"
 #include "cases/files/descriptor.h"
-#include "reference/core/error.h"
+#include "reference/core/file_error.h"
 
 namespace moecheck {
 namespace {
@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void refuse_errno(const fs::path& path, std::string_view action) {
   const std::string cause = std::generic_category().message(errno);
-  refuse("{}: cannot {} it: {}", path.native(), action, cause);
+  refuse_file(path.native(), "cannot {} it: {}", action, cause);
 }
 
 Descriptor open_file(const fs::path& path, int flags) {
@@ -34,21 +34,21 @@ struct stat readable_status(const Descriptor& file, const fs::path& path) {
     std::error_code error;
     const fs::path target = fs::read_symlink(path, error);
     if (cause == ENOENT && !error) {
-      refuse("{}: it links to {}, which is missing; download it again", path.native(), target.native());
+      refuse_file(path.native(), "it links to {}, which is missing; download it again", target.native());
     }
     errno = cause;
     refuse_errno(path, "open");
   }
   struct stat status{};
   if (::fstat(file.get(), &status) != 0) refuse_errno(path, "read");
-  if (S_ISDIR(status.st_mode)) refuse("{}: it is a folder, and a file is needed", path.native());
+  if (S_ISDIR(status.st_mode)) refuse_file(path.native(), "it is a folder, and a file is needed");
   return status;
 }
 
 void refuse_lfs_pointer(const fs::path& path, std::string_view bytes) {
   if (bytes.starts_with("version https://git-lfs")) {
-    refuse("{}: it is a Git LFS pointer, not the file itself; run 'git lfs pull' in its repository",
-           path.native());
+    refuse_file(path.native(),
+                "it is a Git LFS pointer, not the file itself; run 'git lfs pull' in its repository");
   }
 }
 
@@ -97,7 +97,7 @@ std::string read_text_file(const fs::path& path, size_t most_bytes) {
   const Descriptor file = open_file(path, O_RDONLY);
   const auto check_size = [&](size_t size) {
     if (size > most_bytes) {
-      refuse("{}: it is larger than the limit for text, {} bytes", path.native(), most_bytes);
+      refuse_file(path.native(), "it is larger than the limit for text, {} bytes", most_bytes);
     }
   };
   check_size(readable_status(file, path).st_size);
@@ -116,7 +116,7 @@ Tensor map_file(const fs::path& path) {
   const Descriptor file = open_file(path, O_RDONLY | O_NONBLOCK);
   const struct stat status = readable_status(file, path);
   if (!S_ISREG(status.st_mode))
-    refuse("{}: it is a pipe or a device; save it as a file first", path.native());
+    refuse_file(path.native(), "it is a pipe or a device; save it as a file first");
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return Tensor(DType::U8, {0});
   void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);

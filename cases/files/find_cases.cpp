@@ -3,7 +3,7 @@
 #include <set>
 
 #include "cases/files/atomic_file.h"
-#include "reference/core/error.h"
+#include "reference/core/file_error.h"
 #include "reference/core/names.h"
 
 namespace moecheck {
@@ -24,7 +24,7 @@ void collect(const fs::path& given, std::set<fs::path>& visited, std::vector<fs:
        entry.increment(error)) {
     entries.insert(entry->path());
   }
-  if (error) refuse("{}: cannot list it: {}", path.native(), error.message());
+  if (error) refuse_file(path.native(), "cannot list it: {}", error.message());
   for (const fs::path& entry : entries) {
     if (entry.filename().native().starts_with('.')) continue;
     if (same_name(entry.extension().native(), ".safetensors") || fs::is_directory(entry, error)) {
@@ -43,7 +43,7 @@ fs::path current_snapshot(const fs::path& path) {
   for (fs::directory_iterator entry(path / "snapshots", error), end; entry != end; entry.increment(error)) {
     if (lines == std::vector{entry->path().filename().native()}) return entry->path();
   }
-  refuse("{}: the snapshot that it names is missing; download the model again", reference.native());
+  refuse_file(reference.native(), "the snapshot that it names is missing; download the model again");
 }
 
 bool is_checkpoint_folder(const fs::path& path) {

@@ -11,7 +11,7 @@
 #include "harness/verify/checkpoint_op.h"
 #include "harness/verify/match.h"
 #include "harness/verify/vector_op.h"
-#include "reference/core/error.h"
+#include "reference/core/file_error.h"
 #include "reference/core/names.h"
 #include "reference/formats/convert.h"
 
@@ -33,8 +33,9 @@ fs::path expected_file(const fs::path& path) {
   if (!is_checkpoint_folder(path)) return path;
   std::error_code error;
   if (!fs::exists(path / kExpectedFile, error)) {
-    refuse("{}: it has no {} to verify against; 'moecheck check' runs a checkpoint without one",
-           path.native(), kExpectedFile);
+    refuse_file(path.native(),
+                "it has no {} to verify against; 'moecheck check' runs a checkpoint without one",
+                kExpectedFile);
   }
   return path / kExpectedFile;
 }
