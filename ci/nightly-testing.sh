@@ -56,7 +56,7 @@ journals_hold() {
 }
 
 without_times() {
-  jq 'del(.run | .started, .host, .command) | del(.run.devices[] | .bandwidth, .peaks) |
+  jq 'del(.run | .started, .host, .command, .request) | del(.run.devices[] | .bandwidth, .peaks) |
       del(.results[] | .median_us, .floor_us, .samples_us, .stages, .clock_mhz)' "$1/results.json"
 }
 

@@ -38,9 +38,8 @@ std::string activity(const std::string& request) {
 std::string wrong_bits_text(const cause::FailedTest& failed) {
   using Other = cause::FailedTest::OtherArithmetic;
   if (failed.verdict == Verdict::Lattice) return "every correct kernel gives the expected bits on this data";
-  const std::string text =
-      "the bits are not those of " +
-      (failed.profile.empty() ? "the declared profile" : "the profile " + failed.profile);
+  std::string text = "the bits are not those of " +
+                     (failed.profile.empty() ? "the declared profile" : "the profile " + failed.profile);
   if (failed.other_arithmetic == Other::Unknown) return text;
   if (failed.other_arithmetic == Other::DoesNotFit)
     return text + ", and no other legal arithmetic gives them";

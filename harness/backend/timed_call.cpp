@@ -83,7 +83,7 @@ void sample_call(Worker& worker, const Frame& frame, const Descriptor& file, con
   // First, so that the checked output comes from a call like the timed ones.
   timing.stages_us = time_stages(worker, kStageSamples);
   double timeout = 2 * worker.timeouts().first_call;  // the first sample also captures the graph
-  int64_t calls = 0;
+  int64_t calls = 1;
   const TakeSample take = [&](int remaining) {
     const bool read_state = remaining >= 0 && remaining % kSamplesPerStateReading == 0;
     Request request{.command = "sample", .options = {{"last", remaining == 0}, {"read_state", read_state}}};

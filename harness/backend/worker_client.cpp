@@ -146,6 +146,8 @@ class WorkerClient::Requests {
       request.options.merge(
           {{"cold_cache", options.cold_cache}, {"graph", options.graph}, {"in_place", job.in_place}});
       const Descriptor file = job.frame.write();
+      job.frame.rotate_first_row(file,
+                                 1);  // calls before the samples must not see the last one's input either
       const Params setup = worker_.ask(request, &file, worker_.timeouts().first_call).fields;
       Timing timing;
       from_reply([&] { sample_call(worker_, job.frame, file, setup, options, timing); });

@@ -1,4 +1,6 @@
 // Holds the matrix units to what an H100 computed. docs/matrix-units.md says how the recording is made.
+#include <gmock/gmock.h>
+
 #include "cases/generate/case_line.h"
 #include "harness/check/examiner.h"
 #include "harness/store/run_file.h"

@@ -170,7 +170,7 @@ def test_filters_narrow_every_section_and_clear_again(browser: Browser, real: Pa
 
 def test_a_year_shows_the_planted_slowdowns_and_no_other(browser: Browser, year: Path) -> None:
     browser.open(year)
-    assert browser.texts("h1.bad") == ["15 new slowdowns"]
+    assert browser.texts("h1.bad") == ["15 slowdowns"]
     assert tile(browser, "New slowdowns") == "15"
     assert browser.texts(".slowdowns tbody .badge") == ["new", "recovered"]
     assert browser.texts(".slowdowns tbody td:nth-child(3)") == ["15", "30"]
