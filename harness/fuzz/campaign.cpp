@@ -13,7 +13,7 @@ constexpr int64_t kDrawsPerBatch = int64_t{1} << 20;
 }  // namespace
 
 Campaign::Campaign(Run& run, BackendUnderTest& tested, const RunRequest& options, int64_t most_cases)
-    : session_(run), tested_(tested), options_(options), most_cases_(most_cases) {
+    : run_(run), tested_(tested), options_(options), most_cases_(most_cases) {
   for (const BackendUnderTest& each : run.backends()) {
     if (&each == &tested) first_place_ = orders_per_case_;
     orders_per_case_ += std::ssize(each.tactics);
@@ -48,7 +48,7 @@ void Campaign::advance() {
     return;
   }
   const bool taken = examine(*line);
-  exhausted_ = session_.has_given_up(tested_);
+  exhausted_ = run_.has_given_up(tested_);
   explorer_->learn(*line, taken);
   ++(taken ? taken_ : refused_);
   if (taken && ++next_case_ == batch_end_) start_next_batch();
@@ -62,7 +62,7 @@ bool Campaign::examine(const CaseLine& line) {
   bool taken = false;
   int64_t order = next_case_ * orders_per_case_ + first_place_;
   for (const std::string& tactic : tested_.tactics) {
-    if (const Result* earlier = session_.log().earlier_result(order)) {
+    if (const Result* earlier = run_.log().earlier_result(order)) {
       if (earlier->case_line != to_string(line)) return false;  // a later draw got this place
       taken = true;
     } else {
@@ -72,9 +72,9 @@ bool Campaign::examine(const CaseLine& line) {
   }
   for (const Job& job : jobs) {
     const auto examine = [&](const Case& test) {
-      return session_.examiner().examine(*tested_.backend, test, job.tactic);
+      return run_.examiner().examine(*tested_.backend, test, job.tactic);
     };
-    taken |= session_.skip_if_too_large(job) || session_.perform(job, examine, false);
+    taken |= run_.skip_if_too_large(job) || run_.perform(job, examine, false);
   }
   return taken;
 }

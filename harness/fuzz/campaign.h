@@ -27,7 +27,7 @@ class Campaign {
   void start_next_batch();
   bool examine(const CaseLine& line);
 
-  Run& session_;
+  Run& run_;
   BackendUnderTest& tested_;
   const RunRequest& options_;
   int64_t most_cases_;
