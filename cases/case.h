@@ -15,9 +15,10 @@ struct Case {
   std::string weights_id;
   Problem problem;
 
-  bool lattice = false;                 // the data is made so that no legal kernel rounds
-  bool may_weigh_act = false;           // a kernel need not declare that it has the router weight on h
-  int64_t row_padding = 0;              // elements between the rows of x and logits, as a backend gets them
+  bool lattice = false;        // the data is made so that no legal kernel rounds
+  bool probe = false;          // the weights are so sparse that each output has only a few legal values
+  bool may_weigh_act = false;  // a kernel need not declare that it has the router weight on h
+  int64_t row_padding = 0;     // elements between the rows of x and logits, as a backend gets them
   std::optional<int64_t> sampled_rows;  // the reference may compare only about so many tokens
   TensorMap recorded;                   // outputs that a file holds; never given to a backend
 };

@@ -66,8 +66,9 @@ Problem problem_in(const VectorFile& file) {
 }
 
 void read_options(const Params& options, Case& recorded) {
-  options.allow_only({"lattice", "may_weigh_act", "row_padding", "sampled_rows"}, "case option");
+  options.allow_only({"lattice", "may_weigh_act", "probe", "row_padding", "sampled_rows"}, "case option");
   recorded.lattice = options.flag("lattice", false);
+  recorded.probe = options.flag("probe", false);
   recorded.may_weigh_act = options.flag("may_weigh_act", false);
   recorded.row_padding = options.integer("row_padding", 0);
   if (recorded.row_padding < 0 || recorded.row_padding > kLargestRowPadding) {
@@ -79,6 +80,7 @@ void read_options(const Params& options, Case& recorded) {
 
 Params options_of(const Case& recorded) {
   Params options{{"lattice", recorded.lattice}, {"row_padding", recorded.row_padding}};
+  if (recorded.probe) options.set("probe", true);
   if (recorded.may_weigh_act) options.set("may_weigh_act", true);
   if (recorded.sampled_rows) options.set("sampled_rows", *recorded.sampled_rows);
   return options;

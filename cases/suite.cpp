@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "cases/files/json.h"
 #include "reference/core/error.h"
@@ -15,6 +16,7 @@ namespace {
 
 constexpr int64_t kSuiteFormat = 1;
 constexpr size_t kMostCases = 100'000;
+constexpr size_t kMostCoverAxes = 8;
 constexpr std::string_view kExtension = ".json";
 
 void allow_members(const Json& object, std::string_view what, const std::vector<std::string>& known) {
@@ -85,12 +87,43 @@ std::string crossed_line(const std::vector<SuiteAxis>& axes, size_t index) {
   return join(words, " ");
 }
 
+std::vector<std::string> words_of_axis(const Json& json) {
+  const SuiteAxis axis = read_axis(json);
+  std::vector<std::string> words(axis.values.size());
+  for (size_t i = 0; i < words.size(); ++i) words[i] = axis.words(i);
+  return words;
+}
+
+std::optional<Cover> read_cover(const Json& group) {
+  const Json& json = member(group, "cover");
+  if (json.is_null()) return std::nullopt;
+  allow_members(json, "a cover", {"base", "axes", "data"});
+  Cover cover{.base = text_member(json, "base")};
+  for (const auto& [name, axis] : members(member(json, "axes"), "'axes'"))
+    cover.axes.push_back(words_of_axis(axis));
+  if (cover.axes.size() < 2 || cover.axes.size() > kMostCoverAxes)
+    refuse("a cover needs from 2 to {} axes", kMostCoverAxes);
+  if (!member(json, "data").is_null()) cover.data = words_of_axis(member(json, "data"));
+  for (const std::string& data : cover.data) kDataNames.parse(data);
+  return cover;
+}
+
+// It has at most a line for each pair of values.
+size_t most_lines(const Cover& cover) {
+  size_t pairs = 0;
+  size_t earlier = 0;
+  for (const std::vector<std::string>& axis : cover.axes)
+    pairs += axis.size() * std::exchange(earlier, earlier + axis.size());
+  return pairs;
+}
+
 // Before any line is parsed, so that the refusal is quick.
 void check_line_count(const std::vector<const Json*>& groups) {
   size_t count = 0;
   for (const Json* group : groups) {
     for (const Json& entry : items(member(*group, "cases"), "'cases'"))
       count += line_count(read_entry(entry));
+    if (const std::optional<Cover> cover = read_cover(*group)) count += most_lines(*cover);
   }
   if (count > kMostCases) refuse("it lists more cases than the limit, {}", kMostCases);
   if (count == 0) refuse("the suite has no cases; list lines under \"cases\"");
@@ -99,17 +132,27 @@ void check_line_count(const std::vector<const Json*>& groups) {
 // `seen` holds the lines of the suite so far.
 SuiteGroup read_group(const Json& json, std::set<std::string>& seen) {
   SuiteGroup group{text_member(json, "name", "cases"), text_member(json, "description")};
+  group.properties = kPropertiesNames.parse(text_member(json, "properties", "all"));
+  group.sequence = read_member(json, "sequence", false, "true or false");
+  group.cover = read_cover(json);
+  const auto add = [&](CaseLine line) {
+    if (seen.insert(to_string(line)).second) group.cases.push_back(std::move(line));
+  };
   for (const Json& entry : items(member(json, "cases"), "'cases'")) {
     const std::vector<SuiteAxis> axes = read_entry(entry);
     for (size_t index = 0; index < line_count(axes); ++index) {
       const std::string text = crossed_line(axes, index);
       try {
-        CaseLine line = parse_case_line(text);
-        if (seen.insert(to_string(line)).second) group.cases.push_back(std::move(line));
+        add(parse_case_line(text));
       } catch (const InputError& error) {
         refuse("group '{}', case '{}': {}", printable(group.name), printable(text), error.what());
       }
     }
+  }
+  try {
+    if (group.cover) std::ranges::for_each(covering_lines(*group.cover), add);
+  } catch (const InputError& error) {
+    refuse("group '{}': {}", printable(group.name), error.what());
   }
   return group;
 }
@@ -123,7 +166,7 @@ Suite read_suite(const Json& json, const std::string& name) {
   std::vector<const Json*> groups;
   if (!member(json, "cases").is_null()) groups.push_back(&json);
   for (const Json& group : items(member(json, "groups"), "'groups'")) {
-    allow_members(group, "a group", {"name", "description", "cases"});
+    allow_members(group, "a group", {"name", "description", "properties", "sequence", "cases", "cover"});
     groups.push_back(&group);
   }
   check_line_count(groups);

@@ -5,14 +5,21 @@
 #include <string_view>
 #include <vector>
 
-#include "cases/generate/case_line.h"
+#include "cases/covering.h"
 
 namespace moecheck {
+
+// How much is done with a case after its first call. Each level includes those before it.
+enum class Properties : uint8_t { None, Cheap, All, Soak };
+inline constexpr EnumNames<Properties, 4> kPropertiesNames{"properties", {"none", "cheap", "all", "soak"}};
 
 struct SuiteGroup {
   std::string name;
   std::string description;
   std::vector<CaseLine> cases;
+  Properties properties = Properties::All;
+  bool sequence = false;       // its cases must meet the same worker, in order
+  std::optional<Cover> cover;  // from which its last cases come
 };
 
 struct Suite {

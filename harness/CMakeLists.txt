@@ -1,7 +1,7 @@
 find_package(benchmark 1.7 REQUIRED)
 
 # One library for each folder. Each may include from those before it, and from no other.
-set(layers . backend/protocol backend ranks verdicts verdicts/legal verdicts/routing verdicts/lattice verdicts/bound
+set(layers . backend/protocol backend ranks verdicts verdicts/legal verdicts/routing verdicts/lattice verdicts/probe verdicts/bound
            judge properties check diagnose bench identify store runs ceilings fuzz selftest verify cli)
 moecheck_layers(harness ${layers})
 target_link_libraries(harness_base PUBLIC moecheck_cases moecheck_reports moecheck_abi)

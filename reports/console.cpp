@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "reports/cause_text.h"
 #include "reports/summary.h"
 #include "reports/text.h"
 
@@ -49,12 +50,33 @@ std::string pass_details(const Result& result) {
   return details;
 }
 
+std::string heading_of(const Result& result) {
+  const std::string_view status = name_of(result.status());
+  return indented(fmt::format("{}  {}  {}", result.failed() ? upper_case(status) : status, subject_of(result),
+                              result.case_line));
+}
+
+// The group's example, less the patterns that the others do not share.
+Result example_of(const StoredRun& run, const FailureGroup& group) {
+  Result example = run.results.at(group.example);
+  Failure& failure = *example.outcome.failure();
+  std::erase_if(failure.patterns, [&](const ErrorPattern& pattern) {
+    return std::ranges::count(group.patterns, pattern.kind) == 0;
+  });
+  if (failure.stored_words &&
+      failure.patterns.size() != run.results.at(group.example).failure()->patterns.size())
+    failure.stored_words->pattern.clear();
+  if (group.recurrence) failure.recurrence = group.recurrence;
+  failure.culprit = group.culprit;
+  return example;
+}
+
 }  // namespace
 
+std::string result_line(const Result& result) { return plain_text(heading_of(result) + "\n"); }
+
 std::string result_text(const Result& result) {
-  const std::string_view status = name_of(result.status());
-  std::string text = indented(fmt::format("{}  {}  {}", result.failed() ? upper_case(status) : status,
-                                          subject_of(result), result.case_line));
+  std::string text = heading_of(result);
   if (!result.failed()) {
     return plain_text(
         fmt::format("{}  ({})\n", text,
@@ -64,6 +86,19 @@ std::string result_text(const Result& result) {
     text += fmt::format("\n  {:{}}{}", label, label.empty() ? 0 : kLabelWidth, indented(value));
   }
   return plain_text(text + "\n");
+}
+
+std::string groups_text(const StoredRun& run) {
+  std::string text;
+  for (size_t i = 0; i < run.groups.size(); ++i) {
+    const FailureGroup& group = run.groups[i];
+    const std::string conditions = conditions_text(group);
+    text += plain_text(fmt::format(
+        "\nGroup {} of {}: {}{}{}\n", i + 1, run.groups.size(), counted(group.failures, "failure"),
+        conditions.empty() ? "" : ", " + conditions, group.failures > 1 ? ". For example:" : ""));
+    text += result_text(example_of(run, group));
+  }
+  return text;
 }
 
 std::string summary_text(const StoredRun& run) {

@@ -9,6 +9,10 @@ namespace moecheck {
 
 // One line, or a block for a failure.
 std::string result_text(const Result& result);
+// The first line of that.
+std::string result_line(const Result& result);
+// Each group of failures, with one of them in full.
+std::string groups_text(const StoredRun& run);
 std::string summary_text(const StoredRun& run);
 
 }  // namespace moecheck

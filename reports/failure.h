@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "reports/culprit.h"
 #include "reports/failure_causes.h"
 
 namespace moecheck {
@@ -64,13 +65,16 @@ enum class CallKind : uint8_t {
   NanExperts,
   OnShard,
   WholeLayer,
+  SideStream,
+  AfterRewrite,
+  Soaked,
 };
 constexpr auto stored_names(CallKind /*any*/) {
   return name_list("first", "with-stages", "timed", "past-capacity", "at-capacity", "repeated",
                    "rows-not-finite", "rows-outside-sample", "tokens-reversed", "other-batch", "after-larger",
                    "capture", "replay", "replay-other-inputs", "replay-after-larger", "replay-after-reload",
                    "graph-release", "experts-reversed", "after-other-weights", "nan-rows", "nan-experts",
-                   "on-shard", "whole-layer");
+                   "on-shard", "whole-layer", "side-stream", "after-rewrite", "soaked");
 }
 
 struct Occasion {
@@ -89,10 +93,23 @@ struct KnownFault {
   bool operator==(const KnownFault&) const = default;
 };
 
+// Of a failure that comes and goes.
+struct Recurrence {
+  int64_t wrong = 0;
+  int64_t calls = 0;
+
+  bool operator==(const Recurrence&) const = default;
+};
+
+// What a replay did in a new worker.
+enum class ReplayTrial : uint8_t { NotTried, Failed, Passed };
+constexpr auto stored_names(ReplayTrial /*any*/) { return name_list("not-tried", "failed", "passed"); }
+
 // A command for a shell. A kept case file, which moves with its run, is its last word.
 struct Replay {
   std::string command;
   std::string file;
+  ReplayTrial trial = ReplayTrial::NotTried;
 
   bool operator==(const Replay&) const = default;
 };
@@ -129,6 +146,10 @@ struct Failure {
   std::optional<WrongElement> example;
   std::optional<ErrorMap> error_map;
   std::optional<KnownFault> known_fault;
+  bool fault_is_chance = false;  // that fault does not explain the failures that go with this one
+  Culprit culprit = Culprit::Unknown;
+  std::optional<Recurrence> recurrence;
+  int64_t group = 0;  // its number among the run's, from 1
   std::string shrunk_case;
   Replay replay;
 
@@ -146,6 +167,12 @@ Failure broken_worker(cause::BrokenWorker::Trouble trouble, const std::string& t
 Failure death(cause::ProcessEnding ending, std::string request);
 // Takes its kind and tensor from the first.
 Failure damage(std::vector<cause::DamagedBuffer> buffers);
+
+// Whether results were wrong or missing, as opposed to memory, a process or a claim about arithmetic.
+constexpr bool is_about_values(FailureKind kind) {
+  return kind == FailureKind::WrongValues || kind == FailureKind::ChangedBits ||
+         kind == FailureKind::UnwrittenOutput;
+}
 
 // With '*' for each address, which differs from run to run.
 std::string without_addresses(const std::string& error);

@@ -24,7 +24,8 @@ std::string occasion_text(const Occasion& occasion) {
       "with the experts in reverse order", "after a call with other weights of the same shapes",
       "with NaN in x for every third token, from token 1",
       "on the last token alone, with NaN in the experts that it does not use", "on rank {1} of {0}",
-      "on the whole layer");
+      "on the whole layer", "on a stream other than the default one",
+      "after its weights were rewritten in place", "in one of many equal calls");
   static_assert(kTexts.size() == stored_names(CallKind{}).size());
   return fmt::format(fmt::runtime(kTexts.at(static_cast<size_t>(occasion.call))), with_commas(occasion.count),
                      occasion.shard);
@@ -67,6 +68,8 @@ std::string test_text(const cause::FailedTest& failed, double times_bound) {
                          failed.gain_limit);
     case Test::Interval:
       return "elements lie outside what legal arithmetic can give";
+    case Test::Values:
+      return "outputs are none of the few values that legal arithmetic gives on this data";
     case Test::Layout:
       return "bytes are out of place";
     case Test::Quantizer:
@@ -223,8 +226,12 @@ std::string message_text(const Failure& failure) {
 }  // namespace
 
 FailureWords failure_words(const Failure& failure) {
-  if (failure.stored_words) return *failure.stored_words;
-  const std::optional<KnownFault>& fault = failure.known_fault;
+  const std::optional<KnownFault> fault = failure.fault_is_chance ? std::nullopt : failure.known_fault;
+  if (failure.stored_words) {
+    FailureWords words = *failure.stored_words;
+    if (failure.fault_is_chance) words.known_fault.clear();
+    return words;
+  }
   return {.message = message_text(failure),
           .extent = failure.place ? extent_text(*failure.place) : "",
           .example = failure.example ? example_text(*failure.example) : "",

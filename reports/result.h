@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "reports/failure_group.h"
 #include "reports/outcome.h"
 #include "reports/unmet.h"
 
@@ -151,6 +152,7 @@ struct StoredRun {
   std::vector<BackendRecord> backends;
   std::vector<Device> devices;
   std::vector<Result> results;
+  std::vector<FailureGroup> groups;  // numbered from 1; set when the run ends
 
   bool operator==(const StoredRun&) const = default;
 };

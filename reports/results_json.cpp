@@ -64,12 +64,36 @@ void fields(auto& visit, KnownFault& fault) { visit.always("name", fault.name); 
 void fields(auto& visit, Replay& replay) {
   visit("command", replay.command);
   visit("file", replay.file);
+  visit("trial", replay.trial);
+}
+
+void fields(auto& visit, Recurrence& recurrence) {
+  visit.always("wrong", recurrence.wrong);
+  visit.always("calls", recurrence.calls);
+}
+
+void fields(auto& visit, Condition& condition) {
+  visit.always("kind", condition.kind);
+  visit.always("key", condition.key);
+  visit("values", condition.values);
+  visit("number", condition.number);
+}
+
+void fields(auto& visit, FailureGroup& group) {
+  visit.always("failures", group.failures);
+  visit.always("example", group.example);
+  visit("culprit", group.culprit);
+  visit("conditions", group.conditions);
+  visit("passes", group.passes);
+  visit("patterns", group.patterns);
+  visit("recurrence", group.recurrence);
 }
 
 void fields(auto& visit, Failure& failure) {
   visit.always("kind", failure.kind);
   visit("property", failure.property);
   visit("call", failure.occasion.call);
+  visit("count", failure.occasion.count);
   visit("rank", failure.rank);
   visit("stage", failure.stage);
   visit("tensor", failure.tensor);
@@ -79,6 +103,10 @@ void fields(auto& visit, Failure& failure) {
   visit("error", failure.error);
   visit("output", failure.output);
   visit("fault", failure.known_fault);
+  visit("fault_is_chance", failure.fault_is_chance);
+  visit("culprit", failure.culprit);
+  visit("recurrence", failure.recurrence);
+  visit("group", failure.group);
   visit("replay", failure.replay);
 }
 
@@ -213,6 +241,7 @@ void fields(Visitor& visit, StoredRun& run) {
   std::ranges::transform(run.unmet, std::back_inserter(sentences), unmet_text);
   visit("unmet", sentences);
   visit("shortfalls", run.unmet);
+  visit("groups", run.groups);
   visit.always("backends", run.backends);
   visit.always("devices", run.devices);
   if constexpr (Visitor::kReads) complete_run_from_0_1(run, sentences);

@@ -12,9 +12,9 @@ constexpr auto stored_names(Status /*any*/) {
 }
 
 // What a status rests on.
-enum class Verdict : uint8_t { BitExact, Lattice, Bounded, ValidSet, Property };
+enum class Verdict : uint8_t { BitExact, Lattice, Probe, Bounded, ValidSet, Property };
 constexpr auto stored_names(Verdict /*any*/) {
-  return name_list("bit-exact", "lattice", "bounded", "valid-set", "property");
+  return name_list("bit-exact", "lattice", "probe", "bounded", "valid-set", "property");
 }
 
 constexpr bool is_failure(Status status) {

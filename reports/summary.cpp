@@ -7,6 +7,7 @@
 #include <set>
 #include <tuple>
 
+#include "reports/cause_text.h"
 #include "reports/failure_text.h"
 #include "reports/text.h"
 
@@ -85,9 +86,12 @@ void add_bound_remarks(const StoredRun& run, std::vector<std::string>& remarks) 
 void add_rung_remarks(const StoredRun& run, std::vector<std::string>& remarks) {
   for (const auto& [backend, results] : group_by(run, [](const Result& r) { return r.backend; })) {
     const auto failure = std::ranges::find_if(results, &Result::failed);
-    if (failure != results.end())
-      remarks.push_back(
-          fmt::format("The lowest rung that {} fails is '{}': start there.", backend, (*failure)->group));
+    if (failure == results.end()) continue;
+    const Culprit culprit = (*failure)->failure()->culprit;
+    remarks.push_back(fmt::format("The lowest rung that {} fails is '{}'{}", backend, (*failure)->group,
+                                  culprit == Culprit::Unknown
+                                      ? ": start there."
+                                      : fmt::format(". Start with its cause, {}.", culprit_text(culprit))));
   }
 }
 
@@ -207,10 +211,14 @@ std::vector<std::pair<std::string, std::string>> failure_lines(const Result& res
   if (!failure.stage.empty()) add("first wrong stage", failure.stage + ": " + words.extent);
   add("", words.example);
   add(verdict ? name_of(*verdict).data() : "reason", words.message);
+  add("cause", culprit_text(failure.culprit));
+  if (failure.recurrence) add("rate", recurrence_text(*failure.recurrence));
   add("pattern", words.pattern);
   add("known fault", words.known_fault);
   add("shrunk to", failure.shrunk_case);
   add("replay", replay_text(failure.replay));
+  if (failure.replay.trial == ReplayTrial::Passed)
+    add("", "That command passed when it was tried in a new worker.");
   return lines;
 }
 

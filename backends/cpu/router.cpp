@@ -157,7 +157,11 @@ Choices Router::run() const {
   });
 
   if (const DLTensor* ids = moecheck_output(&call_, "topk_ids")) {
-    std::ranges::copy(choices.ids, static_cast<int32_t*>(ids->data));
+    if (ids->dtype.bits == 64) {
+      std::ranges::copy(choices.ids, static_cast<int64_t*>(ids->data));
+    } else {
+      std::ranges::copy(choices.ids, static_cast<int32_t*>(ids->data));
+    }
   }
   store_values(moecheck_output(&call_, "topk_weights"), 0, choices.weights);
   return choices;

@@ -62,6 +62,19 @@ Activation Gpu::activation(const Call& call, Dtype dtype) {
           .gated = call.flag("gated", true)};
 }
 
+bool Gpu::equal(const void* first, const void* second, size_t bytes, cudaStream_t handle) {
+  int32_t differs = 0;
+  if (!difference_flag_) difference_flag_ = allocate_device_memory(sizeof(differs));
+  auto* flag = static_cast<int32_t*>(difference_flag_.get());
+  check(cudaMemsetAsync(flag, 0, sizeof(differs), handle));
+  launch(FindDifference{static_cast<const uint16_t*>(first), static_cast<const uint16_t*>(second),
+                        static_cast<int64_t>(bytes / 2), flag},
+         stream(handle));
+  check(cudaMemcpyAsync(&differs, flag, sizeof(differs), cudaMemcpyDeviceToHost, handle));
+  check(cudaStreamSynchronize(handle));
+  return differs == 0;
+}
+
 void Gpu::flush_cache(cudaStream_t handle) {
   constexpr uint64_t kTimeToQueueNs = 150'000;
   const size_t bytes = size_t{5} * properties_.l2CacheSize;

@@ -31,6 +31,8 @@ class Gpu {
 
   // Reads much more than the L2 cache holds, which leaves nothing there to be written back later.
   void flush_cache(cudaStream_t handle);
+  // Waits for the stream.
+  bool equal(const void* first, const void* second, size_t bytes, cudaStream_t handle);
 
   std::string last_error;
 
@@ -44,6 +46,7 @@ class Gpu {
   cudaDeviceProp properties_{};
   std::map<ActivationFormula, Tables> tables_;
   DeviceMemory flush_memory_;
+  DeviceMemory difference_flag_;
 };
 
 }  // namespace cuda_backend

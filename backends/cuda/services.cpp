@@ -116,6 +116,13 @@ const moecheck_device kServices{
         [](void* instance, const moecheck_reply* reply) {
           return serve(instance, [&](Gpu& gpu) { put_ceilings(gpu, reply); });
         },
+    .equal =
+        [](void* instance, const void* first, const void* second, size_t bytes, int32_t* equal,
+           void* stream) {
+          return serve(instance, [&](Gpu& gpu) {
+            *equal = gpu.equal(first, second, bytes, as_stream(stream)) ? 1 : 0;
+          });
+        },
 };
 
 }  // namespace cuda_backend

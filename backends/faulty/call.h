@@ -1,14 +1,22 @@
 // One call of the model kernel, as the kernel understands it. A fault may make it misunderstand.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "backends/faulty/mutation.h"
 #include "reference/ops/ops.h"
 #include "reference/ops/problem.h"
 
 namespace moecheck::faulty {
+
+// What a kernel may keep from call to call.
+struct Caches {
+  std::map<std::pair<std::string_view, Shape>, bool> gated_by_shape;  // by the scheme and W13's shape
+  std::map<const std::byte*, TensorMap> experts_by_address;
+};
 
 // What a kernel meets besides its tensors. By default memory is fresh, and holds zeros.
 struct Surroundings {
@@ -16,6 +24,7 @@ struct Surroundings {
   Tensor unstrided_logits;        // with padded rows: the first T·E elements of their buffer
   std::span<std::byte> past_out;  // the memory that follows `out`
   uint64_t earlier_calls = 0;
+  Caches* caches = nullptr;
   std::optional<std::vector<int64_t>> tokens;  // compute only these rows of a layer, ascending
 };
 
@@ -44,6 +53,7 @@ struct Call {
   std::optional<Router> router;
   Activation activation;
   Activation shared_activation;
+  Mutation mutation;
   // A legal one: fp32 sums, with 16-bit stores after GEMM1, the activation and GEMM2.
   Profile profile;
 };

@@ -13,6 +13,7 @@ std::vector<Fault> gather_faults() {
     for (Fault fault : table) {
       fault.stage = stage;
       fault.shipped = shipped;
+      fault.in_each_scheme = stage == "precision" || stage == "sizes" || stage == "state";
       faults.push_back(fault);
     }
   };
@@ -25,6 +26,9 @@ std::vector<Fault> gather_faults() {
   add("overflow", overflow_faults());
   add("memory", memory_faults());
   add("claims", claim_faults());
+  add("precision", precision_faults());
+  add("sizes", size_faults());
+  add("state", state_faults());
   add("invented", invented_faults(), false);
   return faults;
 }

@@ -8,6 +8,7 @@
 #include "backends/faulty/call.h"
 #include "reference/layer/combine.h"
 #include "reference/layer/expert_pass.h"
+#include "reports/culprit.h"
 
 namespace moecheck::faulty {
 
@@ -31,7 +32,7 @@ struct TokenSum {
   int64_t token;
   std::span<Term> slots;
   std::span<const float> router_weights;
-  std::span<const float> memory;  // the token's [top_k + 1, hidden] of the workspace
+  std::span<float> memory;  // the token's [top_k + 1, hidden] of the workspace
 
   std::span<Term> routed() const { return slots.first(slots.size() - 1); }
 };
@@ -64,16 +65,24 @@ struct Fault {
   Claim claim = Claim::None;
   bool hangs = false;
   bool caches_workspace = false;  // on the device, in place of the caller's
-  bool repeatable = true;         // its outputs follow from the problem alone, whatever memory held
+  bool on_default_stream = false;
+  bool remembers = false;  // earlier calls, so that it must keep its worker
+  bool repeatable = true;  // its outputs follow from the problem alone, whatever memory held
+
+  Culprit culprit = Culprit::Unknown;  // what a diagnosis should name, if probes can tell
+  Mutation mutation;
 
   // Filled in by all_faults().
   std::string_view stage;
-  bool shipped = true;  // one of the forty that were reported in public kernels
+  bool shipped = true;          // of a kind that was reported in public kernels
+  bool in_each_scheme = false;  // it must be caught in every scheme that it applies to
 };
 
 // The shipped ones first.
 const std::vector<Fault>& all_faults();
 
+// Each change that can be made at each step, as a fault for all schemes that have the step.
+const std::vector<Fault>& mutations();
 // The kernel without a fault: the one that claims nothing, and the one that makes every claim.
 const std::vector<Fault>& controls();
 const Fault& control_for(const Fault& fault);

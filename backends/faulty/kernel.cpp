@@ -23,10 +23,8 @@ TensorMap run_steps(const Steps& steps) {
   switch (call.op) {
     case Op::MoeLayer:
       return {{"out", run_layer_steps(steps)}};
-    case Op::Route: {
-      const Routing routing = steps.route();
-      return {{"topk_ids", routing.ids}, {"topk_weights", routing.weights}};
-    }
+    case Op::Route:
+      return route_results(std::get<RouteSpec>(call.problem.op), steps.route());
     case Op::Quantize:
       return quantize_alone(steps);
     case Op::Gemm: {
@@ -89,12 +87,14 @@ Tensor Steps::activate(const Activation& activation, const Format& dtype, std::s
 }
 
 TensorMap run_kernel(const Fault& fault, Call call) {
+  call.mutation = fault.mutation;
   const Fault& acting = fault.applies(call) ? fault : control_for(fault);
   std::vector<float> fresh_memory;
   if (call.surroundings.workspace.empty()) {
     fresh_memory.resize(call.workspace_floats());
     call.surroundings.workspace = fresh_memory;
   }
+
   if (acting.configure != nullptr) acting.configure(call);
   TensorMap outputs = run_steps({acting, call});
   if (acting.finish != nullptr) acting.finish(call, outputs);

@@ -181,6 +181,7 @@ std::vector<Key> expert_keys() {
       choice_key("scales", kLayer | bit(Op::Quantize), kReach, &L::static_scales, kScaleNames),
       choice_key("split_scales", kExperts, kReach, &L::split_scales, kFlagNames),
       choice_key("zero_points", kExperts | bit(Op::Gemm), kReach, &L::zero_points, kFlagNames),
+      choice_key("negative_scales", kExperts | bit(Op::Gemm), kReach, &L::negative_scales, kFlagNames),
       choice_key("unsummed", kLayer, kReach, &L::unsummed, kFlagNames),
       {"layout", bit(Op::Layout), kReach, [](const L& line) { return line.layout; },
        [](L& line, const std::string& text) {
@@ -222,7 +223,7 @@ std::vector<Key> routing_keys() {
                               number_key("vocabulary", kRouted, Reach::Routing, &L::vocabulary, kFromOthers),
                               choice_key("load", kRouted, Reach::Tokens, &L::load, kLoadNames),
                               choice_key("logits", kRouted, Reach::Tokens, &L::logits, kLogitDataNames),
-                              choice_key("ids", kLayer, Reach::Tokens, &L::int64_ids, kIdNames),
+                              choice_key("ids", kRouted, Reach::Tokens, &L::int64_ids, kIdNames),
                           });
   return keys;
 }
@@ -410,7 +411,8 @@ std::string preset_shared_scheme(const CaseLine& line) {
 // it is short for a key that the canonical line then spells out.
 enum class PresetShared : uint8_t { Add, Leave };
 
-CaseLine from_words(Words words, PresetShared preset_shared) {
+// Not yet checked. It leaves "rank" in `words`.
+CaseLine read_line(Words& words, PresetShared preset_shared) {
   const Op op = kOpNames.parse(take(words, "op").value_or("moe_layer"));
   const std::string model = take(words, "model").value_or("");
   CaseLine line = default_line(op, model, read_scheme(words, model));
@@ -423,6 +425,11 @@ CaseLine from_words(Words words, PresetShared preset_shared) {
   }
   if (preset_shared == PresetShared::Add && line.shared_scheme.empty())
     line.shared_scheme = preset_shared_scheme(line);
+  return line;
+}
+
+CaseLine from_words(Words words, PresetShared preset_shared) {
+  CaseLine line = read_line(words, preset_shared);
   check_case_line(line);
   if (const auto rank = take(words, "rank")) check_named_rank(line, *rank);
   return line;
@@ -462,6 +469,7 @@ void drop_options_of_old_scheme(Words& words, const Scheme& scheme) {
   if (!scheme.weights.zero_point) {
     words.erase("group_size");
     words.erase("zero_points");
+    words.erase("negative_scales");
   }
   if (!scheme.activations.takes_static_scale()) {
     words.erase("scales");
@@ -481,6 +489,16 @@ CaseLine parse_case_line(std::string_view text) {
   if (words.empty()) refuse("the case line is empty; try 'qwen3-30b-a3b fp8_block tokens=16'");
   const PresetShared preset_shared = words.contains("v") ? PresetShared::Leave : PresetShared::Add;
   return from_words(std::move(words), preset_shared);
+}
+
+CaseLine compose_case_line(std::span<const std::string> parts) {
+  Words words;
+  for (const std::string& part : parts) {
+    for (auto& [key, value] : read_words(part)) words[key] = std::move(value);
+  }
+  const CaseLine line = read_line(words, words.contains("v") ? PresetShared::Leave : PresetShared::Add);
+  check_sizes(line);
+  return round_up_sizes(line, {});
 }
 
 std::string to_string(const CaseLine& line) { return print(line, Reach::Tokens); }

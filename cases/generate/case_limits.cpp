@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cases/generate/probes.h"
 #include "cases/generate/recipe.h"
 #include "reference/core/error.h"
 #include "reference/layouts/weight_layout.h"
@@ -31,41 +32,6 @@ void check_elements(std::string_view product, int64_t rows, int64_t cols) {
 
 bool has_experts(const CaseLine& line) { return line.op == Op::MoeLayer || line.op == Op::Layout; }
 bool is_routed(const CaseLine& line) { return line.op == Op::MoeLayer || line.op == Op::Route; }
-
-void check_sizes(const CaseLine& line) {
-  check_token_sizes(line.tokens, line.op == Op::Route && line.route != RouteFrom::Router ? 1 : line.hidden);
-  check_range("hidden", line.hidden, 1, kWidest);
-  check_range("experts", line.experts, 1, kMostExperts);
-  check_range("intermediate", line.intermediate, 1, kWidest);
-  check_range("latent", line.latent, 0, line.hidden);
-  check_range("shared_intermediate", line.shared_intermediate, 0, kWidest);
-  if (is_routed(line)) check_range("top_k", line.top_k(), 1, std::min(kMostSlots, line.experts));
-  check_range("routing.n_shared", line.router.n_shared, 0, kMostSlots);
-  check_range("tp", line.tp.size, 1, line.intermediate);
-  check_range("tp_rank", line.tp.index, 0, line.tp.size - 1);
-  check_range("ep", line.ep.size, 1, line.experts);
-  check_range("ep_rank", line.ep.index, 0, line.ep.size - 1);
-  check_range("vocabulary", line.vocabulary, 0, kWidest);
-  check_range("nan_rows", line.nan_rows, 0, line.tokens);
-  check_range("capacity", line.capacity, 0, kMostTokens);
-  check_range("row_padding", line.row_padding, 0, kWidest);
-  check_range("sample", line.sample, 0, kMostTokens);
-  check_elements("tokens x (hidden + row_padding)", line.tokens,
-                 line.row_padding > 0 ? line.hidden + line.row_padding : 0);
-  check_elements("hidden x intermediate", line.hidden, std::max(line.intermediate, line.shared_intermediate));
-  check_elements("hidden x latent", line.hidden, line.latent);
-  if (line.route != RouteFrom::Given) check_elements("tokens x experts", line.tokens, line.experts);
-  if (line.route == RouteFrom::Router) check_elements("experts x hidden", line.experts, line.hidden);
-  if (line.unsummed) check_elements("tokens x top_k x hidden", line.tokens * line.top_k(), line.hidden);
-  if (line.op == Op::Gemm || line.op == Op::Activation) {
-    check_elements("tokens x intermediate", line.tokens, line.intermediate);
-  }
-  if (const double bytes = estimate_cost(line).weight_bytes; bytes > kMostWeightBytes) {
-    refuse(
-        "this rank's weights would take {:.0f} GiB, and the limit is {:.0f}; shard the layer with tp= or ep=",
-        bytes / kGiB, kMostWeightBytes / kGiB);
-  }
-}
 
 // What the length of a row must be a multiple of. Only fp32 block scales may cover a partial block.
 int64_t row_multiple(const Quantization& quantization) {
@@ -111,6 +77,8 @@ void check_scheme_options(const CaseLine& line) {
   if (line.split_scales && !line.activation.gated) refuse("split_scales needs a gated activation");
   if (line.zero_points && !scheme.weights.zero_point)
     refuse("scheme {} has no zero points; int4_a16 does", scheme.name);
+  if (line.negative_scales && !scheme.weights.zero_point)
+    refuse("scheme {} has no negative scales; int4_a16 does", scheme.name);
   if (line.op == Op::Quantize && !scheme.activations.scaled()) {
     refuse("scheme {} does not quantize its activations; op=quantize needs one that does, such as fp8_block",
            scheme.name);
@@ -140,7 +108,7 @@ void check_routing(const CaseLine& line) {
   if (!given && (line.load == Load::NoExpert || line.load == Load::Repeated)) {
     refuse("no router makes load={}; it needs route=given", kLoadNames.name(line.load));
   }
-  if (!given && line.int64_ids) refuse("ids=int64 needs route=given");
+  if (!given && line.int64_ids && line.op != Op::Route) refuse("ids=int64 needs route=given, or op=route");
   if (line.load != Load::Uniform && (line.route == RouteFrom::Router || (!given && line.vocabulary > 0))) {
     refuse("load={} needs route=given or route=logits, without hash routing", kLoadNames.name(line.load));
   }
@@ -194,9 +162,12 @@ std::vector<Data> data_for(Op op) {
   using enum Data;
   switch (op) {
     case Op::MoeLayer:
-      return {Dense,    Normal,        Outliers,     Means,        Constant,       LowRank,
-              Repeated, Zeros,         Wide,         Tiny,         Ties,           Saturating,
-              Lattice,  LatticeMirror, LatticeCodes, LatticeRange, LatticeRounding};
+      return {Dense,          Normal,          Outliers,        Means,         Constant,
+              LowRank,        Repeated,        Zeros,           Wide,          Tiny,
+              Ties,           Saturating,      Lattice,         LatticeMirror, LatticeCodes,
+              LatticeRange,   LatticeRounding, ProbePlain,      ProbeX,        ProbeW13Codes,
+              ProbeW13Scales, ProbeGemm1,      ProbeActivation, ProbeH,        ProbeW2Codes,
+              ProbeW2Scales,  ProbeGemm2,      ProbeWeight,     ProbeSum};
     case Op::Route:
       return {Dense, Normal, Outliers, Means, LowRank};
     case Op::Quantize:
@@ -228,8 +199,8 @@ void check_data(const CaseLine& line) {
     refuse("data=exhaustive needs tokens x intermediate of at least {}; use tokens={}", kSixteenBitCodes,
            ceil_div(kSixteenBitCodes, line.intermediate));
   }
-  if (!is_lattice(line.data)) return;
-  if (const std::optional<std::string> obstacle = lattice_obstacle(line)) {
+  if (!is_lattice(line.data) && !is_probe(line.data)) return;
+  if (const auto obstacle = is_probe(line.data) ? probe_obstacle(line) : lattice_obstacle(line)) {
     refuse("there is no data={} for this case: {}; use data=dense", kDataNames.name(line.data), *obstacle);
   }
 }
@@ -248,6 +219,41 @@ void check_token_sizes(int64_t tokens, int64_t hidden) {
   check_range("tokens", tokens, 0, kMostTokens);
   check_range("hidden", hidden, 1, kWidest);
   check_elements("tokens x hidden", tokens, hidden);
+}
+
+void check_sizes(const CaseLine& line) {
+  check_token_sizes(line.tokens, line.op == Op::Route && line.route != RouteFrom::Router ? 1 : line.hidden);
+  check_range("hidden", line.hidden, 1, kWidest);
+  check_range("experts", line.experts, 1, kMostExperts);
+  check_range("intermediate", line.intermediate, 1, kWidest);
+  check_range("latent", line.latent, 0, line.hidden);
+  check_range("shared_intermediate", line.shared_intermediate, 0, kWidest);
+  if (is_routed(line)) check_range("top_k", line.top_k(), 1, std::min(kMostSlots, line.experts));
+  check_range("routing.n_shared", line.router.n_shared, 0, kMostSlots);
+  check_range("tp", line.tp.size, 1, line.intermediate);
+  check_range("tp_rank", line.tp.index, 0, line.tp.size - 1);
+  check_range("ep", line.ep.size, 1, line.experts);
+  check_range("ep_rank", line.ep.index, 0, line.ep.size - 1);
+  check_range("vocabulary", line.vocabulary, 0, kWidest);
+  check_range("nan_rows", line.nan_rows, 0, line.tokens);
+  check_range("capacity", line.capacity, 0, kMostTokens);
+  check_range("row_padding", line.row_padding, 0, kWidest);
+  check_range("sample", line.sample, 0, kMostTokens);
+  check_elements("tokens x (hidden + row_padding)", line.tokens,
+                 line.row_padding > 0 ? line.hidden + line.row_padding : 0);
+  check_elements("hidden x intermediate", line.hidden, std::max(line.intermediate, line.shared_intermediate));
+  check_elements("hidden x latent", line.hidden, line.latent);
+  if (line.route != RouteFrom::Given) check_elements("tokens x experts", line.tokens, line.experts);
+  if (line.route == RouteFrom::Router) check_elements("experts x hidden", line.experts, line.hidden);
+  if (line.unsummed) check_elements("tokens x top_k x hidden", line.tokens * line.top_k(), line.hidden);
+  if (line.op == Op::Gemm || line.op == Op::Activation) {
+    check_elements("tokens x intermediate", line.tokens, line.intermediate);
+  }
+  if (const double bytes = estimate_cost(line).weight_bytes; bytes > kMostWeightBytes) {
+    refuse(
+        "this rank's weights would take {:.0f} GiB, and the limit is {:.0f}; shard the layer with tp= or ep=",
+        bytes / kGiB, kMostWeightBytes / kGiB);
+  }
 }
 
 int64_t shared_width(const CaseLine& line) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -38,13 +39,54 @@ enum class Data : uint8_t {
   LatticeCodes,
   LatticeRange,
   LatticeRounding,
+  // In the order of the stages that they probe.
+  ProbePlain,
+  ProbeX,
+  ProbeW13Codes,
+  ProbeW13Scales,
+  ProbeGemm1,
+  ProbeActivation,
+  ProbeH,
+  ProbeW2Codes,
+  ProbeW2Scales,
+  ProbeGemm2,
+  ProbeWeight,
+  ProbeSum,
 };
-inline constexpr EnumNames<Data, 19> kDataNames{
-    "data",
-    {"dense", "normal", "outliers", "means", "constant", "low_rank", "repeated", "zeros", "wide", "tiny",
-     "ties", "saturating", "cancelling", "exhaustive", "lattice", "lattice_mirror", "lattice_codes",
-     "lattice_range", "lattice_rounding"}};
-constexpr bool is_lattice(Data data) { return data >= Data::Lattice; }
+inline constexpr EnumNames<Data, 31> kDataNames{"data",
+                                                {"dense",
+                                                 "normal",
+                                                 "outliers",
+                                                 "means",
+                                                 "constant",
+                                                 "low_rank",
+                                                 "repeated",
+                                                 "zeros",
+                                                 "wide",
+                                                 "tiny",
+                                                 "ties",
+                                                 "saturating",
+                                                 "cancelling",
+                                                 "exhaustive",
+                                                 "lattice",
+                                                 "lattice_mirror",
+                                                 "lattice_codes",
+                                                 "lattice_range",
+                                                 "lattice_rounding",
+                                                 "probe_plain",
+                                                 "probe_x",
+                                                 "probe_w13_codes",
+                                                 "probe_w13_scales",
+                                                 "probe_gemm1",
+                                                 "probe_activation",
+                                                 "probe_h",
+                                                 "probe_w2_codes",
+                                                 "probe_w2_scales",
+                                                 "probe_gemm2",
+                                                 "probe_weight",
+                                                 "probe_sum"}};
+constexpr bool is_lattice(Data data) { return data >= Data::Lattice && data <= Data::LatticeRounding; }
+constexpr bool is_probe(Data data) { return data >= Data::ProbePlain; }
 
 enum class RouteFrom : uint8_t { Given, Logits, Router };
 inline constexpr EnumNames<RouteFrom, 3> kRouteFromNames{"route", {"given", "logits", "router"}};
@@ -90,6 +132,7 @@ struct CaseLine {
   bool static_scales = false;  // "scales=static"; NVFP4 always has them
   bool split_scales = false;   // gate and up have a per-tensor scale each
   bool zero_points = false;
+  bool negative_scales = false;  // half of the groups have them
   bool unsummed = false;
   std::string layout;  // of the op `layout`
 
@@ -151,6 +194,10 @@ struct SizeMultiples {
   int64_t tokens = 1;
 };
 CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples);
+
+// One line from several lists of words, with its widths rounded up to whole blocks of its scheme. Where two
+// lists give the same key, the later one stands.
+CaseLine compose_case_line(std::span<const std::string> parts);
 
 struct CaseCost {
   double products = 0;      // that the reference computes, after sampling

@@ -102,6 +102,11 @@ TensorMap generate_expert(const CaseLine& line, const LayerRecipe& recipe, const
   const Window cols{0, line.hidden, shape.first_channel, shape.channels};
   write_matrices(first, shape.weights, rows, shape.prefix + "w13", tensors);
   write_matrices(second, shape.weights, cols, shape.prefix + "w2", tensors);
+  if (line.negative_scales && shape.weights.zero_point) {
+    const Random random = weight_stream(line)[id];
+    negate_some_scales(random.of("w13"), rows, shape.weights, tensors.at(shape.prefix + "w13_scale"));
+    negate_some_scales(random.of("w2"), cols, shape.weights, tensors.at(shape.prefix + "w2_scale"));
+  }
   write_biases(first, rows, find_tensor(tensors, "b13"));
   write_biases(second, cols, find_tensor(tensors, "b2"));
   if (shape.first_channel > 0 && tensors.contains("b2")) tensors["b2"] = Tensor(DType::F32, {line.hidden});
@@ -134,6 +139,18 @@ class GeneratedExperts final : public ExpertStore {
 };
 
 }  // namespace
+
+void negate_some_scales(Random random, const Window& window, const Quantization& quantization,
+                        Tensor scales) {
+  const int64_t blocks = scales.dim(1);
+  const std::span<std::byte> bytes = scales.mutable_bytes();
+  for (int64_t i = 0; i < scales.size(); ++i) {
+    const Random row =
+        random.of("negative")[i / blocks / window.rows][window.first_row + i / blocks % window.rows];
+    if (row.one_in(window.first_col / quantization.block_cols + i % blocks, 2))
+      bytes[2 * i + 1] ^= std::byte{0x80};
+  }
+}
 
 TensorMap allocate_tensors(const TensorTypes& types) {
   TensorMap tensors;

@@ -8,6 +8,7 @@
 
 #include "cases/generate/dense.h"
 #include "cases/generate/lattice_plan.h"
+#include "cases/generate/probes.h"
 #include "cases/generate/routing_data.h"
 #include "reference/formats/codec.h"
 #include "reference/formats/convert.h"
@@ -35,7 +36,7 @@ void spoil_last_rows(const CaseLine& line, Problem& problem) {
 }
 
 Problem route_problem(const CaseLine& line) {
-  Problem problem{RouteSpec{line.router, line.experts}};
+  Problem problem{RouteSpec{line.router, line.experts, line.int64_ids}};
   add_routing(line, problem);
   return problem;
 }
@@ -52,10 +53,14 @@ Problem gemm_problem(const CaseLine& line) {
   if (!line.zero_points) types.erase("b_zero");
   const TensorMap tensors = allocate_tensors(types);
   (is_lattice(line.data) ? write_lattice_operands : write_dense_operands)(line, tensors);
+  if (line.negative_scales)
+    negate_some_scales(weight_stream(line), {0, line.intermediate, 0, line.hidden}, line.scheme.weights,
+                       tensors.at("b_scale"));
   return make_problem(GemmSpec{line.scheme}, tensors);
 }
 
 std::shared_ptr<const LayerRecipe> recipe_of(const CaseLine& line) {
+  if (is_probe(line.data)) return probe_layer(line);
   return is_lattice(line.data) ? lattice_layer(line) : dense_layer(line);
 }
 
@@ -158,6 +163,7 @@ Case generate(const CaseLine& line) {
   Case result{.line = to_string(line),
               .problem = std::move(problem),
               .lattice = is_lattice(line.data),
+              .probe = is_probe(line.data),
               .may_weigh_act = !line.model.empty() && find_model(line.model).may_weigh_act,
               .row_padding = line.row_padding};
   if (line.ranks > 0) layer_spec(result.problem).collective = {line.ranks, line.placement, line.spread};

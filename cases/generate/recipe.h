@@ -16,6 +16,8 @@ inline constexpr int64_t kSixteenBitCodes = 65536;
 
 // Refuses an x past the limits.
 void check_token_sizes(int64_t tokens, int64_t hidden);
+// The part of check_case_line() that holds each size to its limits.
+void check_sizes(const CaseLine& line);
 // check_case_line(), which gives the layer before it is sharded.
 LayerSpec checked_layer_spec(const CaseLine& line);
 // Absent without a shared expert.
@@ -62,6 +64,9 @@ struct Window {
 // Fills the tensor `name` of `tensors`, and those of its scales and zero points that are there.
 void write_matrices(std::span<const MatrixRecipe* const> matrices, const Quantization& quantization,
                     const Window& window, const std::string& name, const TensorMap& tensors);
+// For negative_scales: flips the sign of half of the 16-bit group scales of the matrices in that window.
+void negate_some_scales(Random random, const Window& window, const Quantization& quantization, Tensor scales);
+
 TensorMap allocate_tensors(const TensorTypes& types);
 
 // The routed experts of one rank. The cost of an expert is that of this rank's part of it.

@@ -7,6 +7,7 @@
 
 #include "cases/generate/dense.h"
 #include "cases/generate/margins.h"
+#include "cases/generate/probes.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 
@@ -110,6 +111,7 @@ void add_given_routing(const CaseLine& line, Problem& problem) {
       const float lattice = lattice_weight(line, sizes, slot);
       const float dense = (0.25F + 1.25F * sizes.uniform(slot)) / static_cast<float>(slots);
       weights[token * slots + slot] = is_lattice(line.data) ? lattice : dense;
+      if (is_probe(line.data)) weights[token * slots + slot] = probe_router_weight(line, sizes, slot);
     }
   }
   const Shape shape{line.tokens, slots};

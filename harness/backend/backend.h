@@ -1,6 +1,8 @@
 // A backend under test, as the harness calls it. docs/backends.md describes what is checked and how.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <memory>
 #include <string>
@@ -51,7 +53,17 @@ struct DeviceDescription {
   bool host = true;  // computes in host memory
   bool events = false;
   bool graphs = false;
+  bool streams = false;  // work can be queued on another than the default one
 };
+
+// Of the layers that a backend takes. Sizes are those of one rank.
+struct Limits {
+  std::map<std::string, int64_t> largest;  // by the names in kLimitedSizes
+  bool repeated_slots = true;              // a token may name an expert twice
+  bool empty_slots = true;                 // a slot may name none
+};
+inline constexpr auto kLimitedSizes =
+    std::to_array<const char*>({"tokens", "experts", "top_k", "hidden", "intermediate"});
 
 enum class Availability : uint8_t {
   Ready,
@@ -70,6 +82,7 @@ struct BackendDescription {
   std::string layout = "canonical";
   int64_t hidden_multiple = 1;
   int64_t intermediate_multiple = 1;
+  Limits limits;
 
   Availability availability = Availability::Broken;
   std::string problem;       // why it is not Ready
@@ -101,6 +114,8 @@ struct RunOptions {
   uint8_t poison = 0xFF;            // fills outputs and workspace; the default is NaN in every float type
   bool check_weights = false;       // reads all weights back, which is slow for a large layer
   bool keep_weights = false;        // leaves the previous case's weights prepared, to alternate between two
+  bool rewrite_weights = false;     // over the previous case's, which have the same shapes
+  bool side_stream = false;         // while the default stream is held up
 };
 
 struct RunResult : Completion {
@@ -110,15 +125,31 @@ struct RunResult : Completion {
   std::vector<std::string> checks;  // the memory checks that applied
 };
 
+// How many calls of a layer compare with one whose `out` is known.
+struct Drift {
+  // For each call, row_distance() of its farthest row: 0 for the same bits.
+  std::vector<double> distances;
+  Tensor farthest;  // `out` of the call that has the largest
+
+  double largest() const { return distances.empty() ? 0 : std::ranges::max(distances); }
+};
+
+struct Repeats : Completion {
+  Drift drift;
+  double seconds = 0;
+};
+
 struct TimingOptions {
   SamplingOptions sampling;
   bool cold_cache = true;
   bool graph = true;
+  Tensor expected_out;  // if given, every sample is compared with it, but for its first and last row
 };
 
 // Its outputs are those of the last timed call, before which they were poisoned. Only that call gets the
 // case's own first row of input: each earlier one gets another, so that no result can be reused.
 struct Timing : RunResult {
+  Drift drift;
   std::vector<double> samples_us;
   std::vector<std::pair<std::string, double>> stages_us;  // medians, in the order of the backend's marks
   bool device_events = false;                             // else the host's clock around a synchronized call
@@ -152,7 +183,12 @@ class Backend {
   virtual Acceptance accept(const Case& test, const std::string& tactic) = 0;
   virtual RunResult run(const Case& test, const std::string& tactic, const RunOptions& options) = 0;
   virtual Timing time(const Case& test, const std::string& tactic, const TimingOptions& options) = 0;
+  // Calls a layer so many times, every other one while the device is busy with other work.
+  virtual Repeats repeat(const Case& test, const std::string& tactic, const Tensor& expected_out,
+                         int64_t calls) = 0;
   virtual Ceilings ceilings() = 0;
+  // The next request meets a new worker, which remembers no call.
+  virtual void restart() = 0;
   // A hash of each file or package that the running worker has loaded, by path. Starts no worker.
   virtual std::map<std::string, std::string> loaded_code() = 0;
 

@@ -99,6 +99,10 @@ Params Frame::rotate_first_row(const Descriptor& file, int64_t places) const {
   return {{"fresh", name}, {"fresh_bytes", std::ssize(row.bytes())}};
 }
 
+void Frame::write_expected(const Descriptor& file, const Tensor& out) const {
+  write_at(file, std::ranges::find(request_.outputs, "out", &Region::name)->offset, out.bytes());
+}
+
 TensorMap Frame::read_outputs(const Descriptor& file, const std::vector<std::string>& written) const {
   TensorMap outputs;
   for (const Region& region : request_.outputs) {

@@ -22,6 +22,8 @@ class Frame {
   // sample load it.
   Params rotate_first_row(const Descriptor& file, int64_t places) const;
 
+  // Puts what a layer's `out` should be in its place in the file, for the worker to compare calls with.
+  void write_expected(const Descriptor& file, const Tensor& out) const;
   TensorMap read_outputs(const Descriptor& file, const std::vector<std::string>& written) const;
   // Each buffer that came back with changed guards, or is an input and changed.
   std::vector<cause::DamagedBuffer> violations(const Descriptor& file, bool in_place) const;

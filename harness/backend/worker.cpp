@@ -4,6 +4,7 @@
 
 #include "harness/backend/call_failed.h"
 #include "harness/backend/code_hash.h"
+#include "harness/backend/limits.h"
 #include "reference/core/error.h"
 #include "reference/layouts/weight_layout.h"
 
@@ -27,6 +28,7 @@ void read_description(const Params& fields, BackendDescription& description) {
   if (description.layout != kCanonical) find_by_name(weight_layouts(), description.layout, "weight layout");
   description.hidden_multiple = read_multiple(fields, "multiple.hidden");
   description.intermediate_multiple = read_multiple(fields, "multiple.intermediate");
+  description.limits = read_limits(fields);
 }
 
 DeviceDescription read_device(const Params& fields) {
@@ -38,7 +40,8 @@ DeviceDescription read_device(const Params& fields) {
           .memory_bytes = fields.integer("memory_bytes", 0),
           .host = fields.flag("host"),
           .events = fields.flag("events"),
-          .graphs = fields.flag("graphs")};
+          .graphs = fields.flag("graphs"),
+          .streams = fields.flag("streams", false)};
 }
 
 }  // namespace

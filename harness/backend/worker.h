@@ -44,6 +44,7 @@ class Worker {
   // The set that holds these weights for these parameters, or null.
   PreparedSet* find_set(const std::string& weights_id, const Params& params);
   PreparedSet* pinned_set();
+  PreparedSet* latest_set() { return sets_.empty() ? nullptr : &sets_.front(); }
   PreparedSet& prepare(std::shared_ptr<const SharedWeights> weights, const Params& params,
                        const std::string& tactic);
   // Releases all but the pinned set and the `kept` most recently used others.

@@ -1,10 +1,12 @@
 #include "harness/backend/worker_client.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/backend/available_memory.h"
 #include "harness/backend/call_failed.h"
 #include "harness/backend/frame.h"
+#include "harness/backend/limits.h"
 #include "harness/backend/timed_call.h"
 #include "harness/backend/worker.h"
 #include "reference/core/error.h"
@@ -102,13 +104,15 @@ class WorkerClient::Requests {
     const BackendDescription& description = worker_.description();
     const LayerSpec* layer = find_layer(test.problem);
     if (layer != nullptr && layer->collective && worker_.rank_link() == nullptr)
-      throw CallFailed(Unsupported{"only check and bench run collective cases"});
+      throw CallFailed(Unsupported{"only check, fuzz and bench run collective cases"});
     Request request = Frame(test, {}).request();
+    for (const std::string& feature : features_of(test.problem)) {
+      if (!contains(description.features, feature))
+        throw CallFailed(Unsupported{fmt::format("it does not declare the feature '{}'", feature), true});
+    }
     if (layer != nullptr) {
-      for (const std::string& feature : features_of(*layer)) {
-        if (!contains(description.features, feature))
-          throw CallFailed(Unsupported{fmt::format("it does not declare the feature '{}'", feature), true});
-      }
+      if (auto objection = limit_objection(description.limits, test.problem))
+        throw CallFailed(Unsupported{std::move(*objection)});
       require_multiple("hidden", layer->hidden, description.hidden_multiple);
       require_multiple("intermediate", layer->intermediate, description.intermediate_multiple);
     }
@@ -135,7 +139,19 @@ class WorkerClient::Requests {
 
   RunResult run(const Case& test, const std::string& tactic, const RunOptions& options) {
     const PlannedCall job = plan(test, tactic, options);
-    return checked_call("run", job, weights_for(job));
+    return checked_call("run", job, options.rewrite_weights ? rewritten_weights(job) : weights_for(job));
+  }
+
+  Repeats repeat(const Case& test, const std::string& tactic, const Tensor& expected_out, int64_t calls) {
+    const PlannedCall job = plan(test, tactic, {});
+    Request request = request_for("repeat", job, weights_for(job));
+    request.options.merge({{"calls", calls}, {"in_place", job.in_place}});
+    const Descriptor file = job.frame.write();
+    job.frame.write_expected(file, expected_out);
+    const Reply reply = worker_.ask(request, &file, worker_.timeouts().first_call);
+    return from_reply([&] {
+      return Repeats{.drift = drift_in(reply, job, file), .seconds = reply.fields.real("seconds")};
+    });
   }
 
   Timing time(const Case& test, const std::string& tactic, const TimingOptions& options) {
@@ -145,7 +161,9 @@ class WorkerClient::Requests {
       Request request = request_for("begin_timing", job, set);
       request.options.merge(
           {{"cold_cache", options.cold_cache}, {"graph", options.graph}, {"in_place", job.in_place}});
+      request.options.set("compare", static_cast<bool>(options.expected_out));
       const Descriptor file = job.frame.write();
+      if (options.expected_out) job.frame.write_expected(file, options.expected_out);
       job.frame.rotate_first_row(file,
                                  1);  // calls before the samples must not see the last one's input either
       const Params setup = worker_.ask(request, &file, worker_.timeouts().first_call).fields;
@@ -153,6 +171,9 @@ class WorkerClient::Requests {
       from_reply([&] { sample_call(worker_, job.frame, file, setup, options, timing); });
       const Reply reply = worker_.ask({.command = "end_timing"}, nullptr, worker_.timeouts().call);
       static_cast<RunResult&>(timing) = collect(job, set, file, reply.fields);
+      if (timing.ok() && options.expected_out)
+        timing.drift =
+            drift_in(worker_.ask({.command = "sample_drift"}, nullptr, worker_.timeouts().call), job, file);
       return timing;
     } catch (const NotCapturable& failure) {
       // Ranks can start again only together, so their group does this.
@@ -233,6 +254,22 @@ class WorkerClient::Requests {
     return worker_.prepare(cache_->get(job.test, layout_of(job.test)), params, job.tactic);
   }
 
+  PreparedSet& rewritten_weights(const PlannedCall& job) {
+    PreparedSet* set = worker_.latest_set();
+    if (set == nullptr || set->params != to_params(job.test.problem) ||
+        set->weights->regions != cache_->get(job.test, layout_of(job.test))->regions)
+      throw CallFailed(Unsupported{"no weights of these shapes are loaded"});
+    reload(job, *set);
+    return *set;
+  }
+
+  // A negative distance stands for an infinite one, which JSON does not have.
+  static Drift drift_in(const Reply& reply, const PlannedCall& job, const Descriptor& file) {
+    Drift drift{reply.samples, job.frame.read_outputs(file, {"out"}).at("out")};
+    std::ranges::replace_if(drift.distances, [](double distance) { return distance < 0; }, HUGE_VAL);
+    return drift;
+  }
+
   void reload(const PlannedCall& job, PreparedSet& set) {
     std::shared_ptr<const SharedWeights> weights = cache_->get(job.test, layout_of(job.test));
     worker_.ask(request_for("reload", job, set), &weights->file, worker_.timeouts().setup);
@@ -247,6 +284,7 @@ class WorkerClient::Requests {
                        {"tactic", job.tactic},
                        {"stages", join(job.options.stages)},
                        {"poison", int64_t{job.options.poison}},
+                       {"side_stream", job.options.side_stream},
                        {"check_weights", job.options.check_weights}};
     return request;
   }
@@ -326,6 +364,13 @@ RunResult WorkerClient::run(const Case& test, const std::string& tactic, const R
 Timing WorkerClient::time(const Case& test, const std::string& tactic, const TimingOptions& options) {
   return completed<Timing>([&] { return requests_->time(test, tactic, options); });
 }
+
+Repeats WorkerClient::repeat(const Case& test, const std::string& tactic, const Tensor& expected_out,
+                             int64_t calls) {
+  return completed<Repeats>([&] { return requests_->repeat(test, tactic, expected_out, calls); });
+}
+
+void WorkerClient::restart() { requests_->worker().discard(); }
 
 Ceilings WorkerClient::ceilings() {
   return completed<Ceilings>([&] {

@@ -9,6 +9,7 @@
 #include "harness/backend/frame.h"
 #include "harness/bench/work.h"
 #include "harness/median.h"
+#include "harness/properties/checker.h"
 #include "reference/core/parallel.h"
 #include "reference/layer/layer.h"
 #include "reference/ops/ops.h"
@@ -87,6 +88,18 @@ std::optional<Breach> judge_timed_call(Examiner& examiner, const Examination& ex
   return Breach{*judgement.outcome.failure(), fresh, std::move(outputs), std::move(judgement.mismatch)};
 }
 
+// Nothing if the sample that lies farthest from the first call is right.
+std::optional<Breach> judge_samples(Examiner& examiner, const Examination& examination, const Case& test,
+                                    const Drift& drift) {
+  if (drift.largest() == 0) return std::nullopt;
+  const TensorMap outputs{{"out", drift.farthest}};
+  if (examination.result.deterministic) return Breach{{.kind = FailureKind::ChangedBits}, test, outputs};
+  Judgement judgement = examiner.judge_again(examination, test, outputs,
+                                             farthest_rows(examination.outputs.at("out"), drift.farthest));
+  if (judgement.outcome.failure() == nullptr) return std::nullopt;
+  return Breach{*judgement.outcome.failure(), test, outputs, std::move(judgement.mismatch)};
+}
+
 void fail_while_timed(Result& result, Failure failure) {
   failure.occasion = {CallKind::Timed};
   result.outcome = Failed{std::move(failure), result.outcome.evidence()};
@@ -99,7 +112,10 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
   Result& result = examination.result;
   examination.timed = true;
   const Case fresh = with_fresh_rows(test);
-  const Timing timing = backend.time(fresh, result.tactic, options);
+  TimingOptions compared = options;
+  if (op_of(test.problem) == Op::MoeLayer && !tokens_share_a_scale(test.problem))
+    compared.expected_out = examination.outputs.at("out");
+  const Timing timing = backend.time(fresh, result.tactic, compared);
   if (timing.failure() != nullptr) return fail_while_timed(result, *timing.failure());
   if (!timing.ok()) {
     const std::string reason = "while it was timed: " + timing.message();
@@ -107,6 +123,7 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
     return;
   }
   examination.breach = judge_timed_call(examiner, examination, fresh, timing.outputs);
+  if (!examination.breach) examination.breach = judge_samples(examiner, examination, test, timing.drift);
   if (examination.breach) return fail_while_timed(result, examination.breach->failure);
 
   const Work work = count_work(test.problem, examination.outputs);

@@ -19,7 +19,7 @@ constexpr double kDefaultFuzzSeconds = 60;
 void check_fuzz_options(const Selection& selection) {
   for (const std::string& scheme : selection.schemes) find_scheme(scheme);
   for (int64_t index = 0; index < 500; ++index) {
-    if (random_line({selection.schemes, selection.keys}, 0, index)) return;
+    if (random_line({selection.schemes, selection.keys, {}, selection.ranks.value_or(0)}, 0, index)) return;
   }
   with_keys(parse_case_line(selection.schemes.empty() ? "bf16" : selection.schemes.front()), selection.keys);
   refuse("no random case goes with --set '{}'", selection.keys);

@@ -4,8 +4,10 @@
 #include <cstdio>
 #include <new>
 
+#include "harness/cli/excuse.h"
 #include "harness/cli/fuzz.h"
 #include "harness/cli/gate.h"
+#include "harness/cli/idle_threads.h"
 #include "harness/cli/list.h"
 #include "harness/cli/merge.h"
 #include "harness/cli/report.h"
@@ -28,10 +30,11 @@ constexpr int kMostSamples = 100000;
 // What the arguments are parsed into, and the command that they chose.
 struct Invocation {
   RunRequest run;
-  Properties properties = Properties::All;
+  Properties properties = Properties::Soak;
   TimingOptions timing;
   FuzzLimits fuzz;
   GateOptions gate;
+  ExcuseOptions excuse;
   ReportOptions report;
   SelftestOptions selftest;
   std::vector<std::string> paths;
@@ -61,7 +64,7 @@ void add_threads_option(CLI::App& app, BackendChoice& options) {
 void add_selection_options(CLI::App& app, Selection& selection) {
   app.add_option("CASE", selection.cases,
                  "A case line, a .safetensors file, a folder of them, or a checkpoint folder");
-  app.add_option("--suite", selection.suite, "smoke, nightly, bringup, large, grid or FILE.json");
+  app.add_option("--suite", selection.suite, "smoke, nightly, bringup, ranks, large, grid or FILE.json");
   add_repeatable(app, "--model", selection.models, "Model presets, or a config.json")->delimiter(',');
   add_repeatable(app, "--scheme", selection.schemes, "Schemes, such as bf16,fp8_block")->delimiter(',');
   add_repeatable(app, "--tokens", selection.tokens, "Batch sizes, such as 1,16,128")->delimiter(',');
@@ -109,10 +112,14 @@ void add_shrink_option(CLI::App& app, RunRequest& options) {
       ->check(CLI::NonNegativeNumber);
 }
 
+void add_ranks_option(CLI::App& app, Selection& selection) {
+  add_optional(app, "--ranks", selection.ranks, "Runs collective backends on so many ranks")
+      ->check(CLI::Range(int64_t{1}, kMostCollectiveRanks));
+}
+
 void add_run_options(CLI::App& app, RunRequest& options) {
   add_selection_options(app, options.selection);
-  add_optional(app, "--ranks", options.selection.ranks, "Runs collective backends on so many ranks")
-      ->check(CLI::Range(int64_t{1}, kMostCollectiveRanks));
+  add_ranks_option(app, options.selection);
   add_backend_options(app, options);
   add_shrink_option(app, options);
   add_log_options(app, options.log);
@@ -167,6 +174,7 @@ void add_fuzz(CLI::App& app, Invocation& in) {
       ->check(CLI::NonNegativeNumber);
   add_repeatable(fuzz, "--scheme", selection.schemes, "Draws only these schemes")->delimiter(',');
   fuzz.add_option("--set", selection.keys, "Keys for every case line, such as 'tokens=1 route=logits'");
+  add_ranks_option(fuzz, selection);
   add_backend_options(fuzz, in.run);
   add_shrink_option(fuzz, in.run);
   add_log_options(fuzz, in.run.log);
@@ -218,6 +226,19 @@ void add_gate(CLI::App& app, Invocation& in) {
   gate.add_flag("-v,--verbose", options.verbose, "Prints every finding");
 }
 
+void add_excuse(CLI::App& app, Invocation& in) {
+  ExcuseOptions& options = in.excuse;
+  CLI::App& excuse = add_command(app, in, "excuse", "Add a group of failures to a file of known failures",
+                                 [&options] { return run_excuse(options); });
+  excuse.add_option("RUN", options.run, "A results.json, or its folder")->required();
+  add_optional(excuse, "--group", options.group, "The group's number (default: the only one)")
+      ->check(CLI::PositiveNumber);
+  excuse.add_option("--reason", options.reason, "Why it is kept for now")->required();
+  excuse.add_option("--known", options.known, "The file that 'gate --known' reads")
+      ->type_name("FILE")
+      ->required();
+}
+
 void add_report(CLI::App& app, Invocation& in) {
   ReportOptions& options = in.report;
   CLI::App& report = add_command(app, in, "report", "Make one dashboard of many runs, or calculate floors",
@@ -240,12 +261,14 @@ void add_selftest(CLI::App& app, Invocation& in) {
                  "Suites or FILE.json (default: smoke,bringup,nightly,large)")
       ->delimiter(',');
   add_repeatable(selftest, "--fault", options.faults,
-                 "Faults, stages, or 'all' (default: the forty that shipped)")
+                 "Faults, stages, or 'all' (default: those that shipped)")
       ->delimiter(',');
   add_optional(selftest, "--seed", options.seed, "Draws other data for the same cases")
       ->check(CLI::NonNegativeNumber);
   add_optional(selftest, "--at-least", options.at_least, "Passes with so many faults caught (default: all)")
       ->check(CLI::PositiveNumber);
+  selftest.add_flag("--mutations", options.mutations,
+                    "Also tries small changes to each step, in each scheme");
   selftest.add_option("--out", options.out, "Folder for selftest.json");
   selftest.add_flag("-v,--verbose", options.verbose, "Prints the case that caught each fault");
 }
@@ -280,6 +303,9 @@ void check_option_names(const CLI::App& command) {
 
 ExitCode run(int argc, char** argv) {
   if (argc > 1 && argv[1] == kAgentArgument) return run_agent({argv + 2, argv + argc});
+  if (argc > 1 &&
+      std::ranges::count(std::array<std::string_view, 3>{"check", "fuzz", "selftest"}, argv[1]) > 0)
+    let_idle_threads_sleep(argv);
   CLI::App app(
       "Tells whether a fused Mixture-of-Experts kernel is right, and how close it runs to its hardware's "
       "limit.",
@@ -288,7 +314,7 @@ ExitCode run(int argc, char** argv) {
   app.require_subcommand(1);
   Invocation invocation;
   for (const auto add : {add_check, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_gate,
-                         add_report, add_selftest, add_list})
+                         add_excuse, add_report, add_selftest, add_list})
     add(app, invocation);
 
   if (argc < 2) {

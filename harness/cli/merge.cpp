@@ -17,9 +17,9 @@ ExitCode run_merge(const std::vector<std::string>& shards, const std::filesystem
   if (folder) folder->write_reports(run);
 
   for (const Result& result : run.results) {
-    if (result.failed()) fmt::print("{}", result_text(result));
+    if (result.failed()) fmt::print("{}", result_line(result));
   }
-  fmt::print("{}", summary_text(run));
+  fmt::print("{}{}", groups_text(run), summary_text(run));
   if (folder) fmt::print("Report: {}\n", plain_text((out / "report.html").string()));
   return exit_code_of(run);
 }

@@ -41,19 +41,25 @@ std::filesystem::path make_room_for_scorecard(const std::filesystem::path& folde
 }  // namespace
 
 ExitCode run_selftest(const SelftestOptions& options) {
-  const std::vector<const faulty::Fault*> faults = choose_faults(options.faults);
+  std::vector<const faulty::Fault*> faults = choose_faults(options.faults);
   const int64_t needed = options.at_least.value_or(std::ssize(faults));
   if (needed > std::ssize(faults))
     refuse("--at-least {} cannot be met, since only {} faults are tried", needed, faults.size());
   const std::filesystem::path file = options.out.empty() ? "" : make_room_for_scorecard(options.out);
 
   Scorecard card{.suites = options.suites};
+  if (card.suites.empty() && options.mutations) card.suites = {"smoke"};
   if (card.suites.empty()) card.suites = {"smoke", "bringup", "nightly", "large"};
+  if (options.mutations) {
+    for (const faulty::Fault& fault : faulty::mutations()) faults.push_back(&fault);
+  }
   card.mutations = run_mutants(faults, card.suites, options.seed);
 
   std::fputs(scorecard_text(card, options.verbose).c_str(), stdout);
   if (!file.empty()) write_file_atomically(file, scorecard_json(card));
-  return card.caught() >= needed && card.mutations.troubles.empty() ? ExitCode::Passed : ExitCode::Failed;
+  return card.caught() >= needed && card.catches_enough_mutations() && card.mutations.troubles.empty()
+             ? ExitCode::Passed
+             : ExitCode::Failed;
 }
 
 }  // namespace moecheck

@@ -14,6 +14,7 @@ struct SelftestOptions {
   std::optional<int64_t> seed;
   std::optional<int64_t> at_least;  // so many catches pass; else it takes all
   std::string out;
+  bool mutations = false;
   bool verbose = false;
 };
 

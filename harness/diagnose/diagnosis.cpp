@@ -87,7 +87,13 @@ void diagnose(const Case& test, Examination& examination) {
     compare_with_bound(test, examination, *failed);
     failure.size.within_bound = failed->other_arithmetic == cause::FailedTest::OtherArithmetic::Fits;
   }
-  failure.known_fault = known_fault(test, examination);
+}
+
+void name_known_fault(const Case& test, Examination& examination) {
+  Failure& failure = *examination.result.outcome.failure();
+
+  if (!examination.breach && !examination.outputs.empty() && is_steady(failure.culprit))
+    failure.known_fault = known_fault(test, examination);
 }
 
 }  // namespace moecheck

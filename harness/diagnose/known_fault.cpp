@@ -218,6 +218,10 @@ std::optional<KnownFault> known_fault(const Case& test, const Examination& exami
   try {
     const faulty::Fault* fault = FaultComparison(std::move(call), outputs).culprit();
     if (fault == nullptr) return std::nullopt;
+    const Culprit culprit = examination.result.failure()->culprit;
+    const bool names_a_stage = culprit > Culprit::Dispatch && is_steady(culprit);
+    if (names_a_stage && fault->culprit != Culprit::Unknown && !includes(culprit, fault->culprit))
+      return std::nullopt;
     return KnownFault{std::string(fault->name), std::string(fault->description)};
   } catch (const InputError&) {
     return std::nullopt;  // the declared quantizer may be the very thing that failed

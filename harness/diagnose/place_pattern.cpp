@@ -13,6 +13,8 @@ constexpr int64_t kSmallestTile = 8;
 constexpr int64_t kLargestTile = 256;
 // A pattern is named only if members picked at random would show it less often than this.
 constexpr double kMostChance = 1e-3;
+constexpr double kLeastFill = 0.6;
+constexpr double kFewestPeriods = 2.5;
 
 bool is_unlikely(double share, size_t members) {
   return std::pow(share, static_cast<double>(members)) < kMostChance;
@@ -35,7 +37,14 @@ Found periodic(PatternKind kind, const std::set<int64_t>& members) {
     std::set<int64_t> phases;
     for (const int64_t member : members) phases.insert(member % period);
     const double share = share_of(std::ssize(phases), period);
-    if (share >= least_share || !is_unlikely(share, members.size() - phases.size())) continue;
+    // Among so many periods some will fit a few scattered members, but such a one leaves most of its places
+    // empty.
+    const double places = share * static_cast<double>(*members.rbegin() - *members.begin() + 1);
+    const bool fills_its_places =
+        static_cast<double>(members.size()) >= kLeastFill * places &&
+        static_cast<double>(members.size()) >= kFewestPeriods * static_cast<double>(phases.size());
+    if (share >= least_share || !fills_its_places || !is_unlikely(share, members.size() - phases.size()))
+      continue;
     least_share = share;
     best = ErrorPattern{kind, {period}, index_set(phases)};
   }

@@ -78,6 +78,8 @@ class ResultSplitter {
     own.occasion = whole.occasion;
     own.shrunk_case = whole.shrunk_case;
     own.replay = whole.replay;
+    own.culprit = whole.culprit;
+    own.recurrence = whole.recurrence;
     return own;
   }
 

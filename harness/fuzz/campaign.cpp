@@ -8,6 +8,7 @@ namespace {
 // Small at first, so that a short run can be split; then long enough to learn what the backend refuses.
 constexpr int64_t kFirstBatch = 4;
 constexpr int64_t kLongestBatch = 256;
+constexpr int64_t kCasesPerSoak = 8;
 constexpr int64_t kDrawsPerBatch = int64_t{1} << 20;
 
 }  // namespace
@@ -34,7 +35,8 @@ void Campaign::start_next_batch() {
   const auto seed = static_cast<uint64_t>(options_.selection.seed.value_or(0));
   FuzzSpace space{options_.selection.schemes,
                   options_.selection.keys,
-                  {backend.hidden_multiple, backend.intermediate_multiple}};
+                  {backend.hidden_multiple, backend.intermediate_multiple},
+                  options_.selection.ranks.value_or(0)};
   if (is_opening()) space.schemes = {options_.log.required[batch_]};
   explorer_.emplace(std::move(space), is_opening() ? ~seed : seed,
                     (is_opening() ? batch_ : batch_ - openers) * kDrawsPerBatch);
@@ -72,7 +74,8 @@ bool Campaign::examine(const CaseLine& line) {
   }
   for (const Job& job : jobs) {
     const auto examine = [&](const Case& test) {
-      return run_.examiner().examine(*tested_.backend, test, job.tactic);
+      return run_.examiner().examine(*tested_.backend, test, job.tactic,
+                                     line.seed % kCasesPerSoak == 0 ? Properties::Soak : Properties::All);
     };
     taken |= run_.skip_if_too_large(job) || run_.perform(job, examine, false);
   }

@@ -58,7 +58,8 @@ class LineDraw {
     // Many kernels take few options, so many lines have few.
     rarity_ = one_in(3) ? 40 : any_of(2, 8);
     if (line_.op == Op::Activation) rarity_ = 2;
-    if (one_in(2)) set("scales=static");
+    if (one_in(2) || space_.ranks > 0) set("scales=static");
+    if (space_.ranks > 0) add_ranks();
     if (line_.op == Op::Route || (line_.op == Op::MoeLayer && one_in(3))) add_router();
     if (one_in(2)) set("load=" + one_of("zipf|one|empty|last"));
     for (const std::vector<std::string>& values : options_to_try(line_.op)) maybe(one_of(values));
@@ -86,7 +87,7 @@ class LineDraw {
         any_scheme ? "quantize|gemm|layout|route|route|activation" : "quantize|gemm|layout";
     line_ = parse_case_line(one_of(any_scheme ? scheme_names() : space_.schemes));
     const Scheme scheme = line_.scheme;
-    if (one_in(3)) {
+    if (one_in(3) && space_.ranks == 0) {
       const std::string op = one_of(parts);
       const bool has_scheme = op != "route" && op != "activation";
       line_ = parse_case_line(
@@ -102,6 +103,15 @@ class LineDraw {
     line_.router.top_k = any_of(1, std::min<int64_t>(line_.experts, 10));
     line_.seed = any_of(0, 999'999);
     line_ = parse_case_line(to_string(round_up_sizes(line_, {})));
+  }
+
+  // Options that do not go with ranks are then refused as they come.
+  void add_ranks() {
+    line_ = with_keys(
+        line_, fmt::format("ranks={} experts={}", space_.ranks, std::max(line_.experts, space_.ranks)));
+    if (one_in(4)) set(fmt::format("tokens={}", line_.tokens * space_.ranks));
+    set("spread=" + one_of("even|ramp|gap|last"));
+    if (one_in(6)) set("load=one_rank");
   }
 
   void add_layout() {
@@ -142,9 +152,10 @@ class LineDraw {
   }
 
   void add_data() {
-    if (one_in(3)) set_data(Data::Lattice, static_cast<Data>(kDataNames.names.size() - 1));
+    if (one_in(3)) set_data(Data::Lattice, Data::LatticeRounding);
+    if (one_in(4)) set_data(Data::ProbePlain, Data::ProbeSum);
     if (line_.op == Op::Activation && one_in(4)) set("data=exhaustive tokens=128 intermediate=512");
-    if (is_lattice(line_.data) || one_in(3)) return;
+    if (line_.data != Data::Dense || one_in(3)) return;
     set_data(Data::Normal, Data::Exhaustive);
   }
 

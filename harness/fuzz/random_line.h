@@ -13,6 +13,7 @@ struct FuzzSpace {
   std::vector<std::string> schemes;  // empty: all, and the ops that have none
   std::string keys;                  // set on every line
   SizeMultiples multiples;           // of a layer
+  int64_t ranks = 0;                 // of every line; 0: they are not collective
 };
 
 // The `index`th draw from `seed`; the same on every machine. Nothing if its choices do not go together, or it

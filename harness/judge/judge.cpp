@@ -13,6 +13,7 @@
 #include "harness/verdicts/bound/bounded.h"
 #include "harness/verdicts/lattice/lattice.h"
 #include "harness/verdicts/legal/profiles.h"
+#include "harness/verdicts/probe/probe.h"
 #include "harness/verdicts/routing/valid_set.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
@@ -85,18 +86,26 @@ void infer_hidden_routing(Submission& submission, const Router& router) {
   submission.tokens = std::move(tokens);
 }
 
+// For a layer whose profile leaves something open.
+Judgement judge_open_layer(const Submission& submission) {
+  if (submission.test_case.probe) {
+    Judgement probed = judge_probe(submission);
+    if (probed.status() != Status::Skipped) return probed;
+  }
+  return judge_lattice_first(submission, judge_bounded);
+}
+
 // Where the model has both orders, the one that was not declared is tried too.
 Judgement judge_in_either_order(const Submission& submission) {
-  Judgement declared = judge_lattice_first(submission, judge_bounded);
+  Judgement declared = judge_open_layer(submission);
   const Case& test = submission.test_case;
   if (declared.status() != Status::Fail || !test.may_weigh_act || submission.profile.weighs_act)
     return declared;
   Profile profile = submission.profile;
   profile.weighs_act = true;
   if (check_legal(profile, test.problem, submission.arch).objection) return declared;
-  Judgement other = judge_lattice_first({test, submission.outputs, profile, submission.routing,
-                                         submission.tokens, submission.weight_error, submission.arch},
-                                        judge_bounded);
+  Judgement other = judge_open_layer({test, submission.outputs, profile, submission.routing,
+                                      submission.tokens, submission.weight_error, submission.arch});
   return other.status() == Status::Pass ? other : declared;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "harness/properties/soak.h"
 #include "harness/verdicts/compare.h"
 #include "reference/formats/convert.h"
 #include "reference/ops/ops.h"
@@ -71,26 +72,21 @@ std::vector<int64_t> spread_rows(int64_t count) {
 
 }  // namespace
 
-double row_distance(std::span<const float> first, std::span<const float> second) {
-  double change = 0;
-  double size = 0;
-  for (size_t i = 0; i < first.size(); ++i) {
-    if (std::isfinite(first[i])) size += double{first[i]} * first[i];
-    if (same_bits(first[i], second[i])) continue;
-    const double difference = double{first[i]} - second[i];
-    if (!std::isfinite(difference)) return kFarthest;
-    // Zeros of either sign are apart by next to nothing.
-    change += std::max(difference * difference, 0x1p-400);
-  }
-  return change / (size + 0x1p-300);
-}
-
 std::vector<int64_t> farthest_rows(std::vector<ChangedRow> changed) {
   std::ranges::sort(changed, {}, [](const ChangedRow& row) { return std::pair(-row.distance, row.row); });
   std::vector<int64_t> rows(std::min(std::ssize(changed), kMostRowsJudged));
   for (size_t i = 0; i < rows.size(); ++i) rows[i] = changed[i].row;
   std::ranges::sort(rows);
   return rows;
+}
+
+std::vector<int64_t> farthest_rows(const Tensor& first, const Tensor& second) {
+  std::vector<ChangedRow> changed;
+  for (int64_t row = 0; row < first.dim(0); ++row) {
+    if (const double distance = tensor_distance(first[row], second[row]); distance > 0)
+      changed.push_back({row, distance});
+  }
+  return farthest_rows(std::move(changed));
 }
 
 bool PropertyChecker::run(const PropertyCall& probe, const Variant& variant, RunOptions options) {
@@ -109,6 +105,21 @@ bool PropertyChecker::capture(const PropertyCall& probe) {
   if (!holds() || !first_.backend.description().device.graphs) return false;
   const Completion captured = first_.backend.capture(first_.test, first_.tactic, {.stages = first_.stages});
   return take_outputs(probe, first_.test, {captured}).has_value();
+}
+
+// The calls show no routing, so one that differs is judged by `out` alone.
+bool PropertyChecker::repeat_often(const PropertyCall& probe) {
+  if (!holds()) return false;
+  const Repeats repeats = soak(first_.backend, first_.test, first_.tactic, first_.outputs.at("out"));
+  if (!take_outputs(probe, first_.test, {repeats})) return false;
+  return compare(probe, unchanged(first_.test), {{"out", repeats.drift.farthest}});
+}
+
+bool PropertyChecker::run_if_able(const PropertyCall& probe, const Variant& variant, RunOptions options) {
+  const bool right = run(probe, variant, std::move(options));
+  std::erase_if(report_.missed,
+                [&](const MissedCheck& missed) { return missed.check == probe.property && missed.refused; });
+  return right;
 }
 
 void PropertyChecker::release_graph(const PropertyCall& probe) {

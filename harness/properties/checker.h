@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "harness/backend/protocol/row_distance.h"
 #include "harness/properties/properties.h"
 #include "harness/properties/variants.h"
 
@@ -20,10 +21,9 @@ struct ChangedRow {
   double distance = 0;  // relative
 };
 
-// 0 for the same bits, and infinite if only one side is finite.
-double row_distance(std::span<const float> first, std::span<const float> second);
 // The few that moved most, ascending: the reference need see no more to tell rounding from a fault.
 std::vector<int64_t> farthest_rows(std::vector<ChangedRow> changed);
+std::vector<int64_t> farthest_rows(const Tensor& first, const Tensor& second);
 
 // After a breach, its members do nothing.
 class PropertyChecker {
@@ -38,6 +38,9 @@ class PropertyChecker {
   bool run(const PropertyCall& probe, const Variant& variant, RunOptions options = {});
   bool replay(const PropertyCall& probe, const Variant& variant);
   bool capture(const PropertyCall& probe);
+  bool repeat_often(const PropertyCall& probe);
+  // As run(), but a backend that cannot make this kind of call has missed nothing.
+  bool run_if_able(const PropertyCall& probe, const Variant& variant, RunOptions options);
   // This one acts after a breach too.
   void release_graph(const PropertyCall& probe);
 

@@ -24,15 +24,19 @@ double token_bytes(const Problem& problem) {
   return byte_size(types_of(problem.inputs)) + byte_size(output_types(problem));
 }
 
-int64_t within_capacity(const Problem& problem, int64_t count) {
-  const LayerSpec* layer = find_layer(problem);
-  return layer != nullptr ? std::min(count, layer->capacity.value_or(count)) : count;
+int64_t within_capacity(const FirstCall& first, int64_t count) {
+  const LayerSpec* layer = find_layer(first.test.problem);
+  if (layer == nullptr) return count;
+  const auto& limits = first.backend.description().limits.largest;
+  return std::min(
+      {count, layer->capacity.value_or(count), limits.contains("tokens") ? limits.at("tokens") : count});
 }
 
-bool affords_batch(const Problem& problem, int64_t count) {
+bool affords_batch(const FirstCall& first, int64_t count) {
+  const Problem& problem = first.test.problem;
   const auto tokens = static_cast<double>(token_count(problem));
   const auto wanted = static_cast<double>(count);
-  if (count > within_capacity(problem, count)) return false;
+  if (count > within_capacity(first, count)) return false;
   return wanted <= tokens || (wanted * products_per_token(problem) <= kMostProductsInAddedCall &&
                               wanted / tokens * token_bytes(problem) <= kMostBytesInAddedCall);
 }
@@ -101,7 +105,7 @@ void probe_permutation(PropertyChecker& checker) {
 bool probe_batch(PropertyChecker& checker, const std::string& property, int64_t count) {
   const Problem& problem = checker.first().test.problem;
   if (!checker.holds() || count == token_count(problem) || !can_move_tokens(problem) ||
-      !affords_batch(problem, count)) {
+      !affords_batch(checker.first(), count)) {
     return false;
   }
   return run_batch(checker, property, {CallKind::OtherBatch, count}, count);
@@ -110,7 +114,7 @@ bool probe_batch(PropertyChecker& checker, const std::string& property, int64_t 
 bool probe_larger_batch(PropertyChecker& checker) {
   const Problem& problem = checker.first().test.problem;
   const int64_t tokens = token_count(problem);
-  const int64_t allowed = within_capacity(problem, 2 * tokens + 15);
+  const int64_t allowed = within_capacity(checker.first(), 2 * tokens + 15);
   return allowed > tokens && probe_batch(checker, "larger-batch", allowed);
 }
 
@@ -160,6 +164,22 @@ void probe_two_weight_sets(PropertyChecker& checker, const std::optional<Variant
   if (!reversed || !checker.run({"expert-order", {CallKind::ExpertsReversed}}, *reversed, keep)) return;
   checker.run(repeat_probe(first, "two-weight-sets", {CallKind::AfterOtherWeights}), unchanged(first.test),
               keep);
+  checker.run_if_able({"weights-rewritten", {CallKind::AfterRewrite}}, *reversed, {.rewrite_weights = true});
+}
+
+void probe_side_stream(PropertyChecker& checker) {
+  const FirstCall& first = checker.first();
+  if (first.backend.description().device.streams)
+    checker.run(repeat_probe(first, "side-stream", {CallKind::SideStream}), unchanged(first.test),
+                {.side_stream = true});
+}
+
+void probe_soak(PropertyChecker& checker) {
+  const FirstCall& first = checker.first();
+  // The expected result, the farthest one and a call's own, beside the buffers of the call.
+  if (token_count(first.test.problem) > 0 &&
+      fits_in_memory(static_cast<int64_t>(6 * token_bytes(first.test.problem))))
+    checker.repeat_often(repeat_probe(first, "soak", {CallKind::Soaked}));
 }
 
 void probe_nan(PropertyChecker& checker) {
@@ -197,6 +217,8 @@ constexpr auto kProperties = std::to_array<Property>({
     {Properties::Cheap, is_sampled, alone<probe_finite_rows>},
     {Properties::Cheap, nullptr, alone<probe_rerun>},
     {Properties::Cheap, is_sampled, alone<probe_permutation>},
+    {Properties::Soak, is_layer, alone<probe_soak>},
+    {Properties::All, nullptr, alone<probe_side_stream>},
     {Properties::All, [](const FirstCall& first) { return !is_sampled(first); }, alone<probe_permutation>},
     {Properties::All, nullptr,
      [](PropertyRun& run) {
@@ -214,7 +236,7 @@ constexpr auto kProperties = std::to_array<Property>({
 
 PropertyReport check_properties(const FirstCall& first, Properties wanted) {
   PropertyRun run{PropertyChecker(first)};
-  if (wanted == Properties::All && affords_other_weights(first))
+  if (wanted >= Properties::All && affords_other_weights(first))
     run.reversed = with_experts_reversed(first.test);
   for (const Property& property : kProperties) {
     if (property.level <= wanted && (property.applies == nullptr || property.applies(first)))

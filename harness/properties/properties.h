@@ -7,13 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "cases/suite.h"
 #include "harness/backend/backend.h"
 #include "harness/verdicts/judgement.h"
 #include "reports/result.h"
 
 namespace moecheck {
-
-enum class Properties : uint8_t { None, Cheap, All };
 
 // Judges a call's outputs by the verdict of its case. Of a layer, it compares only `tokens`, which ascend.
 using RowJudge =

@@ -29,6 +29,10 @@ Answer ended_as(const Completion& completion, Answer answer = {}) {
   return answer;
 }
 
+Tensor out_of_rank(const Case& whole, const Tensor& out, int64_t rank) {
+  return outputs_of_rank(whole.problem, {{"out", out}}, rank).at("out");
+}
+
 // Ranks on unlike devices may have used the matrix units of any of them.
 void describe_devices(const RankSet& set, int64_t ranks, DeviceDescription& device) {
   std::vector<std::string> names;
@@ -37,6 +41,7 @@ void describe_devices(const RankSet& set, int64_t ranks, DeviceDescription& devi
     if (std::ranges::count(names, own.name) == 0) names.push_back(own.name);
     if (own.arch != device.arch) device.arch.clear();
     device.graphs &= own.graphs;
+    device.streams &= own.streams;
   }
   device.name = join(names, " + ");
 }
@@ -125,7 +130,7 @@ Completion RankGroup::call(const Case& test, const std::string& tactic, std::vec
     }
   }
   return ask(&test, Coupling::Together, [&](Backend& backend, const Case& own, int64_t rank) -> Completion {
-    return answers[rank] = call_rank(backend, own);
+    return answers[rank] = call_rank(backend, own, rank);
   });
 }
 
@@ -143,16 +148,18 @@ Acceptance RankGroup::accept(const Case& test, const std::string& tactic) {
 
 RunResult RankGroup::run(const Case& test, const std::string& tactic, const RunOptions& options) {
   std::vector<RunResult> answers;
-  const Completion ended = call(test, tactic, answers, [&](Backend& backend, const Case& own) {
-    return backend.run(own, tactic, options);
-  });
+  const Completion ended = call(
+      test, tactic, answers,
+      [&](Backend& backend, const Case& own, int64_t /*rank*/) { return backend.run(own, tactic, options); });
   return ended_as(ended, merge_runs(test.problem, answers));
 }
 
 Timing RankGroup::time(const Case& test, const std::string& tactic, const TimingOptions& options) {
   std::vector<Timing> answers;
-  const Completion ended = call(test, tactic, answers, [&](Backend& backend, const Case& own) {
-    return backend.time(own, tactic, options);
+  const Completion ended = call(test, tactic, answers, [&](Backend& backend, const Case& own, int64_t rank) {
+    TimingOptions own_options = options;
+    if (options.expected_out) own_options.expected_out = out_of_rank(test, options.expected_out, rank);
+    return backend.time(own, tactic, own_options);
   });
   if (!ended.is(Status::Unsupported) || !options.graph || !description_.device.graphs)
     return ended_as(ended, merge_timings(test.problem, answers));
@@ -162,6 +169,17 @@ Timing RankGroup::time(const Case& test, const std::string& tactic, const Timing
   timing.note += (timing.note.empty() ? "" : "; ") + ended.message();
   return timing;
 }
+
+Repeats RankGroup::repeat(const Case& test, const std::string& tactic, const Tensor& expected_out,
+                          int64_t calls) {
+  std::vector<Repeats> answers;
+  const Completion ended = call(test, tactic, answers, [&](Backend& backend, const Case& own, int64_t rank) {
+    return backend.repeat(own, tactic, out_of_rank(test, expected_out, rank), calls);
+  });
+  return ended_as(ended, ended.ok() ? merge_repeats(test.problem, answers) : Repeats());
+}
+
+void RankGroup::restart() { drop_ranks(); }
 
 Ceilings RankGroup::ceilings() {
   std::vector<Ceilings> answers(options_.ranks);
@@ -186,8 +204,9 @@ std::map<std::string, std::string> RankGroup::loaded_code() {
 
 Completion RankGroup::capture(const Case& test, const std::string& tactic, const RunOptions& options) {
   std::vector<Completion> answers;
-  return call(test, tactic, answers,
-              [&](Backend& backend, const Case& own) { return backend.capture(own, tactic, options); });
+  return call(test, tactic, answers, [&](Backend& backend, const Case& own, int64_t /*rank*/) {
+    return backend.capture(own, tactic, options);
+  });
 }
 
 RunResult RankGroup::replay(const Case& test) {

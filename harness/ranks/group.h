@@ -23,7 +23,10 @@ class RankGroup final : public Backend {
   Acceptance accept(const Case& test, const std::string& tactic) override;
   RunResult run(const Case& test, const std::string& tactic, const RunOptions& options) override;
   Timing time(const Case& test, const std::string& tactic, const TimingOptions& options) override;
+  Repeats repeat(const Case& test, const std::string& tactic, const Tensor& expected_out,
+                 int64_t calls) override;
   Ceilings ceilings() override;
+  void restart() override;
   std::map<std::string, std::string> loaded_code() override;
   Completion capture(const Case& test, const std::string& tactic, const RunOptions& options) override;
   RunResult replay(const Case& test) override;

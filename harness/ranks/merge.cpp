@@ -11,6 +11,22 @@ void keep_lower_clock(double& lowest, double clock) {
   if (clock > 0 && (lowest == 0 || clock < lowest)) lowest = clock;
 }
 
+// Each rank gives its own farthest call, so the result may hold rows of several.
+template <typename Answer>
+Drift merge_drifts(const Problem& whole, const std::vector<Answer>& ranks) {
+  Drift merged;
+  std::vector<TensorMap> outputs;
+  for (const Answer& rank : ranks) {
+    if (!rank.drift.farthest) return {};
+    outputs.push_back({{"out", rank.drift.farthest}});
+    merged.distances.resize(std::max(merged.distances.size(), rank.drift.distances.size()));
+    for (size_t call = 0; call < rank.drift.distances.size(); ++call)
+      merged.distances[call] = std::max(merged.distances[call], rank.drift.distances[call]);
+  }
+  merged.farthest = join_outputs(whole, outputs).at("out");
+  return merged;
+}
+
 }  // namespace
 
 void keep_common(std::vector<std::string>& names, const std::vector<std::string>& others) {
@@ -48,6 +64,7 @@ Timing merge_timings(const Problem& whole, const std::vector<Timing>& ranks) {
   // The first rank leads the sampling, and each of its samples is already the slowest rank's.
   Timing merged = ranks.front();
   static_cast<RunResult&>(merged) = merge_runs(whole, {ranks.begin(), ranks.end()});
+  merged.drift = merge_drifts(whole, ranks);
   for (const Timing& rank : ranks) {
     keep_lower_clock(merged.clock_mhz, rank.clock_mhz);
     keep_lower_clock(merged.memory_clock_mhz, rank.memory_clock_mhz);
@@ -62,6 +79,11 @@ Timing merge_timings(const Problem& whole, const std::vector<Timing>& ranks) {
     }
   }
   return merged;
+}
+
+Repeats merge_repeats(const Problem& whole, const std::vector<Repeats>& ranks) {
+  return {.drift = merge_drifts(whole, ranks),
+          .seconds = std::ranges::max(ranks, {}, &Repeats::seconds).seconds};
 }
 
 Params merge_ceilings(const std::vector<Ceilings>& ranks) {

@@ -15,6 +15,7 @@ RunResult merge_runs(const Problem& whole, const std::vector<RunResult>& ranks);
 // The slowest rank's times and the lowest clocks.
 Timing merge_timings(const Problem& whole, const std::vector<Timing>& ranks);
 // The best rank's rates, since a floor is the least time.
+Repeats merge_repeats(const Problem& whole, const std::vector<Repeats>& ranks);
 Params merge_ceilings(const std::vector<Ceilings>& ranks);
 
 }  // namespace moecheck

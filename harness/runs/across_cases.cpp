@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "harness/diagnose/groups.h"
 #include "reference/core/names.h"
 #include "reports/summary.h"
 
@@ -106,6 +107,7 @@ std::vector<Unmet> unmet_across_cases(const StoredRun& run) {
 void conclude(StoredRun& run) {
   std::ranges::stable_sort(run.results, {}, &Result::order);
   std::ranges::move(unmet_across_cases(run), std::back_inserter(run.unmet));
+  group_failures(run, is_whole(run));
   if (!is_whole(run)) return;
   for (Result& result : run.results) result.open_fit.reset();
 }

@@ -29,7 +29,8 @@ class OneQuantizerRule {
 // For StoredRun::unmet. Of a part of a run, only what the rest of it cannot mend.
 std::vector<Unmet> unmet_across_cases(const StoredRun& run);
 
-// For a run that has all the results it will get: puts them in order, and adds what is unmet.
+// For a run that has all the results it will get: puts them in order, adds what is unmet, and groups its
+// failures.
 void conclude(StoredRun& run);
 ExitCode exit_code_of(const StoredRun& run);
 

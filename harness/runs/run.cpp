@@ -7,8 +7,8 @@
 
 #include "harness/backend/available_memory.h"
 #include "harness/backend/call_failed.h"
+#include "harness/backend/limits.h"
 #include "harness/backend/protocol/files.h"
-#include "harness/diagnose/diagnosis.h"
 #include "harness/diagnose/rank_results.h"
 #include "harness/ranks/group.h"
 #include "harness/runs/plan_hash.h"
@@ -23,15 +23,6 @@ SelectedCases check_and_select(const RunRequest& options, Purpose purpose) {
   if (options.backends.threads) set_thread_count(*options.backends.threads);
   check_backend_names(options.backends);
   return select_cases(options.selection, purpose);
-}
-
-std::vector<std::string> arguments_of(const SelectedCase& selected, const Case& test) {
-  return selected.line ? std::vector{test.line} : selected.arguments;
-}
-
-std::string argument_text(std::vector<std::string> arguments) {
-  if (arguments.front().starts_with('-')) arguments.front().insert(0, "./");
-  return shell_command(arguments);
 }
 
 StoredRun request_of(const RunRequest& options, Purpose purpose, const SelectedCases& selected,
@@ -50,7 +41,8 @@ SelectedCase fitted(const SelectedCase& selected, const BackendUnderTest& tested
   const BackendDescription& backend = tested.backend->description();
   if (!selected.line || !selected.resizable) return result;
   try {
-    result.line = round_up_sizes(*selected.line, {backend.hidden_multiple, backend.intermediate_multiple});
+    result.line = round_up_sizes(within_limits(*selected.line, backend.limits),
+                                 {backend.hidden_multiple, backend.intermediate_multiple});
   } catch (const InputError&) {
     return selected;  // no such case exists, so the backend gets to refuse the one that does
   }
@@ -88,9 +80,11 @@ Run::Run(RunRequest options, Purpose purpose, std::string_view own_backend, std:
       wants_own_backend_(!own_backend.empty() && take_backend(options_.backends, own_backend)),
       selected_(check_and_select(options_, purpose)),
       examiner_(weights_, ProfileChoice(options_.profile)),
-      shrinker_(options_.shrink_seconds, backend_options(options_.backends).timeouts.first_call),
+
       log_(options_.log,
-           request_of(options_, purpose, selected_, fmt::format("{} {}", wants_own_backend_, terms))) {
+           request_of(options_, purpose, selected_, fmt::format("{} {}", wants_own_backend_, terms))),
+      inquiry_(examiner_, log_, options_.shrink_seconds,
+               backend_options(options_.backends).timeouts.first_call) {
   options_.backends.ranks = selected_.ranks;
   std::vector<BackendRecord>& records = log_.run().backends;
   if (wants_own_backend_) records.push_back({.name = std::string(own_backend)});
@@ -153,6 +147,9 @@ void Run::plan_jobs() {
     std::vector<Workload> workloads;
     std::ranges::transform(selected_.cases, std::back_inserter(workloads), estimate_workload);
     owners = assign_shards(workloads, shard.count);
+    for (size_t i = 1; i < owners.size(); ++i) {
+      if (selected_.cases[i].follows_previous) owners[i] = owners[i - 1];
+    }
   }
   // Rounding up to a backend's multiples may turn two lines into one.
   std::set<std::pair<const BackendUnderTest*, std::string>> planned;
@@ -232,7 +229,9 @@ bool Run::perform(const Job& job, const std::function<Examination(const Case&)>&
     Examination examination = examine(test);
     if (!logs_refusal && examination.result.status() == Status::Unsupported) return false;
     hangs_.add(examination.result);
-    results = results_of(job, test, std::move(examination));
+    const bool was_given = job.tested != nullptr && examination.acceptance.ok();
+    results = results_of(job, test, examine, std::move(examination));
+    if (was_given) inquiry_.note(*job.tested->backend, job.tactic, job.selected);
   } catch (const std::exception& error) {
     if (!is_lack_of_memory(error)) throw;
     current_.reset();
@@ -270,7 +269,8 @@ const Case& Run::case_of(const Job& job) {
   return *current_;
 }
 
-std::vector<Result> Run::results_of(const Job& job, const Case& test, Examination examination) {
+std::vector<Result> Run::results_of(const Job& job, const Case& test, const ReplayTrials::Examine& examine,
+                                    Examination examination) {
   Result& result = examination.result;
   result.order = job.order;
   result.group = job.selected.group;
@@ -281,12 +281,12 @@ std::vector<Result> Run::results_of(const Job& job, const Case& test, Examinatio
   const FailureOrigin origin = group != nullptr ? group->origin() : FailureOrigin();
   if (result.failed()) {
     await_own_signal(*result.failure());
-    diagnose(weights_->reuse(test), examination);
-    shrink_and_keep(job, test, examination);
+    inquiry_.inquire({job.order, job.tested != nullptr ? job.tested->backend.get() : nullptr, job.selected,
+                      weights_->reuse(test), examine, replay_command(job.tested, examination), may_copy(job)},
+                     examination);
   } else if (result.status() == Status::Pass && !result.quantizers.empty()) {
     result.open_fit = {static_cast<bool>(test.problem.find("x_scale")),
-                       replay_command(job.tested, examination),
-                       argument_text(arguments_of(job.selected, test))};
+                       replay_command(job.tested, examination), argument_text(job.selected)};
   }
   if (selected_.ranks > 0) return results_of_ranks(weights_->reuse(test), examination, origin);
   return {std::move(result)};
@@ -300,28 +300,6 @@ bool Run::may_copy(const Job& job) const {
   const std::filesystem::path folder = weakly_canonical(options_.log.out / "failures", missing);
   return weakly_canonical(std::filesystem::path(job.selected.arguments.front()), missing).parent_path() ==
          folder;
-}
-
-// The failure is replayed from its file, else from the shrunk case's, else by the arguments that selected it.
-void Run::shrink_and_keep(const Job& job, const Case& test, Examination& examination) {
-  const std::optional<CaseLine>& line = job.selected.line;
-  Failure& failure = *examination.result.outcome.failure();
-  auto file =
-      may_copy(job) ? log_.keep_case(job.order, weights_->reuse(test), examination.outputs) : std::nullopt;
-  if (job.tested != nullptr && line) {
-    if (const auto shrunk = shrinker_.shrink(examiner_, *job.tested->backend, *line, examination)) {
-      failure.shrunk_case = shrunk->test.line;
-      if (!file) file = log_.keep_case(job.order, shrunk->test, shrunk->outputs);
-    }
-  }
-  failure.replay = {replay_command(job.tested, examination), file.value_or("")};
-  if (file) return;
-  failure.replay.command += " " + argument_text(arguments_of(job.selected, test));
-  if (line) {
-    log_.keep_line(job.order, test.line);
-  } else {
-    log_.keep_command(job.order, failure.replay.command);
-  }
 }
 
 // Without its cases.

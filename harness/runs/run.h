@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "harness/check/examiner.h"
-#include "harness/diagnose/shrinker.h"
 #include "harness/runs/backends_under_test.h"
 #include "harness/runs/hang_limit.h"
+#include "harness/runs/inquiry.h"
 #include "harness/runs/run_log.h"
 #include "harness/runs/selection.h"
 
@@ -60,10 +60,11 @@ class Run {
   Result blank_result_of(const Job& job) const;
   void skip(const Job& job, Outcome outcome);
   const Case& case_of(const Job& job);
-  std::vector<Result> results_of(const Job& job, const Case& test, Examination examination);
+  std::vector<Result> results_of(const Job& job, const Case& test, const ReplayTrials::Examine& examine,
+                                 Examination examination);
   bool may_copy(const Job& job) const;
   bool is_done(const Job& job) const;
-  void shrink_and_keep(const Job& job, const Case& test, Examination& examination);
+
   std::string replay_command(const BackendUnderTest* tested, const Examination& examination) const;
 
   RunRequest options_;
@@ -71,8 +72,9 @@ class Run {
   SelectedCases selected_;
   std::shared_ptr<WeightCache> weights_ = std::make_shared<WeightCache>();
   Examiner examiner_;
-  Shrinker shrinker_;
+
   RunLog log_;
+  Inquiry inquiry_;
   HangLimit hangs_;
   std::vector<BackendUnderTest> backends_;
   std::vector<Job> jobs_;

@@ -15,6 +15,7 @@
 #include "reference/core/error.h"
 #include "reports/command_words.h"
 #include "reports/console.h"
+#include "reports/summary.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -42,7 +43,7 @@ std::string host_name() {
 }  // namespace
 
 RunLog::RunLog(const LogOptions& options, StoredRun request)
-    : verbose_(options.verbose), run_(std::move(request)) {
+    : verbose_(options.verbose), shows_each_failure_(options.verbose), run_(std::move(request)) {
   run_.version = version();
   run_.command = shell_command(options.words);
   run_.request = request_in(options.words);
@@ -61,6 +62,7 @@ RunLog::~RunLog() = default;
 void RunLog::expect(int64_t results) {
   begin();
   verbose_ = verbose_ || results <= kMostResultsShown;
+  shows_each_failure_ = shows_each_failure_ || results == 1;
   progress_.emplace(results);
 }
 
@@ -92,7 +94,7 @@ void RunLog::add(std::vector<Result> results) {
   for (const Result& result : results) {
     if (!result.failed() && !result.measurement && !verbose_) continue;
     if (progress_) progress_->clear();
-    fmt::print("{}", result_text(result));
+    fmt::print("{}", result.failed() && !shows_each_failure_ ? result_line(result) : result_text(result));
     std::fflush(stdout);
   }
 }
@@ -132,6 +134,7 @@ ExitCode RunLog::finish() {
   run_.complete = true;
   conclude(run_);
   if (store_) store_->finish(run_);
+  if (!shows_each_failure_ || count_failures(run_) > 1) fmt::print("{}", groups_text(run_));
   fmt::print("{}", summary_text(run_));
   if (run_.shards > 0) {
     fmt::print("This is shard {}/{}{}: 'moecheck merge' judges the whole run.\n", run_.shard, run_.shards,

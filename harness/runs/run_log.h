@@ -72,6 +72,7 @@ class RunLog {
   void begin();
 
   bool verbose_;
+  bool shows_each_failure_;  // in full, as it comes. Otherwise one of each group is shown at the end
   StoredRun run_;
   std::unique_ptr<RunStore> store_;  // null without `out`
   size_t earlier_results_ = 0;       // the first of run_.results, in order

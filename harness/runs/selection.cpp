@@ -250,12 +250,13 @@ class Selector {
       for (const char* variation : {"", "route=logits", "data=lattice", "spread=gap", "load=one_rank"}) {
         if ((purpose_ == Purpose::Time || routing_) && *variation != '\0') continue;
         for (auto point = first; point != first + count; ++point)
-          add_variation(line_at(layer, *point, selection_), variation);
+          add_variation(line_at(layer, *point, selection_), variation,
+                        *variation == '\0' && point + 1 == first + count);
       }
     }
   }
 
-  void add_variation(const CaseLine& plain, std::string_view variation) {
+  void add_variation(const CaseLine& plain, std::string_view variation, bool soaks) {
     CaseLine line = plain;
     if (variation == "data=lattice") {
       line.data = Data::Lattice;
@@ -267,7 +268,8 @@ class Selector {
         return;  // --set asked for something that only given routing can have, or there are no ranks
       }
     }
-    add_line(with_keys(line, selection_.keys), "", false);
+    add_line(with_keys(line, selection_.keys), "", false).properties =
+        soaks ? Properties::Soak : Properties::All;
   }
 
   bool picks(const Scheme& scheme) const {
@@ -298,6 +300,9 @@ class Selector {
           refuse("--seed is added to the seeds of suite {}, and the sum passes 2^63", suite.name);
         try {
           SelectedCase& added = add_line(with_keys(line, keys_of(selection_)), group.name, true);
+          added.properties = group.properties;
+          added.follows_previous =
+              group.sequence && &added != selected_.cases.data() && (&added - 1)->group == group.name;
           for (const std::string& model : selection_.models) {
             if (find_model(model).name == line.model) added.answers.push_back(named_as("--model", model));
           }
@@ -337,7 +342,9 @@ std::vector<std::string> axes_answered(const Selection& selection, const Selecte
 }
 
 SelectedCases select_cases(const Selection& selection, Purpose purpose) {
-  return purpose == Purpose::Fuzz ? SelectedCases{.suite = "fuzz", .named = named_axes(selection)}
+  return purpose == Purpose::Fuzz ? SelectedCases{.suite = "fuzz",
+                                                  .ranks = selection.ranks.value_or(0),
+                                                  .named = named_axes(selection)}
                                   : Selector(selection, purpose).run();
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cases/generate/case_line.h"
+#include "cases/suite.h"
 
 namespace moecheck {
 
@@ -35,7 +35,9 @@ struct SelectedCase {
   std::vector<std::string> arguments;  // that select a loaded case alone
   std::string group;
   std::vector<std::string> answers;  // as in Result
-  bool resizable = false;  // the user did not give its sizes, so they may be rounded up for a backend
+  Properties properties = Properties::Soak;
+  bool follows_previous = false;  // in a sequence, so that both go to one shard
+  bool resizable = false;         // the user did not give its sizes, so they may be rounded up for a backend
 };
 
 struct SelectedCases {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "cases/generate/outline.h"
 #include "harness/backend/worker_client.h"
 #include "harness/check/examiner.h"
+#include "harness/diagnose/stage_finder.h"
 #include "harness/progress.h"
 #include "harness/runs/selection.h"
 #include "reference/core/error.h"
@@ -16,32 +18,45 @@ constexpr double kSecondsToHang = 3;
 // The model kernel is slow on the suite `large`.
 constexpr double kSecondsToCompute = 1200;
 
-std::vector<CaseLine> cheapest_first(const std::string& suite, std::optional<int64_t> seed) {
-  std::vector<std::pair<double, CaseLine>> priced;
-  for (const SelectedCase& selected : select_cases({.suite = suite, .seed = seed}, Purpose::Check).cases) {
+// Probes come first, since they catch most.
+std::vector<SelectedCase> cheapest_first(const std::string& suite, std::optional<int64_t> seed) {
+  std::vector<SelectedCase> cases = select_cases({.suite = suite, .seed = seed}, Purpose::Check).cases;
+  std::ranges::stable_sort(cases, {}, [](const SelectedCase& selected) {
     const CaseCost cost = estimate_cost(selected.line.value());
     // Making a byte takes about as long as a few dozen products.
-    priced.emplace_back(cost.products + 32 * (cost.weight_bytes + cost.token_bytes), *selected.line);
+    return std::pair(!is_probe(selected.line->data),
+                     cost.products + 32 * (cost.weight_bytes + cost.token_bytes));
+  });
+  return cases;
+}
+
+std::vector<Mutant> mutants_of(const faulty::Fault& fault) {
+  std::vector<Mutant> mutants;
+  for (const std::string& scheme : fault.in_each_scheme ? scheme_names() : std::vector<std::string>()) {
+    // Large enough for every fault in a count.
+    faulty::Call call(outline_layer(parse_case_line(scheme + " hidden=128 tokens=32768")));
+    call.mutation = fault.mutation;
+    if (fault.applies(call)) mutants.push_back({&fault, scheme});
   }
-  std::ranges::stable_sort(priced, {}, [](const auto& entry) { return entry.first; });
-  std::vector<CaseLine> lines;
-  lines.reserve(priced.size());
-  for (auto& [price, line] : priced) lines.push_back(std::move(line));
-  return lines;
+  if (mutants.empty()) mutants.push_back({&fault});
+  return mutants;
 }
 
 class MutationRunner {
  public:
   explicit MutationRunner(MutationRun& mutations) : mutations_(mutations) {}
 
-  void run(const std::string& suite, const std::vector<CaseLine>& lines) {
+  void run(const std::string& suite, const std::vector<SelectedCase>& lines) {
     ProgressBar progress(std::ssize(lines));
     for (int64_t done = 0; done < std::ssize(lines) && !all_caught(); ++done) {
-      const Case test = generate(lines[done]);
-      progress.show(done, suite + ": " + test.line);
+      const CaseLine& line = lines[done].line.value();
+      std::optional<Case> test;
       controls_.clear();
       for (Mutant& mutant : mutations_.faults) {
-        if (!mutant.proof) try_case(mutant, suite, test);
+        if (mutant.proof || (!mutant.scheme.empty() && mutant.scheme != line.scheme.name)) continue;
+        if (!test) test = generate(line);
+        progress.show(done, suite + ": " + test->line);
+        try_case(mutant, suite, lines[done], *test);
       }
     }
   }
@@ -53,7 +68,9 @@ class MutationRunner {
   }
 
   Backend& backend_for(const faulty::Fault& fault) {
-    std::optional<WorkerClient>& backend = fault.hangs ? impatient_ : patient_;
+    std::optional<WorkerClient>& backend = fault.hangs       ? impatient_
+                                           : fault.remembers ? undisturbed_
+                                                             : patient_;
     if (backend) return *backend;
     const double seconds = fault.hangs ? kSecondsToHang : kSecondsToCompute;
     backend.emplace(locate_backend("faulty"), weights_,
@@ -63,13 +80,14 @@ class MutationRunner {
     return *backend;
   }
 
-  void try_case(Mutant& mutant, const std::string& suite, const Case& test) {
+  void try_case(Mutant& mutant, const std::string& suite, const SelectedCase& selected, const Case& test) {
     const faulty::Fault& fault = *mutant.fault;
     Backend& backend = backend_for(fault);
-    const Examination examination = examiner_.examine(backend, test, std::string(fault.name));
+    const Examination examination =
+        examiner_.examine(backend, test, std::string(fault.name), selected.properties);
     const Result& result = examination.result;
     // The control must pass whatever the fault got as far as.
-    const Properties reached = examination.breach ? Properties::All : Properties::None;
+    const Properties reached = examination.breach ? selected.properties : Properties::None;
     if (result.status() != Status::Unsupported && result.status() != Status::Skipped) ++mutant.cases_run;
     if (!result.failed()) return;
     if (result.status() != (fault.hangs ? Status::Timeout : Status::Fail)) {
@@ -77,6 +95,8 @@ class MutationRunner {
     } else if (control_passes(backend, faulty::control_for(fault), test, reached)) {
       mutant.suite = suite;
       mutant.proof = result;
+      if (fault.culprit != Culprit::Unknown && is_steady(fault.culprit))
+        mutant.named = stages_.find(examiner_, backend, *selected.line, result);
     }
   }
 
@@ -96,6 +116,8 @@ class MutationRunner {
   Examiner examiner_{weights_, ProfileChoice()};
   std::optional<WorkerClient> patient_;
   std::optional<WorkerClient> impatient_;
+  std::optional<WorkerClient> undisturbed_;  // which no other fault's stray write replaces
+  StageFinder stages_;
   std::map<std::pair<std::string_view, Properties>, bool> controls_;  // whether each passed the present case
 };
 
@@ -103,11 +125,12 @@ class MutationRunner {
 
 MutationRun run_mutants(const std::vector<const faulty::Fault*>& faults,
                         const std::vector<std::string>& suites, std::optional<int64_t> seed) {
-  std::vector<std::vector<CaseLine>> lines;
+  std::vector<std::vector<SelectedCase>> lines;
   lines.reserve(suites.size());
   for (const std::string& suite : suites) lines.push_back(cheapest_first(suite, seed));
   MutationRun mutations;
-  for (const faulty::Fault* fault : faults) mutations.faults.push_back({fault});
+  for (const faulty::Fault* fault : faults)
+    std::ranges::move(mutants_of(*fault), std::back_inserter(mutations.faults));
   MutationRunner runner(mutations);
   for (size_t i = 0; i < suites.size(); ++i) runner.run(suites[i], lines[i]);
   return mutations;

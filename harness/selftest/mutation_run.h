@@ -12,9 +12,11 @@ namespace moecheck {
 
 struct Mutant {
   const faulty::Fault* fault = nullptr;
-  int64_t cases_run = 0;        // that it could touch
-  std::string suite;            // that caught it
-  std::optional<Result> proof;  // the first case that it failed and its control passed
+  std::string scheme;            // in which it must be caught; empty: in any
+  int64_t cases_run = 0;         // that it could touch
+  std::string suite;             // that caught it
+  std::optional<Result> proof;   // the first case that it failed and its control passed
+  std::optional<Culprit> named;  // by the diagnosis, if the fault says which is right
 };
 
 struct MutationRun {
@@ -23,7 +25,8 @@ struct MutationRun {
   std::vector<Result> troubles;
 };
 
-// The suites are taken in order, and the cases of each from the cheapest up.
+// A fault that must be caught in each scheme becomes a mutant for each that it applies to. The suites are
+// taken in order, and the cases of each from the cheapest up.
 MutationRun run_mutants(const std::vector<const faulty::Fault*>& faults,
                         const std::vector<std::string>& suites, std::optional<int64_t> seed);
 

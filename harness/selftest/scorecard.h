@@ -12,7 +12,10 @@ struct Scorecard {
   std::vector<std::string> suites;
   MutationRun mutations;
 
+  // Named faults, each of which counts only if it was caught in all its schemes.
   int64_t caught() const;
+  // Whether the mutations that were tried, if any, were caught at the rate that smoke is held to.
+  bool catches_enough_mutations() const;
 };
 
 // With `verbose`, each fault's case and what the verdict said, too.

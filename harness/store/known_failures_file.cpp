@@ -1,10 +1,13 @@
 #include "harness/store/known_failures_file.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "backends/faulty/fault.h"
 #include "cases/files/about_file.h"
+#include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
+#include "harness/store/set_aside.h"
 #include "reference/core/names.h"
 #include "reports/migration/known_0_1.h"
 
@@ -92,6 +95,14 @@ constexpr auto kEntryKeys = std::to_array<EntryKey>({
     {"tactic", read_text<&KnownFailure::tactic>},
     {"device", read_text<&KnownFailure::device>},
     {"case", read_text<&KnownFailure::case_words>},
+    {"schemes",
+     [](DraftEntry& d, const JsonMember& m) {
+       for (const Json& item : items(m.second, "'schemes'"))
+         d.entry.schemes.push_back(text_in({m.first, item}));
+     }},
+    {"culprit", [](DraftEntry& d,
+                   const JsonMember& m) { d.entry.culprit = value_named<Culprit>(text_in(m), "culprit"); }},
+    {"max_failures", read_limit<&KnownFailure::max_failures>},
     {"status",
      [](DraftEntry& d, const JsonMember& m) { d.status = value_named<Status>(text_in(m), "status"); }},
     {"kind", [](DraftEntry& d,
@@ -142,7 +153,7 @@ KnownFailure read_entry(const Json& json) {
   if (has_kind && status_of(entry.kinds.front()) != entry.status)
     refuse("a failure of kind {} has the status {}", name_of(entry.kinds.front()),
            name_of(status_of(entry.kinds.front())));
-  entry.other_patterns = has_kind && !draft.lists_patterns;
+  entry.other_patterns = (has_kind || entry.culprit) && !draft.lists_patterns;
   add_limits_from_0_1(entry, draft.words, faults);
   if (is_blank(entry.reason)) refuse("it needs a 'reason'");
   if (is_blank(entry.backend)) refuse("it needs a 'backend'");
@@ -151,6 +162,11 @@ KnownFailure read_entry(const Json& json) {
         "it would hide any fault; give the failure's 'patterns', 'fault', 'error', or a limit such as "
         "'max_error'");
   return entry;
+}
+
+std::string known_failures_text(const std::vector<std::string>& entries) {
+  return fmt::format("{{\"format\": {}, \"failures\": [\n  {}\n]}}\n", kKnownFailuresFormat,
+                     join(entries, ",\n  "));
 }
 
 }  // namespace
@@ -176,6 +192,27 @@ std::vector<KnownFailure> read_known_failures(const std::filesystem::path& path)
     }
     return entries;
   });
+}
+
+bool add_known_failure(const std::filesystem::path& path, const KnownFailure& entry) {
+  const std::string line = entry_json(entry);
+  read_entry(parse_json(line, "the new entry"));
+  std::vector<std::string> lines;
+  bool kept = false;
+  if (std::error_code unreadable; exists(path, unreadable) || unreadable) {
+    read_known_failures(path);
+    const Json json = read_json_file(path);
+    for (const Json& item : items(member(json, "failures"), "'failures'"))
+      lines.push_back(to_json_text(item));
+    if (std::ranges::count(lines, line) > 0) return false;
+    // Comments and the user's own layout do not survive being written again.
+    std::ifstream file(path, std::ios::binary);
+    kept = std::string(std::istreambuf_iterator<char>(file), {}) != known_failures_text(lines);
+    if (kept) set_aside(path);
+  }
+  lines.push_back(line);
+  write_file_atomically(path, known_failures_text(lines));
+  return kept;
 }
 
 }  // namespace moecheck

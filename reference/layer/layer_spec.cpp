@@ -84,7 +84,7 @@ std::vector<std::string> features_of(const LayerSpec& spec) {
   return features;
 }
 
-std::vector<std::string> all_features() { return features_of(with_every_option()); }
+std::vector<std::string> all_layer_features() { return features_of(with_every_option()); }
 
 Params to_params(const LayerSpec& spec) {
   Params params{{"experts", spec.experts},

@@ -76,10 +76,9 @@ Scheme find_shared_scheme(std::string_view name, const Scheme& routed);
 // Refuses options that do not go together.
 void check_options(const LayerSpec& spec);
 
-// The options of this layer that a backend is sent only if it declares them, since older ones would ignore
-// them.
+// As features_of() a problem.
 std::vector<std::string> features_of(const LayerSpec& spec);
-std::vector<std::string> all_features();
+std::vector<std::string> all_layer_features();
 
 Params to_params(const LayerSpec& spec);
 LayerSpec layer_spec_from_params(const Params& params);

@@ -71,7 +71,8 @@ OpSpec read_route(const Params& params, const Problem& tensors) {
   if (const int64_t top_k = params.integer("top_k", router.top_k); top_k != router.top_k)
     refuse("top_k is {}, but routing.top_k, which a router goes by, is {}", top_k, router.top_k);
   const Tensor weight = tensors.find("router_weight");
-  return RouteSpec{router, weight ? weight.dim(0) : matrix_input(tensors, "logits").dim(1)};
+  return RouteSpec{router, weight ? weight.dim(0) : matrix_input(tensors, "logits").dim(1),
+                   params.flag("int64_ids", false)};
 }
 
 TensorTypes route_outputs(const Problem& problem) {
@@ -85,14 +86,15 @@ TensorTypes route_outputs(const Problem& problem) {
   check_router_tensors(checker, problem, source.dim(0), experts, router.top_k, source.dim(1));
   checker.finish();
   const Shape routes{source.dim(0), router.top_k + router.n_shared};
-  return {{"topk_ids", {DType::I32, routes}}, {"topk_weights", {DType::F32, routes}}};
+  const DType ids = std::get<RouteSpec>(problem.op).int64_ids ? DType::I64 : DType::I32;
+  return {{"topk_ids", {ids, routes}}, {"topk_weights", {DType::F32, routes}}};
 }
 
 TensorMap run_route(const Problem& problem, const Profile& profile) {
   Router router = router_of(problem).value();
   if (profile.bias_bf16) router.bias_dtype = &kBf16;
   const Routing routing = route(router, router_logits(router, problem), problem);
-  return {{"topk_ids", routing.ids}, {"topk_weights", routing.weights}};
+  return route_results(std::get<RouteSpec>(problem.op), routing);
 }
 
 TensorTypes quantize_outputs(const Problem& problem) {
@@ -268,7 +270,11 @@ Problem read_problem(const Params& params, const TensorMap& tensors) {
 Params to_params(const Problem& problem) {
   const Overloaded flatten{
       [](const LayerSpec& op) { return to_params(op); },
-      [](const RouteSpec& op) { return joined({{"experts", op.experts}}, to_params(op.router), "routing."); },
+      [](const RouteSpec& op) {
+        Params own{{"experts", op.experts}};
+        if (op.int64_ids) own.set("int64_ids", true);
+        return joined(own, to_params(op.router), "routing.");
+      },
       [](const QuantizeSpec& op) { return to_params(op.scheme); },
       [](const GemmSpec& op) { return to_params(op.scheme); },
       [](const ActivationSpec& op) {

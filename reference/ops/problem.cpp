@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "reference/formats/convert.h"
+
 namespace moecheck {
 namespace {
 
@@ -46,6 +48,26 @@ Activation activation_of(const Problem& problem) {
 Tensor Problem::find(std::string_view name) const {
   const Tensor input = find_tensor(inputs, name);
   return input ? input : find_tensor(weights, name);
+}
+
+std::vector<std::string> features_of(const Problem& problem) {
+  if (const LayerSpec* layer = find_layer(problem)) return features_of(*layer);
+  const auto* route = std::get_if<RouteSpec>(&problem.op);
+  if (route != nullptr && route->int64_ids) return {"route_int64"};
+  return {};
+}
+
+std::vector<std::string> all_features() {
+  std::vector<std::string> features = all_layer_features();
+  features.push_back(features_of(Problem{RouteSpec{.int64_ids = true}}).front());
+  return features;
+}
+
+TensorMap route_results(const RouteSpec& spec, const Routing& routing) {
+  const Tensor ids = spec.int64_ids
+                         ? Tensor::from_values(DType::I64, routing.ids.shape(), to_integers(routing.ids))
+                         : routing.ids;
+  return {{"topk_ids", ids}, {"topk_weights", routing.weights}};
 }
 
 double expert_bytes(const Problem& problem) {

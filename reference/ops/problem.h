@@ -12,6 +12,7 @@ namespace moecheck {
 struct RouteSpec {
   Router router;
   int64_t experts = 0;
+  bool int64_ids = false;  // of its result
   bool operator==(const RouteSpec&) const = default;
 };
 
@@ -68,6 +69,11 @@ std::optional<Router> router_of(const Problem& problem);
 // The default one for an op that has none.
 Activation activation_of(const Problem& problem);
 
+// The options that a backend is sent only if it declares them, since older ones would ignore them.
+std::vector<std::string> features_of(const Problem& problem);
+std::vector<std::string> all_features();
+// The outputs of the op `route`.
+TensorMap route_results(const RouteSpec& spec, const Routing& routing);
 // The size of all its experts.
 double expert_bytes(const Problem& problem);
 

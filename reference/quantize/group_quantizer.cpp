@@ -68,6 +68,12 @@ GroupQuantizer GroupQuantizer::with_global_divisor(float divisor) const {
   return result;
 }
 
+GroupQuantizer GroupQuantizer::with_tensor_amax(float amax) const {
+  GroupQuantizer result = *this;
+  result.tensor_amax_ = amax;
+  return result;
+}
+
 float GroupQuantizer::lowest() const {
   return quantization_.element->kind == FormatKind::Integer ? -fields_.qmax - 1 : -fields_.qmax;
 }

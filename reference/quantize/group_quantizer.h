@@ -31,6 +31,8 @@ class GroupQuantizer {
 
   // The same under the global scale G itself, which divides on dequantization.
   GroupQuantizer with_global_divisor(float divisor) const;
+  // The same for another tensor under a per-tensor scale.
+  GroupQuantizer with_tensor_amax(float amax) const;
 
   // The scale of a group whose largest magnitude is `amax`; it never falls as `amax` grows, once that is
   // above 0. A per-tensor Quantization ignores `amax`: its one group has the constructor's `tensor_amax`.

@@ -26,8 +26,11 @@ bool grew(const ResultPair& pair) {
 
 // An entry that gives no size would excuse an error of any, so then the baseline's sets the limit.
 bool excuses(const KnownFailure& entry, const ResultPair& pair) {
-  const bool has_size = entry.max_error || entry.max_times_bound || entry.gain || !entry.output_hash.empty();
-  return fails_as_described(entry, *pair.after) && (has_size || !grew(pair));
+  // That of a group's entry is its worst member's, which says little about the others.
+  const bool has_size = !entry.culprit && (entry.max_error || entry.max_times_bound || entry.gain ||
+                                           !entry.output_hash.empty());
+  return fails_as_described(entry, *pair.after) &&
+         (has_size || entry.culprit == Culprit::Intermittent || !grew(pair));
 }
 
 std::string history_of(const ResultPair& pair) {
@@ -59,7 +62,7 @@ struct EntryTally {
   bool add(const KnownFailure& entry, const ResultPair& pair) {
     passes += pair.after->status() == Status::Pass ? 1 : 0;
     if (!pair.after->failed()) return false;
-    const bool is_excused = excuses(entry, pair);
+    const bool is_excused = excused < entry.max_failures.value_or(INT64_MAX) && excuses(entry, pair);
     ++(is_excused ? excused : other_failures);
     if (is_excused && pair.before != nullptr && !failed_the_same_way(pair)) ++unlike_baseline;
     return is_excused;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "json/tree.h"
 #include "reports/gate/names.h"
@@ -56,6 +57,15 @@ bool fits_size(const KnownFailure& entry, const ErrorSize& size) {
          (!entry.gain || !size.gain || (entry.gain->low <= *size.gain && *size.gain <= entry.gain->high));
 }
 
+std::string with_wild_numbers(const std::string& error) {
+  std::string pattern;
+  for (const char c : error) {
+    const bool is_digit = c >= '0' && c <= '9';
+    if (!is_digit || !pattern.ends_with('*')) pattern += is_digit ? '*' : c;
+  }
+  return pattern;
+}
+
 void limit_to_size(KnownFailure& entry, const ErrorSize& size) {
   if (size.relative) {
     entry.max_error = kMostErrorGrowth * *size.relative;
@@ -71,7 +81,13 @@ void limit_to_size(KnownFailure& entry, const ErrorSize& size) {
 bool fails_as_described(const KnownFailure& entry, const Result& result) {
   if (result.status() != entry.status) return false;
   const Failure& failure = *result.failure();
-  return is_listed_if_any(entry.kinds, failure.kind) &&
+  const bool has_scheme =
+      entry.schemes.empty() || std::ranges::any_of(entry.schemes, [&](const std::string& scheme) {
+        return folded_name(scheme) == folded_name(result.scheme);
+      });
+  const bool has_culprit = !entry.culprit || (entry.culprit == failure.culprit &&
+                                              (!entry.kinds.empty() || is_about_values(failure.kind)));
+  return has_scheme && has_culprit && is_listed_if_any(entry.kinds, failure.kind) &&
          entry.verdict.value_or(failure.verdict) == failure.verdict &&
          entry.property.value_or(failure.property) == failure.property &&
          fits_wildcards(entry.stage, failure.stage) && fits_if_given(entry.tensor, failure.tensor) &&
@@ -89,7 +105,9 @@ bool describes_a_fault(const KnownFailure& entry) {
       !entry.kinds.empty() && std::ranges::count(entry.kinds, FailureKind::WrongValues) +
                                       std::ranges::count(entry.kinds, FailureKind::Error) ==
                                   0;
-  return is_particular || texts.find_first_not_of("* ") != std::string::npos || !entry.patterns.empty() ||
+  return is_particular || entry.max_failures ||
+         entry.culprit.value_or(Culprit::Unknown) != Culprit::Unknown ||
+         texts.find_first_not_of("* ") != std::string::npos || !entry.patterns.empty() ||
          !entry.faults.empty() || entry.max_wrong || entry.rows || entry.experts || entry.columns ||
          entry.max_error || entry.max_times_bound || entry.gain || entry.within_bound;
 }
@@ -132,6 +150,44 @@ KnownFailure entry_for(const Result& result) {
   return entry;
 }
 
+KnownFailure entry_for_group(const StoredRun& run, int64_t number) {
+  const FailureGroup& group = run.groups.at(number - 1);
+  const Result& example = run.results.at(group.example);
+  const bool comes_and_goes = group.culprit == Culprit::Intermittent;
+  if (group.failures == 1 && !comes_and_goes) return entry_for(example);
+  KnownFailure entry{.backend = example.backend,
+                     .tactic = example.tactic,
+                     .status = example.status(),
+                     .stage = "*",
+                     .other_patterns = true};
+  for (const Condition& condition : group.conditions) {
+    if (condition.key != "scheme" && condition.values.size() == 1)
+      entry.case_words +=
+          (entry.case_words.empty() ? "" : " ") + condition.key + "=" + condition.values.front();
+  }
+  if (is_about_values(example.failure()->kind)) {
+    entry.culprit = group.culprit;
+  } else {
+    entry.kinds = {example.failure()->kind};
+    entry.tensor = example.failure()->tensor;
+    entry.error = with_wild_numbers(without_addresses(example.failure()->error));
+  }
+  // The next run of a race fails other cases, by other amounts.
+  if (comes_and_goes) return entry;
+  entry.max_failures = group.failures;
+  std::set<std::string> schemes;
+  double largest_error = 0;
+  for (const Result& result : run.results) {
+    if (!result.failed() || result.failure()->group != number) continue;
+    schemes.insert(result.scheme);
+    const ErrorSize& size = result.failure()->size;
+    largest_error = std::max(largest_error, size.not_finite ? HUGE_VAL : size.relative.value_or(0));
+  }
+  entry.schemes.assign(schemes.begin(), schemes.end());
+  if (largest_error > 0 && std::isfinite(largest_error)) entry.max_error = kMostErrorGrowth * largest_error;
+  return entry;
+}
+
 void limit_to_place(KnownFailure& entry, const ErrorPlace& place) {
   const auto span_of = [](const IndexSet& set) {
     return set.count > 0 ? std::optional(Span<int64_t>{set.first, set.last}) : std::nullopt;
@@ -158,16 +214,19 @@ std::string entry_json(const KnownFailure& entry) {
   add_text("backend", entry.backend);
   add_text("tactic", entry.tactic);
   add_text("case", entry.case_words);
-  add_text("kind", name_of(entry.kinds.at(0)));
-  json["property"] = entry.property.value_or("");
+  if (!entry.schemes.empty()) json["schemes"] = entry.schemes;
+  if (!entry.kinds.empty()) add_text("kind", name_of(entry.kinds.front()));
+  if (entry.culprit) add_text("culprit", name_of(*entry.culprit));
+  if (entry.property) json["property"] = *entry.property;
   add_text("stage", entry.stage);
   add_text("tensor", entry.tensor);
   add_text("error", entry.error);
-  if (!entry.stage.empty()) {
+  if (!entry.stage.empty() && !entry.other_patterns) {
     Json& patterns = json["patterns"] = Json::array();
     for (const PatternLimit& limit : entry.patterns) patterns.push_back(name_of(limit.kinds.at(0)));
   }
   if (!entry.faults.empty()) add_text("fault", entry.faults.front());
+  if (entry.max_failures) json["max_failures"] = *entry.max_failures;
   if (entry.max_wrong) json["max_wrong"] = *entry.max_wrong;
   add_span("rows", entry.rows);
   add_span("experts", entry.experts);

@@ -35,10 +35,12 @@ struct KnownFailure {
   std::string tactic;
   std::string device;
   std::string case_words;  // each must be a word of the case's line
+  std::vector<std::string> schemes;
 
   // How.
   Status status = Status::Fail;
   std::vector<FailureKind> kinds;
+  std::optional<Culprit> culprit;
   std::optional<Verdict> verdict;
   std::optional<std::string> property;
   std::string stage;
@@ -51,6 +53,7 @@ struct KnownFailure {
   std::string output_hash;
 
   // How much.
+  std::optional<int64_t> max_failures;  // in one run
   std::optional<int64_t> max_wrong;
   std::optional<Span<int64_t>> rows;
   std::optional<Span<int64_t>> experts;
@@ -70,10 +73,12 @@ bool has_grown(const Failure& before, const Failure& after);
 
 // An entry for just this failure, less what may differ when it comes again. It has no reason yet.
 KnownFailure entry_for(const Result& result);
+// One for all failures in the run's group of that number.
+KnownFailure entry_for_group(const StoredRun& run, int64_t number);
 void limit_to_place(KnownFailure& entry, const ErrorPlace& place);
 Span<double> gains_near(double gain);
 
-// Of an entry that entry_for() gave: on one line, as in the file.
+// Of an entry that one of those two gave: on one line, as in the file.
 std::string entry_json(const KnownFailure& entry);
 
 }  // namespace moecheck

@@ -109,6 +109,11 @@ typedef struct moecheck_device {
    * the device multiplies in (bf16, fp16, fp8, int8, fp4), each with a "KEY.source" that says how.
    * "KEY.lower_bound" is true for a rate from an instruction that is slower than the device's best. */
   moecheck_status (*measure_ceilings)(void* instance, const moecheck_reply* reply);
+
+  /* Waits for the stream, and says whether two buffers on the device hold the same bytes. Both are aligned to
+   * 2 bytes, and `bytes` is even. Without it, the worker copies the result of each call that it compares. */
+  moecheck_status (*equal)(void* instance, const void* first, const void* second, size_t bytes,
+                           int32_t* equal, void* stream);
 } moecheck_device;
 
 /* describe, open, close, accept and run are required; the rest may be null. */
@@ -118,7 +123,8 @@ typedef struct moecheck_backend {
 
   /* Needs no device. Replies with "name", and any of "version", "tactics" (the default first),
    * "deterministic", "batch_invariant", "in_place", "layout", "multiple.hidden", "multiple.intermediate",
-   * "features" (the opt-in options that it takes; a case that needs another is never sent). */
+   * "features" (the opt-in options that it takes; a case that needs another is never sent), "max.tokens",
+   * "max.experts", "max.top_k", "max.hidden", "max.intermediate", "repeated_slots", "empty_slots". */
   void (*describe)(const moecheck_reply* reply);
 
   /* Replies with "device" (its name), and any of "arch", "driver", "compute_units", "memory_bytes", "pci_id".

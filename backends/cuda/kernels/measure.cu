@@ -39,6 +39,12 @@ __device__ float random_normal(uint64_t index) {
   return sum * (1.732F / 65536);
 }
 
+__global__ void find_difference(const __grid_constant__ FindDifference args) {
+  for (int64_t i = grid_thread(); i < args.count; i += grid_threads()) {
+    if (args.first[i] != args.second[i]) *args.differs = 1;
+  }
+}
+
 __global__ void fill_random(const __grid_constant__ FillRandom args) {
   for (int64_t i = grid_thread(); i < args.bytes / 2; i += grid_threads()) {
     const float low = random_normal(2 * i);
@@ -56,6 +62,10 @@ __global__ void fill_random(const __grid_constant__ FillRandom args) {
 void launch(const ReadAll& args, const Stream& stream) {
   launch_kernel(read_all, {ceil_div<int64_t>(args.bytes, sizeof(uint4) * kReadsAtOnce * kRowThreads)}, stream,
                 args);
+}
+
+void launch(const FindDifference& args, const Stream& stream) {
+  launch_kernel(find_difference, strided_grid(args.count, stream), stream, args);
 }
 
 void launch(const FillRandom& args, const Stream& stream) {

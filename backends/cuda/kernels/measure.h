@@ -21,6 +21,15 @@ struct FillRandom {
 };
 void launch(const FillRandom& args, const Stream& stream);
 
+// Sets `differs` to 1 if the two hold other 16-bit values.
+struct FindDifference {
+  const uint16_t* first = nullptr;
+  const uint16_t* second = nullptr;
+  int64_t count = 0;
+  int32_t* differs = nullptr;
+};
+void launch(const FindDifference& args, const Stream& stream);
+
 // Hopper's matrix units, fed from shared memory alone.
 struct MultiplyInPlace {
   static constexpr int kWeightRows = 256;

@@ -45,11 +45,13 @@ std::vector<Fault> activation_faults() {
       {.name = "clamp-dropped",
        .description = "routed experts ignore the activation's limit",
        .applies = [](const Call& c) { return c.activates() && c.activation.limit; },
-       .configure = [](Call& c) { c.activation.limit = std::numeric_limits<float>::max(); }},
+       .configure = [](Call& c) { c.activation.limit = std::numeric_limits<float>::max(); },
+       .culprit = Culprit::Activation},
       {.name = "act-falls-to-silu",
        .description = "an activation that the kernel does not know runs as SiLU",
        .applies = [](const Call& c) { return c.activates() && c.activation.kind == ActivationKind::Situ; },
-       .configure = [](Call& c) { c.shared_activation = c.activation = {.gated = c.activation.gated}; }},
+       .configure = [](Call& c) { c.shared_activation = c.activation = {.gated = c.activation.gated}; },
+       .culprit = Culprit::Activation},
   };
 }
 

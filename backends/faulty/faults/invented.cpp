@@ -10,11 +10,6 @@ namespace {
 constexpr int64_t kTileDepth = 64;
 constexpr int64_t kTileHeight = 128;
 
-void truncate_all(const Format& format, std::span<float> values) {
-  for (float& value : values)
-    value = decode(format, encode(format, value, Overflow::InfinityOrNan, Rounding::TowardZero));
-}
-
 std::vector<float> skip_ragged_tile(const Call& call, const Product& product) {
   const int64_t whole_tiles = product.a.cols / kTileDepth * kTileDepth;
   if (whole_tiles == 0 || whole_tiles == product.a.cols) return plain_product(call, product);
@@ -83,23 +78,28 @@ std::vector<Fault> invented_faults() {
       {.name = "last-row-dropped",
        .description = "the last row of each full 128-row tile is dropped",
        .applies = [](const Call& c) { return c.multiplies() && c.tokens >= kTileHeight; },
-       .multiply = drop_last_row_of_tiles},
+       .multiply = drop_last_row_of_tiles,
+       .culprit = Culprit::Dispatch},
       {.name = "act-truncated",
        .description = "the activation is truncated to 16 bits, not rounded",
        .applies = [](const Call& c) { return c.is_layer() && !c.quantizes(); },
-       .after_activation = [](const Call& c, std::span<float> h) { truncate_all(*c.scheme.dtype, h); }},
+       .after_activation = [](const Call& c, std::span<float> h) { truncate_all(*c.scheme.dtype, h); },
+       .culprit = Culprit::H},
       {.name = "gemm2-truncated",
        .description = "GEMM2's result is truncated to 16 bits, not rounded",
        .applies = [](const Call& c) { return c.is_layer(); },
-       .multiply = truncate_second_product},
+       .multiply = truncate_second_product,
+       .culprit = Culprit::Gemm2},
       {.name = "act-codes-truncated",
        .description = "the intermediate's quantizer truncates",
        .applies = [](const Call& c) { return c.is_layer() && c.quantizes(); },
-       .configure = [](Call& c) { c.profile.act_quant += "/round=truncate"; }},
+       .configure = [](Call& c) { c.profile.act_quant += "/round=truncate"; },
+       .culprit = Culprit::H},
       {.name = "act-scale-per-token",
        .description = "the intermediate has one scale for each token, not for each group",
        .applies = [](const Call& c) { return c.is_layer() && c.scheme.activations.blocked(); },
-       .quantize = scale_h_per_token},
+       .quantize = scale_h_per_token,
+       .culprit = Culprit::H},
       {.name = "nibbles-swapped",
        .description = "4-bit weights are read high nibble first",
        .applies = [](const Call& c) { return c.multiplies() && c.scheme.weights.element->packed(); },
@@ -111,7 +111,8 @@ std::vector<Fault> invented_faults() {
            [](const Call& /*call*/, Half /*half*/, Matrix& weight) {
              weight.zero = Tensor::from_values(DType::U8, weight.zero.shape(),
                                                std::vector<uint8_t>(weight.zero.size(), 8));
-           }},
+           },
+       .culprit = Culprit::W2Codes},
       {.name = "bias-first-rank-only",
        .description = "GEMM1's bias, like GEMM2's, is added on the first tensor-parallel rank only",
        .applies = [](const Call& c) { return c.layer.tp.index > 0 && c.has("b13"); },
@@ -120,7 +121,8 @@ std::vector<Fault> invented_faults() {
       {.name = "accumulator-16bit",
        .description = "GEMM1's accumulator is rounded to 16 bits after every tile",
        .applies = [](const Call& c) { return c.is_layer() && c.layer.hidden > kTileDepth; },
-       .configure = accumulate_narrowly},
+       .configure = accumulate_narrowly,
+       .culprit = Culprit::Gemm1},
       {.name = "repeated-id-dropped",
        .description = "an expert that a token names twice is counted once",
        .applies = [](const Call& c) { return c.is_layer() && !c.router && c.layer.top_k > 1; },
@@ -128,11 +130,13 @@ std::vector<Fault> invented_faults() {
       {.name = "gate-clamped-below",
        .description = "the gate is clamped below as well as above",
        .applies = [](const Call& c) { return c.is_layer() && c.activation.gated && c.activation.limit; },
-       .before_activation = clamp_gate_below},
+       .before_activation = clamp_gate_below,
+       .culprit = Culprit::Activation},
       {.name = "gelu-by-tanh",
        .description = "GELU runs as its tanh approximation",
        .applies = [](const Call& c) { return c.is_layer() && c.activation.kind == ActivationKind::Gelu; },
-       .configure = [](Call& c) { c.activation.kind = ActivationKind::GeluTanh; }},
+       .configure = [](Call& c) { c.activation.kind = ActivationKind::GeluTanh; },
+       .culprit = Culprit::Activation},
       {.name = "static-scale-ignored",
        .description = "a dynamic scale takes the place of the intermediate's static one",
        .applies =
@@ -143,7 +147,8 @@ std::vector<Fault> invented_faults() {
            [](Call& c) {
              c.problem.weights.erase("act_scale");
              c.profile.act_quant.clear();
-           }},
+           },
+       .culprit = Culprit::H},
   };
 }
 

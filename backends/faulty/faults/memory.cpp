@@ -149,7 +149,8 @@ std::vector<Fault> overflow_faults() {
       {.name = "expert-scan-512",
        .description = "only the first 512 experts get their rows",
        .applies = [](const Call& c) { return c.is_layer() && c.problem.experts->count() > kScannedExperts; },
-       .dispatch = lose_unscanned_experts},
+       .dispatch = lose_unscanned_experts,
+       .culprit = Culprit::Dispatch},
   };
 }
 

@@ -47,11 +47,13 @@ std::vector<Fault> quantization_faults() {
       {.name = "e8m0-floor-after-divide",
        .description = "the MXFP4 scale is amax/6 rounded down, so the largest values saturate",
        .applies = [](const Call& c) { return c.quantizes() && c.scheme.name == "mxfp4"; },
-       .configure = [](Call& c) { set_quantizer_fields(c, "pow2=down"); }},
+       .configure = [](Call& c) { set_quantizer_fields(c, "pow2=down"); },
+       .culprit = Culprit::H},
       {.name = "pow2-scale-no-requant",
        .description = "weight scales are rounded up to powers of two, and the codes are kept",
        .applies = [](const Call& c) { return c.multiplies() && c.scheme.name == "fp8_block"; },
-       .read_weight = round_scales_up},
+       .read_weight = round_scales_up,
+       .culprit = Culprit::W2Scales},
       {.name = "zero-block-nan",
        .description = "the intermediate's scale has no floor, so a block of zeros becomes 0/0",
        .applies = [](const Call& c) { return c.is_layer() && c.scheme.name == "fp8_block"; },
@@ -63,7 +65,8 @@ std::vector<Fault> quantization_faults() {
       {.name = "gate-scale-for-up",
        .description = "the gate's per-expert scale is used for the up half too",
        .applies = has_split_scales,
-       .load = use_gate_scale},
+       .load = use_gate_scale,
+       .culprit = Culprit::W13Scales},
   };
 }
 

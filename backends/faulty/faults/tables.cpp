@@ -2,6 +2,32 @@
 
 namespace moecheck::faulty {
 
+void truncate_all(const Format& format, std::span<float> values) {
+  for (float& value : values)
+    value = decode(format, encode(format, value, Overflow::InfinityOrNan, Rounding::TowardZero));
+}
+
+void change_codes(Matrix& matrix, const std::function<void(std::span<float>)>& change) {
+  std::vector<float> codes = decode_all(*matrix.format, matrix.codes);
+  change(codes);
+  matrix.codes =
+      encode_all(*matrix.format, {matrix.rows, std::ssize(codes) / matrix.rows}, codes, Overflow::Saturate);
+}
+
+void change_block_scales(Matrix& matrix, const std::function<void(std::span<float>)>& change) {
+  std::vector<float> scales = decode_all(*matrix.scale_format, matrix.block_scale);
+  change(scales);
+  matrix.block_scale =
+      encode_all(*matrix.scale_format, matrix.block_scale.shape(), scales, Overflow::Saturate);
+}
+
+void store_out(const Call& call, TensorMap& outputs, const std::function<void(std::span<float>)>& change) {
+  Tensor& out = outputs.at("out");
+  std::vector<float> values = to_floats(out);
+  change(values);
+  out = encode_all(*call.scheme.dtype, out.shape(), values);
+}
+
 void change_experts(Problem& problem, const std::function<void(const std::string&, Tensor&)>& change) {
   TensorMap tensors = stack_experts(*problem.experts);
   for (auto& [name, tensor] : tensors) {

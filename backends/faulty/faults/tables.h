@@ -17,6 +17,9 @@ std::vector<Fault> rank_faults();
 std::vector<Fault> overflow_faults();
 std::vector<Fault> memory_faults();
 std::vector<Fault> claim_faults();
+std::vector<Fault> precision_faults();
+std::vector<Fault> size_faults();
+std::vector<Fault> state_faults();
 std::vector<Fault> invented_faults();
 
 // Kernels pad the intermediate size to a multiple of this.
@@ -32,6 +35,13 @@ inline void set_quantizer_fields(Call& call, std::string_view fields) {
   call.profile.x_quant.append("/").append(fields);
   call.profile.act_quant.append("/").append(fields);
 }
+
+void truncate_all(const Format& format, std::span<float> values);
+// Each replaces a matrix's own, as plain numbers in the order in which they are stored.
+void change_codes(Matrix& matrix, const std::function<void(std::span<float>)>& change);
+void change_block_scales(Matrix& matrix, const std::function<void(std::span<float>)>& change);
+// For a kernel whose profile leaves `out` in fp32: changes it, and rounds it to the layer's dtype.
+void store_out(const Call& call, TensorMap& outputs, const std::function<void(std::span<float>)>& change);
 
 // Replaces the experts' tensors, stacked, with what `change` makes of each.
 void change_experts(Problem& problem, const std::function<void(const std::string& name, Tensor&)>& change);

@@ -56,6 +56,7 @@ const std::vector<Fault>& tactics() {
   static const std::vector<Fault> table = [] {
     std::vector<Fault> all = controls();
     all.insert(all.end(), all_faults().begin(), all_faults().end());
+    all.insert(all.end(), mutations().begin(), mutations().end());
     return all;
   }();
   return table;
@@ -78,11 +79,13 @@ class Launch {
   Call outline() const { return make_call(false); }
 
   void run(std::span<std::byte> workspace, uint64_t earlier_calls) {
+    static std::map<const Fault*, Caches> caches;
     Call call = make_call(true);
     while (fault_->hangs && fault_->applies(call)) std::this_thread::sleep_for(std::chrono::hours(1));
     Surroundings& around = call.surroundings;
     around.workspace = {reinterpret_cast<float*>(workspace.data()), workspace.size() / sizeof(float)};
     around.earlier_calls = earlier_calls;
+    around.caches = &caches[fault_];
     if (Tensor out = find_tensor(outputs_, "out"))
       around.past_out = {out.mutable_bytes().data() + out.bytes().size(), kBytesPastOutput};
     const TensorMap results = run_kernel(*fault_, std::move(call));
@@ -101,7 +104,9 @@ class Launch {
       tensors[name] = with_data ? input.read() : input.flat;
       if (name == "logits" && input.padded) around.unstrided_logits = input.flat;
     }
-    return Call(outline_problem(params_, tensors), around);
+    Call call(outline_problem(params_, tensors), around);
+    call.mutation = fault_->mutation;
+    return call;
   }
 
   const Fault* fault_;
@@ -182,7 +187,8 @@ moecheck_status run(void* instance, void* /*prepared*/, const moecheck_call* cal
         launch.fault().caches_workspace
             ? device.cached_workspace(workspace_bytes(launch))
             : std::span(static_cast<std::byte*>(call->workspace), call->workspace_size);
-    device.launch([&device, launch, workspace]() mutable { launch.run(workspace, device.count_launch()); });
+    device.launch([&device, launch, workspace]() mutable { launch.run(workspace, device.count_launch()); },
+                  launch.fault().on_default_stream);
   });
 }
 

@@ -69,9 +69,14 @@ std::span<std::byte> FakeDevice::cached_workspace(size_t bytes) {
   return workspace_.first(bytes);
 }
 
-void FakeDevice::launch(const Work& work) {
+void FakeDevice::launch(const Work& work, bool on_default_stream) {
   if (capturing_) return capturing_->push_back(work);
+  if (on_default_stream && default_stream_) return default_stream_->push_back(work);
   work();
+}
+
+void FakeDevice::drain_default_stream() {
+  for (const Work& work : std::exchange(default_stream_, std::nullopt).value_or(Graph())) work();
 }
 
 moecheck_status FakeDevice::serve(void* instance, const std::function<void(FakeDevice&)>& body) {
@@ -101,8 +106,25 @@ const moecheck_device FakeDevice::services{
       std::memcpy(to, from, bytes);
       return MOECHECK_OK;
     },
-    .synchronize = [](void*, void*) -> moecheck_status { return MOECHECK_OK; },
+    .synchronize =
+        [](void* instance, void* stream) {
+          return serve(instance, [&](FakeDevice& device) {
+            if (stream == nullptr) device.drain_default_stream();
+          });
+        },
     .last_error = [](void* instance) { return static_cast<FakeDevice*>(instance)->error_.c_str(); },
+    .fill =
+        [](void* instance, void* memory, uint8_t value, size_t bytes, void* stream) {
+          return serve(instance, [&](FakeDevice& device) {
+            std::memset(memory, value, bytes);
+            if (stream == nullptr && !device.default_stream_) device.default_stream_.emplace();
+          });
+        },
+    .create_stream = [](void* instance, void** stream) -> moecheck_status {
+      *stream = instance;
+      return MOECHECK_OK;
+    },
+    .destroy_stream = [](void*, void*) {},
     .begin_capture =
         [](void* instance, void*) {
           return serve(instance, [](FakeDevice& device) { device.capturing_ = std::make_unique<Graph>(); });

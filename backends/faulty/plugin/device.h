@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,8 +28,9 @@ class FakeDevice {
   // One allocation that only grows. Growing frees the old one, whoever still points to it.
   std::span<std::byte> cached_workspace(size_t bytes);
 
-  // Runs it now, or records it during a capture.
-  void launch(const Work& work);
+  // Runs it now, or records it during a capture. On a default stream that has work, it waits until that is
+  // waited for.
+  void launch(const Work& work, bool on_default_stream = false);
   uint64_t count_launch() { return launches_++; }
 
  private:
@@ -40,6 +42,7 @@ class FakeDevice {
     bool used;
   };
 
+  void drain_default_stream();
   void add_segment(size_t bytes);
   void merge_with_next(std::map<std::byte*, Block>::iterator block);
   static moecheck_status serve(void* instance, const std::function<void(FakeDevice&)>& body);
@@ -48,6 +51,7 @@ class FakeDevice {
   std::map<std::byte*, Block> blocks_;
   std::span<std::byte> workspace_;
   std::unique_ptr<Graph> capturing_;
+  std::optional<Graph> default_stream_;  // present while it has work
   uint64_t launches_ = 0;
   std::string error_;
 };

@@ -41,6 +41,9 @@ class backend:  # noqa: N801 (it is used as a decorator)
     features: Sequence[str] = ()
     hidden_multiple: int = 1
     intermediate_multiple: int = 1
+    limits: Mapping[str, int] | None = None
+    repeated_slots: bool = True
+    empty_slots: bool = True
     layout: str = "canonical"
     prepare: Callable[[Tensors, Params], Mapping[str, Any]] | None = None
     tactics: Sequence[str] = ("default",)

@@ -5,11 +5,11 @@
 // the protocol is private and has no version.
 //
 //   describe                 -> the backend's description
-//   open {device_index}      -> its device, with "host", "events" and "graphs"
+//   open {device_index}      -> its device, with "host", "events", "graphs" and "streams"
 //   accept {tactic}          -> "stages" ("*" for any), claims, "profile.FIELD"
 //   prepare, reload {set}    loads the file's weights as a numbered set, or over that set's old ones
 //   release {set}
-//   run {set, tactic, stages, poison, check_weights}
+//   run {set, tactic, stages, poison, check_weights, side_stream}
 //                            copies the file's inputs and all its guards to the device, poisons outputs and
 //                            workspace, runs, and copies everything back
 //                            -> "written" and "guarded" (outputs that it gave, and those written straight to
@@ -20,14 +20,18 @@
 //                               One that saw an undeclared accelerator in use adds its fields, as open's,
 //                               after "used."
 //   capture                  as run, into a graph
-//   begin_timing {as run, and graph, cold_cache, in_place}
-//                            sets a call up -> "events", "graph", "cold_cache". Any request but these three
+//   repeat {as run, and calls, in_place}
+//                            compares each call's `out` with the file's, and then leaves the farthest there
+//                            -> "seconds", and a sample for each call: its distance, or -1 for infinity
+//   begin_timing {as run, and graph, cold_cache, in_place, compare}
+//                            sets a call up -> "events", "graph", "cold_cache". Any request but these four
 //                            ends it:
 //   sample_stages            an eager call -> "marks", and a sample for each
 //   sample {last, read_state, fresh, fresh_bytes}
 //                            first loads so many bytes of the input `fresh` from the file again
 //                            -> one sample, and the device's state. Outputs are poisoned before the last
 //   end_timing               -> as run
+//   sample_drift             with `compare`, after end_timing -> as repeat, for the samples
 //   replay                   as run, through the captured graph and its buffers
 //   loaded                   -> "paths", a line for each file or package folder loaded for the backend
 //   release_graph, ceilings

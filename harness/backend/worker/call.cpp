@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "harness/backend/worker/refusal.h"
 
 namespace moecheck {
@@ -67,6 +69,10 @@ void Call::poison(uint8_t value) const {
   if (workspace_) workspace_->poison(value);
   // A backend that works on a stream of its own must not race with the poison.
   plugin_->device().synchronize();
+}
+
+const Buffer& Call::out() const {
+  return *std::ranges::find(outputs_, "out", [](const Buffer& output) { return output.region().name; });
 }
 
 void Call::capture() {

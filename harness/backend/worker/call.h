@@ -24,6 +24,7 @@ class Call {
   void launch() const;
   // The same, never as a graph, and with `on_mark` called for each moecheck_mark().
   void launch_marked(const std::function<void(const char*)>& on_mark) const;
+  const Buffer& out() const;
   bool is_captured() const { return graph_.has_value(); }
 
   // Waits, copies the buffers back to the frame, and gives the fields of the reply.

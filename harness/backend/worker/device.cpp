@@ -14,6 +14,10 @@ namespace {
 
 constexpr size_t kAlignment = 256;
 constexpr size_t kFillChunk = size_t{4} << 20;
+// One fill takes an H100 about 45 µs.
+constexpr size_t kScratchBytes = size_t{128} << 20;
+constexpr int kFillsToHoldUp = 128;
+constexpr int kFillsToDisturb = 8;
 
 void use_host_memory(moecheck_device& services) {
   services.allocate = [](void*, size_t bytes, void** memory) -> moecheck_status {
@@ -58,10 +62,13 @@ PluginDevice::PluginDevice(const moecheck_device& services, void* instance, int 
     : services_(completed(services)),
       instance_(instance),
       location_{static_cast<DLDeviceType>(services.device_type), services.device_type == kDLCPU ? 0 : index} {
-  if (services_.create_stream == nullptr) return;
+  if (services_.create_stream != nullptr) stream_ = create_stream();
+}
+
+DeviceHandle PluginDevice::create_stream() const {
   void* stream = nullptr;
   check(services_.create_stream(instance_, &stream), "create_stream");
-  stream_ = own(stream, services_.destroy_stream);
+  return own(stream, services_.destroy_stream);
 }
 
 DeviceHandle PluginDevice::allocate(size_t bytes) const {
@@ -91,6 +98,29 @@ void PluginDevice::fill(void* memory, uint8_t value, size_t bytes) const {
 }
 
 void PluginDevice::synchronize() const { check(services_.synchronize(instance_, stream()), "synchronize"); }
+
+bool PluginDevice::equal(const void* first, const void* second, size_t bytes) const {
+  int32_t same = 0;
+  check(services_.equal(instance_, first, second, bytes, &same, stream()), "equal");
+  return same != 0;
+}
+
+void* PluginDevice::handle_of(OtherStream other) const {
+  if (other == OtherStream::Default) return nullptr;
+  if (!second_stream_) second_stream_ = create_stream();
+  return second_stream_.get();
+}
+
+void PluginDevice::occupy(OtherStream other) const {
+  const size_t bytes = is_host() ? kAlignment : kScratchBytes;
+  if (!scratch_) scratch_ = allocate(bytes);
+  for (int i = 0; i < (other == OtherStream::Default ? kFillsToHoldUp : kFillsToDisturb); ++i)
+    check(services_.fill(instance_, scratch_.get(), 0, bytes, handle_of(other)), "fill");
+}
+
+void PluginDevice::wait_for(OtherStream other) const {
+  check(services_.synchronize(instance_, handle_of(other)), "synchronize");
+}
 
 DeviceHandle PluginDevice::create_event() const {
   void* event = nullptr;

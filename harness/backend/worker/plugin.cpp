@@ -62,8 +62,10 @@ Params Plugin::open(int device_index) {
   const moecheck_device host{.size = sizeof(moecheck_device), .device_type = kDLCPU};
   device_.emplace(functions_.device != nullptr ? widened(*functions_.device) : host, instance_, device_index);
   Params fields = answers.values();
-  fields.merge(
-      {{"host", device_->is_host()}, {"events", device_->has_events()}, {"graphs", device_->has_graphs()}});
+  fields.merge({{"host", device_->is_host()},
+                {"events", device_->has_events()},
+                {"graphs", device_->has_graphs()},
+                {"streams", device_->has_streams()}});
   return fields;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <chrono>
 #include <map>
 
 #include "harness/backend/protocol/channel.h"
@@ -34,6 +35,7 @@ class Server {
     if (command == "sample") return timed_.value().sample(request.options);
     if (command == "sample_stages") return timed_.value().sample_stages();
     if (command == "end_timing") return {.fields = timed_.value().finish()};
+    if (command == "sample_drift") return timed_.value().drift();
     timed_.reset();
     if (command == "describe") return {.fields = plugin_.emplace(path_).describe()};
     Plugin& plugin = plugin_.value();
@@ -68,8 +70,34 @@ class Server {
       captured_ = std::move(call);
       return {};
     }
+    if (request.command == "repeat") return repeat(plugin.device(), *call, request.options, frame);
+    // What the backend queues on the default stream then comes too late for the results that are read here.
+    const bool holds_up = request.options.flag("side_stream") && plugin.device().has_streams();
+    if (holds_up) plugin.device().occupy(PluginDevice::OtherStream::Default);
     call->launch();
-    return {.fields = call->finish(frame, request.options.flag("check_weights"))};
+    Reply reply{.fields = call->finish(frame, request.options.flag("check_weights"))};
+    if (holds_up) plugin.device().wait_for(PluginDevice::OtherStream::Default);
+    return reply;
+  }
+
+  static Reply repeat(const PluginDevice& device, const Call& call, const Params& options,
+                      const Mapping& frame) {
+    DriftWatch watch(device, call.out(), frame, 0);
+    const auto start = std::chrono::steady_clock::now();
+    for (int64_t i = 0; i < options.integer("calls"); ++i) {
+      if (options.flag("in_place")) call.load_inputs(frame);
+      call.poison(options.integer("poison"));
+      const bool disturbs = i % 2 == 1 && device.has_streams();
+      if (disturbs) device.occupy(PluginDevice::OtherStream::Second);
+      call.launch();
+      device.synchronize();
+      if (disturbs) device.wait_for(PluginDevice::OtherStream::Second);
+      watch.note();
+    }
+    Reply reply = watch.report(frame);
+    reply.fields.set("seconds",
+                     std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    return reply;
   }
 
   Reply replay(const PluginDevice& device, const Request& request, const Mapping& frame) const {

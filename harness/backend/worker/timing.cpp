@@ -63,7 +63,10 @@ TimedCall::TimedCall(const Plugin& plugin, std::shared_ptr<const WeightSet> weig
       graph_(options_.flag("graph") && device_->has_graphs()),
       cold_cache_(options_.flag("cold_cache") && device_->can_flush()),
       frame_(file, Mapping::Access::Shared),
-      call_(plugin, std::move(weights), request, frame_) {}
+      call_(plugin, std::move(weights), request, frame_) {
+  // Each sample has a first row of its own, and the case that is timed has another last one.
+  if (options_.flag("compare")) watch_.emplace(*device_, call_.out(), frame_, 1);
+}
 
 Params TimedCall::setup() const {
   return {{"events", device_->has_events()}, {"graph", graph_}, {"cold_cache", cold_cache_}};
@@ -80,6 +83,7 @@ Reply TimedCall::sample(const Params& options) {
   stopwatch.note();
   Reply reply{.samples = stopwatch.microseconds()};
   if (options.flag("read_state")) reply.fields = device_->read_state();
+  if (watch_) watch_->note();
   return reply;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/backend/worker/call.h"
+#include "harness/backend/worker/drift_watch.h"
 #include "harness/backend/worker/start_line.h"
 
 namespace moecheck {
@@ -15,6 +16,7 @@ class TimedCall {
   Reply sample(const Params& options);
   Reply sample_stages();
   Params finish() const;
+  Reply drift() const { return watch_.value().report(frame_); }
 
  private:
   void prepare_sample() const;
@@ -25,6 +27,7 @@ class TimedCall {
   bool cold_cache_;
   Mapping frame_;
   Call call_;
+  std::optional<DriftWatch> watch_;
   StartLine start_line_;
   std::vector<DeviceHandle> events_;  // kept, since making one takes longer than recording it
 };

@@ -14,7 +14,7 @@ static moecheck_backend faulty;
 static void describe(const moecheck_reply* reply) {
   moecheck_put_text(reply, "name", "faulty_ranks");
   moecheck_put_bool(reply, "collective", 1);
-  moecheck_put_text(reply, "tactics", "killed,errs,hangs,suspended,idles,wrong,unwritten,slow,none");
+  moecheck_put_text(reply, "tactics", "killed,errs,hangs,suspended,idles,wrong,unwritten,slow,races,none");
 }
 
 static int suffers(const moecheck_call* call, const char* fault) {
@@ -42,6 +42,8 @@ static moecheck_status run(void* instance, void* prepared, const moecheck_call* 
   const moecheck_status status = cpu->run(instance, prepared, call, reply);
   if (suffers(call, "wrong") && tokens > 0) out[0] ^= 0x4000;
   if (suffers(call, "unwritten") && tokens > 0) out[0] = before;
+  static unsigned calls = 0;
+  if (suffers(call, "races") && tokens > 256 && ++calls % 10 == 0) out[1] ^= 0x4000;
   if (suffers(call, "slow")) usleep(kDelayMicroseconds);
   return status;
 }

@@ -17,7 +17,7 @@ function conformanceCell(results) {
     [mood, count, detail] = ["bad", `✕ ${integers.format(failed)}`, `of ${integers.format(failed + passes.length)}`];
   } else if (passes.length) {
     // A cell is as strong as its weakest verdict.
-    const weakest = ["property", "bounded", "valid-set", "lattice", "bit-exact", "pass"].find((name) => verdicts.includes(name));
+    const weakest = ["property", "bounded", "valid-set", "probe", "lattice", "bit-exact", "pass"].find((name) => verdicts.includes(name));
     const all = verdicts.every((name) => name === weakest);
     detail = all ? weakest : `${integers.format(verdicts.filter((name) => name === weakest).length)} ${weakest}`;
     [mood, count] = ["good", `✓ ${integers.format(passes.length)}`];

@@ -10,8 +10,10 @@ from moecheck._params import for_kernel
 from moecheck._worker.allocations import Allocation, Allocations
 from moecheck._worker.buffer import Buffer
 from moecheck._worker.device import Device
-from moecheck._worker.protocol import Fields, Request
+from moecheck._worker.drift_watch import DriftWatch
+from moecheck._worker.protocol import Fields, Region, Request
 from moecheck._worker.results import by_name, conformed, poison_result
+from moecheck._worker.streams import Streams
 from moecheck._worker.weights import WeightSet
 
 
@@ -71,6 +73,35 @@ class Call:
         else:
             launch()
         self._device.notice_use(self._returned.values())
+
+    def run_aside(self, streams: Streams) -> None:
+        """Runs it on a second stream, and keeps the results as that stream sees them.
+
+        Work that the kernel queued on the default stream then comes too late.
+        """
+        with streams.aside():
+            self.run()
+            seen = [buffer.data.clone() for buffer in self._outputs]
+            returned = {
+                name: value.clone()
+                for name, value in self._returned.items()
+                if isinstance(value, torch.Tensor) and not any(_share_memory(value, b.data) for b in self._outputs)
+            }
+        self._device.synchronize()
+        for buffer, data in zip(self._outputs, seen, strict=True):
+            buffer.data.copy_(data)
+        self._returned = {**self._returned, **returned}
+
+    def out(self) -> torch.Tensor:
+        """A layer's result where it lies, or on the host if the device may lack the operations to compare it."""
+        if "out" in self._returned:
+            out = conformed(self._returned["out"], self._out_region)
+        else:
+            out = next(buffer for buffer in self._outputs if buffer.region.name == "out").tensor()
+        return out if self._declared.transfer is None else out.cpu()
+
+    def drift_watch(self, frame: torch.Tensor, *, edge_rows: int) -> DriftWatch:
+        return DriftWatch(self._out_region, frame, edge_rows=edge_rows)
 
     def capture(self) -> None:
         """From here on, launching it replays a graph. Call `run` first, to keep compilation out of it."""
@@ -142,6 +173,10 @@ class Call:
             if isinstance(value, torch.Tensor) and not any(_share_memory(value, other) for other in given):
                 poison_result(value, poison)
         self._device.synchronize()
+
+    @property
+    def _out_region(self) -> Region:
+        return next(region for region in self._request.outputs if region.name == "out")
 
     def _arguments(self) -> Tensors:
         buffers = {buffer.region.name: buffer.tensor() for buffer in (*self._inputs, *self._outputs)}

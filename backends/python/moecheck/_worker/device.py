@@ -43,6 +43,19 @@ class Device:
     def has_graphs(self) -> bool:
         return self._graph_class is not None
 
+    @property
+    def has_streams(self) -> bool:
+        return self._declared.transfer is None and all(
+            hasattr(self._module, name) for name in ("Stream", "stream", "_sleep")
+        )
+
+    def new_stream(self) -> Any:
+        return self._module.Stream()
+
+    def on_stream(self, stream: Any) -> contextlib.AbstractContextManager[None]:
+        context: contextlib.AbstractContextManager[None] = self._module.stream(stream)
+        return context
+
     def describe(self) -> Fields:
         properties = self.properties
         known_name = _processor_name() if self.is_host else getattr(properties, "name", self.location.type)
@@ -55,6 +68,7 @@ class Device:
             "host": self.is_host,
             "events": self.has_events,
             "graphs": self.has_graphs,
+            "streams": self.has_streams,
         }
 
     def notice_use(self, results: Iterable[object] = ()) -> None:
@@ -68,7 +82,9 @@ class Device:
             self.used = Device(dataclasses.replace(self._declared, device=str(place), graphs=False), 0)
 
     def describe_used(self) -> Fields:
-        return {f"used.{key}": value for key, value in self.used.describe().items()} if self.used else {}
+        # Tensors that come from the host are on no stream.
+        described = self.used.describe() | {"streams": False} if self.used else {}
+        return {f"used.{key}": value for key, value in described.items()}
 
     def allocate(self, size: int) -> torch.Tensor:
         transfer = self._declared.transfer

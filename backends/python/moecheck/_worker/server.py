@@ -72,6 +72,9 @@ class _Server:
             "layout": declared.layout,
             "multiple.hidden": declared.hidden_multiple,
             "multiple.intermediate": declared.intermediate_multiple,
+            **{f"max.{size}": limit for size, limit in (declared.limits or {}).items()},
+            "repeated_slots": declared.repeated_slots,
+            "empty_slots": declared.empty_slots,
         }
 
     def _open(self, request: Request) -> Fields:

@@ -1,3 +1,5 @@
+import time
+
 import torch
 
 from moecheck._declaration import Kernel, declaration_of
@@ -9,6 +11,7 @@ from moecheck._worker.ceilings import measure_ceilings
 from moecheck._worker.device import Device
 from moecheck._worker.protocol import Fields, Reply, Request
 from moecheck._worker.ranks import join_group, measure_link
+from moecheck._worker.streams import Streams
 from moecheck._worker.timing import TimedCall
 from moecheck._worker.weights import WeightSet
 
@@ -26,13 +29,14 @@ class Session:
         if self._declared.collective:
             join_group(self.device)
         self._allocations = Allocations()
+        self._streams = Streams(self.device)
         self._sets: dict[int, WeightSet] = {}
         self._captured: Call | None = None
         self._timed: TimedCall | None = None
         torch.set_grad_enabled(False)
 
     def answer(self, request: Request) -> Reply:
-        if request.command not in ("sample_stages", "sample", "end_timing"):
+        if request.command not in ("sample_stages", "sample", "end_timing", "sample_drift"):
             self._timed = None
         result = getattr(self, f"_{request.command}")(request)
         return result if isinstance(result, Reply) else Reply(result or {})
@@ -74,8 +78,32 @@ class Session:
 
     def _run(self, request: Request) -> Fields:
         call, frame = self._new_call(request)
-        call.run()
+        if request.options["side_stream"] and self.device.has_streams:
+            call.run_aside(self._streams)
+        else:
+            call.run()
         return call.finish(frame, check_weights=request.options["check_weights"])
+
+    def _repeat(self, request: Request) -> Reply:
+        call, frame = self._new_call(request)
+        watch = call.drift_watch(frame, edge_rows=0)
+        start = time.perf_counter()
+        for index in range(request.options["calls"]):
+            if request.options["in_place"]:
+                call.load_inputs(frame)
+            call.poison(request.options["poison"])
+            launch = call.launcher()
+            if index % 2 == 1 and self.device.has_streams:
+                self._streams.disturb()
+            launch()
+            self.device.raise_pending_error()
+            watch.note(call.out())
+        seconds = time.perf_counter() - start
+        return Reply({"seconds": seconds}, watch.report().samples)
+
+    def _sample_drift(self, _: Request) -> Reply:
+        assert self._timed is not None
+        return self._timed.drift()
 
     def _begin_timing(self, request: Request) -> Fields:
         self._timed = TimedCall(self.device, *self._new_call(request), request.options)

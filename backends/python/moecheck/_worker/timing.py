@@ -19,6 +19,8 @@ class TimedCall:
         self._frame = frame
         self._options = options
         self._start_line = StartLine()
+        # Each sample has a first row of its own, and the case that is timed has another last one.
+        self._watch = call.drift_watch(frame, edge_rows=1) if options["compare"] else None
         # Timed calls allocate without guards. This one has them, and shows which device the kernel uses.
         call.run()
         device.raise_pending_error()
@@ -41,7 +43,14 @@ class TimedCall:
             self._call.load_start_of(options["fresh"], self._frame, options["fresh_bytes"])
         self._prepare_sample()
         microseconds = self._timer.microseconds_of(launch)
-        return Reply(self._timer.state() if options["read_state"] else {}, [microseconds])
+        state = self._timer.state() if options["read_state"] else {}
+        if self._watch is not None:
+            self._watch.note(self._call.out())
+        return Reply(state, [microseconds])
+
+    def drift(self) -> Reply:
+        assert self._watch is not None
+        return self._watch.report()
 
     def sample_stages(self) -> Reply:
         stopwatch = Stopwatch(self._timer)
