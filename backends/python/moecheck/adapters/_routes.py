@@ -72,7 +72,7 @@ class Routes:
             return self
         local = tensors["expert_map"][self.ids.clamp(min=0)].to(self.ids.dtype)
         ids = torch.where(self.ids < 0, -1, local)
-        return replace(self, ids=ids, experts=len(tensors["w2"]), has_gaps=True)
+        return replace(self, ids=ids, experts=tensors["w2"].shape[0], has_gaps=True)
 
     def ids_with_spare(self) -> torch.Tensor:
         """For libraries in which the id after the last expert's means no expert."""

@@ -41,7 +41,7 @@ def moe(tensors: Tensors, params: Params) -> torch.Tensor:
 
     x, routes = tensors["x"], _unfused.local_routes(tensors, params)
     if len(x) == 0:
-        return x.new_empty(x.shape)
+        return torch.empty_like(x)
     rows = _unfused.sort_routes(routes, deep_gemm.get_mk_alignment_for_contiguous_layout())
     # Rows of padding repeat the first token. No route reads their results.
     gathered = x[rows.route_of_row.clamp(min=0) // routes.ids.shape[1]]

@@ -67,12 +67,16 @@ def _mode(params: Params) -> dict[str, Any]:
 
 
 def _tuning(config: Any, params: Params, tokens: int) -> Any:
-    """The tiles for this batch alone. Without them Humming would compile those of every batch size."""
+    """Humming's tiles for this many routes, rounded up to a power of four, since each choice is compiled.
+
+    Left to itself, it would compile the tiles of every batch size at the first call.
+    """
     from humming.tune import get_heuristics_config
 
     slots = params["top_k"] + bool(params.get("shared_fused"))
     routes = max(tokens * slots // params.get("ep_size", 1), 1)
-    return get_heuristics_config(config, shape_m=routes, **_mode(params))
+    rounded = 4 ** (((routes - 1).bit_length() + 1) // 2)
+    return get_heuristics_config(config, shape_m=rounded, **_mode(params))
 
 
 def _profile(tensors: Tensors, params: Params) -> dict[str, Any] | None:
@@ -95,6 +99,10 @@ def _in_humming_terms(weights: Tensors, params: Params, name: str) -> Tensors:
         "weight": weights[name].view(torch.int32),
         "weight_scale": scale.view(torch.float8_e8m0fnu) if params["scheme"] == "mxfp4_a16" else scale,
     }
+    if (params["scheme"], params["dtype"]) == ("mxfp4_a16", "fp16"):
+        exponents = scale.int() - 127
+        in_range = ((exponents >= -14) & (exponents <= 15)).all()
+        require(in_range, "in fp16 a scale's exponent has five bits, and this adapter does not shift these")
     if f"{name}_zero" in weights:
         # An int32 holds the zero points of eight rows.
         zeros = weights[f"{name}_zero"].mT
@@ -114,7 +122,8 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
     ready = with_fused_shared(weights, params)
     for name in ("w13", "w2"):
         config = _layer_config(weights, params, name)
-        ready[name] = config, transform_humming_tensors(config, _in_humming_terms(ready, params, name))
+        matrix = transform_humming_tensors(config, _in_humming_terms(ready, params, name))
+        ready |= {name: matrix["weight"], f"{name}_gemm": (config, matrix)}
     ready["locks"] = weights["w2"].new_zeros(get_stream_k_locks_numel(), dtype=torch.int32)
     return ready
 
@@ -123,7 +132,7 @@ def _gemm(inputs: torch.Tensor, tensors: Tensors, params: Params, name: str, rou
     """Takes a row for each token or for each route, and returns one for each route."""
     from humming.forward import humming_forward
 
-    config, matrix = tensors[name]
+    config, matrix = tensors[f"{name}_gemm"]
     tuning = _tuning(config, params, len(routes.ids))
     block, count = tuning["block_shape"][0], routes.ids.numel()
     rows = _unfused.sort_routes(routes, block)
@@ -159,6 +168,6 @@ def _gemm(inputs: torch.Tensor, tensors: Tensors, params: Params, name: str, rou
 def moe(tensors: Tensors, params: Params) -> torch.Tensor:
     x, routes = tensors["x"], _unfused.local_routes(tensors, params)
     if len(x) == 0:
-        return x.new_empty(x.shape)
+        return torch.empty_like(x)
     gate, up = _gemm(x, tensors, params, "w13", routes).chunk(2, dim=1)
     return _unfused.combine(_gemm(_unfused.swiglu(gate, up, params), tensors, params, "w2", routes), routes)

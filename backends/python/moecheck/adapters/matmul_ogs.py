@@ -69,7 +69,7 @@ def moe(tensors: Tensors, params: Params) -> Any:
 
     x, routes = tensors["x"], _unfused.local_routes(tensors, params)
     if len(x) == 0:
-        return x.new_empty(x.shape)
+        return torch.empty_like(x)
     # The library sorts through a bit for each token and expert, which cannot hold a repeated id.
     rows = _unfused.sort_routes(routes, block=1)
     weights = routes.weights.flatten()[rows.route_of_row.clamp(min=0)]
