@@ -13,7 +13,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
-PACKAGES = ("vllm", "sglang", "flashinfer", "aiter", "mori", "vllm_kunlun")
+PACKAGES = (
+    "vllm",
+    "sglang",
+    "flashinfer",
+    "aiter",
+    "mori",
+    "vllm_kunlun",
+    "deep_gemm",
+    "triton_kernels",
+    "humming",
+)
 
 
 @dataclass
@@ -178,7 +188,8 @@ def signature(node, is_method):
         if constructor := _named(node.body, "__init__"):
             return signature(constructor, is_method=True)
         fields = [(n.target.id, n.value is not None) for n in node.body if isinstance(n, ast.AnnAssign)]
-        return _signature(fields, [], None) if fields else None
+        by_name = any("kw_only=True" in ast.unparse(decorator) for decorator in node.decorator_list)
+        return _signature(*(([], fields) if by_name else (fields, [])), None) if fields else None
     if not isinstance(node, ast.FunctionDef):
         return None
     arguments = node.args

@@ -7,6 +7,7 @@ also compared with the libraries' source.
 import sys
 from types import SimpleNamespace
 
+import fake_grouped_gemms
 import pytest
 import torch
 from fake_libraries import PACKAGES, Call, Fake, Libraries, compare_with_source, has_source, member
@@ -16,6 +17,7 @@ import moecheck
 from moecheck._declaration import declaration_of
 from moecheck._dtypes import as_bytes
 from moecheck.adapters import _by_name, _sglang, megamoe, sglang_layer
+from moecheck.tensors import dequantized
 
 E4M3, U8, F32, I32, BF16 = torch.float8_e4m3fn, torch.uint8, torch.float32, torch.int32, torch.bfloat16
 KUNLUN_METHOD = "KunlunCompressedTensorsW8A8Int8MoEMethod"
@@ -68,6 +70,7 @@ BEHAVIOURS = {
     "get_moe_wna16_block_config": lambda **_: {"BLOCK_SIZE_K": 64},
     "align_fp8_moe_weights_for_flashinfer_trtllm": aligned_fp8,
     "align_fp4_moe_weights_for_flashinfer_trtllm": aligned_fp4,
+    **fake_grouped_gemms.BEHAVIOURS,
 }
 
 
@@ -87,7 +90,13 @@ def libraries(monkeypatch):
             getattr(function, "cache_clear", lambda: None)()
 
 
-def run(name, tensors, params):
+@pytest.fixture
+def hopper(libraries, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+    return libraries
+
+
+def output_of(name, tensors, params):
     kernel = getattr(_by_name, name)
     declared = declaration_of(kernel)
     for library in declared.requires:
@@ -98,7 +107,12 @@ def run(name, tensors, params):
     if callable(declared.profile):
         declared.profile(shapes, params)
     weights = {key: tensor.clone() for key, tensor in tensors.items() if key not in INPUTS}
-    kernel({**declared.prepare(weights, params), **{k: tensors[k] for k in INPUTS if k in tensors}}, params)
+    inputs = {key: tensors[key] for key in INPUTS if key in tensors}
+    return kernel({**declared.prepare(weights, params), **inputs}, params)
+
+
+def run(name, tensors, params):
+    output_of(name, tensors, params)
     return tensors
 
 
@@ -195,6 +209,11 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
         ("flashinfer-cutlass", "bf16", {"routing": SOFTMAX}, "use route=given"),
         ("aiter-megamoe", "mxfp4_a8", {"second_rank": True}, "does not take ep"),
         ("kunlun", "int8", {}, "use route=logits"),
+        ("deepgemm", "bf16", {"hidden": 200}, "multiples of 64"),
+        ("deepgemm", "fp8_block", {}, "only on Hopper"),
+        ("matmul-ogs", "mxfp4_a16", {}, "only for Hopper"),
+        ("humming", "fp8_block", {"hidden": 320}, "whole blocks"),
+        ("humming", "mxfp4_a16", {"dtype": "fp16"}, "five bits"),
     ],
 )
 def test_what_cannot_be_passed_on_is_refused(name, scheme, options, reason, libraries):
@@ -368,3 +387,81 @@ def test_kunlun_leaves_the_factor_127_to_the_library(libraries):
     assert torch.equal(call.args[0].w2_weight_scale, tensors["w2_scale"][..., None])
     assert kinds(vars(call.args[0]), "w13_weight") == [((E, 2 * W, H), torch.int8)]
     assert (call.kwargs["scoring_func"], call.kwargs["routed_scaling_factor"]) == ("sigmoid", 2.5)
+
+
+GROUPED = {
+    "deepgemm": ["bf16", "fp8_block"],
+    "matmul-ogs": ["bf16", "mxfp4_a16"],
+    "humming": ["fp8_block", "mxfp4_a16", "int4_a16"],
+}
+GROUPED_SCHEMES = [(name, scheme) for name, schemes in GROUPED.items() for scheme in schemes]
+
+
+def plain_layer(tensors, params):
+    """One route at a time, in float32, with activations that are not quantized."""
+    out, limit = torch.zeros(T, H), params.get("limit", torch.inf)
+    local = tensors.get("expert_map", torch.arange(E))
+    for token, slot in ((tensors["topk_ids"] >= 0) & (local[tensors["topk_ids"]] >= 0)).nonzero():
+        expert = int(local[tensors["topk_ids"][token, slot]])
+        w13, w2 = (dequantized(tensors, params, name, expert) for name in ("w13", "w2"))
+        b13, b2 = (tensors[name][expert] if name in tensors else 0 for name in ("b13", "b2"))
+        gate, up = (w13 @ tensors["x"][token].float() + b13).chunk(2)
+        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
+        h = gate * torch.sigmoid(params["alpha"] * gate) * (up + params["beta"])
+        out[token] += tensors["topk_weights"][token, slot] * (w2 @ h + b2)
+    return out
+
+
+@pytest.mark.parametrize("options", [{}, {"second_rank": True}, GPT_OSS], ids=["plain", "ep", "gpt-oss"])
+@pytest.mark.parametrize(("name", "scheme"), GROUPED_SCHEMES)
+def test_grouped_gemms_make_a_layer(name, scheme, options, hopper):
+    tensors, params = layer(scheme, bias=name != "deepgemm" and options is GPT_OSS, **options)
+    tensors["topk_ids"][:3] = torch.tensor([[7, 7], [-1, 6], [-1, -1]])
+    for key in ("w13_scale", "w2_scale") if scheme != "bf16" else ():
+        tensors[key] = tensors[key] % 3 + 122 if scheme == "mxfp4_a16" else tensors[key] / 256
+    out, expected = output_of(name, tensors, params), plain_layer(tensors, params)
+    # This looks for misplaced rows and scales. Judging the arithmetic takes the real library.
+    assert (out - expected).norm() < (0.1 if scheme == "fp8_block" else 0.02) * expected.norm()
+    assert not out[2].any()
+
+
+@pytest.mark.parametrize(("name", "scheme"), GROUPED_SCHEMES)
+def test_calls_of_grouped_gemms_fit_the_source(name, scheme, hopper):
+    run(name, *layer(scheme, **GPT_OSS))
+    package = hopper.calls[0].path.partition(".")[0]
+    if package == "deep_gemm":
+        pytest.skip("DeepGEMM defines its functions when it is imported")
+    if not has_source(package):
+        pytest.skip(f"MOECHECK_LIBRARY_SOURCES does not hold {package}")
+    assert compare_with_source(hopper)
+
+
+@pytest.mark.parametrize("name", GROUPED)
+def test_grouped_gemms_are_not_called_without_tokens(name, hopper):
+    tensors, params = layer(GROUPED[name][0])
+    tensors |= {key: tensors[key][:0] for key in INPUTS if key in tensors}
+    assert output_of(name, tensors, params).shape == (0, H)
+
+
+def test_matmul_ogs_fuses_only_the_swiglu_that_it_has(hopper):
+    run("matmul-ogs", *layer("bf16"))
+    run("matmul-ogs", *layer("bf16", **GPT_OSS))
+    plain, _, gpt_oss, _ = (call.kwargs.get("fused_activation") for call in hopper.all("matmul_ogs"))
+    assert (plain, gpt_oss) == (None, (1.702, 7.0))
+
+
+def test_humming_declares_16_bit_adds_only_with_stream_k(hopper):
+    profile = declaration_of(_by_name.humming).profile
+    tensors, params = layer("int4_a16", tactic="default")
+    assert profile(tensors, params) == {
+        "name": "humming-stream-k",
+        "gemm1": {"splits": H // 128, "narrow_splits": True},
+    }
+    assert profile(tensors, {**params, "tactic": "batch-invariant"}) is None
+
+
+def test_humming_refuses_a_bias_that_it_would_round(hopper):
+    tensors, params = layer("mxfp4_a16", bias=True)
+    tensors["b2"] += 2**-12
+    with pytest.raises(NotImplementedError, match="cannot hold"):
+        run("humming", tensors, params)

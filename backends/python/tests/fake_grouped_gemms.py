@@ -1,0 +1,83 @@
+"""What the GEMMs of DeepGEMM, matmul_ogs and Humming compute, on the CPU. Unwritten rows hold NaN."""
+
+from types import SimpleNamespace
+
+import torch
+
+from moecheck.tensors import dequantized
+
+DEEPGEMM_BLOCK, HUMMING_BLOCK = 128, 8
+
+
+def _activations(codes, scales):
+    return codes.float() if scales is None else codes.float() * scales.repeat_interleave(128, dim=1)
+
+
+def _weights(scheme, codes, **parts):
+    tensors = {"b": codes, **{f"b_{name}": part for name, part in parts.items() if part is not None}}
+    return dequantized(tensors, {"scheme": scheme}, "b")
+
+
+def deepgemm_bf16(rows, weights, out, expert_of_row, **_):
+    out.fill_(torch.nan)
+    for first in range(0, len(rows), DEEPGEMM_BLOCK):
+        if (expert := expert_of_row[first]) >= 0:
+            block = slice(first, first + DEEPGEMM_BLOCK)
+            out[block] = rows[block].float() @ weights[expert].float().T
+
+
+def deepgemm_fp8(a, b, out, expert_of_row, **_):
+    assert a[1].stride(0) == 1
+    deepgemm_bf16(_activations(*a), _weights("fp8_block", b[0], scale=b[1]), out, expert_of_row)
+
+
+def matmul_ogs(x, w, bias, routing, *, precision_config, gather_indx=None, scatter_indx=None, **more):
+    scale = precision_config.weight_scale
+    weights = w.mT.float() if scale is None else _weights("mxfp4_a16", w.data.mT, scale=scale.data.mT)
+    rows = x if gather_indx is None else x[gather_indx.src_indx // routing.top_k]
+    y = torch.full((len(rows), weights.shape[1]), torch.nan)
+    for row, expert in enumerate(torch.repeat_interleave(routing.counts)):
+        y[row] = weights[expert] @ rows[row].float() + (0 if bias is None else bias[expert])
+    if more.get("fused_activation"):
+        alpha, limit = more["fused_activation"]
+        gate, up = y[:, 0::2].clamp(max=limit), y[:, 1::2].clamp(-limit, limit)
+        y = gate * torch.sigmoid(alpha * gate) * (up + 1)
+    if scatter_indx is not None:
+        slots = scatter_indx.src_indx.view(-1, routing.top_k)
+        y = torch.where(slots[..., None] < 0, 0, (y * more["gammas"][:, None])[slots]).sum(dim=1)
+    return y.to(x.dtype)
+
+
+def humming_forward(config, inputs, *, weight, weight_scale, outputs, zero_point=None, bias=None, **more):
+    schemes = {"float8e4m3": "fp8_block", "float4e2m1": "mxfp4_a16", "uint4": "int4_a16"}
+    scheme = schemes[config.weight_schema.b_dtype]
+    if zero_point is not None:
+        zero_point = torch.stack([zero_point >> shift & 15 for shift in range(0, 32, 4)], dim=2).flatten(1, 2)
+    scale = weight_scale.view(torch.uint8) if scheme == "mxfp4_a16" else weight_scale
+    weights = _weights(scheme, weight.view(torch.uint8), scale=scale, zero=zero_point)
+    assert weights.shape == (config.num_experts, config.shape_n, config.shape_k)
+    rows = _activations(inputs, more["input_scale"])
+    outputs.fill_(torch.nan)
+    for place, route in enumerate(more["sorted_ids"][: more["num_tokens_padded"]].tolist()):
+        if route < len(outputs):
+            expert = more["expert_ids"][place // HUMMING_BLOCK]
+            added = 0 if bias is None else bias[expert]
+            outputs[route] = weights[expert] @ rows[route // more["top_k"]] + added
+
+
+BEHAVIOURS = {
+    "get_mk_alignment_for_contiguous_layout": lambda: DEEPGEMM_BLOCK,
+    "m_grouped_bf16_gemm_nt_contiguous": deepgemm_bf16,
+    "m_grouped_fp8_gemm_nt_contiguous": deepgemm_fp8,
+    "matmul_ogs": matmul_ogs,
+    "wrap_torch_tensor": lambda data, **_: SimpleNamespace(data=data, shape=data.shape),
+    "convert_layout": lambda tensor, *_, **__: tensor,
+    "RoutingData": lambda _, counts, experts, top_k, tiles: SimpleNamespace(counts=counts, top_k=top_k),
+    "FusedActivation": lambda specs, constants, _: constants,
+    **dict.fromkeys(("GatherIndx", "ScatterIndx", "PrecisionConfig"), SimpleNamespace),
+    "humming_forward": humming_forward,
+    **dict.fromkeys(("HummingWeightSchema", "prepare_layer_config"), SimpleNamespace),
+    "transform_humming_tensors": lambda config, tensors: tensors,
+    "get_stream_k_locks_numel": lambda: 1,
+    "get_heuristics_config": lambda *_, **__: {"block_shape": (HUMMING_BLOCK, 128, 128)},
+}
