@@ -39,9 +39,9 @@ class CoverBuilder {
     std::vector<std::string> parts{data.empty() ? "" : "data=" + data, cover_.base};
     for (size_t axis = 0; axis < axes_; ++axis) parts.push_back(cover_.axes[axis][row[axis]]);
     CaseLine line = compose_case_line(parts);
-    for (size_t axis = 0; axis < axes_; ++axis) {
-      const std::string& words = cover_.axes[axis][row[axis]];
-      if ((axis == 0 || row[axis] > 0) && !has_words(line, words))
+    for (size_t axis = 1; axis + 1 < axes_; ++axis) {
+ const std::string& words = cover_.axes[axis][row[axis]];
+      if (row[axis] > 0 && !has_words(line, words))
         refuse("another axis overrides '{}'", words);
     }
     return line;
