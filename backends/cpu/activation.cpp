@@ -10,6 +10,7 @@ namespace {
 
 // In double, where neither exp's range nor the rounding of its argument costs an fp32 bit.
 float times_sigmoid(double factor, double argument) {
+  if (argument > 40) return static_cast<float>(factor);  // the divisor would round to 1
   return static_cast<float>(factor / (1 + std::exp(-argument)));
 }
 

@@ -230,10 +230,11 @@ class Layer {
     const auto half = [&](int64_t first_row) {
       Rows z = batch.experts->w13.product(batch.expert, first_row, channels, inputs.values);
       for (int64_t i = 0; i < batch.count; ++i) {
-        for (int64_t c = 0; c < channels; ++c) {
-          const float biased = z[i][c] + bias_at(batch.experts->b13, batch.expert, first_row + c);
-          z[i][c] = nearest(scheme_.dtype, biased * routes[i].weight_at(WeightOn::Gemm1));
-        }
+        const float weight = routes[i].weight_at(WeightOn::Gemm1);
+        const std::span<float> row = z[i];
+        for (int64_t c = 0; c < channels; ++c)
+          row[c] = (row[c] + bias_at(batch.experts->b13, batch.expert, first_row + c)) * weight;
+        round_each(scheme_.dtype, row);
         show(gemm1, routes[i], first_row, z[i]);
       }
       return z;
@@ -245,8 +246,8 @@ class Layer {
     for (int64_t i = 0; i < batch.count; ++i) {
       const std::span<float> row = h[batch.first + i].subspan(first_channel, channels);
       for (int64_t c = 0; c < channels; ++c)
-        row[c] =
-            nearest(scheme_.dtype, activation_(gate[i][c], up[i][c]) * routes[i].weight_at(WeightOn::Act));
+        row[c] = activation_(gate[i][c], up[i][c]) * routes[i].weight_at(WeightOn::Act);
+      round_each(scheme_.dtype, row);
       show(act, routes[i], first_channel, row);
     }
   }

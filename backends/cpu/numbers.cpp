@@ -119,6 +119,10 @@ float nearest(Type type, float value) {
 }
 
 void round_each(Type type, std::span<float> values) {
+  if (type == Type::Bf16) {  // a loop that the compiler can vectorize
+    for (float& value : values) value = nearest_bf16(value);
+    return;
+  }
   for (float& value : values) value = nearest(type, value);
 }
 

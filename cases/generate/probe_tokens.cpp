@@ -11,10 +11,11 @@ float small_integer(Random random, int64_t index, int64_t least, int64_t most) {
   return static_cast<float>(least + random.below(index, most - least + 1));
 }
 
-// The nearest value that x's quantizer leaves alone under the scale 1. Without a quantizer it has 5 bits.
+// The nearest value that x's quantizer leaves alone under the scale 1. Without a quantizer it has so few bits
+// that GEMM1's results are exact, and so many that h is not.
 float on_grid(const Scheme& scheme, float value) {
   if (scheme.activations.scaled()) return round_to(*scheme.activations.element, value);
-  const int shift = 4 - std::ilogb(value);
+  const int shift = (scheme.dtype == &kBf16 ? 3 : 4) - std::ilogb(value);
   return std::ldexp(std::rint(std::ldexp(value, shift)), -shift);
 }
 
@@ -27,8 +28,8 @@ float awkward_value(const Scheme& scheme, Random random, int64_t token, int64_t 
   const bool free_scale = token % 2 == 1;
   const float top = probe_anchor(scheme);
   const float anchor = free_scale
-                           ? 8 * sizes.gain(0)
-                           : std::ldexp(top, 2 - std::ilogb(top) + static_cast<int>(sizes.below(1, 2)));
+                           ? 16 * sizes.gain(0)
+                           : std::ldexp(top, 3 - std::ilogb(top) + static_cast<int>(sizes.below(1, 2)));
   if (column % kProbeRun == 0) return anchor;
   const float value =
       random.sign(column) * anchor * random.of("value").uniform(column) * (free_scale ? 1.25F : 1);
@@ -42,8 +43,8 @@ float data_size(const CaseLine& line, Random random, int64_t column) {
   const Scheme& scheme = line.scheme;
   switch (line.data) {
     case Data::ProbeW13Codes:  // it brings the weights' whole range onto that of h
-      if (scheme.weights.element == &kE2m1) return 4;
-      return scheme.weights.element->bits == 8 && scheme.weights.element != &kInt8 ? 0x1p-4F : 1;
+      if (scheme.weights.element == &kE2m1) return 2;
+      return scheme.weights.element->bits == 8 && scheme.weights.element != &kInt8 ? 0x1p-5F : 1;
     case Data::ProbeW13Scales:
     case Data::ProbeW2Codes:
     case Data::ProbeW2Scales:
@@ -72,7 +73,9 @@ float probe_value(const CaseLine& line, Random random, int64_t token, int64_t co
     case ProbeColumn::Carrier:
       if (line.data != Data::ProbeH || scheme.activations.element == &kE2m1) return kProbeCarrier;
       return on_grid(scheme, kProbeCarrier + 3.4F * random.uniform(column));
-    // Together they step through the activation's curve, a token at a time.
+    case ProbeColumn::SecondCarrier:
+      return kProbeCarrier;
+      // Together they step through the activation's curve, a token at a time.
     case ProbeColumn::CoarseGate:
       return static_cast<float>(token % 9 - 4);
     case ProbeColumn::FineGate:

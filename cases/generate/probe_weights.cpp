@@ -155,8 +155,9 @@ class ProbeMatrix final : public MatrixRecipe {
       const auto code = [&](int64_t index) { return static_cast<float>(32 + random.below(index, 96)); };
       return {{kProbeRun * random.below(1, half), sign * code(2)}, {later, code(3)}};
     }
-    const float tiny = has_four_bits() ? pick(random.of("tiny"), {1, 2, 3, 4, 6})
-                                       : random.gain(1) * power_of_two(random, -5, -2);
+    const float tiny = has_four_bits()
+                           ? pick(random.of("tiny"), {1, 2, 3, 4, 6})
+                           : static_cast<float>(8 + random.below(1, 8)) * power_of_two(random, -9, -5);
     return {{data_column(random, 0, half), sign * pick(random, {2, 3, 4})}, {later, tiny}};
   }
 
@@ -174,7 +175,8 @@ class ProbeMatrix final : public MatrixRecipe {
       return {{column(random, ProbeColumn::CoarseGate), 4},
               {column(random.of("fine"), ProbeColumn::FineGate), 1}};
     const bool varies = line_.data == Data::ProbeH || line_.data == Data::ProbeGemm1;
-    return {{column(random, ProbeColumn::Carrier), varies ? pick(random, {4, 6}) : 4}};
+    return {{column(random, ProbeColumn::Carrier), 4},
+            {column(random, ProbeColumn::SecondCarrier), varies ? pick(random, {2, 3, 4, 6}) : 4}};
   }
 
   // It makes h the anchor of x, times a power of two.
@@ -183,7 +185,9 @@ class ProbeMatrix final : public MatrixRecipe {
     if (!activations.scaled() && line_.data == Data::ProbeGemm2 && cancels())
       return {column(random, ProbeColumn::Anchor), 1};
     const float top = probe_anchor(line_.scheme);
-    const float code = activations.element == &kInt8 ? 1 : activations.element == &kE2m1 ? top : top / 64;
+    const float code = activations.element == &kInt8   ? 2
+                       : activations.element == &kE2m1 ? top / 2
+                                                       : top / 128;
     return {column(random, ProbeColumn::Carrier), code};
   }
 
@@ -192,12 +196,10 @@ class ProbeMatrix final : public MatrixRecipe {
     const int64_t source = data_column(random);
     const float sign = random.sign(0);
     switch (line_.data) {
-      case Data::ProbeX:
-        return {{source, sign * pick(random, {1, 2})}};
       case Data::ProbeW13Codes:
         return {any_code(random, row, source)};
       case Data::ProbeW13Scales:
-        return {{source, sign * pick(random, {2, 3, 4})}};
+        return {{source, sign * pick(random, {1, 2, 3})}};
       case Data::ProbeGemm1:
         return sum_terms(random);
       case Data::ProbeActivation:
@@ -209,7 +211,7 @@ class ProbeMatrix final : public MatrixRecipe {
         return {{source, sign * (size == 0 ? 1 : static_cast<float>(size) * pick(random, {2, 3}))}};
       }
       default:
-        return {{source, sign * pick(random, {2, 4})}};
+        return {{source, sign * pick(random, {1, 2})}};
     }
   }
 

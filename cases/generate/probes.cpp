@@ -20,14 +20,15 @@ class ProbeLayer final : public LayerRecipe {
   // A static scale is 1 wherever it is not under test, so that a kernel which drops it fails one probe alone.
   float x_scale() const override {
     if (line_.data != Data::ProbeX) return 1;
-    return has_global_scale() ? 0.0123F : 0.0291F;
+    return has_global_scale() ? 0.0246F : 0.0582F;
   }
 
   float act_scale() const override {
     switch (line_.data) {
       case Data::ProbeH:
-        return has_global_scale() ? 0.57F : 1.9F;
+        return has_global_scale() ? 0.57F : 2.3F;
       case Data::ProbeX:
+        return has_global_scale() ? 4 : 32;
       case Data::ProbeW13Scales:
       case Data::ProbeGemm1:
         return has_global_scale() ? 2 : 8;

@@ -263,6 +263,8 @@ void add_selftest(CLI::App& app, Invocation& in) {
   add_repeatable(selftest, "--fault", options.faults,
                  "Faults, stages, or 'all' (default: those that shipped)")
       ->delimiter(',');
+  add_repeatable(selftest, "--scheme", options.schemes, "Takes only the cases of these schemes")
+      ->delimiter(',');
   add_optional(selftest, "--seed", options.seed, "Draws other data for the same cases")
       ->check(CLI::NonNegativeNumber);
   add_optional(selftest, "--at-least", options.at_least, "Passes with so many faults caught (default: all)")

@@ -42,9 +42,8 @@ std::filesystem::path make_room_for_scorecard(const std::filesystem::path& folde
 
 ExitCode run_selftest(const SelftestOptions& options) {
   std::vector<const faulty::Fault*> faults = choose_faults(options.faults);
-  const int64_t needed = options.at_least.value_or(std::ssize(faults));
-  if (needed > std::ssize(faults))
-    refuse("--at-least {} cannot be met, since only {} faults are tried", needed, faults.size());
+  if (options.at_least > std::ssize(faults))
+    refuse("--at-least {} cannot be met, since only {} faults are tried", *options.at_least, faults.size());
   const std::filesystem::path file = options.out.empty() ? "" : make_room_for_scorecard(options.out);
 
   Scorecard card{.suites = options.suites};
@@ -53,11 +52,12 @@ ExitCode run_selftest(const SelftestOptions& options) {
   if (options.mutations) {
     for (const faulty::Fault& fault : faulty::mutations()) faults.push_back(&fault);
   }
-  card.mutations = run_mutants(faults, card.suites, options.seed);
+  card.mutations = run_mutants(faults, card.suites, {.schemes = options.schemes, .seed = options.seed});
 
   std::fputs(scorecard_text(card, options.verbose).c_str(), stdout);
   if (!file.empty()) write_file_atomically(file, scorecard_json(card));
-  return card.caught() >= needed && card.catches_enough_mutations() && card.mutations.troubles.empty()
+  return card.caught() >= options.at_least.value_or(card.tried()) && card.catches_enough_mutations() &&
+                 card.mutations.troubles.empty()
              ? ExitCode::Passed
              : ExitCode::Failed;
 }

@@ -13,6 +13,7 @@ namespace {
 // No rounding makes an error of this share of the output.
 constexpr double kGrossError = 0.03;
 constexpr double kLeastGain = 0.004;
+constexpr int64_t kTokensPerTried = 4;
 // What roundings leave unknown of a gain that is fitted to the outputs.
 constexpr float kGainDoubt = 0.002F;
 // h grows about as this power of a factor on both gate and up.
@@ -27,6 +28,7 @@ Culprit stage_of(Data probe) {
 std::optional<Mismatch> mismatch_of(const FailedProbe& probe) {
   const Examination& examination = probe.examination;
   if (!examination.outputs.contains("out")) return std::nullopt;
+  if (examination.result.outcome.verdict() == Verdict::Probe) return examination.judgement.mismatch;
   return judge_probe({.test_case = probe.test,
                       .outputs = examination.outputs,
                       .profile = examination.profile,
@@ -55,9 +57,12 @@ Culprit constant_factor(const FailedProbe& curve) {
   }
   const double gain = mixed / squares;
   if (!std::isfinite(gain) || gain == 0 || std::fabs(gain - 1) < kLeastGain) return Culprit::Unknown;
+  std::vector<int64_t> tokens = count_up(examination.outputs.at("out").dim(0));
+  std::erase_if(tokens, [](int64_t token) { return token % kTokensPerTried != 0; });
   const Submission submission{.test_case = curve.test,
                               .outputs = examination.outputs,
                               .profile = examination.profile,
+                              .tokens = tokens,
                               .arch = examination.arch};
   const auto fits = [&](Stage stage, double factor) {
     const auto centre = static_cast<float>(factor);
@@ -97,7 +102,7 @@ bool outputs_agree_on_h(const Problem& problem, const WrongElements& wrong) {
         ++(own.first == other->second.first ? agreements : disagreements);
     }
   }
-  return agreements > 9 * disagreements;
+  return agreements >= 9 * disagreements;
 }
 
 // Some rows, or a band of columns.
@@ -136,8 +141,7 @@ Culprit last_culprit(const FailedProbes& failed) {
       case ProbeW2Scales:
         return fails(ProbeW2Codes);
       case ProbeH:
-        return fails_grossly(ProbeW13Codes) ||
-               (fails(ProbeX) && !fails(ProbeW13Scales) && !fails(ProbeGemm1) && !fails(ProbeActivation));
+        return fails(ProbeX) ? failed.size() == 2 : fails_grossly(ProbeW13Codes);
       case ProbeActivation:
         return failed.begin()->first != ProbeActivation;
       case ProbeGemm1:
@@ -150,7 +154,10 @@ Culprit last_culprit(const FailedProbes& failed) {
   };
   const auto last = std::find_if(failed.rbegin(), failed.rend(),
                                  [&](const auto& entry) { return !is_accounted_for(entry.first); });
-  return last == failed.rend() ? Culprit::Unknown : stage_of(last->first);
+  if (last == failed.rend()) return Culprit::Unknown;
+  // x's probe has the plainest weights. If it fails beside theirs, the fault lies where their values meet.
+  const bool is_of_w13 = last->first == ProbeW13Codes || last->first == ProbeW13Scales;
+  return is_of_w13 && fails(ProbeX) && fails(ProbeW13Codes) ? Culprit::H : stage_of(last->first);
 }
 
 }  // namespace

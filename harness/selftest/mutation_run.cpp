@@ -19,8 +19,9 @@ constexpr double kSecondsToHang = 3;
 constexpr double kSecondsToCompute = 1200;
 
 // Probes come first, since they catch most.
-std::vector<SelectedCase> cheapest_first(const std::string& suite, std::optional<int64_t> seed) {
-  std::vector<SelectedCase> cases = select_cases({.suite = suite, .seed = seed}, Purpose::Check).cases;
+std::vector<SelectedCase> cheapest_first(const std::string& suite, Selection selection) {
+  selection.suite = suite;
+  std::vector<SelectedCase> cases = select_cases(selection, Purpose::Check).cases;
   std::ranges::stable_sort(cases, {}, [](const SelectedCase& selected) {
     const CaseCost cost = estimate_cost(selected.line.value());
     // Making a byte takes about as long as a few dozen products.
@@ -30,15 +31,16 @@ std::vector<SelectedCase> cheapest_first(const std::string& suite, std::optional
   return cases;
 }
 
-std::vector<Mutant> mutants_of(const faulty::Fault& fault) {
+std::vector<Mutant> mutants_of(const faulty::Fault& fault, const std::vector<std::string>& schemes) {
+  if (!fault.in_each_scheme) return {{&fault}};
   std::vector<Mutant> mutants;
-  for (const std::string& scheme : fault.in_each_scheme ? scheme_names() : std::vector<std::string>()) {
+  for (const std::string& scheme : schemes.empty() ? scheme_names() : schemes) {
     // Large enough for every fault in a count.
     faulty::Call call(outline_layer(parse_case_line(scheme + " hidden=128 tokens=32768")));
     call.mutation = fault.mutation;
-    if (fault.applies(call)) mutants.push_back({&fault, scheme});
+    if (fault.applies(call)) mutants.push_back({&fault, std::string(call.scheme.name)});
   }
-  if (mutants.empty()) mutants.push_back({&fault});
+
   return mutants;
 }
 
@@ -124,13 +126,13 @@ class MutationRunner {
 }  // namespace
 
 MutationRun run_mutants(const std::vector<const faulty::Fault*>& faults,
-                        const std::vector<std::string>& suites, std::optional<int64_t> seed) {
+                        const std::vector<std::string>& suites, const Selection& selection) {
   std::vector<std::vector<SelectedCase>> lines;
   lines.reserve(suites.size());
-  for (const std::string& suite : suites) lines.push_back(cheapest_first(suite, seed));
+  for (const std::string& suite : suites) lines.push_back(cheapest_first(suite, selection));
   MutationRun mutations;
   for (const faulty::Fault* fault : faults)
-    std::ranges::move(mutants_of(*fault), std::back_inserter(mutations.faults));
+    std::ranges::move(mutants_of(*fault, selection.schemes), std::back_inserter(mutations.faults));
   MutationRunner runner(mutations);
   for (size_t i = 0; i < suites.size(); ++i) runner.run(suites[i], lines[i]);
   return mutations;

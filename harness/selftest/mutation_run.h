@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/faulty/fault.h"
+#include "harness/runs/selection.h"
 #include "reports/result.h"
 
 namespace moecheck {
@@ -26,8 +27,8 @@ struct MutationRun {
 };
 
 // A fault that must be caught in each scheme becomes a mutant for each that it applies to. The suites are
-// taken in order, and the cases of each from the cheapest up.
+// taken in order, and the cases that `selection` picks of each from the cheapest up.
 MutationRun run_mutants(const std::vector<const faulty::Fault*>& faults,
-                        const std::vector<std::string>& suites, std::optional<int64_t> seed);
+                        const std::vector<std::string>& suites, const Selection& selection);
 
 }  // namespace moecheck

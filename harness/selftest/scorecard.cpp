@@ -162,6 +162,8 @@ Json fault_json(const Mutant& mutant) {
 
 int64_t Scorecard::caught() const { return std::ranges::count_if(named_faults(*this), &FaultTally::caught); }
 
+int64_t Scorecard::tried() const { return std::ssize(named_faults(*this)); }
+
 bool Scorecard::catches_enough_mutations() const {
   const Share share = mutations_caught(*this);
   return share.whole == 0 || share.value() >= kFewestMutationsCaught;

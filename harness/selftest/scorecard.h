@@ -14,6 +14,7 @@ struct Scorecard {
 
   // Named faults, each of which counts only if it was caught in all its schemes.
   int64_t caught() const;
+  int64_t tried() const;
   // Whether the mutations that were tried, if any, were caught at the rate that smoke is held to.
   bool catches_enough_mutations() const;
 };

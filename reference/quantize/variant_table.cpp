@@ -40,6 +40,8 @@ constexpr auto kVariants = std::to_array<QuantizerVariant>({
      "vLLM and SGLang scaled_fp8_quant with no scale",
      224},
     {"vllm_native_tensor", Fp8Tensor, kLegal, kVllmNative, "vLLM QuantFP8.forward_native", 224},
+    {"aiter_tensor", Fp8Tensor, kLegal, kOneIfZero,
+     "AITER per_tensor_quant, which uses the whole range of e4m3fnuz"},
     {"fp8_tensor_amax",
      Fp8Tensor,
      kNotShipped,

@@ -47,7 +47,7 @@ std::vector<SiteChanges> changes_by_site() {
           {Site::W2Scales, Culprit::W2Scales, scales},
           {Site::Gemm2, Culprit::Gemm2, values},
           {Site::RouterWeight, Culprit::RouterWeight, {Gain, Truncate, Coarse, Offset}},
-          {Site::Term, Culprit::Sum, {Gain, Coarse}},
+          {Site::Term, Culprit::RouterWeight, {Gain, Coarse}},
           {Site::Out, Culprit::Sum, values}};
 }
 

@@ -60,13 +60,9 @@ LegalValues gate_values(const Activation& activation, const Grid& dtype, const L
   return limited.map([&](ValueRange range) { return other_function_values(activation, range); });
 }
 
-}  // namespace
-
-LegalValues activation_values(const Activation& activation, const Grid& dtype, const LegalValues& g,
-                              const LegalValues& u) {
-  if (!g.finite() || !u.finite()) return LegalValues(kUnbounded);
-  const LegalValues f = gate_values(activation, dtype, g).maybe_rounded(dtype);
-  if (!activation.gated) return f;
+LegalValues times_up(const Activation& activation, const Grid& dtype, const LegalValues& f,
+                     const LegalValues& u) {
+  if (!u.finite()) return u;
   if (!activation.limit && activation.beta == 0 && activation.kind != ActivationKind::Situ) return f * u;
   const LegalValues up = u.map([&](ValueRange range) {
     const float error = activation.kind == ActivationKind::Situ
@@ -75,6 +71,23 @@ LegalValues activation_values(const Activation& activation, const Grid& dtype, c
     return ends_of(range, [&](double value) { return up_factor(activation, value); }).widened(error);
   });
   return f * up.maybe_rounded(dtype);
+}
+
+}  // namespace
+
+std::vector<LegalValues> activation_values(const Activation& activation, const Grid& dtype,
+                                           std::span<const LegalValues> z) {
+  const size_t width = z.size() / (activation.gated ? 2 : 1);
+  std::vector<LegalValues> h;
+  h.reserve(width);
+  LegalValues f;
+  for (size_t i = 0; i < width; ++i) {
+    // A probe's gates are mostly equal.
+    if (i == 0 || z[i] != z[i - 1])
+      f = z[i].finite() ? gate_values(activation, dtype, z[i]).maybe_rounded(dtype) : z[i];
+    h.push_back(activation.gated ? times_up(activation, dtype, f, z[width + i]) : f);
+  }
+  return h;
 }
 
 }  // namespace moecheck

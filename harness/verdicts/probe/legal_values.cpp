@@ -4,12 +4,6 @@
 
 namespace moecheck {
 
-ValueRange operator*(ValueRange a, ValueRange b) {
-  if (!std::isfinite(a.largest()) || !std::isfinite(b.largest())) return {-kUnbounded, kUnbounded};
-  const auto [low, high] = std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
-  return {low, high};
-}
-
 float LegalValues::nearest(float value) const {
   float best = ranges().front().low;
   for (const ValueRange range : ranges()) {
@@ -20,9 +14,10 @@ float LegalValues::nearest(float value) const {
 }
 
 void LegalValues::add(ValueRange range) {
-  if (!std::isfinite(range.low) || !std::isfinite(range.high)) range = {-kUnbounded, kUnbounded};
+  range = range.or_everything();
   size_t first = 0;
   while (first < count_ && ranges_[first].high < range.low) ++first;
+  if (first < count_ && ranges_[first].low <= range.low && range.high <= ranges_[first].high) return;
   size_t end = first;
   for (; end < count_ && ranges_[end].low <= range.high; ++end)
     range = {std::min(range.low, ranges_[end].low), std::max(range.high, ranges_[end].high)};
@@ -54,7 +49,8 @@ LegalValues LegalValues::rounded(const Grid& dtype) const {
 LegalValues LegalValues::maybe_rounded(const Grid& dtype) const {
   LegalValues result = *this;
   for (const ValueRange range : ranges()) {
-    result.add(ValueRange{dtype.round(range.low), dtype.round(range.high)});
+    const ValueRange rounded{dtype.round(range.low), dtype.round(range.high)};
+    if (!(range.low <= rounded.low && rounded.high <= range.high)) result.add(rounded);
     if (range.smallest() < dtype.smallest_normal()) result.add(ValueRange{});
   }
   return result;

@@ -33,10 +33,7 @@ struct RouteValues {
   }
 
   void operator()(const step::Activate& /*step*/) {
-    const size_t width = row.size() / (setting.activation.gated ? 2 : 1);
-    for (size_t i = 0; i < width; ++i)
-      row[i] = activation_values(setting.activation, setting.dtype, row[i], row[row.size() - width + i]);
-    row.resize(width);
+    row = activation_values(setting.activation, setting.dtype, row);
     finish(Stage::Act);
   }
 
