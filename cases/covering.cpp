@@ -20,6 +20,11 @@ class CoverBuilder {
 
   std::vector<CaseLine> build() && {
     add_lone_values();
+    for (size_t main = 0; main < values(0); ++main) {
+      CoverRow row(axes_);
+      row[0] = main;
+      if (!line_of(row)) refuse("no line can have '{}': {}", printable(cover_.axes[0][main]), last_error_);
+    }
     for (size_t first = 1; first < axes_; ++first) {
       for (size_t second = first + 1; second < axes_; ++second) add_pairs(first, second);
     }
@@ -40,9 +45,8 @@ class CoverBuilder {
     for (size_t axis = 0; axis < axes_; ++axis) parts.push_back(cover_.axes[axis][row[axis]]);
     CaseLine line = compose_case_line(parts);
     for (size_t axis = 1; axis + 1 < axes_; ++axis) {
- const std::string& words = cover_.axes[axis][row[axis]];
-      if (row[axis] > 0 && !has_words(line, words))
-        refuse("another axis overrides '{}'", words);
+      const std::string& words = cover_.axes[axis][row[axis]];
+      if (row[axis] > 0 && !has_words(line, words)) refuse("another axis overrides '{}'", words);
     }
     return line;
   }
@@ -81,11 +85,10 @@ class CoverBuilder {
   }
 
   void add_lone_values() {
-    for (size_t axis = axes_; axis-- > 0;) {
-      for (size_t value = axis + 1 == axes_ ? 0 : 1; value < values(axis) && (axis > 0 || axes_ == 1);
-           ++value) {
+    for (size_t axis = axes_ - 1; axis > 0; --axis) {
+      for (size_t value = axis + 1 == axes_ ? 0 : 1; value < values(axis); ++value) {
         bool fits = false;
-        for (size_t main = 0; main < (axis == 0 ? 1 : values(0)); ++main) {
+        for (size_t main = 0; main < values(0); ++main) {
           CoverRow row(axes_);
           row[0] = main;
           row[axis] = value;

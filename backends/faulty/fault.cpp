@@ -13,7 +13,8 @@ std::vector<Fault> gather_faults() {
     for (Fault fault : table) {
       fault.stage = stage;
       fault.shipped = shipped;
-      fault.in_each_scheme = stage == "precision" || stage == "sizes" || stage == "state";
+      // A router has no scheme.
+      fault.in_each_scheme = !shipped && stage != "invented" && fault.culprit != Culprit::Routing;
       faults.push_back(fault);
     }
   };
@@ -26,9 +27,9 @@ std::vector<Fault> gather_faults() {
   add("overflow", overflow_faults());
   add("memory", memory_faults());
   add("claims", claim_faults());
-  add("precision", precision_faults());
-  add("sizes", size_faults());
-  add("state", state_faults());
+  add("precision", precision_faults(), false);
+  add("sizes", size_faults(), false);
+  add("state", state_faults(), false);
   add("invented", invented_faults(), false);
   return faults;
 }

@@ -74,7 +74,7 @@ struct Fault {
 
   // Filled in by all_faults().
   std::string_view stage;
-  bool shipped = true;          // of a kind that was reported in public kernels
+  bool shipped = true;          // one of the forty that were reported in public kernels
   bool in_each_scheme = false;  // it must be caught in every scheme that it applies to
 };
 

@@ -10,6 +10,7 @@
 #include "harness/bench/work.h"
 #include "harness/median.h"
 #include "harness/properties/checker.h"
+#include "harness/properties/soak.h"
 #include "reference/core/parallel.h"
 #include "reference/layer/layer.h"
 #include "reference/ops/ops.h"
@@ -93,10 +94,12 @@ std::optional<Breach> judge_samples(Examiner& examiner, const Examination& exami
                                     const Drift& drift) {
   if (drift.largest() == 0) return std::nullopt;
   const TensorMap outputs{{"out", drift.farthest}};
-  if (examination.result.deterministic) return Breach{{.kind = FailureKind::ChangedBits}, test, outputs};
+  if (examination.result.deterministic)
+    return Breach{{.kind = FailureKind::ChangedBits, .recurrence = count_wrong(drift)}, test, outputs};
   Judgement judgement = examiner.judge_again(examination, test, outputs,
                                              farthest_rows(examination.outputs.at("out"), drift.farthest));
   if (judgement.outcome.failure() == nullptr) return std::nullopt;
+  judgement.outcome.failure()->recurrence = count_wrong(drift);
   return Breach{*judgement.outcome.failure(), test, outputs, std::move(judgement.mismatch)};
 }
 

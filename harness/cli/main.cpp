@@ -261,7 +261,7 @@ void add_selftest(CLI::App& app, Invocation& in) {
                  "Suites or FILE.json (default: smoke,bringup,nightly,large)")
       ->delimiter(',');
   add_repeatable(selftest, "--fault", options.faults,
-                 "Faults, stages, or 'all' (default: those that shipped)")
+                 "Faults, stages, or 'all' (default: all but the invented ones)")
       ->delimiter(',');
   add_repeatable(selftest, "--scheme", options.schemes, "Takes only the cases of these schemes")
       ->delimiter(',');

@@ -25,7 +25,8 @@ std::vector<const faulty::Fault*> choose_faults(const std::vector<std::string>& 
   std::vector<const faulty::Fault*> chosen;
   for (const faulty::Fault& fault : all) {
     const auto picks = [&](const std::string& name) { return answers_to(fault, name); };
-    if (names.empty() ? fault.shipped : std::ranges::any_of(names, picks)) chosen.push_back(&fault);
+    if (names.empty() ? fault.stage != "invented" : std::ranges::any_of(names, picks))
+      chosen.push_back(&fault);
   }
   return chosen;
 }

@@ -10,7 +10,7 @@ namespace moecheck {
 
 struct SelftestOptions {
   std::vector<std::string> suites;   // empty: smoke, bringup, nightly, large
-  std::vector<std::string> faults;   // names, stages or "all"; empty: the shipped ones
+  std::vector<std::string> faults;   // names, stages or "all"; empty: all but the invented ones
   std::vector<std::string> schemes;  // empty: all
   std::optional<int64_t> seed;
   std::optional<int64_t> at_least;  // so many catches pass; else it takes all

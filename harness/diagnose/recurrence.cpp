@@ -12,21 +12,6 @@ namespace {
 constexpr int kCallsToFindARightOne = 8;
 constexpr int kCallsOfOtherOps = 32;
 constexpr int kMostSoaks = 3;
-// As row_distance(): an error of 1.6%. Another order of summation moves no row so far.
-constexpr double kDistanceOfAFault = 0x1p-12;
-
-// Where most calls repeat to the bit, any other is wrong. Otherwise bits vary legally, and only large moves
-// count.
-Recurrence count_wrong(const Drift& drift) {
-  const int64_t calls = std::ssize(drift.distances);
-  const int64_t same = std::ranges::count(drift.distances, 0.0);
-  const double least = std::min(drift.largest(), kDistanceOfAFault);
-  return {4 * same >= calls
-              ? calls - same
-              : std::ranges::count_if(drift.distances, [&](double distance) { return distance >= least; }),
-          calls};
-}
-
 // Of a sampled case, the call that passed may be wrong in rows that were not compared. Another then takes its
 // place.
 std::optional<Recurrence> soak_layer(Examiner& examiner, Backend& backend, const Case& test,

@@ -112,7 +112,11 @@ bool PropertyChecker::repeat_often(const PropertyCall& probe) {
   if (!holds()) return false;
   const Repeats repeats = soak(first_.backend, first_.test, first_.tactic, first_.outputs.at("out"));
   if (!take_outputs(probe, first_.test, {repeats})) return false;
-  return compare(probe, unchanged(first_.test), {{"out", repeats.drift.farthest}});
+  if (compare(probe, unchanged(first_.test), {{"out", repeats.drift.farthest}})) return true;
+  // Unless it was the first call that proved wrong.
+  if (!holds() && report_.breach->failure.occasion == probe.occasion)
+    report_.breach->failure.recurrence = count_wrong(repeats.drift);
+  return false;
 }
 
 bool PropertyChecker::run_if_able(const PropertyCall& probe, const Variant& variant, RunOptions options) {

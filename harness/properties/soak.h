@@ -5,7 +5,10 @@
 
 namespace moecheck {
 
-// Up to 64 calls, and fewer if they would take more than a few seconds.
+// 64 calls, and fewer if they would take more than a few seconds. A large case on an accelerator gets many
+// more.
 Repeats soak(Backend& backend, const Case& test, const std::string& tactic, const Tensor& expected_out);
+// For calls of which the farthest is wrong: how many are.
+Recurrence count_wrong(const Drift& drift);
 
 }  // namespace moecheck

@@ -24,7 +24,8 @@ ReplayTrials::Finding Inquiry::find_cause(const FailedJob& job, Examination& exa
   failure.culprit = exposed_culprit(result);
   if (job.backend == nullptr) return {};
   const std::optional<Recurrence> repeats =
-      measure_recurrence(examiner_, *job.backend, job.test, examination);
+      failure.recurrence ? failure.recurrence
+                         : measure_recurrence(examiner_, *job.backend, job.test, examination);
   const bool comes_and_goes = repeats && repeats->wrong > 0;
   ReplayTrials::Finding finding;
   ReplayTrials& trials = trials_of(*job.backend, result.tactic);
@@ -40,7 +41,7 @@ ReplayTrials::Finding Inquiry::find_cause(const FailedJob& job, Examination& exa
   }
   if (!finding.earlier.empty()) {
     failure.culprit = Culprit::EarlierCalls;
-  } else if (comes_and_goes || (repeats && finding.trial == ReplayTrial::Passed)) {
+  } else if (comes_and_goes || (repeats && (finding.trial == ReplayTrial::Passed || !examination.breach))) {
     failure.culprit = Culprit::Intermittent;
     failure.recurrence = comes_and_goes ? *repeats : Recurrence{1, repeats->calls + 1};
   } else if (job.selected.line) {

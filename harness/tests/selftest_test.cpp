@@ -49,6 +49,28 @@ TEST(Faulty, FortyFaultsShipped) {
   EXPECT_EQ(std::ranges::count(faulty::all_faults(), true, &faulty::Fault::shipped), 40);
 }
 
+TEST(Selftest, SmokeCatchesTheMutationsOfAScheme) {
+  const testing::TemporaryFolder folder;
+  const testing::CommandResult result =
+      testing::run_moecheck({"selftest", "--mutations", "--scheme", "fp8_block", "--fault", "precision",
+                             "--out", folder.path().string()});
+  EXPECT_EQ(result.exit_code, 0) << result.out << result.err;
+  int64_t named = 0;
+  int64_t right = 0;
+  const Json card = read_json_file(folder.path() / "selftest.json");
+  for (const Json& mutant : card.at("faults")) {
+    EXPECT_EQ(mutant.at("caught"), true) << mutant.at("name");
+    if (mutant.at("stage") != "mutation") continue;
+    const faulty::Fault& fault =
+        find_by_name(faulty::mutations(), mutant.at("name").get<std::string>(), "mutation");
+    ++named;
+    for (const Culprit culprit : all_values(Culprit{}))
+      right += mutant.at("named") == name_of(culprit) && includes(culprit, fault.culprit) ? 1 : 0;
+  }
+  EXPECT_GE(named, 55);
+  EXPECT_GE(10 * right, 9 * named) << result.out;
+}
+
 TEST(Faulty, WithoutAFaultItHasTheBitsOfItsProfile) {
   for (const char* line :
        {"fp8_tensor weight_on=input shared=fused ep=2 ep_rank=1", "nvfp4 unsummed=true load=no_expert",

@@ -16,6 +16,7 @@
 #include "harness/tests/support/drawn_profile.h"
 #include "harness/verdicts/bound/bounded.h"
 #include "harness/verdicts/lattice/lattice.h"
+#include "harness/verdicts/probe/probe.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
@@ -150,8 +151,10 @@ Draw judge_correct_kernel(int64_t seed) {
     submission.routing = {outputs.at("topk_ids"), outputs.at("topk_weights")};
     outputs = with_out(problem, to_floats(outputs.at("out")));
   }
-  Judgement judgement =
-      line.op == Op::MoeLayer ? judge_lattice_first(submission, judge_bounded) : judge_op(submission);
+  Judgement judgement = test_case.probe ? judge_probe(submission) : Judgement();
+  if (judgement.status() == Status::Skipped)
+    judgement =
+        line.op == Op::MoeLayer ? judge_lattice_first(submission, judge_bounded) : judge_op(submission);
   if (line.op == Op::MoeLayer) require_true_quantizer(line, kernel.profile, declared, judgement);
   judgement.mismatch.reset();
 

@@ -59,6 +59,14 @@ Matrix drop_global_scale(const Call& /*call*/, const Operand& operand) {
   return x;
 }
 
+void write_narrow_ids(const Call& /*call*/, TensorMap& outputs) {
+  Tensor& ids = outputs.at("topk_ids");
+  const std::vector<int64_t> wide = to_integers(ids);
+  std::vector<int32_t> narrow(wide.begin(), wide.end());
+  narrow.resize(2 * wide.size());
+  ids = Tensor::from_bytes(DType::I64, ids.shape(), std::as_bytes(std::span(narrow)));
+}
+
 }  // namespace
 
 std::vector<Fault> precision_faults() {
@@ -109,6 +117,12 @@ std::vector<Fault> precision_faults() {
        .applies = [](const Call& c) { return c.is_layer() && c.scheme.activations.global_scale; },
        .quantize = drop_global_scale,
        .culprit = Culprit::X},
+      {.name = "ids-int32-into-int64",
+       .description = "the router writes int32 ids into an int64 output",
+       .applies =
+           [](const Call& c) { return c.op == Op::Route && std::get<RouteSpec>(c.problem.op).int64_ids; },
+       .finish = write_narrow_ids,
+       .culprit = Culprit::Routing},
   };
 }
 

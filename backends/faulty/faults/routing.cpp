@@ -59,14 +59,6 @@ Routing route_nan_rows_to_first(const Call& call, const Tensor& logits) {
   return routing;
 }
 
-void write_narrow_ids(const Call& /*call*/, TensorMap& outputs) {
-  Tensor& ids = outputs.at("topk_ids");
-  const std::vector<int64_t> wide = to_integers(ids);
-  std::vector<int32_t> narrow(wide.begin(), wide.end());
-  narrow.resize(2 * wide.size());
-  ids = Tensor::from_bytes(DType::I64, ids.shape(), std::as_bytes(std::span(narrow)));
-}
-
 }  // namespace
 
 std::vector<Fault> routing_faults() {
@@ -113,12 +105,6 @@ std::vector<Fault> routing_faults() {
        .applies = [](const Call& c) { return static_cast<bool>(c.surroundings.unstrided_logits); },
        .configure = [](Call& c) { c.problem.inputs["logits"] = c.surroundings.unstrided_logits; },
        .repeatable = false},
-      {.name = "ids-int32-into-int64",
-       .description = "the router writes int32 ids into an int64 output",
-       .applies =
-           [](const Call& c) { return c.op == Op::Route && std::get<RouteSpec>(c.problem.op).int64_ids; },
-       .finish = write_narrow_ids,
-       .culprit = Culprit::Routing},
   };
 }
 

@@ -52,3 +52,12 @@ def declared(tensors, params):
 
 def plain(tensors, params):
     return layer({name: tensor.cuda() for name, tensor in tensors.items()}, params).cpu()
+
+
+@moecheck.backend(device="cuda", graphs=False, tactics=["current", "default"])
+def streams(tensors, params):
+    out = layer(tensors, params)
+    stream = torch.cuda.default_stream() if params["tactic"] == "default" else torch.cuda.current_stream()
+    result = torch.empty_like(out)
+    with torch.cuda.stream(stream):
+        return result.copy_(out)

@@ -29,3 +29,10 @@ def test_a_timed_point_has_the_gpu_and_its_clocks(moecheck_cli, function):
     assert point["device"] == torch.cuda.get_device_name()
     assert point["clock_mhz"] > 0 and point["memory_clock_mhz"] > 0 and point["cold_cache"]
     assert point.get("graph", False) == (function == "declared")
+
+
+def test_work_on_the_default_stream_is_caught(moecheck_cli):
+    results = moecheck_cli("check", f"{BACKEND}:streams", "--shrink", "0", case()).by_tactic()
+    assert results["current"]["status"] == "pass", results["current"]
+    assert {"side-stream", "soak", "weights-rewritten"} <= set(results["current"]["checks"])
+    assert results["default"]["failure"]["property"] == "side-stream", results["default"]

@@ -167,3 +167,16 @@ def test_a_rank_without_tokens_says_nothing_of_the_quantizer():
     run = moecheck("check", *CPU, "--profile", "open", "fp8_block spread=gap tokens=41")
     assert (run.code, run.column("status")) == (0, ALL_PASS)
     assert 0 in run.column("rows_checked")
+
+
+def test_a_race_past_256_tokens_on_a_rank_is_called_intermittent(tmp_path):
+    run = moecheck("check", *FAULTY, "--tactic", "races", "--suite", "ranks", "--scheme", "mxfp8")
+    (group,) = run.about["groups"]
+    assert group["culprit"] == "intermittent", run.text
+    assert 0.05 < group["recurrence"]["wrong"] / group["recurrence"]["calls"] < 0.2
+
+
+def test_fuzz_runs_on_ranks(tmp_path):
+    run = moecheck("fuzz", *CPU, "--cases", "12")
+    assert run.code == 0, run.text
+    assert len(run.results) == 4 * 12 and all(" ranks=4 " in result["case"] for result in run.results)

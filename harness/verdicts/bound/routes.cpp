@@ -6,7 +6,7 @@ namespace moecheck {
 namespace {
 
 // How much of their sum errors may add up to by leaning one way: rounding twice does, and so do values that
-// crowd on one side of a step.
+// crowd on one side of a step. Fitted: docs/bound.md lists which constants are.
 constexpr float kLean = 0.25F;
 
 // The values that a result's small errors reach, for deciding what can happen at a later rounding.
