@@ -7,6 +7,7 @@
 #include <set>
 
 #include "cases/generate/case_line.h"
+#include "cases/generate/probes.h"
 #include "cases/generate/random.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
@@ -125,13 +126,39 @@ TEST(Generate, ARankIsAPartOfTheWholeLayer) {
 TEST(Generate, EveryKindOfDataGivesOutputsThatFp16Holds) {
   for (const char* scheme : {"fp16", "fp8_tensor", "fp8_block", "mxfp4", "nvfp4", "int8", "int4_a16"}) {
     for (const std::string_view data : kDataNames.names) {
-      if (data == "cancelling" || data == "exhaustive") continue;
+      if (data == "cancelling" || data == "exhaustive" || data.starts_with("probe")) continue;
       const std::string text =
           fmt::format("{} dtype=fp16 experts=4 hidden=384 tokens=6 data={}", scheme, data);
       const double size = std::sqrt(mean_square(to_floats(run_layer(make(text).problem, {}).at("out"))));
       EXPECT_TRUE(size > 0.01 && size < 10000) << text << " has an RMS of " << size;
     }
   }
+}
+
+TEST(Generate, ProbesGiveOutputsThatFp16Holds) {
+  for (const char* scheme :
+       {"fp16", "fp8_tensor scales=static", "fp8_block", "mxfp4", "nvfp4", "int8", "int4_a16"}) {
+    for (auto data = static_cast<int>(Data::ProbePlain); data <= static_cast<int>(Data::ProbeSum); ++data) {
+      const CaseLine line =
+          standard_probe(parse_case_line(std::string(scheme) + " dtype=fp16"), static_cast<Data>(data));
+      if (probe_obstacle(line)) continue;
+      const std::vector<float> out = to_floats(run_layer(generate(line).problem, {}).at("out"));
+      EXPECT_GT(std::ranges::count_if(out, [](float value) { return std::isfinite(value); }),
+                std::ssize(out) * 9 / 10)
+          << to_string(line);
+      EXPECT_LT(std::ranges::count(out, 0.0F), std::ssize(out) / 2) << to_string(line);
+    }
+  }
+}
+
+TEST(Generate, NegativeScalesAreTheSameOnEveryRank) {
+  const std::string line = "int4_a16 group_size=32 negative_scales=true intermediate=256";
+  const Problem whole = make(line).problem;
+  const std::vector<float> scales = to_floats(whole.experts->expert(1).at("w2_scale"));
+  EXPECT_NEAR(std::ranges::count_if(scales, [](float scale) { return scale < 0; }), std::ssize(scales) / 2,
+              100);
+  EXPECT_TRUE(shard_layer(whole, {2, 1}, {}, Placement::Linear).experts->expert(1) ==
+              make(line + " tp=2 tp_rank=1").problem.experts->expert(1));
 }
 
 TEST(Generate, DenseWeightsHaveNoMeanAndDifferInSize) {

@@ -93,7 +93,7 @@ void name_known_fault(const Case& test, Examination& examination) {
   Failure& failure = *examination.result.outcome.failure();
 
   if (!examination.breach && !examination.outputs.empty() && is_steady(failure.culprit))
-    failure.known_fault = known_fault(test, examination);
+    failure.known_fault = known_fault(test, examination, failure.culprit);
 }
 
 }  // namespace moecheck

@@ -200,7 +200,7 @@ void adopt_quantizers(Profile& own, const Profile& declared) {
 
 }  // namespace
 
-std::optional<KnownFault> known_fault(const Case& test, const Examination& examination) {
+std::optional<KnownFault> known_fault(const Case& test, const Examination& examination, Culprit culprit) {
   if (examination.judgement.status() != Status::Fail) return std::nullopt;
   TensorMap outputs;
   for (const auto& [name, type] : output_types(test.problem)) {
@@ -218,7 +218,7 @@ std::optional<KnownFault> known_fault(const Case& test, const Examination& exami
   try {
     const faulty::Fault* fault = FaultComparison(std::move(call), outputs).culprit();
     if (fault == nullptr) return std::nullopt;
-    const Culprit culprit = examination.result.failure()->culprit;
+
     const bool names_a_stage = culprit > Culprit::Dispatch && is_steady(culprit);
     if (names_a_stage && fault->culprit != Culprit::Unknown && !includes(culprit, fault->culprit))
       return std::nullopt;

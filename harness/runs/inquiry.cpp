@@ -14,7 +14,7 @@ std::string argument_text(const SelectedCase& selected) {
 }
 
 ReplayTrials& Inquiry::trials_of(Backend& backend, const std::string& tactic) {
-  return trials_.try_emplace({&backend, tactic}, backend, seconds_).first->second;
+  return trials_.try_emplace({&backend, tactic}, backend).first->second;
 }
 
 // A failure that does not repeat would mislead the probes, so that is settled first.

@@ -24,7 +24,7 @@ class Inquiry {
  public:
   // `seconds` and `hang_seconds` are as Shrinker's.
   Inquiry(Examiner& examiner, RunLog& log, double seconds, double hang_seconds)
-      : examiner_(examiner), log_(log), seconds_(seconds), shrinker_(seconds, hang_seconds) {}
+      : examiner_(examiner), log_(log), shrinker_(seconds, hang_seconds) {}
 
   // Call it for each case that a backend was given, after any inquiry into it.
   void note(Backend& backend, const std::string& tactic, const SelectedCase& selected) {
@@ -39,7 +39,7 @@ class Inquiry {
 
   Examiner& examiner_;
   RunLog& log_;
-  double seconds_;
+
   Shrinker shrinker_;
   StageFinder stages_;
   std::map<std::pair<Backend*, std::string>, ReplayTrials> trials_;

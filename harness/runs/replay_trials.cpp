@@ -6,8 +6,9 @@
 namespace moecheck {
 namespace {
 
-// The search goes on for so long even where failures get no time for shrinking.
-constexpr double kLeastSearchSeconds = 30;
+// A new worker may take seconds to start. So after this time in all, only failures of a new kind are tried.
+// One search for earlier cases may take as long again.
+constexpr double kTrialSeconds = 30;
 
 bool has_scheme_of(const SelectedCase& selected, const Case& test) {
   const std::optional<Scheme> own =
@@ -22,7 +23,7 @@ bool ReplayTrials::takes(const Failure& failure) {
   const bool is_new =
       std::ranges::none_of(kinds_tried_, [&](const Failure& other) { return is_same_kind(other, failure); });
   if (is_new) kinds_tried_.push_back(failure);
-  return is_new || spent_.count() < seconds_;
+  return is_new || spent_.count() < kTrialSeconds;
 }
 
 bool ReplayTrials::fails_after(std::span<const SelectedCase> earlier, const Examine& examine,
@@ -39,7 +40,7 @@ bool ReplayTrials::fails_after(std::span<const SelectedCase> earlier, const Exam
 // The likely suspects come first: the last few cases, and those of the same scheme. What fails is then halved
 // for as long as one half will do.
 ReplayTrials::Finding ReplayTrials::find_earlier_cases(const Examine& examine, const Case& test) {
-  const auto deadline = spent_ + std::chrono::duration<double>(std::max(seconds_, kLeastSearchSeconds));
+  const auto deadline = spent_ + std::chrono::duration<double>(kTrialSeconds);
   std::vector<SelectedCase> same_scheme;
   std::ranges::copy_if(history_, std::back_inserter(same_scheme),
                        [&](const SelectedCase& selected) { return has_scheme_of(selected, test); });

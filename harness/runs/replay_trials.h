@@ -19,8 +19,7 @@ class ReplayTrials {
     std::vector<SelectedCase> earlier;  // that must run first
   };
 
-  // A new worker may take seconds to start. So after `seconds` in all, only failures of a new kind are tried.
-  ReplayTrials(Backend& backend, double seconds) : backend_(&backend), seconds_(seconds) {}
+  explicit ReplayTrials(Backend& backend) : backend_(&backend) {}
 
   // The backend has been given this case.
   void note(const SelectedCase& selected) { history_.push_back(selected); }
@@ -34,7 +33,7 @@ class ReplayTrials {
   bool fails_after(std::span<const SelectedCase> earlier, const Examine& examine, const Case& test);
 
   Backend* backend_;
-  double seconds_;
+
   std::chrono::duration<double> spent_{};
   std::vector<Failure> kinds_tried_;
   std::vector<SelectedCase> history_;

@@ -227,6 +227,9 @@ TEST_F(Command, AFailureReplaysFromItsFile) {
     EXPECT_TRUE(to_stored(failure.outcome).diagnosis.replay.ends_with("0001.safetensors"));
     const Finished again = replay(failure);
     EXPECT_EQ(again.exit_code, 1);
+    EXPECT_EQ(again.results.at(0).failure()->place.value().rows, failure.failure()->place.value().rows);
+    // A broken property's file holds the wrong call, which the replay then makes first.
+    if (!failure.failure()->property.empty()) continue;
     EXPECT_EQ(again.results.at(0).outcome.verdict(), failure.outcome.verdict());
     EXPECT_EQ(again.results.at(0).message(), failure.message());
     EXPECT_EQ(to_stored(again.results.at(0).outcome).diagnosis.extent,
@@ -300,8 +303,8 @@ TEST_F(Command, FuzzRepeatsFromItsSeed) {
 }
 
 TEST_F(Command, FuzzStaysWithinANarrowBackendAndShrinks) {
-  const Words flawed{"fuzz",    "--backend", plugin("flawed"), "--tactic", "every_fourth_column",
-                     "--cases", "3"};
+  const Words flawed{"fuzz",    "--backend", plugin("flawed"), "--tactic",  "every_fourth_column",
+                     "--cases", "3",         "--set",          "data=dense"};
   const Finished outcome = run(flawed);
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_EQ(outcome.results.size(), 3);

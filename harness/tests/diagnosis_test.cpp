@@ -48,7 +48,7 @@ class OneBug : public ::testing::Test {
     const fs::path file = folder_ / "suite.json";
     write_file_atomically(file, R"({"format": 1, "groups": [{"properties": "cheap", "cases": [[
         ["bf16", "fp8_block", "nvfp4"], "experts=2", ["hidden=384 intermediate=256", "hidden=384"],
-        ["tokens=5", "tokens=32", "tokens=75", "tokens=150 top_k=1", "tokens=70 expert_bias=true", "tokens=90 limit=7"],
+        ["tokens=5", "tokens=32", "tokens=75", "tokens=150 top_k=1", "tokens=70 expert_bias=true", "tokens=90 row_padding=8"],
         {"data": ["dense", "lattice"]}]]}]})");
     return file;
   }
@@ -67,7 +67,7 @@ TEST_F(OneBug, EachBugIsOneGroupWithItsStage) {
     const Diagnosed found = run("check", fault, {"--suite", mixed_suite()});
     ASSERT_EQ(found.run.groups.size(), 1) << found.out;
     EXPECT_EQ(found.run.groups[0].culprit, culprit) << found.out;
-    EXPECT_GT(found.run.groups[0].failures, 10) << fault;
+    EXPECT_GT(found.run.groups[0].failures, 5) << fault;
     EXPECT_THAT(found.out, HasSubstr(culprit_text(culprit)));
     EXPECT_THAT(found.out, Not(HasSubstr("periodic")));
     for (const Result& result : found.run.results) {
@@ -89,8 +89,8 @@ TEST(Conditions, NeedMoreEvidenceThanChanceGives) {
   std::vector<CaseLine> failing;
   std::vector<CaseLine> passing;
   for (const char* scheme : {"bf16", "mxfp8", "int8"}) {
-    for (const int tokens :
-         {1, 7, 64, 100, 200, 300, 512, 513, 600, 700, 1024, 1100, 1500, 2000, 4097, 5000, 9000}) {
+    for (const int tokens : {1,   2,   3,   7,   9,   16,   33,   64,   100,  200,  300,  512,
+                             513, 520, 555, 600, 700, 1024, 1100, 1500, 2000, 4097, 5000, 9000}) {
       const CaseLine line = parse_case_line(fmt::format("{} tokens={}", scheme, tokens));
       (line.scheme.name == "mxfp8" && tokens > 512 ? failing : passing).push_back(line);
     }

@@ -325,7 +325,9 @@ TEST_F(Runs, WhatFinishedOutlivesEverySignalAndIsNotRunAgain) {
     }
     const CommandResult resumed = run(stalling_run() + Words{"--out", "cut", "--resume"});
     EXPECT_EQ(resumed.exit_code, 1) << resumed.err;
-    EXPECT_THAT(resumed.out, ::testing::Not(HasSubstr("0002.safetensors")));
+    // Only the summary of groups shows the failure from before the signal.
+    const std::string resumed_lines = resumed.out.substr(0, resumed.out.find("Group 1"));
+    EXPECT_THAT(resumed_lines, ::testing::Not(::testing::ContainsRegex("FAIL[^\n]* tokens=1 ")));
     EXPECT_EQ(without_times("cut"), uninterrupted);
   }
 }
