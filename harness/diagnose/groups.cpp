@@ -140,7 +140,7 @@ std::vector<PatternKind> shared_patterns(const Cluster& cluster) {
   return kinds;
 }
 
-// A fault is often not told from its rivals in one case, so a third of the members is enough. Empty if none
+// A fault is often not told from its rivals in one case, so a third of the searches is enough. Empty if none
 // has that.
 std::string shared_fault(const Cluster& cluster) {
   std::map<std::string, int64_t> counts;
@@ -148,7 +148,10 @@ std::string shared_fault(const Cluster& cluster) {
     if (const std::optional<KnownFault>& fault = result->failure()->known_fault) ++counts[fault->name];
   }
   const auto most = std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
-  return most != counts.end() && 3 * most->second >= std::ssize(cluster.members) ? most->first : "";
+  return most != counts.end() &&
+                 3 * most->second >= std::min(std::ssize(cluster.members), kMostSearchesForAFault)
+             ? most->first
+             : "";
 }
 
 std::optional<Recurrence> pooled_recurrence(const Cluster& cluster) {

@@ -1,6 +1,7 @@
 #include "harness/runs/inquiry.h"
 
 #include "harness/diagnose/diagnosis.h"
+#include "harness/diagnose/groups.h"
 #include "harness/diagnose/recurrence.h"
 #include "reports/text.h"
 
@@ -93,7 +94,11 @@ void Inquiry::keep(const FailedJob& job, Examination& examination, const ReplayT
 void Inquiry::inquire(const FailedJob& job, Examination& examination) {
   diagnose(job.test, examination);
   const ReplayTrials::Finding finding = find_cause(job, examination);
-  name_known_fault(job.test, examination);
+  const Result& result = examination.result;
+  const bool has_own_outputs = !examination.breach && !examination.outputs.empty();
+  if (has_own_outputs &&
+      ++fault_searches_[{job.backend, result.tactic, result.failure()->culprit}] <= kMostSearchesForAFault)
+    name_known_fault(job.test, examination);
   keep(job, examination, finding);
 }
 

@@ -2,6 +2,9 @@
 // replays it.
 #pragma once
 
+#include <map>
+#include <tuple>
+
 #include "harness/diagnose/shrinker.h"
 #include "harness/diagnose/stage_finder.h"
 #include "harness/runs/replay_trials.h"
@@ -43,6 +46,7 @@ class Inquiry {
   Shrinker shrinker_;
   StageFinder stages_;
   std::map<std::pair<Backend*, std::string>, ReplayTrials> trials_;
+  std::map<std::tuple<Backend*, std::string, Culprit>, int64_t> fault_searches_;
 };
 
 // For a shell: the words that select this case alone.
