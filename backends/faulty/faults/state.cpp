@@ -43,7 +43,9 @@ void use_cached_weights(Call& call) {
 // In so many calls of a hundred, one token's first route is added before it has been written.
 template <uint64_t kPercent>
 void lose_a_race(const Call& call, const TokenSum& sum) {
-  uint64_t draw = (call.surroundings.earlier_calls + 1) * 0x9E3779B97F4A7C15;
+  // Other data loses other calls.
+  const uint64_t start = std::to_integer<uint8_t>(call.problem.find("x").bytes().front()) * uint64_t{1000};
+  uint64_t draw = (start + call.surroundings.earlier_calls + 1) * 0x9E3779B97F4A7C15;
   draw = (draw ^ draw >> 31U) * 0xBF58476D1CE4E5B9 >> 16U;
   if (draw % 100 < kPercent && std::cmp_equal(draw / 100 % call.tokens, sum.token)) sum.slots.front() = {};
 }
