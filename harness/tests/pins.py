@@ -15,4 +15,5 @@ for result in json.loads((folder / "results.json").read_text())["results"]:
     print(f"{result['case']} | {result['output_hash']} | {outcome(result)}")
 for fault in json.loads((folder / "selftest.json").read_text())["faults"]:
     proof = fault["result"] if fault["caught"] else None
-    print(f"{fault['name']} | " + (f"{proof['case']} | {outcome(proof)}" if proof else "missed"))
+    name = f"{fault['name']} in {fault['scheme']}" if fault["scheme"] else fault["name"]
+    print(f"{name} | " + (f"{proof['case']} | {outcome(proof)}" if proof else "missed"))
