@@ -85,7 +85,8 @@ class Call:
             returned = {
                 name: value.clone()
                 for name, value in self._returned.items()
-                if isinstance(value, torch.Tensor) and not any(_share_memory(value, b.data) for b in self._outputs)
+                if isinstance(value, torch.Tensor)
+                and not any(_share_memory(value, b.data) for b in self._outputs)
             }
         self._device.synchronize()
         for buffer, data in zip(self._outputs, seen, strict=True):
@@ -93,7 +94,7 @@ class Call:
         self._returned = {**self._returned, **returned}
 
     def out(self) -> torch.Tensor:
-        """A layer's result where it lies, or on the host if the device may lack the operations to compare it."""
+        """A layer's result where it lies, or on the host if the device may be unable to compare it."""
         if "out" in self._returned:
             out = conformed(self._returned["out"], self._out_region)
         else:
