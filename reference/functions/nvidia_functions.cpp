@@ -1,0 +1,129 @@
+#include "reference/functions/nvidia_functions.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "reference/functions/nvidia_coefficients.h"
+
+namespace moecheck::nvidia {
+namespace {
+
+constexpr int kFractionBits = 23;
+constexpr int64_t kFractionMask = (1 << kFractionBits) - 1;
+// The low bits of an argument are its place in a segment, and the others choose the segment.
+constexpr int kPlaceBits = 17;
+constexpr int64_t kPlaceMask = (1 << kPlaceBits) - 1;
+constexpr float kSmallestNormal = std::numeric_limits<float>::min();
+constexpr float kLog2OfE = std::bit_cast<float>(0x3FB8AA3BU);
+constexpr float kLog2OfERemainder = std::bit_cast<float>(0x32A57060U);
+
+// Of a normal number.
+int exponent_of(float x) {
+  return static_cast<int>(std::bit_cast<uint32_t>(x) >> kFractionBits & 0xFF) - 127;
+}
+int64_t fraction_of(float x) { return std::bit_cast<uint32_t>(x) & kFractionMask; }
+
+float flushed(float x) { return std::fabs(x) < kSmallestNormal ? std::copysign(0.0F, x) : x; }
+
+// The unit's squarer drops the low bits of each partial product.
+int64_t truncated_square(int64_t place) {
+  int64_t sum = 0;
+  for (int bit = 0; bit < kPlaceBits; ++bit) sum += (place >> bit & 1) * (place >> (kPlaceBits + 1 - bit));
+  return sum >> 1;
+}
+
+int64_t evaluate(const Quadratic& segment, int constant_shift, int64_t place, int64_t square) {
+  return (int64_t{segment.constant} << constant_shift) + segment.linear * place + segment.square * square;
+}
+
+// Exact, since a significand has at most 24 bits, unless the result is subnormal.
+float scale_and_flush(int64_t significand, int exponent) {
+  const double value = std::ldexp(static_cast<double>(significand), exponent);
+  return value < kSmallestNormal ? 0 : static_cast<float>(value);
+}
+
+// Each binade of tanh's argument is cut into its own number of segments.
+struct TanhBinade {
+  int shift;
+  int first_segment;
+};
+constexpr int kLowestTanhExponent = -8;
+constexpr std::array<TanhBinade, 11> kTanhBinades{
+    {{6, 0}, {6, 1}, {6, 2}, {5, 3}, {5, 5}, {4, 7}, {4, 11}, {4, 15}, {3, 19}, {2, 27}, {3, 43}}};
+
+}  // namespace
+
+float rcp(float x) {
+  if (!std::isnormal(x)) return 1 / flushed(x);
+  const int64_t fraction = fraction_of(x);
+  const int64_t place = fraction & kPlaceMask >> 1;
+  const int64_t sum =
+      evaluate(kRcpSegments[fraction >> (kPlaceBits - 1)], 13, place, truncated_square(2 * place)) + 0x47E7;
+  return std::copysign(scale_and_flush(sum >> 15, -24 - exponent_of(x)), x);
+}
+
+float rsqrt(float x) {
+  if (!std::isnormal(x) || x < 0) return 1 / std::sqrt(flushed(x));
+  const int exponent = exponent_of(x);
+  const int64_t argument = int64_t{exponent & 1} << kFractionBits | fraction_of(x);
+  if (argument == 0) return scale_and_flush(1, -(exponent >> 1));
+  const int64_t place = argument & kPlaceMask;
+  const int64_t sum =
+      evaluate(kRsqrtSegments[argument >> kPlaceBits], 14, place, 4 * truncated_square(place)) + 0x7FFF;
+  return scale_and_flush(sum >> 16, -24 - (exponent >> 1));
+}
+
+float ex2(float x) {
+  if (std::isnan(x)) return x;
+  if (std::fabs(x) >= 128) return x > 0 ? std::numeric_limits<float>::infinity() : 0;
+  // A fixed-point number. A negative one with a fraction is in ones' complement.
+  auto argument = static_cast<int64_t>(std::ldexp(std::fabs(x), kFractionBits));
+  if (x < 0) argument = (argument & kFractionMask) == 0 ? -argument : ~argument;
+  const int64_t place = argument & kPlaceMask;
+  const int64_t sum =
+      evaluate(kEx2Segments[(argument & kFractionMask) >> kPlaceBits], 13, place, truncated_square(place)) +
+      0x77E2;
+  return scale_and_flush(sum >> 15, static_cast<int>(argument >> kFractionBits) - kFractionBits);
+}
+
+float tanh(float x) {
+  if (std::isnan(x) || exponent_of(x) < kLowestTanhExponent) return x;
+  if (std::fabs(x) >= 8) return std::copysign(1.0F, x);
+  const auto [shift, first_segment] = kTanhBinades[exponent_of(x) - kLowestTanhExponent];
+  const int64_t argument = fraction_of(x) >> shift;
+  const int64_t place = argument & kPlaceMask;
+  const auto sum = static_cast<uint64_t>(evaluate(kTanhSegments[first_segment + (argument >> kPlaceBits)], 15,
+                                                  place, 2 * truncated_square(place)));
+  const int dropped = 64 - std::countl_zero(sum) - 24;
+  return std::copysign(scale_and_flush(static_cast<int64_t>(sum >> dropped), dropped - 39), x);
+}
+
+float ex2_subnormal(float x) {
+  if (x >= -126) return ex2(x);
+  const float root = ex2(x / 2);
+  return root * root;
+}
+
+float fast_exp(float x) { return ex2_subnormal(x * kLog2OfE); }
+
+float exp(float x) {
+  if (std::isnan(x)) return x;
+  // The power of two, found by mapping the exponent's range to [0, 1] and saturating.
+  const float position = std::clamp(std::fma(x, std::bit_cast<float>(0x3BBB989DU), 0.5F), 0.0F, 1.0F);
+  const int power = static_cast<int>(252.0 * position) - 126;
+  const float rest = std::fma(x, kLog2OfERemainder, std::fma(x, kLog2OfE, static_cast<float>(-power)));
+  return ex2(rest) * std::ldexp(1.0F, power);
+}
+
+float divide_approx(float a, float b) {
+  const float scale = std::fabs(b) < kSmallestNormal ? 0x1p24F : 1;
+  return (a * scale) * rcp(b * scale);
+}
+
+float divide_full(float a, float b) {
+  return std::fabs(b) > 0x1p126F ? divide_approx(a / 4, b / 4) : divide_approx(a, b);
+}
+
+}  // namespace moecheck::nvidia
