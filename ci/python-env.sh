@@ -6,7 +6,7 @@ has_torch() { "$1" -c 'import importlib.util, sys; sys.exit(not importlib.util.f
 make_test_python() {
   local base venv
   local cache=${XDG_CACHE_HOME:-$HOME/.cache}/moecheck
-  local tools=(pytest 'ruff==0.17.*' 'mypy==2.5.*' scikit-build-core numpy transformers)
+  local tools=(pytest pytest-xdist 'ruff==0.17.*' 'mypy==2.5.*' scikit-build-core numpy transformers)
 
   # conda-forge has a CPU build of torch; PyPI's brings several GB of CUDA libraries.
   base=${MOECHECK_PYTHON:-python3}

@@ -17,7 +17,8 @@ include(ranks/ranks.cmake)
 
 add_executable(moecheck cli/main.cpp)
 target_link_libraries(moecheck PRIVATE harness_cli CLI11::CLI11)
-target_compile_options(moecheck PRIVATE -O0)  # it only parses arguments, and CLI11 is slow to optimize
+# CLI11 is slow to optimize. But the whole program gets this file's copies of the standard library's templates, so not -O0.
+target_compile_options(moecheck PRIVATE -O1)
 set_target_properties(moecheck PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(moecheck moecheck_runtime)
 install(TARGETS moecheck)

@@ -30,19 +30,32 @@ std::optional<CaseLine> line_with(const Cover& cover, const std::vector<std::str
   return std::nullopt;
 }
 
+// Returns the lines that have more than a scheme and one value.
+std::vector<CaseLine> expect_each_value_alone(const std::string& name, const Cover& cover,
+                                              std::vector<CaseLine> lines) {
+  std::set<std::string> listed;
+  std::set<std::string> lone;
+  for (const CaseLine& line : lines) listed.insert(to_string(line));
+  for (const auto& axis : std::span(cover.axes).subspan(1)) {
+    for (const std::string& value : axis) {
+      for (const std::string& scheme : cover.axes.front()) {
+        if (const std::optional<CaseLine> alone = line_with(cover, {scheme, value})) {
+          EXPECT_TRUE(listed.contains(*lone.insert(to_string(*alone)).first))
+              << name << " lacks " << scheme << " with only " << value;
+        }
+      }
+    }
+  }
+  std::erase_if(lines, [&](const CaseLine& line) { return lone.contains(to_string(line)); });
+  return lines;
+}
+
 void expect_every_pair(const std::string& name, const Cover& cover, const std::vector<CaseLine>& lines) {
   const std::vector<std::string>& schemes = cover.axes.front();
-  std::set<std::string> listed;
-  for (const CaseLine& line : lines) listed.insert(to_string(line));
   std::map<std::string, std::set<size_t>> holders;
-  for (size_t axis = 1; axis < cover.axes.size(); ++axis) {
-    for (const std::string& value : cover.axes[axis]) {
-      for (const std::string& scheme : schemes) {
-        const std::optional<CaseLine> alone = line_with(cover, {scheme, value});
-        EXPECT_TRUE(!alone || listed.contains(to_string(*alone)))
-            << name << " lacks " << scheme << " with only " << value;
-      }
-      for (size_t i = 0; i < lines.size() && !value.empty(); ++i) {
+  for (const auto& axis : std::span(cover.axes).subspan(1)) {
+    for (const std::string& value : std::span(axis).subspan(1)) {
+      for (size_t i = 0; i < lines.size(); ++i) {
         if (has_words(lines[i], value)) holders[value].insert(i);
       }
     }
@@ -72,7 +85,7 @@ TEST(Covering, NoPairOfASuiteIsEmpty) {
     std::set<std::string_view> schemes;
     for (const CaseLine& line : pairs->cases) schemes.insert(line.scheme.name);
     EXPECT_EQ(schemes.size(), scheme_names().size()) << name;
-    expect_every_pair(name, cover, suite.cases());
+    expect_every_pair(name, cover, expect_each_value_alone(name, cover, suite.cases()));
   }
 }
 

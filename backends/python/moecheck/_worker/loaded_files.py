@@ -50,6 +50,7 @@ def _executable_mappings() -> set[str]:
     return {file for file in files if os.path.isfile(file) and not is_standard(file)}
 
 
+@functools.cache
 def _installed_as(file: str) -> list[str]:
     """The list of the large package that has the file, and those of its files that were edited since."""
     if not is_installed(file):
