@@ -51,7 +51,7 @@ std::string culprit_text(Culprit culprit) {
 }
 
 std::string recurrence_text(const Recurrence& recurrence) {
-  return fmt::format("{} of {} were wrong ({:.0f}%)", with_commas(recurrence.wrong),
+  return fmt::format("{} of {} were wrong ({:.3g}%)", with_commas(recurrence.wrong),
                      counted(recurrence.calls, "call"),
                      100 * static_cast<double>(recurrence.wrong) /
                          static_cast<double>(std::max<int64_t>(recurrence.calls, 1)));
