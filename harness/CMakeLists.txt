@@ -9,6 +9,10 @@ target_include_directories(harness_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_link_libraries(harness_backend PRIVATE benchmark::benchmark)
 target_link_libraries(harness_diagnose PUBLIC moecheck_faults PRIVATE rapidcheck)
 target_link_libraries(harness_fuzz PRIVATE rapidcheck)
+# These mostly steer the work of others, and are slow to compile at -O2.
+foreach(library ranks store runs ceilings selftest verify cli)
+  target_compile_options(harness_${library} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS MOECHECK_VERSION="${PROJECT_VERSION}")
 
@@ -18,7 +22,7 @@ include(ranks/ranks.cmake)
 add_executable(moecheck cli/main.cpp)
 target_link_libraries(moecheck PRIVATE harness_cli CLI11::CLI11)
 # CLI11 is slow to optimize. But the whole program gets this file's copies of the standard library's templates, so not -O0.
-target_compile_options(moecheck PRIVATE -O1)
+target_compile_options(moecheck PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(moecheck PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(moecheck moecheck_runtime)
 install(TARGETS moecheck)
