@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 
 namespace moecheck {
 namespace {
@@ -16,10 +17,20 @@ bool has_scheme_of(const SelectedCase& selected, const Case& test) {
   return own == scheme_of(test.problem);
 }
 
+// An operator or a scheduler ended the call, which might never have returned.
+bool was_killed_from_outside(const Failure& failure) {
+  using enum cause::ProcessEnding::How;
+  const auto* death = std::get_if<cause::Death>(&failure.cause);
+  if (death == nullptr) return false;
+  const auto [how, number] = death->ending;
+  return how == WithSupervisor || how == WithLauncher || (how == Killed && number == SIGKILL);
+}
+
 }  // namespace
 
 bool ReplayTrials::takes(const Failure& failure) {
-  if (failure.status() == Status::Timeout) return false;  // it would cost the whole time limit
+  // These could cost the whole time limit.
+  if (failure.status() == Status::Timeout || was_killed_from_outside(failure)) return false;
   const bool is_new =
       std::ranges::none_of(kinds_tried_, [&](const Failure& other) { return is_same_kind(other, failure); });
   if (is_new) kinds_tried_.push_back(failure);

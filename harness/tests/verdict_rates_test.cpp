@@ -325,6 +325,20 @@ TEST(VerdictRates, ASharedExpertInItsOwnSchemeKeepsDeclaredWideActivations) {
       R"({"round": "out", "x_quant": "flashinfer", "act_quant": "none"})");
 }
 
+TEST(VerdictRates, AUnitMayFlushTheSubnormalsOfAProbesX) {
+  const Case test_case =
+      generate(parse_case_line("mxfp4_a16 dtype=fp16 experts=4 top_k=4 hidden=128 intermediate=256 "
+                               "load=empty tokens=17 row_padding=64 "
+                               "data=probe_x seed=6008183"));
+  Profile kernel;
+  kernel.gemm1 = {.unit = "cdna2", .scaling = Scaling::BlockUnfused};
+  const TensorMap outputs = run_layer(test_case.problem, kernel);
+  const Profile open = open_profile();
+  const Judgement judgement =
+      judge_probe({.test_case = test_case, .outputs = outputs, .profile = open, .arch = "gfx90a"});
+  EXPECT_EQ(judgement.status(), Status::Pass) << judgement.outcome.message();
+}
+
 TEST(VerdictRates, ABoundOverAQuarterWideIsNoPass) {
   const Case test_case = generate(parse_case_line("fp8_block experts=4 tokens=9 data=ties"));
   std::vector<float> out = to_floats(run_layer(test_case.problem, Profile()).at("out"));

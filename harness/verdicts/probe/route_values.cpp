@@ -72,6 +72,7 @@ std::vector<LegalValues> route_values(const RouteSetting& setting, std::span<con
                                       const SparseExpert& expert, const LegalValues& router_weight,
                                       std::span<const float> x) {
   RouteValues pass{setting, expert, router_weight, std::vector<LegalValues>(x.begin(), x.end())};
+  pass.maybe_round();  // x is in the dtype already, but a unit may flush its subnormals
   for (const RouteStep& next : steps) std::visit(pass, next);
   return std::move(pass.row);
 }
