@@ -19,7 +19,7 @@ std::optional<CaseLine> line_with(const Cover& cover, const std::vector<std::str
     std::vector<std::string> parts{"data=" + data, cover.base};
     parts.insert(parts.end(), values.begin(), values.end());
     try {
-      const CaseLine line = compose_case_line(parts);
+      CaseLine line = compose_case_line(parts);
       if (std::all_of(values.begin() + 1, values.end(),
                       [&](const std::string& words) { return has_words(line, words); }))
         return line;
@@ -50,8 +50,8 @@ std::vector<CaseLine> expect_each_value_alone(const std::string& name, const Cov
   return lines;
 }
 
-void expect_every_pair(const std::string& name, const Cover& cover, const std::vector<CaseLine>& lines) {
-  const std::vector<std::string>& schemes = cover.axes.front();
+void expect_every_pair(const std::string& name, const Cover& cover, const std::vector<CaseLine>& all) {
+  const std::vector<CaseLine> lines = expect_each_value_alone(name, cover, all);
   std::map<std::string, std::set<size_t>> holders;
   for (const auto& axis : std::span(cover.axes).subspan(1)) {
     for (const std::string& value : std::span(axis).subspan(1)) {
@@ -65,9 +65,12 @@ void expect_every_pair(const std::string& name, const Cover& cover, const std::v
       for (const std::string& a : std::span(cover.axes[first]).subspan(1)) {
         for (const std::string& b : std::span(cover.axes[second]).subspan(1)) {
           if (std::ranges::any_of(holders[a], [&](size_t i) { return holders[b].contains(i); })) continue;
-          EXPECT_TRUE(std::ranges::none_of(
-              schemes,
-              [&](const std::string& scheme) { return line_with(cover, {scheme, a, b}).has_value(); }))
+          // A scheme may bring one of the two by itself.
+          std::vector<CaseLine> possible;
+          for (const std::string& scheme : cover.axes.front()) {
+            if (const auto line = line_with(cover, {scheme, a, b})) possible.push_back(*line);
+          }
+          EXPECT_TRUE(possible.empty() || std::ranges::find_first_of(all, possible) != all.end())
               << name << " has no case with " << a << " and " << b;
         }
       }
@@ -85,7 +88,7 @@ TEST(Covering, NoPairOfASuiteIsEmpty) {
     std::set<std::string_view> schemes;
     for (const CaseLine& line : pairs->cases) schemes.insert(line.scheme.name);
     EXPECT_EQ(schemes.size(), scheme_names().size()) << name;
-    expect_every_pair(name, cover, expect_each_value_alone(name, cover, suite.cases()));
+    expect_every_pair(name, cover, suite.cases());
   }
 }
 

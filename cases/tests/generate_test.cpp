@@ -155,7 +155,7 @@ TEST(Generate, NegativeScalesAreTheSameOnEveryRank) {
   const std::string line = "int4_a16 group_size=32 negative_scales=true intermediate=256";
   const Problem whole = make(line).problem;
   const std::vector<float> scales = to_floats(whole.experts->expert(1).at("w2_scale"));
-  EXPECT_NEAR(std::ranges::count_if(scales, [](float scale) { return scale < 0; }), std::ssize(scales) / 2,
+  EXPECT_NEAR(std::ranges::count_if(scales, [](float scale) { return scale < 0; }), 0.5 * std::ssize(scales),
               100);
   EXPECT_TRUE(shard_layer(whole, {2, 1}, {}, Placement::Linear).experts->expert(1) ==
               make(line + " tp=2 tp_rank=1").problem.experts->expert(1));

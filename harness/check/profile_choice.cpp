@@ -13,7 +13,8 @@ namespace {
 bool fits(const Profile& profile, const Problem& problem) {
   const std::optional<Scheme> scheme = scheme_of(problem);
   // A GEMM that is left open may run on any unit.
-  return !scheme || ((profile.is_open(ProfileField::Gemm1) || accepts(profile.gemm1, *scheme)) && (profile.is_open(ProfileField::Gemm2) || accepts(profile.gemm2, *scheme)));
+  return !scheme || ((profile.is_open(ProfileField::Gemm1) || accepts(profile.gemm1, *scheme)) &&
+                     (profile.is_open(ProfileField::Gemm2) || accepts(profile.gemm2, *scheme)));
 }
 
 }  // namespace

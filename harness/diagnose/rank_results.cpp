@@ -104,7 +104,7 @@ class ResultSplitter {
     if (const std::optional<ErrorPattern> pattern = dispatch_pattern(whole_, examination_, rank))
       failure.patterns.insert(failure.patterns.begin(), *pattern);
     failure = in_place_of(*examination_.result.failure(), failure);
- name_known_fault(judged_on_rank(whole_, rank), own);
+    name_known_fault(judged_on_rank(whole_, rank), own);
     return std::move(own.result);
   }
 

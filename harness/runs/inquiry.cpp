@@ -68,8 +68,10 @@ void Inquiry::keep(const FailedJob& job, Examination& examination, const ReplayT
   if (job.backend != nullptr && line && repeats) {
     if (std::optional<ShrunkCase> shrunk = shrinker_.shrink(examiner_, *job.backend, *line, examination)) {
       failure.shrunk_case = shrunk->test.line;
-      if (!file && (file = log_.keep_case(job.order, shrunk->test, shrunk->outputs)))
-        other = std::move(shrunk);
+      if (!file) {
+        file = log_.keep_case(job.order, shrunk->test, shrunk->outputs);
+        if (file) other = std::move(shrunk);
+      }
     }
   }
   failure.replay = {job.command, "", finding.trial};
