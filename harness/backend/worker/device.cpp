@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 
@@ -18,6 +19,9 @@ constexpr size_t kFillChunk = size_t{4} << 20;
 constexpr size_t kScratchBytes = size_t{128} << 20;
 constexpr int kFillsToHoldUp = 128;
 constexpr int kFillsToDisturb = 8;
+// Queuing takes this long only on a device that fills at once, as an emulator does. More fills gain nothing
+// there.
+constexpr std::chrono::milliseconds kLongestQueuing{100};
 
 void use_host_memory(moecheck_device& services) {
   services.allocate = [](void*, size_t bytes, void** memory) -> moecheck_status {
@@ -114,8 +118,13 @@ void* PluginDevice::handle_of(OtherStream other) const {
 void PluginDevice::occupy(OtherStream other) const {
   const size_t bytes = is_host() ? kAlignment : kScratchBytes;
   if (!scratch_) scratch_ = allocate(bytes);
-  for (int i = 0; i < (other == OtherStream::Default ? kFillsToHoldUp : kFillsToDisturb); ++i)
+  const int fills = other == OtherStream::Default ? kFillsToHoldUp : kFillsToDisturb;
+  const auto fill = [&] {
     check(services_.fill(instance_, scratch_.get(), 0, bytes, handle_of(other)), "fill");
+  };
+  fill();  // the first may have to load its kernel
+  const auto deadline = std::chrono::steady_clock::now() + kLongestQueuing;
+  for (int i = 1; i < fills && std::chrono::steady_clock::now() < deadline; ++i) fill();
 }
 
 void PluginDevice::wait_for(OtherStream other) const {
