@@ -16,7 +16,7 @@ add_link_options(-fsanitize=address,undefined)
 
 # Optimizing instrumented code takes minutes, and pays only for the arithmetic.
 function(moecheck_optimize_sanitized_arithmetic)
-  foreach(target moecheck_reference backend_cpu product_baseline product_avx2)
+  foreach(target moecheck_reference backend_cpu product_baseline product_avx2 harness_verdicts_probe)
     if(TARGET ${target})
       target_compile_options(${target} PRIVATE -O1)
     endif()
