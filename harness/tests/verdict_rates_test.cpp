@@ -325,6 +325,14 @@ TEST(VerdictRates, ASharedExpertInItsOwnSchemeKeepsDeclaredWideActivations) {
       R"({"round": "out", "x_quant": "flashinfer", "act_quant": "none"})");
 }
 
+// A quarter of h is 7, or just below it, which is half way between two codes.
+TEST(VerdictRates, ValuesAtTheClampMayAllFlipTogether) {
+  expect_passes(
+      "mxfp4 experts=4 top_k=4 hidden=512 intermediate=256 gated=false alpha=1.702 limit=7 tokens=3 "
+      "seed=7007879",
+      R"({"round": "gemm1,act_steps,act,weighted,out", "act_math": "sigmoid", "combine": "f32"})");
+}
+
 TEST(VerdictRates, AUnitMayFlushTheSubnormalsOfAProbesX) {
   const Case test_case =
       generate(parse_case_line("mxfp4_a16 dtype=fp16 experts=4 top_k=4 hidden=128 intermediate=256 "

@@ -146,6 +146,7 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
   HiddenRows rows{width, std::vector<Interval>(count), std::vector<float>(count),
                   std::vector<uint32_t>(count), gemm.unbounded()};
   const bool weighted = layer.weight_on(routes) == WeightOn::Act;
+  const float limit = layer.spec.activation.limit.value_or(kUnbounded);
   std::vector<Preactivation> row(cols);
   std::vector<Interval> z(cols);
   for (int64_t route = 0; route < routes.size(); ++route) {
@@ -163,6 +164,9 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
     }
     for (int64_t i = 0; i < width; ++i) {
       const int64_t up = cols - width + i;
+      // Values that a clamp makes equal err alike, whatever they were before.
+      const float gate_source = z[i].mid >= limit ? limit : row[i].dot;
+      const float up_source = z[up].mid >= limit || (up != i && z[up].mid <= -limit) ? limit : row[up].dot;
       Interval h = layer.activation(z[i], z[up]);
       const float weight_drift = weighted ? h.largest() * weight.radius() : 0;
       if (weighted)
@@ -172,7 +176,7 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
       rows.h[route * width + i] = h;
       rows.drift[route * width + i] =
           h.finite() ? h.radius() * std::max(row[i].drift_share, row[up].drift_share) + weight_drift : 0;
-      rows.keys[route * width + i] = draw_key(row[i].dot, draw_key(row[up].dot, 0));
+      rows.keys[route * width + i] = draw_key(gate_source, draw_key(up_source, 0));
     }
   }
   clear_unbounded_rows(rows.h, width, rows.unbounded);
