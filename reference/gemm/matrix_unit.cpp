@@ -1,16 +1,20 @@
 #include "reference/gemm/matrix_unit.h"
 
+#include <map>
+#include <mutex>
+
+#include "reference/gemm/declared_unit.h"
+
 namespace moecheck {
 namespace {
 
 using enum UnitAlgorithm;
 using enum UnitEvidence;
 
-using Inputs = std::array<const Format*, 2>;
-constexpr Inputs kAny{};
-constexpr Inputs kHalves{&kBf16, &kFp16};
-constexpr Inputs kFp8{&kE4m3, &kE5m2};
-constexpr Inputs kFp8Fnuz{&kE4m3Fnuz, &kE5m2Fnuz};
+constexpr UnitInputs kAny{};
+constexpr UnitInputs kHalves{&kBf16, &kFp16};
+constexpr UnitInputs kFp8{&kE4m3, &kE5m2};
+constexpr UnitInputs kFp8Fnuz{&kE4m3Fnuz, &kE5m2Fnuz};
 
 // Published recordings: Khattak and Mikaitis, arXiv 2512.07004. Published model: MMA-Sim, arXiv 2511.10909.
 constexpr std::array<MatrixUnit, 19> kUnits{{
@@ -46,11 +50,26 @@ constexpr std::array<MatrixUnit, 19> kUnits{{
     {"int8_sat", "Hopper mma.sync and wgmma with .satfinite", Measured, {&kInt8}, Saturating, 32},
 }};
 
+// Keeps one copy of each declared unit, so that references to it stay valid and compare equal.
+const MatrixUnit& intern(const MatrixUnit& unit) {
+  static std::mutex mutex;
+  static std::map<std::string, MatrixUnit> units;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, is_new] = units.try_emplace(unit_text(unit), unit);
+  if (is_new) entry->second.name = entry->first;
+  return entry->second;
+}
+
 }  // namespace
 
 std::span<const MatrixUnit> matrix_units() { return kUnits; }
 
-const MatrixUnit& find_unit(std::string_view name) { return find_by_name(kUnits, name, "matrix unit"); }
+const MatrixUnit& find_unit(std::string_view text) {
+  for (const MatrixUnit& unit : kUnits) {
+    if (same_name(unit.name, text)) return unit;
+  }
+  return intern(parse_unit(text));
+}
 
 std::string describe_inputs(const MatrixUnit& unit) {
   if (unit.software()) return "any";

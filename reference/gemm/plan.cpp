@@ -9,7 +9,26 @@ namespace moecheck {
 namespace {
 
 bool blocked(const Matrix& matrix) { return matrix.scale_format != nullptr && matrix.block_cols > 0; }
-bool sixteen_bit(const MatrixUnit& unit) { return !unit.software() && unit.inputs[0]->bits == 16; }
+bool sixteen_bit(const MatrixUnit& unit) {
+  return !unit.software() && (unit.takes(kBf16) || unit.takes(kFp16));
+}
+
+// The format in which a unit takes these codes without widening them to 16 bits, or null.
+const Format* narrow_format(const MatrixUnit& unit, const Format& format) {
+  if (format.bits >= 16) return nullptr;
+  if (unit.takes(format)) return &format;
+  if (&format != &kE2m1) return nullptr;
+  return unit.takes(kE4m3) ? &kE4m3 : unit.takes(kE4m3Fnuz) ? &kE4m3Fnuz : nullptr;
+}
+
+// A declared unit may take both FP8 and 16-bit operands. It widens them unless both sides can stay narrow.
+bool runs_in_sixteen_bits(const GemmPlan& plan, const Matrix& a, const Matrix& b) {
+  const auto stays_narrow = [&](const Matrix& side) {
+    return narrow_format(*plan.unit, *side.format) != nullptr &&
+           !(blocked(side) && plan.scaling == Scaling::Dequantize);
+  };
+  return sixteen_bit(*plan.unit) && !(stays_narrow(a) && stays_narrow(b));
+}
 
 bool takes_scales_of(const MatrixUnit& unit, const Matrix& matrix) {
   if (unit.scale_group == 0 || matrix.block_cols % unit.scale_group != 0) return false;
@@ -30,14 +49,14 @@ BlockScales place_block_scales(const GemmPlan& plan, const Matrix& matrix) {
 }
 
 // `wide` is the 16-bit format of this GEMM.
-OperandPlan plan_operand(const GemmPlan& plan, const Matrix& matrix, const Format& wide) {
+OperandPlan plan_operand(const GemmPlan& plan, const Matrix& matrix, const Format& wide, bool widened) {
   const MatrixUnit& unit = *plan.unit;
   OperandPlan operand{matrix.format};
-  if (sixteen_bit(unit) && matrix.format->bits != 16) {
+  if (widened && matrix.format->bits != 16) {
     operand.format = &wide;
     operand.rounded = matrix.format == &kF32;
-  } else if (!unit.software() && unit.inputs[0]->mantissa_bits == 3 && matrix.format == &kE2m1) {
-    operand.format = unit.inputs[0];
+  } else if (const Format* narrow = narrow_format(unit, *matrix.format)) {
+    operand.format = narrow;
   }
   if (!unit.takes(*operand.format)) {
     refuse("matrix unit {} takes {}, not {}", unit.name, describe_inputs(unit), operand.format->name);
@@ -125,9 +144,10 @@ GemmPlan make_plan(const Matrix& a, const Matrix& b, const GemmArithmetic& arith
   GemmPlan plan{&find_unit(arithmetic.unit), arithmetic.scaling};
   check_fields(arithmetic, *plan.unit);
   const Format& wide = a.format->bits == 16 ? *a.format : b.format->bits == 16 ? *b.format : dtype;
-  plan.a = plan_operand(plan, a, wide);
-  plan.b = plan_operand(plan, b, wide);
-  if (sixteen_bit(*plan.unit) && plan.a.format != plan.b.format) {
+  const bool widened = runs_in_sixteen_bits(plan, a, b);
+  plan.a = plan_operand(plan, a, wide, widened);
+  plan.b = plan_operand(plan, b, wide, widened);
+  if (widened && plan.a.format != plan.b.format) {
     refuse("matrix unit {} cannot mix {} and {}; use unit f32_fma or exact", plan.unit->name,
            plan.a.format->name, plan.b.format->name);
   }

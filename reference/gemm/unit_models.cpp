@@ -6,12 +6,11 @@
 #include <limits>
 #include <stdexcept>
 
+#include "reference/gemm/declared_unit.h"
 #include "reference/gemm/exact_sum.h"
 
 namespace moecheck {
 namespace {
-
-constexpr int kLongestStep = 64;
 
 double power_of_two(int exponent) {
   return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
@@ -29,6 +28,12 @@ double cut_toward_zero(double value, int quantum) {
 }
 double cut_down(double value, int quantum) {
   return std::floor(value * power_of_two(-quantum)) * power_of_two(quantum);
+}
+double cut(UnitRounding rounding, double value, int quantum) {
+  if (rounding == UnitRounding::Truncate) return cut_toward_zero(value, quantum);
+  if (rounding == UnitRounding::Down) return cut_down(value, quantum);
+  // Adding 0 turns -0 into +0, as truncation does.
+  return std::nearbyint(value * power_of_two(-quantum)) * power_of_two(quantum) + 0.0;
 }
 
 struct Term {
@@ -52,9 +57,9 @@ class Terms {
   int exponent() const { return exponent_; }
   double special() const { return special_; }  // the infinity or NaN that the terms force, or 0
 
-  double sum_cut_to(int quantum) const {
+  double sum_cut_to(int quantum, UnitRounding rounding = UnitRounding::Truncate) const {
     double sum = 0;
-    for (int i = 0; i < count_; ++i) sum += cut_toward_zero(values_[i], quantum);
+    for (int i = 0; i < count_; ++i) sum += cut(rounding, values_[i], quantum);
     return sum;
   }
 
@@ -92,9 +97,10 @@ struct Step {
 float truncated_sum(const MatrixUnit& unit, Terms& terms, float c) {
   terms.add({c, exponent_in(kF32, c)});
   if (terms.special() != 0) return static_cast<float>(terms.special());
-  const double sum = terms.sum_cut_to(std::max(terms.exponent(), unit.exponent_floor) - unit.aligned_bits);
+  const int exponent = std::max(terms.exponent(), unit.exponent_floor);
+  const double sum = terms.sum_cut_to(exponent - unit.aligned_bits, unit.term_rounding);
   // Past the range of fp32 this conversion gives an infinity, as the hardware does.
-  return static_cast<float>(cut_toward_zero(sum, exponent_in(kF32, sum) - unit.result_bits));
+  return static_cast<float>(cut(unit.result_rounding, sum, exponent_in(kF32, sum) - unit.result_bits));
 }
 
 float truncated_step(const Step& step, float c) {

@@ -12,6 +12,13 @@ constexpr int64_t kLongestUnsaturatedChain = (int64_t{1} << 17) - 1;
 // Shorter pieces would leave most of each chunk empty.
 constexpr int64_t kShortestMeanPiece = 4;
 
+bool has_kernel(const MatrixUnit& unit) {
+  if (unit.evidence != UnitEvidence::Declared) return true;
+  return unit.algorithm == UnitAlgorithm::Truncated && kChunkLength % unit.step == 0 &&
+         unit.aligned_bits <= kMostVectorAlignedBits && unit.exponent_floor <= kLowestVectorAlignment &&
+         unit.term_rounding == UnitRounding::Truncate;
+}
+
 bool can_read(const GemmPlan& plan, const Matrix& matrix, const OperandPlan& operand) {
   if (matrix.format->bits % 4 != 0 || matrix.format == &kE8m0) return false;
   int64_t alignment = matrix.format->packed() ? 2 : 1;
@@ -45,6 +52,7 @@ std::vector<Chunk> cut_chunks(const GemmPlan& plan) {
 }  // namespace
 
 bool vectorizable(const GemmPlan& plan, const Matrix& a, const Matrix& b) {
+  if (!has_kernel(*plan.unit)) return false;
   if (plan.pieces.empty() || (std::ssize(plan.pieces) - 1) * kShortestMeanPiece > a.cols) return false;
   if (plan.unit->algorithm == UnitAlgorithm::Saturating && a.cols > kLongestUnsaturatedChain) return false;
   return can_read(plan, a, plan.a) && can_read(plan, b, plan.b);

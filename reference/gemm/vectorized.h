@@ -11,8 +11,12 @@
 
 namespace moecheck {
 
-inline constexpr int kChunkLength = 64;  // a multiple of every unit's step
+inline constexpr int kChunkLength = 64;  // a multiple of the step of every unit that they take
 inline constexpr int kScaleLength = 16;  // a divisor of every scale block that the fast paths take
+// Limits on declared units: an aligned product must fit int32, and no alignment that the kernels vouch for
+// may lie below the unit's floor.
+inline constexpr int kMostVectorAlignedBits = 29;
+inline constexpr int kLowestVectorAlignment = -81;
 
 // Up to kChunkLength columns of one piece.
 struct Chunk {

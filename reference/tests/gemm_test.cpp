@@ -131,8 +131,9 @@ Gemm draw_gemm(const MatrixUnit& unit, const std::vector<Scheme>& schemes, int64
 
 std::vector<Scheme> schemes_for(const MatrixUnit& unit) {
   std::vector<Scheme> schemes = all_schemes();
-  std::erase_if(schemes,
-                [&](const Scheme& scheme) { return std::ranges::count(units_for(scheme), &unit) == 0; });
+  std::erase_if(schemes, [&](const Scheme& scheme) {
+    return !accepts({std::string(unit.name), 0, Scaling::Block}, scheme);
+  });
   return schemes;
 }
 
@@ -157,6 +158,25 @@ TEST_F(GemmTest, EveryUnitEqualsItsScalarTwinOnEveryInstructionSet) {
   }
 }
 
+TEST_F(GemmTest, DeclaredUnitsEqualTheirScalarTwinsOnEveryInstructionSet) {
+  const std::vector<Scheme> schemes = schemes_for(find_unit("truncated/L=1/F=1"));
+  EXPECT_TRUE(rc::check([&] {
+    for (int i = 0; i < 8; ++i) {
+      MatrixUnit unit = find_unit("truncated/L=1/F=1");
+      unit.step = static_cast<int>(draw(0, 7) == 0 ? draw(1, 128) : 1 << draw(0, 6));
+      unit.aligned_bits =
+          static_cast<int>(std::array<int64_t, 4>{13, 25, draw(1, 36), draw(20, 29)}[draw(0, 3)]);
+      unit.result_bits = draw(0, 1) == 0 ? std::min(unit.aligned_bits, 23) : static_cast<int>(draw(1, 23));
+      unit.exponent_floor = std::array{kNoExponentFloor, kNoExponentFloor, -133, -81, -20}[draw(0, 4)];
+      unit.scale_group = draw(0, 3) == 0 ? 32 : 0;
+      unit.term_rounding = static_cast<UnitRounding>(std::max<int64_t>(0, draw(-12, 2)));
+      unit.result_rounding = static_cast<UnitRounding>(std::max<int64_t>(0, draw(-2, 2)));
+      RC_LOG() << unit_text(unit) << '\n';
+      assert_equals_scalar_twin(draw_gemm(find_unit(unit_text(unit)), schemes, 5, 20));
+    }
+  }));
+}
+
 TEST_F(GemmTest, ManyRowsAndThreadsGiveTheSameBits) {
   for (const char* unit : {"exact", "sm90_wgmma_fp8"}) {
     const Scheme scheme = find_scheme("fp8_block");
@@ -179,7 +199,11 @@ TEST_F(GemmTest, FastPathsDoNearlyAllOrdinaryOutputs) {
     OperandMaker maker(2, Texture::Ordinary);
     const Matrix a = maker.make(scheme.activations, 5, 256);
     const Matrix b = maker.make(scheme.weights, 40, 256);
-    for (const MatrixUnit* unit : units_for(scheme)) {
+    std::vector<const MatrixUnit*> units = units_for(scheme);
+    for (const char* text : {"truncated/L=1/F=16", "truncated/L=32/F=13", "truncated/L=64/F=29/round=even"}) {
+      units.push_back(&find_unit(text));
+    }
+    for (const MatrixUnit* unit : units) {
       const GemmPlan plan = make_plan(a, b, {std::string(unit->name), 0, Scaling::Block}, *scheme.dtype);
       ASSERT_TRUE(vectorizable(plan, a, b));
       for (const InstructionSet cap :

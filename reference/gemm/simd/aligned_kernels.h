@@ -49,6 +49,7 @@ class AligningKernel : public Kernel {
   static constexpr int kFloor = kHighest - kByteBias;
   static constexpr int kLowest = kFloor / 2;
   static constexpr uint32_t kEveryByte = 0x01010101;
+  static_assert(kFloor == kLowestVectorAlignment);
 
   // In every byte, the exponent field that values below `least` count as having.
   static U8 least_exponent_fields(F32 least) {
@@ -66,14 +67,16 @@ class AligningKernel : public Kernel {
   }
 
   // For each strip, a float whose exponent is that of the largest product of these columns, or kFloor.
+  // Columns come in words of four. `wanted` can leave out some bytes of each, which then count as zeros.
   [[gnu::always_inline]] static void find_exponents(const Strip& a, size_t row, const Panel& b, int first,
-                                                    int count, U32 (&found)[kPanelStrips]) {
+                                                    int count, U32 (&found)[kPanelStrips],
+                                                    uint32_t wanted = ~0U) {
     U8 largest[kPanelStrips];
     MOECHECK_UNROLL
     for (U8& bytes : largest) bytes = U8{} + (kFloor + 2 * kByteBias);
     MOECHECK_UNROLL
     for (int word = 0; word < count / 4; ++word) {
-      const U8 left = as<U8>(splat(a.exponents[first / 4 + word][row]));
+      const U8 left = as<U8>(splat(a.exponents[first / 4 + word][row] & wanted));
       MOECHECK_UNROLL
       for (int s = 0; s < kPanelStrips; ++s) {
         largest[s] = max(largest[s], left + as<U8>(b[s].exponents[first / 4 + word]));
@@ -93,7 +96,7 @@ class AligningKernel : public Kernel {
   }
   static F32 quantum(U32 alignment, int bits) { return as<F32>(alignment - (bits << kFractionBits)); }
 
-  // At most 16 columns, which int32 can hold.
+  // The caller sees to it that int32 can hold these sums.
   [[gnu::always_inline]] static void sum_products(const Strip& a, size_t row, const Panel& b, int first,
                                                   int count, const F32 (&factors)[kPanelStrips],
                                                   U32 (&sums)[kPanelStrips]) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "reference/gemm/simd/aligned_kernels.h"
+#include "reference/gemm/simd/declared_kernel.h"
 #include "reference/gemm/simd/few_rows.h"
 #include "reference/gemm/simd/float_kernels.h"
 #include "reference/gemm/simd/integer_kernels.h"
@@ -17,14 +18,22 @@ inline constexpr int64_t kMostRowsInPass = 256;
 
 inline std::unique_ptr<Kernel> make_truncating_kernel(const VectorJob& job) {
   const MatrixUnit& unit = *job.plan.unit;
-  const auto is = [&](int step, int bits) { return unit.step == step && unit.aligned_bits == bits; };
+  const auto is = [&](int step, int bits) {
+    return unit.step == step && unit.aligned_bits == bits &&
+           unit.result_bits == std::min(bits, kFractionBits) &&
+           unit.result_rounding == UnitRounding::Truncate;
+  };
+  const auto plain_fp8 = [](const OperandPlan& side) {
+    return side.format->bits <= 8 && side.block_scales != BlockScales::InUnit;
+  };
+  const bool short_sum = plain_fp8(job.plan.a) && plain_fp8(job.plan.b);
   if (is(8, 24)) return std::make_unique<TruncatingKernel<8, 24>>(job);
   if (is(8, 25)) return std::make_unique<TruncatingKernel<8, 25>>(job);
-  if (is(16, 13)) return std::make_unique<ShortSumKernel<16, 13>>(job);
+  if (short_sum && is(16, 13)) return std::make_unique<ShortSumKernel<16, 13>>(job);
   if (is(16, 25)) return std::make_unique<TruncatingKernel<16, 25>>(job);
-  if (is(32, 13)) return std::make_unique<ShortSumKernel<32, 13>>(job);
+  if (short_sum && is(32, 13)) return std::make_unique<ShortSumKernel<32, 13>>(job);
   if (is(32, 25)) return std::make_unique<TruncatingKernel<32, 25>>(job);
-  return nullptr;
+  return std::make_unique<DeclaredKernel>(job);
 }
 
 inline std::unique_ptr<Kernel> make_kernel(const VectorJob& job) {

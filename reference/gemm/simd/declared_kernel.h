@@ -1,0 +1,71 @@
+// The truncated sum with its step, its bits and the rounding of its result as run-time values. It serves
+// the declared units that no TruncatingKernel was compiled for.
+#pragma once
+
+#include "reference/gemm/simd/aligned_kernels.h"
+
+namespace moecheck::MOECHECK_SIMD {
+
+class DeclaredKernel final : public AligningKernel {
+ public:
+  using AligningKernel::AligningKernel;
+
+  void accumulate(const Chunk& chunk, const Strip& a, const Panel& b,
+                  std::span<RowSums> rows) const override {
+    for (size_t row = 0; row < rows.size(); ++row) {
+      U32 lowest = ~U32{};
+      for (int first = 0; first < chunk.length; first += step_)
+        run_step(a, row, b, first, rows[row].chain, lowest);
+      for (int s = 0; s < kPanelStrips; ++s) {
+        rows[row].part[s] = out_of_range(a, row, b[s], lowest) != 0 ? undecided() : rows[row].part[s];
+      }
+    }
+  }
+
+ private:
+  void run_step(const Strip& a, size_t row, const Panel& b, int first, F32* chain, U32& lowest) const {
+    U32 alignment[kPanelStrips];
+    const uint32_t wanted = step_ >= 4 ? ~0U : ((1U << (8 * step_)) - 1) << (8 * (first % 4));
+    find_exponents(a, row, b, first, std::max(step_, 4), alignment, wanted);
+    F32 factors[kPanelStrips];
+    F64 totals[kPanelStrips][2];
+    MOECHECK_UNROLL
+    for (int s = 0; s < kPanelStrips; ++s) {
+      alignment[s] = max(alignment[s], as<U32>(magnitude(chain[s]))) & kExponentBits;
+      lowest = min(lowest, alignment[s]);
+      factors[s] = factor(alignment[s], bits_);
+      const U32 c = to_integer(chain[s] * factors[s]);
+      totals[s][0] = widen(c, 0);
+      totals[s][1] = widen(c, 1);
+    }
+    for (int k = first; k < first + step_; k += run_) {
+      U32 sums[kPanelStrips] = {};
+      sum_products(a, row, b, k, run_, factors, sums);
+      MOECHECK_UNROLL
+      for (int i = 0; i < 2 * kPanelStrips; ++i) totals[i / 2][i % 2] += widen(sums[i / 2], i % 2);
+    }
+    MOECHECK_UNROLL
+    for (int s = 0; s < kPanelStrips; ++s) {
+      chain[s] = narrow(rounded(totals[s][0]), rounded(totals[s][1])) * quantum(alignment[s], bits_);
+    }
+  }
+
+  // Adds to the magnitude's bits what makes their truncation the unit's rounding.
+  F64 rounded(F64 sum) const {
+    const int dropped = 52 - result_bits_;
+    const uint64_t below_one = (uint64_t{1} << dropped) - 1;
+    U64 bits = as<U64>(sum);
+    if (rounding_ == UnitRounding::Down) bits += -(bits >> 63) & below_one;
+    if (rounding_ == UnitRounding::Even) bits += (below_one >> 1) + (bits >> dropped & 1);
+    return keep_fraction_bits(as<F64>(bits), result_bits_);
+  }
+
+  int step_ = unit().step;
+  int bits_ = unit().aligned_bits;
+  int result_bits_ = unit().result_bits;
+  UnitRounding rounding_ = unit().result_rounding;
+  // So many aligned products, each below 4 * 2^bits_, fit int32.
+  int run_ = std::min(step_, 1 << (kMostVectorAlignedBits - bits_));
+};
+
+}  // namespace moecheck::MOECHECK_SIMD
