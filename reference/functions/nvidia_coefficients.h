@@ -14,6 +14,15 @@ struct Quadratic {
   int32_t square;
 };
 
+// The low bits of an argument are its place in a segment, and the others choose the segment.
+inline constexpr int kPlaceBits = 17;
+inline constexpr int32_t kPlaceMask = (1 << kPlaceBits) - 1;
+
+// What the unit adds to each quadratic before it drops the low bits.
+inline constexpr int32_t kRcpBias = 0x47E7;
+inline constexpr int32_t kRsqrtBias = 0x7FFF;
+inline constexpr int32_t kEx2Bias = 0x77E2;
+
 inline constexpr std::array<Quadratic, 128> kRcpSegments{{
     {67108862, -65534, 1013}, {66588640, -64522, 989}, {66076420, -63533, 966}, {65572019, -62567, 945},
     {65075260, -61622, 923},  {64585974, -60699, 902}, {64103990, -59797, 883}, {63629144, -58914, 863},
@@ -102,6 +111,15 @@ inline constexpr std::array<Quadratic, 64> kEx2Segments{{
     {61539101, 41655, 909}, {62209217, 42109, 917}, {62886631, 42568, 925}, {63571421, 43031, 938},
     {64263669, 43500, 946}, {64963455, 43973, 959}, {65670860, 44452, 969}, {66385969, 44936, 980},
 }};
+
+// Each binade of tanh's argument is cut into its own number of segments.
+struct TanhBinade {
+  int shift;
+  int first_segment;
+};
+inline constexpr int kLowestTanhExponent = -8;
+inline constexpr std::array<TanhBinade, 11> kTanhBinades{
+    {{6, 0}, {6, 1}, {6, 2}, {5, 3}, {5, 5}, {4, 7}, {4, 11}, {4, 15}, {3, 19}, {2, 27}, {3, 43}}};
 
 inline constexpr std::array<Quadratic, 51> kTanhSegments{{
     {65536, 16384, -1},         {131070, 32766, -6},        {262124, 65524, -52},

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "reference/formats/format.h"
 #include "reference/functions/nvidia_coefficients.h"
 
 namespace moecheck::nvidia {
@@ -12,9 +13,7 @@ namespace {
 
 constexpr int kFractionBits = 23;
 constexpr int64_t kFractionMask = (1 << kFractionBits) - 1;
-// The low bits of an argument are its place in a segment, and the others choose the segment.
-constexpr int kPlaceBits = 17;
-constexpr int64_t kPlaceMask = (1 << kPlaceBits) - 1;
+constexpr float kNan = std::bit_cast<float>(0x7FFFFFFFU);
 constexpr float kSmallestNormal = std::numeric_limits<float>::min();
 constexpr float kLog2OfE = std::bit_cast<float>(0x3FB8AA3BU);
 constexpr float kLog2OfERemainder = std::bit_cast<float>(0x32A57060U);
@@ -44,39 +43,40 @@ float scale_and_flush(int64_t significand, int exponent) {
   return value < kSmallestNormal ? 0 : static_cast<float>(value);
 }
 
-// Each binade of tanh's argument is cut into its own number of segments.
-struct TanhBinade {
-  int shift;
-  int first_segment;
-};
-constexpr int kLowestTanhExponent = -8;
-constexpr std::array<TanhBinade, 11> kTanhBinades{
-    {{6, 0}, {6, 1}, {6, 2}, {5, 3}, {5, 5}, {4, 7}, {4, 11}, {4, 15}, {3, 19}, {2, 27}, {3, 43}}};
+// The coefficients are the bits of floats, from the highest power down.
+template <size_t Count>
+float horner(const std::array<uint32_t, Count>& coefficients, float x) {
+  auto sum = std::bit_cast<float>(coefficients[0]);
+  for (size_t i = 1; i < Count; ++i) sum = std::fma(sum, x, std::bit_cast<float>(coefficients[i]));
+  return sum;
+}
 
 }  // namespace
 
 float rcp(float x) {
+  if (std::isnan(x)) return kNan;
   if (!std::isnormal(x)) return 1 / flushed(x);
   const int64_t fraction = fraction_of(x);
   const int64_t place = fraction & kPlaceMask >> 1;
   const int64_t sum =
-      evaluate(kRcpSegments[fraction >> (kPlaceBits - 1)], 13, place, truncated_square(2 * place)) + 0x47E7;
+      evaluate(kRcpSegments[fraction >> (kPlaceBits - 1)], 13, place, truncated_square(2 * place)) + kRcpBias;
   return std::copysign(scale_and_flush(sum >> 15, -24 - exponent_of(x)), x);
 }
 
 float rsqrt(float x) {
-  if (!std::isnormal(x) || x < 0) return 1 / std::sqrt(flushed(x));
+  if (std::isnan(x) || flushed(x) < 0) return kNan;
+  if (!std::isnormal(x)) return 1 / flushed(x);
   const int exponent = exponent_of(x);
   const int64_t argument = int64_t{exponent & 1} << kFractionBits | fraction_of(x);
   if (argument == 0) return scale_and_flush(1, -(exponent >> 1));
   const int64_t place = argument & kPlaceMask;
   const int64_t sum =
-      evaluate(kRsqrtSegments[argument >> kPlaceBits], 14, place, 4 * truncated_square(place)) + 0x7FFF;
+      evaluate(kRsqrtSegments[argument >> kPlaceBits], 14, place, 4 * truncated_square(place)) + kRsqrtBias;
   return scale_and_flush(sum >> 16, -24 - (exponent >> 1));
 }
 
 float ex2(float x) {
-  if (std::isnan(x)) return x;
+  if (std::isnan(x)) return kNan;
   if (std::fabs(x) >= 128) return x > 0 ? std::numeric_limits<float>::infinity() : 0;
   // A fixed-point number. A negative one with a fraction is in ones' complement.
   auto argument = static_cast<int64_t>(std::ldexp(std::fabs(x), kFractionBits));
@@ -84,12 +84,13 @@ float ex2(float x) {
   const int64_t place = argument & kPlaceMask;
   const int64_t sum =
       evaluate(kEx2Segments[(argument & kFractionMask) >> kPlaceBits], 13, place, truncated_square(place)) +
-      0x77E2;
+      kEx2Bias;
   return scale_and_flush(sum >> 15, static_cast<int>(argument >> kFractionBits) - kFractionBits);
 }
 
 float tanh(float x) {
-  if (std::isnan(x) || exponent_of(x) < kLowestTanhExponent) return x;
+  if (std::isnan(x)) return kNan;
+  if (exponent_of(x) < kLowestTanhExponent) return x;
   if (std::fabs(x) >= 8) return std::copysign(1.0F, x);
   const auto [shift, first_segment] = kTanhBinades[exponent_of(x) - kLowestTanhExponent];
   const int64_t argument = fraction_of(x) >> shift;
@@ -99,6 +100,11 @@ float tanh(float x) {
   const int dropped = 64 - std::countl_zero(sum) - 24;
   return std::copysign(scale_and_flush(static_cast<int64_t>(sum >> dropped), dropped - 39), x);
 }
+
+float tanh_f16(float x) { return round_to(kFp16, tanh(x)); }
+float tanh_bf16(float x) { return round_to(kBf16, tanh(x)); }
+float ex2_f16(float x) { return round_to(kFp16, ex2(x)); }
+float ex2_bf16(float x) { return round_to(kBf16, ex2(x)); }
 
 float ex2_subnormal(float x) {
   if (x >= -126) return ex2(x);
@@ -124,6 +130,28 @@ float divide_approx(float a, float b) {
 
 float divide_full(float a, float b) {
   return std::fabs(b) > 0x1p126F ? divide_approx(a / 4, b / 4) : divide_approx(a, b);
+}
+
+// The constants of these two are those in the PTX that nvcc 13.0 emits.
+float tanhf(float x) {
+  constexpr std::array<uint32_t, 5> kNearZero{0x3C80F082, 0xBD563CAE, 0x3E085941, 0xBEAAA9ED, 0};
+  constexpr float kSaturatesFrom = std::bit_cast<float>(0x41102CB4U);  // about 9.01
+  const float size = std::fabs(x);
+  if (size >= kSaturatesFrom) return std::copysign(1.0F, x);
+  if (size >= 0.6F) return std::copysign(std::fma(rcp(ex2(size * (2 * kLog2OfE)) + 1), -2.0F, 1.0F), x);
+  return std::fma(horner(kNearZero, x * x), x, x);
+}
+
+float erff(float x) {
+  constexpr std::array<uint32_t, 7> kNearZero{0x38B1E96A, 0xBA574D20, 0x3BAAD5EA, 0xBCDC1BE7,
+                                              0x3DE718AF, 0xBEC093AC, 0x3E0375D3};
+  // This one gives log2(1 - erf(|x|)).
+  constexpr std::array<uint32_t, 7> kTail{0x38EB4C3A, 0xBAAE005B, 0x3C09919F, 0xBD24D99A,
+                                          0x3E235519, 0x3F69B4F9, 0x3F210A14};
+  constexpr float kTailFrom = std::bit_cast<float>(0x3F8060FEU);  // about 1.003
+  const float size = std::fabs(x);
+  if (size >= kTailFrom) return std::copysign(1 - ex2(std::fma(horner(kTail, size), -size, -size)), x);
+  return std::fma(horner(kNearZero, x * x), x, x);
 }
 
 }  // namespace moecheck::nvidia
