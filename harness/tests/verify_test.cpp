@@ -240,7 +240,9 @@ TEST_F(Verify, TakesThePartsOfALayer) {
   }
 }
 
-TEST_F(Verify, PassesEveryVector) {
+// That one is from an older MMA-Sim. In 7 outputs a product overflows against an infinity of the other sign,
+// for which it has that infinity, where release 2.1.1 and the reference have NaN.
+TEST_F(Verify, PassesEveryVectorButOneThatIsOutdated) {
   SKIP_WITHOUT_VECTORS();
   int64_t cases = 0;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(testing::vectors_dir())) {
@@ -252,8 +254,11 @@ TEST_F(Verify, PassesEveryVector) {
   for (const std::vector<VectorOp>& table :
        {quantization_vector_ops(), layout_vector_ops(), matrix_unit_vector_ops(), vector_ops()})
     ops.insert(ops.end(), table.begin(), table.end());
-  EXPECT_EQ(verify({testing::vectors_dir()}, ops), ExitCode::Passed) << output;
-  EXPECT_TRUE(output.ends_with(fmt::format("\n{} passed, 0 failed, 0 could not be checked\n", cases)));
+  EXPECT_EQ(verify({testing::vectors_dir()}, ops), ExitCode::Failed);
+  EXPECT_TRUE(output.ends_with(fmt::format("\n{} passed, 1 failed, 0 could not be checked\n", cases - 1)))
+      << output;
+  EXPECT_THAT(output, HasSubstr("sim_cdna3_bf16.safetensors\n"));
+  EXPECT_THAT(output, HasSubstr("(-inf), got 0x7FFFFFFF (nan); 7 of 384 elements differ"));
 }
 
 TEST_F(Verify, FailsARecordedKernelWithOneBitFlipped) {

@@ -59,6 +59,10 @@ TIME_MULTIPLY(bf16, cdna2, None);
 TIME_MULTIPLY(bf16, cdna3, None);
 TIME_MULTIPLY(fp8_block_fnuz, cdna3_fp8, Block);
 TIME_MULTIPLY(int8, int8, Row);
+BENCHMARK_CAPTURE(time_multiply, bf16_on_declared, "bf16", "truncated/L=32/F=16", Scaling::None)
+    ->ArgName("rows")
+    ->Arg(64)
+    ->Unit(benchmark::kMillisecond);
 
 }  // namespace
 }  // namespace moecheck

@@ -14,9 +14,11 @@ using enum UnitEvidence;
 constexpr UnitInputs kAny{};
 constexpr UnitInputs kHalves{&kBf16, &kFp16};
 constexpr UnitInputs kFp8{&kE4m3, &kE5m2};
+constexpr UnitInputs kFp8AndFp4{&kE4m3, &kE5m2, &kE2m1};
 constexpr UnitInputs kFp8Fnuz{&kE4m3Fnuz, &kE5m2Fnuz};
 
-// Published recordings: Khattak and Mikaitis, arXiv 2512.07004. Published model: MMA-Sim, arXiv 2511.10909.
+// Published recordings: Khattak and Mikaitis, arXiv 2512.07004. Published model: MMA-Sim, arXiv 2511.10909,
+// in its release 2.1.1 for CDNA3 and for e2m1 in the k32 forms.
 constexpr std::array<MatrixUnit, 19> kUnits{{
     {"exact", "none: the exact sum, rounded once", Definition, kAny, Exact},
     {"f32_fma", "any IEEE fp32 unit", Definition, kAny, Fma},
@@ -29,9 +31,10 @@ constexpr std::array<MatrixUnit, 19> kUnits{{
     {"sm90_wgmma_fp8", "Hopper wgmma k32", Measured, kFp8, Truncated, 32, 13, 13, -133},
     {"sm90_mma_fp8", "Hopper and B200 mma.sync k32", Measured, kFp8, WidenedLateAdd, 32, 25, 23, -133},
     {"sm90_widened_fp8", "Triton on Hopper without wgmma", Measured, kFp8, WidenedChained, 32, 25, 23, -133},
-    {"sm100_fp8", "Blackwell tcgen05.mma; sm_120 mma.sync", PublishedModel, kFp8, Truncated, 32, 25, 23,
+    {"sm100_fp8", "Blackwell tcgen05.mma; sm_120 mma.sync", PublishedModel, kFp8AndFp4, Truncated, 32, 25, 23,
      -133},
-    {"sm100_mxfp8", "Blackwell block-scaled mxf8f6f4", PublishedModel, kFp8, Truncated, 32, 25, 23, -133, 32},
+    {"sm100_mxfp8", "Blackwell block-scaled mxf8f6f4", PublishedModel, kFp8AndFp4, Truncated, 32, 25, 23,
+     -133, 32},
     {"sm100_fp4",
      "Blackwell mxf4 and mxf4nvf4",
      PublishedModel,

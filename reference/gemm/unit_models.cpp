@@ -159,15 +159,14 @@ float round_down_step(const Step& step, float c) {
   const bool even_odd = step.unit.algorithm == UnitAlgorithm::RoundDownEvenOdd;
   const int bits = step.unit.aligned_bits;
   std::array<Terms, 2> parts;
-  double overflow = 0;
   for (size_t k = step.begin; k < step.end; ++k) {
-    const Term term = step.term(k, *step.a.format, *step.b.format);
+    Term term = step.term(k, *step.a.format, *step.b.format);
+    // A product past the range of fp32 is an infinity like any other.
+    if (std::fabs(term.value) >= 0x1p128) term.value *= std::numeric_limits<double>::infinity();
     parts[even_odd ? k % 2 : 0].add(term);
-    if (std::fabs(term.value) >= 0x1p128) overflow += static_cast<float>(term.value);
   }
   const double special = parts[0].special() + parts[1].special() + (std::isfinite(c) ? 0 : c);
   if (special != 0) return static_cast<float>(special);
-  if (overflow != 0) return static_cast<float>(overflow);
 
   const int product_exponent = std::max(parts[0].exponent(), parts[1].exponent());
   double sum = 0;
@@ -176,7 +175,9 @@ float round_down_step(const Step& step, float c) {
   const int c_exponent = exponent_in(kF32, c);
   const int exponent = std::max(product_exponent, c_exponent);
   const bool c_is_lost = even_odd && c_exponent < exponent - bits - 1;
-  return static_cast<float>(cut_down(sum, exponent - 31) + (c_is_lost ? 0 : cut_down(c, exponent - bits)));
+  const double total = cut_down(sum, exponent - 32) + (c_is_lost ? 0 : cut_down(c, exponent - bits));
+  // The total is normalized, and cut once more, before it is rounded to nearest even.
+  return static_cast<float>(cut_down(total, exponent_in(kF32, total) - 31));
 }
 
 float exact_step(const Step& step, float c) {

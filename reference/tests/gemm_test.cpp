@@ -316,6 +316,33 @@ TEST_F(GemmTest, UnitsLoseWhatTheirAlgorithmsSay) {
   EXPECT_EQ((Gemm{left, right, {"f32_mul_add", 0, Scaling::None}}.value()), 0x1p-11F);
 }
 
+// MMA-Sim 2.1.1 gives the expected values of this test and the next.
+TEST_F(GemmTest, Cdna3CutsAt32BitsAndAgainAt31OnceNormalized) {
+  // The first step leaves 1. The second adds two products.
+  const auto one_plus = [](float x, float y) {
+    return Gemm{row_of(kBf16, {1, 0, 0, 0, 0, 0, 0, 0, x, y}),
+                row_of(kBf16, std::vector<float>(10, 1)),
+                {"cdna3", 0, Scaling::None}}
+        .value();
+  };
+  // Below 1, a bit at 2^-32 survives both cuts, and breaks the tie. At 2^-33 it does not.
+  EXPECT_EQ(one_plus(-0x1.8p-24F, 0x1p-32F), 1 - 0x1p-24F);
+  EXPECT_EQ(one_plus(-0x1.8p-24F, 0x1p-33F), 1 - 0x1p-23F);
+  // Above 1, the second cut drops it.
+  EXPECT_EQ(one_plus(0x1p-24F, 0x1p-31F), 1 + 0x1p-23F);
+  EXPECT_EQ(one_plus(0x1p-24F, 0x1p-32F), 1);
+  EXPECT_TRUE(std::isnan(
+      Gemm{row_of(kBf16, {INFINITY, 0x1p64F}), row_of(kBf16, {1, -0x1p64F}), {"cdna3", 0, Scaling::None}}
+          .value()));
+}
+
+TEST_F(GemmTest, BlackwellAlignsAnE2m1HalfAsTheSubnormalThatItIs) {
+  // The halves cancel, but set the alignment: to 2^9 as e2m1, and to 2^8 as e4m3.
+  const Matrix a = row_of(kE5m2, {0x1p9F, -0x1p9F, 0x1p-16F});
+  EXPECT_EQ((Gemm{a, row_of(kE2m1, {0.5, 0.5, 0.5}), {"sm100_fp8", 0, Scaling::None}}.value()), 0);
+  EXPECT_EQ((Gemm{a, row_of(kE4m3, {0.5, 0.5, 0.5}), {"sm100_fp8", 0, Scaling::None}}.value()), 0x1p-17F);
+}
+
 TEST_F(GemmTest, AStepMayNeedMoreThanAnInt32) {
   const Matrix row = row_of(kFp16, std::vector<float>(32, 2 - 0x1p-10F));
   std::vector<float> values = decode_all(kFp16, row.codes);

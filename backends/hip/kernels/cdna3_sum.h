@@ -1,4 +1,4 @@
-// One step of CDNA3's matrix unit in integers, after the published model (MMA-Sim, arXiv 2511.10909).
+// One step of CDNA3's matrix unit in integers, after the published model (MMA-Sim 2.1.1, arXiv 2511.10909).
 #pragma once
 
 #include "kernels/numbers.h"
@@ -78,26 +78,26 @@ class Cdna3Step {
 
   ANYWHERE static double power(int exponent) { return as<double>(int64_t{exponent + 1023} << 52); }
 
-  // Finite unless the step gives an infinity or NaN. A product that overflows yields to a true infinity.
+  // Finite unless the step gives an infinity or NaN. A product that overflows counts as an infinity.
   ANYWHERE static float special_result(const Factor* a, const Factor* b, float c) {
     float special = is_finite(c) ? 0 : c;
-    float overflow = 0;
     for (int k = 0; k < kLength; ++k) {
       const int product = a[k].significand * b[k].significand;
       const int exponent = a[k].exponent + b[k].exponent;
       const float infinity = static_cast<float>(product) * as<float>(kInfinityBits);
-      if (exponent > Factor::kSpecial / 2) {
+      if (exponent > Factor::kSpecial / 2 ||
+          (exponent >= 127 && larger(product, -product) * power(exponent - kProductBits) >= 0x1p128)) {
         special += infinity;
-      } else if (exponent >= 127 && larger(product, -product) * power(exponent - kProductBits) >= 0x1p128) {
-        overflow += infinity;
       }
     }
-    return is_finite(special) ? overflow : special;
+    return special;
   }
 
-  // Both terms are rounded down, which an arithmetic shift does, and their sum to nearest even.
+  // Both terms are rounded down, which an arithmetic shift does. Their sum is normalized, rounded down
+  // again, and then rounded to nearest even.
   ANYWHERE static float add_to(float c, int32_t sum, int sum_exponent) {
-    constexpr int kExtraBits = 7;
+    constexpr int kExtraBits = 8;
+    constexpr int kNormalizedBits = 31;
     const int field = static_cast<int>(magnitude_bits(c) >> 23);
     const int c_exponent = larger(field, 1) - 127;
     const auto size = static_cast<int32_t>((magnitude_bits(c) & 0x7FFFFF) | (field > 0 ? 0x800000 : 0));
@@ -106,7 +106,10 @@ class Cdna3Step {
     const int32_t kept = lost ? 0 : (c < 0 ? -2 * size : 2 * size) >> smaller(top - c_exponent, 31);
     const int64_t total =
         (int64_t{sum} << kExtraBits >> smaller(top - sum_exponent, 63)) + (int64_t{kept} << kExtraBits);
-    return static_cast<float>(static_cast<double>(total) * power(top - kKeptBits - kExtraBits));
+    const int last_bit = top - kKeptBits - kExtraBits;
+    const int leading_bit = static_cast<int>(as<int64_t>(static_cast<double>(total)) >> 52 & 0x7FF) - 1023;
+    const int dropped = larger(larger(last_bit + leading_bit, -126) - kNormalizedBits - last_bit, 0);
+    return static_cast<float>(static_cast<double>(total >> dropped) * power(last_bit + dropped));
   }
 };
 

@@ -260,7 +260,8 @@ class RoundDownKernel final : public AligningKernel {
  private:
   static constexpr int kPartLength = 8;
   static constexpr int kAlignedBits = 24;
-  static constexpr int kSumBits = 31;
+  static constexpr int kSumBits = 32;  // below the alignment
+  static constexpr int kNormalizedBits = 31;
 
   // `value`, a multiple of 2^(from - 24), rounded down to one of 2^(to - 24 + gained).
   static U32 shift_down(U32 value, U32 from, U32 to, uint32_t gained) {
@@ -284,8 +285,13 @@ class RoundDownKernel final : public AligningKernel {
     const F32 cut = to_float(to_integer(scaled));
     F32 kept = (cut > scaled ? cut - 1.0F : cut) * quantum(top, kAlignedBits);
     if constexpr (Parts == 2) kept = magnitude(scaled) < 0.5F ? F32{} : kept;
-    const F32 result = narrow(widen(sum, 0) * widen(sum_quantum, 0) + widen(kept, 0),
-                              widen(sum, 1) * widen(sum_quantum, 1) + widen(kept, 1));
+    F64 totals[2];
+    MOECHECK_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      totals[half] = keep_fraction_bits_down(widen(sum, half) * widen(sum_quantum, half) + widen(kept, half),
+                                             kNormalizedBits);
+    }
+    const F32 result = narrow(totals[0], totals[1]);
     // Below the floor, the alignment would be the accumulator's own. A NaN from an earlier step stays too.
     const U32 bits = as<U32>(magnitude(c));
     return (bits == 0 ? splat(bits_of_power(0)) : bits) - bits_of_power(kFloor) >=

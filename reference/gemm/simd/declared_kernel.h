@@ -50,13 +50,12 @@ class DeclaredKernel final : public AligningKernel {
     }
   }
 
-  // Adds to the magnitude's bits what makes their truncation the unit's rounding.
   F64 rounded(F64 sum) const {
+    if (rounding_ == UnitRounding::Down) return keep_fraction_bits_down(sum, result_bits_);
     const int dropped = 52 - result_bits_;
-    const uint64_t below_one = (uint64_t{1} << dropped) - 1;
     U64 bits = as<U64>(sum);
-    if (rounding_ == UnitRounding::Down) bits += -(bits >> 63) & below_one;
-    if (rounding_ == UnitRounding::Even) bits += (below_one >> 1) + (bits >> dropped & 1);
+    // Just under half of the last bit, or exactly half if that bit is odd, makes the cut round to even.
+    if (rounding_ == UnitRounding::Even) bits += (uint64_t{1} << (dropped - 1)) - 1 + (bits >> dropped & 1);
     return keep_fraction_bits(as<F64>(bits), result_bits_);
   }
 

@@ -94,6 +94,12 @@ inline F32 keep_fraction_bits(F32 x, int bits) {
 }
 inline F64 keep_fraction_bits(F64 x, int bits) { return as<F64>(as<U64>(x) & (~uint64_t{0} << (52 - bits))); }
 
+// Toward minus infinity: a negative number's magnitude goes up.
+inline F64 keep_fraction_bits_down(F64 x, int bits) {
+  const U64 carry = -(as<U64>(x) >> 63) >> (64 - 52 + bits);
+  return keep_fraction_bits(as<F64>(as<U64>(x) + carry), bits);
+}
+
 // Toward zero. Integers are unsigned so that their sums may wrap.
 inline U32 to_integer(F32 x) { return as<U32>(__builtin_convertvector(x, I32)); }
 inline F32 to_float(U32 x) { return __builtin_convertvector(as<I32>(x), F32); }
