@@ -10,6 +10,7 @@ __device__ uint32_t apply(Function function, uint32_t x_bits, uint32_t y_bits) {
   float x = __uint_as_float(x_bits);
   const float y = __uint_as_float(y_bits);
   auto half = static_cast<uint16_t>(x_bits);
+  // NOLINTBEGIN(bugprone-branch-clone): the check cannot read assembly.
   switch (function) {
     case Function::Rcp:
       asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -61,6 +62,7 @@ __device__ uint32_t apply(Function function, uint32_t x_bits, uint32_t y_bits) {
     default:
       __trap();
   }
+  // NOLINTEND(bugprone-branch-clone)
   return __float_as_uint(x);
 }
 

@@ -23,6 +23,7 @@ __global__ void multiply_with_mma(Instruction instruction, Tile* tiles) {
     d[i] = lane_sum(tile, i);
   }
   const uint32_t b[2] = {tile.b[lane_row() % 8][word], tile.b[lane_row() % 8][word + 4]};
+  // NOLINTBEGIN(bugprone-branch-clone): the check cannot read assembly.
   switch (instruction) {
     case Instruction::MmaBf16:
       MOECHECK_MMA_WHOLE_ROW("m16n8k16.row.col.f32.bf16.bf16.f32");
@@ -53,6 +54,7 @@ __global__ void multiply_with_mma(Instruction instruction, Tile* tiles) {
     default:
       __trap();
   }
+  // NOLINTEND(bugprone-branch-clone)
   for (int i = 0; i < 4; ++i) lane_sum(tile, i) = d[i];
 }
 

@@ -6,7 +6,7 @@ namespace moecheck::confirm {
 namespace {
 
 // Shared rows are 128 bytes apart, with the 128-byte swizzle. The instruction reads 32 bytes of each.
-constexpr int kSharedWords = 32;
+constexpr size_t kSharedWords = 32;
 
 // Returns the matrix descriptor. `shared` must be aligned to 1024 bytes.
 __device__ uint64_t stage(const uint32_t (*rows)[Tile::kWords], int count, uint32_t* shared) {
@@ -41,6 +41,7 @@ __global__ void multiply_with_wgmma(Instruction instruction, Tile* tiles) {
   __syncthreads();
   uint32_t d[4];
   for (int i = 0; i < 4; ++i) d[i] = lane_sum(tile, i);
+  // NOLINTBEGIN(bugprone-branch-clone): the check cannot read assembly.
   switch (instruction) {
     case Instruction::WgmmaBf16:
       MOECHECK_WGMMA("m64n8k16.f32.bf16.bf16", ", 1, 1, 0, 0");
@@ -60,6 +61,7 @@ __global__ void multiply_with_wgmma(Instruction instruction, Tile* tiles) {
     default:
       __trap();
   }
+  // NOLINTEND(bugprone-branch-clone)
   for (int i = 0; i < 4; ++i) lane_sum(tile, i) = d[i];
 }
 
