@@ -1,4 +1,7 @@
-"""What the GEMMs of DeepGEMM, matmul_ogs and Humming compute, on the CPU. Unwritten rows hold NaN."""
+"""What DeepGEMM, matmul_ogs, Humming and the kernels between their GEMMs compute, on the CPU.
+
+Unwritten rows hold NaN.
+"""
 
 from types import SimpleNamespace
 
@@ -29,6 +32,26 @@ def deepgemm_bf16(rows, weights, out, expert_of_row, **_):
 def deepgemm_fp8(a, b, out, expert_of_row, **_):
     assert a[1].stride(0) == 1
     deepgemm_bf16(_activations(*a), _weights("fp8_block", b[0], scale=b[1]), out, expert_of_row)
+
+
+def vllm_quantize(values, group_size, use_ue8m0):
+    assert values.is_contiguous() and not use_ue8m0
+    scales = values.float().unflatten(1, (-1, group_size)).abs().amax(dim=2).clamp(min=1e-10) / 448
+    return (values / scales.repeat_interleave(group_size, dim=1)).to(torch.float8_e4m3fn), scales
+
+
+def vllm_activate_and_quantize(z, *, use_ue8m0, clamp_limit, alpha, beta):
+    assert len(z) % 128 == 0
+    gate, up = z.float().chunk(2, dim=1)
+    if clamp_limit is not None:
+        gate, up = gate.clamp(max=clamp_limit), up.clamp(-clamp_limit, clamp_limit)
+    codes, scales = vllm_quantize(gate * torch.sigmoid(alpha * gate) * (up + beta), 128, use_ue8m0)
+    return codes, scales.t().contiguous().t()
+
+
+def vllm_gather(y, ids, weights, rows, expert_map, output_tensor):
+    assert expert_map is None
+    output_tensor.copy_(torch.where(ids[..., None] < 0, 0, y[rows] * weights[..., None]).sum(dim=1))
 
 
 def matmul_ogs(x, w, bias, routing, *, precision_config, gather_indx=None, scatter_indx=None, **more):
@@ -69,6 +92,9 @@ BEHAVIOURS = {
     "get_mk_alignment_for_contiguous_layout": lambda: DEEPGEMM_BLOCK,
     "m_grouped_bf16_gemm_nt_contiguous": deepgemm_bf16,
     "m_grouped_fp8_gemm_nt_contiguous": deepgemm_fp8,
+    "per_token_group_quant_fp8": vllm_quantize,
+    "silu_mul_per_token_group_quant_fp8_colmajor": vllm_activate_and_quantize,
+    "ep_gather": vllm_gather,
     "matmul_ogs": matmul_ogs,
     "wrap_torch_tensor": lambda data, **_: SimpleNamespace(data=data, shape=data.shape),
     "convert_layout": lambda tensor, *_, **__: tensor,

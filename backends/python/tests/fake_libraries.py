@@ -23,6 +23,7 @@ PACKAGES = (
     "deep_gemm",
     "triton_kernels",
     "humming",
+    "liger_kernel",
 )
 
 

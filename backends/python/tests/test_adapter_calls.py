@@ -211,6 +211,10 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
         ("kunlun", "int8", {}, "use route=logits"),
         ("deepgemm", "bf16", {"hidden": 200}, "multiples of 64"),
         ("deepgemm", "fp8_block", {}, "only on Hopper"),
+        ("deepgemm", "bf16", {"tactic": "vllm"}, "takes no bf16"),
+        ("liger", "fp8_block", {}, "the scheme fp8_block"),
+        ("liger", "bf16", {"limit": 7.0}, "the activation silu.limit"),
+        ("liger", "bf16", {"second_rank": True}, "does not take ep"),
         ("matmul-ogs", "mxfp4_a16", {}, "only for Hopper"),
         ("humming", "fp8_block", {"hidden": 320}, "whole blocks"),
         ("humming", "mxfp4_a16", {"dtype": "fp16"}, "five bits"),
@@ -413,9 +417,12 @@ def plain_layer(tensors, params):
 
 
 @pytest.mark.parametrize("options", [{}, {"second_rank": True}, GPT_OSS], ids=["plain", "ep", "gpt-oss"])
-@pytest.mark.parametrize(("name", "scheme"), GROUPED_SCHEMES)
-def test_grouped_gemms_make_a_layer(name, scheme, options, hopper):
-    tensors, params = layer(scheme, bias=name != "deepgemm" and options is GPT_OSS, **options)
+@pytest.mark.parametrize(
+    ("name", "scheme", "tactic"),
+    [*((*pair, "default") for pair in GROUPED_SCHEMES), ("deepgemm", "fp8_block", "vllm")],
+)
+def test_grouped_gemms_make_a_layer(name, scheme, tactic, options, hopper):
+    tensors, params = layer(scheme, bias=name != "deepgemm" and options is GPT_OSS, tactic=tactic, **options)
     tensors["topk_ids"][:3] = torch.tensor([[7, 7], [-1, 6], [-1, -1]])
     for key in ("w13_scale", "w2_scale") if scheme != "bf16" else ():
         tensors[key] = tensors[key] % 3 + 122 if scheme == "mxfp4_a16" else tensors[key] / 256
@@ -441,6 +448,39 @@ def test_grouped_gemms_are_not_called_without_tokens(name, hopper):
     tensors, params = layer(GROUPED[name][0])
     tensors |= {key: tensors[key][:0] for key in INPUTS if key in tensors}
     assert output_of(name, tensors, params).shape == (0, H)
+
+
+@pytest.mark.parametrize(("tactic", "calls"), [("default", 0), ("vllm", 3)])
+def test_deepgemm_calls_vllm_only_in_that_tactic(tactic, calls, hopper):
+    run("deepgemm", *layer("fp8_block", tactic=tactic))
+    assert sum(call.path.startswith("vllm.") for call in hopper.calls) == calls
+    if has_source("vllm"):
+        assert len(compare_with_source(hopper)) == calls
+
+
+def test_deepgemms_vllm_tactic_says_when_vllm_is_absent(hopper, monkeypatch):
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    run("deepgemm", *layer("fp8_block"))
+    with pytest.raises(NotImplementedError, match="vllm is not installed"):
+        run("deepgemm", *layer("fp8_block", tactic="vllm"))
+
+
+def test_liger_gets_int32_ids_and_a_fused_shared_expert_last(libraries):
+    tensors = run("liger", *layer("bf16", shared_fused=True))
+    x, w13, w2, ids, weights = libraries.one("LigerFusedMoEFunction.apply").args
+    assert x is tensors["x"]
+    assert (w13.shape, w2.shape) == ((E + 1, 2 * W, H), (E + 1, H, W))
+    assert (ids.dtype, weights.dtype) == (I32, F32)
+    assert torch.equal(ids[:, :K], tensors["topk_ids"].int())
+    assert (ids[:, K] == E).all() and (weights[:, K] == 1).all()
+    compare_with_source(libraries)
+
+
+def test_liger_is_not_called_without_tokens(libraries):
+    tensors, params = layer("bf16")
+    tensors |= {key: tensors[key][:0] for key in INPUTS if key in tensors}
+    assert output_of("liger", tensors, params).shape == (0, H)
+    assert not libraries.calls
 
 
 def test_matmul_ogs_fuses_only_the_swiglu_that_it_has(hopper):
