@@ -43,6 +43,11 @@ float scale_and_flush(int64_t significand, int exponent) {
   return value < kSmallestNormal ? 0 : static_cast<float>(value);
 }
 
+// The 16-bit forms drop the low bits of the fp32 result. One past the format's range is still an infinity.
+float cut_to(const Format& format, float x) {
+  return decode(format, encode(format, x, Overflow::InfinityOrNan, Rounding::TowardZero));
+}
+
 // The coefficients are the bits of floats, from the highest power down.
 template <size_t Count>
 float horner(const std::array<uint32_t, Count>& coefficients, float x) {
@@ -101,10 +106,10 @@ float tanh(float x) {
   return std::copysign(scale_and_flush(static_cast<int64_t>(sum >> dropped), dropped - 39), x);
 }
 
-float tanh_f16(float x) { return round_to(kFp16, tanh(x)); }
-float tanh_bf16(float x) { return round_to(kBf16, tanh(x)); }
-float ex2_f16(float x) { return round_to(kFp16, ex2(x)); }
-float ex2_bf16(float x) { return round_to(kBf16, ex2(x)); }
+float tanh_f16(float x) { return cut_to(kFp16, tanh(x)); }
+float tanh_bf16(float x) { return cut_to(kBf16, tanh(x)); }
+float ex2_f16(float x) { return cut_to(kFp16, ex2(x)); }
+float ex2_bf16(float x) { return cut_to(kBf16, ex2(x)); }
 
 float ex2_subnormal(float x) {
   if (x >= -126) return ex2(x);

@@ -38,6 +38,30 @@ TEST(NvidiaModels, VectorizedFunctionsEqualTheirScalarTwins) {
   expect_twins("tanh", nvidia::tanh, nvidia::tanh);
 }
 
+// Of the outputs for the 65,536 input codes that are multiples of `stride`. Every NaN counts alike.
+uint64_t hash_of_outputs(float (*function)(float), const Format& format, uint32_t stride) {
+  uint64_t hash = 0xCBF29CE484222325;
+  for (uint32_t i = 0; i < 1 << 16; ++i) {
+    const float output = function(decode(format, i * stride));
+    hash = (hash ^ (std::isnan(output) ? ~0U : encode(format, output))) * 0x100000001B3;
+    hash ^= hash >> 32;
+  }
+  return hash;
+}
+
+// The hashes in these two tests are of what an NVIDIA H200 returned, with nvcc 13.0.
+TEST(NvidiaModels, SixteenBitFormsEqualAnH200OnEveryInput) {
+  EXPECT_EQ(hash_of_outputs(nvidia::tanh_f16, kFp16, 1), 0x97B9A60F360C0ADF);
+  EXPECT_EQ(hash_of_outputs(nvidia::tanh_bf16, kBf16, 1), 0x77174034621A4DE6);
+  EXPECT_EQ(hash_of_outputs(nvidia::ex2_f16, kFp16, 1), 0xF90C65A5BE80891A);
+  EXPECT_EQ(hash_of_outputs(nvidia::ex2_bf16, kBf16, 1), 0xDB81EE7F8A2619B1);
+}
+
+TEST(NvidiaModels, TanhfAndErffEqualAnH200OnScatteredInputs) {
+  EXPECT_EQ(hash_of_outputs(nvidia::tanhf, kF32, 0x9E3779B1), 0x2E68E1B0AD8C34AB);
+  EXPECT_EQ(hash_of_outputs(nvidia::erff, kF32, 0x9E3779B1), 0x73388AFD14C3F027);
+}
+
 // CUDA's manual promises two units in the last place for each.
 TEST(NvidiaModels, TanhfAndErffAreWithinTwoUlps) {
   for (const float x : sweep()) {
