@@ -33,6 +33,11 @@ std::string pass_details(const Result& result) {
   const Evidence& evidence = passed.evidence;
   std::string details(name_of(passed.verdict));
   if (evidence.bound_width) details += fmt::format(" to {:.1f}%", 100 * *evidence.bound_width);
+  if (result.identified && !result.identified->profile.empty()) {
+    const std::optional<double> before = result.identified->bound_before;
+    if (evidence.bound_width && before) details += fmt::format(", down from {:.1f}%", 100 * *before);
+    details += ", by " + result.profile;
+  }
   if (evidence.rows < result.rows)
     details += fmt::format(", {} of {}", with_commas(evidence.rows), counted(result.rows, "row"));
   for (const MissedCheck& missed : result.missed_checks)
@@ -103,7 +108,8 @@ std::string groups_text(const StoredRun& run) {
 
 std::string summary_text(const StoredRun& run) {
   std::string text;
-  for (const Table& table : {verdict_table(run), unchecked_table(run), missed_checks_table(run)}) {
+  for (const Table& table :
+       {verdict_table(run), unchecked_table(run), missed_checks_table(run), ladder_table(run)}) {
     if (table.size() > 1) text += "\n" + text_table(table);
   }
   text += "\n";

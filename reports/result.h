@@ -60,6 +60,19 @@ struct MissedCheck {
   bool operator==(const MissedCheck&) const = default;
 };
 
+// What `check` found out about the backend's arithmetic by itself. Profiles are the text of their files.
+struct Identified {
+  std::string profile;                 // that the verdict rests on; empty if nothing was gained
+  std::optional<double> bound_before;  // the width of the bound without it
+  std::string nearest;                 // to the probes, where no profile gave the case's bits
+  std::string problem;                 // why nothing could be found
+
+  bool operator==(const Identified&) const = default;
+};
+
+// The same for equal profiles. It is also the stem of its file in a run's folder.
+std::string identified_profile_name(const std::string& text);
+
 struct Result {
   // Together, its identity.
   std::string case_line;
@@ -84,6 +97,8 @@ struct Result {
   std::vector<MissedCheck> missed_checks;
   std::vector<std::string> quantizers;  // undeclared, but found to fit
   std::optional<OpenFit> open_fit;      // gone once the whole run is complete
+
+  std::optional<Identified> identified;
 
   std::optional<Measurement> measurement;
 

@@ -146,6 +146,13 @@ void fields(auto& visit, Measurement& measurement) {
   visit("stages", measurement.stages);
 }
 
+void fields(auto& visit, Identified& identified) {
+  visit("profile", identified.profile);
+  visit("bound_before", identified.bound_before);
+  visit("nearest", identified.nearest);
+  visit("problem", identified.problem);
+}
+
 void fields(auto& visit, OpenFit& fit) {
   visit("static_scale", fit.static_scale);
   visit.always("command", fit.command);
@@ -180,6 +187,7 @@ void fields(Visitor& visit, Result& result) {
   visit("bound_width", stored.evidence.bound_width);
   visit("quantizers", result.quantizers);
   visit("open_fit", result.open_fit);
+  visit("identified", result.identified);
   visit("failure", stored.failure);
   visit("diagnosis", stored.diagnosis);
   visit.inlined("median_us", result.measurement);

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <set>
 #include <tuple>
 
 #include "reports/cause_text.h"
 #include "reports/failure_text.h"
+#include "reports/identified.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -137,6 +139,27 @@ Table verdict_table(const StoredRun& run) {
   return table;
 }
 
+Table ladder_table(const StoredRun& run) {
+  Table table{{"backend", "rung", "state", "passed", "failed", "unsupported", "skipped"}};
+  if (!run.ladder) return table;
+  auto rungs = group_by(run, [](const Result& r) { return std::pair(r.backend, r.group); });
+  std::ranges::stable_sort(rungs, {}, [](const auto& rung) { return rung.first.first; });
+  for (const auto& [key, results] : rungs) {
+    const auto with = [](Status status) {
+      return [status](const Result& r) { return r.status() == status; };
+    };
+    const auto proofs = std::ranges::count_if(results, [](const Result* r) { return r->outcome.is_proof(); });
+    const bool whole =
+        std::ranges::all_of(results, [](const Result* r) { return r->status() == Status::Pass; });
+    const char* state = proofs == 0 ? "not checked" : whole ? "holds" : "holds in part";
+    table.push_back(
+        {key.first, key.second, std::ranges::any_of(results, &Result::failed) ? "FAILS" : state,
+         count_cell(results, with(Status::Pass)), count_cell(results, std::mem_fn(&Result::failed)),
+         count_cell(results, with(Status::Unsupported)), count_cell(results, with(Status::Skipped))});
+  }
+  return table;
+}
+
 Table unchecked_table(const StoredRun& run) {
   Table table{{"backend", "status", "cases", "reason"}};
   for (const auto& [key, results] : group_by(run, [](const Result& r) {
@@ -168,6 +191,7 @@ std::vector<std::string> remarks(const StoredRun& run) {
   if (run.ladder) add_rung_remarks(run, lines);
   add_speed_remarks(run, lines);
   add_bound_remarks(run, lines);
+  std::ranges::move(identification_remarks(run), std::back_inserter(lines));
   const int64_t sampled = std::ranges::count_if(run.results, [](const Result& r) {
     return r.status() == Status::Pass && r.outcome.evidence().rows < r.rows;
   });

@@ -19,6 +19,8 @@ bool checked_nothing(const StoredRun& run);
 
 // A row for each backend and scheme: passes by verdict, then the other statuses.
 Table verdict_table(const StoredRun& run);
+// A row for each backend and rung, from the lowest. Only the header if the suite is no ladder.
+Table ladder_table(const StoredRun& run);
 // How many cases each backend did not take, or that were skipped, by reason.
 Table unchecked_table(const StoredRun& run);
 Table missed_checks_table(const StoredRun& run);

@@ -7,7 +7,10 @@
 namespace moecheck {
 
 ExitCode run_check(const RunRequest& options, Properties properties) {
-  Run run(options, Purpose::Check, "recorded", properties != Properties::None ? "" : "no properties");
+  Run run(options, Purpose::Check, "recorded",
+          properties == Properties::None ? "no properties"
+          : options.identifies           ? ""
+                                         : "no identification");
   if (properties == Properties::None) fmt::print("Properties are not checked.\n");
   Examiner& examiner = run.examiner();
   for (const Job& job : run.jobs()) {

@@ -5,6 +5,7 @@
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
 #include "harness/cli/run_commands.h"
+#include "harness/identify/black_box.h"
 #include "harness/identify/describe.h"
 #include "harness/store/set_aside.h"
 #include "harness/verdicts/legal/profiles.h"
@@ -16,13 +17,6 @@ namespace moecheck {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The backend did not complete a call.
-struct ProbeFailed : std::runtime_error {
-  explicit ProbeFailed(const Completion& completion)
-      : std::runtime_error(completion.message()), status(completion.setback->status()) {}
-  Status status;
-};
 
 struct IdentifyJob {
   BackendUnderTest* tested;
@@ -47,10 +41,6 @@ std::vector<SelectedCase> shapes_to_identify(Selection selection) {
   return shapes;
 }
 
-SizeMultiples multiples_of(const Backend& backend) {
-  return {backend.description().hidden_multiple, backend.description().intermediate_multiple};
-}
-
 // "profile.json" for the only job. Else the name goes on with the scheme, and whatever else varies.
 std::string profile_file_name(const std::vector<IdentifyJob>& jobs, const IdentifyJob& job) {
   if (jobs.size() == 1) return "profile.json";
@@ -69,6 +59,10 @@ std::string profile_file_name(const std::vector<IdentifyJob>& jobs, const Identi
   return name + ".json";
 }
 
+fs::path with_kind(fs::path path, std::string_view kind) {
+  return path.replace_extension(fmt::format(".{}.json", kind));
+}
+
 // One for each job, or empty ones without a folder.
 std::vector<fs::path> make_room_for_profiles(const fs::path& out, const std::vector<IdentifyJob>& jobs) {
   std::vector<fs::path> paths(jobs.size());
@@ -79,12 +73,18 @@ std::vector<fs::path> make_room_for_profiles(const fs::path& out, const std::vec
       if (std::ranges::count(paths, paths[i]) > 1)
         paths[i].replace_filename(fmt::format("{}-{}.json", paths[i].stem().string(), i + 1));
       set_aside(paths[i]);
-      set_aside(fs::path(paths[i]).replace_extension(".partial.json"));
+      for (const char* kind : {"partial", "nearest"}) set_aside(with_kind(paths[i], kind));
     }
   } catch (const fs::filesystem_error& error) {
     refuse("cannot write to {}: {}", out.string(), error.code().message());
   }
   return paths;
+}
+
+// What the profile's matrix units alone would have to declare.
+std::vector<std::string> unit_extras(const Profile& profile, const Problem& problem,
+                                     const std::string& arch) {
+  return check_legal({.gemm1 = {profile.gemm1.unit}, .gemm2 = {profile.gemm2.unit}}, problem, arch).extras;
 }
 
 // Why a correct kernel that declares only what this one does cannot have the profile.
@@ -97,6 +97,9 @@ std::vector<std::string> objections_to(const Profile& profile, const Problem& pr
   std::vector<std::string> declared;
   if (const auto claimed = ProfileChoice().resolve(declaration, problem))
     declared = check_legal(*claimed, problem, arch).extras;
+  // Of a device that moecheck does not know, the unit is what its vendor came to learn.
+  if (!is_known_architecture(arch))
+    std::ranges::copy(unit_extras(profile, problem, arch), std::back_inserter(declared));
   for (const std::string& extra : found.extras) {
     if (std::ranges::count(declared, extra) == 0) objections.push_back("legal only once declared: " + extra);
   }
@@ -116,31 +119,34 @@ void print_job(const IdentifyJob& job, std::string_view heading, const std::stri
   std::fflush(stdout);
 }
 
-Identification identify_backend(const IdentifyJob& job) {
-  Backend& backend = *job.tested->backend;
-  const BlackBox box = [&](const Case& test) {
-    const RunResult run = backend.run(test, job.tactic, {});
-    if (!run.ok()) throw ProbeFailed(run);
-    return require_tensor(run.outputs, "out").clone();
+// Probes show each field alone, so only a check tells whether they hold together. Nothing if they do not.
+std::optional<std::string> gain_of_partial_profile(const IdentifyJob& job, const Case& whole,
+                                                   const Profile& profile) {
+  const auto examine = [&](ProfileChoice choice) {
+    Examiner examiner(std::make_shared<WeightCache>(), std::move(choice));
+    return examiner.examine(*job.tested->backend, whole, job.tactic).result;
   };
-  const std::string arch = backend.description().device.arch;
-  try {
-    return identify(box, job.line, {multiples_of(backend), arch});
-  } catch (const ProbeFailed& failure) {
-    if (failure.status != Status::Unsupported) throw;
-  }
-  // A kernel that was built for one shape takes no smaller probes.
-  return identify(box, job.line, {{job.line.hidden, job.line.intermediate}, arch});
+  const Result with = examine(ProfileChoice(profile));
+  if (with.failed()) return std::nullopt;
+  const auto width = [](const Result& result) {
+    const std::optional<double> bound = result.outcome.evidence().bound_width;
+    return result.failed() ? "a failure" : bound ? fmt::format("{:.2g}%", 100 * *bound) : std::string("none");
+  };
+  return fmt::format("a bound of {}, in place of {}", width(with), width(examine(ProfileChoice())));
 }
 
-// Probes show each field alone, so only a check tells whether they hold together.
-std::string write_partial_profile(const IdentifyJob& job, const Case& whole, const Profile& profile,
-                                  fs::path path) {
-  Examiner examiner(std::make_shared<WeightCache>(), ProfileChoice(profile));
-  const Result result = examiner.examine(*job.tested->backend, whole, job.tactic).result;
-  if (result.failed())
-    return labelled_line("not written", "with those fields, check fails: " + result.message());
-  return write_profile(path.replace_extension(".partial.json"), profile);
+void report_misfit(const IdentifyJob& job, const Case& whole, const Identification& found,
+                   const fs::path& path) {
+  if (found.finding == Finding::NotDeterministic)
+    return print_job(job, "NOT DETERMINISTIC", describe(found, job.line));
+  const auto gain = found.shown ? gain_of_partial_profile(job, whole, *found.shown) : std::nullopt;
+  std::string details = gain ? describe_partial_fit(*found.shown) + labelled_line("gained", *gain) : "";
+  details += describe(found, job.line);
+  if (!path.empty()) {
+    if (gain) details += write_profile(with_kind(path, "partial"), *found.shown);
+    details += write_profile(with_kind(path, "nearest"), found.profile);
+  }
+  print_job(job, gain ? "PARTLY IDENTIFIED" : "NOTHING FITS", details);
 }
 
 // Whether each backend and each shape that the user named was identified at least once.
@@ -165,16 +171,18 @@ ExitCode identify_job(const IdentifyJob& job, const fs::path& path) {
   const Acceptance acceptance = backend.accept(whole, job.tactic);
   if (!acceptance.ok()) throw ProbeFailed(acceptance);
   const std::string arch = backend.description().device.arch;
-  const Identification found = identify_backend(job);
-  std::string details = describe(found, job.line);
+  const Identification found = identify_backend(backend, job.tactic, job.line);
   if (found.finding != Finding::Identified) {
-    if (found.shown && !path.empty()) details += write_partial_profile(job, whole, *found.shown, path);
-    print_job(job, found.finding == Finding::NothingFits ? "NOTHING FITS" : "NOT DETERMINISTIC", details);
+    report_misfit(job, whole, found, path);
     return ExitCode::Failed;
   }
+  std::string details = describe(found, job.line);
   const std::vector<std::string> objections =
       objections_to(found.profile, whole.problem, acceptance.profile, arch);
   for (const std::string& objection : objections) details += labelled_line("not legal", objection);
+  if (objections.empty() && !unit_extras(found.profile, whole.problem, arch).empty())
+    details += labelled_line(
+        "note", "check allows this matrix unit only if the backend declares it, or with --profile");
   if (!path.empty()) details += write_profile(path, found.profile);
   print_job(job, objections.empty() ? "IDENTIFIED" : "IDENTIFIED, BUT NOT LEGAL", details);
   return objections.empty() ? ExitCode::Passed : ExitCode::Failed;

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <new>
 
+#include "harness/cli/confirm.h"
 #include "harness/cli/excuse.h"
 #include "harness/cli/fuzz.h"
 #include "harness/cli/gate.h"
@@ -31,6 +32,7 @@ constexpr int kMostSamples = 100000;
 struct Invocation {
   RunRequest run;
   Properties properties = Properties::Soak;
+  bool identifies = true;
   TimingOptions timing;
   FuzzLimits fuzz;
   GateOptions gate;
@@ -131,12 +133,16 @@ CLI::App& add_command(CLI::App& app, Invocation& invocation, const std::string& 
 }
 
 void add_check(CLI::App& app, Invocation& in) {
-  CLI::App& check =
-      add_command(app, in, "check", "Judge backends", [&in] { return run_check(in.run, in.properties); });
+  CLI::App& check = add_command(app, in, "check", "Judge backends", [&in] {
+    in.run.identifies = in.identifies && in.properties != Properties::None;
+    return run_check(in.run, in.properties);
+  });
   add_run_options(check, in.run);
   check.add_flag_callback(
       "--no-properties", [&in] { in.properties = Properties::None; },
       "Judges each case's first call alone, for a sanitizer or a simulator");
+  check.add_flag("!--no-identify", in.identifies,
+                 "Judges by what is declared, and sends no probes to find out more");
 }
 
 void add_identify(CLI::App& app, Invocation& in) {
@@ -304,6 +310,7 @@ void check_option_names(const CLI::App& command) {
 }
 
 ExitCode run(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "confirm") run_confirm({argv + 1, argv + argc + 1});
   if (argc > 1 && argv[1] == kAgentArgument) return run_agent({argv + 2, argv + argc});
   if (argc > 1 &&
       std::ranges::count(std::array<std::string_view, 3>{"check", "fuzz", "selftest"}, argv[1]) > 0)
@@ -318,6 +325,7 @@ ExitCode run(int argc, char** argv) {
   for (const auto add : {add_check, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_gate,
                          add_excuse, add_report, add_selftest, add_list})
     add(app, invocation);
+  app.add_subcommand("confirm", "Compare the models of NVIDIA's functions and matrix units with this GPU");
 
   if (argc < 2) {
     std::fputs(app.help().c_str(), stderr);

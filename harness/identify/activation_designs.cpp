@@ -27,10 +27,7 @@ std::vector<float> gate_factors(const ProbeLayer& layer, const Profile& profile,
   Activation function = layer.line().activation;
   function.gated = false;
   std::vector<float> factors(gates.size());
-  activate(function,
-           {profile.act_math, layer.scheme().dtype, profile.rounds(RoundingPoint::ActFn),
-            profile.rounds(RoundingPoint::ActSteps)},
-           gates, factors);
+  activate(function, profile.activation_arithmetic(*layer.scheme().dtype), gates, factors);
   return factors;
 }
 
@@ -148,7 +145,7 @@ std::optional<Probe> separating_probe(const ProbeLayer& layer, const Profile& pr
   constexpr int64_t kMostPairsTried = 3'000'000;
   constexpr int64_t kMostPins = 128;
   const std::vector<Disagreement> gates = disagreements(layer, profile, rival);
-  const Random random = layer.random("activation edge")[static_cast<int64_t>(rival.act_math)];
+  const Random random = layer.random("activation edge").of(rival.act_math.text(layer.line().activation.kind));
   int64_t tried = 0;
   for (int64_t pin = 0; pin < kMostPins && tried < kMostPairsTried && !gates.empty(); ++pin) {
     const PinnedGroup group(layer, profile, random[pin]);
@@ -193,12 +190,14 @@ Probe aimed_activation_probe(const ProbeLayer& layer, const Profile& profile) {
   return group.probe(layer, ProbeKind::Activation, pairs, kExperts);
 }
 
-Probes activation_edge_probes(const ProbeLayer& layer, const Profile& profile) {
+Probes activation_edge_probes(const ProbeLayer& layer, const Profile& profile,
+                              std::span<const Profile> rivals) {
   Probes probes;
-  for (size_t math = 0; math < kActivationMathNames.names.size(); ++math) {
-    Profile rival = profile;
-    rival.act_math = static_cast<ActivationMath>(math);
-    if (rival == profile) continue;
+  for (const Profile& rival : rivals) {
+    const auto tells = [&](const Probe& probe) {
+      return layer.predict(probe, profile) != layer.predict(probe, rival);
+    };
+    if (rival == profile || std::ranges::any_of(probes, tells)) continue;
     if (std::optional<Probe> probe = separating_probe(layer, profile, rival))
       probes.push_back(std::move(*probe));
   }

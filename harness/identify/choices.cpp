@@ -1,13 +1,14 @@
 #include "harness/identify/choices.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 
-#include "harness/verdicts/legal/profiles.h"
-#include "reference/core/error.h"
-#include "reference/gemm/plan.h"
+#include "harness/identify/function_values.h"
+#include "harness/identify/gemm_values.h"
+#include "reference/layer/gemm_fields.h"
 #include "reference/quantize/quantizer.h"
-#include "reference/quantize/variant.h"
 
 namespace moecheck {
 namespace {
@@ -59,7 +60,10 @@ Profiles sum_values(const CaseLine& line, const Profile& profile) {
   profiles = with_step(profiles, EpilogueStep::RouterWeight);
   using enum Combine;
   return crossed(profiles, std::array{F32, BySlot, ByExpert, F32Fma, F32ByExpert, Exact},
-                 [](Profile& result, Combine combine) { result.combine = combine; });
+                 [](Profile& result, Combine combine) {
+                   result.combine = combine;
+                   if (combine != F32 && combine != F32Fma) result.sum_order = {};
+                 });
 }
 
 // Without the step, and with it in each place.
@@ -114,26 +118,6 @@ Profiles epilogue_values(const CaseLine& line, const Profile& profile) {
   return profiles;
 }
 
-// The legal variants, and with Breadth::All their near relatives, legal or not.
-std::vector<std::string> quantizer_values(const Quantization& target, bool static_scale, Breadth breadth) {
-  std::vector<std::string> names = legal_quantizers(target, static_scale);
-  if (breadth == Breadth::Common) return names;
-  const std::vector<std::string> legal = names;
-  for (const QuantizerVariant& variant : quantizer_variants()) {
-    if (variant.family == quantizer_family(target, static_scale)) names.emplace_back(variant.name);
-  }
-  for (const char* change : {"/round=away", "/round=even", "/apply=divide", "/apply=reciprocal",
-                             "/amax_floor=1e-6", "/amax_floor=1e-4", "/round=truncate"}) {
-    for (const std::string& name : legal) names.push_back(name + change);
-  }
-  std::vector<QuantizerFields> seen;
-  std::erase_if(names, [&](const std::string& name) {
-    seen.push_back(parse_quantizer(name, target));
-    return std::ranges::count(seen, seen.back()) > 1;
-  });
-  return names;
-}
-
 Scheme operands_under(Scheme scheme, const std::string& quantizer) {
   if (quantizer == "none") scheme.activations = {scheme.dtype};
   return scheme;
@@ -146,11 +130,29 @@ struct GemmSide {
   int64_t depth;
 };
 
-Profiles input_values(const CaseLine& line, const GemmSide& side, const Profile& profile, Breadth breadth) {
+Profiles input_values(const SearchSpace& space, const GemmSide& side, const Profile& profile,
+                      Breadth breadth) {
+  const CaseLine& line = space.line;
   const Quantization& target = line.scheme.activations;
+  const std::string& current = profile.*side.quantizer;
+  const bool of_h = side.quantizer == &Profile::act_quant;
+  const size_t group_field = std::min(current.find("/group="), current.size());
   std::vector<std::string> names{""};
-  if (target.scaled()) names = quantizer_values(target, line.static_scales, breadth);
-  if (target.scaled() || side.quantizer == &Profile::act_quant) names.emplace_back("none");
+  if (target.scaled())
+    names = shipped_quantizer_values(target, line.static_scales, current.substr(0, group_field),
+                                     breadth > Breadth::Common);
+  if (!space.declared) {
+    if (target.scaled() && breadth > Breadth::Common)
+      std::ranges::copy(odd_quantizer_values(target, line.static_scales), std::back_inserter(names));
+    if (group_field < current.size()) {
+      for (size_t i = 0, count = names.size(); i < count; ++i)
+        names.push_back(names[i] + current.substr(group_field));
+    }
+    for (int64_t group = target.block_cols / 2;
+         of_h && target.scale == &kF32 && group >= 32 && current != "none"; group /= 2)
+      names.push_back(fmt::format("{}/group={}", current.substr(0, group_field), group));
+    if (target.scaled() || of_h) names.emplace_back("none");
+  }
   return crossed({profile}, names, [&](Profile& result, const std::string& name) {
     result.*side.quantizer = name;
     if (!accepts(result.*side.gemm, operands_under(line.scheme, name))) result.*side.gemm = plain_gemm();
@@ -163,92 +165,23 @@ Profiles extra_values(std::optional<ExtraQuantization> Profile::* member, int64_
   for (const char* scheme : {"fp8_block", "mxfp8", "fp8_channel", "int8", "mxfp4"}) {
     const Quantization target = find_scheme(scheme).activations;
     if (target.blocked() && width % target.block_cols != 0) continue;
-    if (breadth == Breadth::Common && target.element != &kE4m3) continue;
+    if (breadth <= Breadth::Common && target.element != &kE4m3) continue;
     for (const std::string& variant : legal_quantizers(target, false))
       extras.emplace_back(ExtraQuantization{scheme, variant});
   }
   return crossed({profile}, extras, [member](Profile& result, const auto& extra) { result.*member = extra; });
 }
 
-std::vector<Scaling> scaling_values(const Scheme& scheme) {
-  using enum Scaling;
-  if (!scheme.weights.scaled()) return {None, Exact};
-  if (!scheme.weights.blocked()) return {Tensor, Row, Exact};
-  std::vector<Scaling> scalings;
-  for (size_t i = 0; i < kScalingNames.names.size(); ++i) {
-    const auto scaling = static_cast<Scaling>(i);
-    if (scaling != Exact && scaling != Tensor && scaling != Row) scalings.push_back(scaling);
-  }
-  scalings.push_back(Exact);
-  return scalings;
-}
-
-// The device's own units for these operands, then software, then the rest.
-std::vector<const MatrixUnit*> plausible_units(const Scheme& operands, const std::string& arch) {
-  std::vector<const MatrixUnit*> units = units_for(operands);
-  std::ranges::stable_sort(units, {}, [&](const MatrixUnit* unit) {
-    if (!is_on_device(*unit, arch)) return 3;
-    if (unit->software()) return 1;
-    return unit->takes(*operands.activations.element) ? 0 : 2;
-  });
-  return units;
-}
-
-// Where a GEMM of this depth is cut. Nothing if the arithmetic cannot take its operands.
-std::optional<std::vector<int64_t>> cuts_of(const GemmArithmetic& gemm, const Scheme& operands,
-                                            int64_t depth) {
-  const auto outline = [depth](const Quantization& side) {
-    return Matrix{.format = side.element,
-                  .cols = depth,
-                  .scale_format = side.blocked() ? side.scale : nullptr,
-                  .block_cols = side.block_cols};
-  };
-  if (!accepts(gemm, operands)) return std::nullopt;
-  try {
-    const GemmPlan plan =
-        make_plan(outline(operands.activations), outline(operands.weights), gemm, *operands.dtype);
-    std::vector<int64_t> cuts{gemm.narrow_splits ? 1 : 0};
-    for (const Piece& piece : plan.pieces) cuts.push_back(piece.ends_part ? -piece.end : piece.end);
-    return cuts;
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
-// Negative: with 16-bit adds.
-std::vector<int64_t> split_values(Breadth breadth, int64_t depth) {
-  constexpr int64_t kShortestPart = 8;
-  if (breadth == Breadth::Common) return {1};
-  std::vector<int64_t> splits{1, 2, 3, 4, 8, -2, -4, -8};
-  for (int64_t count = 3; breadth == Breadth::AnySplit && count <= depth / kShortestPart; ++count) {
-    if (ceil_div(depth, count) < ceil_div(depth, count - 1)) splits.insert(splits.end(), {count, -count});
-  }
-  return splits;
-}
-
-void add_cuts(GemmArithmetic gemm, const Scheme& operands, int64_t depth, Breadth breadth,
-              std::vector<GemmArithmetic>& gemms) {
-  std::set<std::vector<int64_t>> seen;
-  for (const int64_t interval : {0, 128, 64, 32, 256, 512}) {
-    gemm.interval = interval;
-    for (const int64_t splits : split_values(breadth, depth)) {
-      gemm.splits = std::abs(splits);
-      gemm.narrow_splits = splits < 0;
-      const auto cuts = cuts_of(gemm, operands, depth);
-      if (cuts && seen.insert(*cuts).second) gemms.push_back(gemm);
-      if (!cuts) break;
-    }
-  }
-}
-
-Profiles gemm_values(const CaseLine& line, const std::string& arch, const GemmSide& side,
-                     const Profile& profile, Breadth breadth) {
-  const Scheme operands = operands_under(line.scheme, profile.*side.quantizer);
-  std::vector<GemmArithmetic> gemms;
-  for (const MatrixUnit* unit : plausible_units(operands, arch)) {
-    for (const Scaling scaling : scaling_values(operands))
-      add_cuts({std::string(unit->name), 0, scaling}, operands, side.depth, breadth, gemms);
-  }
+Profiles gemm_values(const SearchSpace& space, const GemmSide& side, const Profile& profile,
+                     Breadth breadth) {
+  const CaseLine& line = space.line;
+  std::vector<GemmArithmetic> gemms = gemm_arithmetics(
+      space, {operands_under(line.scheme, profile.*side.quantizer), side.depth, profile.*side.gemm}, breadth);
+  // Kernels mostly compute both GEMMs alike.
+  const GemmArithmetic& other_gemm = side.gemm == &Profile::gemm1 ? profile.gemm2 : profile.gemm1;
+  if (std::ranges::count(gemms, other_gemm) == 0 &&
+      find_unit(other_gemm.unit).evidence == UnitEvidence::Declared)
+    gemms.push_back(other_gemm);
   std::ranges::stable_sort(gemms, {}, [&](const GemmArithmetic& gemm) {
     return std::tuple(gemm.narrow_splits, gemm.splits > 1,
                       gemm != profile.gemm1 || side.gemm == &Profile::gemm1);
@@ -256,10 +189,17 @@ Profiles gemm_values(const CaseLine& line, const std::string& arch, const GemmSi
   const auto set = [&](Profile& result, const GemmArithmetic& gemm) { result.*side.gemm = gemm; };
   // A 16-bit unit rounds a wide h itself, and so hides whether the profile does.
   const bool wide_h =
-      side.gemm == &Profile::gemm2 && profile.act_quant == "none" && breadth != Breadth::Common;
+      side.gemm == &Profile::gemm2 && profile.act_quant == "none" && breadth > Breadth::Common;
   Profiles profiles =
       crossed(wide_h ? with_roundings({profile}, {RoundingPoint::Act}) : Profiles{profile}, gemms, set);
-  if (!has_row_scales(line.scheme) || breadth == Breadth::Common) return profiles;
+  if (breadth == Breadth::Near && with_splits_of(profile.gemm1, {}) == with_splits_of(profile.gemm2, {})) {
+    std::ranges::move(crossed({profile}, gemms,
+                              [](Profile& result, const GemmArithmetic& gemm) {
+                                result.gemm1.scaling = result.gemm2.scaling = gemm.scaling;
+                              }),
+                      std::inserter(profiles, profiles.begin()));
+  }
+  if (!has_row_scales(line.scheme) || breadth <= Breadth::Common) return profiles;
   // Split parts are scaled one by one, unless the epilogue takes the scales.
   Profile other = profile;
   if (std::erase_if(other.epilogue, is_scale_step) == 0)
@@ -269,17 +209,75 @@ Profiles gemm_values(const CaseLine& line, const std::string& arch, const GemmSi
   return profiles;
 }
 
-Profiles math_values(const CaseLine& line, const Profile& profile) {
-  const ActivationKind kind = line.activation.kind;
-  if (kind != ActivationKind::Silu && kind != ActivationKind::SiluStep) return {profile};
-  using enum ActivationMath;
-  return crossed({profile}, std::array{Correct, Divide, Sigmoid, Tanh},
-                 [](Profile& result, ActivationMath math) { result.act_math = math; });
+Profiles math_profiles(const CaseLine& line, const Profile& profile) {
+  return crossed({profile}, math_values(line.activation, profile.act_math),
+                 [](Profile& result, const ActivationMath& math) { result.act_math = math; });
+}
+
+// As torch's sum, a shuffle among threads, or tiles of slots give them. No two add `slots` terms alike.
+std::vector<SumOrder> sum_orders(int64_t slots) {
+  std::vector<SumOrder> orders;
+  for (const int64_t run : {0, 4, 2, 8}) {
+    const int64_t length = run == 0 ? slots : run;
+    for (int64_t lanes = 1; run < slots && lanes < 2 * length && lanes <= 32; lanes *= 2) {
+      for (const LaneMerge merge : {LaneMerge::InOrder, LaneMerge::Halves, LaneMerge::Pairs}) {
+        if (lanes > 2 || merge == LaneMerge::InOrder) orders.push_back({run, lanes, merge});
+      }
+    }
+  }
+  return orders;
+}
+
+Profiles sum_order_values(const CaseLine& line, const Profile& profile) {
+  if (line.unsummed || profile.combine == Combine::BySlot || profile.combine == Combine::ByExpert)
+    return {profile};
+  Profiles profiles;
+  const bool products_are_rounded =
+      profile.rounds(RoundingPoint::Weighted) || line.weight_on != WeightOn::Output || profile.weighs_act;
+  for (const SumOrder& order : sum_orders(line.top_k())) {
+    for (const auto& [combine, second_first] :
+         {std::pair(Combine::F32, false), {Combine::F32Fma, false}, {Combine::F32Fma, true}}) {
+      const bool has_second = order.lanes < (order.run == 0 ? line.top_k() : order.run);
+      if ((combine == Combine::F32Fma && products_are_rounded) || (second_first && !has_second)) continue;
+      Profile& value = profiles.emplace_back(profile);
+      value.combine = combine;
+      value.sum_order = order;
+      value.sum_order.second_first = second_first;
+      if (combine == Combine::F32Fma) std::erase(value.epilogue, EpilogueStep::RouterWeight);
+    }
+  }
+  if (std::ranges::count(profiles, profile) == 0) profiles.insert(profiles.begin(), profile);
+  return profiles;
+}
+
+// With the router weight on h, nothing rounds it or follows it.
+Profiles weight_place_values(const CaseLine& line, const Profile& profile) {
+  if (line.weight_on != WeightOn::Output || line.expert_bias) return {profile};
+  Profile other = profile;
+  other.weighs_act = !profile.weighs_act;
+  if (other.rounds(RoundingPoint::Weighted)) other.round.insert(RoundingPoint::Gemm2);
+  return profile.weighs_act ? Profiles{other, profile} : Profiles{profile, other};
+}
+
+// Whatever the backend declared stays, so many values become one.
+Choice held_to(const Profile& declared, Choice choice) {
+  choice.values = [declared, free_values = std::move(choice.values)](const Profile& profile,
+                                                                     Breadth breadth) {
+    Profiles values;
+    std::set<Params::Entries> seen;
+    for (const Profile& value : free_values(profile, breadth)) {
+      Profile held = overlaid(value, declared);
+      if (seen.insert(to_params(held).entries()).second) values.push_back(std::move(held));
+    }
+    return values;
+  };
+  return choice;
 }
 
 }  // namespace
 
-Profile first_guess(const CaseLine& line) {
+Profile first_guess(const SearchSpace& space) {
+  const CaseLine& line = space.line;
   Profile profile{.name = "identified",
                   .combine = Combine::F32,
                   .gemm1 = plain_gemm(),
@@ -288,10 +286,16 @@ Profile first_guess(const CaseLine& line) {
   if (line.scheme.activations.scaled())
     profile.x_quant = profile.act_quant =
         legal_quantizers(line.scheme.activations, line.static_scales).front();
-  return profile;
+  if (!space.declared) return profile;
+  // Nothing prefers the device's own unit later on, where others give the same bits.
+  const Scheme operands = operands_under(line.scheme, space.declared->x_quant);
+  profile.gemm1 = gemm_arithmetics(space, {operands, line.hidden, plain_gemm()}, Breadth::Common).front();
+  if (space.declared->act_quant == space.declared->x_quant) profile.gemm2 = profile.gemm1;
+  return overlaid(profile, *space.declared);
 }
 
-std::vector<Choice> choices_for(const CaseLine& line, const std::string& arch) {
+std::vector<Choice> choices_for(const SearchSpace& space) {
+  const CaseLine& line = space.line;
   using enum ProbeKind;
   using Point = RoundingPoint;
   using P = const Profile&;
@@ -303,9 +307,11 @@ std::vector<Choice> choices_for(const CaseLine& line, const std::string& arch) {
        {Sum, Floors, Dense, ActTies, Gemm2Edge, SumEdge},
        [=](P p, Breadth b) { return extra_values(&Profile::route_quant, line.hidden, p, b); }},
       {"final sum", {Sum, Dense, SumEdge}, [=](P p, Breadth) { return sum_values(line, p); }},
+      {"order of the sum", {Sum, Dense, SumEdge}, [=](P p, Breadth) { return sum_order_values(line, p); }},
+      {"weight_on", {Dense, Sum}, [=](P p, Breadth) { return weight_place_values(line, p); }},
       {"act_quant",
        {ActTies, Activation, Floors, Dense, Gemm2, Gemm2Edge},
-       [=](P p, Breadth b) { return input_values(line, second, p, b); }},
+       [=](P p, Breadth b) { return input_values(space, second, p, b); }},
       {"gemm1_quant",
        {Activation, ActTies, Floors, Dense, Gemm1Edge},
        [=](P p, Breadth b) { return extra_values(&Profile::gemm1_quant, z_width, p, b); }},
@@ -316,17 +322,17 @@ std::vector<Choice> choices_for(const CaseLine& line, const std::string& arch) {
        }},
       {"act_math",
        {Activation, ActivationEdge, Table, Gemm1Edge},
-       [=](P p, Breadth) { return math_values(line, p); }},
+       [=](P p, Breadth) { return math_profiles(line, p); }},
       {"x_quant",
        {XTies, Floors, Dense, Gemm1Edge},
-       [=](P p, Breadth b) { return input_values(line, first, p, b); }},
+       [=](P p, Breadth b) { return input_values(space, first, p, b); }},
       {"gemm1",
        {Gemm1, Dense, Gemm1Edge},
-       [=](P p, Breadth b) { return gemm_values(line, arch, first, p, b); },
+       [=](P p, Breadth b) { return gemm_values(space, first, p, b); },
        ExpertStep::First},
       {"gemm2",
        {Gemm2, Dense, Gemm2Edge},
-       [=](P p, Breadth b) { return gemm_values(line, arch, second, p, b); },
+       [=](P p, Breadth b) { return gemm_values(space, second, p, b); },
        ExpertStep::Second},
       {"epilogue", {Dense, Gemm2Edge, SumEdge, Gemm1Edge}, [=](P p, Breadth) {
          return epilogue_values(line, p);
@@ -334,7 +340,23 @@ std::vector<Choice> choices_for(const CaseLine& line, const std::string& arch) {
   if (line.shared == SharedExpert::Separate || line.shared == SharedExpert::Gated)
     choices.push_back(
         {"routed sum", {Confirmation}, [](P p, Breadth) { return with_roundings({p}, {Point::Routed}); }});
+  if (line.routed_scale != 1) {
+    choices.push_back({"routed_scale", {Confirmation}, [](P p, Breadth) {
+                         return crossed(
+                             {p}, std::array{ScaledValue::Sum, ScaledValue::RoundedSum, ScaledValue::Weight},
+                             [](Profile& result, ScaledValue value) { result.routed_scale = value; });
+                       }});
+  }
   for (Choice& choice : choices) choice.probes.insert(choice.probes.end(), {Rivals, Hard});
+  if (!space.declared) return choices;
+  const Profile& declared = *space.declared;
+  std::erase_if(choices, [&](const Choice& choice) {
+    if (choice.gemm)
+      return !declared.is_open(choice.gemm == ExpertStep::First ? ProfileField::Gemm1 : ProfileField::Gemm2);
+    return (choice.name == "route_quant" && !declared.route_quant) ||
+           (choice.name == "gemm1_quant" && !declared.gemm1_quant);
+  });
+  for (Choice& choice : choices) choice = held_to(declared, std::move(choice));
   return choices;
 }
 

@@ -7,8 +7,16 @@
 
 namespace moecheck {
 
-// AnySplit is for GEMMs only: it adds the unusual numbers of splits.
-enum class Breadth : uint8_t { Common, All, AnySplit };
+struct SearchSpace {
+  CaseLine line;
+  std::string arch;  // of equivalent units, this architecture's are preferred
+  // If given, the space holds only profiles that agree with it and need no further declaration.
+  std::optional<Profile> declared;
+};
+
+// For a GEMM, Near keeps its unit and its cuts, and the last two add unusual splits and matrix units that
+// have no name.
+enum class Breadth : uint8_t { Near, Common, All, AnySplit, AnyUnit };
 
 struct Choice {
   std::string name;
@@ -19,9 +27,9 @@ struct Choice {
 };
 
 // From the end of the layer to its start, and then the fine ones: the order in which probes can isolate them.
-std::vector<Choice> choices_for(const CaseLine& line, const std::string& arch);
+std::vector<Choice> choices_for(const SearchSpace& space);
 
 // Where the search starts.
-Profile first_guess(const CaseLine& line);
+Profile first_guess(const SearchSpace& space);
 
 }  // namespace moecheck

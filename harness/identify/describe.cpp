@@ -59,7 +59,7 @@ std::string describe_misfit(const Identification& found) {
     for (const float gate : found.odd_gates) gates.push_back(fmt::format("{}", gate));
     text += labelled_line("activation", "differs at g = " + first_few(gates, 16, ", "));
   }
-  if (found.shown) text += labelled_line("shown", fields_text(*found.shown));
+
   return text;
 }
 
@@ -67,6 +67,12 @@ std::string describe_misfit(const Identification& found) {
 
 std::string labelled_line(std::string_view label, std::string_view text) {
   return fmt::format("  {:<14}{}\n", label, plain_text(text));
+}
+
+std::string describe_partial_fit(const Profile& shown) {
+  std::vector<std::string> open;
+  for (const ProfileField field : shown.open) open.push_back(kProfileFieldNames.name(field));
+  return labelled_line("established", fields_text(shown)) + labelled_line("still open", join(open, ", "));
 }
 
 std::string describe_shape(const CaseLine& line) {

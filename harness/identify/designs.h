@@ -36,8 +36,9 @@ WeightDraft transparent_w2(const ProbeLayer& layer);
 Probe activation_probe(const ProbeLayer& layer);
 // h is close to where its code changes, so that each 16-bit rounding before that shows.
 Probe aimed_activation_probe(const ProbeLayer& layer, const Profile& profile);
-// Pairs at which the last bit of f(g) under another act_math changes the code of h.
-Probes activation_edge_probes(const ProbeLayer& layer, const Profile& profile);
+// Pairs at which the last bit of f(g) under a rival's act_math changes the code of h.
+Probes activation_edge_probes(const ProbeLayer& layer, const Profile& profile,
+                              std::span<const Profile> rivals);
 // Every 16-bit g of ordinary size, in x after its first column. Only for activations that are not quantized.
 Probes table_probes(const ProbeLayer& layer);
 

@@ -5,9 +5,11 @@
 
 #include "cases/generate/recipe.h"
 #include "harness/identify/designs.h"
+#include "harness/identify/profile_change.h"
 #include "harness/identify/rival_search.h"
 #include "harness/identify/search.h"
 #include "harness/verdicts/compare.h"
+#include "harness/verdicts/legal/profiles.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/named_profiles.h"
@@ -23,7 +25,6 @@ constexpr int64_t kLessonTokens = 16;
 constexpr int64_t kConfirmedTokens = 64;
 constexpr int64_t kFullSizeTokens = 8;
 constexpr int64_t kMostConfirmations = 8;
-constexpr double kMostFullSizeBytes = 2e9;
 
 // Probes keep the tokens, experts and top_k, by which kernels choose their tiles. Sizes are cut, since the
 // search runs the reference thousands of times and each probe sends all the experts.
@@ -45,38 +46,6 @@ std::vector<int64_t> spread_tokens(int64_t tokens, int64_t most) {
   return rows;
 }
 
-// The fields in which `other` differs, as "key=value ...". A rounding point is "+name" or "-name".
-std::string describe_change(const Profile& profile, const Profile& other) {
-  const auto fields = [](Profile copy) {
-    copy.round.clear();
-    Params params = to_params(copy);
-    for (const char* key : {"gemm1_quant", "route_quant"}) params.set(key, params.text(key, "none"));
-    for (const auto& [prefix, gemm] : {std::pair("gemm1.", copy.gemm1), std::pair("gemm2.", copy.gemm2)}) {
-      params.merge({{"unit", gemm.unit},
-                    {"interval", gemm.interval},
-                    {"scaling", kScalingNames.name(gemm.scaling)},
-                    {"splits", gemm.splits},
-                    {"narrow_splits", gemm.narrow_splits}},
-                   prefix);
-    }
-    for (const char* key : {"unit", "interval", "scaling", "splits", "narrow_splits"}) params.erase(key);
-    return params.entries();
-  };
-  std::vector<std::string> changes;
-  const Params::Entries before = fields(profile);
-  for (const auto& [key, value] : fields(other)) {
-    if (before.at(key) != value) changes.push_back(key + "=" + to_string(value));
-  }
-  std::vector<std::string> points;
-  for (size_t i = 0; i < kRoundingPointNames.names.size(); ++i) {
-    const auto point = static_cast<RoundingPoint>(i);
-    if (profile.rounds(point) != other.rounds(point))
-      points.push_back((other.rounds(point) ? "+" : "-") + kRoundingPointNames.name(point));
-  }
-  if (!points.empty()) changes.push_back("round=" + join(points));
-  return join(changes, " ");
-}
-
 class Investigation {
  public:
   Investigation(const BlackBox& box, const CaseLine& line, const IdentifyOptions& options)
@@ -84,7 +53,8 @@ class Investigation {
         whole_(line),
         layer_(shape_to_probe(line, options.multiples)),
         full_size_(whole_ != layer_.line() && estimate_cost(whole_).weight_bytes <= kMostFullSizeBytes),
-        search_(choices_for(line, options.arch), first_guess(line)) {
+        space_{line, options.arch, options.declared},
+        search_(choices_for(space_), first_guess(space_)) {
     result_.probed = result_.confirmed = layer_.line();
   }
 
@@ -93,9 +63,9 @@ class Investigation {
       result_.finding = Finding::NotDeterministic;
       return result_;
     }
-    const bool confirmed = probe() && confirm();
+    const bool confirmed = space_.declared ? sketch() : probe() && confirm();
     result_.finding = confirmed ? Finding::Identified : Finding::NothingFits;
-    if (confirmed) report_rivals();
+    if (confirmed && !space_.declared) report_rivals();
     result_.profile = search_.best();
     tally();
     if (!confirmed) explain_misfit();
@@ -171,7 +141,7 @@ class Investigation {
   void ask(const Probes& probes) { learn(observe(layer_, probes)); }
 
   // Each round of probes is aimed with what the rounds before it found.
-  bool probe() {
+  void probe_each_choice() {
     ask(sum_probes(layer_));
     ask(tie_probes(layer_));
     ask({activation_probe(layer_)});
@@ -181,6 +151,7 @@ class Investigation {
     ask(gemm1_probes(layer_, search_.best()));
     ask(gemm2_probes(layer_, search_.best()));
     search_.sweep();
+    if (!space_.declared || !is_known_architecture(space_.arch)) search_.fit_units();
     if (search_.best().gemm1.narrow_splits) ask(gemm1_probes(layer_, search_.best()));
     if (search_.best().gemm2.narrow_splits) ask(gemm2_probes(layer_, search_.best()));
     ask({dense_probe(layer_, layer_.random("dense"), 8)});
@@ -189,11 +160,29 @@ class Investigation {
     if (layer_.scheme().activations.scaled() || best.gemm1_quant || best.route_quant)
       ask(floor_probes(layer_));
     if (!search_.fits(best)) search_.sweep();
+  }
+
+  // The cases that the profile is then held to do the work of the last bits' probes, and of the confirmation.
+  bool sketch() {
+    probe_each_choice();
+    return search_.settle_quickly();
+  }
+
+  // The other formulas that are as near to the answers so far as the best's.
+  std::vector<Profile> rival_maths() {
+    const Choice& choice = *std::ranges::find(search_.choices(), "act_math", &Choice::name);
+    return search_.nearest_values(choice,
+                                  {ProbeKind::Activation, ProbeKind::Table, ProbeKind::ActivationEdge});
+  }
+
+  bool probe() {
+    probe_each_choice();
+    const Profile& best = search_.best();
     ask(edge_probes(layer_, best));
     // Another act_math has other edges.
-    std::set<ActivationMath> aimed;
-    while (aimed.insert(best.act_math).second) {
-      ask(activation_edge_probes(layer_, best));
+    std::set<std::string> aimed;
+    while (aimed.insert(best.act_math.text(whole_.activation.kind)).second) {
+      ask(activation_edge_probes(layer_, best, rival_maths()));
       if (!search_.settle()) return false;
     }
     ask(hard_probes(layer_.random("hard"), 3, 2));
@@ -402,6 +391,7 @@ class Investigation {
   const ProbeLayer layer_;
   const bool full_size_;  // the probes are smaller than the layer, and the layer can be run
   bool held_at_full_size_ = false;
+  const SearchSpace space_;
   Search search_;
   std::vector<Rival> rivals_;
   Observations passed_;  // fresh data on which the best agrees, and which the search has not seen

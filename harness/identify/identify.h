@@ -11,12 +11,18 @@
 
 namespace moecheck {
 
+// The weights of a layer that is probed at its own size.
+inline constexpr double kMostFullSizeBytes = 2e9;
+
 // `out` of a `moe_layer` with given routing. What it throws passes through identify().
 using BlackBox = std::function<Tensor(const Case&)>;
 
 struct IdentifyOptions {
   SizeMultiples multiples;  // that smaller probes must keep
   std::string arch;         // of equivalent units, this architecture's are preferred
+  // If given, the search keeps to what is legal under this declaration, and ends without confirming its
+  // finding.
+  std::optional<Profile> declared;
 };
 
 enum class Finding : uint8_t { Identified, NothingFits, NotDeterministic };

@@ -27,13 +27,15 @@ enum class ProbeKind : uint8_t {
   Hard,
   Rivals,
   Confirmation,
-  FullSize
+  FullSize,
+  Checked
 };
-inline constexpr EnumNames<ProbeKind, 17> kProbeKindNames{
+inline constexpr EnumNames<ProbeKind, 18> kProbeKindNames{
     "probe",
     {"final sum", "ties of h", "activation", "ties of x", "tiny values", "cancellation in GEMM1",
      "cancellation in GEMM2", "dense", "activation on edge", "activation table", "GEMM1 on edge",
-     "GEMM2 on edge", "final sum on edge", "hard data", "against rivals", "generated cases", "full size"}};
+     "GEMM2 on edge", "final sum on edge", "hard data", "against rivals", "generated cases", "full size",
+     "the case itself"}};
 
 struct ProbeRoute {
   int32_t expert = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "harness/verdicts/compare.h"
 #include "reference/core/error.h"
@@ -15,6 +16,8 @@ namespace {
 
 // While no value fits, only so many of the nearest go on to the next probe.
 constexpr size_t kMostEntrants = 16;
+// By which a value may fall behind on some probes, where it is held to all of them.
+constexpr int64_t kSlack = 24;
 
 std::string profile_key(const Profile& profile) {
   std::string key;
@@ -26,7 +29,9 @@ std::string profile_key(const Profile& profile) {
 // Empty if the profile cannot run the problem.
 std::vector<float> predicted(const Observation& observation, const Profile& profile) {
   try {
-    return to_floats(run_layer(observation.problem, profile, {.tokens = observation.tokens}).at("out"));
+    return to_floats(run_layer(observation.problem, profile,
+                               {.routing = observation.routing, .tokens = observation.tokens})
+                         .at("out"));
   } catch (const InputError&) {
     return {};
   }
@@ -54,12 +59,16 @@ std::string_view as_text(std::span<const std::byte> bytes) {
 }
 
 // The bits of one token's GEMM before anything rounds them.
-std::string stage_bits(const Problem& problem, int64_t token, Profile profile, ExpertStep gemm) {
+std::string stage_bits(const Observation& observation, int64_t token, Profile profile, ExpertStep gemm) {
   const std::string stage = gemm == ExpertStep::First ? "gemm1" : "weighted";
   profile.round.erase(gemm == ExpertStep::First ? RoundingPoint::Gemm1 : RoundingPoint::Gemm2);
   profile.round.erase(RoundingPoint::Weighted);
-  const LayerOptions options{.tokens = std::vector{token}, .stages = {stage}};
-  return std::string(as_text(run_layer(problem, profile, options).at(stage).bytes()));
+  const LayerOptions options{.routing = observation.routing, .tokens = std::vector{token}, .stages = {stage}};
+  try {
+    return std::string(as_text(run_layer(observation.problem, profile, options).at(stage).bytes()));
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 int64_t first_differing_token(const Observation& observation, const Profile& profile) {
@@ -132,8 +141,12 @@ std::vector<std::string> Search::sampled_bits(ExpertStep gemm, const Indices& pr
     }
     steps.keep_few_columns();
     parallel_for(std::ssize(entrants), [&](int64_t i) {
-      const std::vector<float> values = steps.run(gemm, entrants[i].alike.front(), input, StepResult::Bare);
-      bits[i] += as_text(std::as_bytes(std::span(values)));
+      try {
+        const std::vector<float> values = steps.run(gemm, entrants[i].alike.front(), input, StepResult::Bare);
+        bits[i] += as_text(std::as_bytes(std::span(values)));
+      } catch (const InputError&) {
+        bits[i] += "refused";
+      }
     });
   }
   return bits;
@@ -150,7 +163,7 @@ void Search::merge_alike(const Choice& choice, const Indices& probes, std::vecto
   const int64_t token = missed == probes.end() ? 0 : first_differing_token(observations_[*missed], best_);
   parallel_for(std::ssize(entrants), [&](int64_t i) {
     const Profile& profile = entrants[i].alike.front();
-    if (missed != probes.end()) bits[i] += stage_bits(observations_[*missed].problem, token, profile, gemm);
+    if (missed != probes.end()) bits[i] += stage_bits(observations_[*missed], token, profile, gemm);
     for (const EpilogueStep step : profile.epilogue) bits[i] += kEpilogueStepNames.name(step);
   });
   std::map<std::string, size_t> places;
@@ -192,25 +205,40 @@ std::vector<Search::Entrant> Search::race(const Choice& choice, std::vector<Prof
   return entrants;
 }
 
-void Search::improve(const Choice& choice, const Indices& probes, int64_t slack) {
+void Search::improve(const Choice& choice, const Indices& probes, int64_t slack, Breadth widest) {
   size_t tried = 1;
   for (const Breadth breadth : {Breadth::Common, Breadth::All}) {
     const int64_t before = distance(best_, probes);
-    if (before == 0) return;
+    if (before == 0 || breadth > widest) return;
     std::vector<Profile> values = choice.values(best_, breadth);
-    if (values.size() == std::exchange(tried, values.size())) continue;
+    if (values.empty() || values.size() == std::exchange(tried, values.size())) continue;
     const Entrant winner = race(choice, std::move(values), probes, slack).front();
     if (winner.distance < before) best_ = winner.alike.front();
   }
 }
 
 // A last resort, since there are so many.
-void Search::try_any_split(const Choice& choice) {
-  const Indices probes = probes_of({choice.probes.front(), ProbeKind::FullSize});
+void Search::try_rare_gemms(const Choice& choice, Breadth breadth) {
+  const Indices probes = breadth == Breadth::AnyUnit
+                             ? probes_of({choice.probes.front()})
+                             : probes_of({choice.probes.front(), ProbeKind::FullSize});
   const int64_t before = distance(best_, probes);
   if (before == 0) return;
-  const Entrant winner = race(choice, choice.values(best_, Breadth::AnySplit), probes, 0).front();
-  if (winner.distance < before) best_ = winner.alike.front();
+  const std::vector<Entrant> entrants = race(choice, choice.values(best_, breadth), probes, 0);
+  // Among so many, one comes a little nearer by chance.
+  const int64_t factor = breadth == Breadth::AnyUnit ? 2 : 1;
+  if (!entrants.empty() && factor * entrants.front().distance < before)
+    best_ = entrants.front().alike.front();
+}
+
+void Search::fit_units() {
+  for (const Choice& choice : choices_) {
+    if (!choice.gemm ||
+        !units_fitted_.emplace(*choice.gemm, probes_of({choice.probes.front()}).size()).second)
+      continue;
+    improve(choice, probes_of({choice.probes.front()}), 0, Breadth::Common);
+    try_rare_gemms(choice, Breadth::AnyUnit);
+  }
 }
 
 void Search::sweep() {
@@ -220,24 +248,51 @@ void Search::sweep() {
   }
 }
 
-bool Search::settle() {
-  constexpr int kMostSweeps = 4;
-  constexpr int64_t kSlack = 24;
-  for (const bool thorough : {false, true}) {
-    for (const Choice& choice : choices_) {
-      if (thorough && choice.gemm) try_any_split(choice);
-    }
-    for (int pass = 0; pass < kMostSweeps && !fits(best_); ++pass) {
-      const Profile before = best_;
-      if (thorough) {
-        for (const Choice& choice : choices_) improve(choice, all_probes(choice), kSlack);
-      } else {
-        sweep();
-      }
-      if (best_ == before) break;
-    }
+bool Search::repeat(const std::function<void()>& pass) {
+  constexpr int kMostPasses = 4;
+  for (int count = 0; count < kMostPasses && !fits(best_); ++count) {
+    const Profile before = best_;
+    pass();
+    if (best_ == before) break;
   }
   return fits(best_);
+}
+
+bool Search::settle_quickly() {
+  return repeat([this] { sweep(); });
+}
+
+bool Search::descend(Breadth breadth) {
+  Indices probes(observations_.size());
+  std::iota(probes.rbegin(), probes.rend(), 0);
+  return repeat([&] {
+    Entrant nearest{{best_}, distance(best_, probes)};
+    for (auto choice = choices_.begin(); choice != choices_.end() && nearest.distance > 0; ++choice) {
+      const std::vector<Entrant> entrants = race(*choice, choice->values(best_, breadth), probes, kSlack);
+      if (!entrants.empty() && entrants.front().distance < nearest.distance) nearest = entrants.front();
+    }
+    best_ = nearest.alike.front();
+  });
+}
+
+bool Search::settle() {
+  if (settle_quickly()) return true;
+  for (const Choice& choice : choices_) {
+    if (choice.gemm) try_rare_gemms(choice, Breadth::AnySplit);
+  }
+  return repeat([this] {
+    for (const Choice& choice : choices_) improve(choice, all_probes(choice), kSlack);
+  });
+}
+
+std::vector<Profile> Search::nearest_values(const Choice& choice, const std::vector<ProbeKind>& kinds) {
+  const std::vector<Entrant> entrants =
+      race(choice, choice.values(best_, Breadth::Common), probes_of(kinds), 0);
+  std::vector<Profile> nearest;
+  for (const Entrant& entrant : entrants) {
+    if (entrant.distance == entrants.front().distance) nearest.push_back(entrant.alike.front());
+  }
+  return nearest;
 }
 
 std::vector<Profile> Search::rivals(const Choice& choice) {

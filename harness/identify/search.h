@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "harness/identify/choices.h"
 
@@ -13,6 +14,7 @@ struct Observation {
   Problem problem;
   std::optional<std::vector<int64_t>> tokens;  // those that are compared, if not all
   std::vector<float> out;
+  std::optional<Routing> routing;  // the backend's own, where the problem gives none
 };
 
 struct Misfit {
@@ -38,10 +40,20 @@ class Search {
 
   // One sweep over the choices, each on its own probes.
   void sweep();
-  // Sweeps, ever more thoroughly, until the best profile fits everything or stops improving. True if it fits.
+  // These three go on until the best profile fits everything or stops improving, and are true if it fits.
+  // Sweeps, as above.
+  bool settle_quickly();
+  // Those, the rare GEMMs, and then sweeps that hold each choice to all the observations.
   bool settle();
+  // Each step takes the one change that comes nearest, so that few observations are not explained by many
+  // small changes.
+  bool descend(Breadth breadth);
+  // For a GEMM that no named unit fits on its own probes.
+  void fit_units();
   // Takes a profile that fits everything as the best.
   void adopt(const Profile& profile) { best_ = profile; }
+  // The values of a choice that are nearest to these probes.
+  std::vector<Profile> nearest_values(const Choice& choice, const std::vector<ProbeKind>& kinds);
   // The other values of a choice that fit its probes as well. The best must fit everything.
   std::vector<Profile> rivals(const Choice& choice);
 
@@ -60,13 +72,15 @@ class Search {
   std::vector<std::string> sampled_bits(ExpertStep gemm, const Indices& probes,
                                         const std::vector<Entrant>& entrants) const;
   void merge_alike(const Choice& choice, const Indices& probes, std::vector<Entrant>& entrants);
-  void improve(const Choice& choice, const Indices& probes, int64_t slack);
-  void try_any_split(const Choice& choice);
+  void improve(const Choice& choice, const Indices& probes, int64_t slack, Breadth widest = Breadth::All);
+  void try_rare_gemms(const Choice& choice, Breadth breadth);
+  bool repeat(const std::function<void()>& pass);
 
   std::vector<Choice> choices_;
   Profile best_;
   std::vector<Observation> observations_;
   std::map<std::pair<std::string, size_t>, Misfit> known_;
+  std::set<std::pair<ExpertStep, size_t>> units_fitted_;           // with the count of that GEMM's probes
   std::map<ExpertStep, std::vector<GemmArithmetic>> rival_gemms_;  // what rivals() found last
 };
 

@@ -41,6 +41,16 @@ std::vector<int64_t> sample_tokens(const Routing& routing, int64_t wanted) {
   return {sample.begin(), sample.end()};
 }
 
+// Nothing where the case has every token compared.
+std::optional<std::vector<int64_t>> sampled_tokens(const Submission& submission) {
+  const Case& test = submission.test_case;
+  if (!test.sampled_rows || *test.sampled_rows >= test.problem.find("x").dim(0)) return std::nullopt;
+  std::vector<int64_t> sample = sample_tokens(submission.routing.value(), *test.sampled_rows);
+  std::ranges::copy(suspect_tokens(submission, sample), std::back_inserter(sample));
+  std::ranges::sort(sample);
+  return sample;
+}
+
 void set_row(Routing& routing, int64_t token, const Routing& row) {
   std::ranges::copy(row.ids.bytes(), routing.ids[token].mutable_bytes().begin());
   std::ranges::copy(row.weights.bytes(), routing.weights[token].mutable_bytes().begin());
@@ -121,12 +131,7 @@ Judgement judge_layer(Submission submission) {
     if (routing.status() == Status::Fail) return routing;
   }
   submission.routing = routing_behind(test.problem, submission.outputs);
-  if (!submission.tokens && test.sampled_rows && *test.sampled_rows < tokens) {
-    std::vector<int64_t> sample = sample_tokens(*submission.routing, *test.sampled_rows);
-    std::ranges::copy(suspect_tokens(submission, sample), std::back_inserter(sample));
-    std::ranges::sort(sample);
-    submission.tokens = std::move(sample);
-  }
+  if (!submission.tokens) submission.tokens = sampled_tokens(submission);
   // Without the backend's own weights, no profile fixes the bits.
   if (hidden) infer_hidden_routing(submission, *spec.router);
   if (submission.tokens && submission.tokens->empty())
@@ -141,6 +146,16 @@ Routing routing_behind(const Problem& problem, const TensorMap& outputs) {
   const LayerSpec& spec = layer_spec(problem);
   if (spec.router && shows_routing(outputs)) return {outputs.at("topk_ids"), outputs.at("topk_weights")};
   return layer_routing(spec, problem);
+}
+
+std::vector<int64_t> compared_tokens(const Case& test, const TensorMap& outputs, const Profile& profile,
+                                     const std::string& arch) {
+  const Submission submission{.test_case = test,
+                              .outputs = outputs,
+                              .profile = profile,
+                              .routing = routing_behind(test.problem, outputs),
+                              .arch = arch};
+  return sampled_tokens(submission).value_or(count_up(test.problem.find("x").dim(0)));
 }
 
 Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profile, const std::string& arch,

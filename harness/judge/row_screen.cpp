@@ -153,7 +153,9 @@ class RowScreen {
                            [&](const step::Activate&) {
                              FloatRows h(count, slice.w2.cols());
                              for (int64_t i = 0; i < count; ++i)
-                               activate(spec_.activation, {ActivationMath::Divide}, rows[i], h[i]);
+                               activate(spec_.activation,
+                                        {ActivationMath().with(ActivationKind::Silu, "divide")}, rows[i],
+                                        h[i]);
                              rows = std::move(h);
                            },
                            [&](const step::WeighAct&) { weigh(); },

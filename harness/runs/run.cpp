@@ -155,8 +155,10 @@ void Run::plan_jobs() {
   std::set<std::pair<const BackendUnderTest*, std::string>> planned;
   int64_t order = 0;
   for (size_t i = 0; i < owners.size(); ++i) {
+    const bool in_sequence = selected_.cases[i].follows_previous ||
+                             (i + 1 < owners.size() && selected_.cases[i + 1].follows_previous);
     const auto add = [&](BackendUnderTest* tested, const SelectedCase& selected, const std::string& tactic) {
-      if (owners[i] == shard.index) jobs_.push_back({order, tested, selected, tactic});
+      if (owners[i] == shard.index) jobs_.push_back({order, tested, selected, tactic, in_sequence});
       ++order;
     };
     if (wants_own_backend_) add(nullptr, selected_.cases[i], "default");
@@ -229,6 +231,8 @@ bool Run::perform(const Job& job, const std::function<Examination(const Case&)>&
     Examination examination = examine(test);
     if (!logs_refusal && examination.result.status() == Status::Unsupported) return false;
     hangs_.add(examination.result);
+    if (options_.identifies && job.tested != nullptr && !job.in_sequence)
+      inference_.strengthen(*job.tested->backend, weights_->reuse(test), examiner_.profiles(), examination);
     const bool was_given = job.tested != nullptr && examination.acceptance.ok();
     results = results_of(job, test, examine, std::move(examination));
     if (was_given) inquiry_.note(*job.tested->backend, job.tactic, job.selected);

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "harness/check/examiner.h"
+#include "harness/identify/inference.h"
 #include "harness/runs/backends_under_test.h"
 #include "harness/runs/hang_limit.h"
 #include "harness/runs/inquiry.h"
@@ -19,6 +20,7 @@ struct RunRequest {
   LogOptions log;
   std::string profile;
   std::string hardware;        // a file of devices' ceilings
+  bool identifies = false;     // a bounded verdict is strengthened by a profile that the run finds
   double shrink_seconds = 30;  // for one failure
 };
 
@@ -28,6 +30,7 @@ struct Job {
   BackendUnderTest* tested = nullptr;  // null for the command's own backend
   SelectedCase selected;               // with a suite's sizes rounded up to the backend's multiples
   std::string tactic;
+  bool in_sequence = false;  // nothing else may be called between its case and the neighbours
 };
 
 class Run {
@@ -75,6 +78,7 @@ class Run {
 
   RunLog log_;
   Inquiry inquiry_;
+  ProfileInference inference_;
   HangLimit hangs_;
   std::vector<BackendUnderTest> backends_;
   std::vector<Job> jobs_;

@@ -14,6 +14,7 @@
 #include "harness/version.h"
 #include "reference/core/error.h"
 #include "reports/dashboard/dashboard.h"
+#include "reports/identified.h"
 #include "reports/junit.h"
 #include "reports/roofline.h"
 #include "reports/text.h"
@@ -24,8 +25,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // results.json leaves first, so that a move that is cut short leaves no run with parts missing.
-constexpr std::array<std::string_view, 6> kRunFiles{"results.json", "results.journal", "junit.xml",
-                                                    "report.html",  "roofline.svg",    "failures"};
+constexpr std::array<std::string_view, 7> kRunFiles{
+    "results.json", "results.journal", "junit.xml", "report.html", "roofline.svg", "failures", "identified"};
 
 template <typename Action>
 void writing_to(const fs::path& folder, Action action) {
@@ -63,6 +64,10 @@ void write_run_files(const fs::path& folder, const StoredRun& run) {
   std::error_code ignored;
   fs::remove(journal_beside(folder / "results.json"), ignored);
   write_file_atomically(folder / "junit.xml", junit_xml(run));
+  for (const auto& [name, text] : identified_profile_files(run)) {
+    writing_to(folder, [&] { fs::create_directories(folder / "identified"); });
+    write_file_atomically(folder / "identified" / name, text + "\n");
+  }
   write_file_atomically(folder / "report.html", make_dashboard({run}, load_hardware()).html);
   if (const std::string picture = roofline_picture(run); !picture.empty())
     write_file_atomically(folder / "roofline.svg", picture);

@@ -93,10 +93,10 @@ TEST(Identify, KeepsNarrowSplitsInAPartialProfile) {
 // f(g) is rounded to bf16 and h to FP8, so the two differ in about one h of several million.
 TEST(RivalSearch, FindsAnInputThatShowsALastBit) {
   const ProbeLayer layer(parse_case_line("mxfp8"));
-  Profile best = first_guess(layer.line());
+  Profile best = first_guess({layer.line()});
   best.round.insert(RoundingPoint::ActFn);
   Profile rival = best;
-  rival.act_math = ActivationMath::Sigmoid;
+  rival.act_math = ActivationMath().with(ActivationKind::Silu, "sigmoid");
   const Probe dense = dense_probe(layer, Random(1), 64);
   ASSERT_EQ(layer.predict(dense, best), layer.predict(dense, rival));
   const Probes probes = probes_against_rivals(layer, best, {&rival, 1}, Random(1));
@@ -106,7 +106,7 @@ TEST(RivalSearch, FindsAnInputThatShowsALastBit) {
 
 TEST(RivalSearch, AsksNothingAboutAnEquivalent) {
   const ProbeLayer layer(parse_case_line("bf16 hidden=64 intermediate=64"));
-  const Profile best = first_guess(layer.line());
+  const Profile best = first_guess({layer.line()});
   Profile rival = best;
   rival.gemm1.unit = rival.gemm2.unit = "f32_mul_add";  // products of two bf16 are exact
   EXPECT_TRUE(probes_against_rivals(layer, best, {&rival, 1}, Random(1)).empty());
@@ -176,7 +176,7 @@ TEST(IdentifyCommand, PinsAProfileForItsOwnBatchOnly) {
   const testing::TemporaryFolder folder;
   const std::string line = "bf16 top_k=3 hidden=64 intermediate=64";
   const auto identify = run_moecheck({"identify", "--backend", "cpu", line, "--out", folder.path().string()});
-  if (identify.exit_code == 1 && identify.out.starts_with("NOTHING FITS")) {
+  if (identify.exit_code == 1 && identify.out.find("nearest") != std::string::npos) {
     GTEST_SKIP() << "Eigen's order of summation on this processor is none that the reference models";
   }
   ASSERT_EQ(identify.exit_code, 0) << identify.out << identify.err;
@@ -199,6 +199,7 @@ TEST(IdentifyCommand, FailsAndWritesNoProfileWhenNothingFits) {
   EXPECT_EQ(run.exit_code, 1) << run.err;
   EXPECT_TRUE(holds(run.out, "NOTHING FITS"));
   EXPECT_FALSE(std::filesystem::exists(folder.path() / "profile.json"));
+  EXPECT_TRUE(std::filesystem::exists(folder.path() / "profile.nearest.json"));
 }
 
 TEST(IdentifyCommand, RefusesWhatHasNoLayerToProbe) {

@@ -6,43 +6,32 @@
 #include <bit>
 #include <cmath>
 #include <map>
-#include <numbers>
 
 #include "cases/files/safetensors.h"
 #include "reference/formats/convert.h"
+#include "reference/functions/expression.h"
 #include "testing/paths.h"
 
 namespace moecheck {
 namespace {
 
-using RecordedFunction = float (*)(float x, float b);
-
-float silu_with_expf(float x, float /*b*/) { return x / (1 + nvidia::exp(-x)); }
-
-float silu_under_fast_math(float x, float /*b*/) {
-  const auto flushed = [](float value) {
-    return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
-  };
-  return flushed(flushed(x) * nvidia::rcp(1 + nvidia::ex2(-x * std::numbers::log2e_v<float>)));
-}
-
-std::map<std::string, RecordedFunction> recorded_functions() {
-  using nvidia::divide_approx, nvidia::divide_full, nvidia::fast_exp;
-  return {{"rcp", [](float x, float) { return nvidia::rcp(x); }},
-          {"rsqrt", [](float x, float) { return nvidia::rsqrt(x); }},
-          {"ex2", [](float x, float) { return nvidia::ex2(x); }},
-          {"tanh", [](float x, float) { return nvidia::tanh(x); }},
-          {"ex2_subnormal", [](float x, float) { return nvidia::ex2_subnormal(x); }},
-          {"fast_expf", [](float x, float) { return fast_exp(x); }},
-          {"expf", [](float x, float) { return nvidia::exp(x); }},
-          {"divide_approx", divide_approx},
-          {"divide_full", divide_full},
-          {"silu_cuda", silu_with_expf},
-          {"silu_torch", silu_with_expf},
-          {"silu_fast_math", silu_under_fast_math},
-          {"silu_intrinsics", [](float x, float) { return divide_approx(x, 1 + fast_exp(-x)); }},
-          {"silu_triton_divide", [](float x, float) { return divide_full(x, 1 + fast_exp(-x)); }},
-          {"silu_triton_sigmoid", [](float x, float) { return x * divide_full(1, 1 + fast_exp(-x)); }}};
+// As a profile would state them.
+std::map<std::string, std::string> recorded_functions() {
+  return {{"rcp", "rcp(x)"},
+          {"rsqrt", "rsqrt(x)"},
+          {"ex2", "ex2(x)"},
+          {"tanh", "tanh_approx(x)"},
+          {"ex2_subnormal", "ex2_subnormal(x)"},
+          {"fast_expf", "fast_expf(x)"},
+          {"expf", "expf(x)"},
+          {"divide_approx", "divide_approx(x, b)"},
+          {"divide_full", "divide_full(x, b)"},
+          {"silu_cuda", "x / (1 + expf(-x))"},
+          {"silu_torch", "x / (1 + expf(-x))"},
+          {"silu_fast_math", "ftz(ftz(x) * rcp(1 + ex2(-x * log2e)))"},
+          {"silu_intrinsics", "divide_approx(x, 1 + fast_expf(-x))"},
+          {"silu_triton_divide", "divide_full(x, 1 + fast_expf(-x))"},
+          {"silu_triton_sigmoid", "x * divide_full(1, 1 + fast_expf(-x))"}};
 }
 
 TEST(NvidiaFunctions, EqualAnH100sRecording) {
@@ -55,8 +44,10 @@ TEST(NvidiaFunctions, EqualAnH100sRecording) {
   ASSERT_EQ(recording.size(), functions.size());
   for (const auto& [name, tensor] : recording) {
     const std::vector<float> expected = to_floats(tensor);
+    std::vector<float> results(x.size());
+    Expression::parse(functions.at(name), "x,b").evaluate({x, b}, results);
     for (size_t i = 0; i < x.size(); ++i) {
-      const float result = functions.at(name)(x[i], b[i]);
+      const float result = results[i];
       if (std::isnan(result) && std::isnan(expected[i])) continue;
       ASSERT_EQ(std::bit_cast<uint32_t>(result), std::bit_cast<uint32_t>(expected[i]))
           << name << " of " << std::hexfloat << x[i] << " and " << b[i];

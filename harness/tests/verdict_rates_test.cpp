@@ -99,8 +99,10 @@ Profile declare_some(Dice& dice, const DrawnProfile& kernel) {
   Params declared = to_params(kernel.declared);
   const Params all = to_params(kernel.profile);
   const std::vector<std::vector<std::string>> fields{
-      {"round"},     {"combine"},  {"epilogue"},     {"x_quant"},
-      {"act_quant"}, {"act_math"}, {"routed_scale"}, {"unit", "interval", "scaling", "splits"}};
+      {"round"},        {"combine"},
+      {"epilogue"},     {"x_quant"},
+      {"act_quant"},    {"act_math", "gelu", "gelu_tanh"},
+      {"routed_scale"}, {"unit", "interval", "scaling", "splits", "interleave", "scale_dtype"}};
   for (const std::vector<std::string>& keys : fields) {
     if (dice.one_in(2)) continue;
     for (const auto& [key, value] : all.entries()) {
@@ -293,13 +295,16 @@ TEST(VerdictRates, AWrongRowDoesNotChooseTheBoundThatExcusesIt) {
   }
 }
 
-void expect_passes(const std::string& line, const std::string& fields) {
+Judgement judge_undeclared(const std::string& line, const std::string& fields) {
   const Case test_case = generate(parse_case_line(line));
   const Profile kernel = profile_from_params(params_from_json_text(fields));
   const TensorMap outputs = run_op(test_case.problem, kernel);
   const Profile declared = required_declaration(kernel, test_case.problem, "gfx90a");
-  const Judgement judgement =
-      judge_bounded({.test_case = test_case, .outputs = outputs, .profile = declared, .arch = "gfx90a"});
+  return judge_bounded({.test_case = test_case, .outputs = outputs, .profile = declared, .arch = "gfx90a"});
+}
+
+void expect_passes(const std::string& line, const std::string& fields) {
+  const Judgement judgement = judge_undeclared(line, fields);
   EXPECT_EQ(judgement.status(), Status::Pass) << judgement.outcome.message();
 }
 
@@ -327,10 +332,12 @@ TEST(VerdictRates, ASharedExpertInItsOwnSchemeKeepsDeclaredWideActivations) {
 
 // A quarter of h is 7, or just below it, which is half way between two codes.
 TEST(VerdictRates, ValuesAtTheClampMayAllFlipTogether) {
-  expect_passes(
+  const Judgement judgement = judge_undeclared(
       "mxfp4 experts=4 top_k=4 hidden=512 intermediate=256 gated=false alpha=1.702 limit=7 tokens=3 "
       "seed=7007879",
       R"({"round": "gemm1,act_steps,act,weighted,out", "act_math": "sigmoid", "combine": "f32"})");
+  EXPECT_EQ(judgement.status(), Status::Skipped) << judgement.outcome.message();
+  EXPECT_TRUE(judgement.outcome.evidence().is_too_loose());
 }
 
 TEST(VerdictRates, AUnitMayFlushTheSubnormalsOfAProbesX) {

@@ -6,6 +6,7 @@
 #include "harness/verdicts/compare.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
+#include "reference/quantize/variant.h"
 
 namespace moecheck {
 namespace {
@@ -83,6 +84,10 @@ std::optional<Mismatch> first_wrong_stage(const Submission& submission, const La
   if (std::ranges::count(served.slots, 1) == 0) return std::nullopt;
   for (const ExactStage& stage : kStages) {
     if (!submission.outputs.contains(stage.name) || !reference.contains(stage.name)) continue;
+    // The stage has the scheme's shape, which cannot hold the scales of other groups.
+    if (stage.name == "act_q_scale" && !submission.profile.act_quant.empty() &&
+        check_quantizer_text(submission.profile.act_quant).group != 0)
+      continue;
     if (auto mismatch = compare_bits(stage_comparison(submission, spec, served, stage, reference))) {
       return mismatch;
     }

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "reference/core/error.h"
+#include "reference/functions/expression.h"
 #include "reference/functions/formulas.h"
 #include "reference/functions/normal_cdf.h"
 
@@ -78,61 +79,63 @@ Number gate_function(const Activation& activation, Number g) {
   return g;
 }
 
-// sigmoid(a) in fp32 steps.
-void evaluate_sigmoid(ActivationMath math, std::span<const float> a, std::span<float> results) {
-  for (size_t i = 0; i < a.size(); ++i) {
-    if (math == ActivationMath::Correct) {
-      results[i] = exact_sigmoid(a[i]);
-    } else if (math == ActivationMath::Tanh) {
-      results[i] = 0.5F * exact_tanh(0.5F * a[i]) + 0.5F;
-    } else {
-      results[i] = 1 / (1 + exact_exp(-a[i]));
-    }
-  }
+// In the order of a formula's arguments.
+constexpr std::string_view kVariables = "g,a,alpha,u,up,beta";
+constexpr size_t kUpWithBeta = 3;
+constexpr size_t kBareUp = 4;
+
+struct NamedFormula {
+  std::string_view name;
+  std::string_view text;
+};
+constexpr auto kNamedSilus = std::to_array<NamedFormula>(
+    {{"divide", "g/(1+exp(-a))"}, {"sigmoid", "g*(1/(1+exp(-a)))"}, {"tanh", "g*(0.5*tanh(0.5*a)+0.5)"}});
+
+ActivationKind family_of(ActivationKind kind) {
+  return kind == ActivationKind::SiluStep ? ActivationKind::Silu : kind;
 }
 
-void evaluate_silu(float alpha, const ActivationArithmetic& arithmetic, std::span<const float> g,
-                   std::span<float> f) {
-  const size_t count = g.size();
-  if (!arithmetic.round_steps && arithmetic.math == ActivationMath::Correct) return exact_silu(g, alpha, f);
-  Chunk storage;
-  const std::span<float> a = std::span(storage).first(count);
-  if (!arithmetic.round_steps && arithmetic.math != ActivationMath::Tanh) {
-    for (size_t i = 0; i < count; ++i) a[i] = -(alpha * g[i]);
-    exact_exp(a, f);
-    const bool divide = arithmetic.math == ActivationMath::Divide;
-    for (size_t i = 0; i < count; ++i) f[i] = divide ? g[i] / (1 + f[i]) : g[i] * (1 / (1 + f[i]));
+// Without `u`, the up factor is 1. With g = 1, a formula of SiLU gives the sigmoid of a.
+void evaluate_function(const Activation& activation, const ActivationArithmetic& arithmetic,
+                       std::span<const float> g, std::span<const float> u, std::span<const float> up,
+                       std::span<float> f) {
+  const Expression* formula = arithmetic.math.formula(activation.kind);
+  const bool silu = family_of(activation.kind) == ActivationKind::Silu;
+  const bool in_steps = silu && arithmetic.round_steps;
+  const float alpha = silu ? silu_alpha(activation) : activation.alpha;
+  if (formula == nullptr && !in_steps) {
+    if (silu) return exact_silu(g, alpha, f);
+    const auto exact = [&](auto value) { return gate_function(activation, value); };
+    for (size_t i = 0; i < g.size(); ++i) f[i] = formulas::correctly_rounded(g[i], exact);
     return;
   }
-  for (size_t i = 0; i < count; ++i) a[i] = alpha * g[i];
-  if (arithmetic.round_steps) round_all(*arithmetic.dtype, a);
-  evaluate_sigmoid(arithmetic.math, a, f);
-  if (arithmetic.round_steps) round_all(*arithmetic.dtype, f);
-  for (size_t i = 0; i < count; ++i) f[i] = g[i] * f[i];
-}
-
-void evaluate_gate(const Activation& activation, const ActivationArithmetic& arithmetic,
-                   std::span<const float> gate, std::span<float> f) {
-  Chunk storage;
-  const std::span<float> g = std::span(storage).first(gate.size());
-  const float limit = gate_limit(activation);
-  for (size_t i = 0; i < g.size(); ++i) g[i] = capped(gate[i], limit);
-  if (activation.kind == ActivationKind::Silu || activation.kind == ActivationKind::SiluStep) {
-    evaluate_silu(silu_alpha(activation), arithmetic, g, f);
+  std::array<Chunk, 5> storage;
+  const auto chunk = [&](size_t index) { return std::span(storage[index]).first(g.size()); };
+  const std::span<float> a = chunk(0);
+  const std::span<float> alphas = chunk(1);
+  const std::span<float> ones = chunk(2);
+  for (size_t i = 0; i < g.size(); ++i) a[i] = alpha * g[i];
+  std::ranges::fill(alphas, alpha);
+  std::ranges::fill(ones, 1.0F);
+  const std::span<float> bare = chunk(3);
+  const std::span<float> betas = chunk(4);
+  const bool adds_beta = !u.empty() && activation.kind != ActivationKind::Situ;
+  std::ranges::fill(betas, adds_beta ? activation.beta : 0);
+  for (size_t i = 0; i < u.size(); ++i) bare[i] = adds_beta ? clamped(up[i], limit_of(activation)) : u[i];
+  if (!in_steps)
+    return formula->evaluate({g, a, alphas, u.empty() ? ones : u, u.empty() ? ones : bare, betas}, f);
+  round_all(*arithmetic.dtype, a);
+  if (formula != nullptr) {
+    formula->evaluate({ones, a, alphas, ones, ones, betas}, f);
   } else {
-    const auto formula = [&](auto value) { return gate_function(activation, value); };
-    for (size_t i = 0; i < g.size(); ++i) f[i] = formulas::correctly_rounded(g[i], formula);
+    std::ranges::transform(a, f.begin(), exact_sigmoid);
   }
-  if (activation.kind == ActivationKind::SiluStep) {
-    for (float& value : f) value = capped(value, limit_of(activation));
-  }
-  if (arithmetic.round_function) round_all(*arithmetic.dtype, f);
+  round_all(*arithmetic.dtype, f);
+  for (size_t i = 0; i < g.size(); ++i) f[i] = g[i] * f[i];
 }
 
-void multiply_by_up(const Activation& activation, const ActivationArithmetic& arithmetic,
-                    std::span<const float> up, std::span<float> h) {
-  Chunk storage;
-  const std::span<float> u = std::span(storage).first(up.size());
+void evaluate_up(const Activation& activation, const ActivationArithmetic& arithmetic,
+                 std::span<const float> up, std::span<float> u) {
   const float limit = limit_of(activation);
   const float beta = activation.beta;
   for (size_t i = 0; i < u.size(); ++i) u[i] = clamped(up[i], limit);
@@ -143,6 +146,27 @@ void multiply_by_up(const Activation& activation, const ActivationArithmetic& ar
     for (float& value : u) value += beta;
   }
   if (arithmetic.round_steps) round_all(*arithmetic.dtype, u);
+}
+
+// `up` is empty without a gate.
+void activate_chunk(const Activation& activation, const ActivationArithmetic& arithmetic,
+                    std::span<const float> gate, std::span<const float> up, std::span<float> h) {
+  std::array<Chunk, 2> storage;
+  const std::span<float> g = std::span(storage[0]).first(gate.size());
+  const std::span<float> u = std::span(storage[1]).first(up.size());
+  const float limit = gate_limit(activation);
+  for (size_t i = 0; i < g.size(); ++i) g[i] = capped(gate[i], limit);
+  evaluate_up(activation, arithmetic, up, u);
+  const bool caps = activation.kind == ActivationKind::SiluStep;
+  // A step between f(g) and the product needs f(g) alone, which the formula gives at u = 1.
+  const bool forms_f = caps || arithmetic.round_function || arithmetic.round_steps;
+  if (arithmetic.math.gives_h(activation.kind) && !forms_f)
+    return evaluate_function(activation, arithmetic, g, u, up, h);
+  evaluate_function(activation, arithmetic, g, {}, {}, h);
+  if (caps) {
+    for (float& value : h) value = capped(value, limit_of(activation));
+  }
+  if (arithmetic.round_function) round_all(*arithmetic.dtype, h);
   for (size_t i = 0; i < u.size(); ++i) h[i] *= u[i];
 }
 
@@ -154,6 +178,36 @@ float finite_parameter(const Params& params, std::string_view key, double fallba
 }
 
 }  // namespace
+
+ActivationMath ActivationMath::with(ActivationKind kind, std::string_view text) const {
+  for (const NamedFormula& named : kNamedSilus) {
+    if (family_of(kind) == ActivationKind::Silu && same_name(named.name, text)) text = named.text;
+  }
+  const bool correct = same_name(text, "correct");
+  if (!correct && text.size() > 1 && text.find_first_of("(*") == std::string_view::npos)
+    refuse_unknown("act_math", text, {"correct", "divide", "sigmoid", "tanh", "a formula"});
+  ActivationMath result = *this;
+  result.formulas_.at(static_cast<size_t>(family_of(kind))) =
+      correct ? nullptr : &Expression::parse(text, kVariables);
+  return result;
+}
+
+std::string ActivationMath::text(ActivationKind kind) const {
+  if (formula(kind) == nullptr) return "correct";
+  const std::string& text = formula(kind)->text();
+  for (const NamedFormula& named : kNamedSilus) {
+    if (family_of(kind) == ActivationKind::Silu && named.text == text) return std::string(named.name);
+  }
+  return text;
+}
+
+const Expression* ActivationMath::formula(ActivationKind kind) const {
+  return formulas_.at(static_cast<size_t>(family_of(kind)));
+}
+
+bool ActivationMath::gives_h(ActivationKind kind) const {
+  return formula(kind) != nullptr && (formula(kind)->uses(kUpWithBeta) || formula(kind)->uses(kBareUp));
+}
 
 Activation activation_from_params(const Params& params) {
   Activation activation{kActivationNames.parse(params.text("activation", "silu")),
@@ -186,9 +240,9 @@ void activate(const Activation& activation, const ActivationArithmetic& arithmet
   if (z.size() != h.size() * (activation.gated ? 2 : 1)) throw std::logic_error("activate: z does not fit h");
   for (size_t begin = 0; begin < h.size(); begin += kChunk) {
     const size_t count = std::min(kChunk, h.size() - begin);
-    evaluate_gate(activation, arithmetic, z.subspan(begin, count), h.subspan(begin, count));
-    if (activation.gated)
-      multiply_by_up(activation, arithmetic, z.subspan(h.size() + begin, count), h.subspan(begin, count));
+    activate_chunk(activation, arithmetic, z.subspan(begin, count),
+                   activation.gated ? z.subspan(h.size() + begin, count) : std::span<const float>(),
+                   h.subspan(begin, count));
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 
@@ -8,6 +9,8 @@
 #include "reference/formats/format.h"
 
 namespace moecheck {
+
+class Expression;
 
 enum class ActivationKind : uint8_t { Silu, Gelu, GeluTanh, Relu, Relu2, Identity, SiluStep, Situ };
 inline constexpr EnumNames<ActivationKind, 8> kActivationNames{
@@ -28,13 +31,25 @@ struct Activation {
 Activation activation_from_params(const Params& params);
 Params to_params(const Activation& activation);
 
-// How f(g) is evaluated in fp32; docs/profiles.md has the formulas.
-enum class ActivationMath : uint8_t { Correct, Divide, Sigmoid, Tanh };
-inline constexpr EnumNames<ActivationMath, 4> kActivationMathNames{"act_math",
-                                                                   {"correct", "divide", "sigmoid", "tanh"}};
+// How f(g) is evaluated in fp32: for each kind of activation by a formula, or else correctly rounded.
+class ActivationMath {
+ public:
+  // `text` is a name or a formula; docs/profiles.md has the names and the variables.
+  ActivationMath with(ActivationKind kind, std::string_view text) const;
+  std::string text(ActivationKind kind) const;
+  // Null where f(g) is correctly rounded.
+  const Expression* formula(ActivationKind kind) const;
+  // Whether the formula multiplies by u itself, and so gives h.
+  bool gives_h(ActivationKind kind) const;
+
+  bool operator==(const ActivationMath&) const = default;
+
+ private:
+  std::array<const Expression*, kActivationNames.names.size()> formulas_{};
+};
 
 struct ActivationArithmetic {
-  ActivationMath math = ActivationMath::Correct;
+  ActivationMath math;
   const Format* dtype = &kBf16;
   bool round_function = false;  // "act_fn": f(g) is rounded to dtype
   bool round_steps = false;     // "act_steps": so are alpha * g, its sigmoid, and u + beta

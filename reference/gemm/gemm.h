@@ -1,6 +1,7 @@
 // A GEMM as a device computes it: a matrix unit, a promotion interval and a scaling.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,12 +22,28 @@ enum class Scaling : uint8_t {
   BlockProduct,
   BlockUnfused,
   Dequantize,
-  BlockSwapped
+  BlockSwapped,
+  BlockRescaled
 };
-inline constexpr EnumNames<Scaling, 9> kScalingNames{
+inline constexpr EnumNames<Scaling, 10> kScalingNames{
     "scaling",
     {"exact", "none", "tensor", "row", "block", "block_product", "block_unfused", "dequantize",
-     "block_swapped"}};
+     "block_swapped", "block_rescaled"}};
+
+// Stream-K: whole tiles go to `blocks` thread blocks in waves, and the K-tiles of the last ones are shared
+// out evenly.
+struct StreamK {
+  int64_t m = 0;  // a tile's rows, columns and depth
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t blocks = 0;
+  int64_t raster = 1;      // rows of tiles that are walked together, column by column
+  int64_t short_wave = 0;  // a last wave of at most so many tiles is shared out with the wave before it
+  int64_t least = 1;       // K-tiles that a block takes
+  int64_t multiple = 1;    // and what that is a multiple of
+
+  bool operator==(const StreamK&) const = default;
+};
 
 struct GemmArithmetic {
   std::string unit = "exact";
@@ -34,6 +51,13 @@ struct GemmArithmetic {
   Scaling scaling = Scaling::Exact;
   int64_t splits = 1;          // split-K: so many parts, each a GEMM of its own, added in order
   bool narrow_splits = false;  // the parts are rounded to the layer's dtype, and so is each add
+
+  // How the parts are made, if they are not equal. With `cuts`, there is one more part than those.
+  std::vector<int64_t> cuts;        // the columns at which a part begins, ascending
+  int64_t interleave = 0;           // runs of so many products are dealt to the parts in turn
+  std::optional<StreamK> stream_k;  // in a layer, it gives each tile its cuts, and `splits` is the most parts
+  bool last_part_first = false;
+  bool rounds_scales = false;  // b's fp32 scales are rounded to the layer's dtype
 
   bool operator==(const GemmArithmetic&) const = default;
 };
@@ -48,6 +72,9 @@ void multiply(const Matrix& a, const Matrix& b, const GemmArithmetic& arithmetic
 // Its scalar twin.
 void multiply_scalar(const Matrix& a, const Matrix& b, const GemmArithmetic& arithmetic, const Format& dtype,
                      std::span<float> out);
+
+// With its fp32 scales rounded to `dtype`.
+Matrix with_rounded_scales(Matrix matrix, const Format& dtype);
 
 // Refuses, as multiply() would, arithmetic that cannot take the operands of this scheme.
 void check_arithmetic(const GemmArithmetic& arithmetic, const Scheme& scheme);

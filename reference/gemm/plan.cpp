@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "reference/core/error.h"
 
@@ -77,6 +78,15 @@ OperandPlan plan_operand(const GemmPlan& plan, const Matrix& matrix, const Forma
 void check_fields(const GemmArithmetic& arithmetic, const MatrixUnit& unit) {
   if (arithmetic.interval < 0) refuse("interval must be 0 or more, not {}", arithmetic.interval);
   if (arithmetic.splits < 1) refuse("splits must be 1 or more, not {}", arithmetic.splits);
+  if (arithmetic.scaling == Scaling::BlockRescaled && unit.algorithm != UnitAlgorithm::Truncated)
+    refuse("scaling block_rescaled needs a truncating matrix unit, such as sm90_wgmma_fp8, not {}",
+           unit.name);
+  if (arithmetic.interleave % unit.step != 0)
+    refuse("interleave must be a multiple of the {} products of matrix unit {}, not {}", unit.step, unit.name,
+           arithmetic.interleave);
+  if (arithmetic.interleave != 0 &&
+      (unit.algorithm == UnitAlgorithm::Exact || unit.integer() || unit.scale_group != 0))
+    refuse("matrix unit {} takes no interleaved splits", unit.name);
   if (arithmetic.scaling != Scaling::Exact) return;
   if (unit.algorithm != UnitAlgorithm::Exact) {
     refuse("scaling exact needs unit exact; for unit {} choose another, such as none or block", unit.name);
@@ -86,11 +96,17 @@ void check_fields(const GemmArithmetic& arithmetic, const MatrixUnit& unit) {
   }
 }
 
-int64_t piece_length(const GemmPlan& plan, const Matrix& a, const Matrix& b, int64_t interval) {
+// The columns that share both block scales, where those multiply pieces; else 0.
+int64_t scaled_block(const GemmPlan& plan, const Matrix& a, const Matrix& b) {
   int64_t block = 0;
   for (const Matrix* side : {&a, &b}) {
     if (plan.scales_pieces() && blocked(*side)) block = std::gcd(block, side->block_cols);
   }
+  return block;
+}
+
+int64_t piece_length(const GemmPlan& plan, const Matrix& a, const Matrix& b, int64_t interval) {
+  const int64_t block = scaled_block(plan, a, b);
   if (interval == 0) return block != 0 ? block : a.cols;
   if (block != 0 && block < a.cols && block % interval != 0) {
     refuse("an interval of {} crosses the scale blocks of {}; use a divisor of {}", interval, block, block);
@@ -114,15 +130,38 @@ int64_t part_length(const GemmPlan& plan, const Matrix& a, const Matrix& b, int6
   return round_up(ceil_div(a.cols, std::min(splits, a.cols)), granule);
 }
 
-std::vector<Piece> cut_pieces(int64_t cols, int64_t part, int64_t piece) {
-  std::vector<Piece> pieces;
-  for (int64_t first = 0; first < cols; first += part) {
-    const int64_t last = std::min(first + part, cols);
-    for (int64_t begin = first; begin < last; begin += piece) {
-      pieces.push_back({begin, std::min(begin + piece, last), begin + piece >= last});
+// Runs of columns, as [begin, end).
+using Part = std::vector<std::pair<int64_t, int64_t>>;
+
+std::vector<Part> cut_parts(const GemmPlan& plan, const Matrix& a, const Matrix& b,
+                            const GemmArithmetic& arithmetic) {
+  std::vector<Part> parts;
+  if (!arithmetic.cuts.empty()) {
+    int64_t begin = 0;
+    for (const int64_t cut : arithmetic.cuts) {
+      if (cut < a.cols) parts.push_back({{std::exchange(begin, cut), cut}});
+    }
+    parts.push_back({{begin, a.cols}});
+    return parts;
+  }
+  const int64_t run =
+      arithmetic.interleave != 0 ? arithmetic.interleave : part_length(plan, a, b, arithmetic.splits);
+  parts.resize(std::min(arithmetic.splits, ceil_div(a.cols, run)));
+  for (int64_t begin = 0; begin < a.cols; begin += run)
+    parts[begin / run % parts.size()].emplace_back(begin, std::min(begin + run, a.cols));
+  return parts;
+}
+
+// A piece that is scaled ends with its scale block, wherever its part began. Unless sums are `promoted`, a
+// part is one chain.
+void add_pieces(GemmPlan& plan, const Part& part, int64_t length, int64_t block, bool promoted) {
+  for (const auto& [first, last] : part) {
+    for (int64_t begin = first; begin < last; begin = plan.pieces.back().end) {
+      const int64_t block_end = block != 0 ? round_up(begin + 1, block) : last;
+      plan.pieces.push_back({begin, std::min({begin + length, last, block_end}), false, promoted});
     }
   }
-  return pieces;
+  plan.pieces.back().ends_part = plan.pieces.back().ends_chain = true;
 }
 
 // A matrix without data, wider than its scale blocks.
@@ -151,11 +190,19 @@ GemmPlan make_plan(const Matrix& a, const Matrix& b, const GemmArithmetic& arith
     refuse("matrix unit {} cannot mix {} and {}; use unit f32_fma or exact", plan.unit->name,
            plan.a.format->name, plan.b.format->name);
   }
-  if (arithmetic.splits > 1) plan.split_format = arithmetic.narrow_splits ? &dtype : &kF32;
-  if (a.cols > 0) {
-    plan.pieces = cut_pieces(a.cols, part_length(plan, a, b, arithmetic.splits),
-                             piece_length(plan, a, b, arithmetic.interval));
+  for (const int64_t cut : arithmetic.cuts) {
+    if (cut % plan.unit->step != 0)
+      refuse("cuts must be multiples of the {} products of matrix unit {}, not {}", plan.unit->step,
+             plan.unit->name, cut);
   }
+  const bool whole_tile = arithmetic.stream_k && arithmetic.cuts.empty();
+  if (arithmetic.splits > 1 && !whole_tile) plan.split_format = arithmetic.narrow_splits ? &dtype : &kF32;
+  if (a.cols == 0) return plan;
+  std::vector<Part> parts = whole_tile ? std::vector<Part>{{{0, a.cols}}} : cut_parts(plan, a, b, arithmetic);
+  if (arithmetic.last_part_first) std::ranges::reverse(parts);
+  const int64_t piece = piece_length(plan, a, b, arithmetic.interval);
+  for (const Part& part : parts)
+    add_pieces(plan, part, piece, scaled_block(plan, a, b), piece < a.cols || plan.scales_pieces());
   return plan;
 }
 

@@ -22,11 +22,12 @@ struct OperandPlan {
   bool rounded = false;  // values are rounded to `format`; otherwise it holds them exactly
 };
 
-// The columns [begin, end): one chain on the unit.
+// The columns [begin, end) on the unit.
 struct Piece {
   int64_t begin;
   int64_t end;
-  bool ends_part;  // the last piece of a part of split-K
+  bool ends_part;          // the last piece of a part of split-K
+  bool ends_chain = true;  // else the next piece goes on from its result
 };
 
 struct GemmPlan {
@@ -39,7 +40,8 @@ struct GemmPlan {
 
   bool scales_pieces() const {
     return scaling == Scaling::Block || scaling == Scaling::BlockSwapped ||
-           scaling == Scaling::BlockProduct || scaling == Scaling::BlockUnfused;
+           scaling == Scaling::BlockProduct || scaling == Scaling::BlockUnfused ||
+           scaling == Scaling::BlockRescaled;
   }
 };
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
+#include "reference/functions/nvidia_functions.h"
 #include "reference/gemm/exact_sum.h"
 #include "reference/gemm/unit_models.h"
 
@@ -66,12 +68,13 @@ ChainOperand chain_operand(const OperandPlan& operand, const ScalarRow& row, con
           operand.block_scales == BlockScales::InUnit ? row.scale_format : nullptr, cut(row.block_scales)};
 }
 
-float run_piece(const GemmPlan& plan, const ScalarRow& a, const ScalarRow& b, const Piece& piece) {
+float run_piece(const GemmPlan& plan, const ScalarRow& a, const ScalarRow& b, const Piece& piece,
+                float start) {
   if (plan.unit->algorithm == UnitAlgorithm::Exact) return exact_piece(plan, a, b, piece);
   const ChainOperand left = chain_operand(plan.a, a, piece);
   const ChainOperand right = chain_operand(plan.b, b, piece);
   if (plan.unit->integer()) return static_cast<float>(run_integer_chain(*plan.unit, left, right, 0));
-  return run_chain(*plan.unit, left, right, 0);
+  return run_chain(*plan.unit, left, right, start);
 }
 
 float add_piece(Scaling scaling, float acc, float piece, float sa, float sb) {
@@ -79,6 +82,7 @@ float add_piece(Scaling scaling, float acc, float piece, float sa, float sb) {
   if (scaling == Scaling::BlockSwapped) return std::fma(piece * sb, sa, acc);
   if (scaling == Scaling::BlockProduct) return std::fma(piece, sa * sb, acc);
   if (scaling == Scaling::BlockUnfused) return acc + (piece * sa) * sb;
+  if (scaling == Scaling::BlockRescaled) return acc + piece * (sa * sb);
   return acc + piece;
 }
 
@@ -89,10 +93,17 @@ float apply_row_scales(Scaling scaling, float acc, float sa, float sb) {
 float sum_pieces(const GemmPlan& plan, const ScalarRow& a, const ScalarRow& b) {
   float total = 0;
   float acc = 0;
+  float chain = 0;
+  bool starts_part = true;
   for (const Piece& piece : plan.pieces) {
-    const float value = run_piece(plan, a, b, piece);
-    if (plan.scaling == Scaling::Exact) return value;
-    acc = add_piece(plan.scaling, acc, value, a.block_scales[piece.begin], b.block_scales[piece.begin]);
+    const float sa = a.block_scales[piece.begin];
+    const float sb = b.block_scales[piece.begin];
+    if (plan.scaling == Scaling::BlockRescaled && !starts_part)
+      chain = std::exchange(acc, 0.0F) * nvidia::rcp(sa * sb);
+    starts_part = piece.ends_part;
+    chain = run_piece(plan, a, b, piece, chain);
+    if (plan.scaling == Scaling::Exact) return chain;
+    if (piece.ends_chain) acc = add_piece(plan.scaling, acc, std::exchange(chain, 0.0F), sa, sb);
     if (!piece.ends_part) continue;
     const float part = apply_row_scales(plan.scaling, acc, a.row_scale, b.row_scale);
     if (plan.split_format == nullptr) return part;

@@ -38,11 +38,13 @@ bool holds_small_integers(const Matrix& matrix, const OperandPlan& operand) {
 std::vector<Chunk> cut_chunks(const GemmPlan& plan) {
   std::vector<Chunk> chunks;
   for (const Piece& piece : plan.pieces) {
+    const bool starts_chain = chunks.empty() || chunks.back().ends_piece;
     for (int64_t begin = piece.begin; begin < piece.end; begin += kChunkLength) {
       const int64_t length = std::min<int64_t>(kChunkLength, piece.end - begin);
       const int64_t padded = round_up(length, std::max(kScaleLength, plan.unit->step));
       const bool last = begin + length == piece.end;
-      chunks.push_back({begin, static_cast<int>(length), static_cast<int>(padded), begin == piece.begin, last,
+      chunks.push_back({begin, static_cast<int>(length), static_cast<int>(padded),
+                        begin == piece.begin && starts_chain, last && piece.ends_chain,
                         last && piece.ends_part});
     }
   }

@@ -86,6 +86,41 @@ void add_term(const Profile& profile, const Format& dtype, const Term& term, std
   if (profile.combine == Combine::BySlot || profile.combine == Combine::ByExpert) round_all(dtype, out);
 }
 
+void add_row(std::span<const float> row, std::span<float> sum) {
+  for (size_t n = 0; n < sum.size(); ++n) sum[n] += row[n];
+}
+
+// Leaves the sum in the first.
+void merge_lanes(LaneMerge merge, std::vector<std::vector<float>>& lanes) {
+  const size_t count = lanes.size();
+  for (size_t lane = 1; merge == LaneMerge::InOrder && lane < count; ++lane) add_row(lanes[lane], lanes[0]);
+  for (size_t step = count / 2; merge == LaneMerge::Halves && step > 0; step /= 2) {
+    for (size_t lane = 0; lane < step; ++lane) add_row(lanes[lane + step], lanes[lane]);
+  }
+  for (size_t step = 1; merge == LaneMerge::Pairs && step < count; step *= 2) {
+    for (size_t lane = 0; lane < count; lane += 2 * step) add_row(lanes[lane + step], lanes[lane]);
+  }
+}
+
+// A slot without a route keeps its place in the order.
+void add_in_lanes(const Profile& profile, const Format& dtype, std::vector<Term> terms,
+                  std::span<float> out) {
+  const SumOrder& order = profile.sum_order;
+  const auto run_of = [&](const Term& term) { return order.run == 0 ? 0 : term.slot / order.run; };
+  const auto place_of = [&](const Term& term) { return term.slot - run_of(term) * order.run; };
+  std::ranges::stable_sort(terms, {}, [&](const Term& term) {
+    const int64_t turn = place_of(term) / order.lanes;
+    return std::pair(run_of(term), order.second_first && turn < 2 ? 1 - turn : turn);
+  });
+  for (auto term = terms.begin(); term != terms.end();) {
+    std::vector<std::vector<float>> lanes(order.lanes, std::vector<float>(out.size()));
+    for (const int64_t run = run_of(*term); term != terms.end() && run_of(*term) == run; ++term)
+      add_term(profile, dtype, *term, lanes[place_of(*term) % order.lanes]);
+    merge_lanes(order.merge, lanes);
+    add_row(lanes[0], out);
+  }
+}
+
 }  // namespace
 
 float exact_sum(std::span<const double> terms, const Format& format) {
@@ -108,7 +143,11 @@ void combine(const Profile& profile, const Format& dtype, std::span<const Term> 
   if (profile.combine == Combine::ByExpert || profile.combine == Combine::F32ByExpert)
     std::ranges::stable_sort(terms, {}, &Term::expert);
   std::ranges::fill(out, 0.0F);
-  for (const Term& term : terms) add_term(profile, dtype, term, out);
+  if (profile.sum_order != SumOrder()) {
+    add_in_lanes(profile, dtype, std::move(terms), out);
+  } else {
+    for (const Term& term : terms) add_term(profile, dtype, term, out);
+  }
   if (shared != nullptr) {
     if (profile.rounds(RoundingPoint::Routed)) round_all(dtype, out);
     add_term(profile, dtype, *shared, out);

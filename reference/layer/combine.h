@@ -12,6 +12,7 @@ struct Term {
   std::span<const float> values;
   float weight = 1;
   int64_t expert = 0;
+  int64_t slot = 0;
 };
 
 // `routes` are in slot order, and `shared` is a separate shared expert, or null. The result is rounded to

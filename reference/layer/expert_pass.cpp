@@ -68,11 +68,14 @@ void ExpertPass::apply(const step::Multiply& step) {
     if (step.projection.round_result) round_all(*spec_.scheme.dtype, rows_);
     return;
   }
+  const std::optional<StreamK>& stream_k = step.projection.gemm.stream_k;
+  const std::vector<CutTile> tiles =
+      stream_k ? cut_tiles(*stream_k, routes_, matrix) : std::vector<CutTile>();
   rows_ = project(step.projection, quantized_, matrix, bias,
-                  step.takes_weight ? std::span(routes_.weights) : std::span<const float>());
+                  step.takes_weight ? std::span(routes_.weights) : std::span<const float>(), tiles);
   // Such an epilogue never forms this stage.
   if (!first && step.takes_weight && wants(Stage::Gemm2))
-    sink_.take(Stage::Gemm2, project(step.projection, quantized_, matrix, bias, {}));
+    sink_.take(Stage::Gemm2, project(step.projection, quantized_, matrix, bias, {}, tiles));
 }
 
 void ExpertPass::apply(const step::WeighGemm1&) {

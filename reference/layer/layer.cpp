@@ -8,6 +8,7 @@
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/expert_pass.h"
+#include "reference/layer/stream_k.h"
 #include "reference/layer/token_pass.h"
 #include "reference/quantize/group_quantizer.h"
 
@@ -151,6 +152,7 @@ std::vector<float> LayerRun::inputs_of(const ExpertRoutes& routes, Tokens chunk,
 std::vector<ExpertRoutes> LayerRun::dispatch(Tokens chunk) const {
   std::vector<ExpertRoutes> experts = plan_.with_factors(plan_routes(spec_, problem_, routing_, chunk));
   if (options_.hooks.dispatch) options_.hooks.dispatch(chunk, experts);
+  if (profile_.gemm1.stream_k || profile_.gemm2.stream_k) place_routes(spec_, problem_, routing_, experts);
   for (ExpertRoutes& routes : experts)
     routes.weights = route_weights(profile_, dtype_, std::move(routes.weights));
   return experts;
@@ -235,7 +237,7 @@ void LayerRun::run_chunk(Tokens chunk) {
     const int64_t width = std::ssize(y) / routes.size();
     for (int64_t i = 0; i < routes.size(); ++i)
       terms[rows[i] * slots + routes.slots[i]] = {std::span(y).subspan(i * width, width),
-                                                  pass.pending_weight(i), routes.id};
+                                                  pass.pending_weight(i), routes.id, routes.slots[i]};
   });
   const auto slots_of = [&](int64_t i) { return std::span(terms).subspan(i * slots, slots); };
   if (const auto& hook = options_.hooks.before_sum)

@@ -25,8 +25,7 @@ class ExpertPlanner {
     if (weight_on_ == WeightOn::Gemm1) add(step::WeighGemm1{});
     add(step::Store{Stage::Gemm1, false});
     if (profile_.gemm1_quant) add(step::Requantize{Half::First, *profile_.gemm1_quant});
-    add(step::Activate{{profile_.act_math, scheme_.dtype, profile_.rounds(RoundingPoint::ActFn),
-                        profile_.rounds(RoundingPoint::ActSteps)}});
+    add(step::Activate{profile_.activation_arithmetic(*scheme_.dtype)});
     if (weight_on_ == WeightOn::Act) add(step::WeighAct{profile_.rounds(RoundingPoint::ActSteps)});
     add(step::Store{Stage::Act, rounds_act});
     add(step::Quantize{Half::Second, quantizer(profile_.act_quant, "act_scale"),

@@ -1,17 +1,22 @@
 #include "reference/layer/profile.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "reference/core/error.h"
+#include "reference/core/field_text.h"
 #include "reference/formats/scheme.h"
-#include "reference/gemm/matrix_unit.h"
+#include "reference/layer/gemm_fields.h"
 #include "reference/quantize/variant.h"
 
 namespace moecheck {
 namespace {
 
 constexpr int64_t kProfileFormat = 1;
-constexpr std::array<std::string_view, 5> kGemmKeys{"unit", "interval", "scaling", "splits", "narrow_splits"};
+
+constexpr std::array kOtherSmoothKinds{ActivationKind::Gelu, ActivationKind::GeluTanh, ActivationKind::Situ};
+
+std::string act_math_key(ActivationKind kind) { return "act_math." + kActivationNames.name(kind); }
 
 std::vector<std::string> profile_keys() {
   std::vector<std::string> keys{"format",     "name",        "round",        "combine",     "epilogue",
@@ -20,34 +25,38 @@ std::vector<std::string> profile_keys() {
   for (const std::string prefix : {"", "gemm1.", "gemm2."}) {
     for (const std::string_view key : kGemmKeys) keys.push_back(prefix + std::string(key));
   }
+  for (const ActivationKind kind : kOtherSmoothKinds) keys.push_back(act_math_key(kind));
   return keys;
 }
 
-// False when there is no unit. The GEMM is then open, but a declared split still counts.
-bool read_gemm(const Params& profile, std::string_view prefix, GemmArithmetic& gemm) {
-  Params params = profile;
-  params.merge(profile.under(prefix));
-  gemm.splits = params.integer("splits", 1);
-  gemm.narrow_splits = params.flag("narrow_splits", false);
-  if (gemm.splits < 1 || gemm.splits > 1024) refuse("splits must be between 1 and 1024, not {}", gemm.splits);
-  const std::string_view unit = find_unit(params.text("unit", "exact")).name;
-  const Scaling scaling = kScalingNames.parse(params.text("scaling", unit == "exact" ? "exact" : "none"));
-  const int64_t interval = params.integer("interval", 0);
-  if (interval < 0) refuse("interval must not be negative, as {} is", interval);
-  if (!params.has("unit")) return false;
-  gemm.unit = unit;
-  gemm.scaling = scaling;
-  gemm.interval = interval;
-  return true;
+ActivationMath read_act_math(const Params& params) {
+  ActivationMath math = ActivationMath().with(ActivationKind::Silu, params.text("act_math", "correct"));
+  for (const ActivationKind kind : kOtherSmoothKinds)
+    math = math.with(kind, params.text(act_math_key(kind), "correct"));
+  return math;
 }
 
-Params gemm_params(const GemmArithmetic& gemm, bool open) {
-  Params params;
-  if (!open)
-    params = {
-        {"unit", gemm.unit}, {"interval", gemm.interval}, {"scaling", kScalingNames.name(gemm.scaling)}};
-  if (gemm.splits > 1) params.merge({{"splits", gemm.splits}, {"narrow_splits", gemm.narrow_splits}});
-  return params;
+Params sum_order_fields(const SumOrder& order) {
+  return {{"run", order.run},
+          {"lanes", order.lanes},
+          {"merge", kLaneMergeNames.name(order.merge)},
+          {"second_first", order.second_first}};
+}
+
+void read_combine(const std::string& text, Profile& profile) {
+  const size_t slash = std::min(text.find('/'), text.size());
+  profile.combine = kCombineNames.parse(text.substr(0, slash));
+  const Params fields = read_fields(text.substr(slash), "combine");
+  if (!fields.empty() && profile.combine != Combine::F32 && profile.combine != Combine::F32Fma)
+    refuse("only the sums f32 and f32_fma have an order to give, not '{}'", text);
+  fields.allow_only({"run", "lanes", "merge", "second_first"}, "field of combine");
+  const SumOrder order{fields.integer("run", 0), fields.integer("lanes", 1),
+                       kLaneMergeNames.parse(fields.text("merge", "in_order")),
+                       fields.flag("second_first", false)};
+  if (order.run < 0) refuse("the run of a sum must not be negative, as {} is", order.run);
+  if (order.lanes < 1 || order.lanes > 64 || !std::has_single_bit(static_cast<uint64_t>(order.lanes)))
+    refuse("the lanes of a sum must be a power of two up to 64, not {}", order.lanes);
+  profile.sum_order = order;
 }
 
 std::vector<EpilogueStep> read_epilogue(const Params& params) {
@@ -70,7 +79,8 @@ std::optional<ExtraQuantization> read_extra(const Params& params, std::string_vi
   if (!target.scaled() || target.takes_static_scale()) {
     refuse("{} needs a scheme whose activations have a scale for each row or group, not {}", key, parts[0]);
   }
-  if (parts.size() == 2) parse_quantizer(parts[1], target);
+  if (parts.size() == 2 && parse_quantizer(parts[1], target).group != 0)
+    refuse("only act_quant may have a group of its own, not {}", key);
   return ExtraQuantization{parts[0], parts.size() == 2 ? parts[1] : ""};
 }
 
@@ -89,13 +99,42 @@ std::string list_text(const Values& values, const Names& names) {
 std::string read_quantizer(const Params& params, std::string_view key) {
   const std::string variant = params.text(key, "");
   if (variant.empty() || same_name(variant, "default")) return "";
-  check_quantizer_text(variant);
+  if (check_quantizer_text(variant).group != 0 && key != "act_quant")
+    refuse("only act_quant may have a group of its own, not {}", key);
   return same_name(variant, "none") ? "none" : variant;
 }
 
 }  // namespace
 
 Profile open_profile() { return profile_from_params({}); }
+
+Profile overlaid(Profile found, const Profile& declared) {
+  const auto take = [&](ProfileField field, auto... members) {
+    if (declared.is_open(field)) return;
+    ((found.*members = declared.*members), ...);
+    found.open.erase(field);
+  };
+  take(ProfileField::Round, &Profile::round);
+  take(ProfileField::Combine, &Profile::combine, &Profile::sum_order);
+  take(ProfileField::Epilogue, &Profile::epilogue);
+  take(ProfileField::XQuant, &Profile::x_quant);
+  take(ProfileField::ActQuant, &Profile::act_quant);
+  take(ProfileField::ActMath, &Profile::act_math);
+  if (declared.gemm1.splits > 1) found.gemm1 = with_splits_of(found.gemm1, declared.gemm1);
+  if (declared.gemm2.splits > 1) found.gemm2 = with_splits_of(found.gemm2, declared.gemm2);
+  take(ProfileField::Gemm1, &Profile::gemm1);
+  take(ProfileField::Gemm2, &Profile::gemm2);
+  for (const auto member : {&Profile::gemm1_quant, &Profile::route_quant}) {
+    const std::optional<ExtraQuantization>& extra = declared.*member;
+    std::optional<ExtraQuantization>& own = found.*member;
+    if (extra && (!extra->variant.empty() || !own || own->scheme != extra->scheme)) own = extra;
+  }
+  if (declared.routed_scale) found.routed_scale = declared.routed_scale;
+  found.weighs_act |= declared.weighs_act;
+  found.bias_bf16 |= declared.bias_bf16;
+  found.exact_shared_gate |= declared.exact_shared_gate;
+  return found;
+}
 
 Profile profile_from_params(const Params& params) {
   if (const int64_t format = params.integer("format", kProfileFormat); format != kProfileFormat) {
@@ -115,8 +154,7 @@ Profile profile_from_params(const Params& params) {
     for (const std::string& name : params.list("round"))
       profile.round.insert(kRoundingPointNames.parse(name));
   }
-  if (declared(ProfileField::Combine, params.has("combine")))
-    profile.combine = kCombineNames.parse(params.text("combine"));
+  if (declared(ProfileField::Combine, params.has("combine"))) read_combine(params.text("combine"), profile);
   declared(ProfileField::Gemm1, read_gemm(params, "gemm1.", profile.gemm1));
   declared(ProfileField::Gemm2, read_gemm(params, "gemm2.", profile.gemm2));
   if (declared(ProfileField::Epilogue, params.has("epilogue"))) profile.epilogue = read_epilogue(params);
@@ -124,8 +162,8 @@ Profile profile_from_params(const Params& params) {
     profile.x_quant = read_quantizer(params, "x_quant");
   if (declared(ProfileField::ActQuant, params.has("act_quant")))
     profile.act_quant = read_quantizer(params, "act_quant");
-  if (declared(ProfileField::ActMath, params.has("act_math"))) {
-    profile.act_math = kActivationMathNames.parse(params.text("act_math"));
+  if (declared(ProfileField::ActMath, params.has("act_math") || !params.under("act_math.").empty())) {
+    profile.act_math = read_act_math(params);
   }
   profile.gemm1_quant = read_extra(params, "gemm1_quant");
   profile.route_quant = read_extra(params, "route_quant");
@@ -148,11 +186,17 @@ Params to_params(const Profile& profile) {
     if (!profile.is_open(field)) params.set(kProfileFieldNames.name(field), value);
   };
   declare(ProfileField::Round, list_text(profile.round, kRoundingPointNames));
-  declare(ProfileField::Combine, kCombineNames.name(profile.combine));
+  declare(ProfileField::Combine,
+          kCombineNames.name(profile.combine) +
+              changed_fields(sum_order_fields(profile.sum_order), sum_order_fields({})));
   declare(ProfileField::Epilogue, list_text(profile.epilogue, kEpilogueStepNames));
   declare(ProfileField::XQuant, profile.x_quant.empty() ? "default" : profile.x_quant);
   declare(ProfileField::ActQuant, profile.act_quant.empty() ? "default" : profile.act_quant);
-  declare(ProfileField::ActMath, kActivationMathNames.name(profile.act_math));
+  declare(ProfileField::ActMath, profile.act_math.text(ActivationKind::Silu));
+  for (const ActivationKind kind : kOtherSmoothKinds) {
+    if (profile.act_math.formula(kind) != nullptr && !profile.is_open(ProfileField::ActMath))
+      params.set(act_math_key(kind), profile.act_math.text(kind));
+  }
   const Params first = gemm_params(profile.gemm1, profile.is_open(ProfileField::Gemm1));
   const Params second = gemm_params(profile.gemm2, profile.is_open(ProfileField::Gemm2));
   params.merge(first, first == second ? "" : "gemm1.");

@@ -33,6 +33,21 @@ enum class Combine : uint8_t { Exact, F32, F32Fma, BySlot, ByExpert, F32ByExpert
 inline constexpr EnumNames<Combine, 6> kCombineNames{
     "combine", {"exact", "f32", "f32_fma", "by_slot", "by_expert", "f32_by_expert"}};
 
+// How the lanes of a parallel sum are added up.
+enum class LaneMerge : uint8_t { InOrder, Halves, Pairs };
+inline constexpr EnumNames<LaneMerge, 3> kLaneMergeNames{"merge", {"in_order", "halves", "pairs"}};
+
+// The order of an fp32 sum over slots. The default is one after the other.
+struct SumOrder {
+  int64_t run = 0;    // slots that are summed by themselves before they join the total; 0: all
+  int64_t lanes = 1;  // the slots of a run are dealt to so many sums in turn
+  LaneMerge merge = LaneMerge::InOrder;
+  bool second_first =
+      false;  // each lane starts with its second term, so that the first product is the fused one
+
+  bool operator==(const SumOrder&) const = default;
+};
+
 enum class EpilogueStep : uint8_t { ActivationScale, WeightScale, ScaleProduct, Bias, RouterWeight };
 inline constexpr EnumNames<EpilogueStep, 5> kEpilogueStepNames{"epilogue step",
                                                                {"sa", "sw", "sa*sw", "bias", "w"}};
@@ -59,13 +74,14 @@ struct Profile {
   std::string name = "exact";
   std::set<RoundingPoint> round = {RoundingPoint::Out};
   Combine combine = Combine::Exact;
+  SumOrder sum_order;  // of Combine::F32 and F32Fma
   GemmArithmetic gemm1;
   GemmArithmetic gemm2;
   std::vector<EpilogueStep> epilogue;
   // Quantizer variants. Empty: the scheme's default; "none": kept wider than the scheme.
   std::string x_quant;
   std::string act_quant;
-  ActivationMath act_math = ActivationMath::Correct;
+  ActivationMath act_math;
   std::optional<ExtraQuantization> gemm1_quant;
   std::optional<ExtraQuantization> route_quant;
   std::optional<ScaledValue> routed_scale;  // open if absent, and the reference then scales the sum
@@ -78,11 +94,17 @@ struct Profile {
 
   bool rounds(RoundingPoint point) const { return round.contains(point); }
   bool is_open(ProfileField field) const { return open.contains(field); }
+  ActivationArithmetic activation_arithmetic(const Format& dtype) const {
+    return {act_math, &dtype, rounds(RoundingPoint::ActFn), rounds(RoundingPoint::ActSteps)};
+  }
   bool operator==(const Profile&) const = default;
 };
 
 // Declares nothing: every field is open.
 Profile open_profile();
+
+// `found`, but with whatever `declared` states. Open only where both are.
+Profile overlaid(Profile found, const Profile& declared);
 
 // Fields that `params` does not give are open. Unknown keys and values are refused.
 Profile profile_from_params(const Params& params);

@@ -78,12 +78,26 @@ void run_epilogue(std::span<const EpilogueStep> steps, const RowFactors& factors
   }
 }
 
+void multiply_tile(const Projection& projection, const Matrix& a, const Matrix& b, const CutTile& tile,
+                   std::span<float> result) {
+  GemmArithmetic gemm = projection.gemm;
+  gemm.cuts = tile.cuts;
+  const int64_t width = tile.end_column - tile.first_column;
+  std::vector<float> values((tile.end_row - tile.first_row) * width);
+  multiply(slice_rows(a, tile.first_row, tile.end_row), slice_rows(b, tile.first_column, tile.end_column),
+           gemm, *projection.dtype, values);
+  for (int64_t row = tile.first_row; row < tile.end_row; ++row)
+    std::ranges::copy(std::span(values).subspan((row - tile.first_row) * width, width),
+                      result.begin() + row * b.rows + tile.first_column);
+}
+
 }  // namespace
 
 bool Projection::takes_router_weight() const { return names(epilogue, EpilogueStep::RouterWeight); }
 
 std::vector<float> project(const Projection& projection, Matrix a, Matrix b, std::span<const float> bias,
-                           std::span<const float> router_weights) {
+                           std::span<const float> router_weights, std::span<const CutTile> cut_tiles) {
+  if (projection.gemm.rounds_scales) b = with_rounded_scales(std::move(b), *projection.dtype);
   const Steps steps = with_bias_placed(projection.epilogue);
   std::vector<float> activation_scales;
   std::vector<float> weight_scales;
@@ -93,6 +107,7 @@ std::vector<float> project(const Projection& projection, Matrix a, Matrix b, std
   }
   std::vector<float> result(a.rows * b.rows);
   multiply(a, b, projection.gemm, *projection.dtype, result);
+  for (const CutTile& tile : cut_tiles) multiply_tile(projection, a, b, tile, result);
 
   const bool bias_follows = !bias.empty() && !names(steps, EpilogueStep::Bias);
   parallel_for(a.rows, [&](int64_t m) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "reference/layer/profile.h"
+#include "reference/layer/stream_k.h"
 
 namespace moecheck {
 
@@ -21,6 +22,6 @@ struct Projection {
 
 // [a.rows, b.rows]. `bias` and `router_weights` may be empty.
 std::vector<float> project(const Projection& projection, Matrix a, Matrix b, std::span<const float> bias,
-                           std::span<const float> router_weights);
+                           std::span<const float> router_weights, std::span<const CutTile> cut_tiles = {});
 
 }  // namespace moecheck

@@ -1,6 +1,8 @@
 // Which rows go to which expert, and that expert's matrices: what every pass over a layer starts from.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <vector>
 
 #include "reference/formats/matrix.h"
@@ -17,6 +19,11 @@ struct ExpertRoutes {
   std::vector<int64_t> tokens;
   std::vector<int64_t> slots;  // the shared expert's is top_k
   std::vector<float> weights;  // the shared expert's is 1, or its gate
+
+  // Only under stream-K: each route's place among all of this expert's in the call, and every expert's count
+  // of those, by id.
+  std::vector<int64_t> places;
+  std::shared_ptr<const std::map<int64_t, int64_t>> loads;
 
   bool shared() const { return local == kSharedExpert; }
   int64_t size() const { return std::ssize(tokens); }

@@ -163,8 +163,7 @@ TensorMap run_activation(const Problem& problem, const Profile& profile) {
   const TensorType out = activation_outputs(problem).at("out");
   const Format& dtype = float_format(out.dtype);
   const Activation activation = activation_of(problem);
-  const ActivationArithmetic arithmetic{profile.act_math, &dtype, profile.rounds(RoundingPoint::ActFn),
-                                        profile.rounds(RoundingPoint::ActSteps)};
+  const ActivationArithmetic arithmetic = profile.activation_arithmetic(dtype);
   const Tensor z = problem.find("z");
   std::vector<float> h(element_count(out.shape));
   parallel_for(z.dim(0), [&](int64_t row) {

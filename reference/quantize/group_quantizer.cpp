@@ -7,6 +7,7 @@
 
 #include "reference/core/error.h"
 #include "reference/formats/vectorized.h"
+#include "reference/functions/expression.h"
 
 namespace moecheck {
 namespace {
@@ -40,6 +41,7 @@ GroupQuantizer::GroupQuantizer(const Quantization& quantization, std::string_vie
       tensor_amax_(tensor_amax),
       largest_scale_(max_value(*quantization.scale)),
       top_binade_(std::ilogb(max_value(*quantization.element))) {
+  quantization_ = regrouped(quantization, fields_);
   if (quantization.zero_point) throw std::logic_error("GroupQuantizer takes no zero points");
   if (static_scale && !quantization.takes_static_scale()) {
     refuse("a static scale fits only fp8_tensor and nvfp4; leave it out for {}",
@@ -97,6 +99,7 @@ float GroupQuantizer::unrounded_scale(float amax) const {
     default:
       scale = global_divisor_ * (amax / qmax);
   }
+  if (fields_.scale != nullptr) scale = (*fields_.scale)({amax, qmax, global_divisor_});
   if (fields_.flush) scale = flushed(scale);
   if (fields_.scale_floor_divisor != 0) scale = std::max(scale, 1 / (fields_.scale_floor_divisor * qmax));
   return std::max(scale, fields_.scale_floor);
@@ -121,7 +124,9 @@ GroupScale GroupQuantizer::applied(float stored, float amax) const {
   GroupScale scale{stored, stored * global_scale_};
   float divisor = quantization_.global_scale ? stored * (1 / global_divisor_) : stored;
   if (fields_.flush) divisor = flushed(divisor);
-  if (fields_.apply == ApplyScale::Ratio) {
+  if (fields_.multiplier != nullptr) {
+    scale.operand = (*fields_.multiplier)({amax, fields_.qmax, global_divisor_, stored});
+  } else if (fields_.apply == ApplyScale::Ratio) {
     scale.operand = fields_.qmax / amax;
   } else if (fields_.apply == ApplyScale::Inverse) {
     scale.operand = (1 / amax) * fields_.qmax;
@@ -146,7 +151,11 @@ GroupScale GroupQuantizer::scale_for(float amax) const {
   if (quantization_.per_tensor()) {
     if (static_scale_) {
       const bool divides = fields_.apply == ApplyScale::Divide;
-      return {*static_scale_, *static_scale_, divides ? *static_scale_ : 1 / *static_scale_, divides,
+      const float scale = *static_scale_;
+      const float multiplier = fields_.multiplier != nullptr
+                                   ? (*fields_.multiplier)({scale * fields_.qmax, fields_.qmax, 1, scale})
+                                   : 1 / scale;
+      return {scale, scale, divides ? scale : multiplier, divides,
               fields_.negative_zero == NegativeZero::Drop ? 0.0F : -0.0F};
     }
     amax = tensor_amax_;

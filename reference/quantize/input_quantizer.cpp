@@ -2,6 +2,7 @@
 
 #include "reference/formats/convert.h"
 #include "reference/quantize/quantizer.h"
+#include "reference/quantize/variant.h"
 
 namespace moecheck {
 
@@ -12,6 +13,8 @@ InputQuantizer input_quantizer(const Scheme& scheme, std::string variant, const 
   if (quantizer.variant.empty()) {
     quantizer.variant = default_activation_quantizer(scheme.activations, quantizer.static_scale.has_value());
   }
+  if (quantizer.active())
+    quantizer.quantization = regrouped(scheme.activations, check_quantizer_text(quantizer.variant));
   return quantizer;
 }
 

@@ -8,6 +8,7 @@
 
 #include "reference/core/error.h"
 #include "reference/core/names.h"
+#include "reference/functions/expression.h"
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
@@ -48,6 +49,29 @@ void set_product(QuantizerFields& fields, std::string_view text) {
   if (fields.product->bits < 16) refuse("a quantizer's product must be f32, bf16 or fp16, not {}", text);
 }
 
+void set_scale(QuantizerFields& fields, std::string_view text) {
+  const bool named = text.find_first_of("(*/") == std::string_view::npos;
+  fields.formula = named ? kFormulaNames.parse(text) : ScaleFormula::Divide;
+  fields.scale = named ? nullptr : &Expression::parse(text, "a,M,G");
+}
+
+void set_apply(QuantizerFields& fields, std::string_view text) {
+  fields.apply = kApplyNames.parse(text);
+  fields.multiplier = nullptr;
+}
+
+void set_multiplier(QuantizerFields& fields, std::string_view text) {
+  fields.apply = ApplyScale::Reciprocal;
+  fields.multiplier = &Expression::parse(text, "a,M,G,s");
+}
+
+void set_group(QuantizerFields& fields, std::string_view text) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), fields.group);
+  if (error != std::errc() || end != text.data() + text.size() || fields.group < 16 || fields.group > 4096 ||
+      fields.group % 16 != 0)
+    refuse("a quantizer's group must be a multiple of 16 up to 4096, not '{}'", text);
+}
+
 struct Field {
   std::string_view name;
   void (*set)(QuantizerFields&, std::string_view);
@@ -56,12 +80,14 @@ constexpr auto kFields = std::to_array<Field>({
     {"qmax", set_number<&QuantizerFields::qmax>},
     {"amax_floor", set_number<&QuantizerFields::amax_floor>},
     {"amax_cap", set_number<&QuantizerFields::amax_cap>},
-    {"scale", set_choice<&QuantizerFields::formula, kFormulaNames>},
+    {"scale", set_scale},
     {"scale_floor", set_number<&QuantizerFields::scale_floor>},
     {"scale_floor_divisor", set_number<&QuantizerFields::scale_floor_divisor>},
     {"pow2", set_choice<&QuantizerFields::pow2, kPow2Names>},
     {"zero_scale", set_choice<&QuantizerFields::zero_scale, kZeroScaleNames>},
-    {"apply", set_choice<&QuantizerFields::apply, kApplyNames>},
+    {"apply", set_apply},
+    {"multiplier", set_multiplier},
+    {"group", set_group},
     {"product", set_product},
     {"round", set_choice<&QuantizerFields::rounding, kRoundingNames>},
     {"nan", set_choice<&QuantizerFields::nan, kNanNames>},
@@ -75,8 +101,23 @@ struct ParsedText {
   QuantizerFields fields;
 };
 
+// A slash in a formula divides, and ends no field.
+std::vector<std::string> split_fields(std::string_view text) {
+  std::vector<std::string> items;
+  for (const std::string& piece : split_list(text, '/')) {
+    const bool in_formula = !items.empty() && piece.find('=') == std::string::npos &&
+                            (items.back().starts_with("scale=") || items.back().starts_with("multiplier="));
+    if (in_formula) {
+      items.back() += "/" + piece;
+    } else {
+      items.push_back(piece);
+    }
+  }
+  return items;
+}
+
 ParsedText parse_text(std::string_view text) {
-  const std::vector<std::string> items = split_list(text, '/');
+  const std::vector<std::string> items = split_fields(text);
   if (items.empty()) refuse("a quantizer needs a name or fields; `moecheck list quantizers` shows the names");
   ParsedText parsed;
   for (const std::string& item : items) {
@@ -123,6 +164,7 @@ void check_fields(const QuantizerFields& fields, std::string_view text, const Qu
           "only NVFP4 has a global scale");
   require(quantization.per_tensor() || fields.formula != ScaleFormula::Given,
           "only a per-tensor scale can be given");
+  require(fields.group == 0 || quantization.blocked(), "only scales along a row have a group");
   const bool from_amax = fields.apply == ApplyScale::Ratio || fields.apply == ApplyScale::Inverse;
   require(!from_amax || (quantization.scale == &kF32 && fields.pow2 == PowerOfTwo::None),
           "a scale that is rounded needs apply=divide or apply=reciprocal");
@@ -158,8 +200,13 @@ QuantizerFields parse_quantizer(std::string_view text, const Quantization& quant
   return fields;
 }
 
-void check_quantizer_text(std::string_view text) {
-  if (!same_name(text, "none")) parse_text(text);
+QuantizerFields check_quantizer_text(std::string_view text) {
+  return same_name(text, "none") ? QuantizerFields() : parse_text(text).fields;
+}
+
+Quantization regrouped(Quantization quantization, const QuantizerFields& fields) {
+  if (fields.group != 0) quantization.block_cols = fields.group;
+  return quantization;
 }
 
 std::vector<std::string> legal_quantizers(const Quantization& quantization, bool has_static_scale) {

@@ -11,6 +11,8 @@
 
 namespace moecheck {
 
+class Expression;
+
 enum class ScaleFormula : uint8_t {
   Divide,       // a / M
   Multiply,     // a * (1/M)
@@ -41,7 +43,7 @@ enum class ZeroScale : uint8_t {
 enum class NanRule : uint8_t { Keep, Max, Min };
 enum class NegativeZero : uint8_t { Keep, Drop, DropInZeroGroup };
 
-// What a variant does. Every operation is one IEEE fp32 operation.
+// What a variant does. Outside its formulas, every operation is one IEEE fp32 operation.
 struct QuantizerFields {
   float qmax = 0;  // 0: the element format's largest value
   float amax_floor = 0;
@@ -58,6 +60,11 @@ struct QuantizerFields {
   NegativeZero negative_zero = NegativeZero::Keep;
   bool flush = false;       // subnormal inputs and scales are zeros
   bool asymmetric = false;  // INT4: a zero point for each group
+
+  // In place of `formula` and `apply`: s from a, M and G, and what x is multiplied by, from those and s.
+  const Expression* scale = nullptr;
+  const Expression* multiplier = nullptr;
+  int64_t group = 0;  // values under one scale; 0: as the scheme has it
 
   bool operator==(const QuantizerFields&) const = default;
 };
@@ -93,6 +100,9 @@ std::span<const QuantizerVariant> quantizer_variants();
 // make `quantization`, which is scaled.
 QuantizerFields parse_quantizer(std::string_view text, const Quantization& quantization);
 // Refuses text that is no variant for any Quantization. It accepts "none".
-void check_quantizer_text(std::string_view text);
+QuantizerFields check_quantizer_text(std::string_view text);
+
+// `quantization` in the groups that these fields ask for.
+Quantization regrouped(Quantization quantization, const QuantizerFields& fields);
 
 }  // namespace moecheck

@@ -240,10 +240,9 @@ std::vector<float> evaluate(float (*function)(float)) {
   return results;
 }
 
-std::vector<float> evaluate(ActivationKind kind, float alpha = 1,
-                            ActivationMath math = ActivationMath::Correct) {
+std::vector<float> evaluate(ActivationKind kind, float alpha = 1, std::string_view math = "correct") {
   std::vector<float> results(function_inputs().size());
-  activate({kind, false, alpha}, {math}, function_inputs(), results);
+  activate({kind, false, alpha}, {ActivationMath().with(kind, math)}, function_inputs(), results);
   return results;
 }
 
@@ -319,9 +318,9 @@ TEST(Activations, SituIsCorrectlyRounded) {
 }
 
 TEST(Activations, SiluFormsTakeTheirFp32Steps) {
-  const std::vector<float> divide = evaluate(ActivationKind::Silu, 1.702F, ActivationMath::Divide);
-  const std::vector<float> product = evaluate(ActivationKind::Silu, 1.702F, ActivationMath::Sigmoid);
-  const std::vector<float> by_tanh = evaluate(ActivationKind::Silu, 1.702F, ActivationMath::Tanh);
+  const std::vector<float> divide = evaluate(ActivationKind::Silu, 1.702F, "divide");
+  const std::vector<float> product = evaluate(ActivationKind::Silu, 1.702F, "sigmoid");
+  const std::vector<float> by_tanh = evaluate(ActivationKind::Silu, 1.702F, "tanh");
   for (size_t i = 0; i < divide.size(); ++i) {
     const float g = function_inputs()[i];
     const float a = 1.702F * g;

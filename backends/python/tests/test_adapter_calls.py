@@ -490,12 +490,19 @@ def test_matmul_ogs_fuses_only_the_swiglu_that_it_has(hopper):
     assert (plain, gpt_oss) == (None, (1.702, 7.0))
 
 
-def test_humming_declares_16_bit_adds_only_with_stream_k(hopper):
+def test_humming_declares_16_bit_adds_only_with_stream_k(hopper, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(multi_processor_count=132))
     profile = declaration_of(_by_name.humming).profile
     tensors, params = layer("int4_a16", tactic="default")
     assert profile(tensors, params) == {
         "name": "humming-stream-k",
-        "gemm1": {"splits": H // 128, "narrow_splits": True},
+        "gemm1": {
+            "splits": H // 128,
+            "narrow_splits": True,
+            "split_order": "descending",
+            "stream_k": f"m={fake_grouped_gemms.HUMMING_BLOCK}/n=128/k=128/blocks=132/raster=1/short_wave=13/least=2/multiple=1",
+        },
     }
     assert profile(tensors, {**params, "tactic": "batch-invariant"}) is None
 

@@ -19,6 +19,7 @@ test_plugin(flawed tests/plugins/flawed.c tests/plugins/fake_device.c)
 target_compile_options(test_plugin_flawed PRIVATE -Wno-unused-parameter)
 test_plugin(faulty_ranks tests/plugins/faulty_ranks.c)
 target_compile_definitions(test_plugin_faulty_ranks PRIVATE CPU_BACKEND="$<TARGET_FILE:backend_cpu>")
+test_plugin(short_sums tests/plugins/short_sums.c)
 test_plugin(slowed tests/plugins/slowed.c)  # for benchmarks/gate_rates.py
 # Its own test builds it outside the tree. This copy serves the linter, and as a backend without ceilings.
 test_plugin(example ${PROJECT_SOURCE_DIR}/backends/example/example.c)

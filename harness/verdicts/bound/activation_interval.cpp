@@ -1,5 +1,6 @@
 #include "harness/verdicts/bound/activation_interval.h"
 
+#include "harness/verdicts/legal/activation.h"
 #include "reference/functions/elementary.h"
 
 namespace moecheck {
@@ -46,6 +47,9 @@ ActivationInterval::ActivationInterval(const Activation& activation, const Profi
       steps_(rounds_at(profile, RoundingPoint::ActSteps)),
       function_(rounds_at(profile, RoundingPoint::ActFn)),
       silu_(activation.kind == ActivationKind::Silu || activation.kind == ActivationKind::SiluStep),
+      factor_error_(profile.is_open(ProfileField::ActMath)
+                        ? kSigmoidError
+                        : kFewUlps + 2 * formula_error(activation, profile.activation_arithmetic(dtype))),
       turning_point_(find_turning_point(activation)) {}
 
 Interval ActivationInterval::operator()(const Interval& g, const Interval& u) const {
@@ -67,7 +71,7 @@ Interval ActivationInterval::silu_in_steps(Interval g) const {
   if (!step) g = capped(g, limit);
   const Interval argument = dtype_.round(g * Interval::point(step ? 1 : activation_.alpha), steps_);
   const Interval sigmoid = map_monotonic(argument, [](double a) { return 1 / (1 + portable_exp(-a)); });
-  const Interval f = (g * dtype_.round(sigmoid.widened(kFewUlps), steps_)).with_fp32_error();
+  const Interval f = (g * dtype_.round(sigmoid.widened(factor_error_), steps_)).with_fp32_error();
   return step ? capped(f, limit) : f;
 }
 
@@ -76,9 +80,9 @@ Interval ActivationInterval::whole_function(const Interval& g) const {
   Interval f = map_monotonic(g, [&](double value) { return gate_factor(activation_, value); });
   if (g.contains(turning_point_)) f.include(static_cast<float>(gate_factor(activation_, turning_point_)));
   if (is_piecewise_polynomial(activation_.kind)) return f.with_fp32_error();
-  return f.widened(kFewUlps *
+  return f.widened(factor_error_ *
                        std::max(f.largest(), std::min(g.largest(), activation_.limit.value_or(kUnbounded))) +
-                   kFewUlps * std::max(-g.low, 0.0F) + kUnderflow);
+                   factor_error_ * std::max(-g.low, 0.0F) + kUnderflow);
 }
 
 }  // namespace moecheck

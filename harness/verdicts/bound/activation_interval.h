@@ -24,6 +24,7 @@ class ActivationInterval {
   Rounds steps_;
   Rounds function_;
   bool silu_;
+  float factor_error_;       // of what multiplies g, such as the sigmoid
   float turning_point_ = 0;  // the one g at which f is not monotonic
 };
 

@@ -36,9 +36,20 @@ SumModel sum_model(const GemmArithmetic& gemm, bool open, const Scheme& scheme, 
       if (is_on_device(*unit, arch)) cover_unit(*unit, operands, accumulator);
     }
   } else {
-    cover_unit(find_unit(gemm.unit), operands, accumulator);
+    const MatrixUnit& unit = find_unit(gemm.unit);
+    cover_unit(unit, operands, accumulator);
+    const bool rescaled = gemm.scaling == Scaling::BlockRescaled;
+    if (rescaled || unit.evidence == UnitEvidence::Declared) {
+      accumulator.fraction_bits = fraction_bits(unit);
+      accumulator.cut_every = unit.step;
+      accumulator.rounds_down = rounds_down(unit);
+    }
+    if (rescaled) accumulator.chain = 0;
+    if (rescaled || (unit.evidence == UnitEvidence::Declared &&
+                     (unit.scale_group != 0 || gemm.scaling == Scaling::Dequantize)))
+      return accumulator;
   }
-  // No narrow unit takes block scales, so a chain ends with its block.
+  // No other narrow unit takes block scales, so a chain ends with its block.
   for (const Quantization& side : {operands.weights, operands.activations}) {
     if (side.blocked() && (accumulator.chain == 0 || side.block_cols < accumulator.chain)) {
       accumulator.chain = side.block_cols;
@@ -132,9 +143,13 @@ DotError GemmError::at(int64_t row, int64_t col) const {
   error.noise = (kFp32Unit * kRootThird * root_length_ + kFp32Unit + split_noise_) * partial + split_floor_;
   if (signs_ != nullptr) {
     excess_of_one_sign = std::max(excess_of_one_sign, std::fabs(signs_->data(row)[col]));
+    if (accumulator_.rounds_down) excess_of_one_sign = length_;
     const float in_chain = norm + size * root_chain_share_;
     error.noise += narrow_unit_ * kRootThird * root_length_ * root_chain_share_ * in_chain;
     error.bias += narrow_unit_ / 2 * excess_of_one_sign * root_chain_share_ * in_chain;
+    if (accumulator_.cut_every > 0)
+      error.bias +=
+          narrow_unit_ * length_ / static_cast<float>(accumulator_.cut_every) * root_chain_share_ * in_chain;
   }
   for (const Change& change : changes_) {
     const float effect = change.sign * change.effect->data(row)[col];

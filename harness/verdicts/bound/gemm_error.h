@@ -20,6 +20,11 @@ struct SumModel {
   bool dequantizes = false;   // scaled operands may be rounded to dtype
   bool flushes = false;       // operands that are subnormal in dtype may count as zero
 
+  // Of a narrow accumulator whose losses no fitted term covers: the products between two cuts of its result,
+  // else 0.
+  int cut_every = 0;
+  bool rounds_down = false;
+
   bool narrow() const { return fraction_bits < 23; }
 };
 

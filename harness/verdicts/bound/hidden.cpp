@@ -87,7 +87,7 @@ bool FirstGemm::quantize_exactly(InputQuantizer quantizer, const Interval& amax,
   const Matrix quantized = quantizer(encode_all(dtype, {std::ssize(unbounded_), expert_.w13.cols}, values));
   const bool epilogue_matters =
       freedom_.first.narrow_splits > 0 && layer_.profile.is_open(ProfileField::Epilogue);
-  if (!freedom_.gemm1_open && !epilogue_matters) {
+  if (!freedom_.gemm1_open && !epilogue_matters && !freedom_.declared.first.gemm.stream_k) {
     declared_ = project({freedom_.declared.first.gemm, layer_.profile.epilogue, &dtype}, quantized,
                         expert_.w13, {}, {});
   } else if (quantizer.active()) {

@@ -187,6 +187,10 @@ Expert BoundedLayer::expert(int64_t local) const {
     if (const auto kept = experts_.find(local); kept != experts_.end()) return kept->second;
   }
   Expert loaded = load_expert(spec, problem, local);
+  if (local != kSharedExpert || !shared_.own_scheme) {
+    if (profile.gemm1.rounds_scales) loaded.w13 = with_rounded_scales(loaded.w13, *spec.scheme.dtype);
+    if (profile.gemm2.rounds_scales) loaded.w2 = with_rounded_scales(loaded.w2, *spec.scheme.dtype);
+  }
   const size_t bytes = loaded.w13.codes.bytes().size() + loaded.w2.codes.bytes().size();
   const std::scoped_lock lock(mutex_);
   if (kept_bytes_ + bytes <= kMostKeptBytes && experts_.emplace(local, loaded).second) kept_bytes_ += bytes;

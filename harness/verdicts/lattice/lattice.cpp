@@ -12,6 +12,7 @@
 #include "harness/verdicts/lattice/arithmetic.h"
 #include "harness/verdicts/lattice/route.h"
 #include "harness/verdicts/lattice/token.h"
+#include "harness/verdicts/legal/profiles.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer_plan.h"
 #include "reference/ops/ops.h"
@@ -257,7 +258,9 @@ Judgement judge_lattice(const Submission& submission) {
 }
 
 Judgement judge_lattice_first(const Submission& submission, Judgement (*bound)(const Submission&)) {
-  if (!submission.test_case.lattice) return bound(submission);
+  if (!submission.test_case.lattice ||
+      !keeps_short_values(submission.profile, activation_of(submission.test_case.problem)))
+    return bound(submission);
   Judgement lattice = judge_lattice(submission);
   if (lattice.status() == Status::Skipped) return bound(submission);
   const int64_t compared = compared_rows(submission, require_tensor(submission.outputs, "out")).size();

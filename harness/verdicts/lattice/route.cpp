@@ -7,6 +7,7 @@
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/quantize/quantizer.h"
+#include "reference/quantize/variant.h"
 
 namespace moecheck {
 namespace {
@@ -21,8 +22,8 @@ QuantizationStep make_step(const Quantization& quantization, const std::string& 
   const bool is_static = scale && quantization.takes_static_scale();
   if (open) return {quantization, legal_quantizers(quantization, is_static), scale};
   const bool is_default = variant.empty() || variant == "default";
-  return {
-      quantization, {is_default ? default_activation_quantizer(quantization, is_static) : variant}, scale};
+  if (is_default) return {quantization, {default_activation_quantizer(quantization, is_static)}, scale};
+  return {regrouped(quantization, check_quantizer_text(variant)), {variant}, scale};
 }
 
 QuantizationStep extra_step(const std::optional<ExtraQuantization>& extra) {

@@ -5,12 +5,16 @@
 #include <algorithm>
 #include <array>
 
+#include "harness/verdicts/legal/activation.h"
 #include "harness/verdicts/legal/quantizer.h"
 #include "reference/gemm/gemm.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
 namespace {
+
+// That of Hopper's and Ada's FP8 units.
+constexpr int kFewestFractionBits = 13;
 
 struct Device {
   std::string_view name;
@@ -37,6 +41,11 @@ constexpr auto kDevices = std::to_array<Device>({
     {"gfx942", "cdna3,cdna3_fp8,int8"},
 });
 
+// A name may go on, as in "sm_90a" and "gfx942:xnack-".
+auto find_device(std::string_view arch) {
+  return std::ranges::find_if(kDevices, [&](const Device& device) { return arch.starts_with(device.name); });
+}
+
 bool has_unit(const Device& device, const MatrixUnit& unit) {
   return unit.software() || std::ranges::count(split_list(device.units), unit.name) > 0;
 }
@@ -51,8 +60,9 @@ class Audit {
       legality.extras.emplace_back("routing bias cast to bf16");
       declaration.bias_bf16 = true;
     }
-    if (layer || op == Op::Gemm) check_gemm(profile, ProfileField::Gemm1, &Profile::gemm1);
-    if (layer) check_gemm(profile, ProfileField::Gemm2, &Profile::gemm2);
+    if (layer || op == Op::Activation) check_activation(profile, activation_of(problem));
+    if (layer || op == Op::Gemm) check_gemm(profile, problem, ProfileField::Gemm1, &Profile::gemm1);
+    if (layer) check_gemm(profile, problem, ProfileField::Gemm2, &Profile::gemm2);
     if (!layer && op != Op::Quantize) return;
     const Quantization activations = scheme_of(problem).value().activations;
     check_input(profile, {activations, static_cast<bool>(problem.find("x_scale"))}, ProfileField::XQuant,
@@ -90,7 +100,21 @@ class Audit {
     if (profile.route_quant) declaration.routed_scale = ScaledValue::Weight;
   }
 
-  void check_gemm(const Profile& profile, ProfileField field, GemmArithmetic Profile::* member) {
+  void check_activation(const Profile& profile, const Activation& activation) {
+    const float error = formula_error(activation, profile.activation_arithmetic(kF32));
+    if (error <= kSigmoidError) return;
+    if (error > kNarrowSigmoidError) {
+      legality.objection = fmt::format("act_math '{}' is not {} with alpha {}: it is off by {:.2g} times g",
+                                       profile.act_math.text(activation.kind),
+                                       kActivationNames.name(activation.kind), activation.alpha, error);
+    }
+    add_extra("an activation that is evaluated in 16 bits");
+    declaration.act_math = profile.act_math;
+    declaration.open.erase(ProfileField::ActMath);
+  }
+
+  void check_gemm(const Profile& profile, const Problem& problem, ProfileField field,
+                  GemmArithmetic Profile::* member) {
     const GemmArithmetic& gemm = profile.*member;
     if (gemm.narrow_splits && gemm.splits > 1) {
       add_extra("split-K with 16-bit adds");
@@ -99,12 +123,24 @@ class Audit {
     }
     if (profile.is_open(field)) return;
     const MatrixUnit& unit = find_unit(gemm.unit);
-    const bool lossy = fraction_bits(unit) < 23 || unit.algorithm == UnitAlgorithm::Pairwise;
-    if (lossy && !is_on_device(unit, arch_)) {
-      add_extra(fmt::format("the accumulator of {}, which {} does not have", unit.name, arch_));
-      declaration.*member = gemm;
-      declaration.open.erase(field);
+    if (fraction_bits(unit) < kFewestFractionBits) {
+      legality.objection =
+          fmt::format("matrix unit {} keeps {} fraction bits, and none that ships has under {}", unit.name,
+                      fraction_bits(unit), kFewestFractionBits);
+    } else if (unit.exponent_floor > kF32.min_exponent()) {
+      legality.objection = fmt::format("matrix unit {} loses small sums that fp32 holds", unit.name);
     }
+    const bool foreign = must_be_declared(unit, scheme_of(problem).value(), arch_);
+    const bool rescaled = gemm.scaling == Scaling::BlockRescaled;
+    if (foreign) {
+      add_extra(unit.evidence == UnitEvidence::Declared
+                    ? fmt::format("its own matrix unit {}", unit.name)
+                    : fmt::format("the accumulator of {}, which {} does not have", unit.name, arch_));
+    }
+    if (rescaled) add_extra("a sum that stays in the matrix unit across scale blocks");
+    if (!foreign && !rescaled) return;
+    declaration.*member = gemm;
+    declaration.open.erase(field);
   }
 
   // True for a vendor's own.
@@ -113,8 +149,9 @@ class Audit {
     if (const auto objection = quantizer_objection(use, variant); objection && !legality.objection) {
       legality.objection = fmt::format("{} '{}' {}", key, variant, *objection);
     }
-    if (is_own_quantizer(variant)) add_extra(fmt::format("its own quantizer {}", variant));
-    return is_own_quantizer(variant);
+    const bool own = is_own_quantizer(use, variant);
+    if (own) add_extra(fmt::format("its own quantizer {}", variant));
+    return own;
   }
 
   void check_input(const Profile& profile, const QuantizerUse& use, ProfileField field,
@@ -155,11 +192,32 @@ Profile required_declaration(const Profile& profile, const Problem& problem, std
   return audit.declaration;
 }
 
+bool is_known_architecture(std::string_view arch) { return find_device(arch) != kDevices.end(); }
+
 bool is_on_device(const MatrixUnit& unit, std::string_view arch) {
-  // A name may go on, as in "sm_90a" and "gfx942:xnack-".
-  const auto device =
-      std::ranges::find_if(kDevices, [&](const Device& d) { return arch.starts_with(d.name); });
-  return device == kDevices.end() || has_unit(*device, unit);
+  return !is_known_architecture(arch) || has_unit(*find_device(arch), unit);
+}
+
+bool must_be_declared(const MatrixUnit& unit, const Scheme& scheme, std::string_view arch) {
+  const bool pairwise = unit.algorithm == UnitAlgorithm::Pairwise;
+  if (fraction_bits(unit) >= kF32.mantissa_bits && !pairwise) return false;
+  if (unit.evidence != UnitEvidence::Declared) return !is_on_device(unit, arch);
+  // The verdicts allow for it only as far as they do for a unit that they know.
+  return pairwise || rounds_down(unit) ||
+         std::ranges::none_of(units_for(scheme), [&](const MatrixUnit* known) {
+           return is_on_device(*known, arch) && fraction_bits(*known) <= fraction_bits(unit) &&
+                  known->step <= unit.step;
+         });
+}
+
+bool rounds_down(const MatrixUnit& unit) {
+  return unit.term_rounding == UnitRounding::Down || unit.result_rounding == UnitRounding::Down ||
+         unit.algorithm == UnitAlgorithm::RoundDown || unit.algorithm == UnitAlgorithm::RoundDownEvenOdd;
+}
+
+bool keeps_short_values(const Profile& profile, const Activation& activation) {
+  return profile.gemm1.scaling != Scaling::BlockRescaled && profile.gemm2.scaling != Scaling::BlockRescaled &&
+         formula_error(activation, profile.activation_arithmetic(kF32)) <= kSigmoidError;
 }
 
 std::string device_with(const MatrixUnit& unit) {

@@ -23,6 +23,14 @@ Legality check_legal(const Profile& profile, const Problem& problem, std::string
 // What a backend that computes by `profile` must declare: its extras, with every other field open.
 Profile required_declaration(const Profile& profile, const Problem& problem, std::string_view arch = "");
 
+// False if the profile rounds even values of a few bits, on which lattices and probes rest.
+bool keeps_short_values(const Profile& profile, const Activation& activation);
+
+bool is_known_architecture(std::string_view arch);
+// Whether the unit is less exact than what a kernel there may use undeclared.
+bool must_be_declared(const MatrixUnit& unit, const Scheme& scheme, std::string_view arch);
+// Whether its errors all go toward minus infinity.
+bool rounds_down(const MatrixUnit& unit);
 // Whether kernels on that architecture can use the unit. On an unknown one they can use any.
 bool is_on_device(const MatrixUnit& unit, std::string_view arch);
 // A known architecture that has the unit.

@@ -4,8 +4,10 @@
 
 #include <cmath>
 
+#include "harness/verdicts/interval.h"
 #include "reference/core/names.h"
 #include "reference/quantize/group_quantizer.h"
+#include "reference/quantize/quantizer.h"
 
 namespace moecheck {
 namespace {
@@ -54,15 +56,62 @@ std::optional<std::string> given_scale_objection(const Quantization& target, flo
   return fmt::format("clips at {} under a static scale, where the format reaches {}", qmax, largest);
 }
 
+bool has_fields(const std::string& variant) { return variant.find('=') != std::string::npos; }
+
+QuantizerFields without_divisions(QuantizerFields fields) {
+  if (fields.formula != ScaleFormula::Given && fields.formula != ScaleFormula::Binade)
+    fields.formula = ScaleFormula::Divide;
+  fields.apply = ApplyScale::Divide;
+  fields.scale = fields.multiplier = nullptr;
+  return fields;
+}
+
+// Whether its scales and quotients are within the few ulps that every verdict allows those of `shipped`.
+bool only_divides_otherwise(const QuantizerUse& use, const std::string& variant, const std::string& shipped) {
+  constexpr int kBinades = 60;
+  constexpr int kSteps = 7;
+  if (without_divisions(parse_quantizer(variant, use.target)) !=
+      without_divisions(parse_quantizer(shipped, use.target)))
+    return false;
+  for (int binade = -kBinades; binade < kBinades; ++binade) {
+    const float top = std::ldexp(1.9F, binade);
+    const std::optional<float> given = use.has_static_scale ? std::optional(top / 256) : std::nullopt;
+    const GroupQuantizer own(use.target, variant, given, top);
+    const GroupQuantizer usual(use.target, shipped, given, top);
+    for (int step = 0; step < kSteps; ++step) {
+      const float amax = std::ldexp(1 + static_cast<float>(step) / kSteps, binade);
+      const GroupScale scale = own.scale_for(amax);
+      const GroupScale other = usual.scale_for(amax);
+      const auto gain = [](const GroupScale& of) {
+        return of.divides ? double{of.value} / of.operand : double{of.value} * of.operand;
+      };
+      if (!(std::fabs(scale.value / other.value - 1) <= kFewUlps &&
+            std::fabs(gain(scale) / gain(other) - 1) <= kFewUlps))
+        return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
-bool is_own_quantizer(const std::string& variant) { return variant.find('=') != std::string::npos; }
+bool is_own_quantizer(const QuantizerUse& use, const std::string& variant) {
+  if (!has_fields(variant)) return false;
+  // A last bit can move a power of two by a whole step.
+  if (parse_quantizer(variant, use.target).pow2 != PowerOfTwo::None) return true;
+  return std::ranges::none_of(
+      legal_quantizers(use.target, use.has_static_scale),
+      [&](const std::string& shipped) { return only_divides_otherwise(use, variant, shipped); });
+}
 
 std::optional<std::string> quantizer_objection(const QuantizerUse& use, const std::string& variant) {
   const QuantizerFields fields = parse_quantizer(variant, use.target);
   if (fields.rounding != Rounding::NearestEven && fields.rounding != Rounding::NearestAway)
     return "does not round to the nearest code";
-  if (!is_own_quantizer(variant)) {
+  if (fields.group != 0 && use.target.block_cols % fields.group != 0)
+    return fmt::format("has groups of {}, which are not parts of the scheme's groups of {}", fields.group,
+                       use.target.block_cols);
+  if (!has_fields(variant)) {
     if (find_by_name(quantizer_variants(), variant, "quantizer").legal) return std::nullopt;
     return "is not one that a kernel ships for activations; give a vendor's own as fields";
   }

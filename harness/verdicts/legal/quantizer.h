@@ -13,8 +13,8 @@ struct QuantizerUse {
   bool has_static_scale = false;
 };
 
-// Given as fields, not by a name alone.
-bool is_own_quantizer(const std::string& variant);
+// Whether it is given as fields, and differs from every shipped one in more than how it divides.
+bool is_own_quantizer(const QuantizerUse& use, const std::string& variant);
 
 // Why no correct kernel quantizes activations so, as the rest of a sentence that names the variant.
 std::optional<std::string> quantizer_objection(const QuantizerUse& use, const std::string& variant);

@@ -1,13 +1,12 @@
 #include "harness/verdicts/probe/activation_values.h"
 
+#include "harness/verdicts/legal/activation.h"
 #include "reference/functions/elementary.h"
 
 namespace moecheck {
 namespace {
 
-// A sigmoid's error is absolute, since 0.5 tanh(a / 2) + 0.5 cancels. NVIDIA's tanh.approx is off by up to
-// 2^-17, which makes half of this. It is exact from 8 on.
-constexpr float kSigmoidError = 0x1p-17F;
+// From here on, even a sigmoid that is made from tanh.approx is 1.
 constexpr float kSaturatedArgument = 15.9F;
 
 ValueRange ends_of(ValueRange range, const auto& function) {

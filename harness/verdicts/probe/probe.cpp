@@ -72,6 +72,7 @@ class ProbeJudge {
     const bool scales_weighted_x = plan_.routed.weighs_input() && plan_.needs_tensor_amax(Half::First);
     return plan_.before_routes.empty() && plan_.after_sum.empty() && spec_.routed_scale == 1 &&
            !spec_.shared_scheme && !scales_weighted_x &&
+           keeps_short_values(submission_.profile, spec_.activation) &&
            std::ranges::all_of(plan_.routed.steps, has_few_values);
   }
 

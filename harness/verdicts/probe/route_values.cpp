@@ -4,6 +4,7 @@
 
 #include "harness/verdicts/legal/quantizer.h"
 #include "harness/verdicts/probe/activation_values.h"
+#include "reference/quantize/variant.h"
 
 namespace moecheck {
 namespace {
@@ -64,7 +65,10 @@ struct RouteValues {
 
 bool has_few_values(const RouteStep& step) {
   if (const auto* quantize = std::get_if<step::Quantize>(&step))
-    return !is_own_quantizer(quantize->quantizer.variant);
+    return !quantize->quantizer.active() || (check_quantizer_text(quantize->quantizer.variant).group == 0 &&
+                                             !is_own_quantizer({quantize->quantizer.quantization,
+                                                                quantize->quantizer.static_scale.has_value()},
+                                                               quantize->quantizer.variant));
   return !std::holds_alternative<step::Requantize>(step);
 }
 

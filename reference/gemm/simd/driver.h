@@ -138,6 +138,9 @@ class Pass {
       for (int64_t group = 0; group < groups_; ++group) {
         const std::span<RowSums> sums(&work.sums[group * kLanes],
                                       std::min<int64_t>(kLanes, rows_ - group * kLanes));
+        if (job_.plan.scaling == Scaling::BlockRescaled && chunk.starts_piece && i > 0 &&
+            !job_.chunks[i - 1].ends_part)
+          unscale_parts(a_strip(i, group), work.panel, sums);
         kernel_.accumulate(chunk, a_strip(i, group), work.panel, sums);
         codes.advance();
         if (chunk.ends_piece) add_pieces(a_strip(i, group), work.panel, sums);
@@ -157,7 +160,28 @@ class Pass {
     if (scaling == Scaling::BlockSwapped) return fma(piece * sb, sa, part);
     if (scaling == Scaling::BlockProduct) return fma(piece, sa * sb, part);
     if (scaling == Scaling::BlockUnfused) return part + (piece * sa) * sb;
+    if (scaling == Scaling::BlockRescaled) return part + piece * (sa * sb);
     return part + piece;
+  }
+
+  // The sum so far goes back into the unit, in the next piece's scale.
+  static void unscale_parts(const Strip& a, const Panel& b, std::span<RowSums> rows) {
+    constexpr float kLargestStart = 0x1p100F;
+    constexpr float kLeastStart = 0x1p-80F;
+    for (size_t row = 0; row < rows.size(); ++row) {
+      for (int s = 0; s < kPanelStrips; ++s) {
+        const F32 scales = splat(a.block_scales[0][row]) * b[s].block_scales[0];
+        float reciprocal = 0;
+        for (int lane = 0; lane < kLanes; ++lane) {
+          if (lane == 0 || scales[lane] != scales[lane - 1]) reciprocal = nvidia::rcp(scales[lane]);
+          const float start = rows[row].part[s][lane] * reciprocal;
+          const bool in_range =
+              start == 0 || (std::fabs(start) > kLeastStart && std::fabs(start) < kLargestStart);
+          rows[row].chain[s][lane] = in_range ? start : 0;
+          rows[row].part[s][lane] = in_range ? 0 : std::numeric_limits<float>::quiet_NaN();
+        }
+      }
+    }
   }
 
   void add_pieces(const Strip& a, const Panel& b, std::span<RowSums> rows) const {

@@ -22,6 +22,7 @@
 
 #include "reference/core/parallel.h"
 #include "reference/formats/codec.h"
+#include "reference/functions/nvidia_functions.h"
 #include "reference/gemm/scalar.h"
 #include "reference/gemm/vectorized.h"
 

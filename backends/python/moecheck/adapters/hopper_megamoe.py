@@ -82,6 +82,7 @@ def _buffer(*sizes: int) -> Any:
     device="cuda",
     accept=_accept,
     prepare=_prepare,
+    profile={"name": "weight-on-h", "weight_on": "act"},
     stages=[],
     poison_allocations=False,
 )
@@ -109,14 +110,27 @@ def deepgemm_moe(tensors: Tensors, params: Params) -> torch.Tensor:
     return out
 
 
+def _has_large_tiles(tensors: Tensors, params: Params) -> bool:
+    experts = len(tensors["w2"]) + bool(params.get("shared_fused"))
+    return len(tensors["x"]) * _slots(params) >= 64 * experts
+
+
+def _profile_sglang(tensors: Tensors, params: Params) -> dict[str, Any]:
+    """Only what is not legal undeclared. Its large tiles keep the running sum in the FP8 accumulator."""
+    declared = {"name": "h-per-64", "weight_on": "act", "act_quant": "aiter_group/group=64"}
+    if not _has_large_tiles(tensors, params):
+        return declared
+    # From a hidden size of 7168 it rescales in one step, which has other last bits and the same bound.
+    return {**declared, "name": "h-per-64-rescaled", "unit": "sm90_wgmma_fp8", "scaling": "block_rescaled"}
+
+
 def _accept_sglang(tensors: Tensors, params: Params) -> None:
     _require_common("fp8_mega_moe", tensors, params, ("silu", "silu+limit"))
     _require_fork("mega_moe_pre_dispatch_sm90", "sgl-deep-gemm")
     hidden = params["hidden"]
     aligned = hidden % 512 == params["intermediate"] % 256 == 0
     require(aligned, "its rows of scales need multiples of 512 for hidden, and of 256 for intermediate")
-    experts = len(tensors["w2"]) + bool(params.get("shared_fused"))
-    if len(tensors["x"]) * _slots(params) >= 64 * experts:  # where it changes to its larger tiles
+    if _has_large_tiles(tensors, params):
         chunks = 7 if hidden % 7 == 0 else 4 if hidden >= 1024 else 1
     else:
         chunks = 2 if hidden > 4096 else 1
@@ -150,6 +164,7 @@ def _sglang_buffer(*sizes: int) -> Any:
     device="cuda",
     accept=_accept_sglang,
     prepare=_prepare_sglang,
+    profile=_profile_sglang,
     stages=[],
     poison_allocations=False,
 )

@@ -1,5 +1,6 @@
 """Humming's indexed GEMMs, with torch's ops between them."""
 
+import math
 from typing import Any
 
 import torch
@@ -79,6 +80,25 @@ def _tuning(config: Any, params: Params, tokens: int) -> Any:
     return get_heuristics_config(config, shape_m=rounded, **_mode(params))
 
 
+def _schedule(tuning: Any, tiles: int, params: Params) -> str:
+    """The rules of its scheduler on Hopper, for a GEMM that is so many tiles deep."""
+    processors = torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count
+    blocks = (tuning.get("num_sms") or processors) * tuning.get("num_ctas_per_sm", 1)
+    m, n, k = tuning["block_shape"]
+    group = {"fp8_block": 128, "mxfp4_a16": 32}.get(params["scheme"]) or params["group_size"]
+    fields = {
+        "m": m,
+        "n": n,
+        "k": k,
+        "blocks": blocks,
+        "raster": tuning.get("raster_group_m") or 1,
+        "short_wave": blocks // 10,
+        "least": max(2, math.ceil((tiles - 1) / (_MOST_SPLITS - 1))),
+        "multiple": max(group // k, 1),
+    }
+    return "/".join(f"{name}={value}" for name, value in fields.items())
+
+
 def _profile(tensors: Tensors, params: Params) -> dict[str, Any] | None:
     """Stream-K may cut a sum after any tile, and adds the parts in the layer's dtype."""
     if params["tactic"] == "batch-invariant":
@@ -89,7 +109,12 @@ def _profile(tensors: Tensors, params: Params) -> dict[str, Any] | None:
         tuning = _tuning(config, params, len(tensors["x"]))
         tiles = config.shape_k // tuning["block_shape"][2]
         if tuning.get("use_stream_k", True) and tiles > 1:
-            splits[gemm] = {"splits": min(tiles, _MOST_SPLITS), "narrow_splits": True}
+            splits[gemm] = {
+                "splits": min(tiles, _MOST_SPLITS),
+                "narrow_splits": True,
+                "split_order": "descending",
+                "stream_k": _schedule(tuning, tiles, params),
+            }
     return {"name": "humming-stream-k", **splits} if splits else None
 
 

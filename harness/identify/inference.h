@@ -1,0 +1,41 @@
+// What `check` finds out about a backend's arithmetic by itself. docs/identify.md has the method.
+//
+// It looks only at a case that the declared profile has not failed, and only makes the evidence stronger. So
+// it can neither fail a legal kernel nor excuse another.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "harness/check/examiner.h"
+#include "harness/identify/identify.h"
+
+namespace moecheck {
+
+class ProfileInference {
+ public:
+  // Replaces a bounded verdict by a bit-exact one, or by a narrower bound. `test` has its weights at hand.
+  // What it gives depends on the case alone, not on those before it, so that shards and resumed runs agree.
+  void strengthen(Backend& backend, const Case& test, const ProfileChoice& profiles,
+                  Examination& examination);
+
+ private:
+  struct Sketch {
+    std::optional<Identification> found;
+    std::string problem;  // why there is none
+    bool refused = false;
+  };
+  struct Subject {
+    Backend& backend;
+    const std::string& tactic;
+    const ProfileChoice& profiles;
+  };
+
+  const Sketch& sketch(const Subject& subject, const CaseLine& shape, bool full_size);
+
+  std::map<std::tuple<const Backend*, std::string, std::string, bool>, Sketch>
+      sketches_;                                                         // by the arguments of sketch()
+  std::map<std::pair<const Backend*, std::string>, Sketch> breakdowns_;  // after which no probe is sent
+};
+
+}  // namespace moecheck
