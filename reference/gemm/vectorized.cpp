@@ -15,8 +15,7 @@ constexpr int64_t kShortestMeanPiece = 4;
 bool has_kernel(const MatrixUnit& unit) {
   if (unit.evidence != UnitEvidence::Declared) return true;
   return unit.algorithm == UnitAlgorithm::Truncated && kChunkLength % unit.step == 0 &&
-         unit.aligned_bits <= kMostVectorAlignedBits && unit.exponent_floor <= kLowestVectorAlignment &&
-         unit.term_rounding == UnitRounding::Truncate;
+         unit.aligned_bits <= kMostVectorAlignedBits && unit.exponent_floor <= kLowestVectorAlignment;
 }
 
 bool can_read(const GemmPlan& plan, const Matrix& matrix, const OperandPlan& operand) {

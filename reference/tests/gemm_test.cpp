@@ -169,7 +169,7 @@ TEST_F(GemmTest, DeclaredUnitsEqualTheirScalarTwinsOnEveryInstructionSet) {
       unit.result_bits = draw(0, 1) == 0 ? std::min(unit.aligned_bits, 23) : static_cast<int>(draw(1, 23));
       unit.exponent_floor = std::array{kNoExponentFloor, kNoExponentFloor, -133, -81, -20}[draw(0, 4)];
       unit.scale_group = draw(0, 3) == 0 ? 32 : 0;
-      unit.term_rounding = static_cast<UnitRounding>(std::max<int64_t>(0, draw(-12, 2)));
+      unit.term_rounding = static_cast<UnitRounding>(std::max<int64_t>(0, draw(-2, 2)));
       unit.result_rounding = static_cast<UnitRounding>(std::max<int64_t>(0, draw(-2, 2)));
       RC_LOG() << unit_text(unit) << '\n';
       assert_equals_scalar_twin(draw_gemm(find_unit(unit_text(unit)), schemes, 5, 20));
@@ -200,7 +200,8 @@ TEST_F(GemmTest, FastPathsDoNearlyAllOrdinaryOutputs) {
     const Matrix a = maker.make(scheme.activations, 5, 256);
     const Matrix b = maker.make(scheme.weights, 40, 256);
     std::vector<const MatrixUnit*> units = units_for(scheme);
-    for (const char* text : {"truncated/L=1/F=16", "truncated/L=32/F=13", "truncated/L=64/F=29/round=even"}) {
+    for (const char* text : {"truncated/L=1/F=16", "truncated/L=32/F=13", "truncated/L=64/F=29/round=even",
+                             "truncated/L=8/F=24/align=down"}) {
       units.push_back(&find_unit(text));
     }
     for (const MatrixUnit* unit : units) {

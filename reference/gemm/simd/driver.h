@@ -21,7 +21,7 @@ inline std::unique_ptr<Kernel> make_truncating_kernel(const VectorJob& job) {
   const auto is = [&](int step, int bits) {
     return unit.step == step && unit.aligned_bits == bits &&
            unit.result_bits == std::min(bits, kFractionBits) &&
-           unit.result_rounding == UnitRounding::Truncate;
+           unit.term_rounding == UnitRounding::Truncate && unit.result_rounding == UnitRounding::Truncate;
   };
   const auto plain_fp8 = [](const OperandPlan& side) {
     return side.format->bits <= 8 && side.block_scales != BlockScales::InUnit;
