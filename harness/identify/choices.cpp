@@ -235,10 +235,15 @@ Profiles sum_order_values(const CaseLine& line, const Profile& profile) {
   const bool products_are_rounded =
       profile.rounds(RoundingPoint::Weighted) || line.weight_on != WeightOn::Output || profile.weighs_act;
   for (const SumOrder& order : sum_orders(line.top_k())) {
-    for (const auto& [combine, second_first] :
-         {std::pair(Combine::F32, false), {Combine::F32Fma, false}, {Combine::F32Fma, true}}) {
+    for (const auto& [combine, second_first] : {std::pair(Combine::F32, Columns::None),
+                                                {Combine::F32Fma, Columns::None},
+                                                {Combine::F32Fma, Columns::All},
+                                                {Combine::F32Fma, Columns::Odd},
+                                                {Combine::F32Fma, Columns::Even}}) {
       const bool has_second = order.lanes < (order.run == 0 ? line.top_k() : order.run);
-      if ((combine == Combine::F32Fma && products_are_rounded) || (second_first && !has_second)) continue;
+      if ((combine == Combine::F32Fma && products_are_rounded) ||
+          (second_first != Columns::None && !has_second))
+        continue;
       Profile& value = profiles.emplace_back(profile);
       value.combine = combine;
       value.sum_order = order;

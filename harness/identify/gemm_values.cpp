@@ -51,7 +51,8 @@ std::optional<std::vector<int64_t>> cuts_of(const GemmArithmetic& gemm, const Sc
     const GemmPlan plan =
         make_plan(outline(operands.activations), outline(operands.weights), gemm, *operands.dtype);
     std::vector<int64_t> cuts{gemm.narrow_splits ? 1 : 0, gemm.last_part_first ? 1 : 0};
-    for (const Piece& piece : plan.pieces) cuts.push_back(piece.ends_part ? -piece.end : piece.end);
+    for (const Piece& piece : plan.pieces)
+      cuts.insert(cuts.end(), {piece.ends_part ? -piece.end : piece.end, piece.ends_chain ? 1 : 0});
     return cuts;
   } catch (const InputError&) {
     return std::nullopt;
@@ -214,7 +215,10 @@ std::vector<GemmArithmetic> gemm_arithmetics(const SearchSpace& space, const Gem
     other.rounds_scales = !other.rounds_scales;
     list.gemms.push_back(other);
   }
-  if (breadth <= Breadth::Common) return std::move(list.gemms);
+  // A CPU's libraries split their sums in too many ways for a quick search.
+  const bool on_cpu =
+      std::ranges::all_of(units, [](const MatrixUnit* unit) { return unit->software() || unit->integer(); });
+  if (breadth <= Breadth::Common || (on_cpu && !any_profile)) return std::move(list.gemms);
   // The rarer splits are tried only on the unit at hand, and on the device's own.
   splits = usual_splits(any_profile);
   std::ranges::copy(interleaved_splits(), std::back_inserter(splits));

@@ -25,6 +25,9 @@ constexpr int64_t kLessonTokens = 16;
 constexpr int64_t kConfirmedTokens = 64;
 constexpr int64_t kFullSizeTokens = 8;
 constexpr int64_t kMostConfirmations = 8;
+// A wrong rounding point changes a fifth of a probe's outputs or more, and a wrong order of summation fewer
+// than this.
+constexpr double kShareOfLastBits = 0.05;
 
 // Probes keep the tokens, experts and top_k, by which kernels choose their tiles. Sizes are cut, since the
 // search runs the reference thousands of times and each probe sends all the experts.
@@ -335,9 +338,11 @@ class Investigation {
     }
   }
 
-  bool agrees_on(const std::vector<ProbeKind>& kinds) const {
+  bool agrees_on(const std::vector<ProbeKind>& kinds, double share_that_may_differ = 0) const {
     return std::ranges::none_of(result_.tallies, [&](const ProbeTally& tally) {
-      return tally.differing > 0 && std::ranges::count(kinds, kProbeKindNames.parse(tally.name)) > 0;
+      return static_cast<double>(tally.differing) >
+                 share_that_may_differ * static_cast<double>(tally.outputs) &&
+             std::ranges::count(kinds, kProbeKindNames.parse(tally.name)) > 0;
     });
   }
 
@@ -370,7 +375,7 @@ class Investigation {
     Profile shown = search_.best();
     shown.name = "partly-identified";
     for (const auto& [field, kinds] : witnesses) {
-      if (!agrees_on(kinds)) shown.open.insert(field);
+      if (!agrees_on(kinds, field == Field::Round ? kShareOfLastBits : 0)) shown.open.insert(field);
     }
     // Parts that are added in 16 bits are legal only once declared, so they stay where the rest is open.
     const auto splits_alone = [](const GemmArithmetic& gemm) {
@@ -382,7 +387,8 @@ class Investigation {
     if (!agrees_on({Activation})) shown.gemm1_quant.reset();
     if (!agrees_on({Sum})) shown.route_quant.reset();
     const bool complete = is_complete(shown, search_.observations().back().problem);
-    if (!complete && shown.open.size() < witnesses.size() && agrees_on({Sum})) result_.shown = shown;
+    if (!complete && shown.open.size() < witnesses.size() && agrees_on({Sum}, kShareOfLastBits))
+      result_.shown = shown;
     if (agrees_on({Sum, ActTies})) find_odd_gates();
   }
 

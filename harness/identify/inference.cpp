@@ -146,8 +146,13 @@ class Retrial {
     shown.weighs_act = found.profile.weighs_act;
     const Profile most = overlaid(with_open(shown, {Gemm2}), declared_);
     const Profile least = overlaid(with_open(shown, {Gemm2, Gemm1, Combine, Epilogue, ActMath}), declared_);
-    if (most.open == declared_.open || adopts(most)) return;
-    if (least.open != most.open && least.open != declared_.open) adopts(least);
+    const auto gains = [&](const Profile& profile) {
+      return std::ranges::any_of(std::array{Round, XQuant, ActQuant, Gemm1}, [&](ProfileField field) {
+        return declared_.is_open(field) && !profile.is_open(field) &&
+               (field == Round || field == Gemm1 || layer_spec(test_.problem).scheme.activations.scaled());
+      });
+    };
+    if (gains(most) && !adopts(most) && least.open != most.open && gains(least)) adopts(least);
   }
 
  private:

@@ -252,13 +252,18 @@ TEST(IdentifyCommand, FitsTheMatrixUnitOfAnUnknownChip) {
       {"identify", "--backend", plugin, "bf16 hidden=128 intermediate=128", "--out", folder.path().string()});
   ASSERT_EQ(found.exit_code, 0) << found.out << found.err;
   EXPECT_THAT(found.out, HasSubstr("unit=truncated/L=8/F=16 "));
-  const auto check =
-      run_moecheck({"check", "--backend", plugin, "--profile", (folder / "profile.json").string(), "--suite",
-                    "bringup", "--scheme", "bf16", "-v"});
-  EXPECT_EQ(check.exit_code, 0) << check.out;
-  EXPECT_THAT(check.out, ::testing::Not(HasSubstr("(bounded")));
-  EXPECT_THAT(check.out, ::testing::ContainsRegex("one GEMM +holds"));
-  EXPECT_THAT(check.out, ::testing::ContainsRegex("quantizers +not checked|activation +holds in part"));
+  const auto check = run_moecheck(
+      {"check", "--backend", plugin, "--profile", (folder / "profile.json").string(), "--no-properties",
+       "bf16 hidden=1024 tokens=5", "bf16 top_k=4 data=wide", "op=gemm bf16 hidden=512"});
+  EXPECT_THAT(check.out, ::testing::ContainsRegex("example +bf16 +3 +- .*3 passed, 0 failed"));
+}
+
+TEST(Bringup, PrintsItsLadderRungByRung) {
+  const std::string plugin = (testing::build_dir() / "tests/plugins/example.so").string();
+  const auto run =
+      run_moecheck({"check", "--backend", plugin, "--suite", "bringup", "--tokens", "16", "--no-properties"});
+  EXPECT_THAT(run.out, ::testing::ContainsRegex(
+                           "casts +not checked.*quantizers +not checked.*activation +holds in part"));
 }
 
 }  // namespace

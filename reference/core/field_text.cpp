@@ -19,8 +19,7 @@ Params read_fields(std::string_view text, std::string_view kind) {
     if (error == std::errc() && end == value.data() + value.size()) {
       fields.set(key, number);
     } else {
-      fields.set(key,
-                 value == "true" || value == "false" ? Params::Value(value == "true") : Params::Value(value));
+      fields.set(key, value);
     }
   }
   return fields;

@@ -8,7 +8,7 @@
 
 namespace moecheck {
 
-// Every item has the form field=value. Whole numbers, true and false get their type. `kind` names the text in
+// Every item has the form field=value. A value is a whole number, or else text. `kind` names the text in
 // errors.
 Params read_fields(std::string_view text, std::string_view kind);
 // The entries of `fields` that differ from those of `defaults`, each after a slash.

@@ -103,14 +103,14 @@ void merge_lanes(LaneMerge merge, std::vector<std::vector<float>>& lanes) {
 }
 
 // A slot without a route keeps its place in the order.
-void add_in_lanes(const Profile& profile, const Format& dtype, std::vector<Term> terms,
+void add_in_lanes(const Profile& profile, const Format& dtype, std::vector<Term> terms, bool second_first,
                   std::span<float> out) {
   const SumOrder& order = profile.sum_order;
   const auto run_of = [&](const Term& term) { return order.run == 0 ? 0 : term.slot / order.run; };
   const auto place_of = [&](const Term& term) { return term.slot - run_of(term) * order.run; };
   std::ranges::stable_sort(terms, {}, [&](const Term& term) {
     const int64_t turn = place_of(term) / order.lanes;
-    return std::pair(run_of(term), order.second_first && turn < 2 ? 1 - turn : turn);
+    return std::pair(run_of(term), second_first && turn < 2 ? 1 - turn : turn);
   });
   for (auto term = terms.begin(); term != terms.end();) {
     std::vector<std::vector<float>> lanes(order.lanes, std::vector<float>(out.size()));
@@ -119,6 +119,16 @@ void add_in_lanes(const Profile& profile, const Format& dtype, std::vector<Term>
     merge_lanes(order.merge, lanes);
     add_row(lanes[0], out);
   }
+}
+
+void add_in_order(const Profile& profile, const Format& dtype, const std::vector<Term>& terms,
+                  std::span<float> out) {
+  const Columns swapped = profile.sum_order.second_first;
+  add_in_lanes(profile, dtype, terms, swapped == Columns::All || swapped == Columns::Even, out);
+  if (swapped == Columns::None || swapped == Columns::All) return;
+  std::vector<float> odd(out.size());
+  add_in_lanes(profile, dtype, terms, swapped == Columns::Odd, odd);
+  for (size_t n = 1; n < out.size(); n += 2) out[n] = odd[n];
 }
 
 }  // namespace
@@ -144,7 +154,7 @@ void combine(const Profile& profile, const Format& dtype, std::span<const Term> 
     std::ranges::stable_sort(terms, {}, &Term::expert);
   std::ranges::fill(out, 0.0F);
   if (profile.sum_order != SumOrder()) {
-    add_in_lanes(profile, dtype, std::move(terms), out);
+    add_in_order(profile, dtype, terms, out);
   } else {
     for (const Term& term : terms) add_term(profile, dtype, term, out);
   }

@@ -40,7 +40,7 @@ Params sum_order_fields(const SumOrder& order) {
   return {{"run", order.run},
           {"lanes", order.lanes},
           {"merge", kLaneMergeNames.name(order.merge)},
-          {"second_first", order.second_first}};
+          {"second_first", kColumnsNames.name(order.second_first)}};
 }
 
 void read_combine(const std::string& text, Profile& profile) {
@@ -52,7 +52,7 @@ void read_combine(const std::string& text, Profile& profile) {
   fields.allow_only({"run", "lanes", "merge", "second_first"}, "field of combine");
   const SumOrder order{fields.integer("run", 0), fields.integer("lanes", 1),
                        kLaneMergeNames.parse(fields.text("merge", "in_order")),
-                       fields.flag("second_first", false)};
+                       kColumnsNames.parse(fields.text("second_first", "none"))};
   if (order.run < 0) refuse("the run of a sum must not be negative, as {} is", order.run);
   if (order.lanes < 1 || order.lanes > 64 || !std::has_single_bit(static_cast<uint64_t>(order.lanes)))
     refuse("the lanes of a sum must be a power of two up to 64, not {}", order.lanes);

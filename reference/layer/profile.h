@@ -37,13 +37,16 @@ inline constexpr EnumNames<Combine, 6> kCombineNames{
 enum class LaneMerge : uint8_t { InOrder, Halves, Pairs };
 inline constexpr EnumNames<LaneMerge, 3> kLaneMergeNames{"merge", {"in_order", "halves", "pairs"}};
 
+enum class Columns : uint8_t { None, All, Odd, Even };
+inline constexpr EnumNames<Columns, 4> kColumnsNames{"second_first", {"none", "all", "odd", "even"}};
+
 // The order of an fp32 sum over slots. The default is one after the other.
 struct SumOrder {
   int64_t run = 0;    // slots that are summed by themselves before they join the total; 0: all
   int64_t lanes = 1;  // the slots of a run are dealt to so many sums in turn
   LaneMerge merge = LaneMerge::InOrder;
-  bool second_first =
-      false;  // each lane starts with its second term, so that the first product is the fused one
+  // In these, each lane starts with its second term, so that the first product is the fused one.
+  Columns second_first = Columns::None;
 
   bool operator==(const SumOrder&) const = default;
 };

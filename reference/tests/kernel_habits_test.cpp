@@ -208,8 +208,9 @@ TEST(FinalSum, KeepsItsOrder) {
             ((p[0] + p[1]) + (p[2] + p[3])) + ((p[4] + p[5]) + (p[6] + p[7])));
   EXPECT_EQ(combined("f32/lanes=2", {p[0], NAN, p[2], p[3]}), p[3]);
   const float near_one = 1 + 0x1p-12F;
+  EXPECT_EQ(combined("f32_fma/second_first=odd", {near_one, -1}, {near_one, 1}), 0x1p-11F);
   EXPECT_EQ(combined("f32_fma", {near_one, -1}, {near_one, 1}), 0x1p-11F);
-  EXPECT_EQ(combined("f32_fma/second_first=true", {near_one, -1}, {near_one, 1}), 0x1p-11F + 0x1p-24F);
+  EXPECT_EQ(combined("f32_fma/second_first=all", {near_one, -1}, {near_one, 1}), 0x1p-11F + 0x1p-24F);
   EXPECT_REFUSED((combined("by_slot/lanes=2", p)), "only the sums f32 and f32_fma");
 }
 
