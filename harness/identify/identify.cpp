@@ -168,7 +168,13 @@ class Investigation {
   // The cases that the profile is then held to do the work of the last bits' probes, and of the confirmation.
   bool sketch() {
     probe_each_choice();
-    return search_.settle_quickly();
+    if (search_.settle_quickly()) return true;
+    // A last bit of one choice may show only in the probes of another.
+    constexpr int64_t kFewOutputs = 32;
+    int64_t differing = 0;
+    for (size_t i = 0; i < search_.observations().size(); ++i)
+      differing += search_.misfit(search_.best(), i).differing;
+    return differing <= kFewOutputs && search_.descend(Breadth::Near);
   }
 
   // The other formulas that are as near to the answers so far as the best's.

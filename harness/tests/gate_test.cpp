@@ -237,6 +237,27 @@ TEST(Gate, FailsOnWeakerChecking) {
               IsEmpty());
 }
 
+TEST(Gate, TakesAProbeForAStrongerVerdictThanABound) {
+  const auto judged_by = [](Verdict verdict) {
+    StoredRun run = check_run();
+    run.results[1].outcome.passed()->verdict = verdict;
+    return run;
+  };
+  EXPECT_THAT(found(judged_by(Verdict::Probe), judged_by(Verdict::Bounded)), ElementsAre(Found::WeakerCheck));
+  EXPECT_THAT(found(judged_by(Verdict::Bounded), judged_by(Verdict::Probe)), IsEmpty());
+}
+
+TEST(Gate, CountsOnAnIdentifiedProfileOnlyIfTheBackendIsDeterministic) {
+  StoredRun baseline =
+      edited(check_run(), [](Result& r) { r.identified = {.profile = "{}", .bound_before = 0.08}; });
+  StoredRun run = edited(check_run(), [](Result& r) { r.outcome = Passed(Verdict::Bounded, {16, 0, 0.08}); });
+  EXPECT_THAT(found(baseline, run), ElementsAre(Found::WeakerCheck));
+  baseline.results[1].deterministic = false;
+  EXPECT_THAT(found(baseline, run), IsEmpty());
+  run.results[1].outcome.passed()->evidence.bound_width = 0.2;
+  EXPECT_THAT(found(baseline, run), ElementsAre(Found::WeakerCheck));
+}
+
 TEST(Gate, ExemptsOnlyAFuzzRunFromCoverage) {
   StoredRun baseline = check_run();
   StoredRun run = check_run({passing(1), passing(7)});

@@ -10,6 +10,7 @@
 #include "cases/generate/case_line.h"
 #include "harness/tests/support/drawn_profile.h"
 #include "harness/verdicts/bound/bounded.h"
+#include "harness/verdicts/legal/profiles.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 
@@ -37,7 +38,9 @@ void expect_legal_kernels_pass(const std::string& text, uint64_t& seed) {
     const DrawnProfile drawn = draw_legal_profile(generated.problem, ++seed);
     const Judgement judgement = judge(generated, run_layer(generated.problem, drawn.profile), drawn.declared);
     // An extra quantization may leave too little that is certain, but must never be a failure.
-    if (judgement.status() == Status::Skipped && (drawn.declared.gemm1_quant || drawn.declared.route_quant))
+    if (judgement.status() == Status::Skipped &&
+        (drawn.declared.gemm1_quant || drawn.declared.route_quant ||
+         !keeps_short_values(drawn.declared, activation_of(generated.problem))))
       continue;
     EXPECT_EQ(judgement.status(), Status::Pass)
         << generated.line << ", profile " << seed << ": " << judgement.outcome.message();

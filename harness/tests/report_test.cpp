@@ -148,7 +148,7 @@ TEST_F(Stored, BenchTakesCeilingsFromItsBackendAFileOrARun) {
   const std::string example = testing::build_dir() / "tests/plugins/example.so";
   const Device own = bench(example, {}).devices.at(0);
   EXPECT_THAT(own.bandwidth.value().source, HasSubstr("example's own layer of one token"));
-  EXPECT_THAT(own.peaks.at("bf16").source, HasSubstr("example's own layer in bf16"));
+  EXPECT_THAT(own.peaks.at("bf16").source, HasSubstr("example's own gemm in bf16"));
 
   const std::string table = write(
       "table.json", R"({"devices": [{"name": "host", "bandwidth_gbs": 2, "peak_tflops": {"bf16": 1000}}]})");

@@ -236,11 +236,12 @@ TEST(Legal, DrawsAreLegalCompleteAndVaried) {
     ASSERT_FALSE(legality.objection) << *legality.objection;
     EXPECT_TRUE(is_complete(drawn.profile, problem));
     EXPECT_EQ(check_legal(drawn.declared, problem, drawn.arch).extras, legality.extras);
-    units.insert(drawn.profile.gemm1.unit);
+    if (find_unit(drawn.profile.gemm1.unit).evidence != UnitEvidence::Declared)
+      units.insert(drawn.profile.gemm1.unit);
     for (const std::string& extra : legality.extras) extras.insert(extra.substr(0, 7));
   }
   EXPECT_EQ(units.size(), units_for(find_scheme("fp8_block")).size());
-  EXPECT_EQ(extras.size(), 5);
+  EXPECT_EQ(extras.size(), 6);
   EXPECT_EQ(draw_legal_profile(problem, 7).profile, draw_legal_profile(problem, 7).profile);
 }
 

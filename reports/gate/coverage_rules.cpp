@@ -18,6 +18,7 @@ int strength_of(std::optional<Verdict> verdict) {
   switch (*verdict) {
     case Verdict::BitExact:
     case Verdict::Lattice:
+    case Verdict::Probe:
       return 3;
     case Verdict::Bounded:
     case Verdict::ValidSet:
@@ -47,16 +48,27 @@ std::string lost_checks(const Result& before, const Result& after) {
   return missing_from(checks, before.checks);
 }
 
+// A kernel that does not promise the same bits may take another order on another night, and then fit no
+// profile.
+Outcome dependable_outcome(const Result& result) {
+  const std::optional<Identified>& found = result.identified;
+  if (result.deterministic || result.failed() || !found || found->profile.empty()) return result.outcome;
+  Evidence evidence = result.outcome.evidence();
+  evidence.bound_width = found->bound_before;
+  return Passed(Verdict::Bounded, evidence);
+}
+
 void compare_strength(const ResultPair& pair, GateReport& report) {
   const Result& before = *pair.before;
   const Result& after = *pair.after;
-  const Evidence then = before.outcome.evidence();
+  const Outcome earlier = dependable_outcome(before);
+  const Evidence then = earlier.evidence();
   const Evidence now = after.outcome.evidence();
   std::string what;
   const auto add = [&](const std::string& text) { what += (what.empty() ? "" : "; ") + text; };
   GateFinding::Quotes quotes = changes_in(pair);
-  if (strength_of(after.outcome.verdict()) < strength_of(before.outcome.verdict()))
-    add(fmt::format("the verdict was {}, and is {}", verdict_name(before.outcome.verdict()),
+  if (strength_of(after.outcome.verdict()) < strength_of(earlier.verdict()))
+    add(fmt::format("the verdict was {}, and is {}", verdict_name(earlier.verdict()),
                     verdict_name(after.outcome.verdict())));
   if (now.rows < then.rows)
     add(fmt::format("{} compared, down from {}", counted(now.rows, "row"), with_commas(then.rows)));
@@ -110,6 +122,9 @@ void compare_coverage(const StoredRun& baseline, const StoredRun& run, const Pai
   for (const ResultPair& pair : pairing.pairs) {
     if (both_passed(pair)) compare_strength(pair, report);
     if (is_fuzz(run) || pair.before == nullptr || !was_checked(*pair.before) || was_checked(*pair.after))
+      continue;
+    if (pair.after->outcome.evidence().is_too_loose() &&
+        dependable_outcome(*pair.before).evidence().is_too_loose() && pair.before->identified)
       continue;
     report.findings.push_back(
         finding_on(*pair.after, GateFinding::Kind::LostCoverage,

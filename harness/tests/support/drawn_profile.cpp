@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/identify/function_values.h"
+#include "harness/verdicts/legal/activation.h"
 #include "reference/ops/ops.h"
 #include "reference/ops/problem.h"
 #include "reference/quantize/quantizer.h"
@@ -162,7 +163,10 @@ DrawnProfile draw_legal_profile(const Problem& problem, uint64_t seed, bool extr
   Profile profile{.name = "drawn-" + std::to_string(seed),
                   .exact_shared_gate = static_cast<bool>(problem.find("shared_gate"))};
   draw_roundings(dice, profile);
-  profile.act_math = dice.pick(math_values(spec.activation, {}));
+  // A formula that does not take its argument from `a` cannot go with act_steps.
+  do {
+    profile.act_math = dice.pick(math_values(spec.activation, {}));
+  } while (formula_error(spec.activation, profile.activation_arithmetic(kF32)) > kSigmoidError);
   if (profile.combine == Combine::F32 || profile.combine == Combine::F32Fma)
     profile.sum_order =
         dice.pick<SumOrder>({{}, {}, {.lanes = 2}, {.lanes = 4, .merge = LaneMerge::Pairs}, {.run = 2}});

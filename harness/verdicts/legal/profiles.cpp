@@ -138,7 +138,10 @@ class Audit {
                     : fmt::format("the accumulator of {}, which {} does not have", unit.name, arch_));
     }
     if (rescaled) add_extra("a sum that stays in the matrix unit across scale blocks");
-    if (!foreign && !rescaled) return;
+    // A layer's loader may round them, and a GEMM alone has none.
+    const bool rounds_given_scales = gemm.rounds_scales && op_of(problem) == Op::Gemm;
+    if (rounds_given_scales) add_extra("scales rounded to 16 bits");
+    if (!foreign && !rescaled && !rounds_given_scales) return;
     declaration.*member = gemm;
     declaration.open.erase(field);
   }
