@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,10 +22,12 @@ struct Model {
   bool may_weigh_act = false;       // its own code does, and servers weigh the output
   int64_t shared_intermediate = 0;  // 0: no shared expert
   bool shared_gate = false;
-  bool selection_bias = false;  // "bias"
-  bool router_bias = false;     // "router_bias"
-  bool expert_biases = false;   // "b13" and "b2"
-  int64_t vocabulary = 0;       // of routing by token id; 0: none
+  bool selection_bias = false;      // "bias"
+  bool router_bias = false;         // "router_bias"
+  bool expert_biases = false;       // "b13" and "b2"
+  int64_t latent = 0;               // the routed experts' width; 0: as `hidden`, with no projections
+  std::optional<float> latent_eps;  // of an RMS norm before the projection back to `hidden`
+  int64_t vocabulary = 0;           // of routing by token id; 0: none
 
   // The formats, as released.
   std::string scheme = "bf16";
@@ -44,8 +47,9 @@ const Model& find_model(std::string_view name);
 // is another model, with another layer, however close the spelling.
 const Model* misspelt_model(std::string_view name);
 
-// From a Hugging Face config.json, or the folder that has it. Its name is its `model_type`. Where layers
-// differ, it is the first with quantized experts and a router that does not go by token id.
+// From a Hugging Face config.json, the folder that has it, or OWNER/NAME in the Hugging Face cache. Its name
+// is its `model_type`. Where layers differ, it is the first with quantized experts and a router that does not
+// go by token id.
 Model model_from_config(const std::filesystem::path& path);
 
 }  // namespace moecheck

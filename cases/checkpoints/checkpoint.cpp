@@ -33,12 +33,12 @@ TensorMap stored_inputs(const fs::path& path, const StoredLayer& layer) {
 
 TensorMap seeded_inputs(const StoredLayer& layer, const CheckpointOptions& options) {
   const int64_t tokens = options.tokens.value_or(kDefaultTokens);
-  const int64_t most = kMostInputElements / layer.spec.hidden;
+  const int64_t most = kMostInputElements / layer.spec.model_hidden();
   if (tokens < 0 || tokens > most) refuse("tokens must be between 0 and {}, not {}", most, tokens);
   std::optional<float> static_scale;
   if (const Tensor scale = layer.problem.find("x_scale")) static_scale = scale.values<float>()[0];
-  TensorMap inputs{
-      {"x", generate_tokens(layer.spec.scheme, tokens, layer.spec.hidden, options.seed, static_scale)}};
+  TensorMap inputs{{"x", generate_tokens(layer.spec.scheme, tokens, layer.spec.model_hidden(), options.seed,
+                                         static_scale)}};
   if (const Tensor table = layer.problem.find("tid2eid")) {
     std::mt19937_64 random(options.seed);  // the standard fixes its bits
     std::vector<int64_t> ids(tokens);

@@ -16,11 +16,6 @@ std::optional<double> as_number(const Json& json) {
   return {};
 }
 
-bool same_value(const Json& a, const Json& b) {
-  if (as_number(a) || as_number(b)) return as_number(a) == as_number(b);
-  return same_name(to_json_text(a), to_json_text(b));
-}
-
 std::string shown_value(const Json& json) { return printable(to_json_text(json), 40); }
 
 // A config.json has any number of keys about attention and other parts, so not every unknown key can be
@@ -63,14 +58,72 @@ const KeyRule* rule_named(const Family& family, const std::string& name) {
   return nullptr;
 }
 
+// Whether the family reads keys inside the object `name`.
+bool is_section(const Family& family, const std::string& name) {
+  return std::ranges::any_of(family.keys, [&](const auto& key) {
+    return std::ranges::any_of(key.second.names,
+                               [&](const std::string& one) { return one.starts_with(name + "."); });
+  });
+}
+
+[[noreturn]] void refuse_unknown_key(const std::string& name) {
+  refuse("the key '{}' is not understood for this model_type, and may change the layer's arithmetic",
+         printable(name));
+}
+
+// A section is about the MoE layer alone, so every key in it must be known.
+void check_section(const Json& section, const std::string& section_name, const Family& family) {
+  for (const auto& [key, value] : members(section, fmt::format("'{}'", section_name))) {
+    const std::string name = fmt::format("{}.{}", section_name, key);
+    if (is_section(family, name)) {
+      check_section(value, name, family);
+    } else if (!value.empty() && rule_named(family, name) == nullptr) {
+      refuse_unknown_key(name);
+    }
+  }
+}
+
+// Whether 'per_layer_config' replaces only keys of other parts, such as attention's. "skip" removes parts.
+bool leaves_every_layer_alone(const Json& per_layer_config, const Family& family) {
+  for (const auto& [layer, replaced] : members(per_layer_config, "'per_layer_config'")) {
+    for (const auto& [name, value] : members(replaced, "an entry of 'per_layer_config'")) {
+      if (name == "skip" || may_concern_the_layer(name) || rule_named(family, name) != nullptr) return false;
+    }
+  }
+  return true;
+}
+
+const Json& value_for_all_layers(const Json& value, const std::string& name) {
+  if (!value.is_array() || value.empty()) return value;
+  for (const Json& entry : value) {
+    if (!same_value(entry, value.front()))
+      refuse("'{}' differs between layers, which is not supported", name);
+  }
+  return value.front();
+}
+
 }  // namespace
+
+const Json* find_key(const Json& config, std::string_view name) {
+  const size_t dot = name.find('.');
+  const auto found = config.find(name.substr(0, dot));
+  if (found == config.end()) return nullptr;
+  return dot == std::string_view::npos ? &*found : find_key(*found, name.substr(dot + 1));
+}
+
+bool same_value(const Json& a, const Json& b) {
+  if (as_number(a) || as_number(b)) return as_number(a) == as_number(b);
+  return same_name(to_json_text(a), to_json_text(b));
+}
 
 ConfigKeys::ConfigKeys(const Json& json, const Family& family) {
   for (const auto& [key, rule] : family.keys) {
     Setting setting{
         .name = rule.names.front(), .value = rule.value, .fixed = rule.use == KeyRule::Use::Fixed};
-    for (const auto& [name, value] : members(json, "the configuration")) {
-      if (std::ranges::count(rule.names, name) == 0) continue;
+    for (const std::string& name : rule.names) {
+      const Json* found = find_key(json, name);
+      if (found == nullptr) continue;
+      const Json& value = rule.per_layer ? value_for_all_layers(*found, name) : *found;
       setting.nulled = !setting.given && value.is_null();
       if (value.is_null()) continue;
       if (setting.given && !same_value(value, setting.value)) {
@@ -133,12 +186,14 @@ void check_unknown_keys(const Json& root, const Json& text, const Family& family
   for (const Json* level : {&text, &root}) {
     for (const auto& [name, value] : members(*level, "the configuration")) {
       if (name == "quantization_config" || name == "expert_dtype") continue;  // QuantConfig reads these
-      if (value.empty() || !may_concern_the_layer(name)) continue;
-      const KeyRule* rule = rule_named(family, name);
-      if (rule == nullptr) {
-        refuse("the key '{}' is not understood for this model_type, and may change the layer's arithmetic",
-               printable(name));
+      if (level == &text && is_section(family, name)) {
+        check_section(value, name, family);
+        continue;
       }
+      if (value.empty() || !may_concern_the_layer(name)) continue;
+      if (name == "per_layer_config" && leaves_every_layer_alone(value, family)) continue;
+      const KeyRule* rule = rule_named(family, name);
+      if (rule == nullptr) refuse_unknown_key(name);
       if (rule->use != KeyRule::Use::Ignored && level != &text && !same_value(value, member(text, name)))
         refuse("'{}' is {} outside 'text_config', and not the same inside it", name, shown_value(value));
     }

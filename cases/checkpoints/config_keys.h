@@ -7,6 +7,11 @@
 
 namespace moecheck {
 
+// Null if there is no such key. "a.b" names the member b of the object a.
+const Json* find_key(const Json& config, std::string_view name);
+// As Python compares them, so that true is 1, but with names in any case of letters.
+bool same_value(const Json& a, const Json& b);
+
 // The language model's part of a config.json, as its family reads it. Keys are asked for by their names in
 // families.json, and messages use the names in the file. A getter refuses a required key that is missing.
 class ConfigKeys {

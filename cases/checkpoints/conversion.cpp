@@ -20,10 +20,10 @@ Matrix convert_matrix(const Matrix& weight, const Quantization& from, const Quan
 
 // `tensors` with PREFIXw13 and PREFIXw2 in another Quantization.
 TensorMap convert_mlp(TensorMap tensors, const std::string& prefix, const Quantization& from,
-                      const Quantization& to) {
+                      const Quantization& to, bool gated) {
   if (from == to) return tensors;
   const int64_t hidden = require_tensor(tensors, prefix + "w2").dim(0);
-  const int64_t width = require_tensor(tensors, prefix + "w13").dim(0) / 2;
+  const int64_t width = require_tensor(tensors, prefix + "w13").dim(0) / (gated ? 2 : 1);
   for (const auto& [name, cols] : {std::pair(prefix + "w13", hidden), std::pair(prefix + "w2", width)}) {
     const Matrix converted = convert_matrix(read_matrix(tensors, name, from, cols), from, to);
     const bool halves = from.per_tensor() && to.per_tensor() && tensors.at(name + "_scale").size() == 2;
@@ -68,12 +68,14 @@ std::shared_ptr<const ExpertStore> convert_experts(const std::shared_ptr<const E
   if (!from.scaled()) {
     check_whole_blocks(target, spec.hidden, "the hidden size");
     check_whole_blocks(target, spec.intermediate, "the intermediate size");
-    for (const auto& [name, type] : expert_types(target.weights, spec.hidden, spec.intermediate))
+    for (const auto& [name, type] :
+         expert_types(target.weights, spec.hidden, spec.intermediate, spec.activation.gated))
       types[name] = type;
   }
-  return lazy_experts(experts->count(), types, [experts, from, to = target.weights](int64_t index) {
-    return convert_mlp(experts->expert(index), "", from, to);
-  });
+  return lazy_experts(experts->count(), types,
+                      [experts, from, to = target.weights, gated = spec.activation.gated](int64_t index) {
+                        return convert_mlp(experts->expert(index), "", from, to, gated);
+                      });
 }
 
 // A shared expert follows the routed ones if it is stored as they are. Any other keeps its own scheme.
@@ -87,7 +89,8 @@ Scheme converted_shared_scheme(const LayerSpec& spec, const Scheme& target) {
 void convert_other_tensors(Problem& layer, const Scheme& target) {
   layer.inputs["x"] = as_format(layer.inputs.at("x"), *target.dtype);
   for (auto& [name, tensor] : layer.weights) {
-    if (name == "shared_gate" || (name == "router_weight" && tensor.dtype() != DType::F32)) {
+    if (name == "shared_gate" || name.starts_with("latent_") ||
+        (name == "router_weight" && tensor.dtype() != DType::F32)) {
       tensor = as_format(tensor, *target.dtype);
     }
     if (target.fnuz && (name == "x_scale" || name == "act_scale")) tensor = fnuz_scales(tensor);
@@ -104,7 +107,8 @@ Problem convert_layer(const Problem& layer, const Scheme& target) {
   converted.experts = convert_experts(layer.experts, spec, target);
   if (spec.shared_scheme) {
     const Scheme shared = converted_shared_scheme(spec, target);
-    converted.weights = convert_mlp(layer.weights, "shared_", spec.shared_scheme->weights, shared.weights);
+    converted.weights = convert_mlp(layer.weights, "shared_", spec.shared_scheme->weights, shared.weights,
+                                    spec.activation.gated);
     spec.shared_scheme = shared;
   }
   convert_other_tensors(converted, target);
@@ -116,14 +120,17 @@ Problem convert_layer(const Problem& layer, const Scheme& target) {
 Problem fuse_shared_expert(const Problem& layer) {
   LayerSpec spec = layer_spec(layer);
   if (!spec.shared_scheme) refuse("this layer has no shared expert to fuse");
+  if (spec.latent) refuse("a shared expert cannot be fused with latent experts; leave it separate");
   if (layer.find("shared_gate")) refuse("a gated shared expert cannot be fused; leave it separate");
-  if (const int64_t width = layer.find("shared_w13").dim(0) / 2; width != spec.intermediate) {
+  if (const int64_t width = layer.find("shared_w13").dim(0) / (spec.activation.gated ? 2 : 1);
+      width != spec.intermediate) {
     refuse(
         "a fused shared expert must be as wide as the routed ones, {}, and this one is {}; leave it separate",
         spec.intermediate, width);
   }
   Problem fused = layer;
-  fused.weights = convert_mlp(layer.weights, "shared_", spec.shared_scheme->weights, spec.scheme.weights);
+  fused.weights = convert_mlp(layer.weights, "shared_", spec.shared_scheme->weights, spec.scheme.weights,
+                              spec.activation.gated);
   spec.shared_scheme = spec.scheme;
   spec.shared_fused = true;
   fused.op = spec;

@@ -1,7 +1,12 @@
 #include "cases/checkpoints/families.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <set>
 
+#include "cases/checkpoints/config_keys.h"
+#include "cases/checkpoints/family_row.h"
+#include "cases/files/about_file.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 
@@ -11,99 +16,97 @@ std::map<std::string, std::string_view> embedded_families();
 
 namespace {
 
-constexpr EnumNames<FusedLayout, 4> kFusedLayoutNames{"fused",
-                                                      {"plain", "transposed", "interleaved", "either"}};
+constexpr const char* kFamiliesVariable = "MOECHECK_FAMILIES";
 
-std::vector<std::string> texts_of(const Json& list) {
-  std::vector<std::string> texts;
-  for (const Json& item : items(list, "a list of names")) texts.push_back(item.get<std::string>());
-  return texts;
+}  // namespace
+
+Families::Families(const Json& rows) {
+  common_ = apply_row({}, rows.front());
+  add_rows(Json::array_t(rows.begin() + 1, rows.end()));
 }
 
-KeyRule read_key_rule(const std::string& key, const Json& json) {
-  KeyRule rule{.names = member(json, "names").is_null() ? std::vector{key} : texts_of(member(json, "names"))};
-  if (const auto* word = as<std::string>(json)) {
-    constexpr EnumNames<bool, 2> kIsIgnored{"use of a key", {"required", "ignored"}};
-    if (kIsIgnored.parse(*word)) rule.use = KeyRule::Use::Ignored;
-    return rule;
-  }
-  for (const auto& [name, value] : members(json, key)) {
-    if (name == "names") continue;
-    constexpr EnumNames<bool, 2> kIsFixed{"member of a key", {"default", "only"}};
-    rule.use = kIsFixed.parse(name) ? KeyRule::Use::Fixed : KeyRule::Use::Defaulted;
-    rule.value = value;
-  }
-  return rule;
-}
-
-// `family` with what `row` changes.
-Family read_family(Family family, const Json& row) {
-  const Params scalars = scalar_members(row);
-  family.model_types = texts_of(member(row, "model_types"));
-  for (const auto& [key, rule] : members(member(row, "keys"), "'keys'"))
-    family.keys[key] = read_key_rule(key, rule);
-  if (!member(row, "router").is_null())
-    family.router = router_from_params(params_from_json(member(row, "router")));
-  if (!member(row, "activation").is_null())
-    family.activation = activation_from_params(params_from_json(member(row, "activation")));
-  if (scalars.has("weight_on")) family.weight_on = kWeightOnNames.parse(scalars.text("weight_on"));
-  if (scalars.has("fused")) family.fused = kFusedLayoutNames.parse(scalars.text("fused"));
-  for (const auto& [name, field] : {std::pair{"router_bias", &Family::router_bias},
-                                    {"expert_biases", &Family::expert_biases},
-                                    {"shared_gate", &Family::shared_gate},
-                                    {"usually_fp4", &Family::usually_fp4}}) {
-    family.*field = scalars.flag(name, family.*field);
-  }
-  family.loaded_block = scalars.text("block", family.loaded_block);
-  family.loaded_shared_module = scalars.text("shared_module", family.loaded_shared_module);
-  for (const auto& [name, field] : {std::pair{"block", &Family::block},
-                                    {"router_module", &Family::router_module},
-                                    {"selection_bias", &Family::selection_bias},
-                                    {"shared_module", &Family::shared_module},
-                                    {"loaded_block", &Family::loaded_block},
-                                    {"loaded_shared_module", &Family::loaded_shared_module}}) {
-    family.*field = scalars.text(name, family.*field);
-  }
-  for (const auto& [name, field] : {std::pair{"prefixes", &Family::prefixes},
-                                    {"projections", &Family::projections},
-                                    {"fused_tensors", &Family::fused_tensors},
-                                    {"shared_projections", &Family::shared_projections},
-                                    {"unused_tensors", &Family::unused_tensors}}) {
-    if (!member(row, name).is_null()) family.*field = texts_of(member(row, name));
-  }
-  return family;
-}
-
-const Family& find_among(const std::vector<Family>& families, std::string_view model_type) {
-  std::vector<std::string> known;
-  for (const Family& family : families) {
-    for (const std::string& name : family.model_types) {
-      if (same_name(name, model_type)) return family;
-      known.push_back(name);
-    }
-  }
-  std::ranges::sort(known);
-  refuse("the model_type '{}' is not supported; a case line can give its layer's shapes (supported: {})",
-         printable(model_type), join(known, ", "));
-}
-
-std::vector<Family> read_families() {
-  const Json rows = parse_strict_json(embedded_families().at("families.json"), "families.json");
-  std::vector<Family> families;
-  for (const Json& row : items(rows, "families.json")) {
-    const auto* like = as<std::string>(member(row, "like"));
-    Family base;
-    if (!families.empty()) base = like != nullptr ? find_among(families, *like) : families.front();
-    families.push_back(read_family(std::move(base), row));
+Families Families::load() {
+  static const Families built_in(parse_strict_json(embedded_families().at("families.json"), "families.json"));
+  Families families = built_in;
+  const char* path = std::getenv(kFamiliesVariable);
+  if (path == nullptr || *path == '\0') return families;
+  try {
+    const Json rows = read_json_file(path);
+    about_file(path, [&] { families.add_rows(items(rows, "a file of families")); });
+  } catch (const InputError& error) {
+    refuse("{}: {}", kFamiliesVariable, error.what());
   }
   return families;
 }
 
-}  // namespace
+void Families::add_rows(const Json::array_t& rows) {
+  for (size_t index = 0; index < rows.size(); ++index) {
+    try {
+      check_row_members(rows[index]);
+      const std::vector<std::string> types = names_in(rows[index], "model_types");
+      if (types.empty()) refuse("it has no 'model_types'");
+      for (const std::string& type : types) add_row(type, rows[index]);
+    } catch (const InputError& error) {
+      refuse("row {}: {}", index + 1, error.what());
+    }
+  }
+}
 
-const Family& find_family(std::string_view model_type) {
-  static const std::vector<Family> families = read_families();
-  return find_among(families, model_type);
+void Families::add_row(const std::string& model_type, const Json& row) {
+  Entry entry{.model_type = model_type,
+              .when = members(member(row, "when"), "'when'"),
+              .when_given = names_in(row, "when_given")};
+  const auto has_type = [&](const Entry& other) { return same_name(other.model_type, model_type); };
+  if (model_type.empty() && entry.is_unconditional())
+    refuse("a row for files without a model_type needs 'when' or 'when_given'");
+  if (row.contains("like")) {
+    const auto* like = as<std::string>(member(row, "like"));
+    if (like == nullptr) refuse("'like' must be one model_type");
+    const Family* base = unconditional(*like);
+    if (base == nullptr)
+      refuse("'like' is '{}', which no earlier row has for a model_type", printable(*like));
+    entry.family = std::make_shared<Family>(apply_row(*base, row));
+  } else if (entry.is_unconditional() && std::ranges::any_of(entries_, has_type)) {
+    for (Entry& known : entries_) {
+      if (has_type(known)) known.family = std::make_shared<Family>(apply_row(*known.family, row));
+    }
+    return;
+  } else {
+    const Family* base = unconditional(model_type);
+    entry.family = std::make_shared<Family>(apply_row(base != nullptr ? *base : common_, row));
+  }
+  if (entry.is_unconditional()) std::erase_if(entries_, has_type);
+  entries_.push_back(std::move(entry));
+}
+
+const Family* Families::unconditional(std::string_view model_type) const {
+  for (const Entry& entry : entries_) {
+    if (entry.is_unconditional() && same_name(entry.model_type, model_type)) return entry.family.get();
+  }
+  return nullptr;
+}
+
+bool Families::Entry::fits(const Json& config) const {
+  const auto has_value = [&](const auto& wanted) {
+    const Json* value = find_key(config, wanted.first);
+    return value != nullptr && same_value(*value, wanted.second);
+  };
+  return std::ranges::all_of(when, has_value) &&
+         std::ranges::all_of(when_given, [&](const std::string& key) { return find_key(config, key); });
+}
+
+std::shared_ptr<const Family> Families::find(std::string_view model_type, const Json& config) const {
+  std::set<std::string> known;
+  for (size_t index = entries_.size(); index-- > 0;) {
+    const Entry& entry = entries_[index];
+    if (same_name(entry.model_type, model_type) && entry.fits(config)) return entry.family;
+    if (!entry.model_type.empty() && entry.family->needs.empty()) known.insert(entry.model_type);
+  }
+  if (model_type.empty()) refuse("it has no 'model_type', so it is not a Hugging Face config.json");
+  refuse(
+      "the model_type '{}' is not supported; a case line can give its layer's shapes, or a file that {} "
+      "names can describe it, as in docs/families.md (supported: {})",
+      printable(model_type), kFamiliesVariable, join({known.begin(), known.end()}, ", "));
 }
 
 }  // namespace moecheck

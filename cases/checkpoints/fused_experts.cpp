@@ -11,7 +11,8 @@ namespace {
 struct Source {
   StoredTensor stored;
   bool transposed = false;
-  bool interleaved = false;  // rows of gate and up alternate, once any transposition is undone
+  bool interleaved = false;        // rows of gate and up alternate, once any transposition is undone
+  std::optional<StoredTensor> up;  // the second half, where gate and up are stored apart
 };
 using Sources = std::map<std::string, Source>;
 
@@ -44,6 +45,10 @@ TensorMap read_expert(const Sources& sources, const TensorTypes& types, int64_t 
   for (const auto& [name, source] : sources) {
     Tensor tensor = source.stored[expert].read();
     if (source.transposed) tensor = transpose(tensor);
+    if (source.up) {
+      const Tensor up = (*source.up)[expert].read();
+      tensor = stack_rows(tensor, source.transposed ? transpose(up) : up);
+    }
     if (source.interleaved) tensor = even_rows_first(tensor);
     const TensorType& type = types.at(name);
     tensors[name] = (type.dtype == DType::F32 ? as_format(tensor, kF32) : tensor).reshaped(type.shape);
@@ -56,9 +61,11 @@ class FusedTensors {
   FusedTensors(WeightFiles& files, const ModelConfig& config, const std::string& block)
       : files_(files),
         model_(config.model),
+        hidden_(routed_hidden(config.model)),
         layout_(config.family->fused),
         gate_up_(block + config.family->fused_tensors.at(0)),
-        down_(block + config.family->fused_tensors.at(1)) {}
+        up_(config.family->fused_tensors.size() == 3 ? block + config.family->fused_tensors.at(1) : ""),
+        down_(block + config.family->fused_tensors.back()) {}
 
   std::optional<StoredExperts> find() {
     StoredExperts experts{.module = gate_up_};
@@ -69,11 +76,12 @@ class FusedTensors {
     } else {
       return std::nullopt;
     }
-    TensorTypes types = expert_types(find_scheme(experts.scheme).weights, model_.hidden, model_.intermediate);
+    TensorTypes types = expert_types(find_scheme(experts.scheme).weights, hidden_, model_.intermediate,
+                                     model_.activation.gated);
     if (model_.expert_biases) {
-      add("b13", gate_up_ + "_bias", {2 * model_.intermediate}, "");
-      add("b2", down_ + "_bias", {model_.hidden}, "");
-      types.insert({{"b13", {DType::F32, {2 * model_.intermediate}}}, {"b2", {DType::F32, {model_.hidden}}}});
+      add("b13", gate_up_ + "_bias", {gemm1_width()}, "");
+      add("b2", down_ + "_bias", {hidden_}, "");
+      types.insert({{"b13", {DType::F32, {gemm1_width()}}}, {"b2", {DType::F32, {hidden_}}}});
     }
     experts.store = lazy_experts(model_.experts, types, [sources = sources_, types](int64_t expert) {
       return read_expert(sources, types, expert);
@@ -82,18 +90,27 @@ class FusedTensors {
   }
 
  private:
+  int64_t gemm1_width() const { return (model_.activation.gated ? 2 : 1) * model_.intermediate; }
+
   // An empty `dtype` stands for any float.
   void add(const std::string& name, const std::string& stored_name, Shape shape, std::string_view dtype,
            bool transposed = false) {
     if (transposed) std::ranges::reverse(shape);
     shape.insert(shape.begin(), model_.experts);
-    const StoredTensor& stored = files_.get(stored_name, shape);
+    StoredTensor stored = files_.get(stored_name, layout_ == FusedLayout::Flat && shape.size() == 3
+                                                      ? Shape{shape[0] * shape[1], shape[2]}
+                                                      : shape);
+    stored.type.shape = shape;
     if (dtype.empty() ? !is_float(stored) : stored.stored_dtype != dtype) {
       refuse("the tensor '{}' is {}, but must be {}", printable(stored_name), stored.stored_dtype,
              dtype.empty() ? "F32, BF16 or F16" : dtype);
     }
-    sources_[name] = {stored, transposed,
-                      layout_ == FusedLayout::Interleaved && stored_name.starts_with(gate_up_)};
+    const bool alternates = layout_ == FusedLayout::Interleaved || layout_ == FusedLayout::PlainInterleaved;
+    if (stored_name == up_) {
+      sources_.at(name).up = stored;
+    } else {
+      sources_[name] = {stored, transposed, alternates && stored_name.starts_with(gate_up_)};
+    }
   }
 
   std::string_view add_dense() {
@@ -106,11 +123,15 @@ class FusedTensors {
           printable(gate_up_), dtype);
     }
     const bool looks_plain =
-        gate_up.type.shape == Shape{model_.experts, 2 * model_.intermediate, model_.hidden} &&
-        files_.get(down_).type.shape == Shape{model_.experts, model_.hidden, model_.intermediate};
-    const bool transposed = layout_ == FusedLayout::Either ? !looks_plain : layout_ != FusedLayout::Plain;
-    add("w13", gate_up_, {2 * model_.intermediate, model_.hidden}, dtype, transposed);
-    add("w2", down_, {model_.hidden, model_.intermediate}, dtype, transposed);
+        gate_up.type.shape == Shape{model_.experts, gemm1_width(), hidden_} &&
+        files_.get(down_).type.shape == Shape{model_.experts, hidden_, model_.intermediate};
+    const bool transposed = layout_ == FusedLayout::Either
+                                ? !looks_plain
+                                : layout_ == FusedLayout::Transposed || layout_ == FusedLayout::Interleaved;
+    const int64_t rows = up_.empty() ? gemm1_width() : model_.intermediate;
+    add("w13", gate_up_, {rows, hidden_}, dtype, transposed);
+    if (!up_.empty()) add("w13", up_, {rows, hidden_}, dtype, transposed);
+    add("w2", down_, {hidden_, model_.intermediate}, dtype, transposed || layout_ == FusedLayout::Flat);
     return dtype == "BF16" ? "bf16" : "fp16";
   }
 
@@ -123,15 +144,17 @@ class FusedTensors {
       add(name, stored + "_blocks", {rows, cols / kBlock, kBlock / 2}, "U8");
       add(name + "_scale", stored + "_scales", {rows, cols / kBlock}, "U8");
     };
-    add_weight("w13", gate_up_, 2 * model_.intermediate, model_.hidden);
-    add_weight("w2", down_, model_.hidden, model_.intermediate);
+    add_weight("w13", gate_up_, gemm1_width(), hidden_);
+    add_weight("w2", down_, hidden_, model_.intermediate);
     return "mxfp4_a16";
   }
 
   WeightFiles& files_;
   const Model& model_;
+  int64_t hidden_;
   FusedLayout layout_;
   std::string gate_up_;
+  std::string up_;  // empty unless `gate_up_` has only the gate
   std::string down_;
   Sources sources_;
 };

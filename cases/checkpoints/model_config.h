@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "cases/checkpoints/families.h"
+#include "cases/checkpoints/layer_clamps.h"
 #include "cases/checkpoints/moe_layers.h"
 #include "cases/checkpoints/quant_config.h"
 #include "cases/models.h"
@@ -13,13 +14,15 @@ namespace moecheck {
 // What a config.json says about a model's MoE layers.
 struct ModelConfig {
   Model model;  // what all of them share, so without their formats
-  const Family* family = nullptr;
+  std::shared_ptr<const Family> family;
   std::string other_dtype;    // the configuration's own, where it is not one of 16 bits
   bool states_dtype = false;  // one of 16 bits
   int64_t vocabulary = 0;     // 0: unknown
   MoeLayers layers;
+  LayerClamps clamps;
   QuantConfig quantization;
 
+  Activation activation(int64_t layer) const { return clamps.apply(model, layer); }
   LayerFormats formats(int64_t layer) const { return quantization.formats(model, layer); }
 };
 

@@ -105,7 +105,8 @@ bool ModuleList::has_name(const Spellings& spellings, bool routed) const {
 std::optional<bool> ModuleList::means(const Pattern& pattern, const LinearNames& names) {
   const bool as_stored = matches(pattern, names.stored, names.routed);
   if (names.renamed.linears.empty()) return as_stored;
-  const bool names_own_block = names.block != "mlp" && mentions(pattern.entry, names.block);
+  const bool names_own_block =
+      !names.block.empty() && names.block != "mlp" && mentions(pattern.entry, names.block);
   if (is_negated(pattern.entry)) {
     if (names_own_block || as_stored == matches(pattern, names.renamed, names.routed)) return as_stored;
     return {};

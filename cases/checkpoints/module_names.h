@@ -29,6 +29,11 @@ struct LinearPlace {
   size_t projection = 0;          // gate, up or down
 };
 
+// "layers.3.mlp.", with its final dot.
+std::string block_name(const Family& family, std::string_view block, int64_t layer);
+// The whole name of a family's `part` of that block, which may lie beside it.
+std::string part_of_block(std::string_view block, std::string_view part);
+
 // `wrapped`: the language model is part of a larger one, which adds to the front of its names.
 LinearNames linear_names(const Family& family, bool wrapped, const LinearPlace& place);
 

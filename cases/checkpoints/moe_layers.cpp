@@ -13,7 +13,9 @@ enum class LayerKind : uint8_t { Dense, Sparse, Hashed };
 std::vector<int64_t> number_list(const ConfigKeys& keys, std::string_view key) {
   const std::string& name = keys.name(key);
   std::vector<int64_t> numbers;
-  for (const Json& item : items(keys.json(key), name))
+  Json list = keys.json(key);
+  if (const auto* text = as<std::string>(list)) list = parse_json("[" + *text + "]", name);  // "3,4,5"
+  for (const Json& item : items(list, name))
     numbers.push_back(params_from_json(Json::object({{name, item}})).integer(name));
   return numbers;
 }

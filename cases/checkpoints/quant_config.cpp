@@ -60,7 +60,7 @@ std::string to_string(const LinearFormat& format) {
 QuantConfig::QuantConfig(const Json& root, const Json& text, const std::filesystem::path& folder,
                          const Family& family)
     : family_(&family),
-      wrapped_(&root != &text || scalar_members(root).text("model_type").ends_with("_text")) {
+      wrapped_(&root != &text || scalar_members(root).text("model_type", "").ends_with("_text")) {
   const ExpertDtype expert_dtype{
       scalar_members(text).text("expert_dtype", scalar_members(root).text("expert_dtype", "")),
       family.usually_fp4};

@@ -27,8 +27,12 @@ StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, 
 std::optional<StoredExperts> find_fused_experts(WeightFiles& files, const ModelConfig& config,
                                                 const std::string& block);
 
+// Two tensors of one type, the first above the second.
+Tensor stack_rows(const Tensor& top, const Tensor& bottom);
+// The width of the routed experts' input and output.
+inline int64_t routed_hidden(const Model& model) { return model.latent > 0 ? model.latent : model.hidden; }
 // The types of "w13" and "w2" with their scales.
-TensorTypes expert_types(const Quantization& weights, int64_t hidden, int64_t intermediate);
+TensorTypes expert_types(const Quantization& weights, int64_t hidden, int64_t intermediate, bool gated);
 std::shared_ptr<const ExpertStore> lazy_experts(int64_t count, TensorTypes types,
                                                 std::function<TensorMap(int64_t)> read);
 

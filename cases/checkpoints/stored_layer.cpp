@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cases/checkpoints/module_names.h"
 #include "cases/checkpoints/stored_experts.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
@@ -9,16 +10,17 @@
 namespace moecheck {
 namespace {
 
-// Multi-token prediction heads and vision towers reuse the names of the language model's layers.
+// Multi-token prediction heads, speech decoders and vision towers reuse the names of the language model's
+// layers.
 bool is_language_model(std::string_view prefix) {
   const auto names_other = [&](std::string_view word) { return prefix.find(word) != std::string_view::npos; };
   return (prefix.empty() || prefix.ends_with('.')) &&
-         std::ranges::none_of(std::array{"mtp", "vision", "visual"}, names_other);
+         std::ranges::none_of(std::array{"mtp", "talker", "vision", "visual"}, names_other);
 }
 
 // The MoE block's name with its final dot, found by its router.
 std::string find_block(const WeightFiles& files, const Family& family, int64_t layer) {
-  const std::string block = fmt::format("layers.{}.{}.", layer, family.block);
+  const std::string block = block_name(family, family.block, layer);
   const std::string router = fmt::format("{}{}.weight", block, family.router_module);
   std::vector<std::string> prefixes;
   for (const std::string& name : files.names_ending_in(router)) {
@@ -62,7 +64,7 @@ TensorMap read_router(WeightFiles& files, const ModelConfig& config, const std::
   if (config.layers.hashed.contains(layer)) {
     tensors["tid2eid"] = read_hash_table(files, module + "tid2eid", model);
   } else if (model.selection_bias) {
-    const std::string name = block + config.family->selection_bias;
+    const std::string name = part_of_block(block, config.family->selection_bias);
     const bool is_row = files.get(name).type.shape == Shape{1, model.experts};
     tensors["bias"] =
         files.floats(name, is_row ? Shape{1, model.experts} : Shape{model.experts}).reshaped({model.experts});
@@ -127,15 +129,38 @@ void add_shared_expert(WeightFiles& files, const ModelConfig& config, const std:
   }
 }
 
+void add_latent_projections(WeightFiles& files, const ModelConfig& config, const std::string& block,
+                            StoredLayer& layer) {
+  const Model& model = config.model;
+  const auto read = [&](size_t module, const Shape& shape) {
+    return files.floats(part_of_block(block, config.family->latent_modules.at(module)) + ".weight", shape,
+                        *layer.spec.scheme.dtype);
+  };
+  layer.spec.latent = {.model_hidden = model.hidden, .norm_eps = model.latent_eps};
+  layer.problem.weights["latent_down"] = read(0, {model.latent, model.hidden});
+  layer.problem.weights["latent_up"] = read(1, {model.hidden, model.latent});
+  if (model.latent_eps) layer.problem.weights["latent_norm"] = read(2, {model.latent});
+}
+
+// The starts of the names of the layer's tensors. Without a block, they lie among attention's.
+std::vector<std::string> layer_prefixes(const Family& family, const std::string& block) {
+  std::vector<std::string> prefixes{part_of_block(block, family.shared_module) + "."};
+  if (!family.block.empty()) prefixes.push_back(block);
+  for (const std::string& module : {family.router_module, family.experts_module})
+    prefixes.push_back(block + module + ".");
+  return prefixes;
+}
+
 // A tensor that is there and goes unread, such as a bias or a shared expert, belongs to another layer.
 void check_all_read(const WeightFiles& files, const Family& family, const std::string& block) {
-  for (const std::string& name : files.unread_names(block)) {
-    if (name.ends_with(".weight_shape") ||
-        std::ranges::count(family.unused_tensors, name.substr(block.size())) > 0)
-      continue;
-    refuse(
-        "the tensor '{}' is no part of the layer that config.json describes, and may change its arithmetic",
-        printable(name));
+  for (const std::string& prefix : layer_prefixes(family, block)) {
+    for (const std::string& name : files.unread_names(prefix)) {
+      const auto is_it = [&](const std::string& part) { return part_of_block(block, part) == name; };
+      if (name.ends_with(".weight_shape") || std::ranges::any_of(family.unused_tensors, is_it)) continue;
+      refuse(
+          "the tensor '{}' is no part of the layer that config.json describes, and may change its arithmetic",
+          printable(name));
+    }
   }
 }
 
@@ -143,11 +168,10 @@ void check_all_read(const WeightFiles& files, const Family& family, const std::s
 
 StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelConfig& config, int64_t layer) {
   const Model& model = config.model;
-  if (!model.activation.gated)
-    refuse("weights of ungated experts cannot be read; --model checks the layer with generated ones");
   const LayerFormats formats = config.formats(layer);
   WeightFiles files(folder);
   const std::string block = find_block(files, *config.family, layer);
+  files.require_shards(block);
   const StoredExperts experts = find_routed_experts(files, config, block);
   const LinearFormat declared = reconcile(experts, formats.routed);
   // 16-bit weights say their own dtype, which config.json may leave out.
@@ -161,9 +185,9 @@ StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelCo
   StoredLayer stored{.spec = {.scheme = scheme,
                               .experts = model.experts,
                               .top_k = model.router.top_k,
-                              .hidden = model.hidden,
+                              .hidden = routed_hidden(model),
                               .intermediate = model.intermediate,
-                              .activation = model.activation,
+                              .activation = config.activation(layer),
                               .weight_on = model.weight_on,
                               .router = model.router},
                      .other_activations = declared.other_activations.empty() ? "" : to_string(declared)};
@@ -171,6 +195,7 @@ StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelCo
   stored.problem.weights = read_router(files, config, block, layer, *scheme.dtype);
   stored.problem.weights.merge(read_input_scales(experts, declared));
   if (formats.shared) add_shared_expert(files, config, block, *formats.shared, stored);
+  if (model.latent > 0) add_latent_projections(files, config, block, stored);
   check_all_read(files, *config.family, block);
   check_options(stored.spec);
   stored.problem.op = stored.spec;

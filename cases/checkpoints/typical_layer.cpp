@@ -1,6 +1,7 @@
 // The one layer that stands for a model under `--model`.
 #include <algorithm>
 
+#include "cases/checkpoints/hub_cache.h"
 #include "cases/checkpoints/model_config.h"
 #include "cases/files/about_file.h"
 #include "cases/files/find_cases.h"
@@ -27,6 +28,7 @@ int64_t typical_layer(const ModelConfig& config) {
 Model typical_model(const ModelConfig& config) {
   const int64_t layer = typical_layer(config);
   Model model = config.model;
+  model.activation = config.activation(layer);
   model.scheme = model.dtype->name;
   if (config.layers.hashed.contains(layer)) {
     if (config.vocabulary == 0) refuse("it has no 'vocab_size', which routing by token id needs");
@@ -58,20 +60,25 @@ Model typical_model(const ModelConfig& config) {
   return model;
 }
 
+std::filesystem::path config_file(const std::filesystem::path& path) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error)) return current_snapshot(path) / "config.json";
+  if (std::filesystem::exists(path, error)) return path;
+  std::string suggestion;
+  for (const Model& preset : model_presets()) {
+    if (same_name(preset.name, path.filename().native()))
+      suggestion = fmt::format("did you mean the preset '{}'?", preset.name);
+  }
+  if (is_hub_name(path.native()))
+    return cached_snapshot(path.native(), suggestion.empty() ? "" : "\nOr " + suggestion) / "config.json";
+  if (!suggestion.empty()) refuse_file(path.native(), "there is no such folder; {}", suggestion);
+  return path;
+}
+
 }  // namespace
 
 Model model_from_config(const std::filesystem::path& path) {
-  std::error_code error;
-  // As in Qwen/Qwen3-30B-A3B, a model's name on the Hub.
-  for (const Model& preset : model_presets()) {
-    if (same_name(preset.name, path.filename().native()) && !std::filesystem::exists(path, error)) {
-      refuse_file(path.native(),
-                  "there is no such folder, and moecheck downloads nothing; did you mean the preset '{}'?",
-                  preset.name);
-    }
-  }
-  const std::filesystem::path file =
-      std::filesystem::is_directory(path, error) ? current_snapshot(path) / "config.json" : path;
+  const std::filesystem::path file = config_file(path);
   const ModelConfig config = read_model_config(file);
   return about_file(file, [&] { return typical_model(config); });
 }

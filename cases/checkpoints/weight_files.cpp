@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "cases/checkpoints/hub_cache.h"
 #include "cases/files/about_file.h"
 #include "cases/files/json.h"
 #include "reference/core/error.h"
@@ -60,6 +61,25 @@ void WeightFiles::read_index(const fs::path& path) {
     shard_of_[name] = *file;
   }
   if (shard_of_.empty()) refuse("it has no 'weight_map'");
+}
+
+void WeightFiles::require_shards(std::string_view prefix) const {
+  std::map<std::string, std::string> first_tensor;
+  for (const auto& [name, file] : shard_of_) {
+    if (name.starts_with(prefix)) first_tensor.emplace(file, name);
+  }
+  std::error_code error;
+  std::erase_if(first_tensor,
+                [&](const auto& entry) { return std::filesystem::exists(folder_ / entry.first, error); });
+  if (first_tensor.empty()) return;
+  std::vector<std::string> files;
+  files.reserve(first_tensor.size());
+  for (const auto& [file, name] : first_tensor) files.push_back(printable(file));
+  const std::optional<std::string> command = download_command(folder_);
+  refuse("the shard {} is missing, and this layer needs it for '{}'; download {}{}", files.front(),
+         printable(first_tensor.begin()->second),
+         command ? fmt::format("what the layer lacks with: {} ", *command) : "what the layer lacks: ",
+         join(files, " "));
 }
 
 const StoredTensors& WeightFiles::shard(const std::string& file, const std::string& needed_for) {

@@ -348,6 +348,8 @@ void apply_model(CaseLine& line, const Model& model) {
   line.experts = model.experts;
   line.hidden = model.hidden;
   line.intermediate = model.intermediate;
+  line.latent = model.latent;
+  line.latent_norm = model.latent_eps.has_value();
   line.router = model.router;
   line.activation = model.activation;
   line.weight_on = model.weight_on;

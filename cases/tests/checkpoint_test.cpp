@@ -1,6 +1,7 @@
 #include "cases/checkpoints/checkpoint.h"
 
 #include <numeric>
+#include <utility>
 
 #include "cases/files/atomic_file.h"
 #include "cases/files/find_cases.h"
@@ -142,6 +143,54 @@ TEST_F(Checkpoint, NeedsOnlyItsLayersShardsWhichMayBeLinks) {
        {blobs / "0123", fs::relative(blobs / "0123", folder.path()), fs::path("linked/0123")}) {
     EXPECT_REFUSED(load_sharded(name), "leads outside the checkpoint");
   }
+}
+
+TEST_F(Checkpoint, SaysHowToDownloadItsLayersShards) {
+  const fs::path snapshot = folder / "models--Owner--Small/snapshots/0123";
+  fs::create_directories(snapshot);
+  fs::copy(folder / "config.json", snapshot);
+  write_file_atomically(snapshot / "model.safetensors.index.json", R"({"weight_map": {
+      "model.layers.1.mlp.gate.weight": "a", "model.layers.1.mlp.experts.0.up_proj.weight": "b",
+      "model.layers.2.mlp.gate.weight": "ab"}})");
+  EXPECT_REFUSED(load_checkpoint_case(snapshot), "hf download Owner/Small --revision 0123 a b");
+}
+
+TEST_F(Checkpoint, HasUngatedExpertsBetweenTwoProjections) {
+  configure(R"("model_type": "nemotron_h", "hidden_size": 384, "moe_latent_size": 256,
+      "routed_scaling_factor": 1, "moe_shared_expert_intermediate_size": 0)");
+  const std::string mixer = "backbone.layers.1.mixer.";
+  for (const auto& [name, tensor] : std::exchange(tensors, {})) {
+    if (name.find("gate") == std::string::npos) tensors[mixer + name.substr(kBlock.size())] = tensor;
+  }
+  tensors[mixer + "gate.weight"] = pattern(kBf16, {2, 384});
+  tensors[mixer + "gate.e_score_correction_bias"] = pattern(kF32, {2});
+  tensors[mixer + "fc1_latent_proj.weight"] = pattern(kBf16, {kHidden, 384});
+  tensors[mixer + "fc2_latent_proj.weight"] = pattern(kBf16, {384, kHidden});
+  const Problem layer = load().problem;
+  EXPECT_EQ(layer.find("x").dim(1), 384);
+  EXPECT_EQ(layer.find("latent_down"), tensors.at(mixer + "fc1_latent_proj.weight"));
+  EXPECT_EQ(layer.experts->expert(1).at("w13"), tensors.at(mixer + "experts.1.up_proj.weight"));
+  EXPECT_EQ(load({.scheme = "int8", .tp = {2, 1}}).problem.experts->expert(0).at("w2").shape(),
+            (Shape{kHidden, kWidth / 2}));
+}
+
+TEST_F(Checkpoint, StacksGateAndUpThatAreFusedApart) {
+  configure(R"("model_type": "step3p5", "share_expert_dim": 128, "first_k_dense_replace": 1)");
+  tensors.clear();
+  add_mlp("share_expert");
+  const std::string layer = "model.layers.1.";
+  for (const auto& [name, tensor] : std::exchange(tensors, {}))
+    tensors[layer + name.substr(kBlock.size())] = tensor;
+  tensors[layer + "moe.gate.weight"] = pattern(kBf16, {2, kHidden});
+  tensors[layer + "moe.router_bias"] = pattern(kF32, {2});
+  tensors[layer + "moe.gate_proj.weight"] = pattern(kBf16, {2, kWidth, kHidden}, 1);
+  tensors[layer + "moe.up_proj.weight"] = pattern(kBf16, {2, kWidth, kHidden}, 2);
+  tensors[layer + "moe.down_proj.weight"] = pattern(kBf16, {2, kHidden, kWidth});
+  const Problem loaded = load().problem;
+  const Tensor w13 = loaded.experts->expert(1).at("w13").reshaped({2, kWidth, kHidden});
+  EXPECT_EQ(w13.slice(0, 1), tensors.at(layer + "moe.gate_proj.weight").slice(1, 2));
+  EXPECT_EQ(w13.slice(1, 2), tensors.at(layer + "moe.up_proj.weight").slice(1, 2));
+  EXPECT_EQ(loaded.find("shared_w2"), tensors.at(layer + "share_expert.down_proj.weight"));
 }
 
 TEST_F(Checkpoint, IsFoundInAHubCacheByItsMainBranch) {

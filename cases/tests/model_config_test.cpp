@@ -43,6 +43,22 @@ std::string formats_of(const CaseLine& line) {
 
 std::string json_string(const std::string& text) { return to_json_text(Json(text)); }
 
+// Sets an environment variable for as long as it lives.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value) : name_(name) {
+    if (const char* old = std::getenv(name)) old_ = old;
+    setenv(name, value.c_str(), 1);
+  }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable() { old_ ? setenv(name_, old_->c_str(), 1) : unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> old_;
+};
+
 class Config : public ::testing::Test {
  protected:
   CaseLine line(const std::string& keys) const {
@@ -266,13 +282,90 @@ TEST_F(Config, RefusesKeysThatItsFamilyDoesNotHave) {
                  "'output_activations'");
   EXPECT_EQ(line(kMixtral +
                  R"(, "router_aux_loss_coef": 0.1, "attention_bias": true, "index_topk": 64, "n_group": 1,
-      "routed_scaling_factor": 1.0, "moe_latent_size": null, "rope_scaling": {"factor": 2})"),
+      "routed_scaling_factor": 1.0, "moe_latent_size": null, "rope_scaling": {"factor": 2},
+      "per_layer_config": {"1": {"head_dim": 64}})"),
             line(kMixtral));
+}
+
+TEST_F(Config, ChoosesAFamilysRowByItsKeys) {
+  const std::string cohere = R"("model_type": "cohere2_moe", "intermediate_size": 128)";
+  EXPECT_EQ(line(cohere).router.post, Normalization::Softmax);
+  EXPECT_EQ(line(cohere + R"(, "expert_selection_fn": "sigmoid")").router.score, Score::Sigmoid);
+  EXPECT_REFUSED(line(cohere + R"(, "num_shared_experts": 1)"), "needs a weight on the shared expert");
+  EXPECT_REFUSED(line(R"("model_type": "kolibri1", "norm_topk_prob": true)"), "needs a router that");
+  EXPECT_REFUSED(line(R"("model_type": "gemma4_text")"), "needs a router scale for each expert");
+}
+
+TEST_F(Config, ReadsNestedKeysAndListsByLayer) {
+  const std::string dbrx = R"("model_type": "dbrx", "ffn_config": {"ffn_hidden_size": 64, "moe_top_k": 3)";
+  const auto read = [&](const std::string& keys) {
+    write_file_atomically(folder / "config.json",
+                          R"({"d_model": 128, "n_layers": 2, )" + keys + R"(, "moe_num_experts": 4}})");
+    return case_line_for(model_from_config(folder.path()));
+  };
+  EXPECT_EQ(read(dbrx), parse_case_line("bf16 experts=4 top_k=3 hidden=128 intermediate=64"));
+  EXPECT_EQ(read(dbrx + R"(, "moe_normalize_expert_weights": null)").router.post, Normalization::None);
+  EXPECT_REFUSED(read(dbrx + R"(, "novel": 1)"), "'ffn_config.novel' is not understood");
+  const std::string hunyuan = R"("model_type": "hunyuan_v1_moe", "intermediate_size": 128, "moe_topk": )";
+  EXPECT_EQ(line(hunyuan + "[2, 2, 2, 2]").top_k(), 2);
+  EXPECT_REFUSED(line(hunyuan + "[2, 2, 1, 2]"), "'moe_topk' differs between layers");
+}
+
+TEST_F(Config, TakesTheClampOfItsLayer) {
+  const std::string step = R"("model_type": "step3p5", "moe_intermediate_size": 128, "share_expert_dim": 128,
+      "swiglu_limits": [0, 0, 7, 7], "swiglu_limits_shared": [0, 0, 7, 16], "moe_layers_enum": )";
+  EXPECT_EQ(line(step + R"("1,2,3")").activation, Activation{});
+  EXPECT_EQ(line(step + R"("2,3")").activation,
+            (Activation{.kind = ActivationKind::SiluStep, .limit = 7.0F}));
+  EXPECT_REFUSED(line(step + "[3]"), "layer 3 needs a clamp of its own for the shared expert");
+}
+
+TEST_F(Config, TakesAUsersFamiliesOverItsOwn) {
+  const ScopedVariable file("MOECHECK_FAMILIES", folder / "mine.json");
+  EXPECT_REFUSED(line(kMixtral), "MOECHECK_FAMILIES: ");
+  write_file_atomically(folder / "mine.json", R"([
+      {"model_types": ["mine"], "like": "mixtral", "keys": {"routed_scaling_factor": {"names": ["gain"]}}},
+      {"model_types": ["mixtral"], "keys": {"moe_kernel": "ignored"}},])");
+  EXPECT_EQ(line(R"("model_type": "mine", "intermediate_size": 128, "gain": 3)"),
+            with_keys(line(kMixtral), "routing.scale=3"));
+  EXPECT_EQ(line(kMixtral + R"(, "moe_kernel": "fast")"), line(kMixtral));
+  for (const auto& [members, cause] : std::vector<std::array<std::string, 2>>{
+           {R"("blok": "moe")", "row 1: unknown member of a family 'blok'"},
+           {R"("like": "nothing")", "'like' is 'nothing'"},
+           {R"("block": 3)", "'block' must be a string"},
+           {R"("projections": ["up", "down"])", "three names"},
+           {R"("router": {"scale": 2})", "member of 'router' 'scale'"},
+           {R"("keys": {"num_expert": {"names": ["n"]}})", "'num_expert': its value would not be read"},
+           {R"("keys": {"n_group": "ignored"})", "cannot be ignored"},
+           {R"("keys": {"n_group": {"only": []}})", "'only' is empty"}}) {
+    write_file_atomically(folder / "mine.json", R"([{"model_types": ["mine"], )" + members + "}]");
+    EXPECT_REFUSED(line(kMixtral), cause);
+  }
+}
+
+TEST_F(Config, IsFoundByItsNameInTheHubCache) {
+  const CaseLine expected = line(kMixtral);
+  const ScopedVariable home("HF_HOME", folder.path());
+  const ScopedVariable no_cache("HF_HUB_CACHE", "");
+  const ScopedVariable no_older_cache("HUGGINGFACE_HUB_CACHE", "");
+  EXPECT_REFUSED(model_from_config("Owner/Small"), "hf download Owner/Small --include '*.json'");
+  EXPECT_REFUSED(model_from_config("Qwen/Qwen3-30B-A3B"), "did you mean the preset 'qwen3-30b-a3b'");
+  const fs::path model = folder / "hub/models--Owner--Small";
+  fs::create_directories(model / "snapshots/new");
+  fs::copy(folder / "config.json", model / "snapshots/new");
+  EXPECT_EQ(case_line_for(model_from_config("owner/small")), expected);
+  fs::create_directories(model / "snapshots/old");
+  EXPECT_REFUSED(model_from_config("Owner/Small"), "2 revisions of it, and none is main");
+  fs::create_directories(model / "refs");
+  write_file_atomically(model / "refs/main", "new");
+  EXPECT_EQ(case_line_for(model_from_config("Owner/Small")), expected);
+  const ScopedVariable cache("HF_HUB_CACHE", folder / "other");
+  EXPECT_REFUSED(model_from_config("Owner/Small"), (folder / "other").native());
 }
 
 TEST_F(Config, SuggestsNoOtherFamily) {
   const auto without_suggestion = ::testing::ThrowsMessage<InputError>(Not(HasSubstr("did you mean")));
-  for (const std::string type : {"deepseek_v5", "qwen3_omni_moe", "glm4", "mistral"})
+  for (const std::string type : {"deepseek_v5", "qwen3_mini_moe", "glm4", "mistral"})
     EXPECT_THAT([&] { line(R"("model_type": ")" + type + '"'); }, without_suggestion) << type;
   for (const char* name :
        {"kimi-k3", "glm-4.7", "glm-4.5v", "deepseek-v2", "deepseek-v4", "qwen3-vl-30b-a3b"}) {
@@ -325,11 +418,10 @@ class SharedModels : public ::testing::Test {
 // What a refusal must name, for a layer that moecheck cannot have. Empty for one that it must read.
 std::string cause_of_refusal(const Json& expected) {
   const Params keys = params_from_json(expected);
-  if (keys.has("latent")) return "between two projections";
   if (keys.text("scheme") == "nvfp4_a16") return "16-bit activations";
-  const std::string type = keys.text("model_type");
-  if (type == "longcat" || type == "mistral_params") return "no 'model_type'";
-  if (type == "phimoe" || type == "step3p7" || type == "deepseek_ref") return "model_type '" + type + "'";
+  if (keys.has("zero_experts")) return "needs zero experts";
+  if (keys.text("routing.score") == "sparsemixer") return "needs the sparsemixer router";
+  if (!keys.has("routing.scale")) return "is not supported";  // the file lacks what the layer needs
   return "";
 }
 
@@ -341,6 +433,7 @@ void expect_layer(const CaseLine& line, const Params& expected) {
               {"weight_on", kWeightOnNames.name(line.weight_on)},
               {"routing.selection_bias", line.bias != BiasData::None},
               {"routing.router_bias", line.router_bias}};
+  if (line.latent > 0) read.set("latent", line.latent);
   read.merge(to_params(line.scheme));
   read.merge(to_params(line.activation));
   read.merge(to_params(line.router), "routing.");
@@ -350,7 +443,7 @@ void expect_layer(const CaseLine& line, const Params& expected) {
     read.set("shared.gated", line.shared == SharedExpert::Gated);
     read.set("shared.scheme", line.shared_scheme.empty() ? read.text("scheme") : line.shared_scheme);
   }
-  for (const char* optional : {"limit", "shared.scheme"})
+  for (const char* optional : {"limit", "latent", "shared.intermediate"})
     EXPECT_EQ(read.has(optional), expected.has(optional)) << optional;
   for (const auto& [key, value] : expected.entries()) {
     if (key == "model_type" || key == "notes" || key == "hash_layers") continue;
