@@ -52,6 +52,7 @@ Scheme target_scheme(const StoredLayer& layer, const CheckpointOptions& options)
   const Scheme& own = layer.spec.scheme;
   if (!options.scheme.empty()) {
     const Scheme named = find_scheme(options.scheme);
+    if (named.weights.zero_point && own.weights.zero_point) return own;  // with its own group size
     return named.weights.scaled() ? find_scheme(options.scheme, {.dtype = own.dtype}) : named;
   }
   if (!layer.other_activations.empty() && !options.weight_only) {

@@ -16,23 +16,6 @@ struct Source {
 };
 using Sources = std::map<std::string, Source>;
 
-// For 16-bit elements, in tiles that stay in the cache.
-Tensor transpose(const Tensor& matrix) {
-  constexpr int64_t kTile = 32;
-  const int64_t rows = matrix.dim(0);
-  const int64_t cols = matrix.dim(1);
-  Tensor result = Tensor::uninitialized(matrix.dtype(), {cols, rows});
-  const std::span<const uint16_t> from = matrix.values<uint16_t>();
-  const std::span<uint16_t> to = result.mutable_values<uint16_t>();
-  for (int64_t top = 0; top < rows; top += kTile) {
-    for (int64_t col = 0; col < cols; ++col) {
-      for (int64_t row = top; row < std::min(top + kTile, rows); ++row)
-        to[col * rows + row] = from[row * cols + col];
-    }
-  }
-  return result;
-}
-
 Tensor even_rows_first(const Tensor& tensor) {
   const int64_t half = tensor.dim(0) / 2;
   std::vector<int64_t> rows(2 * half);
@@ -44,10 +27,10 @@ TensorMap read_expert(const Sources& sources, const TensorTypes& types, int64_t 
   TensorMap tensors;
   for (const auto& [name, source] : sources) {
     Tensor tensor = source.stored[expert].read();
-    if (source.transposed) tensor = transpose(tensor);
+    if (source.transposed) tensor = transpose_16_bits(tensor);
     if (source.up) {
       const Tensor up = (*source.up)[expert].read();
-      tensor = stack_rows(tensor, source.transposed ? transpose(up) : up);
+      tensor = stack_rows(tensor, source.transposed ? transpose_16_bits(up) : up);
     }
     if (source.interleaved) tensor = even_rows_first(tensor);
     const TensorType& type = types.at(name);

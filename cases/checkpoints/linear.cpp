@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "cases/checkpoints/int4_linear.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
 #include "reference/formats/convert.h"
@@ -37,7 +38,10 @@ constexpr auto kConventions = std::to_array<Convention>({
     {"mxfp4_a8", "I8", "scale"},                        // DeepSeek-V4
     {"nvfp4", "U8", "weight_scale", "weight_scale_2"},  // ModelOpt
     {"nvfp4", "U8", "weight_scale", "weight_global_scale", "weight_packed", "input_global_scale", true},
-    {"mxfp4", "U8", "weight_scale"},  // Quark
+    {"mxfp4", "U8", "weight_scale"},                       // Quark
+    {"mxfp4", "U8", "weight_scale", "", "weight_packed"},  // compressed-tensors
+    {"mxfp8", "F8_E4M3", "weight_scale_inv"},
+    {"mxfp8", "F8_E4M3", "weight_scale"},  // ModelOpt, compressed-tensors
 });
 
 // A tensor that is there and goes unread would change the layer in silence.
@@ -99,18 +103,21 @@ float read_scalar(WeightFiles& files, const std::string& name, bool inverted) {
   for (const auto& [name, tensor] : parts) found.push_back(fmt::format("{} {}", name, to_string(*tensor)));
   refuse(
       "'{}' has {}, which is no supported form of the [{},{}] weight that config.json calls for (supported: "
-      "BF16, F16, and FP8, INT8, MXFP4 or NVFP4 with their scales; see docs/checkpoints.md)",
+      "BF16, F16, and FP8, INT8, MXFP8, MXFP4 or NVFP4 with their scales, and INT4 where it is declared; see "
+      "docs/checkpoints.md)",
       printable(module), join(found, ", "), rows, cols);
 }
 
 }  // namespace
 
 Tensor Linear::read_codes() const {
+  if (packing) return read_int4_codes(*this);
   return codes.bytes.reinterpreted(find_scheme(scheme).weights.element->storage, codes.type.shape);
 }
 
 Tensor Linear::read_scale() const {
   if (!scale) return {};
+  if (packing) return read_int4_scale(*this);
   const Quantization quantization = find_scheme(scheme).weights;
   Tensor stored = scale->read().reshaped(weight_types("w", quantization, rows, cols).at("w_scale").shape);
   if (quantization.scale != &kF32) return stored;

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "cases/checkpoints/linear_format.h"
 #include "cases/checkpoints/weight_files.h"
 #include "reference/formats/scheme.h"
 
@@ -18,10 +19,15 @@ struct Linear {
   // These two multiply, whatever the file stores.
   std::optional<float> tensor_scale;  // per tensor, or global
   std::optional<float> input_scale;
+  // These three are INT4's.
+  std::optional<Int4Packing> packing;
+  SchemeOptions options;  // the group size, and the scales' dtype
+  Tensor zero_points;     // absent if all are 8
 
   // In the types of docs/ops.md. Without a `scale`, read_scale() gives an absent tensor.
   Tensor read_codes() const;
   Tensor read_scale() const;
+  Tensor read_zero_points() const { return zero_points; }
 };
 
 // Decides from the tensors under `module`, and reads only their scalars. Refuses tensors that no supported

@@ -166,7 +166,9 @@ LinearFormat mxfp8_format(const Json& config) {
 LinearFormat awq_format(const Json& config) {
   return or_unsupported([&] {
     const Params keys = scalar_members(config);
-    return int4_format(keys, "bits", keys.flag("zero_point", true));
+    LinearFormat format = int4_format(keys, "bits", keys.flag("zero_point", true));
+    format.packing = Int4Packing::Awq;
+    return format;
   });
 }
 
@@ -176,7 +178,10 @@ LinearFormat gptq_format(const Json& config, const Json& overrides) {
     Params keys = scalar_members(config);
     keys.merge(scalar_members(overrides));
     if (keys.flag("desc_act", false)) refuse_unsupported("desc_act", "true", "false");
-    return int4_format(keys, "bits", !keys.flag("sym", true));
+    LinearFormat format = int4_format(keys, "bits", !keys.flag("sym", true));
+    const bool second_version = same_name(keys.text("checkpoint_format", keys.text("format", "")), "gptq_v2");
+    format.packing = second_version ? Int4Packing::GptqV2 : Int4Packing::Gptq;
+    return format;
   });
 }
 

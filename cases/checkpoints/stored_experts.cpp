@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cases/checkpoints/linear.h"
+#include "cases/checkpoints/int4_linear.h"
 #include "cases/checkpoints/module_names.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
@@ -35,10 +35,14 @@ struct Mlp {
   const Linear& first() const { return gate ? *gate : up; }
 };
 
-Mlp find_mlp(WeightFiles& files, const ModelConfig& config, const std::string& module,
-             const std::vector<std::string>& projections, int64_t hidden, int64_t width) {
+Mlp find_mlp(WeightFiles& files, const ModelConfig& config, const LinearFormat& declared,
+             const std::string& module, const std::vector<std::string>& projections, int64_t hidden,
+             int64_t width) {
   const auto find = [&](size_t projection, int64_t rows, int64_t cols) {
-    return find_linear(files, fmt::format("{}.{}", module, projections.at(projection)), rows, cols);
+    const std::string name = fmt::format("{}.{}", module, projections.at(projection));
+    if (declared.scheme == "int4_a16" && !files.has(name + ".weight"))
+      return find_int4_linear(files, name, rows, cols, declared, *config.model.dtype);
+    return find_linear(files, name, rows, cols);
   };
   if (!config.model.activation.gated) return {std::nullopt, find(1, width, hidden), find(2, hidden, width)};
   if (projections.at(0) == projections.at(1))
@@ -81,6 +85,7 @@ TensorMap read_mlp(const Mlp& mlp, const TensorTypes& types, const std::string& 
   };
   add("", &Linear::read_codes);
   add("_scale", &Linear::read_scale);
+  add("_zero", &Linear::read_zero_points);
   if (mlp.up.tensor_scale) {
     const std::array halves{*mlp.first().tensor_scale, *mlp.up.tensor_scale};
     const Shape& shape = types.at("w13" + tensor_scale).shape;
@@ -93,7 +98,7 @@ TensorMap read_mlp(const Mlp& mlp, const TensorTypes& types, const std::string& 
 StoredExperts store_mlps(std::vector<Mlp> mlps, bool gated) {
   const Linear first = mlps.front().first();
   const int64_t width = mlps.front().down.cols;
-  const Quantization weights = find_scheme(first.scheme).weights;
+  const Quantization weights = find_scheme(first.scheme, first.options).weights;
   if (gated && weights.block_rows > 1 && width % weights.block_rows != 0) {
     refuse(
         "'{}' has {} rows, so gate and up would share a scale block once fused; that needs a multiple of {}",
@@ -101,6 +106,8 @@ StoredExperts store_mlps(std::vector<Mlp> mlps, bool gated) {
   }
   StoredExperts experts{.scheme = first.scheme, .module = first.module};
   TensorTypes types = expert_types(weights, first.cols, width, gated);
+  if (!first.zero_points)
+    std::erase_if(types, [](const auto& type) { return type.first.ends_with("_zero"); });
   const std::string tensor_scale = weights.global_scale ? "_scale2" : "_scale";
   for (const Mlp& mlp : mlps) {
     for (const Linear* linear : {&mlp.first(), &mlp.up, &mlp.down}) check_alike(first, *linear);
@@ -119,7 +126,8 @@ StoredExperts store_mlps(std::vector<Mlp> mlps, bool gated) {
 
 }  // namespace
 
-StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config, const std::string& block) {
+StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config, const std::string& block,
+                                  const LinearFormat& declared) {
   if (std::optional<StoredExperts> fused = find_fused_experts(files, config, block)) return *std::move(fused);
   if (config.model.expert_biases)
     refuse("the tensor '{}{}' is missing; experts with biases must be fused", printable(block),
@@ -127,17 +135,18 @@ StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config,
   std::vector<Mlp> mlps;
   mlps.reserve(config.model.experts);
   for (int64_t expert = 0; expert < config.model.experts; ++expert) {
-    mlps.push_back(
-        find_mlp(files, config, fmt::format("{}{}.{}", block, config.family->experts_module, expert),
-                 config.family->projections, routed_hidden(config.model), config.model.intermediate));
+    mlps.push_back(find_mlp(
+        files, config, declared, fmt::format("{}{}.{}", block, config.family->experts_module, expert),
+        config.family->projections, routed_hidden(config.model), config.model.intermediate));
   }
   return store_mlps(std::move(mlps), config.model.activation.gated);
 }
 
-StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block) {
+StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block,
+                                 const LinearFormat& declared) {
   const std::string module = part_of_block(block, config.family->shared_module);
-  return store_mlps({find_mlp(files, config, module, config.family->shared_projections, config.model.hidden,
-                              config.model.shared_intermediate)},
+  return store_mlps({find_mlp(files, config, declared, module, config.family->shared_projections,
+                              config.model.hidden, config.model.shared_intermediate)},
                     config.model.activation.gated);
 }
 

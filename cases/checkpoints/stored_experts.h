@@ -18,10 +18,13 @@ struct StoredExperts {
   std::optional<float> act_scale;
 };
 
-// `block` is the MoE block's name with its final dot. Every tensor is checked now, and none is read.
-StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config, const std::string& block);
+// `block` is the MoE block's name with its final dot. Every tensor is checked now, and no weight is read.
+// `declared` says how to read INT4; other formats are told by their tensors.
+StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config, const std::string& block,
+                                  const LinearFormat& declared);
 // A store of one.
-StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block);
+StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block,
+                                 const LinearFormat& declared);
 
 // For files with one tensor for all experts. Nothing if there is none.
 std::optional<StoredExperts> find_fused_experts(WeightFiles& files, const ModelConfig& config,

@@ -112,11 +112,12 @@ TensorMap read_input_scales(const StoredExperts& experts, const LinearFormat& fo
 
 void add_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block,
                        const LinearFormat& declared, StoredLayer& layer) {
-  const StoredExperts shared = find_shared_expert(files, config, block);
+  const StoredExperts shared = find_shared_expert(files, config, block, declared);
   const LinearFormat format = reconcile(shared, declared);
   const Format& dtype = *layer.spec.scheme.dtype;
   const bool dense = !find_scheme(format.scheme).weights.scaled();
-  layer.spec.shared_scheme = find_scheme(dense ? dtype.name : format.scheme, {.dtype = &dtype});
+  layer.spec.shared_scheme =
+      find_scheme(dense ? dtype.name : format.scheme, {.dtype = &dtype, .group_size = format.group_size});
   if (layer.other_activations.empty() && !format.other_activations.empty()) {
     refuse("no scheme has its shared expert's {}", to_string(format));
   }
@@ -172,11 +173,12 @@ StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelCo
   WeightFiles files(folder);
   const std::string block = find_block(files, *config.family, layer);
   files.require_shards(block);
-  const StoredExperts experts = find_routed_experts(files, config, block);
+  const StoredExperts experts = find_routed_experts(files, config, block, formats.routed);
   const LinearFormat declared = reconcile(experts, formats.routed);
   // 16-bit weights say their own dtype, which config.json may leave out.
   const bool dense = !find_scheme(declared.scheme).weights.scaled();
-  const Scheme scheme = find_scheme(declared.scheme, {.dtype = dense ? nullptr : model.dtype});
+  const Scheme scheme = find_scheme(
+      declared.scheme, {.dtype = dense ? nullptr : model.dtype, .group_size = declared.group_size});
   if (config.states_dtype && scheme.dtype != model.dtype) {
     refuse("its configuration's 'dtype' is {}, but '{}' is stored as {}; correct the 'dtype'",
            model.dtype->name, printable(experts.module), scheme.name);

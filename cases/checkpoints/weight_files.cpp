@@ -150,4 +150,21 @@ Tensor as_format(const Tensor& tensor, const Format& format) {
   return tensor.dtype() == format.storage ? tensor : encode_all(format, tensor.shape(), to_floats(tensor));
 }
 
+// The tiles stay in the cache.
+Tensor transpose_16_bits(const Tensor& matrix) {
+  constexpr int64_t kTile = 32;
+  const int64_t rows = matrix.dim(0);
+  const int64_t cols = matrix.dim(1);
+  Tensor result = Tensor::uninitialized(matrix.dtype(), {cols, rows});
+  const std::span<const uint16_t> from = matrix.values<uint16_t>();
+  const std::span<uint16_t> to = result.mutable_values<uint16_t>();
+  for (int64_t top = 0; top < rows; top += kTile) {
+    for (int64_t col = 0; col < cols; ++col) {
+      for (int64_t row = top; row < std::min(top + kTile, rows); ++row)
+        to[col * rows + row] = from[row * cols + col];
+    }
+  }
+  return result;
+}
+
 }  // namespace moecheck

@@ -145,6 +145,106 @@ TEST_F(Checkpoint, NeedsOnlyItsLayersShardsWhichMayBeLinks) {
   }
 }
 
+// An int32 matrix, from what each nibble of each word holds.
+Tensor packed(int64_t rows, int64_t cols, const std::function<int64_t(int64_t, int64_t, int64_t)>& nibble) {
+  std::vector<int32_t> words(rows * cols);
+  for (int64_t at = 0; at < 8 * rows * cols; ++at)
+    words[at / 8] |= static_cast<int32_t>(nibble(at / 8 / cols, at / 8 % cols, at % 8) << (4 * (at % 8)));
+  return Tensor::from_values(DType::I32, {rows, cols}, words);
+}
+
+// The same INT4 weights, in groups of 32, as each producer stores them.
+class Int4Checkpoint : public Checkpoint {
+ protected:
+  static int64_t code(int64_t row, int64_t col) { return (row * 5 + col * 3 + col / 7) % 16; }
+  static int64_t zero(int64_t row, int64_t group) { return 1 + (row + group * 4) % 15; }
+  static float scale(int64_t row, int64_t group) { return static_cast<float>(1 + (row + 3 * group) % 7); }
+
+  static Tensor scales(const Shape& weight, bool transposed, const Format& dtype = kBf16) {
+    const int64_t groups = weight[1] / 32;
+    std::vector<float> values(weight[0] * groups);
+    for (int64_t row = 0; row < weight[0]; ++row) {
+      for (int64_t group = 0; group < groups; ++group)
+        values[transposed ? group * weight[0] + row : row * groups + group] = scale(row, group);
+    }
+    return encode_all(dtype, transposed ? Shape{groups, weight[0]} : Shape{weight[0], groups}, values);
+  }
+
+  void finish(const std::string& quantization, const std::string& more = "") {
+    configure(R"("quantization_config": {)" + quantization + "}" + more);
+    std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with("_proj.weight"); });
+  }
+
+  void expect_weights() const {
+    const std::vector<float> values = to_floats(weight_values(load({.scheme = "int4_a16"}), 1));
+    std::vector<float> expected(2 * kWidth * kHidden);
+    for (int64_t at = 0; at < std::ssize(expected); ++at) {
+      const int64_t row = at / kHidden % kWidth;
+      const int64_t col = at % kHidden;
+      expected[at] = static_cast<float>(code(row, col) - zero(row, col / 32)) * scale(row, col / 32);
+    }
+    EXPECT_EQ(values, expected);
+  }
+};
+
+TEST_F(Int4Checkpoint, IsReadFromCompressedTensors) {
+  add_part("weight_packed", [](const Shape& w) {
+    return packed(w[0], w[1] / 8, [](auto n, auto c, auto j) { return code(n, 8 * c + j); });
+  });
+  add_part("weight_zero_point", [](const Shape& w) {
+    return packed(w[0] / 8, w[1] / 32, [](auto n, auto g, auto j) { return zero(8 * n + j, g); });
+  });
+  add_part("weight_scale", [](const Shape& w) { return scales(w, false); });
+  finish(R"("quant_method": "compressed-tensors", "config_groups": {"a": {"targets": ["Linear"],
+      "weights": {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 32, "symmetric": false}}})");
+  expect_weights();
+}
+
+TEST_F(Int4Checkpoint, IsReadFromAwq) {
+  static constexpr std::array kOrder{0, 2, 4, 6, 1, 3, 5, 7};
+  add_part("qweight", [](const Shape& w) {
+    return packed(w[1], w[0] / 8, [](auto c, auto n, auto j) { return code(8 * n + kOrder[j], c); });
+  });
+  add_part("qzeros", [](const Shape& w) {
+    return packed(w[1] / 32, w[0] / 8, [](auto g, auto n, auto j) { return zero(8 * n + kOrder[j], g); });
+  });
+  add_part("scales", [](const Shape& w) { return scales(w, true, kFp16); });
+  finish(R"("quant_method": "awq", "bits": 4, "group_size": 32)", R"(, "dtype": "float16")");
+  expect_weights();
+  tensors[kBlock + "experts.0.up_proj.scales"] = pattern(kBf16, {kHidden / 32, kWidth});
+  EXPECT_REFUSED(load(), "which would round them");
+}
+
+TEST_F(Int4Checkpoint, IsReadFromGptq) {
+  add_part("qweight", [](const Shape& w) {
+    return packed(w[1] / 8, w[0], [](auto c, auto n, auto j) { return code(n, 8 * c + j); });
+  });
+  add_part("qzeros", [](const Shape& w) {
+    return packed(w[1] / 32, w[0] / 8, [](auto g, auto n, auto j) { return zero(8 * n + j, g) - 1; });
+  });
+  add_part("scales", [](const Shape& w) { return scales(w, true); });
+  const std::string gptq = R"("quant_method": "gptq", "bits": 4, "group_size": 32, "sym": )";
+  finish(gptq + "false");
+  expect_weights();
+  finish(gptq + R"(false, "checkpoint_format": "gptq_v2")");
+  EXPECT_EQ(load().problem.experts->expert(0).at("w2_zero").values<uint8_t>()[0], zero(0, 0) - 1);
+  finish(gptq + "true");
+  EXPECT_REFUSED(load(), "has zero points other than 8");
+  tensors[kBlock + "experts.0.gate_proj.g_idx"] = Tensor(DType::I32, {kHidden});
+  EXPECT_REFUSED(load(), "reorders the groups");
+}
+
+TEST_F(Checkpoint, HasMxfp8Weights) {
+  configure(R"("quantization_config": {"quant_method": "mxfp8"})");
+  make_fp8();
+  add_part("weight_scale_inv", [](const Shape& shape) {
+    return Tensor::from_values(DType::U8, {shape[0], shape[1] / 32},
+                               std::vector<uint8_t>(shape[0] * shape[1] / 32, 129));
+  });
+  EXPECT_EQ(to_floats(weight_values(load(), 0))[1],
+            4 * decode_all(kE4m3, tensors.at(kBlock + "experts.0.gate_proj.weight"))[1]);
+}
+
 TEST_F(Checkpoint, SaysHowToDownloadItsLayersShards) {
   const fs::path snapshot = folder / "models--Owner--Small/snapshots/0123";
   fs::create_directories(snapshot);
