@@ -93,7 +93,7 @@ bool leaves_every_layer_alone(const Json& per_layer_config, const Family& family
   return true;
 }
 
-const Json& value_for_all_layers(const Json& value, const std::string& name) {
+Json value_for_all_layers(const Json& value, const std::string& name) {
   if (!value.is_array() || value.empty()) return value;
   for (const Json& entry : value) {
     if (!same_value(entry, value.front()))
@@ -123,7 +123,7 @@ ConfigKeys::ConfigKeys(const Json& json, const Family& family) {
     for (const std::string& name : rule.names) {
       const Json* found = find_key(json, name);
       if (found == nullptr) continue;
-      const Json& value = rule.per_layer ? value_for_all_layers(*found, name) : *found;
+      const Json value = rule.per_layer ? value_for_all_layers(*found, name) : *found;
       setting.nulled = !setting.given && value.is_null();
       if (value.is_null()) continue;
       if (setting.given && !same_value(value, setting.value)) {

@@ -97,6 +97,7 @@ void take_choice(const Json& row, const EnumNames<Enum, Count>& names, Enum& fie
 void apply_arithmetic(Family& family, const Json& row) {
   if (row.contains("router")) {
     check_members(member(row, "router"), "'router'", "score,post,eps,group_score,mask");
+    if (member(member(row, "router"), "score").is_null()) refuse("'router' has no 'score'");
     family.router = router_from_params(params_from_json(member(row, "router")));
   }
   if (row.contains("activation")) {
@@ -160,6 +161,8 @@ std::vector<std::string> names_in(const Json& row, std::string_view name) {
   for (const Json& item : items(member(row, name), fmt::format("'{}'", name))) {
     if (!item.is_string()) refuse("'{}' must list strings, not {}", name, printable(to_json_text(item), 40));
     names.push_back(item.get<std::string>());
+    if (std::ranges::any_of(names.back(), [](unsigned char letter) { return letter <= ' '; }))
+      refuse("'{}' has a space or a control character in {}", name, printable(to_json_text(item), 40));
   }
   return names;
 }

@@ -102,15 +102,15 @@ Model read_model(const ConfigKeys& keys, const Family& family) {
 }
 
 // An omni model's language model is its thinker's.
-const Json& language_part(const Json& root) {
+const Json* language_part(const Json& root) {
   for (const char* name : {"text_config", "thinker_config.text_config"}) {
-    if (const Json* part = find_key(root, name); part != nullptr && !part->is_null()) return *part;
+    if (const Json* part = find_key(root, name); part != nullptr && !part->is_null()) return part;
   }
-  return root;
+  return &root;
 }
 
 ModelConfig read_config(const Json& root, const std::filesystem::path& folder, const Families& families) {
-  const Json& text = language_part(root);
+  const Json& text = *language_part(root);
   Params inherited = scalar_members(root);
   inherited.merge(scalar_members(text));
   const std::string model_type = inherited.text("model_type", "");

@@ -172,7 +172,7 @@ StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelCo
   const LayerFormats formats = config.formats(layer);
   WeightFiles files(folder);
   const std::string block = find_block(files, *config.family, layer);
-  files.require_shards(block);
+  files.require_shards(layer_prefixes(*config.family, block));
   const StoredExperts experts = find_routed_experts(files, config, block, formats.routed);
   const LinearFormat declared = reconcile(experts, formats.routed);
   // 16-bit weights say their own dtype, which config.json may leave out.

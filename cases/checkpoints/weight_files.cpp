@@ -63,10 +63,12 @@ void WeightFiles::read_index(const fs::path& path) {
   if (shard_of_.empty()) refuse("it has no 'weight_map'");
 }
 
-void WeightFiles::require_shards(std::string_view prefix) const {
+void WeightFiles::require_shards(const std::vector<std::string>& prefixes) const {
   std::map<std::string, std::string> first_tensor;
-  for (const auto& [name, file] : shard_of_) {
-    if (name.starts_with(prefix)) first_tensor.emplace(file, name);
+  for (const std::string& prefix : prefixes) {
+    for (const auto& [name, file] : shard_of_) {
+      if (name.starts_with(prefix)) first_tensor.emplace(file, name);
+    }
   }
   std::error_code error;
   std::erase_if(first_tensor,

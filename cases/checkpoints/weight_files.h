@@ -20,8 +20,9 @@ class WeightFiles {
   std::vector<std::string> names_ending_in(std::string_view suffix) const;
   // The names that start with `prefix`, and that get() has not been asked for.
   std::vector<std::string> unread_names(std::string_view prefix) const;
-  // Refuses, and names them all, if any shards with a tensor whose name starts with `prefix` are missing.
-  void require_shards(std::string_view prefix) const;
+  // Refuses, and names them all, if any shards with a tensor whose name has one of the `prefixes` are
+  // missing.
+  void require_shards(const std::vector<std::string>& prefixes) const;
   // These refuse a missing tensor or shard, and the second also another shape.
   const StoredTensor& get(const std::string& name);
   const StoredTensor& get(const std::string& name, const Shape& shape);

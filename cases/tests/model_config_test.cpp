@@ -334,6 +334,8 @@ TEST_F(Config, TakesAUsersFamiliesOverItsOwn) {
            {R"("like": "nothing")", "'like' is 'nothing'"},
            {R"("block": 3)", "'block' must be a string"},
            {R"("projections": ["up", "down"])", "three names"},
+           {R"("router": {"post": "sum"})", "'router' has no 'score'"},
+           {R"("prefixes": ["model. "])", "has a space"},
            {R"("router": {"scale": 2})", "member of 'router' 'scale'"},
            {R"("keys": {"num_expert": {"names": ["n"]}})", "'num_expert': its value would not be read"},
            {R"("keys": {"n_group": "ignored"})", "cannot be ignored"},
