@@ -49,9 +49,9 @@ const StoredTensor& int32_tensor(WeightFiles& files, const std::string& name, co
 }
 
 // uint8 [rows, groups]
-Tensor read_zero_points(WeightFiles& files, const std::string& name, Int4Packing packing, int64_t rows,
+Tensor read_zero_points(WeightFiles& files, const std::string& name, Int4Producer producer, int64_t rows,
                         int64_t groups) {
-  const bool by_output = packing == Int4Packing::CompressedTensors;
+  const bool by_output = producer == Int4Producer::CompressedTensors;
   const int64_t words = rows / kNibblesPerWord;
   const Nibbles stored(int32_tensor(files, name, by_output ? Shape{words, groups} : Shape{groups, words}));
   Tensor zeros = Tensor::uninitialized(DType::U8, {rows, groups});
@@ -59,17 +59,17 @@ Tensor read_zero_points(WeightFiles& files, const std::string& name, Int4Packing
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t group = 0; group < groups; ++group) {
       int zero = 0;
-      switch (packing) {
-        case Int4Packing::CompressedTensors:
+      switch (producer) {
+        case Int4Producer::CompressedTensors:
           zero = stored.down(row, group);
           break;
-        case Int4Packing::Awq:
+        case Int4Producer::Awq:
           zero = stored.across_awq(group, row);
           break;
-        case Int4Packing::Gptq:
+        case Int4Producer::Gptq:
           zero = stored.across(group, row) + 1;
           break;
-        case Int4Packing::GptqV2:
+        case Int4Producer::GptqV2:
           zero = stored.across(group, row);
           break;
       }
@@ -102,14 +102,14 @@ Linear find_int4_linear(WeightFiles& files, const std::string& module, int64_t r
            printable(module), rows, cols, kNibblesPerWord, group_size);
   }
   const int64_t groups = cols / group_size;
-  const bool by_output = format.packing == Int4Packing::CompressedTensors;
+  const bool by_output = format.producer == Int4Producer::CompressedTensors;
   Shape words{cols / kNibblesPerWord, rows};
   if (by_output) words = {rows, cols / kNibblesPerWord};
-  if (format.packing == Int4Packing::Awq) words = {cols, rows / kNibblesPerWord};
+  if (format.producer == Int4Producer::Awq) words = {cols, rows / kNibblesPerWord};
 
   Linear linear{module, "int4_a16", rows, cols,
                 int32_tensor(files, module + (by_output ? ".weight_packed" : ".qweight"), words)};
-  linear.packing = format.packing;
+  linear.producer = format.producer;
   linear.options = {.dtype = &dtype, .group_size = group_size};
   const std::string scale = module + (by_output ? ".weight_scale" : ".scales");
   linear.scale = files.get(scale, by_output ? Shape{rows, groups} : Shape{groups, rows});
@@ -123,7 +123,7 @@ Linear find_int4_linear(WeightFiles& files, const std::string& module, int64_t r
 
   const std::string zero_name = module + (by_output ? ".weight_zero_point" : ".qzeros");
   if (!format.zero_points && !files.has(zero_name)) return linear;
-  const Tensor zeros = read_zero_points(files, zero_name, format.packing, rows, groups);
+  const Tensor zeros = read_zero_points(files, zero_name, format.producer, rows, groups);
   if (format.zero_points) {
     linear.zero_points = zeros;
   } else if (std::ranges::count(zeros.values<uint8_t>(), kSymmetricZero) != zeros.size()) {
@@ -135,11 +135,11 @@ Linear find_int4_linear(WeightFiles& files, const std::string& module, int64_t r
 
 Tensor read_int4_codes(const Linear& linear) {
   const Shape shape{linear.rows, linear.cols / 2};
-  if (linear.packing == Int4Packing::CompressedTensors)
+  if (linear.producer == Int4Producer::CompressedTensors)
     return linear.codes.bytes.reinterpreted(DType::U8, shape);
   const Nibbles stored(linear.codes);
   const auto code = [&](int64_t row, int64_t col) {
-    return linear.packing == Int4Packing::Awq ? stored.across_awq(col, row) : stored.down(col, row);
+    return linear.producer == Int4Producer::Awq ? stored.across_awq(col, row) : stored.down(col, row);
   };
   Tensor codes = Tensor::uninitialized(DType::U8, shape);
   const std::span<uint8_t> pairs = codes.mutable_values<uint8_t>();
@@ -152,7 +152,7 @@ Tensor read_int4_codes(const Linear& linear) {
 
 Tensor read_int4_scale(const Linear& linear) {
   const Tensor stored = linear.scale->read();
-  return linear.packing == Int4Packing::CompressedTensors ? stored : transpose_16_bits(stored);
+  return linear.producer == Int4Producer::CompressedTensors ? stored : transpose_16_bits(stored);
 }
 
 }  // namespace moecheck

@@ -111,13 +111,13 @@ float read_scalar(WeightFiles& files, const std::string& name, bool inverted) {
 }  // namespace
 
 Tensor Linear::read_codes() const {
-  if (packing) return read_int4_codes(*this);
+  if (producer) return read_int4_codes(*this);
   return codes.bytes.reinterpreted(find_scheme(scheme).weights.element->storage, codes.type.shape);
 }
 
 Tensor Linear::read_scale() const {
   if (!scale) return {};
-  if (packing) return read_int4_scale(*this);
+  if (producer) return read_int4_scale(*this);
   const Quantization quantization = find_scheme(scheme).weights;
   Tensor stored = scale->read().reshaped(weight_types("w", quantization, rows, cols).at("w_scale").shape);
   if (quantization.scale != &kF32) return stored;

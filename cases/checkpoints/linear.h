@@ -20,7 +20,7 @@ struct Linear {
   std::optional<float> tensor_scale;  // per tensor, or global
   std::optional<float> input_scale;
   // These three are INT4's.
-  std::optional<Int4Packing> packing;
+  std::optional<Int4Producer> producer;
   SchemeOptions options;  // the group size, and the scales' dtype
   Tensor zero_points;     // absent if all are 8
 

@@ -5,14 +5,14 @@
 
 namespace moecheck {
 
-// How INT4 codes lie in a file. GPTQ stores each zero point less one, except in its second version.
-enum class Int4Packing : uint8_t { CompressedTensors, Awq, Gptq, GptqV2 };
+// Who packed INT4 codes. GPTQ stores each zero point less one, except in its second version.
+enum class Int4Producer : uint8_t { CompressedTensors, Awq, Gptq, GptqV2 };
 
 // How a configuration says that a linear is quantized.
 struct LinearFormat {
   std::string scheme;      // empty: 16 bits
   int64_t group_size = 0;  // of int4_a16
-  Int4Packing packing = Int4Packing::CompressedTensors;
+  Int4Producer producer = Int4Producer::CompressedTensors;
   bool zero_points = false;
   bool static_scales = false;
   // The linear's own activations, in words, where no scheme has them. `scheme` then has the same weights.

@@ -167,7 +167,7 @@ LinearFormat awq_format(const Json& config) {
   return or_unsupported([&] {
     const Params keys = scalar_members(config);
     LinearFormat format = int4_format(keys, "bits", keys.flag("zero_point", true));
-    format.packing = Int4Packing::Awq;
+    format.producer = Int4Producer::Awq;
     return format;
   });
 }
@@ -180,7 +180,7 @@ LinearFormat gptq_format(const Json& config, const Json& overrides) {
     if (keys.flag("desc_act", false)) refuse_unsupported("desc_act", "true", "false");
     LinearFormat format = int4_format(keys, "bits", !keys.flag("sym", true));
     const bool second_version = same_name(keys.text("checkpoint_format", keys.text("format", "")), "gptq_v2");
-    format.packing = second_version ? Int4Packing::GptqV2 : Int4Packing::Gptq;
+    format.producer = second_version ? Int4Producer::GptqV2 : Int4Producer::Gptq;
     return format;
   });
 }

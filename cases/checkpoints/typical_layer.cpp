@@ -70,7 +70,7 @@ std::filesystem::path config_file(const std::filesystem::path& path) {
       suggestion = fmt::format("did you mean the preset '{}'?", preset.name);
   }
   if (is_hub_name(path.native()))
-    return cached_snapshot(path.native(), suggestion.empty() ? "" : "\nOr " + suggestion) / "config.json";
+    return cached_snapshot(path.native(), suggestion.empty() ? "" : " ; or " + suggestion) / "config.json";
   if (!suggestion.empty()) refuse_file(path.native(), "there is no such folder; {}", suggestion);
   return path;
 }
