@@ -3,6 +3,9 @@
  *
  *   cc -O2 -ffp-contract=off -shared -fPIC -I PREFIX/include example.c -o example.so -lm
  *   moecheck check --backend ./example.so */
+#ifndef _POSIX_C_SOURCE
+#define _POSIX_C_SOURCE 200112L /* NOLINT(bugprone-reserved-identifier): for posix_memalign */
+#endif
 #include <math.h>
 #include <moecheck/backend.h>
 #include <stdlib.h>
@@ -43,8 +46,7 @@ static int is_gemm(const moecheck_call* call) { return text_is(call, "op", "gemm
 /* The device. Put your runtime's calls in these five, and its type in the table. */
 static moecheck_status device_allocate(void* instance, size_t bytes, void** memory) {
   (void)instance;
-  *memory = aligned_alloc(256, (bytes / 256 + 1) * 256);
-  return *memory ? MOECHECK_OK : MOECHECK_ERROR;
+  return posix_memalign(memory, 256, bytes) == 0 ? MOECHECK_OK : MOECHECK_ERROR;
 }
 
 static void device_deallocate(void* instance, void* memory) {

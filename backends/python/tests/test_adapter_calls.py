@@ -80,19 +80,7 @@ def libraries(monkeypatch):
     fakes.behaviours[f"class {KUNLUN_METHOD}"] = kunlun_method(fakes)
     monkeypatch.setattr(sys, "meta_path", [fakes, *sys.meta_path])
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (10, 0))
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(torch._C._distributed_c10d, "_register_process_group", lambda *_: None)
-    yield fakes
-    for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
-        del sys.modules[name]
-    for module in (_sglang, sglang_layer, megamoe):
-        for function in vars(module).values():
-            getattr(function, "cache_clear", lambda: None)()
-
-
-@pytest.fixture
-def hopper(libraries, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+    pretend_132_processors(monkeypatch)
     return libraries
 
 
@@ -220,7 +208,8 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
         ("humming", "mxfp4_a16", {"dtype": "fp16"}, "five bits"),
     ],
 )
-def test_what_cannot_be_passed_on_is_refused(name, scheme, options, reason, libraries):
+def test_what_cannot_be_passed_on_is_refused(name, scheme, options, reason, libraries, monkeypatch):
+    pretend_132_processors(monkeypatch)
     with pytest.raises(NotImplementedError, match=reason):
         run(name, *layer(scheme, **options))
 
@@ -490,9 +479,7 @@ def test_matmul_ogs_fuses_only_the_swiglu_that_it_has(hopper):
     assert (plain, gpt_oss) == (None, (1.702, 7.0))
 
 
-def test_humming_declares_16_bit_adds_only_with_stream_k(hopper, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(multi_processor_count=132))
+def test_humming_declares_16_bit_adds_only_with_stream_k(hopper):
     profile = declaration_of(_by_name.humming).profile
     tensors, params = layer("int4_a16", tactic="default")
     assert profile(tensors, params) == {
@@ -501,7 +488,8 @@ def test_humming_declares_16_bit_adds_only_with_stream_k(hopper, monkeypatch):
             "splits": H // 128,
             "narrow_splits": True,
             "split_order": "descending",
-            "stream_k": f"m={fake_grouped_gemms.HUMMING_BLOCK}/n=128/k=128/blocks=132/raster=1/short_wave=13/least=2/multiple=1",
+            "stream_k": f"m={fake_grouped_gemms.HUMMING_BLOCK}/n=128/k=128"
+            "/blocks=132/raster=1/short_wave=13/least=2/multiple=1",
         },
     }
     assert profile(tensors, {**params, "tactic": "batch-invariant"}) is None

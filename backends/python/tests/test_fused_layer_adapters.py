@@ -145,7 +145,7 @@ def case(kernel: Kernel, *, bias: bool = False, **options: Any) -> tuple[Tensors
 
 def output_of(kernel: Kernel, tensors: Tensors, params: Params) -> torch.Tensor:
     declared = declaration_of(kernel)
-    assert declared.accept and declared.prepare and declared.profile is None
+    assert declared.accept and declared.prepare
     declared.accept({name: tensor.to("meta") for name, tensor in tensors.items()}, params)
     weights = declared.prepare({name: t.clone() for name, t in tensors.items() if name not in INPUTS}, params)
     return kernel({**weights, **{name: t for name, t in tensors.items() if name in INPUTS}}, params)
@@ -240,3 +240,14 @@ def test_sonicmoe_gets_no_slot_without_an_expert(install: Install) -> None:
     tensors["topk_ids"][0, 0] = -1
     with pytest.raises(NotImplementedError, match="must have an expert"):
         output_of(SONIC, tensors, params)
+
+
+def test_sglang_declares_its_rescaled_sum_only_for_large_batches():
+    profile = declaration_of(SGLANG).profile
+    params = {"top_k": 8}
+
+    def declared(tokens):
+        return profile({"x": torch.empty(tokens, 1), "w2": torch.empty(128, 1)}, params)
+
+    assert "scaling" not in declared(1023) and declared(1024)["scaling"] == "block_rescaled"
+    assert declared(1)["act_quant"].endswith("/group=64") and declared(1)["weight_on"] == "act"
