@@ -71,6 +71,7 @@ std::string labelled_line(std::string_view label, std::string_view text) {
 
 std::string describe_partial_fit(const Profile& shown) {
   std::vector<std::string> open;
+  open.reserve(shown.open.size());
   for (const ProfileField field : shown.open) open.push_back(kProfileFieldNames.name(field));
   return labelled_line("established", fields_text(shown)) + labelled_line("still open", join(open, ", "));
 }

@@ -56,11 +56,15 @@ void set_row(Routing& routing, int64_t token, const Routing& row) {
   std::ranges::copy(row.weights.bytes(), routing.weights[token].mutable_bytes().begin());
 }
 
-double squared_distance(const Tensor& a, const Tensor& b) {
+// Relative, so that the roundings of large outputs do not drown a route that only small ones show.
+double relative_distance(const Tensor& a, const Tensor& b) {
   const std::vector<float> left = to_floats(a);
   const std::vector<float> right = to_floats(b);
   double sum = 0;
-  for (size_t i = 0; i < left.size(); ++i) sum += (double{left[i]} - right[i]) * (double{left[i]} - right[i]);
+  for (size_t i = 0; i < left.size(); ++i) {
+    const double size = std::fabs(double{left[i]}) + std::fabs(right[i]);
+    if (size != 0) sum += std::fabs(double{left[i]} - right[i]) / size;
+  }
   return sum;
 }
 
@@ -76,7 +80,7 @@ Routing nearest_routing(const Submission& submission, const ValidRoutings& valid
         run_layer(submission.test_case.problem, submission.profile, {.routing = trial, .tokens = open})
             .at("out");
     for (int64_t i = 0; i < std::ssize(open); ++i) {
-      const double distance = squared_distance(out[i], submission.outputs.at("out")[open[i]]);
+      const double distance = relative_distance(out[i], submission.outputs.at("out")[open[i]]);
       if (!(distance < distances[open[i]])) continue;
       distances[open[i]] = distance;
       set_row(nearest, open[i], valid.alternatives(open[i])[choice]);

@@ -87,7 +87,8 @@ Judgement bound_gemm(const Submission& submission) {
   const Scheme scheme = scheme_of(submission.test_case.problem).value();
   FloatRows rows(a.rows, a.cols);
   for (int64_t row = 0; row < a.rows; ++row) dequantize_row(a, row, rows[row]);
-  WeightProducts products(b, *scheme.dtype);
+  const Matrix weights = profile.gemm1.rounds_scales ? with_rounded_scales(b, *scheme.dtype) : b;
+  WeightProducts products(weights, *scheme.dtype);
   const GemmError errors(
       products, rows,
       sum_model(profile.gemm1, profile.is_open(ProfileField::Gemm1), scheme, true, submission.arch), true);

@@ -1,6 +1,7 @@
-// Holds the matrix units to what an H100 computed. docs/matrix-units.md says how the recording is made.
+// Holds the reference to what Hopper GPUs computed. docs/matrix-units.md says how the recordings are made.
 #include <gmock/gmock.h>
 
+#include "cases/files/json.h"
 #include "cases/generate/case_line.h"
 #include "harness/check/examiner.h"
 #include "harness/store/run_file.h"
@@ -42,6 +43,49 @@ TEST(MatrixUnits, AreToldFromPlainSumsByTheRecording) {
     if (!gives(recorded, plain)) told_apart.insert(unit);
   }
   EXPECT_THAT(told_apart, ::testing::IsSupersetOf({"sm90", "sm90_wgmma_fp8"}));
+}
+
+std::vector<Result> recorded_kernels() {
+  return read_run(testing::source_dir() / "harness/tests/recordings/kernels.json").results;
+}
+
+bool gives_by(const Result& recorded, const std::string& profile) {
+  const Problem problem = generate(parse_case_line(recorded.case_line)).problem;
+  return output_hash(problem, run_op(problem, profile_from_params(params_from_json_text(profile)))) ==
+         recorded.output_hash;
+}
+
+TEST(ProductionKernels, ReplayBitForBit) {
+  std::set<std::string> backends;
+  for (const Result& recorded : recorded_kernels()) {
+    EXPECT_TRUE(gives_by(recorded, recorded.identified.value().profile))
+        << recorded.backend << " " << recorded.case_line;
+    backends.insert(recorded.backend);
+  }
+  EXPECT_EQ(backends.size(), 9U);
+}
+
+TEST(ProductionKernels, TellEachHabitFromItsTextbookForm) {
+  const std::vector<Result> recordings = recorded_kernels();
+  for (const auto& [habit, textbook] :
+       std::map<std::string, std::string>{{"g*rcp(1+fast_expf(-a))", "g/(1+fast_expf(-a))"},
+                                          {"fast_expf", "exp"},
+                                          {"tanh_approx", "tanh"},
+                                          {"=rcp(s)", "=1/s"},
+                                          {"M*rcp(a)", "M/a"},
+                                          {"f32/lanes=4", "f32"},
+                                          {"/group=64", ""},
+                                          {"block_rescaled", "block_product"},
+                                          {"blocks=132", "blocks=1"},
+                                          {"interleave\":64", "interleave\":0"}}) {
+    const auto tells = [&](const Result& recorded) {
+      std::string profile = recorded.identified.value().profile;
+      const size_t place = profile.find(habit);
+      return place != std::string::npos &&
+             !gives_by(recorded, profile.replace(place, habit.size(), textbook));
+    };
+    EXPECT_TRUE(std::ranges::any_of(recordings, tells)) << habit;
+  }
 }
 
 }  // namespace

@@ -340,6 +340,14 @@ TEST(VerdictRates, ValuesAtTheClampMayAllFlipTogether) {
   EXPECT_TRUE(judgement.outcome.evidence().is_too_loose());
 }
 
+TEST(VerdictRates, EqualSumsWithOtherBiasesErrApart) {
+  const Judgement judgement = judge_undeclared(
+      "mxfp8 experts=4 activation=relu latent=128 expert_bias=true tp=2 tp_rank=1 ep=3 ep_rank=1 "
+      "routing.scale=2.5 load=no_expert tokens=1 data=constant seed=9003437",
+      R"({"round": "weight,act_steps,act,gemm2,out", "combine": "f32", "epilogue": "bias", "x_quant": "ceil", "act_quant": "aiter_kernel"})");
+  EXPECT_NE(judgement.status(), Status::Fail) << judgement.outcome.message();
+}
+
 TEST(VerdictRates, AUnitMayFlushTheSubnormalsOfAProbesX) {
   const Case test_case =
       generate(parse_case_line("mxfp4_a16 dtype=fp16 experts=4 top_k=4 hidden=128 intermediate=256 "

@@ -76,11 +76,25 @@ BEHAVIOURS = {
 
 @pytest.fixture
 def libraries(monkeypatch):
+    properties = SimpleNamespace(multi_processor_count=132)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
     fakes = Libraries(dict(BEHAVIOURS))
     fakes.behaviours[f"class {KUNLUN_METHOD}"] = kunlun_method(fakes)
     monkeypatch.setattr(sys, "meta_path", [fakes, *sys.meta_path])
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (10, 0))
-    pretend_132_processors(monkeypatch)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch._C._distributed_c10d, "_register_process_group", lambda *_: None)
+    yield fakes
+    for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
+        del sys.modules[name]
+    for module in (_sglang, sglang_layer, megamoe):
+        for function in vars(module).values():
+            getattr(function, "cache_clear", lambda: None)()
+
+
+@pytest.fixture
+def hopper(libraries, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
     return libraries
 
 
@@ -208,8 +222,7 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
         ("humming", "mxfp4_a16", {"dtype": "fp16"}, "five bits"),
     ],
 )
-def test_what_cannot_be_passed_on_is_refused(name, scheme, options, reason, libraries, monkeypatch):
-    pretend_132_processors(monkeypatch)
+def test_what_cannot_be_passed_on_is_refused(name, scheme, options, reason, libraries):
     with pytest.raises(NotImplementedError, match=reason):
         run(name, *layer(scheme, **options))
 

@@ -10,7 +10,7 @@ namespace {
 struct Preactivation {
   Interval value;
   float drift_share = 0;  // of its radius, for errors that do not cancel
-  float dot = 0;
+  float dot = 0;          // with the bias, and unrounded
 };
 
 // GEMM1 of one expert under one choice. It is built before the weights are read, and asked afterwards.
@@ -135,7 +135,7 @@ Preactivation FirstGemm::at(int64_t route, int64_t col, const Interval& weight) 
     drift = drift * weight.largest() + z.largest() * weight.radius();
     z = layer_.dtype.round((z * weight).with_fp32_error(), rounds_.after_weight);
   }
-  return {z, drift < z.radius() ? drift / z.radius() : 1, error.dot};
+  return {z, drift < z.radius() ? drift / z.radius() : 1, error.dot + bias};
 }
 
 HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert,

@@ -15,6 +15,7 @@ from moecheck.adapters._weights import as_loaded
 _ONE_RANK = SimpleNamespace(size=lambda: 1, rank=lambda: 0, barrier=lambda: None)
 _LEAST_CAPACITY = 2048
 _MOST_SLOTS = 32  # one for each lane of a warp
+_KEPT_BUFFERS = 4  # a captured graph still uses its own after a larger call
 
 _Matrix = tuple[torch.Tensor, torch.Tensor]  # codes and scales
 
@@ -69,7 +70,7 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
     return _transformed(weights, params, deep_gemm.transform_weights_for_mega_moe)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=_KEPT_BUFFERS)
 def _buffer(*sizes: int) -> Any:
     import deep_gemm
 
@@ -147,7 +148,7 @@ def _prepare_sglang(weights: Tensors, params: Params) -> Tensors:
     return _transformed(weights, params, deep_gemm.transform_weights_for_mega_moe_sm90)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=_KEPT_BUFFERS)
 def _sglang_buffer(*sizes: int) -> Any:
     """A plain tensor stands in for symmetric memory, as it does in vLLM's fork for one rank."""
     import deep_gemm
