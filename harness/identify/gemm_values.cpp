@@ -204,10 +204,11 @@ std::vector<GemmArithmetic> gemm_arithmetics(const SearchSpace& space, const Gem
   if (breadth == Breadth::AnySplit && any_profile)
     std::ranges::copy(any_even_splits(site.depth), std::back_inserter(splits));
   for (const MatrixUnit* unit : units) {
+    const bool is_slow = !any_profile && unit->algorithm == UnitAlgorithm::Exact;
     for (const Scaling scaling : scalings) {
       list.add(
           {.unit = std::string(unit->name), .scaling = scaling, .rounds_scales = site.current.rounds_scales},
-          kIntervals, splits);
+          is_slow ? few_intervals.first(1) : kIntervals, splits);
     }
   }
   if (site.operands.weights.scale == &kF32) {

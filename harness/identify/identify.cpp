@@ -143,18 +143,35 @@ class Investigation {
   }
   void ask(const Probes& probes) { learn(observe(layer_, probes)); }
 
+  bool knows_roundings() const {
+    if (!space_.declared) return false;
+    const Profile& declared = *space_.declared;
+    const bool knows_quantizers =
+        !declared.is_open(ProfileField::XQuant) && !declared.is_open(ProfileField::ActQuant);
+    return !declared.is_open(ProfileField::Round) &&
+           (knows_quantizers || !whole_.scheme.activations.scaled());
+  }
+
+  // Beside those, only GEMM1 narrows a bound by much.
+  bool has_nothing_to_gain() const {
+    return knows_roundings() && space_.declared.value().is_open(ProfileField::Gemm1) &&
+           std::ranges::count(search_.choices(), ExpertStep::First, &Choice::gemm) == 0;
+  }
+
   // Each round of probes is aimed with what the rounds before it found.
   void probe_each_choice() {
     ask(sum_probes(layer_));
     ask(tie_probes(layer_));
     ask({activation_probe(layer_)});
-    search_.sweep();
+    if (!knows_roundings()) search_.sweep();
     ask({aimed_activation_probe(layer_, search_.best())});
-    search_.sweep();
+    if (!knows_roundings()) search_.sweep();
     ask(gemm1_probes(layer_, search_.best()));
     ask(gemm2_probes(layer_, search_.best()));
     search_.sweep();
     if (!space_.declared || !is_known_architecture(space_.arch)) search_.fit_units();
+    if (space_.declared) search_.give_up_on_misfit_gemms();
+    if (has_nothing_to_gain()) return;
     if (search_.best().gemm1.narrow_splits) ask(gemm1_probes(layer_, search_.best()));
     if (search_.best().gemm2.narrow_splits) ask(gemm2_probes(layer_, search_.best()));
     ask({dense_probe(layer_, layer_.random("dense"), 8)});
@@ -168,6 +185,7 @@ class Investigation {
   // The cases that the profile is then held to do the work of the last bits' probes, and of the confirmation.
   bool sketch() {
     probe_each_choice();
+    if (has_nothing_to_gain()) return false;
     if (search_.settle_quickly()) return true;
     // A last bit of one choice may show only in the probes of another.
     constexpr int64_t kFewOutputs = 32;

@@ -241,6 +241,16 @@ void Search::fit_units() {
   }
 }
 
+void Search::give_up_on_misfit_gemms() {
+  std::erase_if(choices_, [&](const Choice& choice) {
+    const Indices probes = probes_of({choice.probes.front()});
+    int64_t outputs = 0;
+    for (const size_t probe : probes) outputs += std::ssize(observations_[probe].out);
+    // Another choice's last bit moves a few outputs, and another arithmetic a good part of them.
+    return choice.gemm && 10 * distance(best_, probes) > outputs;
+  });
+}
+
 void Search::sweep() {
   for (const Choice& choice : choices_) {
     // Its other probes also rest on choices that are settled later.

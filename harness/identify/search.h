@@ -38,6 +38,8 @@ class Search {
   Misfit misfit(const Profile& profile, size_t observation);
   bool fits(const Profile& profile);
 
+  // From now on, sweeps leave out each GEMM whose own probes the best profile misses by far.
+  void give_up_on_misfit_gemms();
   // One sweep over the choices, each on its own probes.
   void sweep();
   // These three go on until the best profile fits everything or stops improving, and are true if it fits.

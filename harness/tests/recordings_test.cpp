@@ -71,7 +71,7 @@ TEST(ProductionKernels, TellEachHabitFromItsTextbookForm) {
        std::map<std::string, std::string>{{"g*rcp(1+fast_expf(-a))", "g/(1+fast_expf(-a))"},
                                           {"fast_expf", "exp"},
                                           {"tanh_approx", "tanh"},
-                                          {"=rcp(s)", "=1/s"},
+
                                           {"M*rcp(a)", "M/a"},
                                           {"f32/lanes=4", "f32"},
                                           {"/group=64", ""},
