@@ -32,7 +32,7 @@ constexpr int kMostSamples = 100000;
 struct Invocation {
   RunRequest run;
   Properties properties = Properties::Soak;
-  bool identifies = true;
+  bool without_identification = false;
   TimingOptions timing;
   FuzzLimits fuzz;
   GateOptions gate;
@@ -134,15 +134,17 @@ CLI::App& add_command(CLI::App& app, Invocation& invocation, const std::string& 
 
 void add_check(CLI::App& app, Invocation& in) {
   CLI::App& check = add_command(app, in, "check", "Judge backends", [&in] {
-    in.run.identifies = in.identifies && in.properties != Properties::None;
+    in.run.identifies = !in.without_identification && in.properties != Properties::None;
     return run_check(in.run, in.properties);
   });
   add_run_options(check, in.run);
   check.add_flag_callback(
       "--no-properties", [&in] { in.properties = Properties::None; },
       "Judges each case's first call alone, for a sanitizer or a simulator");
-  check.add_flag("!--no-identify", in.identifies,
-                 "Judges by what is declared, and sends no probes to find out more");
+  check
+      .add_flag("--no-identify", in.without_identification,
+                "Judges by what is declared, and sends no probes to find out more")
+      ->envname("MOECHECK_NO_IDENTIFY");
 }
 
 void add_identify(CLI::App& app, Invocation& in) {
