@@ -226,10 +226,10 @@ TEST(Legality, LetsNoFormulaOrUnitExcuseAFault) {
 }
 
 TEST(CheckCommand, TellsAHiddenRouteByTheSmallOutputsThatShowIt) {
-  const auto run =
-      run_moecheck({"check", "--backend", "faulty", "--tactic", "none",
-                    "mxfp8 experts=9 top_k=6 hidden=32 intermediate=64 routed_scale=2 tp=2 tp_rank=1 "
-                    "route=logits logits=underflow tokens=25 data=probe_weight seed=189247"});
+  const std::string line =
+      "mxfp8 experts=9 top_k=6 hidden=32 intermediate=64 routed_scale=2 tp=2 tp_rank=1 route=logits "
+      "logits=underflow tokens=25 data=probe_weight seed=189247";
+  const auto run = run_moecheck({"check", "--backend", "faulty", "--tactic", "none", line});
   EXPECT_THAT(run.out, HasSubstr(" 0 failed"));
 }
 
