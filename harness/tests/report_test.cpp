@@ -42,10 +42,19 @@ TEST(HardwareTable, MatchesWholeNamesOnly) {
   EXPECT_EQ(row_of(" nvidia\u00a0H200 "), "H200 SXM");
   EXPECT_EQ(row_of("NVIDIA GB200", 148), "GB200");
   EXPECT_EQ(row_of("NVIDIA GB300", 160), "GB300");
-  for (const char* other :
-       {"NVIDIA H100 NVL", "NVIDIA H200 NVL", "NVIDIA H20-3e", "NVIDIA H800", "sm_90", ""})
+  for (const char* other : {"NVIDIA H100 NVL", "NVIDIA H200 NVL", "NVIDIA H800 PCIe", "sm_90", ""})
     EXPECT_EQ(row_of(other, 0, "sm_90"), "") << other;
-  EXPECT_EQ(row_of("AMD Instinct MI350X", 256, "gfx950"), "");
+  EXPECT_EQ(row_of("AMD Instinct MI350P", 256, "gfx950"), "");
+}
+
+TEST(HardwareTable, KnowsTheDevicesThatVllmIsTunedFor) {
+  EXPECT_EQ(row_of("NVIDIA_A800-SXM4-80GB", 108, "sm_80"), "A800 SXM 80 GB");
+  EXPECT_EQ(row_of("NVIDIA_GeForce_RTX_4090", 128, "sm_89"), "RTX 4090");
+  EXPECT_EQ(row_of("NVIDIA_H800", 132, "sm_90"), "H800 SXM");
+  EXPECT_EQ(row_of("NVIDIA_H20-3e", 78, "sm_90"), "H20-3e");
+  EXPECT_EQ(row_of("NVIDIA_GB10", 48, "sm_121"), "GB10");
+  EXPECT_EQ(row_of("AMD_Instinct_MI308X", 80, "gfx942"), "MI308X");
+  EXPECT_EQ(row_of("AMD Radeon Graphics", 256, "gfx950", "0x75a0"), "MI350X");
 }
 
 TEST(HardwareTable, TellsPartsApartByUnitsAndPciIds) {
