@@ -12,7 +12,8 @@ moecheck_backend(cpu activation.cpp backend.cpp call.cpp collective.cpp host.cpp
                  parts.cpp quantizer.cpp router.cpp scheme.cpp token_steps.cpp world.cpp)
 target_link_libraries(backend_cpu PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_definitions(backend_cpu PRIVATE BACKEND_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(numbers.cpp operand.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# Nothing reads the exception flags, so loops with selects may be vectorized.
+target_compile_options(backend_cpu PRIVATE $<$<CONFIG:Release>:-O3> -fno-trapping-math)
 
 cpu_product_build(product_baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

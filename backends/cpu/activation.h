@@ -11,6 +11,7 @@ class Activation {
   bool gated() const { return gated_; }
   // `up` is ignored unless gated.
   float operator()(float gate, float up) const;
+  void apply(std::span<const float> gate, std::span<const float> up, std::span<float> h) const;
 
  private:
   enum class Kind : uint8_t { Silu, Gelu, GeluTanh, Relu, Relu2, Identity, SiluStep, Situ };

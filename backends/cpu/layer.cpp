@@ -41,8 +41,19 @@ struct Experts {
   const DLTensor* b2;
 };
 
-float bias_at(const DLTensor* bias, int64_t expert, int64_t column) {
-  return bias == nullptr ? 0 : static_cast<const float*>(bias->data)[expert * bias->strides[0] + column];
+// Without a bias it adds 0, which turns -0 into 0.
+void add_bias(std::span<float> row, const DLTensor* bias, int64_t expert, int64_t first_column) {
+  if (bias == nullptr) {
+    for (float& value : row) value += 0;
+    return;
+  }
+  const float* values = static_cast<const float*>(bias->data) + expert * bias->strides[0] + first_column;
+  for (size_t c = 0; c < row.size(); ++c) row[c] += values[c];
+}
+
+void multiply_each(std::span<float> row, float factor) {
+  if (factor == 1) return;
+  for (float& value : row) value *= factor;
 }
 
 struct Route {
@@ -230,10 +241,9 @@ class Layer {
     const auto half = [&](int64_t first_row) {
       Rows z = batch.experts->w13.product(batch.expert, first_row, channels, inputs.values);
       for (int64_t i = 0; i < batch.count; ++i) {
-        const float weight = routes[i].weight_at(WeightOn::Gemm1);
         const std::span<float> row = z[i];
-        for (int64_t c = 0; c < channels; ++c)
-          row[c] = (row[c] + bias_at(batch.experts->b13, batch.expert, first_row + c)) * weight;
+        add_bias(row, batch.experts->b13, batch.expert, first_row);
+        multiply_each(row, routes[i].weight_at(WeightOn::Gemm1));
         round_each(scheme_.dtype, row);
         show(gemm1, routes[i], first_row, z[i]);
       }
@@ -245,8 +255,8 @@ class Layer {
     const DLTensor* act = stage(plan, "act");
     for (int64_t i = 0; i < batch.count; ++i) {
       const std::span<float> row = h[batch.first + i].subspan(first_channel, channels);
-      for (int64_t c = 0; c < channels; ++c)
-        row[c] = activation_(gate[i][c], up[i][c]) * routes[i].weight_at(WeightOn::Act);
+      activation_.apply(gate[i], up[i], row);
+      multiply_each(row, routes[i].weight_at(WeightOn::Act));
       round_each(scheme_.dtype, row);
       show(act, routes[i], first_channel, row);
     }
@@ -263,10 +273,9 @@ class Layer {
     for (int64_t i = 0; i < batch.count; ++i) {
       const Route& route = plan.routes[batch.first + i];
       const std::span<float> row = y[i];
-      for (int64_t c = 0; c < columns; ++c)
-        row[c] += bias_at(batch.experts->b2, batch.expert, first_column + c);
+      add_bias(row, batch.experts->b2, batch.expert, first_column);
       show(gemm2, route, first_column, row);
-      for (float& value : row) value *= route.weight_at(WeightOn::Output);
+      multiply_each(row, route.weight_at(WeightOn::Output));
       show(weighted, route, first_column, row);
       const std::span<float> sum = sums_[unsummed_ ? route.position : route.token].subspan(first_column);
       for (int64_t c = 0; c < columns; ++c) sum[c] += row[c];

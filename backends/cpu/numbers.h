@@ -1,4 +1,4 @@
-// The number formats, decoded by table and rounded by the processor's own addition.
+// The number formats, rounded by the processor's own addition.
 #pragma once
 
 #include <cstddef>

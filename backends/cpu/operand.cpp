@@ -3,8 +3,25 @@
 #include <algorithm>
 
 #include "product.h"
+#include "wide_loops.h"
 
 namespace cpu_backend {
+
+namespace {
+
+// `zeros` may be null.
+WIDE_LOOPS void scale_blocks(std::span<float> values, size_t block_size, std::span<const float> scales,
+                             float global, const uint8_t* zeros, float usual_zero) {
+  for (size_t block = 0; block < scales.size(); ++block) {
+    const float zero = zeros != nullptr ? static_cast<float>(zeros[block]) : usual_zero;
+    const float scale = scales[block];
+    const size_t begin = block * block_size;
+    for (float& value : values.subspan(begin, std::min(block_size, values.size() - begin)))
+      value = (value - zero) * scale * global;
+  }
+}
+
+}  // namespace
 
 Operand::Operand(const Call& call, const std::string& name, const Storage& storage, int64_t columns)
     : storage_(storage),
@@ -47,18 +64,13 @@ void Operand::scale_row(int64_t expert, int64_t row, std::span<float> values) co
   const int64_t first_scale = (expert * scale_rows_ + row / storage_.block_rows) * scale_stride_;
   const int64_t globals = std::ssize(global_scales_) / experts_;
   const float global = globals == 0 ? 1 : global_scales_[expert * globals + row * globals / rows_];
-  std::vector<float> scales(blocks_in(columns_, storage_.block_columns));
+  thread_local std::vector<float> scales;
+  scales.resize(blocks_in(columns_, storage_.block_columns));
   load(storage_.scale, scale_->data, first_scale, scales);
 
-  for (int64_t block = 0; block < std::ssize(scales); ++block) {
-    float zero = storage_.element == Type::Uint4 ? 8 : 0;
-    if (zero_ != nullptr) zero = static_cast<const uint8_t*>(zero_->data)[first_scale + block];
-    const float scale = scales[block];
-    const int64_t begin = block * storage_.block_columns;
-    for (float& value : values.subspan(begin, std::min(storage_.block_columns, columns_ - begin))) {
-      value = (value - zero) * scale * global;
-    }
-  }
+  const uint8_t* zeros = zero_ != nullptr ? static_cast<const uint8_t*>(zero_->data) + first_scale : nullptr;
+  scale_blocks(values, storage_.block_columns, scales, global, zeros,
+               storage_.element == Type::Uint4 ? 8 : 0);
 }
 
 }  // namespace cpu_backend

@@ -25,7 +25,8 @@ float encode_mx(Type element, std::span<float> group) {
   int exponent = 0;
   const float fraction = std::frexp(std::clamp(needed, 0x1p-127F, 0x1p127F), &exponent);
   const float scale = std::ldexp(1.0F, fraction == 0.5F ? exponent - 1 : exponent);
-  for (float& value : group) value = nearest(element, value / scale);
+  for (float& value : group) value /= scale;
+  round_each(element, group);
   return scale;
 }
 
@@ -34,7 +35,8 @@ float encode_nvfp4(std::span<float> group, float outer_scale) {
   const float global = 1 / outer_scale;
   const float scale = nearest(Type::E4m3, global * (largest_magnitude(group) * (1 / kLargestE2m1)));
   const float factor = scale == 0 ? 0 : 1 / (scale * (1 / global));
-  for (float& value : group) value = value * factor == 0 ? 0 : nearest(Type::E2m1, value * factor);
+  for (float& value : group) value = value * factor == 0 ? 0 : value * factor;
+  round_each(Type::E2m1, group);
   return scale;
 }
 
@@ -77,13 +79,13 @@ float Quantizer::encode_fp8(std::span<float> group, float outer_scale) const {
   const float amax = largest_magnitude(group);
   const float scale =
       per_block ? std::max(amax, kLeastAmax) / limit : std::max(amax / limit, 1 / (512 * limit));
+  const float for_nan = per_block ? -limit : limit;
   for (float& value : group) {
     const float scaled = per_tensor ? value * (1 / outer_scale) : value / scale;
     // As in vLLM's kernels, the clamp turns NaN into one of its ends.
-    const float clamped =
-        std::isnan(scaled) ? (per_block ? -limit : limit) : std::clamp(scaled, -limit, limit);
-    value = nearest(storage_.element, clamped);
+    value = std::isnan(scaled) ? for_nan : std::min(std::max(scaled, -limit), limit);
   }
+  round_each(storage_.element, group);
   return per_tensor ? 1 : scale;
 }
 

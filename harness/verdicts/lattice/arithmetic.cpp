@@ -53,16 +53,19 @@ std::vector<std::optional<std::vector<int32_t>>> support_of(std::span<const Cert
   return support;
 }
 
-Tally tally_row(const Certain* a, const float* b, std::span<const int32_t> cols, const Format& dtype,
-                const Accumulator& accumulator) {
+[[gnu::flatten]] Tally tally_row(const Certain* a, const float* b, std::span<const int32_t> cols,
+                                 const Format& dtype, const Accumulator& accumulator) {
+  // A sum that does not fit never will again, so it is enough to look now and then.
+  constexpr int kTermsBetweenChecks = 8;
   Tally tally;
+  int terms = 0;
   for (const int32_t col : cols) {
     if (b[col] == 0 || a[col].is_zero()) continue;
     if (!holds_exactly(dtype, b[col])) return {.noise = kInfinity};
     tally.add(double{a[col].value} * b[col], double{a[col].noise} * std::fabs(b[col]));
-    if (!tally.fits(accumulator)) return {.noise = kInfinity};
+    if (++terms % kTermsBetweenChecks == 0 && !tally.fits(accumulator)) return {.noise = kInfinity};
   }
-  return tally;
+  return terms == 0 || tally.fits(accumulator) ? tally : Tally{.noise = kInfinity};
 }
 
 // Answers, and remembers, whether every quantizer keeps a value in a group with a given largest magnitude.
@@ -162,17 +165,19 @@ std::vector<Tally> tally_products(std::span<const Certain> a, const Matrix& b, c
     return sums;
   parallel_for(ceil_div(b.rows, kRowsPerTask), [&](int64_t task) {
     std::vector<float> weights(b.cols);
-    std::vector<int32_t> used;
+    std::vector<int32_t> columns(b.cols);
     for (int64_t n = task * kRowsPerTask; n < std::min(b.rows, (task + 1) * kRowsPerTask); ++n) {
       dequantize_row(b, n, weights);
-      used.clear();
+      size_t count = 0;
       for (int32_t col = 0; col < b.cols; ++col) {
-        if (weights[col] != 0) used.push_back(col);
+        columns[count] = col;
+        count += weights[col] != 0 ? 1 : 0;
       }
+      const std::span<const int32_t> used = std::span(columns).first(count);
       if (!std::ranges::all_of(used, [&](int32_t col) { return std::isfinite(weights[col]); })) continue;
       for (int64_t m = 0; m < std::ssize(support); ++m) {
         if (!support[m]) continue;
-        const std::vector<int32_t>& fewer = support[m]->size() < used.size() ? *support[m] : used;
+        const std::span<const int32_t> fewer = support[m]->size() < used.size() ? *support[m] : used;
         sums[m * b.rows + n] = tally_row(&a[m * b.cols], weights.data(), fewer, dtype, accumulator);
       }
     }

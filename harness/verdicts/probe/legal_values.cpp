@@ -47,6 +47,7 @@ LegalValues LegalValues::rounded(const Grid& dtype) const {
 }
 
 LegalValues LegalValues::maybe_rounded(const Grid& dtype) const {
+  if (is_zero()) return *this;
   LegalValues result = *this;
   for (const ValueRange range : ranges()) {
     const ValueRange rounded{dtype.round(range.low), dtype.round(range.high)};
@@ -57,6 +58,7 @@ LegalValues LegalValues::maybe_rounded(const Grid& dtype) const {
 }
 
 LegalValues operator*(const LegalValues& a, const LegalValues& b) {
+  if (a.is_zero() && b.finite()) return a;
   return a.map(b, [](ValueRange left, ValueRange right) { return (left * right).blurred(); });
 }
 
