@@ -1,5 +1,5 @@
-# Copy this to .github/workflows/moecheck.yml in your kernel's repository, and set the three values under `env`.
-# It needs a self-hosted runner that has the GPUs, or that can submit to Slurm. docs/nightly.md has the rest.
+# Copy this to .github/workflows/moecheck.yml in your kernel's repository, and set the two values under `env`.
+# It needs moecheck on a self-hosted runner that has the GPUs, or that can submit to Slurm. docs/nightly.md has the rest.
 name: moecheck nightly
 
 on:
@@ -19,7 +19,6 @@ concurrency: moecheck-nightly
 
 env:
   BACKEND: python:my_kernel.py:moe
-  CLONE: /srv/moecheck # of moecheck
   HISTORY: /srv/moecheck-history # outside the workspace, which the checkout cleans
 
 jobs:
@@ -32,15 +31,15 @@ jobs:
         id: night
         env:
           ACCEPT: ${{ inputs.accept }}
-        # With exec, a cancelled job's signal reaches the script.
+        # With exec, a cancelled job's signal reaches moecheck.
         run: |
           options=(--backend "$BACKEND" --label "$GITHUB_SHA")
           if [[ $ACCEPT == true ]]; then options+=(--accept); fi
-          exec "$CLONE/ci/nightly" "${options[@]}" "$HISTORY"
+          exec moecheck nightly "${options[@]}" "$HISTORY"
       - name: Show the summary
         if: always() && steps.night.outcome != 'skipped'
         run: cat "$HISTORY/latest/summary.md" >>"$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always() && steps.night.outcome != 'skipped'
         with:
           name: moecheck

@@ -1,10 +1,9 @@
-# Add this to .gitlab-ci.yml in your kernel's repository, set the tag and the first three variables, and add a schedule.
-# It needs a runner with the shell executor that has the GPUs, or that can submit to Slurm. docs/nightly.md has the rest.
+# Add this to .gitlab-ci.yml in your kernel's repository, set the tag and the first two variables, and add a schedule.
+# It needs moecheck on a runner with the shell executor that has the GPUs, or that can submit to Slurm. docs/nightly.md has the rest.
 moecheck-nightly:
   tags: [gpu]
   variables:
     BACKEND: python:my_kernel.py:moe
-    CLONE: /srv/moecheck # of moecheck
     HISTORY: /srv/moecheck-history # outside the project's folder, which the runner cleans
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
@@ -15,7 +14,7 @@ moecheck-nightly:
     - |
       options=(--backend "$BACKEND" --label "$CI_COMMIT_SHA")
       if [[ ${ACCEPT:-} == true ]]; then options+=(--accept); fi
-      "$CLONE/ci/nightly" "${options[@]}" "$HISTORY"
+      moecheck nightly "${options[@]}" "$HISTORY"
   # Artifacts must be inside the project's folder.
   after_script:
     - cp -rL "$HISTORY/latest" moecheck-night
