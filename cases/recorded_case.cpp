@@ -110,7 +110,8 @@ Case read_case_file(const fs::path& path) {
   });
 }
 
-void write_case_file(const fs::path& path, const Case& recorded, const TensorMap& outputs) {
+void write_case_file(const fs::path& path, const Case& recorded, const TensorMap& outputs,
+                     const Params& judged) {
   TensorMap tensors = all_tensors(recorded.problem);
   Json output_names = Json::array();
   for (const auto& [name, tensor] : outputs) {
@@ -122,6 +123,7 @@ void write_case_file(const fs::path& path, const Case& recorded, const TensorMap
                      {"params", to_json_text(to_params(recorded.problem))},
                      {"outputs", to_json_text(output_names)},
                      {"options", to_json_text(options_of(recorded))},
+                     {"judged", to_json_text(judged)},
                      {"source", recorded.line}});
 }
 

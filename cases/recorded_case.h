@@ -10,7 +10,9 @@ namespace moecheck {
 // Also opens test vectors of the ops `moe_layer` and `route`. The case's line is the path.
 Case read_case_file(const std::filesystem::path& path);
 
-// An output that has the name of an input, as given routing does, is left out.
-void write_case_file(const std::filesystem::path& path, const Case& recorded, const TensorMap& outputs);
+// An output that has the name of an input, as given routing does, is left out. `judged` says how a failure
+// was found.
+void write_case_file(const std::filesystem::path& path, const Case& recorded, const TensorMap& outputs,
+                     const Params& judged = {});
 
 }  // namespace moecheck

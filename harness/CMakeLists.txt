@@ -1,8 +1,10 @@
-find_package(benchmark 1.7 REQUIRED)
+if(NOT TARGET benchmark::benchmark)
+  find_package(benchmark 1.7 REQUIRED)
+endif()
 
 # One library for each folder. Each may include from those before it, and from no other.
 set(layers . backend/protocol backend ranks verdicts verdicts/legal verdicts/routing verdicts/lattice verdicts/probe verdicts/bound
-           judge properties check diagnose bench identify store runs ceilings fuzz selftest verify cli)
+           judge properties check diagnose bench identify store runs ceilings fuzz selftest verify nightly cli)
 moecheck_layers(harness ${layers})
 target_link_libraries(harness_base PUBLIC moecheck_cases moecheck_reports moecheck_abi)
 target_include_directories(harness_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
@@ -10,7 +12,7 @@ target_link_libraries(harness_backend PRIVATE benchmark::benchmark)
 target_link_libraries(harness_diagnose PUBLIC moecheck_faults PRIVATE rapidcheck)
 target_link_libraries(harness_fuzz PRIVATE rapidcheck)
 # These mostly steer the work of others, and are slow to compile at -O2.
-foreach(library ranks store runs ceilings selftest verify cli)
+foreach(library ranks store runs ceilings selftest verify nightly cli)
   target_compile_options(harness_${library} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
@@ -18,6 +20,7 @@ set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS MOECHECK_
 
 include(backend/worker.cmake)
 include(ranks/ranks.cmake)
+include(entry/entry.cmake)
 
 add_executable(moecheck cli/main.cpp)
 target_link_libraries(moecheck PRIVATE harness_cli CLI11::CLI11)

@@ -26,6 +26,12 @@ size_t terminal_width() {
 
 }  // namespace
 
+void print_notice(std::string text) {
+  std::ranges::replace_if(text, [](char c) { return c < ' ' || c > '~'; }, '?');
+  std::fflush(stdout);
+  fmt::print(stderr, "{}{}\n", stderr_is_terminal() ? kEraseLine : "", text);
+}
+
 ProgressBar::ProgressBar(int64_t total)
     : total_(std::max<int64_t>(total, 1)), in_terminal_(stderr_is_terminal()) {}
 

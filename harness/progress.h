@@ -2,9 +2,13 @@
 
 #include <chrono>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace moecheck {
+
+// One line on standard error, in place of any bar.
+void print_notice(std::string text);
 
 // A bar on standard error. It shows only in a terminal, and only once the work has taken a second.
 class ProgressBar {

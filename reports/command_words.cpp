@@ -20,7 +20,7 @@ std::vector<std::string> without_options(const std::vector<std::string>& words,
 
 std::vector<std::string> request_in(const std::vector<std::string>& words) {
   std::vector<std::string> request = without_options(words, {"--shard", "--out"});
-  std::erase(request, "--resume");
+  for (const char* flag : {"--resume", "-x", "--exitfirst"}) std::erase(request, flag);
   return request;
 }
 

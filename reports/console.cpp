@@ -1,10 +1,15 @@
 #include "reports/console.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <set>
+#include <tuple>
 
 #include "reports/cause_text.h"
+#include "reports/kernels.h"
 #include "reports/summary.h"
 #include "reports/text.h"
 
@@ -12,6 +17,57 @@ namespace moecheck {
 namespace {
 
 constexpr size_t kLabelWidth = 19;
+
+constexpr size_t kMostReasonsShown = 20;
+
+bool wants_colour() {
+  const auto setting = [](const char* name) {
+    return std::string_view(std::getenv(name) != nullptr ? std::getenv(name) : "");
+  };
+  static const bool wanted =
+      isatty(STDOUT_FILENO) != 0 && setting("NO_COLOR").empty() && setting("TERM") != "dumb";
+  return wanted;
+}
+
+// The first `length` characters of the text, in the colour of a status.
+std::string painted(const std::string& text, size_t length, Status status) {
+  if (!wants_colour()) return text;
+  const char* colour = status == Status::Pass ? "32" : is_failure(status) ? "1;31" : "33";
+  return fmt::format("\x1b[{}m{}\x1b[0m{}", colour, text.substr(0, length), text.substr(length));
+}
+
+std::string with_painted_status(const Result& result, const std::string& text) {
+  return painted(plain_text(text), name_of(result.status()).size(), result.status());
+}
+
+// Less the rows in which nothing was checked, which the table of reasons covers, and the empty columns.
+Table checked_verdicts(const StoredRun& run) {
+  StoredRun checked;
+  std::set<std::tuple<std::string, std::string, std::string>> rows;
+  const auto row_of = [](const Result& r) {
+    return std::tuple(r.backend, r.scheme, r.scheme.empty() ? r.op : "");
+  };
+  for (const Result& result : run.results) {
+    if (result.failed() || result.status() == Status::Pass) rows.insert(row_of(result));
+  }
+  std::ranges::copy_if(run.results, std::back_inserter(checked.results),
+                       [&](const Result& r) { return rows.contains(row_of(r)); });
+  Table table = verdict_table(checked);
+  for (int64_t column = std::ssize(table[0]) - 1; column >= 0; --column) {
+    if (std::any_of(table.begin() + 1, table.end(), [&](const auto& row) { return row[column] != "-"; }))
+      continue;
+    for (std::vector<std::string>& row : table) row.erase(row.begin() + column);
+  }
+  return table;
+}
+
+std::string reasons_text(Table table) {
+  if (table.size() <= 1) return "";
+  const size_t hidden = table.size() - std::min(table.size(), kMostReasonsShown + 1);
+  table.resize(table.size() - hidden);
+  return "\n" + text_table(table) +
+         (hidden > 0 ? fmt::format("and {} more, which the report has\n", hidden) : "");
+}
 
 std::string upper_case(std::string_view text) {
   std::string result(text);
@@ -31,7 +87,8 @@ std::string indented(const std::string& text) {
 std::string pass_details(const Result& result) {
   const Passed& passed = *result.outcome.passed();
   const Evidence& evidence = passed.evidence;
-  std::string details(name_of(passed.verdict));
+  std::string details = result.implementation.empty() ? "" : result.implementation + ", ";
+  details += name_of(passed.verdict);
   if (evidence.bound_width) details += fmt::format(" to {:.1f}%", 100 * *evidence.bound_width);
   if (result.identified && !result.identified->profile.empty()) {
     const std::optional<double> before = result.identified->bound_before;
@@ -78,19 +135,23 @@ Result example_of(const StoredRun& run, const FailureGroup& group) {
 
 }  // namespace
 
-std::string result_line(const Result& result) { return plain_text(heading_of(result) + "\n"); }
+std::string result_line(const Result& result) {
+  return with_painted_status(result, heading_of(result) + "\n");
+}
+
+std::string result_details(const Result& result) {
+  if (!result.failed())
+    return plain_text(indented(result.status() == Status::Pass ? pass_details(result) : result.message()));
+  std::string text;
+  for (const auto& [label, value] : failure_lines(result))
+    text += fmt::format("\n  {:{}}{}", label, label.empty() ? 0 : kLabelWidth, indented(value));
+  return plain_text(text);
+}
 
 std::string result_text(const Result& result) {
-  std::string text = heading_of(result);
-  if (!result.failed()) {
-    return plain_text(
-        fmt::format("{}  ({})\n", text,
-                    indented(result.status() == Status::Pass ? pass_details(result) : result.message())));
-  }
-  for (const auto& [label, value] : failure_lines(result)) {
-    text += fmt::format("\n  {:{}}{}", label, label.empty() ? 0 : kLabelWidth, indented(value));
-  }
-  return plain_text(text + "\n");
+  const std::string details = result_details(result);
+  return with_painted_status(result,
+                             heading_of(result) + (result.failed() ? details : "  (" + details + ")") + "\n");
 }
 
 std::string groups_text(const StoredRun& run) {
@@ -106,15 +167,32 @@ std::string groups_text(const StoredRun& run) {
   return text;
 }
 
-std::string summary_text(const StoredRun& run) {
+std::string kernels_text(const StoredRun& run) {
   std::string text;
-  for (const Table& table :
-       {verdict_table(run), unchecked_table(run), missed_checks_table(run), ladder_table(run)}) {
+  for (const Table& table : {kernel_table(run), choice_table(run)}) {
     if (table.size() > 1) text += "\n" + text_table(table);
   }
+  return plain_text(text);
+}
+
+std::string summary_text(const StoredRun& run) {
+  std::string text;
+  const auto add = [&](const Table& table) { text += table.size() > 1 ? "\n" + text_table(table) : ""; };
+  add(checked_verdicts(run));
+  text += reasons_text(unchecked_table(run)) + reasons_text(missed_checks_table(run));
+  add(ladder_table(run));
+  if (std::ranges::any_of(run.results, [](const Result& r) { return !r.implementation.empty(); }))
+    text += kernels_text(run);
   text += "\n";
   for (const std::string& remark : remarks(run)) text += plain_text(indented(remark)) + "\n";
-  return text + headline(run) + "\n";
+  const std::string last = headline(run);
+  const bool is_whole = run.complete && run.unmet.empty() && !checked_nothing(run);
+  return text +
+         painted(last, last.size(),
+                 count_failures(run) > 0 ? Status::Fail
+                 : is_whole              ? Status::Pass
+                                         : Status::Skipped) +
+         "\n";
 }
 
 }  // namespace moecheck

@@ -110,6 +110,7 @@ struct Replay {
   std::string command;
   std::string file;
   ReplayTrial trial = ReplayTrial::NotTried;
+  std::string of_shrunk;  // a whole command, for the shrunk case
 
   bool operator==(const Replay&) const = default;
 };

@@ -32,6 +32,7 @@ std::string occasion_text(const Occasion& occasion) {
 }
 
 std::string activity(const std::string& request) {
+  if (request == "compile") return "while compiling, for which --compile-timeout sets the limit";
   return request == "describe" ? "while loading" : "in " + request;
 }
 

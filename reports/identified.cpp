@@ -39,7 +39,7 @@ std::vector<std::string> identification_remarks(const StoredRun& run) {
   for (const Result& result : run.results) {
     if (!result.identified) continue;
     const Identified& found = *result.identified;
-    if (!found.problem.empty())
+    if (!found.problem.empty() && !found.broke)
       problems.try_emplace(subject_of(result), found.problem.substr(0, found.problem.find('\n')));
     if (found.profile.empty() || result.failed()) continue;
     ++(result.outcome.verdict() == Verdict::BitExact ? exact : narrowed);

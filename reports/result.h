@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "reports/failure_group.h"
+#include "reports/layer_option.h"
 #include "reports/outcome.h"
 #include "reports/unmet.h"
 
@@ -66,8 +67,17 @@ struct Identified {
   std::optional<double> bound_before;  // the width of the bound without it
   std::string nearest;                 // to the probes, where no profile gave the case's bits
   std::string problem;                 // why nothing could be found
+  bool broke = false;                  // that problem is a crash, a hang or a stray write
 
   bool operator==(const Identified&) const = default;
+};
+
+// Relative errors of the layer's output, against the checkpoint's weights in exact arithmetic.
+struct LoaderEffect {
+  double error = 0;          // with what the backend's loader does
+  double error_without = 0;  // of the scheme itself
+
+  bool operator==(const LoaderEffect&) const = default;
 };
 
 // The same for equal profiles. It is also the stem of its file in a run's folder.
@@ -82,14 +92,18 @@ struct Result {
 
   std::string op;
   std::string scheme;  // empty for an op that has none
-  std::string group;   // of its suite
-  int64_t order = 0;   // its place in the whole run, however that was split
+  std::vector<LayerOption> options;
+  std::string group;  // of its suite
+  int64_t order = 0;  // its place in the whole run, however that was split
 
   std::vector<std::string> answers;  // those of StoredRun::named that it is a case of
 
   Outcome outcome;
+  std::string implementation;  // that really ran, where the backend tells
+  std::string config;          // its tiles, or its row of a tuning table
   std::string profile;
   std::vector<std::string> declared;  // arithmetic that is legal only because the backend declared it
+  std::optional<LoaderEffect> loader;
   std::string output_hash;
   bool deterministic = false;  // as claimed
   int64_t rows = 0;

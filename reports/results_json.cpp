@@ -65,6 +65,7 @@ void fields(auto& visit, Replay& replay) {
   visit("command", replay.command);
   visit("file", replay.file);
   visit("trial", replay.trial);
+  visit("of_shrunk", replay.of_shrunk);
 }
 
 void fields(auto& visit, Recurrence& recurrence) {
@@ -151,6 +152,12 @@ void fields(auto& visit, Identified& identified) {
   visit("bound_before", identified.bound_before);
   visit("nearest", identified.nearest);
   visit("problem", identified.problem);
+  visit("broke", identified.broke);
+}
+
+void fields(auto& visit, LoaderEffect& effect) {
+  visit.always("error", effect.error);
+  visit.always("error_without", effect.error_without);
 }
 
 void fields(auto& visit, OpenFit& fit) {
@@ -168,6 +175,7 @@ void fields(Visitor& visit, Result& result) {
   visit.always("device", result.device);
   visit("op", result.op);
   visit("scheme", result.scheme);
+  visit("options", result.options);
   visit("group", result.group);
   visit("order", result.order);
   visit("answers", result.answers);
@@ -175,8 +183,11 @@ void fields(Visitor& visit, Result& result) {
   visit.always("verdict", stored.verdict);
   visit("message", stored.message);
   visit("opt_in", stored.opt_in);
+  visit("implementation", result.implementation);
+  visit("config", result.config);
   visit.always("profile", result.profile);
   visit("declared", result.declared);
+  visit("loader", result.loader);
   visit.always("output_hash", result.output_hash);
   visit("deterministic", result.deterministic);
   visit("rows", result.rows);

@@ -11,6 +11,7 @@
 #include "reports/cause_text.h"
 #include "reports/failure_text.h"
 #include "reports/identified.h"
+#include "reports/kernels.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -191,6 +192,7 @@ std::vector<std::string> remarks(const StoredRun& run) {
   if (run.ladder) add_rung_remarks(run, lines);
   add_speed_remarks(run, lines);
   add_bound_remarks(run, lines);
+  std::ranges::move(loader_remarks(run), std::back_inserter(lines));
   std::ranges::move(identification_remarks(run), std::back_inserter(lines));
   const int64_t sampled = std::ranges::count_if(run.results, [](const Result& r) {
     return r.status() == Status::Pass && r.outcome.evidence().rows < r.rows;
@@ -235,6 +237,8 @@ std::vector<std::pair<std::string, std::string>> failure_lines(const Result& res
   if (!failure.stage.empty()) add("first wrong stage", failure.stage + ": " + words.extent);
   add("", words.example);
   add(verdict ? name_of(*verdict).data() : "reason", words.message);
+  add("implementation",
+      result.config.empty() ? result.implementation : result.implementation + ", " + result.config);
   add("cause", culprit_text(failure.culprit));
   if (failure.recurrence) add("rate", recurrence_text(*failure.recurrence));
   add("pattern", words.pattern);
@@ -243,6 +247,7 @@ std::vector<std::pair<std::string, std::string>> failure_lines(const Result& res
   add("replay", replay_text(failure.replay));
   if (failure.replay.trial == ReplayTrial::Passed)
     add("", "That command passed when it was tried in a new worker.");
+  add("shrunk replay", failure.replay.of_shrunk);
   return lines;
 }
 

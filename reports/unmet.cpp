@@ -35,6 +35,10 @@ std::string unmet_text(const Unmet& unmet) {
     case UnmetKind::ShardsMissing:
       return fmt::format("{} {} {} missing", count == 1 ? "shard" : "shards", subject,
                          count == 1 ? "is" : "are");
+    case UnmetKind::BrokeOnProbe:
+      return fmt::format("{} broke on a valid layer: {}", backend, detail);
+    case UnmetKind::NotCertified:
+      return fmt::format("{} of {} did not pass on {}: {}", counted(count, "row"), subject, backend, detail);
     case UnmetKind::ShardsOverlap:
       break;
   }

@@ -22,11 +22,13 @@ enum class UnmetKind : uint8_t {
   ShardDiffers,        // the shard
   ShardsMissing,       // the shards
   ShardsOverlap,
+  BrokeOnProbe,
+  NotCertified,  // the table
 };
 constexpr auto stored_names(UnmetKind /*any*/) {
   return name_list("not-started", "never-checked", "required-refused", "required-not-proved",
                    "required-checks-lost", "mixed-quantizers", "gave-up", "code-changed", "shard-incomplete",
-                   "shard-differs", "shards-missing", "shards-overlap");
+                   "shard-differs", "shards-missing", "shards-overlap", "broke-on-probe", "not-certified");
 }
 
 struct Unmet {

@@ -24,6 +24,8 @@ struct Timeouts {
   double first_call = 300;  // with each set of weights and each tactic, when kernels may be compiled
   double setup = 600;       // starting, importing, preparing weights, measuring ceilings
 
+  double compile = 3600;  // in one request, for what a backend announces as compilation
+
   // For --timeout: the others in proportion, but always with time to start.
   static Timeouts for_call(double seconds);
 };
@@ -76,6 +78,10 @@ struct BackendDescription {
   std::string name;  // its own; `spec` if it did not get as far as saying
   std::string version;
   std::vector<std::string> tactics{"default"};  // never empty; the default first
+  bool tactics_by_case =
+      false;  // `tactics` holds only "default", and Backend::tactics_for() gives the others
+  bool prepares_by_tactic = false;  // no two tactics share prepared weights
+  bool has_tuning_tables = false;
   Claims claims;
   bool collective = false;            // it can run under --ranks
   std::vector<std::string> features;  // see features_of()
@@ -88,6 +94,10 @@ struct BackendDescription {
   std::string problem;       // why it is not Ready
   DeviceDescription device;  // when it is
 };
+
+inline bool has_tactics(const BackendDescription& backend) {
+  return backend.tactics_by_case || backend.tactics.size() > 1;
+}
 
 // How a request ended. One that is ok() completed and broke no memory check: judging values is the caller's
 // job.
@@ -109,6 +119,22 @@ struct Acceptance : Completion {
   Params profile;                   // the fields that it vouches for; "name" may name a whole profile
 };
 
+struct OfferedTactics : Completion {
+  std::vector<std::string> names;  // the default first; never empty if it is ok()
+};
+
+// A row of a library's tuning table, with case lines on which the tactic uses it.
+struct TunedRow {
+  std::string table;
+  std::string row;
+  std::string tactic;
+  std::vector<std::string> cases;
+};
+
+struct TuningTables : Completion {
+  std::vector<TunedRow> rows;
+};
+
 struct RunOptions {
   std::vector<std::string> stages;  // wanted besides the results; from Acceptance::stages
   uint8_t poison = 0xFF;            // fills outputs and workspace; the default is NaN in every float type
@@ -123,6 +149,8 @@ struct RunResult : Completion {
   // there after a broken memory check.
   TensorMap outputs;
   std::vector<std::string> checks;  // the memory checks that applied
+  std::string implementation;       // these two as the backend tells them, if it does
+  std::string config;
 };
 
 // How many calls of a layer compare with one whose `out` is known.
@@ -178,6 +206,11 @@ class Backend {
 
   // Its device changes if a call turns out to use an accelerator that the backend did not declare.
   virtual const BackendDescription& description() const = 0;
+
+  // It reads only the shapes of the case's tensors.
+  virtual OfferedTactics tactics_for(const Case& /*test*/) { return {.names = description().tactics}; }
+  // Those for its device.
+  virtual TuningTables tuning_tables() { return {}; }
 
   // Makes no expert's weights. The members below ask it first, so a refused case never runs.
   virtual Acceptance accept(const Case& test, const std::string& tactic) = 0;

@@ -48,7 +48,7 @@ Params safe_fields(const Params& fields) {
 }  // namespace
 
 Connection::Connection(const std::vector<std::string>& command, const BackendOptions& options)
-    : echo_(options.echo_output), rank_link_(options.rank_link) {
+    : echo_(options.echo_output), compile_limit_(options.timeouts.compile), rank_link_(options.rank_link) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw_errno("cannot create a socket");
@@ -77,19 +77,23 @@ Reply Connection::ask(Request request, const Descriptor* file, double timeout_se
   printed_ = 0;
   // If this fails the worker is gone, and the wait below finds out how.
   send_message(socket_, encode(request), file);
+  RequestClock clock(request.command, timeout_seconds, compile_limit_);
   try {
-    Reply reply = decode_reply(await_message(request.command, timeout_seconds));
-    if (reply.id != request.id) refuse("request {} was answered as {}", request.id, reply.id);
-    reply.fields = safe_fields(reply.fields);
-    return reply;
+    while (true) {
+      Reply reply = decode_reply(await_message(clock));
+      if (reply.id != request.id) refuse("request {} was answered as {}", request.id, reply.id);
+      reply.fields = safe_fields(reply.fields);
+      if (reply.status != ReplyStatus::Compiling) return reply;
+      clock.note_compiling(reply.fields.text("what", ""));
+    }
   } catch (const InputError& error) {
     give_up(
         broken_worker(cause::BrokenWorker::Trouble::Protocol, safe_text(error.what(), 400), request.command));
   }
 }
 
-std::string Connection::await_message(const std::string& command, double timeout_seconds) {
-  const Deadline deadline(timeout_seconds);
+std::string Connection::await_message(RequestClock& clock) {
+  const std::string& command = clock.command();
   while (true) {
     if (std::optional<std::string> message = reader_.take_message()) return *message;
     const bool readable = poll_socket(50);
@@ -102,9 +106,10 @@ std::string Connection::await_message(const std::string& command, double timeout
       give_up(broken_worker(cause::BrokenWorker::Trouble::Flood, fmt::format("over {} MiB", kFloodMebibytes),
                             command));
     }
-    if (!readable && deadline.passed()) {
+    clock.show_progress();
+    if (const std::optional<cause::Hang> hang = clock.overrun(); hang && !readable) {
       if (rank_link_ != nullptr) rank_link_->probe();
-      give_up({.kind = FailureKind::Hang, .cause = cause::Hang{command, timeout_seconds}});
+      give_up({.kind = FailureKind::Hang, .cause = *hang});
     }
     if (!readable && rank_link_ != nullptr) rank_link_->heed_others();
   }

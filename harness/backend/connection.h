@@ -6,6 +6,7 @@
 #include "harness/backend/process_group.h"
 #include "harness/backend/protocol/channel.h"
 #include "harness/backend/protocol/messages.h"
+#include "harness/backend/request_clock.h"
 
 namespace moecheck {
 
@@ -28,7 +29,7 @@ class Connection {
   std::string output_tail() const;
 
  private:
-  std::string await_message(const std::string& command, double timeout_seconds);
+  std::string await_message(RequestClock& clock);
   std::optional<cause::ProcessEnding> ending() const;
   std::optional<cause::ProcessEnding> await_ending(double seconds);
   // Waits a moment for the socket to be readable, and reads what the worker prints meanwhile.
@@ -37,6 +38,7 @@ class Connection {
   [[noreturn]] void give_up(Failure failure);
 
   bool echo_;
+  double compile_limit_;
   Descriptor socket_;
   Descriptor output_;
   std::optional<ProcessGroup> process_;

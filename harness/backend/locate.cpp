@@ -34,12 +34,18 @@ BackendLocation python_location(std::string_view spec) {
     refuse("'{}' must have the form python:FILE_OR_MODULE:FUNCTION, such as python:my_kernel.py:moe", spec);
   }
   std::string source(rest.substr(0, colon));
+  const char* chosen = std::getenv("MOECHECK_PYTHON");
+  const std::string interpreter = chosen != nullptr && *chosen != '\0' ? chosen : "python3";
+  // moecheck.check() in Python is itself the worker, and a relay hands it each connection.
+  if (const char* caller = std::getenv("_MOECHECK_CALLER")) {
+    return {std::string(spec),
+            {interpreter, "-I", "-S", (python_launcher().parent_path() / "_relay.py").string(), caller,
+             source, std::string(rest.substr(colon + 1))}};
+  }
   if (source.ends_with(".py") || source.find('/') != std::string::npos) {
     if (!fs::is_regular_file(source)) refuse("backend '{}': there is no file {}", spec, source);
     source = fs::absolute(source).string();
   }
-  const char* chosen = std::getenv("MOECHECK_PYTHON");
-  const std::string interpreter = chosen != nullptr && *chosen != '\0' ? chosen : "python3";
   return {std::string(spec),
           {interpreter, "-u", python_launcher().string(), source, std::string(rest.substr(colon + 1))}};
 }

@@ -27,12 +27,6 @@ struct Redirect {
   int to;
 };
 
-std::vector<char*> c_strings(const std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) pointers[i] = const_cast<char*>(words[i].c_str());
-  return pointers;
-}
-
 std::vector<std::string> environment_with(const std::vector<std::string>& added) {
   std::vector<std::string> entries = added;
   for (char** inherited = environ; *inherited != nullptr; ++inherited) {
@@ -78,6 +72,12 @@ void reap(pid_t child) {
 }
 
 }  // namespace
+
+std::vector<char*> c_strings(const std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) pointers[i] = const_cast<char*>(words[i].c_str());
+  return pointers;
+}
 
 Pipe create_pipe() {
   std::array<int, 2> ends{};

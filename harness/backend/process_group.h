@@ -40,5 +40,7 @@ struct Pipe {
 };
 
 Pipe create_pipe();
+// As exec takes them. They point into `words`.
+std::vector<char*> c_strings(const std::vector<std::string>& words);
 
 }  // namespace moecheck

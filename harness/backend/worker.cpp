@@ -21,6 +21,9 @@ void read_description(const Params& fields, BackendDescription& description) {
   if (!fields.text("name", "").empty()) description.name = fields.text("name");
   description.version = fields.text("version", "");
   if (!fields.list("tactics").empty()) description.tactics = fields.list("tactics");
+  description.tactics_by_case = fields.flag("tactics_by_case", false);
+  description.prepares_by_tactic = fields.flag("prepares_by_tactic", false);
+  description.has_tuning_tables = fields.flag("tuning_tables", false);
   description.claims = read_claims(fields, {});
   description.collective = fields.flag("collective", false);
   description.features = fields.list("features");
@@ -167,13 +170,18 @@ Reply Worker::exchange(const Request& request, const Descriptor* file, double ti
   throw CallFailed(quoting(FailureKind::Error, message + tail));
 }
 
-PreparedSet* Worker::find_set(const std::string& weights_id, const Params& params) {
+PreparedSet* Worker::find_set(const std::string& weights_id, const Params& params,
+                              const std::string& tactic) {
   const auto found = std::ranges::find_if(sets_, [&](const PreparedSet& set) {
-    return !weights_id.empty() && set.weights->weights_id == weights_id && set.params == params;
+    return !weights_id.empty() && set.weights->weights_id == weights_id && serves(set, params, tactic);
   });
   if (found == sets_.end()) return nullptr;
   sets_.splice(sets_.begin(), sets_, found);
   return &sets_.front();
+}
+
+bool Worker::serves(const PreparedSet& set, const Params& params, const std::string& tactic) const {
+  return set.params == params && (!description_.prepares_by_tactic || set.tactic == tactic);
 }
 
 PreparedSet* Worker::pinned_set() {
@@ -189,7 +197,7 @@ PreparedSet& Worker::prepare(std::shared_ptr<const SharedWeights> weights, const
        .params = params,
        .weights = weights->regions},
       &weights->file, timeouts().setup);
-  sets_.push_front({.number = number, .weights = std::move(weights), .params = params});
+  sets_.push_front({.number = number, .weights = std::move(weights), .params = params, .tactic = tactic});
   return sets_.front();
 }
 

@@ -15,6 +15,7 @@ struct PreparedSet {
   int64_t number = 0;
   std::shared_ptr<const SharedWeights> weights;
   Params params;
+  std::string tactic;                  // for which it was prepared
   std::set<std::string> warm_tactics;  // those that have had their first call
   bool pinned = false;                 // a graph points into it
 };
@@ -42,7 +43,8 @@ class Worker {
   std::map<std::string, std::string> loaded_code();
 
   // The set that holds these weights for these parameters, or null.
-  PreparedSet* find_set(const std::string& weights_id, const Params& params);
+  PreparedSet* find_set(const std::string& weights_id, const Params& params, const std::string& tactic);
+  bool serves(const PreparedSet& set, const Params& params, const std::string& tactic) const;
   PreparedSet* pinned_set();
   PreparedSet* latest_set() { return sets_.empty() ? nullptr : &sets_.front(); }
   PreparedSet& prepare(std::shared_ptr<const SharedWeights> weights, const Params& params,

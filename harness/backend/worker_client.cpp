@@ -100,34 +100,38 @@ class WorkerClient::Requests {
 
   Worker& worker() { return worker_; }
 
+  std::vector<std::string> tactics_for(const Case& test) {
+    if (!worker_.description().tactics_by_case) return worker_.description().tactics;
+    Request request = outline_request(test);
+    request.command = "tactics";
+    request.options = {{"tactic", ""}};
+    const Params fields = worker_.ask(request, nullptr, worker_.timeouts().first_call).fields;
+    std::vector<std::string> names = from_reply([&] { return fields.list("tactics"); });
+    if (names.empty()) throw CallFailed(Unsupported{"it has no tactic for this case"});
+    return names;
+  }
+
+  std::vector<TunedRow> tuned_rows() {
+    if (!worker_.description().has_tuning_tables) return {};
+    const Params fields = worker_.ask({.command = "tuned_rows"}, nullptr, worker_.timeouts().setup).fields;
+    return from_reply([&] {
+      std::vector<TunedRow> rows;
+      for (int64_t i = 0; i < fields.integer("rows"); ++i) {
+        const auto text = [&](const char* key) { return fields.text(fmt::format("{}.{}", i, key)); };
+        rows.push_back({text("table"), text("row"), text("tactic"), split_list(text("cases"), '\n')});
+      }
+      return rows;
+    });
+  }
+
   Acceptance accept(const Case& test, const std::string& tactic) {
-    const BackendDescription& description = worker_.description();
-    const LayerSpec* layer = find_layer(test.problem);
-    if (layer != nullptr && layer->collective && worker_.rank_link() == nullptr)
-      throw CallFailed(Unsupported{"only check, fuzz and bench run collective cases"});
-    Request request = Frame(test, {}).request();
-    for (const std::string& feature : features_of(test.problem)) {
-      if (!contains(description.features, feature))
-        throw CallFailed(Unsupported{fmt::format("it does not declare the feature '{}'", feature), true});
-    }
-    if (layer != nullptr) {
-      if (auto objection = limit_objection(description.limits, test.problem))
-        throw CallFailed(Unsupported{std::move(*objection)});
-      require_multiple("hidden", layer->hidden, description.hidden_multiple);
-      require_multiple("intermediate", layer->intermediate, description.intermediate_multiple);
-    }
-    try {
-      request.weights = RegionPlanner().place_all(weight_types(in_layout(test.problem, layout_of(test))));
-    } catch (const InputError& error) {
-      throw CallFailed(Unsupported{error.what()});
-    }
+    Request request = outline_request(test);
     request.command = "accept";
-    request.options = {{"tactic", chosen(tactic)}};
-    request.params = to_params(test.problem);
+    request.options = {{"tactic", chosen(test, tactic)}};
     const Params fields = worker_.ask(request, nullptr, worker_.timeouts().first_call).fields;
     const TensorTypes possible = stage_types(test.problem);
     return from_reply([&] {
-      Acceptance acceptance{.claims = read_claims(fields, description.claims),
+      Acceptance acceptance{.claims = read_claims(fields, worker_.description().claims),
                             .profile = fields.under("profile.")};
       const std::vector<std::string> offered = fields.list("stages");
       for (const auto& [name, type] : possible) {
@@ -232,7 +236,37 @@ class WorkerClient::Requests {
     return layout_for(test.problem, worker_.description().layout);
   }
 
-  std::string chosen(const std::string& tactic) const {
+  // The case without its data. Throws if the backend's declarations already rule it out.
+  Request outline_request(const Case& test) const {
+    const BackendDescription& description = worker_.description();
+    const LayerSpec* layer = find_layer(test.problem);
+    if (layer != nullptr && layer->collective && worker_.rank_link() == nullptr)
+      throw CallFailed(Unsupported{"only check, fuzz and bench run collective cases"});
+    Request request = Frame(test, {}).request();
+    for (const std::string& feature : features_of(test.problem)) {
+      if (!contains(description.features, feature))
+        throw CallFailed(Unsupported{fmt::format("it does not declare the feature '{}'", feature), true});
+    }
+    if (layer != nullptr) {
+      if (auto objection = limit_objection(description.limits, test.problem))
+        throw CallFailed(Unsupported{std::move(*objection)});
+      require_multiple("hidden", layer->hidden, description.hidden_multiple);
+      require_multiple("intermediate", layer->intermediate, description.intermediate_multiple);
+    }
+    try {
+      request.weights = RegionPlanner().place_all(weight_types(in_layout(test.problem, layout_of(test))));
+    } catch (const InputError& error) {
+      throw CallFailed(Unsupported{error.what()});
+    }
+    request.params = to_params(test.problem);
+    return request;
+  }
+
+  std::string chosen(const Case& test, const std::string& tactic) {
+    if (worker_.description().tactics_by_case) {
+      if (!tactic.empty() && tactic != "default") return tactic;
+      return tactics_for(test).front();
+    }
     const std::vector<std::string>& tactics = worker_.description().tactics;
     if (tactic.empty()) return tactics.front();
     if (!contains(tactics, tactic)) refuse_unknown("tactic", tactic, tactics);
@@ -240,8 +274,8 @@ class WorkerClient::Requests {
   }
 
   PlannedCall plan(const Case& test, const std::string& tactic, const RunOptions& options) {
-    PlannedCall job{test, chosen(tactic), options, accept(test, tactic).claims.in_place,
-                    Frame(test, options.stages)};
+    const std::string name = chosen(test, tactic);
+    PlannedCall job{test, name, options, accept(test, name).claims.in_place, Frame(test, options.stages)};
     // The file, the worker's buffers and the tensors that are read back.
     require_memory(3 * job.frame.file_size(), "the inputs and outputs");
     return job;
@@ -249,14 +283,14 @@ class WorkerClient::Requests {
 
   PreparedSet& weights_for(const PlannedCall& job) {
     const Params params = to_params(job.test.problem);
-    if (PreparedSet* set = worker_.find_set(job.test.weights_id, params)) return *set;
+    if (PreparedSet* set = worker_.find_set(job.test.weights_id, params, job.tactic)) return *set;
     worker_.release_sets(job.options.keep_weights ? 1 : 0);
     return worker_.prepare(cache_->get(job.test, layout_of(job.test)), params, job.tactic);
   }
 
   PreparedSet& rewritten_weights(const PlannedCall& job) {
     PreparedSet* set = worker_.latest_set();
-    if (set == nullptr || set->params != to_params(job.test.problem) ||
+    if (set == nullptr || !worker_.serves(*set, to_params(job.test.problem), job.tactic) ||
         set->weights->regions != cache_->get(job.test, layout_of(job.test))->regions)
       throw CallFailed(Unsupported{"no weights of these shapes are loaded"});
     reload(job, *set);
@@ -307,6 +341,10 @@ class WorkerClient::Requests {
     from_reply([&] {
       result.outputs = job.frame.read_outputs(file, fields.list("written"));
       result.checks = applied_checks(job.test, job.frame, fields);
+      result.implementation = fields.text("implementation", "");
+      result.config = fields.text("config", "");
+      if (fields.flag("fell_back", false))
+        result.setback = Unsupported{"it fell back to " + result.implementation};
       if (fields.has("changed")) violations.push_back(changed_weight(*set.weights, fields));
       if (fields.has("damaged_allocation")) violations.push_back(damaged_allocation(fields));
       if (!fields.flag("canaries_intact", true))
@@ -352,6 +390,14 @@ WorkerClient::WorkerClient(BackendLocation location, std::shared_ptr<WeightCache
 WorkerClient::~WorkerClient() = default;
 
 const BackendDescription& WorkerClient::description() const { return requests_->worker().description(); }
+
+OfferedTactics WorkerClient::tactics_for(const Case& test) {
+  return completed<OfferedTactics>([&] { return OfferedTactics{.names = requests_->tactics_for(test)}; });
+}
+
+TuningTables WorkerClient::tuning_tables() {
+  return completed<TuningTables>([&] { return TuningTables{.rows = requests_->tuned_rows()}; });
+}
 
 Acceptance WorkerClient::accept(const Case& test, const std::string& tactic) {
   return completed<Acceptance>([&] { return requests_->accept(test, tactic); });

@@ -13,6 +13,8 @@ class WorkerClient final : public Backend {
   ~WorkerClient() override;
 
   const BackendDescription& description() const override;
+  OfferedTactics tactics_for(const Case& test) override;
+  TuningTables tuning_tables() override;
   Acceptance accept(const Case& test, const std::string& tactic) override;
   RunResult run(const Case& test, const std::string& tactic, const RunOptions& options) override;
   Timing time(const Case& test, const std::string& tactic, const TimingOptions& options) override;

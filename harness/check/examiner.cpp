@@ -6,6 +6,8 @@
 #include <algorithm>
 
 #include "cases/rank_split.h"
+#include "harness/check/case_options.h"
+#include "harness/check/loader_effect.h"
 #include "harness/judge/judge.h"
 #include "harness/properties/variants.h"
 #include "harness/verdicts/legal/profiles.h"
@@ -103,6 +105,7 @@ Result blank_result(const Case& test, const std::string& backend, const std::str
           .device = device,
           .op = kOpNames.name(op_of(test.problem)),
           .scheme = scheme ? scheme_label(*scheme) : "",
+          .options = options_of(test.problem),
           .rows = shape.empty() || op_of(test.problem) == Op::Layout ? 0 : shape[0]};
 }
 
@@ -201,8 +204,10 @@ void Examiner::add_properties(Examination& examination, Backend& backend, const 
   if (examination.breach) result.outcome = Failed{examination.breach->failure, result.outcome.evidence()};
 }
 
-Examination Examiner::examine_recording(const Case& test) {
+Examination Examiner::examine_recording(const Case& test, const Params& declared, const std::string& arch) {
   Examination examination{.result = blank_result(test, "recorded", "default", "unknown"),
+                          .acceptance = {.profile = declared},
+                          .arch = arch,
                           .outputs = recorded_outputs(test)};
   for (const auto& [name, type] : output_types(test.problem)) {
     if (examination.outputs.contains(name)) continue;
@@ -213,8 +218,8 @@ Examination Examiner::examine_recording(const Case& test) {
   Result& result = examination.result;
   result.output_hash = output_hash(test.problem, examination.outputs);
   try {
-    result.declared = check_legal(examination.profile, test.problem).extras;
-    examination.judgement = judge_outputs(test, examination.outputs, examination.profile, "");
+    result.declared = check_legal(examination.profile, test.problem, arch).extras;
+    examination.judgement = judge_outputs(test, examination.outputs, examination.profile, arch);
     record_judgement(result, examination.judgement);
   } catch (const InputError& error) {
     result.outcome = unusable_profile(error);
@@ -252,6 +257,8 @@ void Examiner::run_and_judge(Examination& examination, Backend& backend, const C
                            .check_weights = expert_bytes(test.problem) <= kMostWeightBytesToCheck};
   const RunResult plain = backend.run(test, result.tactic, options);
   result.checks = plain.checks;
+  result.implementation = plain.implementation;
+  result.config = plain.config;
   note_device(examination, backend);
   examination.refused = is_refusal(plain);
   examination.outputs = plain.outputs;
@@ -288,6 +295,8 @@ void Examiner::run_and_judge(Examination& examination, Backend& backend, const C
       }
     }
     record_judgement(result, examination.judgement);
+    if (result.outcome.is_proof())
+      result.loader = measure_loader(weights_->reuse(test), examination.outputs, examination.profile);
   } catch (const InputError& error) {
     result.outcome = unusable_profile(error);
   }

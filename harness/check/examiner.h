@@ -33,8 +33,8 @@ class Examiner {
   // Whatever the backend does ends up in the result. Only a malformed case throws.
   Examination examine(Backend& backend, const Case& test, const std::string& tactic,
                       Properties properties = Properties::All);
-  // Judges the outputs that the case itself holds, with no backend.
-  Examination examine_recording(const Case& test);
+  // Judges the outputs that the case itself holds, with no backend. `declared` is as Acceptance::profile.
+  Examination examine_recording(const Case& test, const Params& declared = {}, const std::string& arch = "");
   // Judges a later call with the same parameters as `examination` judged its own. `tokens` are as judge()'s.
   Judgement judge_again(const Examination& examination, const Case& test, const TensorMap& outputs,
                         std::optional<std::vector<int64_t>> tokens);

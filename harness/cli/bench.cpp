@@ -1,10 +1,8 @@
 #include <fmt/core.h>
 
-#include <set>
-
 #include "harness/bench/measure.h"
-#include "harness/ceilings/ceilings.h"
 #include "harness/cli/run_commands.h"
+#include "harness/cli/timer.h"
 #include "harness/store/hardware_file.h"
 
 namespace moecheck {
@@ -24,20 +22,15 @@ ExitCode run_bench(const RunRequest& options, const TimingOptions& timing) {
   // Before the run sets aside an earlier one, which may be that very file.
   const Hardware hardware = load_hardware(options.hardware);
   Run run(options, Purpose::Time, "reference", fmt::format("{} {}", timing.cold_cache, timing.graph));
-  std::set<std::string> rated;
-  const auto rated_device = [&](const BackendUnderTest& tested) -> const Device& {
-    Device& device = run.device_of(tested);
-    if (rated.insert(device.name).second) find_ceilings(run, hardware, device);
-    return device;
-  };
-  for (const BackendUnderTest& tested : run.backends()) rated_device(tested);
+  Timer timer(run, hardware, timing);
+  for (const BackendUnderTest& tested : run.backends()) timer.rated_device(tested);
   for (const Job& job : run.jobs()) {
+    if (run.must_stop()) break;
     run.perform(job, [&](const Case& test) {
       if (job.tested == nullptr) return time_reference(run, test, timing);
       Backend& backend = *job.tested->backend;
       Examination examination = run.examiner().examine(backend, test, job.tactic, Properties::Cheap);
-      if (examination.result.status() == Status::Pass && !examination.refused)
-        measure(run.examiner(), backend, test, rated_device(*job.tested), timing, examination);
+      timer.time_if_passed(*job.tested, test, examination);
       return examination;
     });
   }

@@ -41,7 +41,7 @@ ExitCode run_fuzz(const RunRequest& options, const FuzzLimits& limits) {
   if (!campaigns.empty() && all_done()) run.log().excuse_idleness();
 
   const auto start = std::chrono::steady_clock::now();
-  while (!all_done() && std::chrono::steady_clock::now() - start < allowed) {
+  while (!all_done() && std::chrono::steady_clock::now() - start < allowed && !run.must_stop()) {
     for (Campaign& campaign : campaigns) {
       if (!campaign.is_done()) campaign.advance();
     }

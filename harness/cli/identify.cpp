@@ -114,7 +114,7 @@ std::string write_profile(const fs::path& path, const Profile& profile) {
 
 void print_job(const IdentifyJob& job, std::string_view heading, const std::string& details) {
   const BackendDescription& backend = job.tested->backend->description();
-  const std::string tactic = backend.tactics.size() > 1 ? " [" + job.tactic + "]" : "";
+  const std::string tactic = has_tactics(backend) ? " [" + job.tactic + "]" : "";
   fmt::print("{}  {}  {}\n{}", heading, plain_text(backend.name + tactic), describe_shape(job.line), details);
   std::fflush(stdout);
 }
@@ -216,7 +216,7 @@ ExitCode run_identify(const RunRequest& options) {
   for (BackendUnderTest& tested : backends) {
     for (const SelectedCase& shape : shapes) {
       const CaseLine& line = shape.line.value();
-      for (const std::string& tactic : tested.tactics)
+      for (const std::string& tactic : tested.tactics_for(shape))
         jobs.push_back({&tested, &shape, tactic,
                         shape.resizable ? round_up_sizes(line, multiples_of(*tested.backend)) : line});
     }

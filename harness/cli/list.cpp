@@ -38,7 +38,8 @@ Table backends() {
   Table table{{"backend", "version", "tactics", "here"}};
   for (const BackendDescription& backend : backend_descriptions()) {
     const bool ready = backend.availability == Availability::Ready;
-    table.push_back({backend.spec, backend.version, with_commas(std::ssize(backend.tactics)),
+    table.push_back({backend.spec, backend.version,
+                     backend.tactics_by_case ? "by case" : with_commas(std::ssize(backend.tactics)),
                      ready ? "runs on " + backend.device.name : "cannot run: " + backend.problem});
   }
   return table;
@@ -61,7 +62,8 @@ Table devices() {
 Table tactics() {
   Table table{{"backend", "tactic"}};
   for (const BackendDescription& backend : backend_descriptions()) {
-    for (const std::string& tactic : backend.tactics) table.push_back({backend.spec, tactic});
+    for (const std::string& tactic : backend.tactics)
+      table.push_back({backend.spec, backend.tactics_by_case ? "(they depend on the case)" : tactic});
   }
   return table;
 }

@@ -4,7 +4,10 @@
 #include <cstdio>
 #include <new>
 
+#include "harness/cli/case_list.h"
+#include "harness/cli/completion.h"
 #include "harness/cli/confirm.h"
+#include "harness/cli/examples.h"
 #include "harness/cli/excuse.h"
 #include "harness/cli/fuzz.h"
 #include "harness/cli/gate.h"
@@ -14,6 +17,7 @@
 #include "harness/cli/report.h"
 #include "harness/cli/run_commands.h"
 #include "harness/cli/selftest.h"
+#include "harness/nightly/nightly.h"
 #include "harness/ranks/agent.h"
 #include "harness/ranks/tasks.h"
 #include "harness/verify/verify.h"
@@ -39,6 +43,9 @@ struct Invocation {
   ExcuseOptions excuse;
   ReportOptions report;
   SelftestOptions selftest;
+  NightlyOptions nightly;
+  bool lists_cases = false;
+  bool lists_suite = false;
   std::vector<std::string> paths;
   std::string topic;
   std::string name;
@@ -88,6 +95,9 @@ void add_backend_options(CLI::App& app, RunRequest& options) {
   app.add_option("--profile", options.profile, "Pins a profile: NAME or FILE.json");
   add_optional(app, "--timeout", backends.timeout, "Seconds that one call may take")
       ->check(CLI::PositiveNumber);
+  add_optional(app, "--compile-timeout", backends.compile_timeout,
+               "Seconds that a backend may compile for one call (default: 3600)")
+      ->check(CLI::PositiveNumber);
   add_threads_option(app, backends);
   app.add_flag("--echo", backends.echo, "Shows what backends print");
 }
@@ -108,7 +118,8 @@ void add_log_options(CLI::App& app, LogOptions& options) {
   app.add_flag("-v,--verbose", options.verbose, "Prints every result");
 }
 
-void add_shrink_option(CLI::App& app, RunRequest& options) {
+void add_failure_options(CLI::App& app, RunRequest& options) {
+  app.add_flag("-x,--exitfirst", options.stops_at_failure, "Stops at the first failure");
   app.add_option("--shrink", options.shrink_seconds,
                  "Seconds spent shrinking a failure (default: 30; 0: none)")
       ->check(CLI::NonNegativeNumber);
@@ -119,25 +130,31 @@ void add_ranks_option(CLI::App& app, Selection& selection) {
       ->check(CLI::Range(int64_t{1}, kMostCollectiveRanks));
 }
 
-void add_run_options(CLI::App& app, RunRequest& options) {
+void add_run_options(CLI::App& app, Invocation& in) {
+  RunRequest& options = in.run;
+  app.add_flag("--list", in.lists_cases, "Prints the chosen cases, and runs nothing");
+  app.add_flag("--list-suite", in.lists_suite, "The same, as a suite for --suite");
   add_selection_options(app, options.selection);
   add_ranks_option(app, options.selection);
   add_backend_options(app, options);
-  add_shrink_option(app, options);
+  add_failure_options(app, options);
   add_log_options(app, options.log);
 }
 
 CLI::App& add_command(CLI::App& app, Invocation& invocation, const std::string& name, const std::string& help,
                       const std::function<ExitCode()>& command) {
-  return *app.add_subcommand(name, help)->callback([&invocation, command] { invocation.command = command; });
+  return *app.add_subcommand(name, help)->footer(examples_of(name))->callback([&invocation, command] {
+    invocation.command = command;
+  });
 }
 
 void add_check(CLI::App& app, Invocation& in) {
   CLI::App& check = add_command(app, in, "check", "Judge backends", [&in] {
+    if (in.lists_cases || in.lists_suite) return list_cases(in.run.selection, Purpose::Check, in.lists_suite);
     in.run.identifies = !in.without_identification && in.properties != Properties::None;
     return run_check(in.run, in.properties);
   });
-  add_run_options(check, in.run);
+  add_run_options(check, in);
   check.add_flag_callback(
       "--no-properties", [&in] { in.properties = Properties::None; },
       "Judges each case's first call alone, for a sanitizer or a simulator");
@@ -145,6 +162,19 @@ void add_check(CLI::App& app, Invocation& in) {
       .add_flag("--no-identify", in.without_identification,
                 "Judges by what is declared, and sends no probes to find out more")
       ->envname("MOECHECK_NO_IDENTIFY");
+}
+
+void add_certify(CLI::App& app, Invocation& in) {
+  CLI::App& certify =
+      add_command(app, in, "certify", "Check every row of a library's tuning tables for this device",
+                  [&in] { return run_certify(in.run, in.paths); });
+  add_repeatable(certify, "--table", in.paths, "A table's name, or a glob pattern (default: all)");
+  add_backend_options(certify, in.run);
+  add_failure_options(certify, in.run);
+  add_log_options(certify, in.run.log);
+  for (const char* name : {"--tactic", "--require", "--keep-data"})
+    certify.remove_option(certify.get_option(name));
+  certify.get_option("--shard")->description("I/N: takes every Nth table, from the Ith");
 }
 
 void add_identify(CLI::App& app, Invocation& in) {
@@ -184,7 +214,7 @@ void add_fuzz(CLI::App& app, Invocation& in) {
   fuzz.add_option("--set", selection.keys, "Keys for every case line, such as 'tokens=1 route=logits'");
   add_ranks_option(fuzz, selection);
   add_backend_options(fuzz, in.run);
-  add_shrink_option(fuzz, in.run);
+  add_failure_options(fuzz, in.run);
   add_log_options(fuzz, in.run.log);
 }
 
@@ -194,9 +224,13 @@ void add_hardware_option(CLI::App& app, std::string& file) {
 }
 
 void add_bench(CLI::App& app, Invocation& in) {
-  CLI::App& bench = add_command(app, in, "bench", "Check, then time, and place each point on the roofline",
-                                [&in] { return run_bench(in.run, in.timing); });
-  add_run_options(bench, in.run);
+  CLI::App& bench =
+      add_command(app, in, "bench", "Check, then time, and place each point on the roofline", [&in] {
+        if (in.lists_cases || in.lists_suite)
+          return list_cases(in.run.selection, Purpose::Time, in.lists_suite);
+        return run_bench(in.run, in.timing);
+      });
+  add_run_options(bench, in);
   add_hardware_option(bench, in.run.hardware);
   SamplingOptions& sampling = in.timing.sampling;
   bench
@@ -253,6 +287,8 @@ void add_report(CLI::App& app, Invocation& in) {
                                  [&options] { return run_report(options); });
   report.add_option("RUN", options.runs, "A results.json, or a folder with runs below it");
   report.add_option("--out", options.out, "Folder for the page and the exports (default: moecheck-report)");
+  report.add_flag("--matrix", options.matrix,
+                  "Prints the matrix of kernels by scheme and feature; writes only with --out");
   add_hardware_option(report, options.hardware);
   add_repeatable(report, "--arch", options.archs, "Calculates the floors of these architectures or devices")
       ->delimiter(',');
@@ -283,6 +319,47 @@ void add_selftest(CLI::App& app, Invocation& in) {
   selftest.add_flag("-v,--verbose", options.verbose, "Prints the case that caught each fault");
 }
 
+void add_nightly(CLI::App& app, Invocation& in) {
+  NightlyOptions& options = in.nightly;
+  CLI::App& nightly = add_command(app, in, "nightly",
+                                  "Check, fuzz and time on all GPUs, gate each run, and update a dashboard",
+                                  [&options] { return run_nightly(options); });
+  nightly.add_option("HISTORY", options.history, "The folder that keeps the nights and the baselines")
+      ->required();
+  add_repeatable(nightly, "--backend", options.backends, "What to test; repeat it for more");
+  for (const auto& [name, help] :
+       {std::pair<std::string, std::string>("check", "For check (default: --suite nightly), or 'off'"),
+        {"fuzz", "For fuzz (default: --seconds 600), or 'off'"},
+        {"bench", "For bench (default: --suite grid), or 'off'"},
+        {"gate", "For gate, such as '--known known.json --threshold 5'"},
+        {"sbatch", "For sbatch, such as '--partition h100 --time 120'"}}) {
+    nightly
+        .add_option_function<std::string>(
+            "--" + name, [&options, key = name](const std::string& text) { options.arguments[key] = text; },
+            help)
+        ->type_name("'ARGS'");
+  }
+  add_optional(nightly, "--label", options.label,
+               "Names the night (default: the commit of the current folder)");
+  add_optional(nightly, "--gpus", options.gpus, "Devices of this machine to use (default: all)");
+  add_optional(nightly, "--slurm", options.slurm, "Runs an array of so many Slurm tasks instead");
+  add_optional(nightly, "--gres", options.gres, "For each task of the array (default: gpu:1), or 'none'");
+  nightly.add_flag("--accept", options.accept, "Makes the night the baseline, as the first one must");
+  nightly.add_flag("--resume", options.resume, "Finishes the latest night, and gates it again");
+  nightly.add_option("--step", options.step)->group("");
+  // So that a script can add to the options that it was given.
+  for (CLI::Option* option : nightly.get_options()) {
+    if (option->nonpositional() && option->get_items_expected_max() == 1) option->take_last();
+  }
+}
+
+void add_completion(CLI::App& app, Invocation& in) {
+  add_command(app, in, "completion", "Print the script that completes these commands in a shell",
+              [&in] { return print_completion_script(in.name); })
+      .add_option("SHELL", in.name, "bash, zsh or fish")
+      ->required();
+}
+
 void add_list(CLI::App& app, Invocation& in) {
   CLI::App& list =
       add_command(app, in, "list", "Show backends, devices, schemes, profiles, models and suites",
@@ -299,12 +376,25 @@ void check_command_name(const CLI::App& app, const std::vector<std::string>& wor
   if (std::ranges::count(names, words[1]) == 0) refuse_unknown("command", words[1], names);
 }
 
-// CLI11 suggests nothing for an option that it does not know.
-void check_option_names(const CLI::App& command) {
+std::vector<std::string> option_names(const CLI::App& command) {
   std::vector<std::string> names;
   for (const CLI::Option* option : command.get_options()) {
+    if (option->get_group().empty()) continue;
     for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
   }
+  return names;
+}
+
+ExitCode complete(const CLI::App& app, const std::vector<std::string>& words) {
+  std::map<std::string, std::vector<std::string>> options;
+  for (const CLI::App* command : app.get_subcommands({}))
+    options[command->get_name()] = option_names(*command);
+  return print_completions(options, words);
+}
+
+// CLI11 suggests nothing for an option that it does not know.
+void check_option_names(const CLI::App& command) {
+  const std::vector<std::string> names = option_names(command);
   for (const std::string& word : command.remaining()) {
     if (word.starts_with("--") && word != "--")
       refuse_unknown("option", word.substr(0, word.find('=')), names);
@@ -322,10 +412,11 @@ ExitCode run(int argc, char** argv) {
       "limit.",
       "moecheck");
   app.set_version_flag("--version", "moecheck " + std::string(version()));
-  app.require_subcommand(1);
+  app.require_subcommand(1)->footer(examples_of("moecheck"));
   Invocation invocation;
-  for (const auto add : {add_check, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_gate,
-                         add_excuse, add_report, add_selftest, add_list})
+  for (const auto add :
+       {add_check, add_certify, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_gate,
+        add_excuse, add_report, add_nightly, add_selftest, add_list, add_completion})
     add(app, invocation);
   app.add_subcommand("confirm", "Compare the models of NVIDIA's functions and matrix units with this GPU");
 
@@ -333,6 +424,7 @@ ExitCode run(int argc, char** argv) {
     std::fputs(app.help().c_str(), stderr);
     return ExitCode::BadInput;
   }
+  if (argv[1] == kCompleteArgument) return complete(app, {argv + 2, argv + argc});
   std::vector<std::string> words(argv, argv + argc);
   words.at(0) = "moecheck";
   check_command_name(app, words);

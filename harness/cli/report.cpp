@@ -8,6 +8,7 @@
 #include "harness/store/hardware_file.h"
 #include "harness/store/set_aside.h"
 #include "reference/core/error.h"
+#include "reports/console.h"
 #include "reports/dashboard/dashboard.h"
 #include "reports/exports/exports.h"
 #include "reports/text.h"
@@ -62,6 +63,8 @@ ExitCode run_report(const ReportOptions& options) {
 
   const Dashboard dashboard = make_dashboard(std::move(runs), hardware, calculated);
   if (count > 0) fmt::print("{}. {}.\n", counted(count, "run"), dashboard.headline);
+  if (options.matrix) fmt::print("{}", kernels_text(dashboard.current));
+  if (options.matrix && options.out.empty()) return ExitCode::Passed;
   write_dashboard(options.out.empty() ? "moecheck-report" : options.out, dashboard, count > 0);
   return ExitCode::Passed;
 }

@@ -12,6 +12,7 @@ struct ReportOptions {
   std::vector<std::string> runs;
   std::string out;  // empty: moecheck-report, or nowhere if there are no runs
   std::string hardware;
+  bool matrix = false;
   std::vector<std::string> archs;  // whose floors to calculate
   Selection selection;             // of those floors
 };

@@ -63,7 +63,10 @@ bool Campaign::examine(const CaseLine& line) {
   std::vector<Job> jobs;
   bool taken = false;
   int64_t order = next_case_ * orders_per_case_ + first_place_;
-  for (const std::string& tactic : tested_.tactics) {
+  // Each case has so many places in the order. Where it is offered more tactics, its seed picks among them.
+  std::vector<std::string> tactics = tested_.tactics_for(selected);
+  if (tested_.of_case != CaseTactics::None) tactics = {tactics[line.seed % tactics.size()]};
+  for (const std::string& tactic : tactics) {
     if (const Result* earlier = run_.log().earlier_result(order)) {
       if (earlier->case_line != to_string(line)) return false;  // a later draw got this place
       taken = true;

@@ -10,6 +10,7 @@
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/gemm_fields.h"
+#include "reference/layer/loader.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -24,6 +25,10 @@ constexpr double kLeastBytesOfLargeLayer = 32e6;
 constexpr double kMostProductsOfATrial = 1e9;
 
 bool is_large(const Problem& problem) { return expert_bytes(problem) >= kLeastBytesOfLargeLayer; }
+
+bool is_identified(const std::optional<Identification>& found) {
+  return found && found->finding == Finding::Identified;
+}
 
 bool is_worth_strengthening(const Case& test, const Examination& examination) {
   const LayerSpec* spec = find_layer(test.problem);
@@ -96,8 +101,10 @@ std::string profile_text(const Profile& profile) {
   return to_json_text(fields, false);
 }
 
+}  // namespace
+
 // Holds one case's output to what was found.
-class Retrial {
+class ProfileInference::Retrial {
  public:
   Retrial(const Case& test, Examination& examination)
       : test_(test),
@@ -116,26 +123,34 @@ class Retrial {
            is_complete({.gemm1 = {"f32_fma"}, .routed_scale = ScaledValue::Sum}, test_.problem);
   }
 
-  bool proves_exact(const Identification& found) {
+  bool affords_full_size() const {
+    return expert_bytes(test_.problem) <= kMostFullSizeBytes && could_be_exact();
+  }
+
+  bool proves_exact(const std::optional<Identification>& found) {
+    if (!found) return false;
     const Problem& problem = test_.problem;
     const CaseLine outline = outline_of(problem);
-    Profile start = found.profile;
+    Profile start = found->profile;
     start.exact_shared_gate = outline.shared == SharedExpert::Gated;
     if (outline.routed_scale != 1) start.routed_scale = ScaledValue::Sum;
     start = overlaid(start, declared_);
     // A small case can agree with a wrong profile by chance, and its verdict would then come and go.
-    const bool is_grounded = found.finding == Finding::Identified || is_large(problem);
+    const bool is_grounded = is_identified(found) || is_large(problem);
     if (!is_grounded || !could_be_exact() || !is_complete(start, problem)) return false;
     const std::vector<int64_t> tokens = compared_tokens(test_, out_, start, examination_.arch);
-    const Observation whole{ProbeKind::Checked, problem, tokens, to_floats(out_.at("out").gather(tokens)),
-                            routing_behind(problem, out_)};
+    const Observation whole{ProbeKind::Checked, as_loaded(problem, declared_), tokens,
+                            to_floats(out_.at("out").gather(tokens)), routing_behind(problem, out_)};
     const double products =
         layer_spec(problem).route_products() * static_cast<double>(outline.tokens * outline.top_k());
     if (plan_layer(problem, start).needs_tensor_amax(Half::Second) && products > kMostProductsOfATrial)
       return adopts(start);
-    const std::optional<Profile> fitted = fit_to_case(whole, {outline, examination_.arch, declared_}, start,
-                                                      is_large(problem) ? Breadth::Near : Breadth::All);
-    return fitted && adopts(*fitted);
+    std::optional<Profile> fitted =
+        fit_to_case(whole, {outline, examination_.arch, after_loading(declared_)}, after_loading(start),
+                    is_large(problem) ? Breadth::Near : Breadth::All);
+    if (!fitted) return false;
+    fitted->w_quant = declared_.w_quant;
+    return adopts(*fitted);
   }
 
   // The fields that are likeliest to change with the shape, and that cost the bound least, are opened first.
@@ -187,7 +202,33 @@ class Retrial {
   TensorMap out_;  // with the routing, but no other stage
 };
 
-}  // namespace
+const ProfileInference::Sketch* ProfileInference::fit_small_layer(const Subject& subject,
+                                                                  const CaseLine& outline, Retrial& retrial) {
+  const Sketch* last = nullptr;
+  for (const int64_t tokens : kBatchClasses) {
+    const bool is_own_class = outline.tokens <= tokens || tokens == kBatchClasses.back();
+    if (!is_own_class && tokens != kBatchClasses.front()) continue;
+    last = &sketch(subject, plain_shape(outline, tokens, subject.backend), false);
+    if (retrial.proves_exact(last->found)) return nullptr;
+    // What fits no probe of a small batch will hardly fit those of a larger one.
+    if (is_own_class || !is_identified(last->found)) break;
+  }
+  if (!last->refused) return last;
+  last = &sketch(subject, own_shape(outline), false);
+  return retrial.proves_exact(last->found) ? nullptr : last;
+}
+
+const ProfileInference::Sketch* ProfileInference::fit_large_layer(const Subject& subject,
+                                                                  const CaseLine& outline, Retrial& retrial) {
+  const CaseLine shape = own_shape(outline);
+  const Sketch& smaller = sketch(subject, shape, false);
+  if (retrial.proves_exact(smaller.found)) return nullptr;
+  // A kernel may split only a deep sum, which then takes probes of the layer's own size.
+  if (!retrial.affords_full_size() || !smaller.found || smaller.found->probed == shape) return &smaller;
+  const Sketch& full = sketch(subject, shape, true);
+  if (retrial.proves_exact(full.found)) return nullptr;
+  return is_identified(full.found) || full.broke ? &full : &smaller;
+}
 
 void ProfileInference::strengthen(Backend& backend, const Case& test, const ProfileChoice& profiles,
                                   Examination& examination) {
@@ -196,26 +237,10 @@ void ProfileInference::strengthen(Backend& backend, const Case& test, const Prof
   const CaseLine outline = outline_of(test.problem);
   Retrial retrial(test, examination);
   const Sketch* last = nullptr;
-  const auto is_exact_by = [&](const CaseLine& shape, bool full_size = false) {
-    last = &sketch(subject, shape, full_size);
-    return last->found && retrial.proves_exact(*last->found);
-  };
   try {
-    for (const int64_t tokens : kBatchClasses) {
-      const bool is_own_class = outline.tokens <= tokens || tokens == kBatchClasses.back();
-      if (is_large(test.problem) || (!is_own_class && tokens != kBatchClasses.front())) continue;
-      if (is_exact_by(plain_shape(outline, tokens, backend))) return;
-      // What fits no probe of a small batch will hardly fit those of a larger one.
-      if (is_own_class || !last->found || last->found->finding != Finding::Identified) break;
-    }
-    if ((last == nullptr || last->refused) && is_exact_by(own_shape(outline))) return;
-    // A kernel may split only a deep sum, which then takes probes of the layer's own size.
-    if (const Sketch* smaller = last;
-        is_large(test.problem) && expert_bytes(test.problem) <= kMostFullSizeBytes &&
-        retrial.could_be_exact() && smaller->found && smaller->found->probed != own_shape(outline)) {
-      if (is_exact_by(own_shape(outline), true)) return;
-      if (!last->found || last->found->finding != Finding::Identified) last = smaller;
-    }
+    last = is_large(test.problem) ? fit_large_layer(subject, outline, retrial)
+                                  : fit_small_layer(subject, outline, retrial);
+    if (last == nullptr) return;
     if (last->found) retrial.narrow(*last->found);
   } catch (const InputError& error) {
     examination.result.identified = {.problem = error.what()};
@@ -224,6 +249,7 @@ void ProfileInference::strengthen(Backend& backend, const Case& test, const Prof
   std::optional<Identified>& identified = examination.result.identified;
   if (!identified) identified.emplace();
   identified->problem = last->problem;
+  identified->broke = last->broke;
   if (last->found) identified->nearest = profile_text(last->found->profile);
 }
 
@@ -253,7 +279,8 @@ const ProfileInference::Sketch& ProfileInference::sketch(const Subject& subject,
     made.problem =
         fmt::format("{} '{}': {}", made.refused ? "it refused the probes of" : "it FAILED on a probe of",
                     to_string(shape), failure.what());
-    if (!made.refused) breakdowns_[{&backend, subject.tactic}] = made;
+    made.broke = !made.refused;
+    if (made.broke) breakdowns_[{&backend, subject.tactic}] = made;
   } catch (const InputError& error) {
     made.problem = error.what();
   }

@@ -24,6 +24,7 @@ class ProfileInference {
     std::optional<Identification> found;
     std::string problem;  // why there is none
     bool refused = false;
+    bool broke = false;
   };
   struct Subject {
     Backend& backend;
@@ -31,6 +32,12 @@ class ProfileInference {
     const ProfileChoice& profiles;
   };
 
+  class Retrial;
+
+  // Both try probes until a profile gives the case's bits, and then return null. Otherwise they return the
+  // sketch to narrow the bound by.
+  const Sketch* fit_small_layer(const Subject& subject, const CaseLine& outline, Retrial& retrial);
+  const Sketch* fit_large_layer(const Subject& subject, const CaseLine& outline, Retrial& retrial);
   const Sketch& sketch(const Subject& subject, const CaseLine& shape, bool full_size);
 
   std::map<std::tuple<const Backend*, std::string, std::string, bool>, Sketch>

@@ -17,6 +17,7 @@
 #include "harness/verdicts/routing/valid_set.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
+#include "reference/layer/loader.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -166,6 +167,11 @@ Judgement judge(const Case& test, const TensorMap& outputs, const Profile& profi
                 std::optional<std::vector<int64_t>> tokens) {
   if (const auto objection = check_legal(profile, test.problem, arch).objection) {
     return {Failure{.kind = FailureKind::BadProfile, .cause = cause::BadProfile{true, *objection}}};
+  }
+  if (requantizes_weights(test.problem, profile)) {
+    Case loaded = test;
+    loaded.problem = as_loaded(test.problem, profile);
+    return judge(loaded, outputs, after_loading(profile), arch, std::move(tokens));
   }
   if (!tokens && rank_count(test.problem) > 0) return judge_ranks(test, outputs, profile, arch);
   Submission submission{.test_case = test, .outputs = outputs, .profile = profile, .arch = arch};

@@ -134,6 +134,18 @@ Completion RankGroup::call(const Case& test, const std::string& tactic, std::vec
   });
 }
 
+OfferedTactics RankGroup::tactics_for(const Case& test) {
+  std::vector<OfferedTactics> answers(options_.ranks);
+  const Completion ended =
+      ask(&test, Coupling::Alone, [&](Backend& backend, const Case& own, int64_t rank) -> Completion {
+        return answers[rank] = backend.tactics_for(own);
+      });
+  OfferedTactics common = answers.front();
+  for (const OfferedTactics& answer : answers) keep_common(common.names, answer.names);
+  if (ended.ok() && common.names.empty()) return {{Unsupported{"its ranks have no tactic in common"}}};
+  return ended_as(ended, common);
+}
+
 Acceptance RankGroup::accept(const Case& test, const std::string& tactic) {
   if (rank_count(test.problem) != options_.ranks)
     return ended_as<Acceptance>(

@@ -20,6 +20,7 @@ class RankGroup final : public Backend {
   const FailureOrigin& origin() const { return origin_; }
 
   const BackendDescription& description() const override { return description_; }
+  OfferedTactics tactics_for(const Case& test) override;
   Acceptance accept(const Case& test, const std::string& tactic) override;
   RunResult run(const Case& test, const std::string& tactic, const RunOptions& options) override;
   Timing time(const Case& test, const std::string& tactic, const TimingOptions& options) override;

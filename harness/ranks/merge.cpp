@@ -48,7 +48,9 @@ Acceptance merge_acceptances(const std::vector<Acceptance>& ranks) {
 }
 
 RunResult merge_runs(const Problem& whole, const std::vector<RunResult>& ranks) {
-  RunResult merged{.checks = ranks.front().checks};
+  RunResult merged{.checks = ranks.front().checks,
+                   .implementation = ranks.front().implementation,
+                   .config = ranks.front().config};
   std::vector<TensorMap> outputs;
   for (const RunResult& rank : ranks) {
     outputs.push_back(rank.outputs);

@@ -68,13 +68,25 @@ void add_quantizer_conflicts(const StoredRun& shard, std::vector<Unmet>& unmet) 
   }
 }
 
+// Once for each backend and tactic, since no probe follows the first that breaks it.
+void add_broken_probes(const StoredRun& run, std::vector<Unmet>& unmet) {
+  std::set<std::string> seen;
+  for (const Result& result : run.results) {
+    if (result.identified && result.identified->broke && seen.insert(subject_of(result)).second)
+      unmet.push_back({.kind = UnmetKind::BrokeOnProbe,
+                       .backend = subject_of(result),
+                       .detail = result.identified->problem});
+  }
+}
+
 }  // namespace
 
 void OneQuantizerRule::apply(Result& result) {
   if (result.status() != Status::Pass || !result.open_fit || result.quantizers.empty()) return;
   const OpenFit& open = *result.open_fit;
   const auto [entry, is_first] = fits_.try_emplace(
-      {result.backend, result.tactic, result.op, result.scheme, open.static_scale}, Fit{result.quantizers});
+      {result.backend, result.tactic, result.implementation, result.op, result.scheme, open.static_scale},
+      Fit{result.quantizers});
   Fit& so_far = entry->second;
   Fit common = so_far;
   const size_t ruled_out = std::erase_if(common.names, [&](const std::string& name) {
@@ -99,6 +111,7 @@ std::vector<Unmet> unmet_across_cases(const StoredRun& run) {
     if (!backend.problem.empty()) continue;
     for (const std::string& scheme : run.required) add_unmet_requirement(run, backend.name, scheme, unmet);
   }
+  add_broken_probes(run, unmet);
   if (is_whole(run)) add_unchecked_names(run, unmet);
   if (run.shards > 0) add_quantizer_conflicts(run, unmet);
   return unmet;

@@ -23,7 +23,7 @@ class OneQuantizerRule {
     std::string witnesses;  // the arguments of the cases that ruled others out
   };
 
-  std::map<std::tuple<std::string, std::string, std::string, std::string, bool>, Fit> fits_;
+  std::map<std::tuple<std::string, std::string, std::string, std::string, std::string, bool>, Fit> fits_;
 };
 
 // For StoredRun::unmet. Of a part of a run, only what the rest of it cannot mend.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cases/generate/outline.h"
+#include "harness/backend/available_memory.h"
 #include "harness/ranks/group.h"
 #include "reference/core/error.h"
 #include "reference/core/names.h"
@@ -12,18 +14,30 @@ namespace {
 // It is wrong on purpose, so it runs only when asked for.
 constexpr std::string_view kFaultyBackend = "faulty";
 
+bool wants_all_tactics(const BackendChoice& options, bool by_default) {
+  const auto is_all = [](const std::string& name) { return same_name(name, "all"); };
+  return options.tactics.empty() ? by_default : std::ranges::any_of(options.tactics, is_all);
+}
+
+CaseTactics choose_case_tactics(const BackendChoice& options, bool all_by_default,
+                                const BackendDescription& backend) {
+  if (!backend.tactics_by_case) return CaseTactics::None;
+  if (wants_all_tactics(options, all_by_default)) return CaseTactics::All;
+  return options.tactics.empty() ? CaseTactics::First : CaseTactics::None;
+}
+
 std::vector<std::string> choose_tactics(const BackendChoice& options, bool all_by_default,
                                         const BackendDescription& backend) {
-  const auto is_all = [](const std::string& name) { return same_name(name, "all"); };
-  if (options.tactics.empty() ? all_by_default : std::ranges::any_of(options.tactics, is_all))
-    return backend.tactics;
+  if (wants_all_tactics(options, all_by_default)) return backend.tactics;
   if (options.tactics.empty()) return {backend.tactics.front()};
   std::vector<std::string> chosen;
   for (const std::string& name : options.tactics) {
     const auto found = std::ranges::find_if(
         backend.tactics, [&](const std::string& tactic) { return same_name(tactic, name); });
-    if (found == backend.tactics.end()) refuse_unknown("tactic of " + backend.name, name, backend.tactics);
-    if (std::ranges::count(chosen, *found) == 0) chosen.push_back(*found);
+    if (found == backend.tactics.end() && !backend.tactics_by_case)
+      refuse_unknown("tactic of " + backend.name, name, backend.tactics);
+    const std::string& tactic = found != backend.tactics.end() ? *found : name;
+    if (std::ranges::count(chosen, tactic) == 0) chosen.push_back(tactic);
   }
   return chosen;
 }
@@ -53,6 +67,19 @@ std::optional<BackendRecord> left_out_of_build(const std::string& spec) {
 
 }  // namespace
 
+std::vector<std::string> BackendUnderTest::tactics_for(const SelectedCase& selected) const {
+  if (of_case == CaseTactics::None) return tactics;
+  Case outline = selected.loaded.value_or(Case());
+  if (const std::optional<CaseLine>& line = selected.line) {
+    if (!fits_in_memory(static_cast<int64_t>(estimate_cost(*line).token_bytes))) return tactics;
+    outline = line->op == Op::MoeLayer ? Case{.problem = outline_layer(*line)} : generate(*line);
+  }
+  OfferedTactics offered = backend->tactics_for(outline);
+  if (!offered.ok()) return tactics;
+  if (of_case == CaseTactics::First) offered.names.resize(1);
+  return std::move(offered.names);
+}
+
 void enter_device(StoredRun& run, const BackendDescription& backend) {
   const DeviceDescription& device = backend.device;
   std::ranges::find(run.backends, backend.name, &BackendRecord::name)->device = device.name;
@@ -69,6 +96,7 @@ void enter_device(StoredRun& run, const BackendDescription& backend) {
 BackendOptions backend_options(const BackendChoice& options) {
   BackendOptions result{.device_index = options.device, .echo_output = options.echo, .ranks = options.ranks};
   if (options.timeout) result.timeouts = Timeouts::for_call(*options.timeout);
+  if (options.compile_timeout) result.timeouts.compile = *options.compile_timeout;
   if (options.threads) result.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *options.threads));
   return result;
 }
@@ -97,7 +125,8 @@ std::vector<BackendUnderTest> start_backends(const BackendChoice& options, bool 
     const BackendDescription description = backend->description();
     enter(log.run(), description);
     if (description.availability == Availability::Ready) {
-      backends.push_back({std::move(backend), choose_tactics(options, all_tactics_by_default, description)});
+      backends.push_back({std::move(backend), choose_tactics(options, all_tactics_by_default, description),
+                          choose_case_tactics(options, all_tactics_by_default, description)});
     } else if (!options.backends.empty() || description.availability == Availability::Broken) {
       log.miss_backend(description.name);
     }

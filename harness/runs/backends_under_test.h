@@ -8,6 +8,7 @@
 
 #include "harness/backend/backend.h"
 #include "harness/runs/run_log.h"
+#include "harness/runs/selection.h"
 
 namespace moecheck {
 
@@ -15,16 +16,24 @@ struct BackendChoice {
   std::vector<std::string> backends;  // as --backend takes them; empty: the built-in ones that can run here
   std::vector<std::string> tactics;   // "all", or names; empty: as the command prefers
   std::optional<double> timeout;
+  std::optional<double> compile_timeout;
   int device = 0;
   int64_t ranks = 0;
   std::optional<int> threads;
   bool echo = false;
 };
 
+// Which of the tactics that a backend offers for each case are run.
+enum class CaseTactics : uint8_t { None, First, All };
+
 // A backend that started, and the tactics to run it with.
 struct BackendUnderTest {
   std::unique_ptr<Backend> backend;
   std::vector<std::string> tactics;
+  CaseTactics of_case = CaseTactics::None;  // in place of `tactics`
+
+  // It asks the backend if need be. A case that is refused then gets `tactics`, whose result will say why.
+  std::vector<std::string> tactics_for(const SelectedCase& selected) const;
 };
 
 BackendOptions backend_options(const BackendChoice& options);

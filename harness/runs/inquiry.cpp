@@ -61,20 +61,23 @@ void Inquiry::keep(const FailedJob& job, Examination& examination, const ReplayT
     other = {examination.breach->test, examination.breach->outputs};
     other->test.sampled_rows.reset();
   }
-  auto file = job.may_copy ? log_.keep_case(job.order, other ? other->test : job.test,
-                                            other ? other->outputs : examination.outputs)
-                           : std::nullopt;
   const bool repeats = is_steady(failure.culprit);
-  if (job.backend != nullptr && line && repeats) {
-    if (std::optional<ShrunkCase> shrunk = shrinker_.shrink(examiner_, *job.backend, *line, examination)) {
-      failure.shrunk_case = shrunk->test.line;
-      if (!file) {
-        file = log_.keep_case(job.order, shrunk->test, shrunk->outputs);
-        if (file) other = std::move(shrunk);
-      }
-    }
+  std::optional<ShrunkCase> shrunk;
+  if (job.backend != nullptr && line && repeats)
+    shrunk = shrinker_.shrink(examiner_, *job.backend, *line, examination);
+  if (shrunk) failure.shrunk_case = shrunk->test.line;
+  Params judged{{"arch", examination.arch}, {"shrunk_case", failure.shrunk_case}};
+  judged.merge(to_params(examination.profile), "profile.");
+  auto file = job.may_copy ? log_.keep_case(job.order, other ? other->test : job.test,
+                                            other ? other->outputs : examination.outputs, judged)
+                           : std::nullopt;
+  if (shrunk && !file) {
+    file = log_.keep_case(job.order, shrunk->test, shrunk->outputs, judged);
+    if (file) other = std::move(shrunk);
   }
   failure.replay = {job.command, "", finding.trial};
+  if (!failure.shrunk_case.empty())
+    failure.replay.of_shrunk = job.command + " " + shell_word(failure.shrunk_case);
   for (const SelectedCase& earlier : finding.earlier) failure.replay.command += " " + argument_text(earlier);
   const auto other_fails = [&] {
     return repeats && finding.trial == ReplayTrial::Failed &&

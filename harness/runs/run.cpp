@@ -165,7 +165,7 @@ void Run::plan_jobs() {
     for (BackendUnderTest& tested : backends_) {
       const SelectedCase selected = fitted(selected_.cases[i], tested);
       if (selected.line && !planned.emplace(&tested, to_string(*selected.line)).second) continue;
-      for (const std::string& tactic : tested.tactics) add(&tested, selected, tactic);
+      for (const std::string& tactic : tested.tactics_for(selected)) add(&tested, selected, tactic);
     }
   }
   if (jobs_.empty() && order > 0) log_.excuse_idleness();
@@ -246,7 +246,15 @@ bool Run::perform(const Job& job, const std::function<Examination(const Case&)>&
     device_of(*job.tested);
     note_loaded_code(*job.tested);
   }
+  const size_t count = results.size();
   log_.add(std::move(results));
+  has_failed_ |= std::ranges::any_of(std::span(log_.run().results).last(count), &Result::failed);
+  return true;
+}
+
+bool Run::must_stop() {
+  if (!options_.stops_at_failure || !has_failed_) return false;
+  log_.cut_short();
   return true;
 }
 
@@ -312,7 +320,7 @@ std::string Run::replay_command(const BackendUnderTest* tested, const Examinatio
   const bool needs_timing = examination.timed && result.failed();
   std::vector<std::string> words{"moecheck", needs_timing ? "bench" : "check", "--backend",
                                  tested != nullptr ? tested->backend->description().spec : result.backend};
-  if (tested != nullptr && tested->backend->description().tactics.size() > 1)
+  if (tested != nullptr && has_tactics(tested->backend->description()))
     words.insert(words.end(), {"--tactic", result.tactic});
   if (!options_.profile.empty()) words.insert(words.end(), {"--profile", options_.profile});
   if (selected_.ranks > 0) words.insert(words.end(), {"--ranks", std::to_string(selected_.ranks)});

@@ -19,8 +19,9 @@ struct RunRequest {
   BackendChoice backends;
   LogOptions log;
   std::string profile;
-  std::string hardware;        // a file of devices' ceilings
-  bool identifies = false;     // a bounded verdict is strengthened by a profile that the run finds
+  std::string hardware;     // a file of devices' ceilings
+  bool identifies = false;  // a bounded verdict is strengthened by a profile that the run finds
+  bool stops_at_failure = false;
   double shrink_seconds = 30;  // for one failure
 };
 
@@ -53,6 +54,8 @@ class Run {
   // rank. A refusal is logged only if `logs_refusal`. Returns whether the backend took the case.
   bool perform(const Job& job, const std::function<Examination(const Case&)>& examine,
                bool logs_refusal = true);
+  // Whether a failure has ended the run, as -x asks. Call it only when there is more to do.
+  bool must_stop();
   // As the run has it.
   Device& device_of(const BackendUnderTest& tested);
 
@@ -83,6 +86,7 @@ class Run {
   std::vector<BackendUnderTest> backends_;
   std::vector<Job> jobs_;
   std::optional<Case> current_;
+  bool has_failed_ = false;
 };
 
 }  // namespace moecheck

@@ -85,6 +85,12 @@ void RunLog::announce(const std::string& work) {
   if (progress_) progress_->show(std::ssize(run_.results), work);
 }
 
+void RunLog::show(const std::string& text) {
+  if (progress_) progress_->clear();
+  fmt::print("{}", text);
+  std::fflush(stdout);
+}
+
 void RunLog::add(std::vector<Result> results) {
   for (Result& result : results) {
     if (run_.shards == 0) one_quantizer_.apply(result);
@@ -93,9 +99,7 @@ void RunLog::add(std::vector<Result> results) {
   if (store_) store_->save_newest(run_, results.size());
   for (const Result& result : results) {
     if (!result.failed() && !result.measurement && !verbose_) continue;
-    if (progress_) progress_->clear();
-    fmt::print("{}", result.failed() && !shows_each_failure_ ? result_line(result) : result_text(result));
-    std::fflush(stdout);
+    show(result.failed() && !shows_each_failure_ ? result_line(result) : result_text(result));
   }
 }
 
@@ -108,14 +112,15 @@ void RunLog::touch_header() {
   if (store_) store_->save_header_next();
 }
 
-std::optional<fs::path> RunLog::keep_case(int64_t order, const Case& test, const TensorMap& outputs) {
+std::optional<fs::path> RunLog::keep_case(int64_t order, const Case& test, const TensorMap& outputs,
+                                          const Params& judged) {
   const Problem& problem = test.problem;
   const double bytes = expert_bytes(problem) + byte_size(types_of(problem.weights)) +
                        byte_size(types_of(problem.inputs)) + byte_size(types_of(outputs));
   if (!store_ || bytes > kMostBytesKept || failure_bytes_ + bytes > kMostBytesKeptInAll) return std::nullopt;
   failure_bytes_ += bytes;
   fs::path path = store_->folder().new_failure_file(order, ".safetensors");
-  write_case_file(path, test, outputs);
+  write_case_file(path, test, outputs, judged);
   return path;
 }
 
@@ -131,7 +136,7 @@ void RunLog::keep_command(int64_t order, const std::string& command) {
 
 ExitCode RunLog::finish() {
   progress_.reset();
-  run_.complete = true;
+  run_.complete = !is_cut_short_;
   conclude(run_);
   if (store_) store_->finish(run_);
   if (!shows_each_failure_ || count_failures(run_) > 1) fmt::print("{}", groups_text(run_));

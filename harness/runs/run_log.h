@@ -44,10 +44,14 @@ class RunLog {
   void expect_many() { begin(); }
   // The other shards have all the work, so to check nothing is no fault of this one.
   void excuse_idleness() { idle_ = true; }
+  // The run ends before its last job, and can be resumed.
+  void cut_short() { is_cut_short_ = true; }
   // The result with this `order` from before the run was resumed, or null.
   const Result* earlier_result(int64_t order) const;
 
   void announce(const std::string& work);
+  // Prints text of the command's own, clear of the progress bar.
+  void show(const std::string& text);
   void add(Result result) { add(std::vector{std::move(result)}); }
   // The results of one job, which share their `order`.
   void add(std::vector<Result> results);
@@ -59,7 +63,8 @@ class RunLog {
 
   // Writes the case of the result with this `order` into the failures folder. Nothing without `out`, or if
   // there is no room for it.
-  std::optional<std::filesystem::path> keep_case(int64_t order, const Case& test, const TensorMap& outputs);
+  std::optional<std::filesystem::path> keep_case(int64_t order, const Case& test, const TensorMap& outputs,
+                                                 const Params& judged);
   // Writes a suite of this one line there.
   void keep_line(int64_t order, const std::string& line);
   // Writes a command there, for a case that stays in the user's own files.
@@ -80,6 +85,7 @@ class RunLog {
   std::optional<ProgressBar> progress_;
   double failure_bytes_ = 0;
   bool idle_ = false;
+  bool is_cut_short_ = false;
 };
 
 }  // namespace moecheck

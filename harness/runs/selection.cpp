@@ -117,7 +117,9 @@ class Selector {
       answering(shell_word(text), [&] { add_argument(text); });
     }
     const bool sized = !selection_.tokens.empty() || selection_.tp || selection_.ep;
-    if (!selection_.suite.empty()) {
+    if (!selection_.lines.empty()) {
+      for (const std::string& text : selection_.lines) add_line(parse_case_line(text), "", false);
+    } else if (!selection_.suite.empty()) {
       add_suite(selection_.suite);
     } else if (!selection_.models.empty()) {
       for (const std::string& name : selection_.models)
@@ -268,8 +270,9 @@ class Selector {
         return;  // --set asked for something that only given routing can have, or there are no ranks
       }
     }
-    add_line(with_keys(line, selection_.keys), "", false).properties =
-        soaks ? Properties::Soak : Properties::All;
+    SelectedCase& added = add_line(with_keys(line, selection_.keys), "", false);
+    added.properties = soaks ? Properties::Soak : Properties::All;
+    added.worth_timing |= variation.empty() && !selection_.models.empty();
   }
 
   bool picks(const Scheme& scheme) const {

@@ -13,6 +13,7 @@ namespace moecheck {
 // With a suite, `models`, `schemes` and `tokens` pick among its cases. Otherwise they are axes to cross.
 struct Selection {
   std::vector<std::string> cases;  // lines, files and folders
+  std::vector<std::string> lines;  // that a command made, in place of all else
   std::string suite;
   std::vector<std::string> models;
   std::vector<std::string> schemes;
@@ -36,6 +37,7 @@ struct SelectedCase {
   std::string group;
   std::vector<std::string> answers;  // as in Result
   Properties properties = Properties::Soak;
+  bool worth_timing = false;      // a model's plain layer, as a server would run it
   bool follows_previous = false;  // in a sequence, so that both go to one shard
   bool resizable = false;         // the user did not give its sizes, so they may be rounded up for a backend
 };

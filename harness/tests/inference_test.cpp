@@ -12,6 +12,7 @@
 #include "reference/layer/layer.h"
 #include "testing/paths.h"
 #include "testing/process.h"
+#include "harness/runs/across_cases.h"
 
 namespace moecheck {
 namespace {
@@ -175,6 +176,9 @@ TEST(Inference, ReportsAProbeThatFailsAndSendsNoMore) {
   const Result result = kernel.check("bf16");
   EXPECT_EQ(result.outcome.verdict(), Verdict::Bounded);
   EXPECT_THAT(result.identified.value().problem, HasSubstr("FAILED on a probe"));
+StoredRun run{.complete = true, .results = {result}};
+conclude(run);
+EXPECT_EQ(exit_code_of(run), ExitCode::Failed);
   kernel.check("fp16");
   EXPECT_EQ(kernel.calls, 3);
 }

@@ -8,6 +8,7 @@
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/expert_pass.h"
+#include "reference/layer/loader.h"
 #include "reference/layer/stream_k.h"
 #include "reference/layer/token_pass.h"
 #include "reference/quantize/group_quantizer.h"
@@ -317,7 +318,9 @@ void LayerRun::add_derived_stages() {
 }  // namespace
 
 TensorMap run_layer(const Problem& problem, const Profile& profile, const LayerOptions& options) {
-  return LayerRun(problem, profile, options).run();
+  if (!requantizes_weights(problem, profile)) return LayerRun(problem, profile, options).run();
+  const Problem loaded = as_loaded(problem, profile);
+  return LayerRun(loaded, profile, options).run();
 }
 
 }  // namespace moecheck

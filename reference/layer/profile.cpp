@@ -21,7 +21,7 @@ std::string act_math_key(ActivationKind kind) { return "act_math." + kActivation
 std::vector<std::string> profile_keys() {
   std::vector<std::string> keys{"format",     "name",        "round",        "combine",     "epilogue",
                                 "x_quant",    "act_quant",   "act_math",     "gemm1_quant", "route_quant",
-                                "bias_dtype", "shared_gate", "routed_scale", "weight_on"};
+                                "bias_dtype", "shared_gate", "routed_scale", "weight_on",   "w_quant"};
   for (const std::string prefix : {"", "gemm1.", "gemm2."}) {
     for (const std::string_view key : kGemmKeys) keys.push_back(prefix + std::string(key));
   }
@@ -130,6 +130,7 @@ Profile overlaid(Profile found, const Profile& declared) {
     if (extra && (!extra->variant.empty() || !own || own->scheme != extra->scheme)) own = extra;
   }
   if (declared.routed_scale) found.routed_scale = declared.routed_scale;
+  if (!declared.w_quant.empty()) found.w_quant = declared.w_quant;
   found.weighs_act |= declared.weighs_act;
   found.bias_bf16 |= declared.bias_bf16;
   found.exact_shared_gate |= declared.exact_shared_gate;
@@ -165,6 +166,8 @@ Profile profile_from_params(const Params& params) {
   if (declared(ProfileField::ActMath, params.has("act_math") || !params.under("act_math.").empty())) {
     profile.act_math = read_act_math(params);
   }
+  profile.w_quant = read_quantizer(params, "w_quant");
+  if (profile.w_quant == "none") profile.w_quant.clear();
   profile.gemm1_quant = read_extra(params, "gemm1_quant");
   profile.route_quant = read_extra(params, "route_quant");
   if (params.has("routed_scale")) profile.routed_scale = kScaledValueNames.parse(params.text("routed_scale"));
@@ -201,6 +204,7 @@ Params to_params(const Profile& profile) {
   const Params second = gemm_params(profile.gemm2, profile.is_open(ProfileField::Gemm2));
   params.merge(first, first == second ? "" : "gemm1.");
   params.merge(second, first == second ? "" : "gemm2.");
+  if (!profile.w_quant.empty()) params.set("w_quant", profile.w_quant);
   write_extra(params, "gemm1_quant", profile.gemm1_quant);
   write_extra(params, "route_quant", profile.route_quant);
   if (profile.routed_scale) params.set("routed_scale", kScaledValueNames.name(*profile.routed_scale));

@@ -84,6 +84,7 @@ struct Profile {
   // Quantizer variants. Empty: the scheme's default; "none": kept wider than the scheme.
   std::string x_quant;
   std::string act_quant;
+  std::string w_quant;  // by which a loader quantizes the weights anew; empty: it does not
   ActivationMath act_math;
   std::optional<ExtraQuantization> gemm1_quant;
   std::optional<ExtraQuantization> route_quant;

@@ -72,9 +72,7 @@ std::vector<ExpertRoutes> plan_routes(const LayerSpec& spec, const Problem& prob
   return plan;
 }
 
-Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local) {
-  const bool shared = local == kSharedExpert;
-  const TensorMap tensors = shared ? problem.weights : problem.experts->expert(local);
+Expert read_expert(const LayerSpec& spec, const TensorMap& tensors, bool shared) {
   const std::string prefix = shared ? "shared_" : "";
   const Quantization& weights = (shared ? spec.shared_scheme.value() : spec.scheme).weights;
   Expert expert;
@@ -84,6 +82,11 @@ Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local)
   expert.b13 = read_bias(tensors, prefix + "b13");
   expert.b2 = read_bias(tensors, prefix + "b2");
   return expert;
+}
+
+Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local) {
+  const bool shared = local == kSharedExpert;
+  return read_expert(spec, shared ? problem.weights : problem.experts->expert(local), shared);
 }
 
 }  // namespace moecheck

@@ -51,5 +51,7 @@ inline bool is_separate(const LayerSpec& spec, const ExpertRoutes& routes) {
 }
 
 Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local);
+// From one expert's tensors, or for the shared one from the layer's own.
+Expert read_expert(const LayerSpec& spec, const TensorMap& tensors, bool shared = false);
 
 }  // namespace moecheck

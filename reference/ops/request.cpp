@@ -22,10 +22,14 @@ void check_keys(const Params& params) {
 
 }  // namespace
 
-TensorMap run_request(const Params& params, const TensorMap& tensors, const Params& profile) {
+Problem read_request(const Params& params, const TensorMap& tensors) {
   check_keys(params);
+  return read_problem(params, tensors);
+}
+
+TensorMap run_request(const Params& params, const TensorMap& tensors, const Params& profile) {
   const std::vector<std::string> stages = params.list("stages");
-  const Problem problem = read_problem(params, tensors);
+  const Problem problem = read_request(params, tensors);
   const Profile arithmetic = declared_profile(profile, problem);
   if (stages.empty()) return run_op(problem, arithmetic);
 

@@ -3,8 +3,12 @@
 
 #include "reference/core/params.h"
 #include "reference/core/tensor.h"
+#include "reference/ops/problem.h"
 
 namespace moecheck {
+
+// As read_problem(), but it refuses a parameter that nothing reads.
+Problem read_request(const Params& params, const TensorMap& tensors);
 
 // `params` names the op, and may ask for a layer's "stages". Sizes are read from the tensors, and a mistyped
 // parameter is refused. `profile` is as a backend declares one.

@@ -169,7 +169,7 @@ Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
       fmt::arg("warnings", list_html("warnings", warnings)),
       fmt::arg("remarks", runs.empty() ? "" : remarks_html(current)),
       fmt::arg("style", files.at("style.css")),
-      fmt::arg("data", page_data({runs, standing, trends, devices, calculated})),
+      fmt::arg("data", page_data({runs, standing, current, trends, devices, calculated})),
       fmt::arg("library", files.at(std::string(kChartLibrary))), fmt::arg("script", page_script(files)));
   return {std::move(html), std::move(heading.text), std::move(current)};
 }

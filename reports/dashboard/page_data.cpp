@@ -9,6 +9,7 @@
 #include <span>
 
 #include "json/tree.h"
+#include "reports/kernels.h"
 #include "reports/summary.h"
 #include "reports/text.h"
 
@@ -173,6 +174,7 @@ Datum result_datum(const Sighting& sighting, const StoredRun& run) {
        {"status", name_of(result.status())},
        {"verdict", verdict ? Datum(name_of(*verdict)) : Datum()},
        {"message", failed || result.message().empty() ? Datum() : Datum(result.message())},
+       {"runs", result.implementation.empty() ? Datum() : Datum(result.implementation)},
        {"profile", result.profile},
        {"rows", result.rows},
        {"compared", result.outcome.evidence().rows},
@@ -180,6 +182,23 @@ Datum result_datum(const Sighting& sighting, const StoredRun& run) {
        {"time",
         timed ? time_datum(*result.measurement, device == run.devices.end() ? nullptr : &*device) : Datum()},
        {"failure", failed ? failure_datum(sighting) : Datum()}});
+}
+
+Datum kernel_datum(const KernelRow& row) {
+  const auto tally_datum = [](std::string_view name, const Tally& tally) {
+    return Datum::object({{"name", name}, {"passed", tally.passed}, {"failed", tally.failed}});
+  };
+  return Datum::object({{"backend", row.example->backend},
+                        {"subject", subject_of(*row.example)},
+                        {"device", row.example->device},
+                        {"scheme", row.example->scheme},
+                        {"runs", row.implementation},
+                        {"all", tally_datum("all", row.all)},
+                        {"weakest", row.weakest ? Datum(name_of(*row.weakest)) : Datum()},
+                        {"share", row.share_of_roofline},
+                        {"options", Datum::list(row.by_option, [&](const auto& entry) {
+                           return tally_datum(name_of(entry.first), entry.second);
+                         })}});
 }
 
 Datum trend_datum(const std::vector<TrendStep>& steps) {
@@ -230,16 +249,19 @@ std::string page_data(const PageContents& contents) {
   const auto listed_run = [&](const StoredRun& run) {
     return run_datum(run, contents.standing.runs.contains(&run - runs.data()));
   };
-  return script_text(
-      Datum::object({{"runs", Datum::list(runs, listed_run)},
-                     {"devices", Datum::list(contents.devices, device_datum)},
-                     {"results", Datum::list(contents.standing.current, sighting_datum)},
-                     {"earlier", Datum::list(earlier.first(std::min(earlier.size(), kMostEarlierFailures)),
-                                             sighting_datum)},
-                     {"earlierCount", earlier.size()},
-                     {"threshold", SlowdownRule{}.threshold},
-                     {"trends", Datum::list(contents.trends, trend_datum)},
-                     {"calculated", Datum::list(contents.calculated, calculated_datum)}}));
+  return script_text(Datum::object(
+      {{"runs", Datum::list(runs, listed_run)},
+       {"devices", Datum::list(contents.devices, device_datum)},
+       {"results", Datum::list(contents.standing.current, sighting_datum)},
+       {"earlier",
+        Datum::list(earlier.first(std::min(earlier.size(), kMostEarlierFailures)), sighting_datum)},
+       {"kernels", Datum::list(kernel_rows(contents.current), kernel_datum)},
+       {"options",
+        Datum::list(all_values(LayerOption{}), [](LayerOption option) { return name_of(option); })},
+       {"earlierCount", earlier.size()},
+       {"threshold", SlowdownRule{}.threshold},
+       {"trends", Datum::list(contents.trends, trend_datum)},
+       {"calculated", Datum::list(contents.calculated, calculated_datum)}}));
 }
 
 }  // namespace moecheck

@@ -16,6 +16,7 @@ struct DeviceView {
 struct PageContents {
   const std::vector<StoredRun>& runs;
   const Standing& standing;
+  const StoredRun& current;
   const std::vector<std::vector<TrendStep>>& trends;
   const std::vector<DeviceView>& devices;
   const std::vector<CalculatedFloors>& calculated;

@@ -1,7 +1,6 @@
 """Case files, which are safetensors. The `safetensors` package is not needed for so little."""
 
 import json
-import mmap
 import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -48,18 +47,3 @@ def write_case(
                 data = bytearray(tensor.numel() * tensor.element_size())
                 torch.frombuffer(data, dtype=torch.uint8).copy_(as_bytes(as_codes(tensor.detach())))
                 file.write(data)
-
-
-def read_tensors(path: Path) -> dict[str, torch.Tensor]:
-    """Only for files that moecheck has just written: nothing is validated."""
-    with path.open("rb") as file:
-        (length,) = _LENGTH.unpack(file.read(_LENGTH.size))
-        header = json.loads(file.read(length))
-        contents = torch.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), dtype=torch.uint8)
-    header.pop("__metadata__", None)
-    data = contents[_LENGTH.size + length :]
-    tensors = {}
-    for name, entry in header.items():
-        tensors[name] = torch.empty(entry["shape"], dtype=DTYPES[entry["dtype"]])
-        as_bytes(tensors[name]).copy_(data[slice(*entry["data_offsets"])])
-    return tensors

@@ -18,6 +18,16 @@ Profile = str | Mapping[str, Any]
 _ATTRIBUTE = "_moecheck_declaration"
 
 
+@dataclass(frozen=True)
+class TunedRow:
+    """A row of a library's tuning table, and case lines on which `tactic` uses it."""
+
+    table: str
+    row: str
+    tactic: str
+    cases: Sequence[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class backend:  # noqa: N801 (it is used as a decorator)
     """Adds declarations to a kernel: `@moecheck.backend(device="cuda", tactics=["small", "large"])`.
@@ -46,7 +56,8 @@ class backend:  # noqa: N801 (it is used as a decorator)
     empty_slots: bool = True
     layout: str = "canonical"
     prepare: Callable[[Tensors, Params], Mapping[str, Any]] | None = None
-    tactics: Sequence[str] = ("default",)
+    tactics: Sequence[str] | Callable[[Tensors, Params], Sequence[str]] = ("default",)
+    tuning_tables: Callable[[], Sequence[TunedRow]] | None = None
 
     profile: Profile | Callable[[Tensors, Params], Profile | None] | None = None
     stages: Sequence[str] | None = None
@@ -59,10 +70,10 @@ class backend:  # noqa: N801 (it is used as a decorator)
     poison_allocations: bool = True
 
     def __post_init__(self) -> None:
-        for field in ("requires", "features", "tactics", "stages"):
-            names = getattr(self, field) or ()
-            if isinstance(names, str) or not all(isinstance(n, str) and n and "," not in n for n in names):
-                raise TypeError(f"{field} must be a list of names without commas, not {names!r}")
+        for field in ("requires", "features", "stages"):
+            joined_names(field, getattr(self, field) or ())
+        if not callable(self.tactics):
+            joined_names("tactics", self.tactics)
 
     def __call__(self, kernel: Kernel) -> Kernel:
         # A new function, so that one kernel can be declared in several ways.
@@ -74,6 +85,17 @@ class backend:  # noqa: N801 (it is used as a decorator)
         return declared
 
 
+def joined_names(field: str, names: Sequence[str]) -> str:
+    if isinstance(names, str) or not all(isinstance(n, str) and n and "," not in n for n in names):
+        raise TypeError(f"{field} must be a list of names without commas, not {names!r}")
+    return ",".join(names)
+
+
 def declaration_of(kernel: Kernel) -> backend:
     declaration: backend = getattr(kernel, _ATTRIBUTE, backend())
     return declaration
+
+
+def kernel_name(kernel: Kernel) -> str:
+    function = kernel.func if isinstance(kernel, functools.partial) else kernel
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")

@@ -7,6 +7,8 @@ import importlib.util
 import os
 import sys
 
+IS_MOECHECK_WORKER = True  # moecheck.check looks for it in __main__
+
 
 def _load_this_package() -> None:
     folder = os.path.dirname(os.path.abspath(__file__))

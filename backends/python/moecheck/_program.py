@@ -25,8 +25,8 @@ def program() -> Path:
     return _installed("bin/moecheck", "moecheck")
 
 
-def reference_program() -> Path:
-    return _installed("lib/moecheck/moecheck-reference")
+def entry_library() -> Path:
+    return _installed("lib/moecheck/python-entry/entry.so")
 
 
 def include_dir() -> Path:

@@ -1,8 +1,10 @@
 import functools
 import importlib
 import pkgutil
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import sample_kernels
@@ -21,18 +23,12 @@ def small_layer():
 
 
 def test_the_public_names():
-    assert moecheck.__all__ == [
-        "CheckFailed",
-        "backend",
-        "check",
-        "include_dir",
-        "mark",
-        "record",
-        "reference",
-    ]
+    manual = (Path(__file__).parents[3] / "docs/python.md").read_text()
+    listed = re.findall(r"`(\w+)`", manual.split("| `moecheck` |")[1].splitlines()[0])
+    assert sorted(listed) == sorted(moecheck.__all__)
     assert moecheck.tensors.__all__ == ["dequantized", "typed"]
     modules = [module.name for module in pkgutil.iter_modules(moecheck.__path__)]
-    assert [name for name in modules if not name.startswith("_")] == ["adapters", "tensors"]
+    assert [name for name in modules if not name.startswith("_")] == ["adapters", "pytest_plugin", "tensors"]
 
 
 def test_check_returns_the_results():
@@ -54,7 +50,7 @@ def test_a_kernel_that_was_replaced_at_run_time_does_not_pass_as_the_original(mo
 
     monkeypatch.setattr(sample_kernels, "layer", wrong)
     with pytest.raises(moecheck.CheckFailed, match="gives another 'layer'"):
-        moecheck.check(sample_kernels.layer, case())
+        moecheck.check(sample_kernels.layer, case(), isolate=True)
 
 
 FACTORY = """
@@ -81,14 +77,14 @@ def test_another_product_of_a_kernels_factory_does_not_pass_as_the_first(tmp_pat
     monkeypatch.syspath_prepend(tmp_path)
     factory = importlib.import_module("kernel_factory")
     factory.closure(small_layer(), {"scheme": "bf16", "experts": 2, "intermediate": 16})
-    assert [result["status"] for result in moecheck.check(factory.closure, case())] == ["pass"]
+    assert [result["status"] for result in moecheck.check(factory.closure, case(), isolate=True)] == ["pass"]
     for name, other in {
         "closure": factory.make(2),
         "partial": functools.partial(factory.scaled, gain=2),
     }.items():
         monkeypatch.setattr(factory, name, other)
         with pytest.raises(moecheck.CheckFailed, match=f"gives another '{name}'"):
-            moecheck.check(other, case())
+            moecheck.check(other, case(), isolate=True)
 
 
 def test_a_check_at_the_top_level_of_a_kernels_file_does_not_recur(tmp_path):
@@ -123,7 +119,7 @@ def test_check_refuses_bad_requests():
     with pytest.raises(ValueError, match="unknown scheme 'bf17'"):
         moecheck.check("cpu", scheme="bf17")
     with pytest.raises(ValueError, match="top level"):
-        moecheck.check(lambda tensors, params: None)
+        moecheck.check(lambda tensors, params: None, isolate=True)
     with pytest.raises(TypeError, match="list of names"):
         moecheck.backend(tactics="fast")
 

@@ -123,14 +123,14 @@ def test_a_patched_helper_is_refused_by_name(fresh_import, monkeypatch):
     monkeypatch.setattr(module, "helper", zeros)
     assert not call(module.kernel).any()
     with pytest.raises(moecheck.CheckFailed, match=r"helper in \S*patched_kernel.py differs"):
-        moecheck.check(module.kernel, case())
+        moecheck.check(module.kernel, case(), isolate=True)
 
 
 def test_a_kernel_that_has_filled_its_caches_is_still_checked(fresh_import, monkeypatch):
     module = fresh_import()
     assert call(module.kernel).all()
     monkeypatch.setattr(module, "UNUSED", 2)
-    assert [result["status"] for result in moecheck.check(module.kernel, case())] == ["pass"]
+    assert [result["status"] for result in moecheck.check(module.kernel, case(), isolate=True)] == ["pass"]
 
 
 def in_this_file(tensors, params):
@@ -141,7 +141,7 @@ def in_this_file(tensors, params):
 
 
 def test_a_kernel_whose_assertions_pytest_rewrote_is_still_checked():
-    assert [result["status"] for result in moecheck.check(in_this_file, case())] == ["pass"]
+    assert [result["status"] for result in moecheck.check(in_this_file, case(), isolate=True)] == ["pass"]
 
 
 PATCHES = {
@@ -193,4 +193,4 @@ def test_a_file_that_was_mended_after_its_import_does_not_pass_the_old_code(fres
     module = fresh_import()
     (tmp_path / "patched_helpers.py").write_text(HELPERS)
     with pytest.raises(moecheck.CheckFailed, match=r"identity in \S*patched_helpers.py differs"):
-        moecheck.check(module.kernel, case())
+        moecheck.check(module.kernel, case(), isolate=True)

@@ -1,6 +1,7 @@
 """Recording and replaying, and the adapter to transformers, whose experts run on the CPU."""
 
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,6 @@ import torch
 from layer_cases import layer
 
 import moecheck
-from moecheck._case_file import read_tensors
 from moecheck._program import program
 
 REPOSITORY = Path(__file__).parents[3]
@@ -82,7 +82,7 @@ def test_a_wrapped_kernel_is_judged_from_its_file(tmp_path):
             kernel(tensors["x"].clone(), *arguments, factor=factor)
     right, wrong = recording.files
     assert (tmp_path / "in_place_kernel-1.safetensors").read_text() == "an earlier file"
-    assert torch.equal(read_tensors(right)["x"], tensors["x"])
+    assert torch.equal(moecheck.load(right).inputs["x"], tensors["x"])
     assert statuses(moecheck.check("recorded", right)) == ["pass"]
     with pytest.raises(moecheck.CheckFailed, match="FAIL"):
         moecheck.check("recorded", wrong)
@@ -93,7 +93,8 @@ def test_kernels_of_one_name_are_each_recorded(tmp_path):
         for kernel in (lambda tensors, _: tensors["x"] + 1, lambda tensors, _: tensors["x"] + 2):
             for _ in range(2):
                 recording.wrap(kernel)({"x": torch.zeros(1)}, {})
-    assert [read_tensors(file)["out"].item() for file in recording.files] == [1, 2]
+    # Both tensors are one float32, and `out` is written last.
+    assert [struct.unpack("<f", file.read_bytes()[-4:])[0] for file in recording.files] == [1, 2]
 
 
 def test_recording_nothing_is_an_error(tmp_path):

@@ -2,10 +2,13 @@
 //
 // A message is a 4-byte little-endian length and that much JSON, on a Unix stream socket. A request may bring
 // one memory file (SCM_RIGHTS) that holds its tensors, and gets one reply. Both ends come from one build, so
-// the protocol is private and has no version.
+// the protocol is private and has no version. Ahead of its reply, a worker may send any number with the
+// status "compiling": with "what" while it compiles, and without once it no longer does.
 //
 //   describe                 -> the backend's description
 //   open {device_index}      -> its device, with "host", "events", "graphs" and "streams"
+//   tactics                  as accept, to a backend that describes "tactics_by_case" -> "tactics"
+//   tuned_rows               -> "rows", and for each N below that "N.table", "N.row", "N.tactic", "N.cases"
 //   accept {tactic}          -> "stages" ("*" for any), claims, "profile.FIELD"
 //   prepare, reload {set}    loads the file's weights as a numbered set, or over that set's old ones
 //   release {set}
@@ -18,7 +21,8 @@
 //                               that guards the backend's own allocations adds "allocations_guarded", and for
 //                               a broken guard "damaged_allocation", "damaged_offset" and "damaged_bytes".
 //                               One that saw an undeclared accelerator in use adds its fields, as open's,
-//                               after "used."
+//                               after "used.". One whose backend says what ran adds "implementation",
+//                               "config" and "fell_back"
 //   capture                  as run, into a graph
 //   repeat {as run, and calls, in_place}
 //                            compares each call's `out` with the file's, and then leaves the farthest there
@@ -82,10 +86,13 @@ enum class ReplyStatus : uint8_t {
   NoMemory,
   NotCapturable,
   ReturnedError,
-  Error
+  Error,
+  Compiling,
 };
-inline constexpr EnumNames<ReplyStatus, 7> kReplyStatusNames{
-    "status", {"ok", "unsupported", "malformed", "no_memory", "not_capturable", "returned_error", "error"}};
+inline constexpr EnumNames<ReplyStatus, 8> kReplyStatusNames{
+    "status",
+    {"ok", "unsupported", "malformed", "no_memory", "not_capturable", "returned_error", "error",
+     "compiling"}};
 
 // Unless it is Ok, "message" says why, and "healthy" that the worker can go on all the same.
 struct Reply {

@@ -8,6 +8,7 @@
 #include "harness/verdicts/legal/activation.h"
 #include "harness/verdicts/legal/quantizer.h"
 #include "reference/gemm/gemm.h"
+#include "reference/layer/loader.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -73,6 +74,7 @@ class Audit {
     check_extra(profile, "gemm1_quant", "GEMM1's output", &Profile::gemm1_quant);
     check_extra(profile, "route_quant", "each route's output", &Profile::route_quant);
     check_weights(profile, problem);
+    check_loader(profile, problem);
   }
 
   Legality legality;
@@ -81,6 +83,15 @@ class Audit {
  private:
   void add_extra(const std::string& extra) {
     if (std::ranges::count(legality.extras, extra) == 0) legality.extras.push_back(extra);
+  }
+
+  void check_loader(const Profile& profile, const Problem& problem) {
+    if (!requantizes_weights(problem, profile)) return;
+    const auto objection = quantizer_objection({layer_spec(problem).scheme.weights}, profile.w_quant);
+    if (objection && !legality.objection)
+      legality.objection = fmt::format("w_quant '{}' {}", profile.w_quant, *objection);
+    add_extra(fmt::format("a loader that quantizes the weights anew, by {}", profile.w_quant));
+    declaration.w_quant = profile.w_quant;
   }
 
   // A factor may move only across steps that are linear.

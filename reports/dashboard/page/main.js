@@ -3,6 +3,7 @@
 // A section's function returns its lead sentence and its cards, or null if it has nothing to show.
 const SECTIONS = [
   ["conformance", "Conformance", conformanceSection],
+  ["kernels", "Kernels", kernelsSection],
   ["failures", "Failures", failuresSection],
   ["trends", "Trends", trendsSection],
   ["rooflines", "Rooflines", rooflineSection],

@@ -15,18 +15,29 @@ from moecheck._identity.snapshot import snapshot_of
 _VARIABLE = "_MOECHECK_KERNEL"
 
 
-def backend_spec(kernel: Kernel, scratch: Path) -> tuple[str, dict[str, str]]:
-    """What --backend takes, and the variables from which `difference_from_callers` knows the kernel."""
-    for module in (sys.modules.get(kernel.__module__), *list(sys.modules.values())):
+def importable_name(kernel: Kernel) -> tuple[str, str] | None:
+    """The file or module that holds the kernel at its top level, and its name there."""
+    for module in (sys.modules.get(getattr(kernel, "__module__", "")), *list(sys.modules.values())):
         members = members_of(module)
         names = (getattr(kernel, "__name__", ""), *members)
         name = next((name for name in names if members.get(name) is kernel), None)
         if name is not None and members.get("__file__"):
             in_package = members.get("__package__") and members.get("__spec__")
             source = members["__spec__"].name if in_package else members["__file__"]
-            (scratch / "kernel.pickle").write_bytes(pickle.dumps((name, snapshot_of(kernel))))
-            return f"python:{source}:{name}", {_VARIABLE: str(scratch / "kernel.pickle")}
-    raise ValueError(f"{kernel!r} must be defined at the top level of a module, for a worker to import it")
+            return source, name
+    return None
+
+
+def backend_spec(kernel: Kernel, scratch: Path) -> tuple[str, dict[str, str]]:
+    """What --backend takes, and the variables from which `difference_from_callers` knows the kernel."""
+    found = importable_name(kernel)
+    if found is None:
+        raise ValueError(
+            f"{kernel!r} must be defined at the top level of a module, for a worker to import it"
+        )
+    source, name = found
+    (scratch / "kernel.pickle").write_bytes(pickle.dumps((name, snapshot_of(kernel))))
+    return f"python:{source}:{name}", {_VARIABLE: str(scratch / "kernel.pickle")}
 
 
 def difference_from_callers(name: str, kernel: Kernel) -> str | None:

@@ -7,6 +7,7 @@ from moecheck._authorship import Author
 from moecheck._declaration import Kernel, Tensors, declaration_of
 from moecheck._dtypes import as_bytes
 from moecheck._params import for_kernel
+from moecheck._reports import Implementation, noting_implementations
 from moecheck._worker.allocations import Allocation, Allocations
 from moecheck._worker.buffer import Buffer
 from moecheck._worker.device import Device
@@ -41,6 +42,7 @@ class Call:
         self._outputs = [Buffer(device, r) for r in request.outputs if self._declared.output_buffers]
         self._workspace: list[Buffer] = []
         self._returned: Mapping[str, Any] = {}
+        self._ran: list[Implementation] = []
         self._replay: Callable[[], object] | None = None
         self._held_by_graph: list[Allocation] = []
         self._guarded_allocations = False
@@ -135,6 +137,9 @@ class Call:
             **self._weights.changes(guards_only=not check_weights),
             **self._allocations.damage(),
             **self._device.describe_used(),
+            "implementation": " + ".join(dict.fromkeys(each.name for each in self._ran)),
+            "config": " + ".join(dict.fromkeys(each.config for each in self._ran if each.config)),
+            "fell_back": any(each.fell_back for each in self._ran),
             "written": ",".join(written),
             "guarded": ",".join(guarded),
             "workspace": any(len(buffer.data) for buffer in self._workspace),
@@ -150,7 +155,9 @@ class Call:
         tensors, params = self._arguments(), dict(self._params)
 
         def launch() -> None:
-            self._returned = by_name(self._kernel(tensors, params))
+            self._ran.clear()
+            with noting_implementations(self._ran):
+                self._returned = by_name(self._kernel(tensors, params))
 
         return launch
 

@@ -20,7 +20,8 @@ Product = Callable[[torch.Tensor, torch.Tensor], object]
 
 def _scaled_mm(device: Device) -> Product:
     one = device.allocate(4).view(torch.float32).fill_(1)
-    return lambda a, b: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)
+    # By name, which is the only way before torch 2.5.
+    return lambda a, b: torch._scaled_mm(a, b, scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
 
 
 def measure_ceilings(device: Device) -> Fields:

@@ -62,7 +62,8 @@ class Device:
         name = self._declared.device_name or known_name
         return {
             "device": name,
-            "arch": self._declared.arch or (platform.machine() if self.is_host else _arch(name, properties)),
+            "arch": self._declared.arch
+            or (platform.machine() if self.is_host else architecture(name, properties)),
             "compute_units": getattr(properties, "multi_processor_count", 0),
             "memory_bytes": getattr(properties, "total_memory", 0),
             "host": self.is_host,
@@ -163,7 +164,7 @@ class Device:
     @property
     def hardware_arch(self) -> str:
         """Whatever the kernel declares."""
-        return _arch(getattr(self.properties, "name", ""), self.properties)
+        return architecture(getattr(self.properties, "name", ""), self.properties)
 
     @functools.cached_property
     def _read_sensors(self) -> Callable[[], Fields]:
@@ -220,7 +221,7 @@ class Stopwatch:
         return [1e6 * (stop - start) for start, stop in laps]
 
 
-def _arch(name: str, properties: Any) -> str:
+def architecture(name: str, properties: Any) -> str:
     gfx = str(getattr(properties, "gcnArchName", ""))
     if gfx.startswith("gfx"):
         return gfx.partition(":")[0]

@@ -22,7 +22,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_SOCKET = 3
+WORKER_SOCKET = 3
 _LENGTH = struct.Struct("<I")
 
 Fields = dict[str, Any]
@@ -75,9 +75,13 @@ class Reply:
 
 
 class Channel:
-    def __init__(self) -> None:
-        os.set_inheritable(_SOCKET, False)
-        self._socket = socket.socket(fileno=_SOCKET)
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.settimeout(None)
+
+    def close(self) -> None:
+        self._socket.close()
 
     def requests(self) -> Iterator[Request]:
         """Until the harness closes the socket."""
@@ -97,6 +101,9 @@ class Channel:
         message = {"id": request.id, "status": reply.status, "fields": fields, "samples": reply.samples}
         text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
         self._socket.sendall(_LENGTH.pack(len(text)) + text)
+
+    def send_compiling(self, request: Request, what: str | None) -> None:
+        self.send(request, Reply({"what": what}, status="compiling"))
 
     def _read(self, count: int) -> bytes:
         data = b""

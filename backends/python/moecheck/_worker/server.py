@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
+import functools
 import os
 import signal
+from bdb import BdbQuit
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from moecheck._authorship import Author
-from moecheck._declaration import Kernel, declaration_of
+from moecheck._declaration import Kernel, declaration_of, kernel_name
+from moecheck._reports import watching_compilation
 from moecheck._worker.errors import crash_fields, first_line, is_refusal
 from moecheck._worker.loaded_files import loaded_paths
 from moecheck._worker.loading import load_kernel, require
-from moecheck._worker.protocol import Channel, Fields, Refusal, Reply, Request
+from moecheck._worker.protocol import WORKER_SOCKET, Channel, Fields, Refusal, Reply, Request
 
 if TYPE_CHECKING:
     from moecheck._worker.session import Session
@@ -22,30 +27,44 @@ def serve(source: str, function: str) -> None:
     faulthandler.enable()  # a crash in native code then shows where Python was
     if "MOECHECK_RANKS" in os.environ:
         faulthandler.register(signal.SIGUSR1)  # and a rank that hangs is asked to show it
-    channel = Channel()
-    server = _Server(source, function)
-    for request in channel.requests():
-        channel.send(request, server.answer(request))
+    _Server(lambda: load_kernel(source, function), function).serve(WORKER_SOCKET)
+
+
+def serve_in_caller(descriptor: int, kernel: Kernel) -> None:
+    # All that the caller has imported would count as the kernel's code, so none is listed.
+    _Server(lambda: kernel, kernel_name(kernel), list).serve(descriptor)
 
 
 class _Server:
     _kernel: Kernel
 
-    def __init__(self, source: str, function: str) -> None:
-        self._source = source
-        self._function = function
+    def __init__(
+        self, load: Callable[[], Kernel], name: str, loaded: Callable[[], list[str]] = loaded_paths
+    ) -> None:
+        self._load = load
+        self._name = name
+        self._loaded = loaded
         self._author = Author()
         self._session: Session | None = None
 
-    def answer(self, request: Request) -> Reply:
+    def serve(self, descriptor: int) -> None:
+        with contextlib.closing(Channel(descriptor)) as channel:
+            for request in channel.requests():
+                with watching_compilation(functools.partial(channel.send_compiling, request)):
+                    reply = self._answer(request)
+                channel.send(request, reply)
+
+    def _answer(self, request: Request) -> Reply:
         try:
             if request.command == "loaded":
-                return Reply({"paths": "\n".join(loaded_paths())})
+                return Reply({"paths": "\n".join(self._loaded())})
             if self._session is not None:
                 return self._session.answer(request)
             return Reply(self._describe() if request.command == "describe" else self._open(request))
         except Refusal as refusal:
             return Reply(refusal.fields, status=refusal.status)
+        except BdbQuit:
+            raise
         except Exception as error:
             if is_refusal(error, self._author):
                 reason = first_line(error) or "it raised NotImplementedError"
@@ -57,13 +76,16 @@ class _Server:
             return Reply(fields, status="error")
 
     def _describe(self) -> Fields:
-        self._kernel = load_kernel(self._source, self._function)
+        self._kernel = self._load()
         self._author = Author(self._kernel)
         declared = declaration_of(self._kernel)
         return {
-            "name": declared.name or self._function,
+            "name": declared.name or self._name,
             "version": declared.version,
-            "tactics": ",".join(declared.tactics),
+            "tactics": None if callable(declared.tactics) else ",".join(declared.tactics),
+            "tactics_by_case": callable(declared.tactics),
+            "tuning_tables": declared.tuning_tables is not None,
+            "prepares_by_tactic": declared.prepare is not None,
             "deterministic": declared.deterministic,
             "batch_invariant": declared.batch_invariant,
             "in_place": declared.in_place,

@@ -2,7 +2,7 @@ import time
 
 import torch
 
-from moecheck._declaration import Kernel, declaration_of
+from moecheck._declaration import Kernel, Params, Tensors, declaration_of, joined_names
 from moecheck._params import flatten, for_kernel
 from moecheck._worker.allocations import GUARD_BYTE, Allocations
 from moecheck._worker.buffer import map_file, without_data
@@ -17,6 +17,11 @@ from moecheck._worker.weights import WeightSet
 
 # New buffers that the kernel never sees. One may get memory that a graph still points to.
 _CANARY_SIZES = [512 << shift for shift in range(14)]
+
+
+def _outline(request: Request) -> tuple[Tensors, Params]:
+    tensors = {region.name: without_data(region) for region in (*request.weights, *request.inputs)}
+    return tensors, for_kernel(request.params, request.options["tactic"])
 
 
 class Session:
@@ -48,10 +53,21 @@ class Session:
             return False
         return True
 
+    def _tactics(self, request: Request) -> Fields:
+        assert callable(self._declared.tactics)
+        return {"tactics": joined_names("tactics", self._declared.tactics(*_outline(request)))}
+
+    def _tuned_rows(self, _: Request) -> Fields:
+        assert self._declared.tuning_tables is not None
+        rows = self._declared.tuning_tables()
+        fields: Fields = {"rows": len(rows)}
+        for index, row in enumerate(rows):
+            fields |= flatten({**vars(row), "cases": "\n".join(row.cases)}, f"{index}.")
+        return fields
+
     def _accept(self, request: Request) -> Fields:
         declared = self._declared
-        tensors = {region.name: without_data(region) for region in (*request.weights, *request.inputs)}
-        params = for_kernel(request.params, request.options["tactic"])
+        tensors, params = _outline(request)
         if declared.collective and "ranks" not in params and params.get("ep_size", 1) > 1:
             raise NotImplementedError(
                 "it is collective, so it takes --ranks and not one rank's part of a sum"

@@ -1,0 +1,147 @@
+#include "reports/kernels.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <tuple>
+
+#include "reports/text.h"
+
+namespace moecheck {
+namespace {
+
+using Results = std::vector<const Result*>;
+using KernelKey = std::tuple<std::string, std::string, std::string>;
+
+KernelKey key_of(const Result& result) { return {result.device, result.scheme, subject_of(result)}; }
+
+// A call that crashed could not say what ran. If the tactic only ever ran one thing, it was that.
+std::map<std::string, Results> by_implementation(const Results& results) {
+  std::map<std::string, Results> parts;
+  for (const Result* result : results) parts[result->implementation].push_back(result);
+  return parts.size() == 2 && parts.contains("")
+             ? std::map<std::string, Results>{{parts.rbegin()->first, results}}
+             : parts;
+}
+
+KernelRow kernel_row(const std::string& implementation, const Results& results) {
+  KernelRow row{results.front(), implementation};
+  double log_shares = 0;
+  int64_t timed = 0;
+  for (const Result* result : results) {
+    const auto count = result->failed() ? &Tally::failed : &Tally::passed;
+    ++(row.all.*count);
+    for (const LayerOption option : result->options) ++(row.by_option[option].*count);
+    if (const std::optional<Measurement>& time = result->measurement;
+        time && time->floor_us > 0 && time->median_us > 0) {
+      log_shares += std::log(time->floor_us.value_or(0) / time->median_us);
+      ++timed;
+    }
+  }
+  for (const Verdict verdict : {Verdict::BitExact, Verdict::Lattice, Verdict::Probe, Verdict::Bounded}) {
+    if (std::ranges::any_of(results,
+                            [&](const Result* r) { return !r->failed() && r->outcome.verdict() == verdict; }))
+      row.weakest = verdict;
+  }
+  if (timed > 0) row.share_of_roofline = std::exp(log_shares / static_cast<double>(timed));
+  return row;
+}
+
+std::string tally_cell(const Tally& tally) {
+  return tally.failed == 0 ? with_commas(tally.passed)
+                           : fmt::format("FAIL {}/{}", tally.failed, tally.failed + tally.passed);
+}
+
+std::string or_dash(const std::string& text) { return text.empty() ? "-" : text; }
+
+}  // namespace
+
+std::vector<KernelRow> kernel_rows(const StoredRun& run) {
+  std::map<KernelKey, Results> kernels;
+  for (const Result& result : run.results) {
+    if (result.op == "moe_layer" && (result.failed() || result.status() == Status::Pass))
+      kernels[key_of(result)].push_back(&result);
+  }
+  std::vector<KernelRow> rows;
+  for (const auto& [key, results] : kernels) {
+    for (const auto& [implementation, own] : by_implementation(results))
+      rows.push_back(kernel_row(implementation, own));
+  }
+  return rows;
+}
+
+Table kernel_table(const StoredRun& run) {
+  const std::vector<KernelRow> rows = kernel_rows(run);
+  std::set<LayerOption> options;
+  std::set<std::string> devices;
+  for (const KernelRow& row : rows) {
+    devices.insert(row.example->device);
+    for (const auto& [option, tally] : row.by_option) options.insert(option);
+  }
+  Table table{{"scheme", "kernel", "runs", "all", "weakest", "% of roofline"}};
+  for (const LayerOption option : options) table[0].emplace_back(name_of(option));
+  for (const KernelRow& row : rows) {
+    const Result& example = *row.example;
+    table.push_back({example.scheme,
+                     subject_of(example) + (devices.size() > 1 ? " on " + example.device : ""),
+                     or_dash(row.implementation), tally_cell(row.all),
+                     row.weakest ? std::string(name_of(*row.weakest)) : "-",
+                     row.share_of_roofline ? fmt::format("{:.0f}", 100 * *row.share_of_roofline) : "-"});
+    for (const LayerOption option : options)
+      table.back().push_back(row.by_option.contains(option) ? tally_cell(row.by_option.at(option)) : "-");
+  }
+  return table;
+}
+
+Table choice_table(const StoredRun& run) {
+  std::set<KernelKey> wrong;
+  std::vector<Results> cases;
+  std::map<std::pair<std::string, std::string>, size_t> places;
+  for (const Result& result : run.results) {
+    if (result.failed()) wrong.insert(key_of(result));
+    if (result.status() != Status::Pass || !result.measurement) continue;
+    const auto [place, is_new] = places.try_emplace({result.case_line, result.device}, cases.size());
+    if (is_new) cases.emplace_back();
+    cases[place->second].push_back(&result);
+  }
+  const auto is_wrong = [&](const Result* result) { return wrong.contains(key_of(*result)); };
+  const auto time_of = [](const Result* result) { return result->measurement->median_us; };
+  Table table{{"kernel", "runs", "µs", "choice", "case"}};
+  for (Results& timed : cases) {
+    if (timed.size() < 2) continue;
+    std::ranges::stable_sort(
+        timed, {}, [&](const Result* result) { return std::pair(is_wrong(result), time_of(result)); });
+    for (const Result* result : timed) {
+      const bool first = result == timed.front();
+      const std::string standing =
+          first ? "fastest" : fmt::format("{:.2f} times as long", time_of(result) / time_of(timed.front()));
+      table.push_back({subject_of(*result), or_dash(result->implementation),
+                       fmt::format("{:.1f}", time_of(result)),
+                       is_wrong(result) ? "FAILS other cases" : standing, first ? result->case_line : ""});
+    }
+  }
+  return table;
+}
+
+std::vector<std::string> loader_remarks(const StoredRun& run) {
+  std::map<std::tuple<std::string, std::string, std::vector<std::string>>, std::vector<LoaderEffect>> loaders;
+  for (const Result& result : run.results) {
+    if (result.loader)
+      loaders[{subject_of(result), result.scheme, result.declared}].push_back(*result.loader);
+  }
+  std::vector<std::string> lines;
+  for (auto& [key, effects] : loaders) {
+    const auto& [subject, scheme, declared] = key;
+    std::ranges::sort(effects, {}, &LoaderEffect::error);
+    const LoaderEffect& median = effects[effects.size() / 2];
+    lines.push_back(fmt::format(
+        "{} in {} is {:.1f}% off the checkpoint, where the scheme is {:.1f}% (median of {}): it has {}.",
+        subject, scheme, 100 * median.error, 100 * median.error_without, counted(std::ssize(effects), "case"),
+        fmt::join(declared, ", and ")));
+  }
+  return lines;
+}
+
+}  // namespace moecheck
