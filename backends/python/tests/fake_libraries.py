@@ -15,7 +15,6 @@ from types import ModuleType
 
 PACKAGES = (
     "vllm",
-    "sglang",
     "flashinfer",
     "aiter",
     "mori",

@@ -2,6 +2,8 @@
 
 import torch
 
+from moecheck.tensors import dequantized
+
 T, E, K, H, W = 5, 8, 2, 256, 128  # W is the intermediate size
 SOFTMAX = {
     "score": "softmax",
@@ -66,3 +68,24 @@ def layer(scheme, *, static=False, bias=False, second_rank=False, **options):
         tensors["logits"] = torch.randn(T, E)
         tensors |= {"bias": torch.randn(E)} if params["routing"] is DEEPSEEK else {}
     return {**tensors, "x": torch.randn(T, H).bfloat16()}, params
+
+
+def plain_layer(tensors, params):
+    """One route at a time, in float32, with activations that are not quantized."""
+    out, limit = torch.zeros(T, H), params.get("limit", torch.inf)
+
+    def through(x, expert):
+        w13, w2 = (dequantized(tensors, params, name, expert) for name in ("w13", "w2"))
+        b13, b2 = (tensors[name][expert] if name in tensors else 0 for name in ("b13", "b2"))
+        gate, up = (w13 @ x.float() + b13).chunk(2)
+        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
+        return w2 @ (gate * torch.sigmoid(params["alpha"] * gate) * (up + params["beta"])) + b2
+
+    local = tensors.get("expert_map", torch.arange(E))
+    for token, slot in ((tensors["topk_ids"] >= 0) & (local[tensors["topk_ids"]] >= 0)).nonzero():
+        expert = int(local[tensors["topk_ids"][token, slot]])
+        out[token] += tensors["topk_weights"][token, slot] * through(tensors["x"][token], expert)
+    if params.get("shared_fused"):  # `layer` makes it a copy of expert 1
+        for token in range(params.get("ep_rank", 0), T, params.get("ep_size", 1)):
+            out[token] += through(tensors["x"][token], 1)
+    return out

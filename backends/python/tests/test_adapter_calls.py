@@ -4,22 +4,24 @@ With MOECHECK_LIBRARY_SOURCES, a list of wheels or of folders that hold the pack
 also compared with the libraries' source.
 """
 
+import os
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import fake_grouped_gemms
 import pytest
 import torch
 from fake_libraries import PACKAGES, Call, Fake, Libraries, compare_with_source, has_source, member
-from layer_cases import DEEPSEEK, GPT_OSS, INPUTS, SOFTMAX, E, H, K, T, W, layer
+from layer_cases import DEEPSEEK, GPT_OSS, INPUTS, SOFTMAX, E, H, K, T, W, layer, plain_layer
 
 import moecheck
 from moecheck._declaration import declaration_of
 from moecheck._dtypes import as_bytes
-from moecheck.adapters import _by_name, _sglang, megamoe, sglang_layer
-from moecheck.tensors import dequantized
+from moecheck.adapters import _by_name, _flashinfer, aiter, flashinfer_cutlass, flashinfer_trtllm, megamoe
 
 E4M3, U8, F32, I32, BF16 = torch.float8_e4m3fn, torch.uint8, torch.float32, torch.int32, torch.bfloat16
+MEGA_MOE_CONFIG = "aiter.ops.flydsl.kernels.mega_moe.mega_moe_config"
 KUNLUN_METHOD = "KunlunCompressedTensorsW8A8Int8MoEMethod"
 
 
@@ -36,13 +38,19 @@ def routed(x, logits, *_, **__):
     return torch.rand(len(x), K), torch.zeros(len(x), K, dtype=I32)
 
 
-def aligned_fp8(module, swap_w13_halves):
-    for name in ("output1_scales_scalar", "output1_scales_gate_scalar", "output2_scales_scalar"):
-        setattr(module, name, torch.ones(E))
+def cutlass_runner(*, use_fused_finalize, **_):
+    """20 configurations, those swapped, and 6 for Ampere. 12 of the 20 can fuse the finalize."""
+    counts = {
+        "get_gemm1_tactic_count": lambda: 46,
+        "get_gemm2_tactic_count": lambda: 46 + 24 * use_fused_finalize,
+    }
+    return SimpleNamespace(fused_moe_runner=SimpleNamespace(**counts))
 
 
-def aligned_fp4(module):
-    module.g1_scale_c, module.intermediate_size_per_partition = torch.ones(E), W
+def mega_moe_config(tokens, capacity, **_):
+    if tokens == 0:
+        raise ValueError("tokens must be positive")
+    return SimpleNamespace(p2p_quant="fp8_blockwise_1x32" if capacity >= 1024 else "none")
 
 
 def kunlun_method(libraries):
@@ -61,15 +69,9 @@ BEHAVIOURS = {
     "mxfp8_quantize": lambda x, **_: (x.to(E4M3), torch.zeros(T * H // 32, dtype=U8)),
     **dict.fromkeys(("shuffle_weight", "shuffle_weight_a16w4"), lambda w, *_, **__: w.clone()),
     **dict.fromkeys(("e8m0_shuffle", "shuffle_scale_a16w4"), lambda scales, *_: scales.clone()),
-    **dict.fromkeys(("grouped_topk", "fused_topk_bias"), routed),
-    "fused_topk": lambda x, logits, *args, **_: (*routed(x, logits), None)[: 2 if args else 3],
-    "select_experts": lambda *args: (*routed(*args), None),
-    "MoeRunnerConfig": SimpleNamespace,
-    "should_moe_wna16_use_cuda": lambda routes, *_: routes <= T * K,
-    "try_get_optimal_moe_config": lambda *_: {"BLOCK_SIZE_M": 16},
-    "get_moe_wna16_block_config": lambda **_: {"BLOCK_SIZE_K": 64},
-    "align_fp8_moe_weights_for_flashinfer_trtllm": aligned_fp8,
-    "align_fp4_moe_weights_for_flashinfer_trtllm": aligned_fp4,
+    "fused_topk": routed,
+    "MoERunner": cutlass_runner,
+    "select_mega_moe_config": mega_moe_config,
     **fake_grouped_gemms.BEHAVIOURS,
 }
 
@@ -78,16 +80,24 @@ BEHAVIOURS = {
 def libraries(monkeypatch):
     properties = SimpleNamespace(multi_processor_count=132)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
+    for module in (aiter, megamoe):
+        monkeypatch.setattr(module, "is_gfx950", lambda: True)
+    for module in (flashinfer_cutlass, flashinfer_trtllm):
+        monkeypatch.setattr(module, "_autotuning", _flashinfer.Autotuning())
+    # Other tests import the real ones.
+    for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
+        monkeypatch.delitem(sys.modules, name)
     fakes = Libraries(dict(BEHAVIOURS))
     fakes.behaviours[f"class {KUNLUN_METHOD}"] = kunlun_method(fakes)
     monkeypatch.setattr(sys, "meta_path", [fakes, *sys.meta_path])
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (10, 0))
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch._C._distributed_c10d, "_register_process_group", lambda *_: None)
-    yield fakes
+    with mock.patch.dict(os.environ):
+        yield fakes
     for name in [name for name in sys.modules if name.partition(".")[0] in PACKAGES]:
         del sys.modules[name]
-    for module in (_sglang, sglang_layer, megamoe):
+    for module in (_flashinfer, flashinfer_cutlass, megamoe):
         for function in vars(module).values():
             getattr(function, "cache_clear", lambda: None)()
 
@@ -103,8 +113,9 @@ def output_of(name, tensors, params):
     declared = declaration_of(kernel)
     for library in declared.requires:
         __import__(library)
-    params = {"tactic": declared.tactics[0], **params}
     shapes = {key: tensor.to("meta") for key, tensor in tensors.items()}
+    tactics = declared.tactics(shapes, params) if callable(declared.tactics) else declared.tactics
+    params = {"tactic": tactics[0], **params}
     declared.accept(shapes, params)
     if callable(declared.profile):
         declared.profile(shapes, params)
@@ -126,16 +137,6 @@ QUANTIZED = ["fp8_block", "mxfp8", "nvfp4"]
 ROUTERS = [{"routing": SOFTMAX}, {"routing": DEEPSEEK}]
 # For each adapter: the call that does the work, and cases that between them take every path.
 CASES = {
-    "vllm": (
-        "fused_experts",
-        [
-            ("int4_a16", {}),
-            ("fp8_block", {"limit": 10}),
-            ("bf16", {"routing": {**SOFTMAX, "score": "sqrt_softplus"}}),
-        ]
-        + [("bf16", router) for router in ROUTERS],
-    ),
-    "sglang": ("fused_experts", [("int8", {}), *(("bf16", router) for router in ROUTERS)]),
     "flashinfer": (
         "trtllm_fp4_block_scale_routed_moe",
         [
@@ -143,7 +144,7 @@ CASES = {
             for s in ("bf16", "mxfp4_a8", "mxfp4_a16", *QUANTIZED)
             for r in ({}, *ROUTERS)
         ]
-        + [("fp8_tensor", {"static": True, "limit": 7.0, **r}) for r in ({}, *ROUTERS)]
+        + [("fp8_tensor", {"static": True, "tactic": "auto", **r}) for r in ({}, *ROUTERS)]
         + [(scheme, GPT_OSS) for scheme in ("bf16", *QUANTIZED)],
     ),
     "flashinfer-cutlass": (
@@ -151,16 +152,9 @@ CASES = {
         [
             ("bf16", {"bias": True, **GPT_OSS}),
             ("nvfp4", {"activation": "situ"}),
-            ("mxfp4_a8", {"second_rank": True}),
+            ("mxfp4_a8", {"second_rank": True, "tactic": "auto"}),
         ],
     ),
-    "sglang-trtllm": (
-        "fused_experts_none_to_flashinfer_trtllm_routed",
-        [(s, {"limit": 7.0, **r}) for s in ("bf16", *QUANTIZED) for r in ({}, *ROUTERS)]
-        + [("fp8_tensor", {"static": True}), ("nvfp4", GPT_OSS), ("mxfp8", GPT_OSS)],
-    ),
-    "sglang-fp8": ("FusedMoE", [("fp8_tensor", {"static": True}), ("fp8_block", ROUTERS[1])]),
-    "sglang-quark": ("QuarkConfig.from_config", [("mxfp4", {"shared_fused": True})]),
     "aiter": (
         "fused_moe",
         [
@@ -179,10 +173,10 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_names_and_calls_fit_the_source(name, libraries):
     entry, cases = CASES[name]
-    libraries.behaviours["grouped_topk"] = lambda x, *_, **__: routed(x, None)
     for scheme, options in cases:
         run(name, *layer(scheme, **options))
     path = libraries.all(entry)[0].path
+    libraries.names.discard(f"{MEGA_MOE_CONFIG}.build_mega_moe_bundle_plan")  # only asked whether it is there
     if not has_source(path.partition(".")[0]):
         pytest.skip(f"MOECHECK_LIBRARY_SOURCES does not hold {path.partition('.')[0]}")
     assert path in compare_with_source(libraries)
@@ -199,15 +193,26 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
 @pytest.mark.parametrize(
     ("name", "scheme", "options", "reason"),
     [
-        ("vllm", "bf16", {"unsummed": True}, "does not take unsummed"),
-        ("vllm", "bf16", {"activation": "gelu", "limit": 3.0}, r"activation gelu\+limit"),
-        ("vllm", "fp8_block", {"fnuz": True}, "e4m3fn"),
-        ("vllm", "bf16", {"experts": 992}, "at most 992"),
-        ("sglang", "bf16", {"weight_on": "input"}, "weight_on=input"),
-        ("sglang", "bf16", {"intermediate": 67}, "vectors of 8"),
-        ("sglang-fp8", "fp8_block", {"intermediate": 192}, "whole blocks"),
         ("flashinfer", "bf16", {"bias": True}, "expert_bias"),
         ("flashinfer", "fp8_tensor", {}, "scales=static"),
+        ("flashinfer", "bf16", {"unsummed": True}, "does not take unsummed"),
+        ("flashinfer", "fp8_tensor", {"static": True, "limit": 7.0}, r"activation silu\+limit"),
+        ("flashinfer", "nvfp4", {"hidden": 384}, "multiple of 256"),
+        ("flashinfer", "mxfp4_a8", {"activation": "silu_step", "limit": 7.0}, "only nvfp4 has silu_step"),
+        (
+            "flashinfer",
+            "bf16",
+            {"routing": {**SOFTMAX, "post": "none"}, "experts": 512},
+            "Default router has no",
+        ),
+        ("flashinfer", "bf16", {"routing": DEEPSEEK, "experts": 256}, "at most 32 experts"),
+        ("flashinfer", "fp8_block", {"routing": DEEPSEEK, "top_k": 4}, "so many routes"),
+        ("flashinfer-cutlass", "bf16", {"tactic": "fastest"}, "no tactic fastest"),
+        ("aiter", "fp8_block", {"fnuz": True}, "e4m3fn"),
+        ("aiter", "bf16", {"activation": "situ"}, "only for MXFP4"),
+        ("aiter", "mxfp4_a8", {"intermediate": 192}, "multiples of 128"),
+        ("aiter", "mxfp4_a16", {"activation": "situ", "bias": True}, "does not take expert_bias"),
+        ("aiter-megamoe", "mxfp4_a8", {"second_rank": True, "ranks": 2}, "rank r on device r"),
         ("flashinfer-cutlass", "bf16", {"routing": SOFTMAX}, "use route=given"),
         ("aiter-megamoe", "mxfp4_a8", {"second_rank": True}, "does not take ep"),
         ("kunlun", "int8", {}, "use route=logits"),
@@ -227,28 +232,10 @@ def test_what_cannot_be_passed_on_is_refused(name, scheme, options, reason, libr
         run(name, *layer(scheme, **options))
 
 
-def test_sglangs_mxfp8_is_refused_on_hopper(libraries, monkeypatch):
-    run("sglang-fp8", *layer("mxfp8"))
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
-    with pytest.raises(NotImplementedError, match="needs SM100"):
-        run("sglang-fp8", *layer("mxfp8"))
-
-
-def test_vllm_declares_16_bit_adds_only_where_its_cuda_kernel_runs(libraries):
-    profile = declaration_of(_by_name.vllm).profile
-    tensors, params = layer("int4_a16")
-    declared = profile(tensors, params)
-    assert [declared["gemm1"], declared["gemm2"]] == [
-        {"splits": depth // 64, "narrow_splits": True} for depth in (H, W)
-    ]
-    assert profile({**tensors, "x": torch.zeros(T + 1, H)}, params) is None
-    assert profile(*layer("bf16")) is None
-
-
 def test_an_unknown_tensor_is_refused(libraries):
     tensors, params = layer("bf16")
     with pytest.raises(NotImplementedError, match="does not take w13_offset"):
-        run("vllm", {**tensors, "w13_offset": torch.zeros(1)}, params)
+        run("aiter", {**tensors, "w13_offset": torch.zeros(1)}, params)
 
 
 @pytest.mark.parametrize("scheme", ["bf16", "fp8_tensor", "fp8_block", "mxfp8", "nvfp4", "mxfp4_a8"])
@@ -305,6 +292,45 @@ def test_packed_routes_keep_their_id_under_a_negative_weight(libraries):
     assert [word & 0xFFFFFFFF for word in packed[0].tolist()] == [0x0005BF00, 0xFFFFBF00]
 
 
+def test_a_biased_router_without_groups_has_one(libraries):
+    tensors, params = layer("fp8_block", routing=DEEPSEEK)
+    run("flashinfer", tensors, {**params, "routing": {**DEEPSEEK, "n_group": 1, "topk_group": 1}})
+    run("flashinfer", *layer("fp8_block", routing=SOFTMAX))
+    calls = libraries.all("trtllm_fp8_block_scale_moe")
+    assert [(call.kwargs["n_group"], call.kwargs["topk_group"]) for call in calls] == [(1, 1), (None, None)]
+
+
+def test_cutlass_tactics_select_different_kernels(libraries):
+    for tactic in ("fused", "unfused"):
+        run("flashinfer-cutlass", *layer("bf16", tactic=tactic))
+    fused, unfused = (call.kwargs for call in libraries.all("cutlass_fused_moe"))
+    assert fused["use_fused_finalize"] and fused["profile_ids"][1] - 46 in range(20, 32)
+    assert not unfused["use_fused_finalize"] and unfused["profile_ids"] == [-1, -1]
+
+
+def test_cutlass_offers_only_what_the_device_has(libraries, monkeypatch):
+    assert declaration_of(flashinfer_cutlass.moe).tactics(*layer("fp8_block")) == ["unfused", "auto"]
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 0))
+    with pytest.raises(NotImplementedError, match="no kernels for sm_80"):
+        run("flashinfer-cutlass", *layer("bf16"))
+
+
+@pytest.mark.parametrize(
+    ("name", "untuned", "entry"),
+    [
+        ("flashinfer", "default", "trtllm_bf16_routed_moe"),
+        ("flashinfer-cutlass", "unfused", "cutlass_fused_moe"),
+    ],
+)
+def test_auto_tunes_once_and_leaves_no_tile_behind(name, untuned, entry, libraries):
+    for tactic in ("auto", "auto", untuned):
+        run(name, *layer("bf16", tactic=tactic))
+    steps = [call.path.rpartition(".")[2] for call in libraries.calls]
+    steps = [step for step in steps if step in ("autotune", "clear_cache", entry)]
+    assert steps == ["autotune", entry, entry, entry, "clear_cache", entry]
+    assert libraries.all(entry)[0].kwargs["tune_max_num_tokens"] == 8
+
+
 def test_cutlass_nvfp4(libraries):
     tensors = run("flashinfer-cutlass", *layer("nvfp4", limit=10.0))
     call = libraries.one("cutlass_fused_moe")
@@ -336,7 +362,22 @@ def test_aiter_drops_routes_by_a_spare_id(libraries):
     assert (member(call.kwargs["quant_type"]), call.kwargs["swiglu_limit"]) == ("per_1x32", 10.0)
 
 
-def test_megamoe_numbers_the_experts_of_all_ranks(libraries):
+@pytest.mark.parametrize(
+    ("scheme", "a8w4", "a4w4"), [("mxfp4", "0", "1"), ("mxfp4_a8", "1", "0"), ("mxfp4_a16", "0", "0")]
+)
+def test_aiter_is_told_the_activations_format(scheme, a8w4, a4w4, libraries):
+    names, seen = ("AITER_BF16_FP8_MOE_BOUND", "AITER_SITUV2_A8W4", "AITER_SITUV2_A4W4"), []
+    libraries.behaviours["fused_moe"] = lambda *_, **__: seen.extend(os.environ[name] for name in names)
+    run("aiter", *layer(scheme, activation="situ"))
+    assert seen == ["0", a8w4, a4w4]
+
+
+def test_aiter_quantizes_small_batches_too(libraries):
+    assert declaration_of(_by_name.aiter).profile(*layer("mxfp4_a8")) == {"x_quant": "aiter_kernel"}
+
+
+def test_megamoe_numbers_the_experts_of_all_ranks(libraries, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
     tensors, params = layer("mxfp4_a8", shared_fused=True, second_rank=True, ranks=2, placement="linear")
     tensors["topk_ids"][:2] = torch.tensor([[3, 4], [-1, 7]])
     run("aiter-megamoe", tensors, params)
@@ -347,7 +388,8 @@ def test_megamoe_numbers_the_experts_of_all_ranks(libraries):
     assert weights[:, K].tolist() == [1.0] * T
 
 
-def test_vllm_megamoe_loads_its_experts_by_their_global_ids(libraries):
+def test_vllm_megamoe_loads_its_experts_by_their_global_ids(libraries, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
     run("vllm-megamoe", *layer("mxfp4_a8", second_rank=True, ranks=2, placement="linear"))
     assert {call.args[-1] for call in libraries.all("weight_loader")} == {4, 5, 6, 7}
 
@@ -366,24 +408,37 @@ def test_megamoe_counts_the_shared_expert(libraries):
     assert kinds(libraries.one("forward").args, 0, 1, 2) == [((T, H), BF16), ((T, 3), F32), ((T, 3), I32)]
 
 
-@pytest.mark.parametrize(("name", "scheme"), [("sglang-quark", "mxfp4"), ("vllm-megamoe", "mxfp4_a8")])
-def test_layers_load_gate_and_up_apart(name, scheme, libraries):
-    tensors = run(name, *layer(scheme))
+def test_vllm_megamoe_loads_gate_and_up_apart(libraries):
+    tensors = run("vllm-megamoe", *layer("mxfp4_a8"))
     loaded = {call.args[2:]: call.args[1] for call in libraries.all("weight_loader")}
     assert len(loaded) == E * 6
     assert torch.equal(loaded["w13_weight", "w3", 7], tensors["w13"][7, W:])
     assert torch.equal(loaded["w13_weight_scale", "w1", 2], tensors["w13_scale"][2, :W])
 
 
-def test_sglang_swaps_the_halves_exactly_once(libraries):
-    per_tensor, mx = (
-        run("sglang-trtllm", *layer("fp8_tensor", static=True)),
-        run("sglang-trtllm", *layer("mxfp8")),
-    )
-    call = libraries.one("align_fp8_moe_weights_for_flashinfer_trtllm")
-    assert call.kwargs["swap_w13_halves"] and torch.equal(call.args[0].w13_weight.view(U8), per_tensor["w13"])
-    (module,) = libraries.one("align_mxfp8_moe_weights_for_flashinfer_trtllm").args
-    assert torch.equal(module.w13_weight_scale_inv[:, :W], mx["w13_scale"][:, W:])
+def test_vllm_megamoe_tells_every_rank_the_same_batch(libraries):
+    run("vllm-megamoe", *layer("mxfp4_a8", capacity=300))
+    (context,) = libraries.one("override_forward_context").args
+    assert context.dp_metadata.num_tokens_across_dp_cpu.tolist() == [512]
+
+
+def test_vllm_megamoe_says_when_aiter_is_too_old(libraries):
+    __import__("aiter.ops.flydsl.kernels.mega_moe").ops.flydsl.kernels.mega_moe.mega_moe_config = object()
+    with pytest.raises(NotImplementedError, match="needs a later AITER"):
+        run("vllm-megamoe", *layer("mxfp4_a8"))
+
+
+def test_megamoe_asks_aiter_how_routes_travel(libraries):
+    declared = declaration_of(_by_name.__getattr__("aiter-megamoe"))
+    assert (declared.hidden_multiple, declared.intermediate_multiple) == (256, 256)
+    assert "route_quant" not in declared.profile(*layer("mxfp4_a8", capacity=512))
+    assert declared.profile(*layer("mxfp4_a8"))["route_quant"] == "mxfp8:rceil"
+
+
+def test_megamoe_refuses_a_rank_without_tokens(libraries):
+    tensors, params = layer("mxfp4_a8")
+    with pytest.raises(NotImplementedError, match="tokens must be positive"):
+        run("aiter-megamoe", {**tensors, "x": tensors["x"][:0]}, params)
 
 
 def test_kunlun_leaves_the_factor_127_to_the_library(libraries):
@@ -401,21 +456,6 @@ GROUPED = {
     "humming": ["fp8_block", "mxfp4_a16", "int4_a16"],
 }
 GROUPED_SCHEMES = [(name, scheme) for name, schemes in GROUPED.items() for scheme in schemes]
-
-
-def plain_layer(tensors, params):
-    """One route at a time, in float32, with activations that are not quantized."""
-    out, limit = torch.zeros(T, H), params.get("limit", torch.inf)
-    local = tensors.get("expert_map", torch.arange(E))
-    for token, slot in ((tensors["topk_ids"] >= 0) & (local[tensors["topk_ids"]] >= 0)).nonzero():
-        expert = int(local[tensors["topk_ids"][token, slot]])
-        w13, w2 = (dequantized(tensors, params, name, expert) for name in ("w13", "w2"))
-        b13, b2 = (tensors[name][expert] if name in tensors else 0 for name in ("b13", "b2"))
-        gate, up = (w13 @ tensors["x"][token].float() + b13).chunk(2)
-        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
-        h = gate * torch.sigmoid(params["alpha"] * gate) * (up + params["beta"])
-        out[token] += tensors["topk_weights"][token, slot] * (w2 @ h + b2)
-    return out
 
 
 @pytest.mark.parametrize("options", [{}, {"second_rank": True}, GPT_OSS], ids=["plain", "ep", "gpt-oss"])

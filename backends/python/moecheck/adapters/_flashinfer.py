@@ -1,10 +1,15 @@
-"""What FlashInfer's entry points, and SGLang's wrapper around them, have in common."""
+"""What FlashInfer's entry points have in common."""
 
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from moecheck._declaration import Params, Tensors
+from moecheck._reports import compiling
 from moecheck.adapters._options import SWIGLU, activation_of, require
 from moecheck.adapters._weights import swap_halves
 
@@ -28,6 +33,61 @@ _ROUTING_METHODS = {
     ("none", "sigmoid", False): "TopKSigmoid",
     ("none", "none", False): "TopK",
 }
+# The most experts, and the largest top_k with them, for which each method has a kernel.
+_ROUTER_SIZES = {"Renormalize": (2048, 32), "RenormalizeNaive": (2048, 32), "DeepSeekV3": (1024, 32)}
+_OTHER_ROUTER_SIZES = (256, 8)
+# Each compiler's module, its class if any, its function, and what it compiles.
+_COMPILERS = (
+    ("flashinfer.jit.core", "JitSpec", "build_and_load", None),  # it may wait for another process's build
+    ("flashinfer.jit.core", "JitSpecNvcc", "build", None),
+    ("cutlass.base_dsl.compiler", "CompileCallable", "__call__", "a CuTe DSL kernel"),
+    ("cuda.tile._compile", None, "compile_tile", "a cuTile kernel"),
+)
+
+
+@functools.cache
+def watch_compilers() -> None:
+    for module, owner_name, function, what in _COMPILERS:
+        with contextlib.suppress(ImportError, AttributeError):  # not every installation has them all
+            owner = importlib.import_module(module)
+            owner = getattr(owner, owner_name) if owner_name else owner
+            setattr(owner, function, _announced(getattr(owner, function), what))
+
+
+def _announced(compiler: Callable[..., Any], what: str | None) -> Callable[..., Any]:
+    @functools.wraps(compiler)
+    def announced(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with compiling(what or f"FlashInfer's {first.name}"):
+            return compiler(first, *args, **kwargs)
+
+    return announced
+
+
+class Autotuning:
+    """Runs an entry point tuned or untuned. It reads its tiles from one cache for the whole process."""
+
+    def __init__(self) -> None:
+        self._tuned: set[str] = set()
+
+    @staticmethod
+    def arguments(tensors: Tensors, params: Params) -> dict[str, int]:
+        """It times every batch size up to a limit, which need not be above this call's."""
+        most_tokens = 1 << max(len(tensors["x"]) - 1, 0).bit_length()
+        return {"tune_max_num_tokens": most_tokens} if params["tactic"] == "auto" else {}
+
+    def run(self, call: Callable[[], Any], tensors: Tensors, params: Params) -> torch.Tensor:
+        from flashinfer.autotuner import AutoTuner, autotune
+
+        if params["tactic"] == "auto":
+            key = repr(({**params, "stages": None}, len(tensors["x"])))
+            if key not in self._tuned:
+                with autotune():
+                    call()
+                self._tuned.add(key)
+        elif self._tuned:
+            AutoTuner.get().clear_cache()
+            self._tuned.clear()
+        return first_output(call())
 
 
 def activation_type(params: Params) -> Any:
@@ -48,10 +108,31 @@ def routing_method(tensors: Tensors, params: Params) -> Any:
     if routing["n_group"] > 1:
         as_deepseek = method == "DeepSeekV3" and (routing["group_score"], routing["mask"]) == ("top2", "-inf")
         require(as_deepseek, "it has groups only as DeepSeek-V3 does")
+        _require_group_sizes(params)
+    most_experts, most_routes = _ROUTER_SIZES.get(method, _OTHER_ROUTER_SIZES)
+    fits = params["experts"] <= most_experts and params["top_k"] <= most_routes
+    require(fits, f"its {method} router has no kernel for so many experts or routes")
     if params["weight_on"] == "gemm1":
         require(method == "TopKSigmoid" and params["top_k"] == 1, "only Llama 4's router scales the input")
         method = "Llama4"
     return RoutingMethodType[method]
+
+
+def _require_group_sizes(params: Params) -> None:
+    groups, kept = params["routing"]["n_group"], params["routing"]["topk_group"]
+    require(groups <= 8 and kept <= 4, "its router keeps at most 4 of at most 8 groups")
+    require(params["experts"] <= 32 * groups, "its router's groups have at most 32 experts")
+    require(params["top_k"] <= 8, "its grouped router takes at most 8 routes")
+
+
+def router_constants(tensors: Tensors, params: Params) -> dict[str, Any]:
+    routing = params.get("routing", {})
+    if routing.get("n_group", 0) > 1:
+        groups, kept = routing["n_group"], routing["topk_group"]
+    else:
+        # DeepSeekV3 routing without groups, as in Kimi-K2 and GLM, has one: the launcher refuses none.
+        groups = kept = 1 if "bias" in tensors else None
+    return {"n_group": groups, "topk_group": kept, "routed_scaling_factor": routing.get("scale")}
 
 
 def up_first(weights: Tensors, params: Params) -> Tensors:

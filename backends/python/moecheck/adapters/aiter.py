@@ -1,9 +1,12 @@
 """AITER's `fused_moe`, behind its own routers."""
 
+import os
+
 import torch
 
 from moecheck._declaration import Params, Tensors, backend
-from moecheck.adapters._options import GPT_OSS, ROUTING, activation_of, require, require_layer
+from moecheck._reports import ran
+from moecheck.adapters._options import GPT_OSS, ROUTING, activation_of, options_of, require, require_layer
 from moecheck.adapters._routes import Router, router_of, routes_of
 from moecheck.adapters._weights import as_loaded, require_native_fp8
 
@@ -23,6 +26,10 @@ _OPTIONS = (
 )
 
 
+def is_gfx950() -> bool:
+    return torch.version.hip is not None and "gfx950" in torch.cuda.get_device_properties().gcnArchName
+
+
 def _accept(tensors: Tensors, params: Params) -> None:
     require_layer(
         "fused_moe", tensors, params, schemes=_QUANT_TYPES, activations=_ACTIVATIONS, options=_OPTIONS
@@ -32,14 +39,36 @@ def _accept(tensors: Tensors, params: Params) -> None:
     if activation == "Swiglu":
         fixed = abs(params["alpha"] - 1.702) < 1e-6 and params["beta"] == 1
         require(fixed, "its Swiglu has alpha=1.702 beta=1")
-    # It chooses the activations' format itself, and keeps them in bf16 only for these.
-    keeps_bf16 = activation == "Situv2" or (activation == "Swiglu" and len(tensors["x"]) < 256)
-    require(params["scheme"] != "mxfp4_a16" or keeps_bf16, "it would quantize these activations")
+    _require_mxfp4_kernel(tensors, params, activation)
     require(len(tensors["x"]) > 0, "frameworks do not call it without tokens")
     if "routing" in params:
         router = router_of(tensors, params)
         scores = ("softmax", "sigmoid") if router.bias is None else ("sigmoid",)
         require(router.score in scores, "it has no such router")
+
+
+def _require_mxfp4_kernel(tensors: Tensors, params: Params, activation: str) -> None:
+    scheme = params["scheme"]
+    require(activation != "Situv2" or scheme.startswith("mxfp4"), "it has situ only for MXFP4 weights")
+    require(scheme != "mxfp4_a8" or is_gfx950(), "mxfp4_a8 needs gfx950")
+    if scheme in ("mxfp4_a8", "mxfp4_a16"):
+        require(params["intermediate"] % 128 == 0, f"its shuffle for {scheme} takes multiples of 128")
+    if scheme == "mxfp4_a16" and activation == "Situv2":
+        for option in sorted(options_of(tensors, params) & {"expert_bias", "ep", "weight_on=gemm1"}):
+            raise NotImplementedError(f"its situ kernel for mxfp4_a16 does not take {option}")
+    elif scheme == "mxfp4_a16":
+        require(activation == "Swiglu" and len(tensors["x"]) < 256, "it would quantize these activations")
+
+
+def _choose_activation_format(params: Params) -> None:
+    """With MXFP4 weights it has no argument for that, and reads these in each call."""
+    scheme = params["scheme"]
+    os.environ.update(
+        # By default a small batch goes to a bf16 kernel, which does not exist for plain SiLU.
+        AITER_BF16_FP8_MOE_BOUND="0",
+        AITER_SITUV2_A8W4=str(int(scheme == "mxfp4_a8")),
+        AITER_SITUV2_A4W4=str(int(scheme == "mxfp4")),
+    )
 
 
 def shuffled_a16w4(weights: Tensors, *, gate_up: bool) -> Tensors:
@@ -102,7 +131,7 @@ def _select(x: torch.Tensor, logits: torch.Tensor, router: Router) -> tuple[torc
     hidden_multiple=128,
     intermediate_multiple=64,
     prepare=_prepare,
-    profile="aiter",
+    profile=lambda _, params: {"x_quant": "aiter_kernel"} if params["scheme"] == "mxfp4_a8" else "aiter",
     stages=["topk_ids", "topk_weights"],
 )
 def moe(tensors: Tensors, params: Params) -> Tensors:
@@ -114,6 +143,9 @@ def moe(tensors: Tensors, params: Params) -> Tensors:
         # It drops a route only through the mask, whose last entry is for the spare id.
         everyone = routes.ids.new_zeros(routes.experts)
         mask = torch.nn.functional.pad((tensors.get("expert_map", everyone) >= 0).int(), (0, 1))
+    has_no_mask = (params["scheme"], params["activation"]) == ("mxfp4_a16", "situ")
+    require(mask is None or not has_no_mask, "its situ kernel for mxfp4_a16 takes no slot without an expert")
+    _choose_activation_format(params)
     situ = {"beta": params["alpha"], "linear_beta": params["beta"]} if params["activation"] == "situ" else {}
     out = fused_moe(
         tensors["x"],
@@ -135,4 +167,5 @@ def moe(tensors: Tensors, params: Params) -> Tensors:
         gate_mode="interleave" if params["scheme"] == "mxfp4_a8" else "separated",
         **situ,
     )
+    ran("fused_moe")
     return {"out": out, **routes.stages}

@@ -1,8 +1,11 @@
 """FlashInfer's TRT-LLM kernels for Blackwell, from logits or from given routes."""
 
+import functools
+
 import torch
 
 from moecheck._declaration import Params, Tensors, backend
+from moecheck._reports import ran
 from moecheck.adapters import _flashinfer
 from moecheck.adapters._flashinfer import E4M3
 from moecheck.adapters._options import ROUTING, SWIGLU, options_of, require, require_layer
@@ -17,7 +20,7 @@ _ENTRIES = {
     "bf16": ("trtllm_bf16", (*SWIGLU, "ungated relu2", "silu_step"), ()),
     "fp8_tensor": (
         "trtllm_fp8_per_tensor_scale",
-        ("silu", "silu+limit", *_COMMON),
+        ("silu", *_COMMON),
         ("scales=static", "split_scales", "weight_on=gemm1"),
     ),
     "fp8_block": ("trtllm_fp8_block_scale", SWIGLU, ()),
@@ -31,6 +34,7 @@ _ENTRIES = {
         ),
     ),
 }
+_autotuning = _flashinfer.Autotuning()
 
 
 def require_trtllm(tensors: Tensors, params: Params) -> None:
@@ -50,6 +54,18 @@ def _accept(tensors: Tensors, params: Params) -> None:
     options = (*ROUTING, "ep", *options)
     require_layer(f"{entry}_moe", tensors, params, schemes=_ENTRIES, activations=activations, options=options)
     require_trtllm(tensors, params)
+    scheme, routing = params["scheme"], params.get("routing", {})
+    is_step = params["activation"] == "silu_step"
+    require(not is_step or not scheme.startswith("mxfp4"), "of the FP4 schemes only nvfp4 has silu_step")
+    # It does not check this. SGLang pads, since the result is wrong otherwise.
+    require(
+        scheme != "nvfp4" or params["hidden"] % 256 == 0,
+        "nvfp4 needs a hidden size that is a multiple of 256",
+    )
+    if entry == "trtllm_fp8_block_scale" and "bias" in tensors:
+        groups, most = max(routing["n_group"], 1), 8 if params["experts"] <= 384 else 22
+        kept = params["experts"] * (routing["topk_group"] if groups > 1 else 1) // groups
+        require(params["top_k"] <= min(most, kept - 1), f"{entry}_moe does not take so many routes")
 
 
 def _shuffled(name: str, matrices: torch.Tensor, params: Params) -> torch.Tensor:
@@ -89,6 +105,7 @@ def raw_constants(weights: Tensors, params: Params) -> Tensors:
 
 
 def _prepare(weights: Tensors, params: Params) -> Tensors:
+    _flashinfer.watch_compilers()
     scheme = params["scheme"]
     gate, up, down = _flashinfer.accumulator_scales(weights, params)
     if "b13" in weights:
@@ -139,13 +156,10 @@ def _input_arguments(tensors: Tensors, params: Params) -> Tensors:
 
 def _routing_arguments(tensors: Tensors, params: Params) -> Tensors:
     routing = params.get("routing", {})
-    grouped = routing.get("n_group", 0) > 1
     arguments = {
         "num_experts": params["experts"],
         "top_k": params["top_k"],
-        "n_group": routing["n_group"] if grouped else None,
-        "topk_group": routing["topk_group"] if grouped else None,
-        "routed_scaling_factor": routing.get("scale"),
+        **_flashinfer.router_constants(tensors, params),
         "routing_method_type": _flashinfer.routing_method(tensors, params),
     }
     if routing or params["scheme"] != "bf16":
@@ -166,18 +180,22 @@ def _routing_arguments(tensors: Tensors, params: Params) -> Tensors:
     hidden_multiple=128,
     intermediate_multiple=128,
     prepare=_prepare,
+    tactics=["default", "auto"],
     profile="flashinfer-trtllm",
     stages=[],
 )
 def moe(tensors: Tensors, params: Params) -> torch.Tensor:
     from flashinfer import fused_moe
 
-    ending = "_moe" if "routing" in params else "_routed_moe"
-    returned = getattr(fused_moe, _ENTRIES[params["scheme"]][0] + ending)(
+    entry = _ENTRIES[params["scheme"]][0] + ("_moe" if "routing" in params else "_routed_moe")
+    call = functools.partial(
+        getattr(fused_moe, entry),
         **tensors["arguments"],
         **_input_arguments(tensors, params),
         **_routing_arguments(tensors, params),
         intermediate_size=params["intermediate"],
         activation_type=_flashinfer.activation_type(params).value,
+        **_autotuning.arguments(tensors, params),
     )
-    return _flashinfer.first_output(returned)
+    ran(entry)
+    return _autotuning.run(call, tensors, params)

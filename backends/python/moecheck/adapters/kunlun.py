@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from moecheck._declaration import Params, Tensors, backend
+from moecheck._reports import ran
 from moecheck.adapters._options import ROUTING, require, require_layer
 from moecheck.adapters._routes import logits_of, router_of
 from moecheck.adapters._weights import as_loaded
@@ -57,6 +58,7 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
 )
 def moe(tensors: Tensors, params: Params) -> Any:
     router = router_of(tensors, params)
+    ran(type(tensors["method"]).__name__)
     return tensors["method"].apply_monolithic(
         tensors["layer"],
         tensors["x"],

@@ -1,17 +1,19 @@
 """AITER's MegaMoEV2, alone and inside vLLM's DeepSeek-V4 experts. Both are collective."""
 
 import functools
+import inspect
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from moecheck._declaration import Params, Tensors, backend
+from moecheck._reports import ran
 from moecheck.adapters._options import require, require_layer
 from moecheck.adapters._process_group import init_world
 from moecheck.adapters._routes import routes_of
 from moecheck.adapters._weights import load_experts, with_fused_shared
-from moecheck.adapters.aiter import shuffled_a16w4
+from moecheck.adapters.aiter import is_gfx950, shuffled_a16w4
 
 _DEFAULT_CAPACITY = 1024
 _PARAMETERS = {
@@ -35,6 +37,41 @@ def _accept(tensors: Tensors, params: Params) -> None:
     require(params["experts"] % params.get("ranks", 1) == 0, "its ranks must divide the experts")
     fits = "capacity" in params or len(tensors["x"]) <= _DEFAULT_CAPACITY
     require(fits, f"more than {_DEFAULT_CAPACITY} tokens need a capacity")
+    require(is_gfx950(), "MegaMoEV2 needs gfx950")
+    require(torch.cuda.current_device() == params.get("ep_rank", 0), "it puts rank r on device r")
+    _configuration(tensors, params)
+
+
+def _accept_vllm(tensors: Tensors, params: Params) -> None:
+    from aiter.ops.flydsl.kernels.mega_moe import mega_moe_config
+
+    _accept(tensors, params)
+    is_recent = hasattr(mega_moe_config, "build_mega_moe_bundle_plan")
+    require(is_recent, "vLLM needs a later AITER, with build_mega_moe_bundle_plan")
+
+
+def _configuration(tensors: Tensors, params: Params) -> Any:
+    """The one that it picks for this call. It has none for a rank without tokens, among others."""
+    from aiter.ops.flydsl.kernels.mega_moe.mega_moe_config import select_mega_moe_config
+
+    sizes = {
+        "experts_per_rank": len(tensors["w2"]) + bool(params.get("shared_fused")),
+        "model_dim": params["hidden"],
+        "inter_dim": params["intermediate"],
+    }
+    if "world_size" in inspect.signature(select_mega_moe_config).parameters:
+        sizes["world_size"] = params.get("ranks", 1)
+    try:
+        return select_mega_moe_config(len(tensors["x"]), _capacity(params), **sizes)
+    except ValueError as refusal:
+        raise NotImplementedError(f"MegaMoEV2: {refusal}") from None
+
+
+def _profile(tensors: Tensors, params: Params) -> dict[str, str]:
+    """The capacity from which routes travel as MXFP8 differs between its releases."""
+    if _configuration(tensors, params).p2p_quant == "none":
+        return {"name": "aiter-megamoe"}
+    return {"name": "aiter-megamoe", "round": "out", "route_quant": "mxfp8:rceil"}
 
 
 def _init_shared_memory(group: Any) -> None:
@@ -110,22 +147,22 @@ def _prepare_vllm(weights: Tensors, params: Params) -> Tensors:
     return {"experts": experts}
 
 
-def _declared(name: str, module: str, prepare: Any) -> backend:
+def _declared(name: str, module: str, accept: Any, prepare: Any) -> backend:
     return backend(
         name=name,
         requires=["mori.shmem", module],
         device="cuda",
         collective=True,
-        accept=_accept,
-        hidden_multiple=128,
-        intermediate_multiple=128,
+        accept=accept,
+        hidden_multiple=256,
+        intermediate_multiple=256,
         prepare=prepare,
-        profile="aiter-megamoe",
+        profile=_profile,
         stages=[],
     )
 
 
-@_declared("aiter-megamoe", "aiter.ops.flydsl.kernels.mega_moe", _prepare)
+@_declared("aiter-megamoe", "aiter.ops.flydsl.kernels.mega_moe", _accept, _prepare)
 def moe(tensors: Tensors, params: Params) -> Any:
     routes = routes_of(tensors, {**params, "shared_fused": False})
     ids, weights = routes.ids.int(), routes.weights
@@ -135,11 +172,18 @@ def moe(tensors: Tensors, params: Params) -> Any:
         ids = torch.where(ids < 0, ids, ids + ids // held)
         ids = torch.nn.functional.pad(ids, (0, 1), value=params.get("ep_rank", 0) * (held + 1) + held)
         weights = torch.nn.functional.pad(weights, (0, 1), value=1.0)
+    ran("MegaMoEV2")
     return tensors["runtime"].forward(tensors["x"], weights, ids)
 
 
-@_declared("vllm-megamoe", "vllm.models.deepseek_v4.amd.mega_moe", _prepare_vllm)
+@_declared("vllm-megamoe", "vllm.models.deepseek_v4.amd.mega_moe", _accept_vllm, _prepare_vllm)
 def vllm_moe(tensors: Tensors, params: Params) -> Any:
+    from vllm.forward_context import override_forward_context
+
     # It appends the shared expert's route itself.
     routes = routes_of(tensors, {**params, "shared_fused": False})
-    return tensors["experts"](tensors["x"], routes.weights, routes.ids.int())
+    # All ranks must pick the same runtime, which it does by the largest batch that the context tells it of.
+    batches = SimpleNamespace(num_tokens_across_dp_cpu=torch.tensor([_capacity(params)]))
+    ran("DeepseekV4AiterMegaMoEExperts")
+    with override_forward_context(SimpleNamespace(dp_metadata=batches)):
+        return tensors["experts"](tensors["x"], routes.weights, routes.ids.int())

@@ -1,0 +1,36 @@
+"""FlashInfer's `MoELayer`, with each of its back ends as a tactic. See docs/flashinfer.md."""
+
+import torch
+
+from moecheck._declaration import Params, Tensors, backend
+from moecheck.adapters._weights import router_weights
+from moecheck.adapters.flashinfer_layer import rehearsal, tactics
+from moecheck.adapters.flashinfer_layer.layer import Layer
+
+
+def _accept(tensors: Tensors, params: Params) -> None:
+    rehearsal.rehearse(tensors, params)
+
+
+def _profile(tensors: Tensors, params: Params) -> dict[str, str] | None:
+    return tactics.named(tensors, params).pool[0].profile or None
+
+
+def _prepare(weights: Tensors, params: Params) -> Tensors:
+    return {"layer": Layer(weights, params), **router_weights(weights)}
+
+
+@backend(
+    name="flashinfer-layer",
+    requires=["flashinfer.fused_moe.layer"],
+    device="cuda",
+    accept=_accept,
+    repeated_slots=False,
+    prepare=_prepare,
+    tactics=rehearsal.offered_tactics,
+    profile=_profile,
+    stages=[],
+)
+def moe(tensors: Tensors, params: Params) -> torch.Tensor:
+    layer: Layer = tensors["layer"]
+    return layer(tensors, params)
