@@ -88,7 +88,7 @@ def launches(library, capability, monkeypatch):
     ):
         monkeypatch.setattr(runner, "forward", forward)
     monkeypatch.setenv("MOECHECK_FLASHINFER_TILES", "0")
-    monkeypatch.setattr(rehearsal, "_accepted", set())
+    monkeypatch.setattr(rehearsal, "_profiles", {})
     utils.get_compute_capability.cache_clear()
     utils.get_device_properties.cache_clear()
     with cuda_on_cpu(capability):
@@ -178,7 +178,7 @@ def test_every_pair_of_two_gemms_tiles_can_be_named(library):
     inner = library.core.get_cutlass_fused_moe_module().MoERunner()
     inner.get_valid_tactics = lambda *_: {1: [0, 1, 2], 2: [3, 4, 5]}[inner.gemm_idx_for_tuning]
     assert run(*case("bf16", "CutlassBf16:2.5"))[1] == [("CutlassBf16Runner", "2.5")]
-    with pytest.raises(NotImplementedError, match="not among its 9 tiles"):
+    with pytest.raises(NotImplementedError, match="no valid tile for this case; it has 9"):
         run(*case("bf16", "CutlassBf16:5.2"))
 
 
@@ -264,6 +264,18 @@ def test_unquantized_activations_are_declared():
     assert run(tensors, params)[1] == [("FrostLowLatencyRunner", None)]
 
 
+@pytest.mark.parametrize(
+    ("tile", "splits"),
+    [("", 4), (":bf16.16.64.8.1.1.0.0.0.4.4.1", 2), (":bf16_gemv.64.32.2.4.1.0.0.0.4.4.1", 32)],
+)
+def test_colonels_declares_its_16_bit_adds(tile, splits):
+    tensors, params = case("bf16", f"ColonelsBf16{tile}")
+    assert DECLARED.profile(*case("bf16", "ColonelsBf16")) is None
+    tensors |= {"w13": tensors["w13"].repeat(1, 4, 1), "w2": tensors["w2"].repeat(1, 1, 4)}
+    declared = DECLARED.profile(shapes(tensors), {**params, "intermediate": 512})
+    assert declared == {"gemm2": {"splits": splits, "narrow_splits": True}}
+
+
 def test_routes_are_weighted_but_not_summed(library, monkeypatch):
     tensors, params = case("bf16", "FrostLowLatency", unsummed=True)
     rows, row_of = torch.randn(T * K, H).bfloat16(), torch.arange(T * K).flip(0)
@@ -304,6 +316,7 @@ def test_compilation_is_announced(library, monkeypatch):
     ("scheme", "tactic", "options", "reason"),
     [
         ("bf16", "Nonesuch", {}, "not in this FlashInfer; it has ColonelsBf16, "),
+        ("bf16", "ColonelsBf16:bf16.1", {}, "not among its"),
         ("bf16", "TrtllmBf16", {}, "not for this device"),
         ("bf16", "CutlassBf16", {"second_rank": True}, "does not support expert parallelism"),
         ("bf16", "CutlassBf16", {"routing": DEEPSEEK}, "use route=given"),
@@ -311,7 +324,7 @@ def test_compilation_is_announced(library, monkeypatch):
         ("bf16", "CutlassBf16", {"capacity": 4}, "exceeds tune_max_num_tokens"),
         ("bf16", "ColonelsBf16", {"activation": "gelu"}, "does not support GeGLU"),
         ("bf16", "ColonelsBf16", {"activation": "relu2", "gated": False, "limit": 2.0}, r"relu2\+limit"),
-        ("bf16", "FrostLowLatency:ffma.3.3", {}, "not among its 16 tiles for this case, such as ffma.1.1"),
+        ("bf16", "FrostLowLatency:ffma.3.3", {}, "it has 16, such as ffma.1.1"),
         ("fp8_tensor", "CutlassFp8PerTensor", {}, "needs scales=static"),
         ("int4_a16", "auto", {}, "no default back end"),
         ("int8", "auto", {}, "the scheme int8"),

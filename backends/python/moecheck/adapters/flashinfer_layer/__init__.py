@@ -4,16 +4,8 @@ import torch
 
 from moecheck._declaration import Params, Tensors, backend
 from moecheck.adapters._weights import router_weights
-from moecheck.adapters.flashinfer_layer import rehearsal, tactics
+from moecheck.adapters.flashinfer_layer import rehearsal
 from moecheck.adapters.flashinfer_layer.layer import Layer
-
-
-def _accept(tensors: Tensors, params: Params) -> None:
-    rehearsal.rehearse(tensors, params)
-
-
-def _profile(tensors: Tensors, params: Params) -> dict[str, str] | None:
-    return tactics.named(tensors, params).pool[0].profile or None
 
 
 def _prepare(weights: Tensors, params: Params) -> Tensors:
@@ -24,11 +16,11 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
     name="flashinfer-layer",
     requires=["flashinfer.fused_moe.layer"],
     device="cuda",
-    accept=_accept,
+    accept=rehearsal.profile_or_refusal,
     repeated_slots=False,
     prepare=_prepare,
     tactics=rehearsal.offered_tactics,
-    profile=_profile,
+    profile=rehearsal.profile_or_refusal,
     stages=[],
 )
 def moe(tensors: Tensors, params: Params) -> torch.Tensor:

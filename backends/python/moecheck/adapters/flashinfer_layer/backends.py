@@ -42,15 +42,6 @@ class Backend:
         return next((other for other in others if other.runner_class.backend_key in aliases), self)
 
     @property
-    def profile(self) -> dict[str, str]:
-        """The steps that lose or keep more than the scheme says. All else is left open."""
-        if self.weight_only:
-            return {"x_quant": "none", "act_quant": "none"}
-        if self.quant.weight.name == "DeepSeekFp8" and self.family in ("TrtllmFp8Block", "PrimsTs"):
-            return {"gemm1_quant": "fp8_block"}
-        return {}
-
-    @property
     def skips_empty_slots(self) -> bool:
         """FlashInfer defines no behaviour for a negative id in the others."""
         is_frost_on_mx = self.family == "FrostLowLatency" and self.quant.activation.name == "MXFP8"

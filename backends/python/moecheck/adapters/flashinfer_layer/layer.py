@@ -10,13 +10,12 @@ from moecheck._reports import ran
 from moecheck.adapters._flashinfer import watch_compilers
 from moecheck.adapters._options import require
 from moecheck.adapters._weights import first_local_expert
-from moecheck.adapters.flashinfer_layer import inputs, loading, tactics, tiles
+from moecheck.adapters.flashinfer_layer import inputs, loading, profiles, tactics, tiles
 from moecheck.adapters.flashinfer_layer.backends import Backend, device
 from moecheck.adapters.flashinfer_layer.configuration import moe_config
 from moecheck.adapters.flashinfer_layer.refusals import passing_refusals_on
 from moecheck.adapters.flashinfer_layer.workspaces import Workspaces, is_checked_call
 
-_DEFAULT_TILE = -1
 _TILES_SHOWN = 4
 
 
@@ -97,14 +96,24 @@ class Layer:
         if self._tactic.tuned:
             with autotune():
                 self._layer(activations, self._weights)
+            return self._last_winner()[1]
         if wanted is None:
-            return _DEFAULT_TILE
+            return tiles.DEFAULT
         valid = tiles.valid_tiles(self._layer, activations, self._weights)
-        some = ", ".join(list(valid)[:_TILES_SHOWN]) or "none"
-        require(
-            wanted in valid, f"{wanted} is not among its {len(valid)} tiles for this case, such as {some}"
-        )
+        some = f"; it has {len(valid)}, such as {', '.join(list(valid)[:_TILES_SHOWN])}" if valid else ""
+        require(wanted in valid, f"{wanted} is no valid tile for this case{some}")
         return valid[wanted]
+
+    def _last_winner(self) -> tuple[Any, Any]:
+        runner, tile = next(reversed(self._layer._winners.values()))
+        return runner, tile
+
+    def profile(self, tokens: int, params: Params) -> dict[str, Any]:
+        """For a batch size that has been admitted."""
+        backend, tile = self._pool[0], self._tile_by_tokens[tokens]
+        if tile == tiles.DEFAULT:
+            tile = tiles.first_candidate(self._layer.runners[0], tokens, params["hidden"])
+        return profiles.of_backend(backend) | profiles.of_tile(backend, tile, params)
 
     def __call__(self, tensors: Tensors, params: Params) -> torch.Tensor:
         activations = self.admit(tensors, params)
@@ -112,12 +121,12 @@ class Layer:
             self._workspaces.poison()
         if self._tactic.tuned:
             result = self._layer(activations, self._weights)
-            runner, tile = next(reversed(self._layer._winners.values()))
+            runner, tile = self._last_winner()
         else:
             # The layer's own call would take a tile that another tactic has left in the autotuner's cache.
             (runner,), tile = self._layer.runners, self._tile_by_tokens[activations.num_tokens]
             result = self._layer._run_tactic(activations, self._weights, (0, tile))
-        ran(type(runner).__name__, None if tile == _DEFAULT_TILE else tiles.name_of(tile))
+        ran(type(runner).__name__, None if tile == tiles.DEFAULT else tiles.name_of(tile))
         out: torch.Tensor = _each_route(params["top_k"], *result) if params["unsummed"] else result
         return out
 

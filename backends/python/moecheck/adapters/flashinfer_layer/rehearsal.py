@@ -5,6 +5,7 @@ It validates sizes, lists tiles and tunes only on real tensors, so it gets blank
 
 import os
 import random
+from typing import Any
 
 import torch
 
@@ -18,13 +19,15 @@ from moecheck.adapters.flashinfer_layer.layer import Layer, unbuilt_runner
 _TILES_VARIABLE = "MOECHECK_FLASHINFER_TILES"
 _E8M0_ONE, _E4M3_ONE = 127, 56
 
-_accepted: set[str] = set()
+_profiles: dict[str, dict[str, Any]] = {}
 
 
-def rehearse(tensors: Tensors, params: Params) -> None:
-    """Refuses, or tunes. Tuning in a checked call would time the poison too."""
-    if _key(tensors, params) not in _accepted:
+def profile_or_refusal(tensors: Tensors, params: Params) -> dict[str, Any] | None:
+    """It also tunes: the profile may depend on the tile, and a checked call would time the poison too."""
+    key = _key(tensors, params)
+    if key not in _profiles:
         _rehearsed(tensors, params)
+    return _profiles[key] or None
 
 
 def offered_tactics(tensors: Tensors, params: Params) -> list[str]:
@@ -59,7 +62,7 @@ def _rehearsed(tensors: Tensors, params: Params) -> tuple[Layer, Tensors]:
     blank = _blank(tensors, params)
     layer = Layer(blank, params)
     layer.admit(blank, params)
-    _accepted.add(_key(tensors, params))
+    _profiles[_key(tensors, params)] = layer.profile(len(tensors["x"]), params)
     return layer, blank
 
 

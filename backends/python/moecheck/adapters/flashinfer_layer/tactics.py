@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from moecheck._declaration import Params, Tensors
 from moecheck.adapters._options import require
-from moecheck.adapters.flashinfer_layer import inputs
+from moecheck.adapters.flashinfer_layer import inputs, profiles
 from moecheck.adapters.flashinfer_layer.backends import Backend, all_backends, all_families, default_backends
 from moecheck.adapters.flashinfer_layer.configuration import require_expressible
 
@@ -37,6 +37,8 @@ def _default_pool(params: Params) -> tuple[Backend, ...]:
     """One call gives all candidates the same activations, and a result has one profile."""
     defaults = default_backends(params)
     require(defaults, "no default back end of MoELayer is for this device, scheme and dtype")
-    first = defaults[0].owner_of_weights
-    kind = (inputs.is_quantized_by_caller(first), first.profile)
-    return tuple(each for each in defaults if (inputs.is_quantized_by_caller(each), each.profile) == kind)
+
+    def kind(backend: Backend) -> object:
+        return inputs.is_quantized_by_caller(backend), profiles.of_backend(backend)
+
+    return tuple(each for each in defaults if kind(each) == kind(defaults[0].owner_of_weights))

@@ -6,6 +6,8 @@ from unittest import mock
 
 from moecheck.adapters._options import require
 
+DEFAULT = -1
+
 
 def name_of(tile: Any) -> str:
     """Its fields, with dots between them."""
@@ -23,7 +25,14 @@ def valid_tiles(layer: Any, activations: Any, weights: Any) -> dict[str, Any]:
 
     with mock.patch.object(layer.tuner, "rank_tactics", every_tile):
         (candidate,) = layer._tuning_candidates(activations, weights)
-    return {name_of(tile): tile for tile in candidate["tactics"] if tile != -1}
+    return {name_of(tile): tile for tile in candidate["tactics"] if tile != DEFAULT}
+
+
+def first_candidate(runner: Any, tokens: int, hidden: int) -> Any:
+    """The tile that it tries first when untuned, for a back end that tells."""
+    if not hasattr(runner, "_candidate_tactics"):
+        return DEFAULT
+    return dataclasses.astuple(next(runner._candidate_tactics(tokens, hidden)))
 
 
 def narrowed(config: Any, runner: Any, tile: str) -> Any:
