@@ -13,7 +13,7 @@ namespace cpu_backend {
 namespace {
 
 // To about 1e-15, and without a branch or a call, so that a loop over it is vectorized. It is never 0.
-double exponential(double x) {
+[[gnu::always_inline]] inline double exponential(double x) {
   constexpr double kRounder = 0x1.8p52;
   constexpr double kLn2High = 0x1.62e42feep-1;
   constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
@@ -30,7 +30,7 @@ double exponential(double x) {
 }
 
 // In double, where neither exp's range nor the rounding of its argument costs an fp32 bit.
-float times_sigmoid(double factor, double argument) {
+[[gnu::always_inline]] inline float times_sigmoid(double factor, double argument) {
   const double divisor = 1 + exponential(-argument);
   return static_cast<float>(factor / (argument < -700 ? std::numeric_limits<double>::infinity() : divisor));
 }

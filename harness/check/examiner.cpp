@@ -10,6 +10,7 @@
 #include "harness/check/loader_effect.h"
 #include "harness/judge/judge.h"
 #include "harness/properties/variants.h"
+#include "harness/verdicts/bound/common_gain.h"
 #include "harness/verdicts/legal/profiles.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
@@ -84,6 +85,20 @@ Failure unusable_profile(const InputError& error) {
 void mark_as_capacity(Failure& failure, CallKind call) {
   failure.property = "capacity";
   failure.occasion = {call};
+}
+
+// A recording gets no probes, which would show a small gain.
+std::optional<Judgement> gain_in_recording(const Case& test, const Examination& examination) {
+  const Outcome& outcome = examination.judgement.outcome;
+  const LayerSpec* layer = find_layer(test.problem);
+  if (layer == nullptr || layer->collective || outcome.status() != Status::Pass) return std::nullopt;
+  if (layer->router && !examination.outputs.contains("topk_weights")) return std::nullopt;
+  return find_common_gain({.test_case = test,
+                           .outputs = examination.outputs,
+                           .profile = examination.profile,
+                           .routing = routing_behind(test.problem, examination.outputs),
+                           .arch = examination.arch},
+                          outcome.evidence());
 }
 
 // A call may show that the backend uses an accelerator that it did not declare.
@@ -220,6 +235,7 @@ Examination Examiner::examine_recording(const Case& test, const Params& declared
   try {
     result.declared = check_legal(examination.profile, test.problem, arch).extras;
     examination.judgement = judge_outputs(test, examination.outputs, examination.profile, arch);
+    if (auto gain = gain_in_recording(test, examination)) examination.judgement = std::move(*gain);
     record_judgement(result, examination.judgement);
   } catch (const InputError& error) {
     result.outcome = unusable_profile(error);

@@ -6,13 +6,13 @@
 #include <fstream>
 
 #include "cases/files/json.h"
+#include "harness/runs/across_cases.h"
 #include "harness/store/run_file.h"
 #include "harness/verdicts/legal/profiles.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 #include "testing/paths.h"
 #include "testing/process.h"
-#include "harness/runs/across_cases.h"
 
 namespace moecheck {
 namespace {
@@ -176,9 +176,9 @@ TEST(Inference, ReportsAProbeThatFailsAndSendsNoMore) {
   const Result result = kernel.check("bf16");
   EXPECT_EQ(result.outcome.verdict(), Verdict::Bounded);
   EXPECT_THAT(result.identified.value().problem, HasSubstr("FAILED on a probe"));
-StoredRun run{.complete = true, .results = {result}};
-conclude(run);
-EXPECT_EQ(exit_code_of(run), ExitCode::Failed);
+  StoredRun run{.complete = true, .results = {result}};
+  conclude(run);
+  EXPECT_EQ(exit_code_of(run), ExitCode::Failed);
   kernel.check("fp16");
   EXPECT_EQ(kernel.calls, 3);
 }
@@ -267,7 +267,7 @@ TEST(IdentifyCommand, FitsTheMatrixUnitOfAnUnknownChip) {
   const auto check = run_moecheck(
       {"check", "--backend", plugin, "--profile", (folder / "profile.json").string(), "--no-properties",
        "bf16 hidden=1024 tokens=5", "bf16 top_k=4 data=wide", "op=gemm bf16 hidden=512"});
-  EXPECT_THAT(check.out, ::testing::ContainsRegex("example +bf16 +3 +- .*3 passed, 0 failed"));
+  EXPECT_THAT(check.out, ::testing::ContainsRegex("example +bf16 +3\n.*3 passed, 0 failed"));
 }
 
 TEST(Bringup, PrintsItsLadderRungByRung) {

@@ -15,6 +15,7 @@
 #include "harness/median.h"
 #include "harness/tests/support/drawn_profile.h"
 #include "harness/verdicts/bound/bounded.h"
+#include "harness/verdicts/bound/common_gain.h"
 #include "harness/verdicts/lattice/lattice.h"
 #include "harness/verdicts/probe/probe.h"
 #include "reference/core/error.h"
@@ -138,9 +139,11 @@ void require_true_quantizer(const CaseLine& line, const Profile& kernel, const P
                               .cause = cause::MixedQuantizers{judgement.fitting_quantizers, {name}}};
 }
 
-Draw judge_correct_kernel(int64_t seed) {
+// `keys` are set on the drawn line where it takes them.
+Draw judge_correct_kernel(int64_t seed, const std::vector<std::string>& keys = {}) {
   Dice dice(~static_cast<uint64_t>(seed));  // the profile is drawn from `seed` itself
-  const CaseLine line = draw_line(dice, seed);
+  CaseLine line = draw_line(dice, seed);
+  for (const std::string& words : keys) try_keys(line, words);
   const Case test_case = generate(line);
   const Problem& problem = test_case.problem;
   const DrawnProfile kernel = draw_kernel(dice, line, problem, seed);
@@ -157,6 +160,8 @@ Draw judge_correct_kernel(int64_t seed) {
   if (judgement.status() == Status::Skipped)
     judgement =
         line.op == Op::MoeLayer ? judge_lattice_first(submission, judge_bounded) : judge_op(submission);
+  if (line.op == Op::MoeLayer && judgement.status() == Status::Pass)
+    judgement = find_common_gain(submission, judgement.outcome.evidence()).value_or(judgement);
   if (line.op == Op::MoeLayer) require_true_quantizer(line, kernel.profile, declared, judgement);
   judgement.mismatch.reset();
 
@@ -188,6 +193,32 @@ void print_rates(const std::vector<Draw>& draws) {
     fmt::print("{:12} median bound {:.1f}%\n", scheme, 100 * median_of(values));
   for (const auto& [tenth, count] : used)
     fmt::print("{:5} cases used {}% to {}% of their tightest limit\n", count, 10 * tenth, 10 * tenth + 10);
+}
+
+TEST(VerdictRates, CorrectKernelsShowNoCommonGain) {
+  const int64_t first = setting("MOECHECK_SEED", 0);
+  std::vector<Draw> draws(setting("MOECHECK_CASES", 200) / 5);
+  parallel_for(std::ssize(draws), [&](int64_t i) {
+    Dice dice(first + i);
+    const std::string scheme =
+        dice.pick({"fp8_tensor", "fp8_channel", "fp8_block", "mxfp8", "mxfp4_a8", "int8"});
+    const std::string data = dice.pick({"dense", "normal", "outliers", "means", "constant", "low_rank",
+                                        "repeated", "wide", "tiny", "ties", "saturating"});
+    draws[i] = judge_correct_kernel(
+        first + i, {"scheme=" + scheme, "data=" + data, dice.pick({"tokens=8", "tokens=12", "tokens=33"})});
+  });
+  for (const Draw& draw : draws)
+    EXPECT_NE(draw.judgement.status(), Status::Fail)
+        << draw.description << "\n  " << draw.judgement.outcome.message();
+}
+
+// A loader that rounds the scales under an open GEMM, and kernels that overflow fp16 in a probe's idle
+// channel.
+TEST(VerdictRates, RareLegalHabitsPass) {
+  for (const int64_t seed : {10001741, 10002204, 10002218}) {
+    const Draw draw = judge_correct_kernel(seed);
+    EXPECT_EQ(draw.judgement.status(), Status::Pass) << draw.description;
+  }
 }
 
 TEST(VerdictRates, CorrectKernelsNeverFail) {

@@ -318,6 +318,14 @@ void LayerRun::add_derived_stages() {
 }  // namespace
 
 TensorMap run_layer(const Problem& problem, const Profile& profile, const LayerOptions& options) {
+  // An open GEMM runs exactly, whatever is declared of its splits.
+  for (const auto& [field, gemm] :
+       {std::pair(ProfileField::Gemm1, &Profile::gemm1), {ProfileField::Gemm2, &Profile::gemm2}}) {
+    if (!profile.is_open(field) || (profile.*gemm).splits == 1) continue;
+    Profile unsplit = profile;
+    unsplit.*gemm = {};
+    return run_layer(problem, unsplit, options);
+  }
   if (!requantizes_weights(problem, profile)) return LayerRun(problem, profile, options).run();
   const Problem loaded = as_loaded(problem, profile);
   return LayerRun(loaded, profile, options).run();

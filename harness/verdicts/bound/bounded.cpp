@@ -17,6 +17,9 @@ constexpr size_t kFurtherScreenTokens = 6;
 // Fitted with verdict_rates_test: see "Quantizers" in docs/verdicts.md.
 constexpr double kMostDistanceRatio = 1.2;
 
+// An output that is further off than so many times its bound is not tried again with rounded scales.
+constexpr double kMostStrainOfRoundedScales = 64;
+
 // Tokens are judged in batches of about so many outputs, so that memory does not grow with the case.
 constexpr int64_t kBatchOutputs = int64_t{1} << 21;
 
@@ -186,9 +189,7 @@ Judgement judge_after_screening(const BoundedLayer& layer, Tokens tokens, Tokens
   return judge_tokens(layer, tokens, choices);
 }
 
-}  // namespace
-
-Judgement judge_bounded(const Submission& submission) {
+Judgement judge_with_given_scales(const Submission& submission) {
   const BoundedLayer layer(submission);
   const std::vector<int64_t> tokens = compared_tokens(submission, layer.x.dim(0));
   std::vector<QuantizerChoice> choices = layer.choices();
@@ -198,6 +199,38 @@ Judgement judge_bounded(const Submission& submission) {
   Judgement judgement =
       few.empty() ? judge_tokens(layer, tokens, choices) : judge_after_screening(layer, tokens, few, choices);
   if (judgement.status() != Status::Fail) judgement.fitting_quantizers = quantizer_names(layer, choices);
+  return judgement;
+}
+
+// A loader may round the weights' scales to the dtype, and an open GEMM does not say whether it has.
+std::vector<Profile> with_scales_rounded(const Submission& submission) {
+  const Quantization& weights = layer_spec(submission.test_case.problem).scheme.weights;
+  if (weights.scale != &kF32 && !weights.global_scale) return {};
+  std::vector<Profile> profiles;
+  for (const auto& [first, second] : {std::pair(true, true), {true, false}, {false, true}}) {
+    Profile profile = submission.profile;
+    if ((first && !profile.is_open(ProfileField::Gemm1)) || (second && !profile.is_open(ProfileField::Gemm2)))
+      continue;
+    profile.gemm1.rounds_scales |= first;
+    profile.gemm2.rounds_scales |= second;
+    profiles.push_back(std::move(profile));
+  }
+  return profiles;
+}
+
+}  // namespace
+
+Judgement judge_bounded(const Submission& submission) {
+  Judgement judgement = judge_with_given_scales(submission);
+  const Failure* failure = judgement.outcome.failure();
+  if (failure == nullptr || failure->size.times_bound.value_or(HUGE_VAL) > kMostStrainOfRoundedScales)
+    return judgement;
+  for (const Profile& profile : with_scales_rounded(submission)) {
+    Judgement other =
+        judge_with_given_scales({submission.test_case, submission.outputs, profile, submission.routing,
+                                 submission.tokens, submission.weight_error, submission.arch});
+    if (other.status() != Status::Fail) return other;
+  }
   return judgement;
 }
 

@@ -53,6 +53,25 @@ std::vector<std::optional<std::vector<int32_t>>> support_of(std::span<const Cert
   return support;
 }
 
+struct WeightRow {
+  std::vector<float> values;
+  std::vector<int32_t> used;  // the columns that are not zero
+  bool finite = true;
+};
+
+WeightRow weight_row(const Matrix& weights, int64_t index) {
+  WeightRow row{std::vector<float>(weights.cols), std::vector<int32_t>(weights.cols)};
+  dequantize_row(weights, index, row.values);
+  size_t count = 0;
+  for (int32_t col = 0; col < weights.cols; ++col) {
+    row.used[count] = col;
+    count += row.values[col] != 0 ? 1 : 0;
+  }
+  row.used.resize(count);
+  row.finite = std::ranges::all_of(row.used, [&](int32_t col) { return std::isfinite(row.values[col]); });
+  return row;
+}
+
 [[gnu::flatten]] Tally tally_row(const Certain* a, const float* b, std::span<const int32_t> cols,
                                  const Format& dtype, const Accumulator& accumulator) {
   // A sum that does not fit never will again, so it is enough to look now and then.
@@ -164,21 +183,18 @@ std::vector<Tally> tally_products(std::span<const Certain> a, const Matrix& b, c
   if (!has_exact_scales(b) || std::ranges::none_of(support, [](const auto& row) { return row.has_value(); }))
     return sums;
   parallel_for(ceil_div(b.rows, kRowsPerTask), [&](int64_t task) {
-    std::vector<float> weights(b.cols);
-    std::vector<int32_t> columns(b.cols);
-    for (int64_t n = task * kRowsPerTask; n < std::min(b.rows, (task + 1) * kRowsPerTask); ++n) {
-      dequantize_row(b, n, weights);
-      size_t count = 0;
-      for (int32_t col = 0; col < b.cols; ++col) {
-        columns[count] = col;
-        count += weights[col] != 0 ? 1 : 0;
-      }
-      const std::span<const int32_t> used = std::span(columns).first(count);
-      if (!std::ranges::all_of(used, [&](int32_t col) { return std::isfinite(weights[col]); })) continue;
-      for (int64_t m = 0; m < std::ssize(support); ++m) {
-        if (!support[m]) continue;
-        const std::span<const int32_t> fewer = support[m]->size() < used.size() ? *support[m] : used;
-        sums[m * b.rows + n] = tally_row(&a[m * b.cols], weights.data(), fewer, dtype, accumulator);
+    const int64_t first = task * kRowsPerTask;
+    std::vector<WeightRow> rows;
+    for (int64_t n = first; n < std::min(b.rows, first + kRowsPerTask); ++n) rows.push_back(weight_row(b, n));
+    // The tokens are the outer loop, since there may be too many for the cache.
+    for (int64_t m = 0; m < std::ssize(support); ++m) {
+      if (!support[m]) continue;
+      for (int64_t i = 0; i < std::ssize(rows); ++i) {
+        const WeightRow& row = rows[i];
+        if (!row.finite) continue;
+        const std::vector<int32_t>& fewer = support[m]->size() < row.used.size() ? *support[m] : row.used;
+        sums[m * b.rows + first + i] =
+            tally_row(&a[m * b.cols], row.values.data(), fewer, dtype, accumulator);
       }
     }
   });

@@ -35,7 +35,7 @@ LegalValues sigmoid_values(const Grid& dtype, ValueRange argument) {
 LegalValues silu_values(const Activation& activation, const Grid& dtype, ValueRange g) {
   const float alpha = activation.kind == ActivationKind::Silu ? activation.alpha : 1;
   const LegalValues argument =
-      alpha == 1 ? LegalValues(g) : (LegalValues(g) * LegalValues(alpha)).maybe_rounded(dtype);
+      (alpha == 1 ? LegalValues(g) : LegalValues(g) * LegalValues(alpha)).maybe_rounded(dtype);
   return LegalValues(g) *
          argument.map([&](ValueRange a) { return sigmoid_values(dtype, a); }).maybe_rounded(dtype);
 }

@@ -64,6 +64,7 @@ float SparseProduct::accumulator_error(std::span<const Weight> row,
   for (const Weight& weight : row)
     largest = std::max(largest, (inputs[weight.column].hull() * weight.value.hull()).largest());
   if (largest == 0 || !std::isfinite(largest)) return 0;
+  if (sums_in_dtype_ && static_cast<float>(row.size()) * largest >= dtype_.largest()) return kUnbounded;
   const float last_bit = std::ldexp(1.0F, std::ilogb(largest) + 1 - fraction_bits_);
   const auto is_kept_whole = [&](const Weight& weight) {
     const std::optional<float> input = short_number(inputs[weight.column]);
@@ -84,6 +85,9 @@ LegalValues SparseProduct::sum(std::span<const Weight> row, std::span<const Lega
 }
 
 std::vector<LegalValues> SparseProduct::operator()(std::span<const LegalValues> inputs) const {
+  // An input that may overflow spoils every sum, since a weight of 0 makes NaN of it.
+  if (!std::ranges::all_of(inputs, &LegalValues::finite))
+    return std::vector(rows_.size(), LegalValues(kUnbounded));
   std::vector<LegalValues> results;
   results.reserve(rows_.size());
   for (size_t row = 0; row < rows_.size(); ++row) {

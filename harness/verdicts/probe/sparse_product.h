@@ -25,12 +25,14 @@ class SparseProduct {
     bool has_plain_scale;  // a power of two, so that the matrix unit sees the value's own bits
   };
 
-  SparseProduct(const Format& dtype, int fraction_bits) : dtype_(dtype), fraction_bits_(fraction_bits) {}
+  SparseProduct(const Format& dtype, int fraction_bits)
+      : dtype_(dtype), fraction_bits_(fraction_bits), sums_in_dtype_(fraction_bits < dtype.mantissa_bits) {}
   LegalValues sum(std::span<const Weight> row, std::span<const LegalValues> inputs) const;
   float accumulator_error(std::span<const Weight> row, std::span<const LegalValues> inputs) const;
 
   Grid dtype_;
   int fraction_bits_;
+  bool sums_in_dtype_;  // as split parts may be
   std::vector<std::vector<Weight>> rows_;
   std::vector<float> bias_;
 };
