@@ -16,6 +16,7 @@ def test_one_line_passes_a_right_kernel_and_catches_a_gain_of_two_percent(make, 
     monkeypatch.setattr(tempfile, "tempdir", "/nonexistent")
     arguments, options = make()
     out = fused_experts(*arguments, **options)
+    options["arch"] = "sm_90"  # whose FP8 unit gives the widest bound
     assert moecheck.assert_correct(out, *arguments, **options)["rows_checked"] == 33
     with pytest.raises(AssertionError, match="wrong"):
         moecheck.assert_correct((out.float() * 1.02).bfloat16(), *arguments, **options)
@@ -104,3 +105,10 @@ def test_the_callers_flushing_of_subnormals_does_not_reach_the_reference():
     finally:
         torch.set_flush_denormal(False)
     assert out.flatten().tolist() == [2.0**-120] * 32
+
+
+def test_the_reference_runs_a_profile_that_declares_only_its_splits():
+    (x, w13, w2, weights, ids), _ = bf16_call(m=2)
+    tensors = {"x": x, "w13": w13, "w2": w2, "topk_weights": weights, "topk_ids": ids}
+    split = moecheck.reference(tensors, {"scheme": "bf16"}, {"splits": 2, "narrow_splits": True})
+    assert torch.equal(split["out"], moecheck.reference(tensors, {"scheme": "bf16"})["out"])

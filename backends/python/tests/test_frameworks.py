@@ -1,10 +1,10 @@
 """What a framework's adapter needs of the harness: tactics by case, names, loaders, compilation and tables."""
 
 import json
-import os
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +13,8 @@ from conftest import case
 import moecheck
 from moecheck._program import program
 from moecheck.tensors import dequantized
+
+KERNELS = Path(__file__).with_name("library_kernels.py")
 
 
 def offered(tensors, params):
@@ -135,45 +137,20 @@ def test_a_loaders_step_passes_only_once_it_is_named(steps, prepare, adds_error)
             moecheck.check(moecheck.backend(prepare=prepare, stages=[])(kernel), *line, **options)
 
 
-def compiles(tensors, params):
-    if not compiled:
+def test_compilation_has_a_limit_of_its_own():
+    def kernel(tensors, params):
         with moecheck.compiling("the kernel"):
-            time.sleep(3 if "MOECHECK_SLOW" in os.environ else 0.5)
-        compiled.append(True)
-    return moecheck.reference(tensors, params)["out"]
+            time.sleep(0.4)
 
-
-compiled = []
-
-
-def test_compilation_has_a_limit_of_its_own(monkeypatch):
-    compiled.clear()
-    kernel = moecheck.backend(stages=[])(compiles)
     with pytest.raises(moecheck.CheckFailed, match="--compile-timeout"):
-        moecheck.check(kernel, case(), compile_timeout=0.1, shrink=0)
-    monkeypatch.setenv("MOECHECK_SLOW", "1")  # past a first call's limit, which is five times the timeout
-    (result,) = moecheck.check(f"python:{__file__}:compiles", case(), timeout=0.5, no_properties=True)
+        moecheck.check(kernel, case(), compile_timeout=0.05, shrink=0)
+    # It takes longer than a first call may, which is five times the timeout.
+    (result,) = moecheck.check(f"python:{KERNELS}:compiles", case(), timeout=0.5, no_properties=True)
     assert result["status"] == "pass"
 
 
-def tuned_rows():
-    ends = {"4": (1, 4), "64": (5, 64)}
-    return [
-        moecheck.TunedRow(table, row, "tuned", [case(experts=experts, tokens=count) for count in tokens])
-        for table, experts in (("E=4,block=[1,1].json", 4), ("E=8.json", 8))
-        for row, tokens in ends.items()
-    ]
-
-
-@moecheck.backend(tactics=["tuned"], tuning_tables=tuned_rows, stages=[])
-def tuned(tensors, params):
-    table = "E=4,block=[1,1].json" if params["experts"] == 4 else "E=8.json"
-    moecheck.ran("Tuned", config=f"{table}[{4 if len(tensors['x']) <= 4 or params['experts'] == 8 else 64}]")
-    return moecheck.reference(tensors, params)["out"]
-
-
 def test_a_table_is_certified_only_if_each_row_really_ran(moecheck_cli):
-    run = moecheck_cli("certify", f"python:{__file__}:tuned")
+    run = moecheck_cli("certify", f"python:{KERNELS}:tuned")
     assert run.code == 1
     assert re.search(r"E=4,block=\[1,1\].json +2 +all", run.text) and re.search(r"E=8.json +2 +1", run.text)
     assert "1 row of E=8.json did not pass" in run.text

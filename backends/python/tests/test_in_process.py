@@ -50,7 +50,13 @@ def test_fuzz_bench_and_identify(tmp_path):
     named = moecheck.backend(device_name="test")(sample_kernels.layer)
     (timed,) = moecheck.bench(named, case(), samples=5, hardware=tmp_path / "hardware.json")
     assert timed["median_us"] > timed["floor_us"] > 0
-    profile = {"name": "exact", "round": ["gemm1", "act", "out"], "unit": "f32_fma", "combine": "f32"}
+    profile = {
+        "name": "exact",
+        "round": ["gemm1", "act", "out"],
+        "unit": "f32_fma",
+        "scaling": "none",
+        "combine": "f32",
+    }
     (found,) = moecheck.identify(lambda t, p: moecheck.reference(t, p, profile)["out"], case()).values()
     assert "gemm1" in found["round"] and "gemm2" not in found["round"]
 
