@@ -1,0 +1,53 @@
+"""What a runner cannot do, where SGLang builds the layer all the same and leaves the error to native code.
+
+A runner that is not named here has no such limits, so a new one is checked in full.
+"""
+
+import importlib.util
+
+import torch
+
+from moecheck.adapters._options import require
+from moecheck.adapters.sglang_layer.spec import Spec
+
+# By the start of a runner's name.
+_PACKAGES = {
+    "flashinfer": "flashinfer",
+    "experimental_sgl_trtllm": "flashinfer",
+    "aiter": "aiter",
+    "deep_gemm": "deep_gemm",
+    "humming": "humming",
+    "hpc_ops": "hpc",
+}
+_FOR_SM100 = ("flashinfer_trtllm", "experimental_sgl_trtllm")
+_TRTLLM_SCHEMES = ("bf16", "fp8_tensor", "fp8_block", "mxfp8", "nvfp4", "int4_a16")
+
+
+def require_runnable(spec: Spec, runner: str, method: str) -> None:
+    for start, package in _PACKAGES.items():
+        require(
+            not runner.startswith(start) or importlib.util.find_spec(package), f"{runner} needs {package}"
+        )
+    if runner.startswith(_FOR_SM100):
+        require(torch.cuda.get_device_capability()[0] == 10, f"{runner} needs SM100")
+        has_kernel = spec.scheme in _TRTLLM_SCHEMES and (spec.scheme != "fp8_tensor" or spec.static_scales)
+        require(has_kernel and spec.dtype == torch.bfloat16, f"{runner} has no kernel for these types")
+    if runner == "deep_gemm":
+        require(spec.dtype == torch.bfloat16, "DeepGEMM's results are bf16")
+        takes = spec.scheme not in ("fp8_tensor", "mxfp4_a8", "mxfp4_a16")
+        require(takes, f"deep_gemm quantizes activations in groups of 128, which is not {spec.scheme}")
+    require(runner in ("triton", "marlin") or not spec.unsummed, f"{runner} leaves unsummed rows unweighted")
+    for name, multiple in zip(("hidden", "intermediate"), _multiples(spec, runner, method), strict=True):
+        require(getattr(spec, name) % multiple == 0, f"{runner} needs {name} to be a multiple of {multiple}")
+
+
+def _multiples(spec: Spec, runner: str, method: str) -> tuple[int, int]:
+    if runner == "triton":
+        return 1, 8  # its activation kernels take whole vectors
+    if runner in ("deep_gemm", "cutlass"):
+        return (64, 64) if spec.scheme == "bf16" else (128, 128)
+    if runner == "marlin" and not method.startswith("Mxfp4"):  # which pad
+        return 128, 64
+    if runner.startswith(_FOR_SM100):
+        return 256 if spec.scheme == "nvfp4" else 128, 1
+    return 1, 1
