@@ -165,7 +165,9 @@ def test_a_sample_of_tiles_is_offered_and_any_can_be_named(monkeypatch):
         monkeypatch.setenv("MOECHECK_FLASHINFER_TILES", count)
         return [name for name in offered("bf16", second_rank=True) if ":" in name]
 
-    every, sample = tiles("all"), tiles("2")
+    with mock.patch("flashinfer.fused_moe.backends.colonels.runtime.precompile_kernels") as compiler:
+        every, sample = tiles("all"), tiles("2")
+    assert not compiler.called
     assert len(every) > 100 and len(sample) == 2 and set(sample) < set(every)
     assert sample == tiles("2")
     assert f"ColonelsBf16:{TILE}" in every

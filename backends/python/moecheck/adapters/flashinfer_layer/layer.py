@@ -69,7 +69,9 @@ class Layer:
         tile = self._tactic.tile
         return backend.config if tile is None else tiles.narrowed(backend.config, runner, tile)
 
-    def valid_tiles(self, tensors: Tensors, params: Params) -> list[str]:
+    def tile_names(self, tensors: Tensors, params: Params) -> list[str]:
+        if candidates := tiles.candidates(self._layer.runners[0], *tensors["x"].shape):
+            return list(map(tiles.name_of, candidates))
         return list(tiles.valid_tiles(self._layer, self.admit(tensors, params), self._weights))
 
     def admit(self, tensors: Tensors, params: Params) -> Any:
@@ -112,7 +114,7 @@ class Layer:
         """For a batch size that has been admitted."""
         backend, tile = self._pool[0], self._tile_by_tokens[tokens]
         if tile == tiles.DEFAULT:
-            tile = tiles.first_candidate(self._layer.runners[0], tokens, params["hidden"])
+            tile = next(iter(tiles.candidates(self._layer.runners[0], tokens, params["hidden"])), tile)
         return profiles.of_backend(backend) | profiles.of_tile(backend, tile, params)
 
     def __call__(self, tensors: Tensors, params: Params) -> torch.Tensor:

@@ -39,7 +39,7 @@ def offered_tactics(tensors: Tensors, params: Params) -> list[str]:
         own, tiles = {**params, "tactic": backend.name}, []
         try:
             layer, blank = _rehearsed(tensors, own)
-            tiles = layer.valid_tiles(blank, own) if sample_size != 0 else []
+            tiles = layer.tile_names(blank, own) if sample_size != 0 else []
         except NotImplementedError as refusal:
             reasons.append(str(refusal))
             continue

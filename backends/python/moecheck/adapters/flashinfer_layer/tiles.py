@@ -28,15 +28,15 @@ def valid_tiles(layer: Any, activations: Any, weights: Any) -> dict[str, Any]:
     return {name_of(tile): tile for tile in candidate["tactics"] if tile != DEFAULT}
 
 
-def first_candidate(runner: Any, tokens: int, hidden: int) -> Any:
-    """The tile that it tries first when untuned, for a back end that tells."""
+def candidates(runner: Any, tokens: int, hidden: int) -> list[Any]:
+    """For a back end that must compile a tile to know if it is valid: those that it would try, in order."""
     if not hasattr(runner, "_candidate_tactics"):
-        return DEFAULT
-    return dataclasses.astuple(next(runner._candidate_tactics(tokens, hidden)))
+        return []
+    return [dataclasses.astuple(tile) for tile in runner._candidate_tactics(tokens, hidden)]
 
 
 def narrowed(config: Any, runner: Any, tile: str) -> Any:
-    """A back end that compiles each tile to see if it is valid takes a list of those to consider."""
+    """Such a back end takes a list of the tiles to consider, and then compiles no others."""
     if not hasattr(config, "tactics"):
         return config
     wanted = tuple(each for each in runner.tactics if name_of(dataclasses.astuple(each)) == tile)
