@@ -158,7 +158,8 @@ def _for_awq(tensor: torch.Tensor, end: str) -> torch.Tensor:
         return tensor.mT
     values = tensor if end == "_zero" else torch.stack((tensor & 15, tensor >> 4), dim=-1).flatten(-2)
     words = values.mT.unflatten(-1, (-1, 8))[..., _AWQ_ORDER].flatten(-2)
-    return (words[..., 0::2] | (words[..., 1::2] << 4)).contiguous().view(torch.int32)
+    packed: torch.Tensor = words[..., 0::2] | (words[..., 1::2] << 4)
+    return packed.contiguous().view(torch.int32)
 
 
 def shards_of(name: str, tensor: torch.Tensor, spec: Spec, form: Format) -> dict[str, torch.Tensor]:

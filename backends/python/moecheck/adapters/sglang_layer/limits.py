@@ -36,6 +36,8 @@ def require_runnable(spec: Spec, runner: str, method: str) -> None:
         require(spec.dtype == torch.bfloat16, "DeepGEMM's results are bf16")
         takes = spec.scheme not in ("fp8_tensor", "mxfp4_a8", "mxfp4_a16")
         require(takes, f"deep_gemm quantizes activations in groups of 128, which is not {spec.scheme}")
+    if runner == "triton" and method == "Mxfp4MoEMethod":
+        require(spec.dtype == torch.bfloat16, "its loader dequantizes MXFP4 to bf16")
     require(runner in ("triton", "marlin") or not spec.unsummed, f"{runner} leaves unsummed rows unweighted")
     for name, multiple in zip(("hidden", "intermediate"), _multiples(spec, runner, method), strict=True):
         require(getattr(spec, name) % multiple == 0, f"{runner} needs {name} to be a multiple of {multiple}")
@@ -45,7 +47,8 @@ def _multiples(spec: Spec, runner: str, method: str) -> tuple[int, int]:
     if runner == "triton":
         return 1, 8  # its activation kernels take whole vectors
     if runner in ("deep_gemm", "cutlass"):
-        return (64, 64) if spec.scheme == "bf16" else (128, 128)
+        depth = 64 if spec.scheme == "bf16" else 128
+        return depth, 256 if (runner, spec.activation) == ("deep_gemm", "situ") else depth
     if runner == "marlin" and not method.startswith("Mxfp4"):  # which pad
         return 128, 64
     if runner.startswith(_FOR_SM100):

@@ -1,6 +1,7 @@
 """The tuning tables that SGLang ships for its Triton runner: their rows, and the batches that use each."""
 
 import functools
+import importlib
 import itertools
 import json
 import os
@@ -129,11 +130,10 @@ def reachable_files(folder: Path, triton_version: str) -> dict[str, Path]:
 
 @functools.cache
 def _files() -> dict[str, Path]:
-    import triton
     from sglang.srt.layers.moe.moe_runner import triton_utils
 
     folder = os.environ.get("SGLANG_MOE_CONFIG_DIR") or Path(triton_utils.__file__).parent
-    return reachable_files(Path(folder, "configs"), triton.__version__)
+    return reachable_files(Path(folder, "configs"), importlib.import_module("triton").__version__)
 
 
 @functools.cache
