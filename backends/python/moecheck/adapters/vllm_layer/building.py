@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import gc
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from moecheck.adapters.vllm_layer.routing import routing_arguments
 from moecheck.adapters.vllm_layer.spec import Spec
 
 _SERVED_TOKENS = 8192  # --max-num-batched-tokens of a server on a large GPU
+_LARGE = 1 << 27  # weights in one projection of all experts
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,12 @@ def loading(config: Any, spec: Spec, tactic: Tactic) -> Iterator[None]:
             # Without this, vLLM never picks Humming's batched class.
             stack.enter_context(mock.patch.dict(os.environ, VLLM_HUMMING_MOE_GEMM_TYPE="grouped_masked"))
         yield
+
+
+def make_room(spec: Spec) -> None:
+    """A layer and its loaders refer to each other, so earlier ones hold their memory until a collection."""
+    if spec.experts * spec.hidden * spec.intermediate >= _LARGE:
+        gc.collect()
 
 
 def build(spec: Spec, tactic: Tactic, **more: Any) -> Any:

@@ -67,7 +67,7 @@ def stream_k(gemm: Gemm, routes: int) -> dict[str, Any]:
 
 
 def _schedule(row: dict[str, Any], tiles: int, group_size: int) -> str:
-    """The rules on Hopper of Humming 0.1.20, which vLLM pins. Those of ../humming.py are a later release's."""
+    """The rules on Hopper of Humming 0.1.20, which vLLM pins. ../humming.py has a later release's."""
     processors = row.get("num_sms") or current_platform.num_compute_units(process.device().index or 0)
     blocks = processors * row.get("num_ctas_per_sm", 1)
     m, n, k = row["block_shape"]

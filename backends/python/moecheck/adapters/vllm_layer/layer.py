@@ -1,6 +1,5 @@
 """A loaded layer, and its calls."""
 
-import gc
 from typing import Any
 
 import torch
@@ -15,15 +14,13 @@ from moecheck._declaration import Params, Tensors
 from moecheck._reports import compiling
 from moecheck.adapters._routes import is_capturing
 from moecheck.adapters.vllm_layer import checkpoint, process
-from moecheck.adapters.vllm_layer.building import Tactic, build, loading, server_config
+from moecheck.adapters.vllm_layer.building import Tactic, build, loading, make_room, server_config
 from moecheck.adapters.vllm_layer.compilers import watch_compilers
 from moecheck.adapters.vllm_layer.routing import ChosenRoutes, router_weights
 from moecheck.adapters.vllm_layer.shared_expert import SharedExpert
 from moecheck.adapters.vllm_layer.spec import Spec
 from moecheck.adapters.vllm_layer.witness import Witness
 from moecheck.adapters.vllm_layer.workspaces import Workspaces
-
-_LARGE = 1 << 26  # bytes of W2
 
 
 def finish_loading(runner: Any) -> None:
@@ -39,19 +36,21 @@ def experts_of(runner: Any) -> Any:
 
 class Layer:
     def __init__(self, spec: Spec, tactic: Tactic, weights: Tensors, params: Params) -> None:
-        if weights["w2"].nbytes >= _LARGE:
-            gc.collect()  # a layer and its loaders refer to each other, so earlier ones still hold memory
+        make_room(spec)
         self._spec = spec
-        self._config = server_config(spec, tactic, round_robin=_is_round_robin(weights))
+        round_robin = _is_round_robin(weights)
+        self._config = server_config(spec, tactic, round_robin=round_robin)
         with loading(self._config, spec, tactic):
-            modules = router_weights(weights, params)
+            arguments = router_weights(weights, params)
+            if round_robin and spec.routing is None:
+                arguments["num_expert_group"] = 2  # it places experts so only in a model that has groups
             if "shared_w2" in weights and not params.get("shared_fused"):
-                modules["shared_experts"] = SharedExpert(weights)
-            self.runner = build(spec, tactic, **modules)
+                arguments["shared_experts"] = SharedExpert(weights)
+            self.runner = build(spec, tactic, **arguments)
             checkpoint.load(self.runner.routed_experts, spec, weights, params)
             finish_loading(self.runner)
         # The custom op around these is only a boundary for torch.compile.
-        has_shared = "shared_experts" in modules
+        has_shared = "shared_experts" in arguments
         self.runner._forward_entry = moe_runner._moe_forward_shared if has_shared else moe_runner._moe_forward
         self._workspaces = Workspaces()
         self._routes = None if spec.routing is None else ChosenRoutes(self.runner.router, params)

@@ -12,7 +12,7 @@ from vllm.utils.deep_gemm import is_deep_gemm_e8m0_used
 from moecheck.adapters._options import require
 from moecheck.adapters._weights import FP8_SCHEMES
 from moecheck.adapters.vllm_layer import humming_tiles
-from moecheck.adapters.vllm_layer.building import Tactic, build, loading, server_config
+from moecheck.adapters.vllm_layer.building import Tactic, build, loading, make_room, server_config
 from moecheck.adapters.vllm_layer.layer import experts_of, finish_loading
 from moecheck.adapters.vllm_layer.spec import Spec
 
@@ -24,15 +24,14 @@ _QUANTIZED_ACTIVATIONS = (*FP8_SCHEMES, "int8", *_NAMED_ACTIVATIONS)
 @dataclass(frozen=True)
 class _Loaded:
     steps: dict[str, Any]
-    other_activations: str | None  # how it quantizes them, if that is no part of the scheme
+    refusal: str | None
     humming_gemms: dict[str, humming_tiles.Gemm]
     local_experts: int
 
 
 def profile_of(spec: Spec, tactic: Tactic, tokens: int) -> dict[str, Any] | None:
     loaded = _load(spec, tactic)
-    other = loaded.other_activations
-    require(other is None, f"vLLM runs these weights with {other} activations, which is another scheme")
+    require(loaded.refusal is None, str(loaded.refusal))
     fields = dict(loaded.steps)
     routes = math.ceil(tokens * spec.top_k * loaded.local_experts / spec.experts)
     for name, gemm in loaded.humming_gemms.items():
@@ -43,6 +42,7 @@ def profile_of(spec: Spec, tactic: Tactic, tokens: int) -> dict[str, Any] | None
 
 @functools.cache
 def _load(spec: Spec, tactic: Tactic) -> _Loaded:
+    make_room(spec)
     with loading(server_config(spec, tactic), spec, tactic):
         runner = build(spec, tactic)
         for parameter in runner.routed_experts.parameters():
@@ -51,15 +51,21 @@ def _load(spec: Spec, tactic: Tactic) -> _Loaded:
     experts, local = experts_of(runner), runner.moe_config.num_local_experts
     if experts is None:
         return _Loaded({}, None, {}, local)
-    activations = _activations(experts)
     steps = _weight_steps(spec, experts)
-    if activations is None and spec.scheme in _QUANTIZED_ACTIVATIONS:
+    if _activations(experts) is None and spec.scheme in _QUANTIZED_ACTIVATIONS:
         steps |= {"x_quant": "none", "act_quant": "none"}
-    is_own = activations in (None, _NAMED_ACTIVATIONS.get(spec.scheme)) or spec.scheme in (
-        *FP8_SCHEMES,
-        "int8",
-    )
-    return _Loaded(steps, None if is_own else str(activations), humming_tiles.gemms_of(experts), local)
+    return _Loaded(steps, _refusal(spec, experts), humming_tiles.gemms_of(experts), local)
+
+
+def _refusal(spec: Spec, experts: Any) -> str | None:
+    activations = _activations(experts)
+    if activations is None:
+        return None
+    if spec.scheme == "fp8_block" and spec.hidden % (experts.block_shape or [1])[-1] != 0:
+        return "its quantizer takes whole groups of a row"  # and asserts so, but only in a call
+    if spec.scheme not in (*FP8_SCHEMES, "int8") and activations != _NAMED_ACTIVATIONS.get(spec.scheme):
+        return f"vLLM runs these weights with {activations} activations, which is another scheme"
+    return None
 
 
 def _activations(experts: Any) -> Any:

@@ -1,0 +1,37 @@
+"""vLLM 0.36.0: the oracles accept layers that the kernels cannot run, so loading or the first call fails."""
+
+import torch
+from vllm_common import (
+    FP8_BLOCK,
+    FP8_CHANNEL,
+    INT4,
+    MXFP4,
+    checkpoint,
+    fp8_matrix,
+    int4_matrix,
+    layer,
+    mxfp4_matrix,
+)
+
+
+def by_block(name, rows, cols):
+    return fp8_matrix(rows, cols, "weight_scale_inv", (rows // 128, cols // 128))
+
+
+def by_channel(name, rows, cols):
+    return fp8_matrix(rows, cols, "weight_scale", (rows, 1))
+
+
+for backend, config, matrix, hidden, intermediate, dtype in (
+    ("marlin", FP8_CHANNEL, by_channel, 272, 256, torch.bfloat16),
+    ("deep_gemm", FP8_BLOCK, by_block, 256, 256, torch.float16),
+    ("emulation", INT4, int4_matrix, 256, 256, torch.float16),
+    ("triton_unfused", MXFP4, mxfp4_matrix, 256, 64, torch.bfloat16),
+):
+    try:
+        layer(backend, config, checkpoint(matrix, hidden, intermediate), hidden, intermediate, dtype)()
+        outcome = "runs"
+    except Exception as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip(" ^")]
+        outcome = f"{type(error).__name__}: {lines[-1] if lines else ''}"
+    print(f"{backend}, {hidden=}, {intermediate=}, {dtype}: {outcome}")
