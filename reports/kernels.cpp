@@ -31,7 +31,7 @@ KernelRow kernel_row(const std::string& implementation, const Results& results) 
   double log_shares = 0;
   int64_t timed = 0;
   for (const Result* result : results) {
-    const auto count = result->failed() ? &Tally::failed : &Tally::passed;
+    const auto count = result->failed() ? &PassCount::failed : &PassCount::passed;
     ++(row.all.*count);
     for (const LayerOption option : result->options) ++(row.by_option[option].*count);
     if (const std::optional<Measurement>& time = result->measurement;
@@ -49,7 +49,7 @@ KernelRow kernel_row(const std::string& implementation, const Results& results) 
   return row;
 }
 
-std::string tally_cell(const Tally& tally) {
+std::string tally_cell(const PassCount& tally) {
   return tally.failed == 0 ? with_commas(tally.passed)
                            : fmt::format("FAIL {}/{}", tally.failed, tally.failed + tally.passed);
 }

@@ -5,7 +5,7 @@
 
 namespace moecheck {
 
-struct Tally {
+struct PassCount {
   int64_t passed = 0;
   int64_t failed = 0;
 };
@@ -14,8 +14,8 @@ struct Tally {
 struct KernelRow {
   const Result* example = nullptr;  // for its backend, tactic, device and scheme
   std::string implementation;
-  Tally all;
-  std::map<LayerOption, Tally> by_option;
+  PassCount all;
+  std::map<LayerOption, PassCount> by_option;
   std::optional<Verdict> weakest;           // of its passes, bar those of routing and properties alone
   std::optional<double> share_of_roofline;  // the geometric mean
 };

@@ -32,7 +32,9 @@ std::optional<LoaderEffect> measure_loader(const Case& test, const TensorMap& ou
   if (spec == nullptr || test.lattice || test.probe || rank_count(problem) > 0) return std::nullopt;
   const bool scaled = spec->scheme.activations.scaled();
   const bool skips_quantizer = scaled && (profile.x_quant == "none" || profile.act_quant == "none");
-  if (!skips_quantizer && !requantizes_weights(problem, profile)) return std::nullopt;
+  const bool rounds_scales = (profile.gemm1.rounds_scales && profile.is_open(ProfileField::Gemm1)) ||
+                             (profile.gemm2.rounds_scales && profile.is_open(ProfileField::Gemm2));
+  if (!skips_quantizer && !rounds_scales && !requantizes_weights(problem, profile)) return std::nullopt;
 
   const LayerOptions rows{.routing = routing_behind(problem, outputs),
                           .tokens = count_up(std::min(kTokensMeasured, problem.find("x").dim(0)))};
@@ -40,11 +42,10 @@ std::optional<LoaderEffect> measure_loader(const Case& test, const TensorMap& ou
     return to_floats(run_layer(problem, steps, rows).at("out"));
   };
   const std::vector<float> ideal = out_by({.round = {}, .x_quant = "none", .act_quant = "none"});
-  const LoaderEffect effect{
-      relative_error(
-          out_by({.x_quant = profile.x_quant, .act_quant = profile.act_quant, .w_quant = profile.w_quant}),
-          ideal),
-      relative_error(out_by({}), ideal)};
+  Profile loader{.x_quant = profile.x_quant, .act_quant = profile.act_quant, .w_quant = profile.w_quant};
+  loader.gemm1.rounds_scales = profile.gemm1.rounds_scales;
+  loader.gemm2.rounds_scales = profile.gemm2.rounds_scales;
+  const LoaderEffect effect{relative_error(out_by(loader), ideal), relative_error(out_by({}), ideal)};
   return std::isfinite(effect.error + effect.error_without) ? std::optional(effect) : std::nullopt;
 }
 

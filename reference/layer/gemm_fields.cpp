@@ -88,14 +88,13 @@ bool read_gemm(const Params& profile, std::string_view prefix, GemmArithmetic& g
   read_splits(params, gemm);
   const std::string_view unit = find_unit(params.text("unit", "exact")).name;
   const Scaling scaling = kScalingNames.parse(params.text("scaling", unit == "exact" ? "exact" : "none"));
-  const bool rounds_scales = kScaleDtypeNames.parse(params.text("scale_dtype", "f32"));
+  gemm.rounds_scales = kScaleDtypeNames.parse(params.text("scale_dtype", "f32"));
   const int64_t interval = params.integer("interval", 0);
   if (interval < 0) refuse("interval must not be negative, as {} is", interval);
   if (!params.has("unit")) return false;
   gemm.unit = unit;
   gemm.scaling = scaling;
   gemm.interval = interval;
-  gemm.rounds_scales = rounds_scales;
   return true;
 }
 
@@ -104,7 +103,7 @@ Params gemm_params(const GemmArithmetic& gemm, bool open) {
   if (!open)
     params = {
         {"unit", gemm.unit}, {"interval", gemm.interval}, {"scaling", kScalingNames.name(gemm.scaling)}};
-  if (!open && gemm.rounds_scales) params.set("scale_dtype", kScaleDtypeNames.name(true));
+  if (gemm.rounds_scales) params.set("scale_dtype", kScaleDtypeNames.name(true));
   if (gemm.splits == 1) return params;
   params.merge({{"splits", gemm.splits}, {"narrow_splits", gemm.narrow_splits}});
   std::string cuts;

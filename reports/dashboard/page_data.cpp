@@ -185,7 +185,7 @@ Datum result_datum(const Sighting& sighting, const StoredRun& run) {
 }
 
 Datum kernel_datum(const KernelRow& row) {
-  const auto tally_datum = [](std::string_view name, const Tally& tally) {
+  const auto tally_datum = [](std::string_view name, const PassCount& tally) {
     return Datum::object({{"name", name}, {"passed", tally.passed}, {"failed", tally.failed}});
   };
   return Datum::object({{"backend", row.example->backend},

@@ -372,10 +372,6 @@ def test_aiter_is_told_the_activations_format(scheme, a8w4, a4w4, libraries):
     assert seen == ["0", a8w4, a4w4]
 
 
-def test_aiter_quantizes_small_batches_too(libraries):
-    assert declaration_of(_by_name.aiter).profile(*layer("mxfp4_a8")) == {"x_quant": "aiter_kernel"}
-
-
 def test_megamoe_numbers_the_experts_of_all_ranks(libraries, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
     tensors, params = layer("mxfp4_a8", shared_fused=True, second_rank=True, ranks=2, placement="linear")

@@ -137,6 +137,16 @@ def test_a_loaders_step_passes_only_once_it_is_named(steps, prepare, adds_error)
             moecheck.check(moecheck.backend(prepare=prepare, stages=[])(kernel), *line, **options)
 
 
+def test_rounded_scales_are_named_with_their_error():
+    def kernel(tensors, params):
+        return moecheck.reference(tensors, params, {"name": "exact", "unit": "exact", "scale_dtype": "layer"})["out"]
+
+    declared = moecheck.backend(stages=[], profile={"scale_dtype": "layer"})(kernel)
+    (result,) = moecheck.check(declared, "fp8_block", no_properties=True)
+    assert result["declared"] == ["scales rounded to 16 bits"]
+    assert result["loader"]["error"] != result["loader"]["error_without"]
+
+
 def test_compilation_has_a_limit_of_its_own():
     def kernel(tensors, params):
         with moecheck.compiling("the kernel"):

@@ -202,8 +202,8 @@ Judgement judge_with_given_scales(const Submission& submission) {
   return judgement;
 }
 
-// A loader may round the weights' scales to the dtype, and an open GEMM does not say whether it has.
-std::vector<Profile> with_scales_rounded(const Submission& submission) {
+// A loader may round the weights' scales to the dtype, and an open GEMM allows both.
+std::vector<Profile> with_other_scales(const Submission& submission) {
   const Quantization& weights = layer_spec(submission.test_case.problem).scheme.weights;
   if (weights.scale != &kF32 && !weights.global_scale) return {};
   std::vector<Profile> profiles;
@@ -211,8 +211,8 @@ std::vector<Profile> with_scales_rounded(const Submission& submission) {
     Profile profile = submission.profile;
     if ((first && !profile.is_open(ProfileField::Gemm1)) || (second && !profile.is_open(ProfileField::Gemm2)))
       continue;
-    profile.gemm1.rounds_scales |= first;
-    profile.gemm2.rounds_scales |= second;
+    profile.gemm1.rounds_scales ^= first;
+    profile.gemm2.rounds_scales ^= second;
     profiles.push_back(std::move(profile));
   }
   return profiles;
@@ -225,7 +225,7 @@ Judgement judge_bounded(const Submission& submission) {
   const Failure* failure = judgement.outcome.failure();
   if (failure == nullptr || failure->size.times_bound.value_or(HUGE_VAL) > kMostStrainOfRoundedScales)
     return judgement;
-  for (const Profile& profile : with_scales_rounded(submission)) {
+  for (const Profile& profile : with_other_scales(submission)) {
     Judgement other =
         judge_with_given_scales({submission.test_case, submission.outputs, profile, submission.routing,
                                  submission.tokens, submission.weight_error, submission.arch});

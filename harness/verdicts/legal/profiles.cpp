@@ -132,7 +132,12 @@ class Audit {
       (declaration.*member).splits = gemm.splits;
       (declaration.*member).narrow_splits = true;
     }
-    if (profile.is_open(field)) return;
+    if (profile.is_open(field)) {
+      // Beside a unit it is part of the kernel's arithmetic. Alone it says what the loader does.
+      if (gemm.rounds_scales) add_extra("scales rounded to 16 bits");
+      (declaration.*member).rounds_scales = gemm.rounds_scales;
+      return;
+    }
     const MatrixUnit& unit = find_unit(gemm.unit);
     if (fraction_bits(unit) < kFewestFractionBits) {
       legality.objection =

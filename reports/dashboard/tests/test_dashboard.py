@@ -212,7 +212,7 @@ def test_a_lower_bound_is_no_roof(browser: Browser, tmp_path: Path) -> None:
 def test_calculated_floors_say_so(browser: Browser, calculated: Path) -> None:
     browser.open(calculated)
     assert browser.texts("h1") == ["Calculated floors: nothing was run"]
-    assert browser.texts("#calculated h3") == ["gfx950 · MI355X calculated"]
+    assert browser.texts("#calculated h3") == ["gfx950 · MI350X calculated", "gfx950 · MI355X calculated"]
     assert "Calculated floor" in hover(browser, "#calculated", "mxfp4", 0)
 
 
@@ -260,3 +260,22 @@ def test_fits_its_window(
     assert min(areas) > 200 * 120
     if folder := os.environ.get("MOECHECK_SCREENSHOTS"):
         browser.screenshot(Path(folder) / f"{page}-{width}-{'dark' if dark else 'light'}.png")
+
+
+def test_a_frameworks_kernels_stand_by_scheme_and_feature(
+    browser: Browser, real: Path, tmp_path: Path
+) -> None:
+    browser.open(real)
+    assert browser.texts("#kernels") == []
+    for name in ("bench", "faulty"):
+        stored = json.loads((real.parents[1] / name / "results.json").read_text())
+        for result in stored["results"]:
+            result["implementation"] = HOSTILE if name == "faulty" else "PlainExperts"
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "results.json").write_text(json.dumps(stored))
+    browser.open(report(tmp_path, tmp_path / "bench", tmp_path / "faulty"))
+    assert browser.texts("#kernels .kernel small")[0] == "PlainExperts"
+    assert browser.texts("#kernels .badge") == ["✓ 3"] * 2 + ["✕ 1/1"] * 4
+    assert len(browser.texts("#kernels .meter")) == 1
+    browser.driver.find_element(By.CSS_SELECTOR, "#kernels .badge.bad").click()
+    assert (tile(browser, "Passed"), tile(browser, "Failed")) == ("0", "1")

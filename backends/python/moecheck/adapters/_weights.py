@@ -38,10 +38,6 @@ def as_loaded(weights: Tensors, params: Params) -> Tensors:
     return loaded
 
 
-def block_shape_of(params: Params) -> list[int] | None:
-    return {"fp8_block": [128, 128], "int4_a16": [0, params.get("group_size", 0)]}.get(params["scheme"])
-
-
 def interleave_halves(tensor: torch.Tensor) -> torch.Tensor:
     """[gate; up] along axis 1 becomes g0, u0, g1, u1, as in gpt-oss."""
     return torch.stack(tensor.chunk(2, dim=1), dim=2).flatten(1, 2)

@@ -131,7 +131,7 @@ def _select(x: torch.Tensor, logits: torch.Tensor, router: Router) -> tuple[torc
     hidden_multiple=128,
     intermediate_multiple=64,
     prepare=_prepare,
-    profile=lambda _, params: {"x_quant": "aiter_kernel"} if params["scheme"] == "mxfp4_a8" else "aiter",
+    profile="aiter",
     stages=["topk_ids", "topk_weights"],
 )
 def moe(tensors: Tensors, params: Params) -> Tensors:
