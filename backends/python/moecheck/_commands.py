@@ -115,7 +115,7 @@ def ended(
         environment = {"MOECHECK_PYTHON": sys.executable, **os.environ}
         environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
         words = [str(program()), command, "--out", str(out), *flags_for(flags, out)]
-        named = ["--", *map(os.fspath, cases)] if cases else []
+        named = ["--", *(os.fspath(case) for case in cases)] if cases else []
         advice = ""
         if isinstance(kernel, str) or isolates:
             spec, variables = (kernel, {}) if isinstance(kernel, str) else backend_spec(kernel, Path(scratch))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import from_dlpack
 
 from moecheck._declaration import Profile
 from moecheck._dtypes import DTYPES, as_codes
@@ -40,7 +40,7 @@ def _entry_point() -> Any:
 
 def as_tensor(value: Any) -> torch.Tensor:
     """Any array that speaks DLPack, where it is."""
-    return value.detach() if isinstance(value, torch.Tensor) else torch.from_dlpack(value)
+    return value.detach() if isinstance(value, torch.Tensor) else from_dlpack(value)
 
 
 def on_host(value: Any) -> torch.Tensor:
@@ -55,7 +55,7 @@ def ask(
     fields: Mapping[str, Any], tensors: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     """Raises ValueError on bad input."""
-    capsules = [to_dlpack(on_host(tensor)) for tensor in tensors.values()]
+    capsules = [on_host(tensor).__dlpack__() for tensor in tensors.values()]
     names = (ctypes.c_char_p * len(tensors))(*(name.encode() for name in tensors))
     # A DLManagedTensor begins with its DLTensor.
     pointers = (ctypes.c_void_p * len(tensors))(*(_capsule_pointer(each, b"dltensor") for each in capsules))

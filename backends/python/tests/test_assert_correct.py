@@ -77,6 +77,9 @@ def test_data_that_proves_little_does_not_pass_quietly():
     a[3] = torch.nan
     with pytest.warns(moecheck.WeakCheck, match="were compared"):
         moecheck.assert_correct(fused_experts(a, *rest), a, *rest)
+    one_token, options = block_fp8_call(m=1)
+    with pytest.warns(moecheck.WeakCheck, match="5% too large"):
+        moecheck.assert_correct(fused_experts(*one_token, **options), *one_token, **options, arch="sm_90")
 
 
 def test_mistakes_are_named():

@@ -14,9 +14,9 @@ from moecheck._entry import as_tensor, ask, on_host, profile_fields, run_referen
 from moecheck._ordinary.layer import layer_of
 from moecheck._worker.device import architecture
 
-# A bounded pass on fewer outputs than this, or with a wider bound, is tried again with a gain.
-_ENOUGH_OUTPUTS = 16384
-_WIDE_BOUND = 0.1
+# A wider bound may hide a gain, unless the output has enough distinct rows for the test in docs/bound.md.
+_WIDE_BOUND = 0.02
+_ENOUGH_ROWS = 8
 _TRIAL_GAIN = 1.05
 
 
@@ -78,7 +78,13 @@ def _doubt_about(result: Mapping[str, Any], judge: _Judge, out: torch.Tensor) ->
         return "it is empty, which proves nothing"
     if compared < out.numel():
         return f"only {compared} of its {out.numel()} values were compared: the others need not be finite"
-    is_thin = width is not None and (compared < _ENOUGH_OUTPUTS or width > _WIDE_BOUND)
-    if is_thin and judge((out.float() * _TRIAL_GAIN).to(out.dtype))[0]["status"] == "pass":
+    if (width or 0) <= _WIDE_BOUND:
+        return None
+    has_gain_test = result["scheme"].startswith(("fp8", "int8", "mxfp8", "mxfp4_a8")) and not result.get(
+        "declared"
+    )
+    if has_gain_test and len(out.flatten(1).float().sum(1).unique()) >= _ENOUGH_ROWS:
+        return None
+    if judge((out.float() * _TRIAL_GAIN).to(out.dtype))[0]["status"] == "pass":
         return f"so would one that is {_TRIAL_GAIN - 1:.0%} too large. Use more tokens, or moecheck.check"
     return None

@@ -100,7 +100,7 @@ def _split_gate_and_up(tensors: Tensors, scheme: str) -> None:
 def _take_experts(tensors: Tensors, options: dict[str, Any]) -> Params:
     if "expert_map" in tensors:
         tensors["expert_map"] = tensors["expert_map"].int()
-    experts = len(tensors.get("expert_map", tensors["w13"]))
+    experts = len(tensors["expert_map" if "expert_map" in tensors else "w13"])
     if (told := options.pop("global_num_experts", -1)) not in (-1, experts):
         raise ValueError(f"global_num_experts is {told}, but the weights and expert_map make {experts}")
     return {"experts": experts}
