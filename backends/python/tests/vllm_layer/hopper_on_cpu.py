@@ -5,7 +5,6 @@ those that only reorder weights leave them as they are. Only what torch_kernels.
 """
 
 import contextlib
-import functools
 import os
 import sys
 import types
@@ -46,7 +45,6 @@ class _AnyClasses(types.ModuleType):
         return sys.modules.get(f"{self.__name__}.{name}") or type(name, (), {})
 
 
-@functools.cache
 def install():
     os.environ |= {"TORCHDYNAMO_DISABLE": "1", "VLLM_DISABLE_SHARED_EXPERTS_STREAM": "1"}
     sys.modules |= {name: types.ModuleType(name) for name in _EMPTY_MODULES}

@@ -8,9 +8,12 @@ import pytest
 if not os.environ.get("MOECHECK_TEST_VLLM"):
     pytest.skip("needs the real vLLM, which ci/vllm-test installs", allow_module_level=True)
 
-from on_cpu import moe, triton_moe
+import hopper_on_cpu
 
-from moecheck._declaration import declaration_of
+hopper_on_cpu.install()
+
+from moecheck._declaration import declaration_of  # noqa: E402
+from moecheck.adapters.vllm_layer import moe, triton_moe  # noqa: E402
 
 __all__ = ["DECLARED", "loaded", "moe", "triton_moe"]
 

@@ -1,6 +1,7 @@
 """What the real vLLM picks and refuses on an H100 without FlashInfer, and what the adapter declares of it."""
 
 import pytest
+import torch
 from layer_cases import DEEPSEEK, GPT_OSS, SOFTMAX, layer
 from real_vllm import DECLARED, loaded
 
@@ -66,6 +67,12 @@ def test_the_tactics_are_those_that_vllm_takes():
     plain = ["auto", "triton", "deep_gemm", "marlin", "humming"]
     batched = ["batched_triton", "batched_deep_gemm", "batched_humming"]
     assert DECLARED.tactics(*layer("fp8_block")) == plain + batched
+
+
+def test_a_batch_too_large_for_blocks_gets_no_batched_tactic():
+    tensors, params = layer("bf16")
+    x = torch.empty(1 << 20, params["hidden"], device="meta")
+    assert DECLARED.tactics({**tensors, "x": x}, params) == ["auto", "triton"]
 
 
 def test_a_plug_ins_back_end_is_a_tactic(monkeypatch):

@@ -16,7 +16,7 @@ def _tactic(params: Params) -> tactics.Tactic:
 
 
 def _accept(tensors: Tensors, params: Params) -> None:
-    tactics.require_taken(spec_of(tensors, params), _tactic(params))
+    tactics.require_taken(spec_of(tensors, params), _tactic(params), len(tensors["x"]))
 
 
 def _profile(tensors: Tensors, params: Params) -> dict[str, Any] | None:
@@ -47,7 +47,7 @@ _DECLARED: dict[str, Any] = {
 
 moe = backend(
     name="vllm-layer",
-    tactics=lambda tensors, params: tactics.offered(spec_of(tensors, params)),
+    tactics=lambda tensors, params: tactics.offered(spec_of(tensors, params), len(tensors["x"])),
     tuning_tables=lambda: tuned_rows("triton"),
     **_DECLARED,
 )(_run)

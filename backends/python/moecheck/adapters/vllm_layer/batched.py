@@ -18,8 +18,20 @@ from vllm.model_executor.layers.fused_moe.utils import moe_kernel_quantize_input
 from vllm.model_executor.layers.quantization.utils.humming import moe as humming
 
 from moecheck.adapters._options import require
+from moecheck.adapters.vllm_layer.spec import Spec
 
 _BLOCK = 256  # a server's rows for each expert and rank, by default
+_MOST_VALUES = 1 << 30  # in one buffer of all the blocks; a call holds several
+
+
+def _rows_for(tokens: int) -> int:
+    return max(-(-tokens // _BLOCK), 1) * _BLOCK
+
+
+def fits(spec: Spec, tokens: int) -> bool:
+    """Each expert's block has room for every token, so a large model's prefill would exhaust the memory."""
+    experts = spec.experts // (spec.ranks if spec.expert_parallel else 1)
+    return experts * _rows_for(tokens) * max(spec.hidden, 2 * spec.intermediate) <= _MOST_VALUES
 
 
 class BatchedConfig(FusedMoEConfig):  # type: ignore[misc]
@@ -47,7 +59,7 @@ class LocalDispatch(BatchedPrepareAndFinalize):  # type: ignore[misc]
         defer_input_quant: bool = False,
     ) -> tuple[Any, ...]:
         # A server fixes this at start-up. Here the largest batch is not known beforehand.
-        self._experts.max_num_tokens = self.max_num_tokens = max(-(-len(a1) // _BLOCK), 1) * _BLOCK
+        self._experts.max_num_tokens = self.max_num_tokens = _rows_for(len(a1))
         counts = self._assign_rows(topk_ids, expert_map)
         codes, scales = a1 * topk_weights.to(a1.dtype) if apply_router_weight_on_input else a1, None
         if not defer_input_quant and quant_config.quant_dtype is not None:

@@ -99,7 +99,7 @@ def _tensors(spec: Spec, weights: Tensors, params: Params) -> Tensors:
     """By the name of vLLM's parameter, with experts along the first axis."""
     # vLLM reads e4m3fn checkpoints everywhere. For e4m3fnuz it keeps the bits, and doubles the scales.
     factor = 0.5 if params.get("fnuz") else 1
-    tensors = {}
+    tensors: Tensors = {}
     for matrix, bias, input_scale in (("w13", "b13", "x_scale"), ("w2", "b2", "act_scale")):
         parts = _matrix(spec, weights, matrix)
         if input_scale in weights:

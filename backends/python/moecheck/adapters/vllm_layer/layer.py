@@ -60,7 +60,7 @@ class Layer:
             self._autotune()
 
     def __call__(self, tensors: Tensors, params: Params) -> Tensors:
-        x = tensors["x"]
+        x: torch.Tensor = tensors["x"]
         if self._routes is None:
             self.runner.router.routes = _given_routes(tensors, params)
         with self._witness.reporting():

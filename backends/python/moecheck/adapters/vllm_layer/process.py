@@ -27,9 +27,8 @@ def start() -> None:
     default_to_loopback()
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
     if not torch.distributed.is_initialized():
-        torch.distributed.init_process_group(
-            "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
-        )
+        store = torch.distributed.HashStore()  # type: ignore[attr-defined]
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     with set_current_vllm_config(VllmConfig()):
         parallel_state.init_distributed_environment(1, 0, local_rank=device().index or 0, backend="gloo")
         parallel_state.initialize_model_parallel(1, 1)

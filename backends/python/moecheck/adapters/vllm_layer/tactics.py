@@ -8,7 +8,7 @@ from vllm.model_executor.layers.fused_moe.oracle.unquantized import map_unquanti
 from vllm.platforms import current_platform
 
 from moecheck.adapters._options import require
-from moecheck.adapters.vllm_layer import process
+from moecheck.adapters.vllm_layer import batched, process
 from moecheck.adapters.vllm_layer.building import Refusal, Tactic, build_without_weights
 from moecheck.adapters.vllm_layer.spec import SIXTEEN_BIT, Spec
 
@@ -34,20 +34,26 @@ def named(name: str) -> Tactic:
     return _all()[name]
 
 
-def offered(spec: Spec) -> list[str]:
-    names = [name for name, tactic in _all().items() if _refusal(spec, tactic) is None]
+def offered(spec: Spec, tokens: int) -> list[str]:
+    names = [name for name, tactic in _all().items() if _refusal(spec, tactic, tokens) is None]
     if not names:
-        require_taken(spec, named("auto"))
+        require_taken(spec, named("auto"), tokens)
     return names
 
 
-def require_taken(spec: Spec, tactic: Tactic) -> None:
-    refusal = _refusal(spec, tactic)
+def require_taken(spec: Spec, tactic: Tactic, tokens: int) -> None:
+    refusal = _refusal(spec, tactic, tokens)
     require(refusal is None, str(refusal))
 
 
+def _refusal(spec: Spec, tactic: Tactic, tokens: int) -> str | None:
+    if tactic.is_batched and not batched.fits(spec, tokens):
+        return "the batched format is for decoding, and these tokens need too large a block for each expert"
+    return _vllms_refusal(spec, tactic)
+
+
 @functools.cache
-def _refusal(spec: Spec, tactic: Tactic) -> str | None:
+def _vllms_refusal(spec: Spec, tactic: Tactic) -> str | None:
     try:
         method = build_without_weights(spec, tactic).routed_experts.quant_method
     except Refusal as refusal:
