@@ -5,7 +5,7 @@ if(NOT library MATCHES "^[^(]*Chart\\.js v3\\.")
 endif()
 
 # Its licence asks that the whole notice go with each copy, and the file's banner only names it.
-cmake_path(GET MOECHECK_CHART_JS PARENT_PATH folder)
+cmake_path(GET chart_js PARENT_PATH folder)
 find_file(licence NAMES copyright LICENSE.md PATHS ${folder}/../../doc/libjs-chart.js ${folder} ${folder}/..
           NO_DEFAULT_PATH NO_CACHE REQUIRED)
 install(FILES ${licence} DESTINATION ${MOECHECK_LICENSES_DIR}/chart.js)

@@ -154,5 +154,5 @@ def test_every_library_has_its_notice_its_package_and_its_mirror():
     noticed = re.findall(r"^(\S+)  +\S", (SOURCE / "NOTICE").read_text(), re.MULTILINE)
     assert set(noticed) == {name for name, _, _ in libraries} | {"gcc", "cuda"}
     assert {package for _, _, package in libraries} <= set((SOURCE / "ci/common.sh").read_text().split())
-    mirrored = re.findall(r"\[(\S+)\]=", (SOURCE / "ci/mirror").read_text())
-    assert set(mirrored) == {f"{name}-{version}" for name, version, _ in libraries if name != "chart.js"}
+    mirrored = re.findall(r"[\[=]([a-z][\w.-]*-[\w.]+)(?:\]=|\n)", (SOURCE / "ci/mirror").read_text())
+    assert set(mirrored) == {f"{name}-{version}" for name, version, _ in libraries}
