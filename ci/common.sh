@@ -21,6 +21,8 @@ install_packages() {
     as_root=(sudo)
   fi
   echo "Installing ${missing[*]}"
+  # Two steps of .ci/run may install at the same time.
+  as_root+=(flock /var/lib/apt)
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }

@@ -56,6 +56,43 @@ std::string tally_cell(const PassCount& tally) {
 
 std::string or_dash(const std::string& text) { return text.empty() ? "-" : text; }
 
+// Two tactics that name one implementation run the same code.
+bool is_same_kernel(const Result& a, const Result& b) {
+  return std::tie(a.device, a.scheme, a.backend) == std::tie(b.device, b.scheme, b.backend) &&
+         (a.tactic == b.tactic || (!a.implementation.empty() && a.implementation == b.implementation));
+}
+
+struct Choice {
+  const Result* timed = nullptr;
+  bool is_wrong = false;             // it failed a case that has no option but those of this one
+  std::set<LayerOption> fails_with;  // the further options of its other failures
+};
+
+Choice choice_of(const Result& timed, const Results& failures) {
+  Choice choice{&timed};
+  for (const Result* failure : failures) {
+    if (!is_same_kernel(timed, *failure)) continue;
+    std::vector<LayerOption> further;
+    std::ranges::copy_if(failure->options, std::back_inserter(further), [&](LayerOption option) {
+      return option != LayerOption::Plain && std::ranges::count(timed.options, option) == 0;
+    });
+    choice.is_wrong |= further.empty();
+    choice.fails_with.insert(further.begin(), further.end());
+  }
+  return choice;
+}
+
+double time_of(const Choice& choice) { return choice.timed->measurement.value_or(Measurement()).median_us; }
+
+std::string standing_of(const Choice& choice, const Choice& best) {
+  if (choice.is_wrong) return "FAILS other cases";
+  std::string text =
+      &choice == &best ? "fastest" : fmt::format("{:.2f} times as long", time_of(choice) / time_of(best));
+  std::vector<std::string_view> options;
+  for (const LayerOption option : choice.fails_with) options.push_back(name_of(option));
+  return options.empty() ? text : fmt::format("{}; FAILS with {}", text, fmt::join(options, ", "));
+}
+
 }  // namespace
 
 std::vector<KernelRow> kernel_rows(const StoredRun& run) {
@@ -96,30 +133,28 @@ Table kernel_table(const StoredRun& run) {
 }
 
 Table choice_table(const StoredRun& run) {
-  std::set<KernelKey> wrong;
-  std::vector<Results> cases;
+  Results failures;
+  for (const Result& result : run.results) {
+    if (result.failed()) failures.push_back(&result);
+  }
+  std::vector<std::vector<Choice>> cases;
   std::map<std::pair<std::string, std::string>, size_t> places;
   for (const Result& result : run.results) {
-    if (result.failed()) wrong.insert(key_of(result));
     if (result.status() != Status::Pass || !result.measurement) continue;
     const auto [place, is_new] = places.try_emplace({result.case_line, result.device}, cases.size());
     if (is_new) cases.emplace_back();
-    cases[place->second].push_back(&result);
+    cases[place->second].push_back(choice_of(result, failures));
   }
-  const auto is_wrong = [&](const Result* result) { return wrong.contains(key_of(*result)); };
-  const auto time_of = [](const Result* result) { return result->measurement->median_us; };
   Table table{{"kernel", "runs", "µs", "choice", "case"}};
-  for (Results& timed : cases) {
-    if (timed.size() < 2) continue;
+  for (std::vector<Choice>& choices : cases) {
+    if (choices.size() < 2) continue;
     std::ranges::stable_sort(
-        timed, {}, [&](const Result* result) { return std::pair(is_wrong(result), time_of(result)); });
-    for (const Result* result : timed) {
-      const bool first = result == timed.front();
-      const std::string standing =
-          first ? "fastest" : fmt::format("{:.2f} times as long", time_of(result) / time_of(timed.front()));
-      table.push_back({subject_of(*result), or_dash(result->implementation),
-                       fmt::format("{:.1f}", time_of(result)),
-                       is_wrong(result) ? "FAILS other cases" : standing, first ? result->case_line : ""});
+        choices, {}, [](const Choice& choice) { return std::pair(choice.is_wrong, time_of(choice)); });
+    for (const Choice& choice : choices) {
+      const Result& result = *choice.timed;
+      table.push_back({subject_of(result), or_dash(result.implementation),
+                       fmt::format("{:.1f}", time_of(choice)), standing_of(choice, choices.front()),
+                       &choice == &choices.front() ? result.case_line : ""});
     }
   }
   return table;

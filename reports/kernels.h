@@ -24,8 +24,8 @@ struct KernelRow {
 std::vector<KernelRow> kernel_rows(const StoredRun& run);
 // A column for each option that some row has tried.
 Table kernel_table(const StoredRun& run);
-// For each case that several kernels were timed on, their times, the fastest first. One that failed any case
-// of that scheme is marked, and is not what the others are measured by.
+// For each case that several kernels were timed on, their times, the fastest first. One that failed a case
+// of that scheme is marked. Unless that case had a further option, it is not what the others are measured by.
 Table choice_table(const StoredRun& run);
 // What each declared loader does to the layer's error.
 std::vector<std::string> loader_remarks(const StoredRun& run);

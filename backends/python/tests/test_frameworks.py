@@ -33,7 +33,7 @@ def library(tensors, params):
     tactic = params["tactic"]
     moecheck.ran("Narrow" if tactic == "narrow" else "Wide", fell_back=tactic == "absent")
     out = moecheck.reference(tensors, params)["out"]
-    return out * 2 if tactic == "narrow" and "limit" in params else out
+    return out * 2 if tactic == "narrow" and params.get("limit") == 7 else out
 
 
 def test_tactics_depend_on_the_case_and_a_fallback_is_no_pass():
@@ -79,8 +79,18 @@ def test_the_matrix_tells_which_kernel_is_wrong_in_what_and_which_is_fastest(tmp
     assert (narrow[2:4], narrow[-2:]) == (["Narrow", "FAIL 1/2"], ["1", "FAIL 1/1"])
     assert (wide[2:4], wide[-2:]) == (["Wide", "2"], ["1", "1"])
     choices = {row[0]: row[3] for row in rows if row[0].startswith("library/")}
-    assert choices == {"library/wide": "fastest", "library/narrow": "FAILS other cases"}
+    assert choices["library/narrow"].endswith("; FAILS with clamp")
+    assert "FAILS" not in choices["library/wide"]
     assert not (tmp_path / "moecheck-report").exists()
+
+    # Under this clamp the faulty kernel passes, and is timed.
+    clamped = case(tokens=2, limit=10000)
+    options = {"samples": 5, "hardware": tmp_path / "hardware.json", "out": tmp_path / "runs/clamped"}
+    moecheck.bench(library, clamped, tactic="all", **options)
+    printed = subprocess.check_output([program(), "report", "--matrix", tmp_path / "runs"], text=True)
+    assert re.search(
+        r"library/wide .* fastest .*limit=10000.*\n *library/narrow .* FAILS other cases", printed
+    )
 
 
 def with_power_of_two_scales(weights, params):
@@ -139,7 +149,9 @@ def test_a_loaders_step_passes_only_once_it_is_named(steps, prepare, adds_error)
 
 def test_rounded_scales_are_named_with_their_error():
     def kernel(tensors, params):
-        return moecheck.reference(tensors, params, {"name": "exact", "unit": "exact", "scale_dtype": "layer"})["out"]
+        return moecheck.reference(
+            tensors, params, {"name": "exact", "unit": "exact", "scale_dtype": "layer"}
+        )["out"]
 
     declared = moecheck.backend(stages=[], profile={"scale_dtype": "layer"})(kernel)
     (result,) = moecheck.check(declared, "fp8_block", no_properties=True)

@@ -64,7 +64,7 @@ def test_pip_install(how, tmp_path, pytestconfig):
     shutil.rmtree(checkout)
     metadata = next(venv.glob("lib/*/site-packages/moecheck-*.dist-info"))
     assert "License-Expression: Apache-2.0" in (metadata / "METADATA").read_text()
-    assert "[pytest11]\nmoecheck = moecheck.pytest_plugin" in (metadata / "entry_points.txt").read_text()
+    assert "\nmoecheck.pytest_plugin = moecheck.pytest_plugin" in (metadata / "entry_points.txt").read_text()
     assert {"LICENSE", "NOTICE", "chart.js"} <= {path.name for path in (metadata / "licenses").iterdir()}
     include = run(venv / "bin" / "python", "-c", "import moecheck; print(moecheck.include_dir())")
     check_every_kind_of_backend(venv / "bin" / "moecheck", include.strip(), tmp_path)
