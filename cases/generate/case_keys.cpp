@@ -451,6 +451,8 @@ std::string print(const CaseLine& line, Reach reach) {
   CaseLine so_far = default_line(line.op, line.model, line.scheme);
   for (const Key& key : all_keys()) {
     if (!applies(key, line.op) || key.reach > reach) continue;
+    // These are slow to read, and most lines leave the router as its preset has it.
+    if (key.name.starts_with("routing.") && line.router == so_far.router) continue;
     const std::string value = key.get(line);
     const bool changed = value != key.get(so_far);
     if (changed) key.set(so_far, value);

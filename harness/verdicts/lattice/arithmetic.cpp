@@ -39,50 +39,60 @@ bool has_exact_scales(const Matrix& matrix) {
           std::ranges::all_of(decode_all(*matrix.scale_format, matrix.block_scale), exact));
 }
 
-// The columns of each row that are not zero; nothing for a row that is not all known.
-std::vector<std::optional<std::vector<int32_t>>> support_of(std::span<const Certain> values, int64_t cols) {
-  std::vector<std::optional<std::vector<int32_t>>> support(values.size() / cols);
-  for (int64_t row = 0; row < std::ssize(support); ++row) {
-    const std::span<const Certain> entries = values.subspan(row * cols, cols);
-    if (!std::ranges::all_of(entries, &Certain::known)) continue;
-    support[row].emplace();
-    for (int32_t col = 0; col < cols; ++col) {
-      if (!entries[col].is_zero()) support[row]->push_back(col);
-    }
+// A bit for each column that is not zero.
+using Support = std::vector<uint64_t>;
+
+template <typename Value, typename Test>
+Support support_of(std::span<const Value> row, Test is_zero) {
+  Support support(ceil_div(std::ssize(row), 64));
+  for (size_t word = 0; word < support.size(); ++word) {
+    uint64_t bits = 0;
+    for (size_t col = word * 64; col < std::min(row.size(), (word + 1) * 64); ++col)
+      bits |= uint64_t{!is_zero(row[col])} << col % 64;
+    support[word] = bits;
   }
   return support;
 }
 
+// Nothing for a row that is not all known.
+std::vector<std::optional<Support>> supports_of(std::span<const Certain> values, int64_t cols) {
+  std::vector<std::optional<Support>> supports(values.size() / cols);
+  for (int64_t row = 0; row < std::ssize(supports); ++row) {
+    const std::span<const Certain> entries = values.subspan(row * cols, cols);
+    if (std::ranges::all_of(entries, &Certain::known))
+      supports[row] = support_of(entries, [](const Certain& entry) { return entry.is_zero(); });
+  }
+  return supports;
+}
+
 struct WeightRow {
   std::vector<float> values;
-  std::vector<int32_t> used;  // the columns that are not zero
+  Support support;
   bool finite = true;
 };
 
 WeightRow weight_row(const Matrix& weights, int64_t index) {
-  WeightRow row{std::vector<float>(weights.cols), std::vector<int32_t>(weights.cols)};
+  WeightRow row{std::vector<float>(weights.cols)};
   dequantize_row(weights, index, row.values);
-  size_t count = 0;
-  for (int32_t col = 0; col < weights.cols; ++col) {
-    row.used[count] = col;
-    count += row.values[col] != 0 ? 1 : 0;
-  }
-  row.used.resize(count);
-  row.finite = std::ranges::all_of(row.used, [&](int32_t col) { return std::isfinite(row.values[col]); });
+  row.support = support_of<float>(row.values, [](float value) { return value == 0; });
+  row.finite = std::ranges::count_if(row.values, [](float value) { return !std::isfinite(value); }) == 0;
   return row;
 }
 
-[[gnu::flatten]] Tally tally_row(const Certain* a, const float* b, std::span<const int32_t> cols,
+[[gnu::flatten]] Tally tally_row(const Certain* a, const Support& support, const WeightRow& b,
                                  const Format& dtype, const Accumulator& accumulator) {
   // A sum that does not fit never will again, so it is enough to look now and then.
   constexpr int kTermsBetweenChecks = 8;
   Tally tally;
   int terms = 0;
-  for (const int32_t col : cols) {
-    if (b[col] == 0 || a[col].is_zero()) continue;
-    if (!holds_exactly(dtype, b[col])) return {.noise = kInfinity};
-    tally.add(double{a[col].value} * b[col], double{a[col].noise} * std::fabs(b[col]));
-    if (++terms % kTermsBetweenChecks == 0 && !tally.fits(accumulator)) return {.noise = kInfinity};
+  for (size_t word = 0; word < support.size(); ++word) {
+    for (uint64_t both = support[word] & b.support[word]; both != 0; both &= both - 1) {
+      const size_t col = word * 64 + std::countr_zero(both);
+      const float weight = b.values[col];
+      if (!holds_exactly(dtype, weight)) return {.noise = kInfinity};
+      tally.add(double{a[col].value} * weight, double{a[col].noise} * std::fabs(weight));
+      if (++terms % kTermsBetweenChecks == 0 && !tally.fits(accumulator)) return {.noise = kInfinity};
+    }
   }
   return terms == 0 || tally.fits(accumulator) ? tally : Tally{.noise = kInfinity};
 }
@@ -142,7 +152,9 @@ Certain product(const Format& dtype, Certain a, Certain b) {
 void Tally::add(double term, double term_noise) {
   noise += static_cast<float>(term_noise);
   if (term == 0) return;
-  (term > 0 ? positive : negative) += static_cast<float>(std::fabs(term));
+  // Each is the term's size or 0, with no branch on a sign that cannot be predicted.
+  positive += static_cast<float>((std::fabs(term) + term) / 2);
+  negative += static_cast<float>((std::fabs(term) - term) / 2);
   granule = std::min(granule, static_cast<float>(moecheck::granule(term)));
 }
 
@@ -178,7 +190,7 @@ Certain Tally::total(const Accumulator& accumulator) const {
 
 std::vector<Tally> tally_products(std::span<const Certain> a, const Matrix& b, const Format& dtype,
                                   const Accumulator& accumulator) {
-  const auto support = support_of(a, b.cols);
+  const auto support = supports_of(a, b.cols);
   std::vector<Tally> sums(support.size() * b.rows, {.noise = kInfinity});
   if (!has_exact_scales(b) || std::ranges::none_of(support, [](const auto& row) { return row.has_value(); }))
     return sums;
@@ -190,11 +202,8 @@ std::vector<Tally> tally_products(std::span<const Certain> a, const Matrix& b, c
     for (int64_t m = 0; m < std::ssize(support); ++m) {
       if (!support[m]) continue;
       for (int64_t i = 0; i < std::ssize(rows); ++i) {
-        const WeightRow& row = rows[i];
-        if (!row.finite) continue;
-        const std::vector<int32_t>& fewer = support[m]->size() < row.used.size() ? *support[m] : row.used;
-        sums[m * b.rows + first + i] =
-            tally_row(&a[m * b.cols], row.values.data(), fewer, dtype, accumulator);
+        if (rows[i].finite)
+          sums[m * b.rows + first + i] = tally_row(&a[m * b.cols], *support[m], rows[i], dtype, accumulator);
       }
     }
   });
