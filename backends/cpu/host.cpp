@@ -83,6 +83,15 @@ void on_all_threads(int64_t count, const std::function<void(int64_t)>& task) {
   if (failure) std::rethrow_exception(failure);
 }
 
+void for_each_row(int64_t rows, int64_t width, const std::function<void(int64_t)>& task) {
+  constexpr int64_t kValuesPerTask = 1 << 16;
+  const int64_t step = 1 + kValuesPerTask / std::max<int64_t>(width, 1);
+  on_all_threads((rows + step - 1) / step, [&](int64_t part) {
+    const int64_t end = std::min(rows, (part + 1) * step);
+    for (int64_t row = part * step; row < end; ++row) task(row);
+  });
+}
+
 double best_rate(double work, const std::function<void()>& body) {
   constexpr int kTries = 8;
   double best = 0;

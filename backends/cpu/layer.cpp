@@ -201,7 +201,7 @@ class Layer {
 
   Rows weighted_inputs(const Plan& plan) const {
     Rows x(std::ssize(plan.routes), x_.width);
-    on_all_threads(x.count, [&](int64_t row) {
+    for_each_row(x.count, x.width, [&](int64_t row) {
       const Route& route = plan.routes[row];
       std::ranges::transform(x_[route.token], x[row].begin(), [&](float value) {
         return nearest(scheme_.dtype, value * route.weight_at(WeightOn::Input));
@@ -327,7 +327,7 @@ void run_layer(const Call& call) {
       call, layer_sums(call, routed_inputs(call), choices, shared_last ? Serves::Routed : Serves::Both));
   if (shared_last) add_rows(layer_sums(call, load_rows(x), std::move(choices), Serves::Shared), sums);
   const DLTensor& out = required_output(call, "out");
-  on_all_threads(sums.count, [&](int64_t row) { store_values(&out, row * sums.width, sums[row]); });
+  for_each_row(sums.count, sums.width, [&](int64_t row) { store_values(&out, row * sums.width, sums[row]); });
   moecheck_mark(&call, "combine");
 }
 

@@ -39,7 +39,7 @@ void run_activation(const Call& call) {
   const DLTensor& out = required_output(call, "out");
   Rows z = load_rows(required_input(call, "z"));
   const int64_t width = out.shape[1];
-  on_all_threads(z.count, [&](int64_t index) {
+  for_each_row(z.count, z.width, [&](int64_t index) {
     const std::span<float> row = z[index];
     for (int64_t i = 0; i < width; ++i) row[i] = activation(row[i], row[z.width - width + i]);
     store_values(&out, index * width, row.first(width));

@@ -107,7 +107,7 @@ void Quantizer::apply(Rows& rows, const QuantizedOutputs& outputs, float other_a
   const int64_t size = storage_.coverage == Coverage::Block ? storage_.block_columns : rows.width;
   const int64_t groups = blocks_in(rows.width, size);
   const int64_t code_stride = storage_.element == Type::E2m1 ? 2 * blocks_in(rows.width, 2) : rows.width;
-  on_all_threads(rows.count, [&](int64_t row) {
+  for_each_row(rows.count, rows.width, [&](int64_t row) {
     const int64_t shown = outputs.rows.empty() ? row : outputs.rows[row];
     for (int64_t g = 0; g < groups; ++g) {
       const std::span<float> group = rows[row].subspan(g * size, std::min(size, rows.width - g * size));

@@ -139,7 +139,7 @@ Choices Router::run() const {
 
   Choices choices{slots, std::vector<int32_t>(scores.count * slots, -1),
                   std::vector<float>(scores.count * slots)};
-  on_all_threads(tokens, [&](int64_t token) {
+  for_each_row(tokens, scores.width, [&](int64_t token) {
     const std::span<int32_t> ids = std::span(choices.ids).subspan(token * slots, slots);
     const std::span<float> weights = std::span(choices.weights).subspan(token * slots, slots);
     score(scores[token]);

@@ -89,7 +89,8 @@ def test_options_exist(page):
         for command, rest in re.findall(
             r"(?<!ci/build )\bmoecheck ([a-z]+)([^\n#|;&]*)", text.replace("\\\n", "")
         ):
-            assert set(re.findall(r"(?<= )--[\w-]+", rest)) <= options_of(command), command + rest
+            unquoted = re.sub("'[^']*'", "", rest)
+            assert set(re.findall(r"(?<= )--[\w-]+", unquoted)) <= options_of(command), command + rest
 
 
 def anchors(page):

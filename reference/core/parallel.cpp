@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <exception>
 #include <mutex>
 
@@ -31,6 +32,14 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& body) {
     }
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+void parallel_rows(int64_t rows, int64_t width, const std::function<void(int64_t)>& body) {
+  constexpr int64_t kElementsPerTask = 1 << 15;
+  const int64_t each = kElementsPerTask / std::max<int64_t>(width, 1) + 1;
+  parallel_for((rows + each - 1) / each, [&](int64_t task) {
+    for (int64_t row = task * each; row < std::min(rows, (task + 1) * each); ++row) body(row);
+  });
 }
 
 }  // namespace moecheck

@@ -1,4 +1,4 @@
-"""What a framework's adapter needs of the harness: tactics by case, names, loaders, compilation and tables."""
+"""What a framework's adapter needs of the harness: tactics by case, names, loaders, compiling and tables."""
 
 import json
 import re

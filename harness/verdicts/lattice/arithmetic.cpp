@@ -194,7 +194,8 @@ std::vector<Tally> tally_products(std::span<const Certain> a, const Matrix& b, c
   std::vector<Tally> sums(support.size() * b.rows, {.noise = kInfinity});
   if (!has_exact_scales(b) || std::ranges::none_of(support, [](const auto& row) { return row.has_value(); }))
     return sums;
-  parallel_for(ceil_div(b.rows, kRowsPerTask), [&](int64_t task) {
+  const int64_t elements = kRowsPerTask * (b.cols + std::ssize(support));
+  parallel_rows(ceil_div(b.rows, kRowsPerTask), elements, [&](int64_t task) {
     const int64_t first = task * kRowsPerTask;
     std::vector<WeightRow> rows;
     for (int64_t n = first; n < std::min(b.rows, first + kRowsPerTask); ++n) rows.push_back(weight_row(b, n));

@@ -52,7 +52,7 @@ std::vector<Certain> certain_rows(const Tensor& rows) {
   const std::vector<float> values = to_floats(rows);
   std::vector<Certain> certain(values.size());
   const int64_t cols = rows.dim(1);
-  parallel_for(rows.dim(0), [&](int64_t row) {
+  parallel_rows(rows.dim(0), cols, [&](int64_t row) {
     for (int64_t at = row * cols; at < (row + 1) * cols; ++at) {
       const bool repeats = at > row * cols && values[at] == values[at - 1];
       certain[at] = repeats ? certain[at - 1] : snap(dtype, values[at], 0);
@@ -87,7 +87,7 @@ Certain RouteProof::weight(int64_t route) const {
 }
 
 void RouteProof::weigh_rows() {
-  parallel_for(routes_.size(), [&](int64_t route) {
+  parallel_rows(routes_.size(), width(), [&](int64_t route) {
     const Certain factor = weight(route);
     for (Certain& value : std::span(rows_).subspan(route * width(), width()))
       value = product(dtype_, value, factor);
@@ -151,7 +151,7 @@ void RouteProof::apply(const step::Activate&) {
   const int64_t cols = width();
   const int64_t channels = gated ? cols / 2 : cols;
   std::vector<Certain> h(routes_.size() * channels);
-  parallel_for(routes_.size(), [&](int64_t row) {
+  parallel_rows(routes_.size(), cols, [&](int64_t row) {
     for (int64_t i = 0; i < channels; ++i) {
       const Certain up = gated ? evaluate(up_factor, rows_[row * cols + channels + i]) : Certain{1};
       h[row * channels + i] = product(dtype_, evaluate(gate_factor, rows_[row * cols + i]), up);
