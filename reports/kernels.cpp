@@ -89,6 +89,7 @@ std::string standing_of(const Choice& choice, const Choice& best) {
   std::string text =
       &choice == &best ? "fastest" : fmt::format("{:.2f} times as long", time_of(choice) / time_of(best));
   std::vector<std::string_view> options;
+  options.reserve(choice.fails_with.size());
   for (const LayerOption option : choice.fails_with) options.push_back(name_of(option));
   return options.empty() ? text : fmt::format("{}; FAILS with {}", text, fmt::join(options, ", "));
 }
