@@ -116,7 +116,7 @@ std::optional<Judgement> find_common_gain(const Submission& submission, const Ev
   std::vector<Tensor> legal;
   for (const Profile& kernel : telling_kernels(submission)) {
     legal.push_back(run_layer(problem, kernel, {.routing = submission.routing, .tokens = rows}).at("out"));
-    if (std::fabs(row_gains(out, legal.back()).median) <= kLeastGainLimit && legal.size() == 1)
+    if (legal.size() == 1 && std::fabs(row_gains(out, legal.back()).median) <= kLeastGainLimit)
       return std::nullopt;
   }
   const Tensor& nearest =

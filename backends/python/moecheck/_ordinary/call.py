@@ -10,7 +10,9 @@ import torch
 from moecheck._declaration import Params, Tensors
 from moecheck._ordinary.activations import BY_NAME, INTERLEAVED, PLAIN
 from moecheck._ordinary.layer import KEYWORDS
-from moecheck._ordinary.schemes import FLAGS, FP8_SCHEMES
+from moecheck._ordinary.schemes import FLAGS
+from moecheck.adapters._options import require
+from moecheck.adapters._weights import as_loaded, interleave_halves
 from moecheck.tensors import typed
 
 POSITIONAL = ("x", "w13", "w2", "topk_weights", "topk_ids")
@@ -52,12 +54,9 @@ class OrdinaryCall:
         if self._activation_name(params) == INTERLEAVED:
             for name in held.keys() & {"w13", "w13_scale", "w13_zero", "b13"}:
                 if held[name].dim() > 1:
-                    held[name] = torch.stack(held[name].chunk(2, dim=1), dim=2).flatten(1, 2)
+                    held[name] = interleave_halves(held[name])
+        held = as_loaded(held, params)
         for name in ("w13", "w2"):
-            if params["scheme"] in (*FP8_SCHEMES, "mxfp8"):
-                held[name] = typed(held, params, name)
-            if params["scheme"] in ("fp8_channel", "int8"):
-                held[f"{name}_scale"] = held[f"{name}_scale"].unsqueeze(-1)
             if params["scheme"] == "nvfp4":
                 held[f"{name}_scale"] = typed(held, params, f"{name}_scale")
             if (zero := held.get(f"{name}_zero")) is not None and f"{name}_zero" not in self._named:
@@ -79,7 +78,7 @@ class OrdinaryCall:
         keywords: dict[str, Any] = {}
         for name in [name for name in tensors if name not in POSITIONAL]:
             keyword = self._keyword_for(name)
-            _require(keyword, f"it has no parameter for {(*KEYWORDS.get(name, ()), name)[0]}")
+            require(keyword, f"it has no parameter for {(*KEYWORDS.get(name, ()), name)[0]}")
             keywords[str(keyword)] = tensors[name]
         scheme = params["scheme"]
         offered = {
@@ -109,18 +108,18 @@ class OrdinaryCall:
         return absent | {key: value for key, value in offered.items() if key in self._named} | keywords
 
     def _require_layer(self, tensors: Tensors, params: Params) -> None:
-        _require(
+        require(
             params["op"] == "moe_layer" and "topk_ids" in tensors, "it runs layers whose routing is given"
         )
         label = params["scheme"] + ("_fnuz" if params.get("fnuz") else "")
-        _require(label in self._schemes, "the scheme is not among its `schemes`")
-        _require(params["dtype"] == "bf16" or "fp16" in self._schemes, "fp16 is not among its `schemes`")
-        _require("shared_scheme" not in params, "it has no shared expert")
+        require(label in self._schemes, "the scheme is not among its `schemes`")
+        require(params["dtype"] == "bf16" or "fp16" in self._schemes, "fp16 is not among its `schemes`")
+        require("shared_scheme" not in params, "it has no shared expert")
         halves = (
             tensors.get(name)
             for name in ("w13_scale2", "w13_scale" if params["scheme"] == "fp8_tensor" else "")
         )
-        _require(
+        require(
             all(scale is None or scale.dim() == 1 for scale in halves), "it takes one scale for gate and up"
         )
 
@@ -131,7 +130,7 @@ class OrdinaryCall:
     def _activation_keywords(self, params: Params) -> dict[str, Any]:
         name = self._activation_name(params)
         if name is not None:
-            _require(
+            require(
                 name != INTERLEAVED or params["scheme"] != "fp8_block",
                 "interleaved rows would split its blocks",
             )
@@ -141,7 +140,7 @@ class OrdinaryCall:
                 "is_gated": params["gated"],
             }
         # What remains is SiLU with parameters of moecheck's own names, or SGLang's plain clamp.
-        _require(
+        require(
             "silu" in self._activations and params["activation"] == "silu",
             "the activation is not among its `activations`",
         )
@@ -149,19 +148,19 @@ class OrdinaryCall:
         for key in _ACTIVATION_KEYS[1:]:
             if params.get(key) != PLAIN.get(key):
                 keyword = "swiglu_limit" if key == "limit" and key not in self._named else key
-                _require(keyword in self._named, f"it has no parameter for {key}")
+                require(keyword in self._named, f"it has no parameter for {key}")
                 keywords[keyword] = params[key]
         return keywords
 
     def _weighting_keywords(self, params: Params) -> dict[str, Any]:
         place, scale = params["weight_on"], params.get("routed_scale", 1.0)
         early = place == "gemm1" and "apply_router_weight_on_input" in self._named
-        _require(
+        require(
             place == "output" or early or "weight_on" in self._named,
             f"it has no parameter for weight_on={place}",
         )
-        _require(not params["unsummed"] or "unsummed" in self._named, "it has no parameter for unsummed")
-        _require(
+        require(not params["unsummed"] or "unsummed" in self._named, "it has no parameter for unsummed")
+        require(
             scale == 1 or self._named.keys() & {"routed_scale", "routed_scaling_factor"},
             "it has no parameter for routed_scaling_factor",
         )
@@ -180,8 +179,3 @@ def _same(named: Params, own: Params) -> bool:
         abs(value - own[key]) < 1e-6 if isinstance(value, float) else value == own[key]
         for key, value in named.items()
     )
-
-
-def _require(condition: object, reason: str) -> None:
-    if not condition:
-        raise NotImplementedError(reason)

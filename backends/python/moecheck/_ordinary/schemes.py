@@ -6,8 +6,8 @@ import torch
 
 from moecheck._declaration import Params, Tensors
 from moecheck._dtypes import as_codes
+from moecheck.adapters._weights import FP8_SCHEMES
 
-FP8_SCHEMES = ("fp8_tensor", "fp8_channel", "fp8_block")
 # Each flag, with the schemes that it stands for.
 FLAGS = {
     "use_fp8_w8a8": (*FP8_SCHEMES, "mxfp8"),
