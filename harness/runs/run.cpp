@@ -56,12 +56,15 @@ double bytes_to_start(CaseLine line) {
   return 3 * cost.token_bytes + cost.weight_bytes;
 }
 
-// A scheduler that ends a job signals its processes one by one. If the worker was only the first, this gives
-// the signal time to end the run before a crash is logged.
+// A scheduler that ends a job signals its processes one by one. If the worker, its supervisor or its launcher
+// was only the first, this gives the signal time to end the run before a crash is logged.
 void await_own_signal(const Failure& failure) {
+  using enum cause::ProcessEnding::How;
   const auto* death = std::get_if<cause::Death>(&failure.cause);
-  if (death != nullptr && death->ending.how == cause::ProcessEnding::How::Killed &&
-      (death->ending.number == SIGTERM || death->ending.number == SIGKILL))
+  if (death == nullptr) return;
+  const auto [how, number] = death->ending;
+  if (how == WithSupervisor || how == WithLauncher ||
+      (how == Killed && (number == SIGTERM || number == SIGKILL)))
     std::this_thread::sleep_for(std::chrono::seconds(2));
 }
 

@@ -337,6 +337,11 @@ TEST_F(Runs, AWorkerThatTheSchedulerSignalsFirstIsNoCrash) {
   EXPECT_EQ(std::ranges::count(read_run(path("cut")).results, Status::Crash, &Result::status), 0);
 }
 
+TEST_F(Runs, ASupervisorThatTheSchedulerKillsFirstIsNoCrash) {
+  when_stalled("read -r _ _ _ parent _ </proc/$(<stall)/stat; kill -KILL $parent; sleep 0.5; kill -TERM $!");
+  EXPECT_EQ(std::ranges::count(read_run(path("cut")).results, Status::Crash, &Result::status), 0);
+}
+
 TEST_F(Runs, WhatFinishedOutlivesAFullDisk) {
   // A limit on the size of files would also stop a case's tensors, so the first nine are cases that it
   // refuses.
