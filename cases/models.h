@@ -27,13 +27,17 @@ struct Model {
   bool expert_biases = false;       // "b13" and "b2"
   int64_t latent = 0;               // the routed experts' width; 0: as `hidden`, with no projections
   std::optional<float> latent_eps;  // of an RMS norm before the projection back to `hidden`
-  int64_t vocabulary = 0;           // of routing by token id; 0: none
+  int64_t zero_experts = 0;
+  bool expert_scale = false;          // "expert_scale"
+  std::optional<float> shared_limit;  // the shared expert's own; 0: it has none
+  int64_t vocabulary = 0;             // of routing by token id; 0: none
 
   // The formats, as released.
   std::string scheme = "bf16";
   std::string shared_scheme;  // empty: as `scheme`
   const Format* dtype = &kBf16;
-  int64_t group_size = 0;  // of int4_a16; 0: its default
+  int64_t group_size = 0;         // 0: the scheme's default
+  int64_t shared_group_size = 0;  // 0: as the routed experts' in their scheme, and else the default
   bool zero_points = false;
   bool static_scales = false;
 };

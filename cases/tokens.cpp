@@ -23,7 +23,8 @@ int64_t token_count(const Problem& problem) {
 
 bool is_per_token(const Problem& problem, std::string_view name) {
   if (name == "a_scale" || name == "scale") return !has_per_tensor_activations(problem);
-  return name != "a_scale2" && op_of(problem) != Op::Layout;
+  if (name == "a_scale2") return scheme_of(problem).value().activations.global_per_row;
+  return op_of(problem) != Op::Layout;
 }
 
 bool tokens_share_a_scale(const Problem& problem) {

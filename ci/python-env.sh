@@ -4,9 +4,12 @@ has_torch() { "$1" -c 'import importlib.util, sys; sys.exit(not importlib.util.f
 
 # Sets `python` to an interpreter with torch, pytest, ruff and mypy, which it installs once.
 make_test_python() {
-  local base venv
+  local base venv producer
   local cache=${XDG_CACHE_HOME:-$HOME/.cache}/moecheck
-  local tools=(pytest pytest-xdist 'ruff==0.17.*' 'mypy==2.5.*' scikit-build-core numpy transformers)
+  local tools=(pytest pytest-xdist 'ruff==0.17.*' 'mypy==2.5.*' scikit-build-core numpy transformers pydantic
+    loguru psutil)
+  # They write test checkpoints. Their own requirements would replace torch and transformers.
+  local producers=(compressed-tensors==0.20.1 autoawq==0.2.7.post3 auto-gptq==0.7.1 accelerate)
 
   # conda-forge has a CPU build of torch; PyPI's brings several GB of CUDA libraries.
   base=${MOECHECK_PYTHON:-python3}
@@ -17,7 +20,7 @@ make_test_python() {
   fi
 
   base=$("$base" -c 'import sys; print(sys.executable)')
-  venv=$cache/venv-$(cksum <<<"$base ${tools[*]}" | cut -d' ' -f1)
+  venv=$cache/venv-$(cksum <<<"$base ${tools[*]} ${producers[*]}" | cut -d' ' -f1)
   python=$venv/bin/python
   if [[ ! -e $venv/complete ]] || ! has_torch "$python"; then
     "$base" -m venv --clear "$venv"
@@ -26,6 +29,10 @@ make_test_python() {
       >"$("$python" -c 'import site; print(site.getsitepackages()[0])')/base.pth"
     has_torch "$python" || tools+=(torch)
     "$python" -m pip install --quiet --disable-pip-version-check "${tools[@]}"
+    for producer in "${producers[@]}"; do
+      "$python" -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: "$producer" ||
+        echo "$producer does not install here, so its tests will skip."
+    done
     touch "$venv/complete"
   fi
 }

@@ -18,12 +18,13 @@ enum class LayerOption : uint8_t {
   WeightPlace,
   Shared,
   Latent,
+  ZeroExperts,
   OddSlots,
   NoTokens,
 };
 constexpr auto stored_names(LayerOption /*any*/) {
   return name_list("plain", "router", "ep", "tp", "bias", "clamp", "activation", "weighting", "shared",
-                   "latent", "slots", "empty");
+                   "latent", "zero", "slots", "empty");
 }
 
 }  // namespace moecheck

@@ -54,6 +54,13 @@ Activation::Activation(const Call& call)
       beta_(static_cast<float>(moecheck_real(&call, "beta", kind_ == Kind::Situ ? 1 : 0))),
       limit_(static_cast<float>(moecheck_real(&call, "limit", std::numeric_limits<double>::infinity()))) {}
 
+Activation Activation::for_shared_expert(const Call& call) const {
+  Activation own = *this;
+  own.limit_ = static_cast<float>(moecheck_real(&call, "shared_limit", limit_));
+  if (own.limit_ == 0) own.limit_ = std::numeric_limits<float>::infinity();
+  return own;
+}
+
 float Activation::function(float gate) const {
   const double g = kind_ == Kind::SiluStep ? gate : std::min(gate, limit_);
   switch (kind_) {

@@ -8,6 +8,9 @@ class Activation {
  public:
   explicit Activation(const Call& call);
 
+  // The shared expert's, which may have a limit of its own.
+  Activation for_shared_expert(const Call& call) const;
+
   bool gated() const { return gated_; }
   // `up` is ignored unless gated.
   float operator()(float gate, float up) const;

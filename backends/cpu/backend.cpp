@@ -36,7 +36,9 @@ moecheck_status guarded(const moecheck_reply* reply, const std::function<void()>
 void describe(const moecheck_reply* reply) {
   moecheck_put_text(reply, "name", "cpu");
   moecheck_put_text(reply, "version", BACKEND_VERSION);
-  moecheck_put_text(reply, "features", "weight_on_act,routed_scale,latent,route_int64");
+  moecheck_put_text(reply, "features",
+                    "any_scheme,group_size,weight_on_act,routed_scale,latent,zero_experts,shared_limit,"
+                    "route_int64,expert_scale,sparsemixer");
   moecheck_put_bool(reply, "collective", 1);
   moecheck_put_bool(reply, "deterministic", 1);
   moecheck_put_bool(reply, "batch_invariant", 0);  // Eigen orders its sums by the shape

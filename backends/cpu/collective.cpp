@@ -23,7 +23,7 @@ std::vector<std::vector<int64_t>> tokens_for_ranks(const Call& call, const Choic
   const std::vector<int> owners = ranks_of_experts(call, ranks);
   std::vector<std::vector<int64_t>> tokens(ranks);
   for (int64_t position = 0; position < std::ssize(choices.ids); ++position) {
-    if (choices.ids[position] < 0) continue;
+    if (choices.ids[position] < 0 || choices.ids[position] >= std::ssize(owners)) continue;
     std::vector<int64_t>& bound = tokens[owners[choices.ids[position]]];
     const int64_t token = position / choices.slots;
     if (bound.empty() || bound.back() != token) bound.push_back(token);
@@ -93,6 +93,7 @@ void run_collective_layer(const Call& call, const World& world) {
   }
   sums = finish_routed(call, std::move(sums));
   if (shared_last) add_rows(shared, sums);
+  add_zero_experts(call, choices, sums);
   store_values(&required_output(call, "out"), 0, sums.values);
   moecheck_mark(&call, "combine");
 }

@@ -84,6 +84,7 @@ struct Plan {
   }
 
   Storage activations;
+  Activation activation;
   int64_t width;
   bool routed;  // only these routes show in the stages, or weigh their input
   std::vector<Route> routes;
@@ -116,7 +117,7 @@ class Layer {
   Rows run() && {
     const Experts routed(call_, "", scheme_.weights, moecheck_int(&call_, "latent", x_.width),
                          activation_.gated());
-    Plan plan{scheme_.activations, routed.width, true};
+    Plan plan{scheme_.activations, activation_, routed.width, true};
     if (serves_ != Serves::Shared) {
       for (const auto& [expert, routes] : routes_by_expert()) plan.add(routed, expert, routes);
     }
@@ -135,10 +136,12 @@ class Layer {
 
   std::map<int64_t, std::vector<Route>> routes_by_expert() const {
     const DLTensor* expert_map = moecheck_input(&call_, "expert_map");
+    const int64_t experts = moecheck_int(&call_, "experts", 0);
     std::map<int64_t, std::vector<Route>> routes;
     for (int64_t position = 0; position < std::ssize(choices_.ids); ++position) {
       const int64_t id = choices_.ids[position];
-      const int64_t local = id >= 0 && expert_map != nullptr ? load_integer(*expert_map, id) : id;
+      if (id < 0 || id >= experts) continue;
+      const int64_t local = expert_map != nullptr ? load_integer(*expert_map, id) : id;
       if (local < 0) continue;
       routes[local].push_back({position / choices_.slots, position, choices_.weights[position], weight_on_});
     }
@@ -161,9 +164,9 @@ class Layer {
   }
 
   void execute_with_shared_expert(Plan& plan) {
-    const Scheme scheme = read_scheme(call_, "shared_scheme");
+    const Scheme scheme = read_shared_scheme(call_);
     const Experts shared(call_, "shared_", scheme.weights, x_.width, activation_.gated());
-    Plan separate{scheme.activations, shared.width, false};
+    Plan separate{scheme.activations, activation_.for_shared_expert(call_), shared.width, false};
     const bool fused = moecheck_int(&call_, "shared_fused", 0) != 0;
     (fused ? plan : separate).add(shared, 0, shared_routes(fused));
     if (fused || serves_ == Serves::Both) execute(plan);
@@ -255,7 +258,7 @@ class Layer {
     const DLTensor* act = stage(plan, "act");
     for (int64_t i = 0; i < batch.count; ++i) {
       const std::span<float> row = h[batch.first + i].subspan(first_channel, channels);
-      activation_.apply(gate[i], up[i], row);
+      plan.activation.apply(gate[i], up[i], row);
       multiply_each(row, routes[i].weight_at(WeightOn::Act));
       round_each(scheme_.dtype, row);
       show(act, routes[i], first_channel, row);
@@ -296,7 +299,9 @@ class Layer {
 }  // namespace
 
 Choices layer_choices(const Call& call) {
-  return routes_itself(call) ? Router(call).run() : given_choices(call, moecheck_int(&call, "experts", 0));
+  return routes_itself(call) ? Router(call).run()
+                             : given_choices(call, moecheck_int(&call, "experts", 0) +
+                                                       moecheck_int(&call, "zero_experts", 0));
 }
 
 bool is_past_capacity(const Call& call) {
@@ -320,12 +325,13 @@ void run_layer(const Call& call) {
     const int64_t bytes = element_count(output.tensor) * output.tensor.dtype.bits / 8;
     std::fill_n(static_cast<uint8_t*>(output.tensor.data), bytes, 0);
   }
-  Choices choices = layer_choices(call);
+  const Choices choices = layer_choices(call);
   moecheck_mark(&call, "route");
   const bool shared_last = adds_shared_last(call);
   Rows sums = finish_routed(
       call, layer_sums(call, routed_inputs(call), choices, shared_last ? Serves::Routed : Serves::Both));
-  if (shared_last) add_rows(layer_sums(call, load_rows(x), std::move(choices), Serves::Shared), sums);
+  if (shared_last) add_rows(layer_sums(call, load_rows(x), choices, Serves::Shared), sums);
+  if (moecheck_int(&call, "ep_rank", 0) == 0) add_zero_experts(call, choices, sums);
   const DLTensor& out = required_output(call, "out");
   for_each_row(sums.count, sums.width, [&](int64_t row) { store_values(&out, row * sums.width, sums[row]); });
   moecheck_mark(&call, "combine");

@@ -22,7 +22,10 @@ Rows project(const Rows& a, const Operand& b) {
 void run_quantize(const Call& call) {
   Rows x = load_rows(required_input(call, "x"));
   Quantizer(call, read_scheme(call).activations, "x_scale")
-      .apply(x, {&required_output(call, "q"), &required_output(call, "scale")});
+      .apply(x, {&required_output(call, "q"),
+                 &required_output(call, "scale"),
+                 {},
+                 moecheck_output(&call, "scale2")});
 }
 
 void run_gemm(const Call& call) {

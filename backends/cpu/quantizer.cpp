@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "host.h"
 
@@ -32,7 +33,7 @@ float encode_mx(Type element, std::span<float> group) {
 
 // vLLM's NVFP4 emulation.
 float encode_nvfp4(std::span<float> group, float outer_scale) {
-  const float global = 1 / outer_scale;
+  const float global = std::min(1 / outer_scale, std::numeric_limits<float>::max());
   const float scale = nearest(Type::E4m3, global * (largest_magnitude(group) * (1 / kLargestE2m1)));
   const float factor = scale == 0 ? 0 : 1 / (scale * (1 / global));
   for (float& value : group) value = value * factor == 0 ? 0 : value * factor;
@@ -100,15 +101,19 @@ void Quantizer::apply(Rows& rows, const QuantizedOutputs& outputs, float other_a
   if (!active()) return;
   const bool per_tensor = storage_.coverage == Coverage::Tensor;
   const bool has_outer_scale = per_tensor || storage_.scale == Type::E4m3;
-  const float outer_scale =
+  const float common_scale =
       has_outer_scale ? tensor_scale(std::max(largest_magnitude(rows.values), other_amax)) : 1;
-  if (per_tensor) store_values(outputs.scales, 0, {&outer_scale, 1});
+  if (per_tensor) store_values(outputs.scales, 0, {&common_scale, 1});
 
   const int64_t size = storage_.coverage == Coverage::Block ? storage_.block_columns : rows.width;
   const int64_t groups = blocks_in(rows.width, size);
   const int64_t code_stride = storage_.element == Type::E2m1 ? 2 * blocks_in(rows.width, 2) : rows.width;
   for_each_row(rows.count, rows.width, [&](int64_t row) {
     const int64_t shown = outputs.rows.empty() ? row : outputs.rows[row];
+    const float outer_scale = storage_.global_per_row
+                                  ? largest_magnitude(rows[row]) * (1 / (kLargestE2m1 * kLargestE4m3))
+                                  : common_scale;
+    store_values(outputs.row_scales, row, {&outer_scale, 1});
     for (int64_t g = 0; g < groups; ++g) {
       const std::span<float> group = rows[row].subspan(g * size, std::min(size, rows.width - g * size));
       const float scale = encode_group(group, outer_scale);

@@ -10,6 +10,7 @@ struct QuantizedOutputs {
   const DLTensor* scales = nullptr;
   // The output row of each row, or -1 to leave it out. Empty: the same rows.
   std::span<const int64_t> rows;
+  const DLTensor* row_scales = nullptr;
 };
 
 // Quantizes activations, and leaves in their place what the codes stand for.

@@ -33,6 +33,20 @@ int32_t take_largest(std::span<float> values) {
   return best;
 }
 
+// Takes the experts in turn, each out of the running after its turn. `ids` are best first.
+void mix_sparsely(std::span<float> logits, std::span<const int32_t> ids, float jitter,
+                  std::span<float> weights) {
+  for (size_t slot = 0; slot < ids.size(); ++slot) {
+    const float best = logits[ids[slot]];
+    float sum = 0;
+    for (const float logit : logits) {
+      if (!((best - logit) / std::max(std::abs(logit), best) > 2 * jitter)) sum += std::exp(logit - best);
+    }
+    weights[slot] = 1 / sum;
+    logits[ids[slot]] = kLowest;
+  }
+}
+
 float lowest_if_nan(float value) { return std::isnan(value) ? kLowest : value; }
 
 }  // namespace
@@ -42,8 +56,8 @@ float sigmoid(float value) { return 1 / (1 + std::exp(-value)); }
 Router::Router(const Call& call)
     : call_(call),
       top_k_(moecheck_int(&call, "routing.top_k", moecheck_int(&call, "top_k", 1))),
-      score_(
-          static_cast<Score>(choice(call, "routing.score", {"softmax", "none", "sigmoid", "sqrt_softplus"}))),
+      score_(static_cast<Score>(
+          choice(call, "routing.score", {"softmax", "none", "sigmoid", "sqrt_softplus", "sparsemixer"}))),
       post_(static_cast<Post>(choice(call, "routing.post", {"none", "softmax", "sigmoid", "sum"}))),
       nan_to_zero_(choice(call, "routing.nan", {"keep", "zero"}) == 1),
       best_two_(choice(call, "routing.group_score", {"top2", "max"}) == 0),
@@ -132,6 +146,7 @@ Choices Router::run() const {
   store_values(moecheck_output(&call_, "logits"), 0, scores.values);
   std::vector<float> bias = load_all(moecheck_input(&call_, "bias"));
   round_each(bias_type_, bias);
+  const std::vector<float> expert_scales = load_all(moecheck_input(&call_, "expert_scale"));
   const bool hashed = moecheck_input(&call_, "tid2eid") != nullptr;
   const int64_t slots = top_k_ + moecheck_int(&call_, "routing.n_shared", 0);
   const auto shared_weight = static_cast<float>(moecheck_real(&call_, "routing.shared_weight", 1));
@@ -152,7 +167,10 @@ Choices Router::run() const {
       if (slot >= top_k_) ids[slot] = static_cast<int32_t>(scores.width + slot - top_k_);
       weights[slot] = slot < top_k_ ? scores[token][ids[slot]] : shared_weight;
     }
+    if (score_ == Score::SparseMixer) mix_sparsely(scores[token], ids.first(top_k_), eps_, weights);
     normalize(weights.first(top_k_));
+    for (int64_t slot = 0; slot < top_k_ && !expert_scales.empty(); ++slot)
+      weights[slot] *= expert_scales[ids[slot]];
     round_each(weight_type_, weights);
   });
 

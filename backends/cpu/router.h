@@ -19,7 +19,7 @@ class Router {
   Choices run() const;
 
  private:
-  enum class Score : uint8_t { Softmax, None, Sigmoid, SqrtSoftplus };
+  enum class Score : uint8_t { Softmax, None, Sigmoid, SqrtSoftplus, SparseMixer };
   enum class Post : uint8_t { None, Softmax, Sigmoid, Sum };
 
   Rows logits() const;

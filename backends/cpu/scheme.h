@@ -13,6 +13,7 @@ struct Storage {
   Type scale = Type::F32;
   int64_t block_rows = 1;
   int64_t block_columns = 0;
+  bool global_per_row = false;  // NVFP4's second scale
 };
 
 struct Scheme {
@@ -21,7 +22,7 @@ struct Scheme {
   Storage activations;
 };
 
-// The scheme that the parameter `key` names, in the call's dtype.
-Scheme read_scheme(const Call& call, const char* key = "scheme");
+Scheme read_scheme(const Call& call);
+Scheme read_shared_scheme(const Call& call);
 
 }  // namespace cpu_backend

@@ -53,6 +53,17 @@ Rows finish_routed(const Call& call, Rows sums) {
   return linear(call, "latent_up", sums);
 }
 
+void add_zero_experts(const Call& call, const Choices& choices, Rows& sums) {
+  if (moecheck_int(&call, "zero_experts", 0) == 0 || moecheck_int(&call, "tp_rank", 0) != 0) return;
+  const int64_t experts = moecheck_int(&call, "experts", 0);
+  const Rows x = load_rows(required_input(call, "x"));
+  for (int64_t position = 0; position < std::ssize(choices.ids); ++position) {
+    if (choices.ids[position] < experts) continue;
+    const int64_t token = position / choices.slots;
+    for (int64_t c = 0; c < x.width; ++c) sums[token][c] += choices.weights[position] * x[token][c];
+  }
+}
+
 void add_rows(const Rows& terms, Rows& sums) {
   std::ranges::transform(sums.values, terms.values, sums.values.begin(), std::plus());
 }

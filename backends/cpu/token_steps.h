@@ -2,6 +2,7 @@
 #pragma once
 
 #include "call.h"
+#include "router.h"
 
 namespace cpu_backend {
 
@@ -15,6 +16,9 @@ Rows routed_inputs(const Call& call);
 
 // From their sum to its part of `out`.
 Rows finish_routed(const Call& call, Rows sums);
+
+// Each slot that names a zero expert adds x times its weight, on the first tensor-parallel rank.
+void add_zero_experts(const Call& call, const Choices& choices, Rows& sums);
 
 void add_rows(const Rows& terms, Rows& sums);
 

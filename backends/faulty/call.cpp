@@ -30,6 +30,7 @@ Call::Call(Problem given, Surroundings around)
   router = router_of(problem);
   shared_activation = activation = activation_of(problem);
   if (is_layer() || op == Op::Layout) layer = layer_spec(problem);
+  if (is_layer()) shared_activation = layer.shared_activation();
   if (op == Op::Layout) layout = std::get<LayoutSpec>(problem.op).layout;
   for (const char* name : {"x", "logits", "z", "a"}) {
     if (const Tensor input = problem.find(name)) tokens = input.dim(0);

@@ -15,7 +15,9 @@ TensorMap quantize_alone(const Steps& steps) {
   quantizer.tensor_amax = largest_magnitude(to_floats(x));
   const TensorMap tensors =
       write_activation(steps.quantize({Half::First, x, quantizer}), "q", call.scheme.activations);
-  return {{"q", tensors.at("q")}, {"scale", tensors.at("q_scale")}};
+  TensorMap results{{"q", tensors.at("q")}, {"scale", tensors.at("q_scale")}};
+  if (call.scheme.activations.global_per_row) results["scale2"] = tensors.at("q_scale2");
+  return results;
 }
 
 TensorMap run_steps(const Steps& steps) {

@@ -20,8 +20,9 @@ struct CheckpointOptions {
   int64_t seed = 0;
   Rank tp;
   Rank ep;
-  bool fuse_shared = false;  // the shared expert becomes one more route, in the routed experts' scheme
-  bool weight_only = false;  // the caller will not quantize activations, so any kind of them will do
+  bool fuse_shared = false;         // the shared expert becomes one more route, in the routed experts' scheme
+  bool weight_only = false;         // the caller will not quantize activations, so any kind of them will do
+  std::optional<TensorMap> inputs;  // named as in the expected file, in place of that and of seeded ones
 };
 
 // Opens only the files that the layer needs, and reads an expert only when it is asked for.

@@ -169,6 +169,12 @@ int64_t ConfigKeys::size(std::string_view key, int64_t least, int64_t most) cons
   return value;
 }
 
+float ConfigKeys::number(std::string_view key) const {
+  const auto value = static_cast<float>(scalar(key).real(name(key)));
+  if (!std::isfinite(value)) refuse("'{}' must be a finite number, not {}", name(key), value);
+  return value;
+}
+
 float ConfigKeys::positive(std::string_view key) const {
   const auto value = static_cast<float>(scalar(key).real(name(key)));
   if (!std::isfinite(value) || value <= 0) refuse("'{}' must be a positive number, not {}", name(key), value);

@@ -27,6 +27,7 @@ class ConfigKeys {
   bool is_fixed(std::string_view key) const { return setting(key).fixed; }
 
   int64_t size(std::string_view key, int64_t least, int64_t most) const;
+  float number(std::string_view key) const;
   float positive(std::string_view key) const;
   bool flag(std::string_view key) const;
   std::string text(std::string_view key) const;

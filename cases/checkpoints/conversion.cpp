@@ -33,24 +33,32 @@ TensorMap convert_mlp(TensorMap tensors, const std::string& prefix, const Quanti
   return tensors;
 }
 
-bool can_convert(const Scheme& from, const Scheme& to) {
-  if (!from.weights.scaled()) return !to.activations.global_scale;
+bool lacks_scales(const Problem& layer, const Scheme& to) {
+  return to.activations.global_scale && to.activations.takes_static_scale() && !layer.find("x_scale");
+}
+
+bool can_convert(const Problem& layer, const Scheme& to) {
+  const Scheme& from = layer_spec(layer).scheme;
+  if (lacks_scales(layer, to)) return false;
+  if (!from.weights.scaled()) return true;
   return to.weights == from.weights || (from.weights.has_fnuz_form() && to.weights == in_fnuz(from.weights));
 }
 
-[[noreturn]] void refuse_conversion(const Scheme& from, const Scheme& to) {
+[[noreturn]] void refuse_conversion(const Problem& layer, const Scheme& to) {
+  const Scheme& from = layer_spec(layer).scheme;
   std::vector<std::string> possible;
   for (const std::string& name : scheme_names()) {
     const Scheme scheme = find_scheme(name);
-    if (!can_convert(from, scheme)) continue;
+    const bool same_weights = weight_format_name(scheme) == weight_format_name(from);
+    if (lacks_scales(layer, scheme) || (from.weights.scaled() && !same_weights)) continue;
     possible.push_back(name);
     if (scheme.weights.has_fnuz_form()) possible.push_back(name + "_fnuz");
   }
   const std::string cause =
-      from.weights.scaled()
+      !lacks_scales(layer, to)
           ? fmt::format("its weights are already quantized as {}, and only 16-bit ones can become {}",
                         from.name, to.name)
-          : fmt::format("{} needs static input scales, which a 16-bit checkpoint does not have", to.name);
+          : fmt::format("{} needs static input scales, which this checkpoint does not have", to.name);
   refuse("{}; --scheme can be {}", cause, join(possible, ", "));
 }
 
@@ -72,10 +80,10 @@ std::shared_ptr<const ExpertStore> convert_experts(const std::shared_ptr<const E
          expert_types(target.weights, spec.hidden, spec.intermediate, spec.activation.gated))
       types[name] = type;
   }
-  return lazy_experts(experts->count(), types,
-                      [experts, from, to = target.weights, gated = spec.activation.gated](int64_t index) {
-                        return convert_mlp(experts->expert(index), "", from, to, gated);
-                      });
+  return computed_experts(experts->count(), types,
+                          [experts, from, to = target.weights, gated = spec.activation.gated](int64_t index) {
+                            return convert_mlp(experts->expert(index), "", from, to, gated);
+                          });
 }
 
 // A shared expert follows the routed ones if it is stored as they are. Any other keeps its own scheme.
@@ -83,7 +91,9 @@ Scheme converted_shared_scheme(const LayerSpec& spec, const Scheme& target) {
   const Scheme& shared = *spec.shared_scheme;
   if (shared.weights == spec.scheme.weights) return target;
   return find_scheme(shared.weights.scaled() ? shared.name : target.dtype->name,
-                     {.dtype = target.dtype, .fnuz = target.fnuz && shared.weights.has_fnuz_form()});
+                     {.dtype = target.dtype,
+                      .fnuz = target.fnuz && shared.has_fnuz_form(),
+                      .group_size = shared.group_size()});
 }
 
 void convert_other_tensors(Problem& layer, const Scheme& target) {
@@ -102,7 +112,7 @@ void convert_other_tensors(Problem& layer, const Scheme& target) {
 Problem convert_layer(const Problem& layer, const Scheme& target) {
   LayerSpec spec = layer_spec(layer);
   if (target == spec.scheme) return layer;
-  if (!can_convert(spec.scheme, target)) refuse_conversion(spec.scheme, target);
+  if (!can_convert(layer, target)) refuse_conversion(layer, target);
   Problem converted = layer;
   converted.experts = convert_experts(layer.experts, spec, target);
   if (spec.shared_scheme) {
@@ -133,6 +143,7 @@ Problem fuse_shared_expert(const Problem& layer) {
                               spec.activation.gated);
   spec.shared_scheme = spec.scheme;
   spec.shared_fused = true;
+  check_options(spec);
   fused.op = spec;
   return fused;
 }

@@ -48,6 +48,7 @@ struct Family {
   WeightOn weight_on = WeightOn::Output;
   bool expert_biases = false;
   bool shared_gate = false;
+  bool shared_unclamped = false;  // the shared expert lacks the routed experts' limit
   bool usually_fp4 = false;  // vLLM takes an FP8 checkpoint's experts for FP4, unless `expert_dtype` is there
 
   // In the weight files: PREFIX LAYER_LIST.N.BLOCK.EXPERTS_MODULE.E.PROJECTION. A name under the block that
@@ -57,7 +58,10 @@ struct Family {
   std::string block;  // empty: its parts lie directly in the layer
   std::string experts_module;
   std::string router_module;
-  std::string selection_bias;              // under the block; empty: the router has none
+  std::string selection_bias;  // under the block; empty: the router has none
+  std::string expert_scale;    // under the block; empty: there is none
+  // Under the block: the gains of an RMS norm of the router's own input. Empty: the router takes x.
+  std::string router_norm;
   std::vector<std::string> projections;    // gate, up, down
   std::vector<std::string> fused_tensors;  // gate with up or the two apart, and down, under the block
   FusedLayout fused = FusedLayout::Plain;
@@ -68,6 +72,7 @@ struct Family {
   // What transformers calls the block and the shared expert after loading. By default, what the files do.
   std::string loaded_block;
   std::string loaded_shared_module;
+  Json resaved;  // the members of a row that differ in files which transformers has saved; null: none
 };
 
 class Families {

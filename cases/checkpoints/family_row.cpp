@@ -12,7 +12,7 @@ constexpr std::string_view kRowMembers =
     "model_types,like,when,when_given,needs,keys,router,activation,weight_on,fused,router_bias,expert_biases,"
     "shared_gate,usually_fp4,prefixes,layer_list,block,experts_module,router_module,selection_bias,"
     "projections,fused_tensors,shared_module,shared_projections,latent_modules,unused_tensors,loaded_block,"
-    "loaded_shared_module";
+    "loaded_shared_module,shared_unclamped,expert_scale,router_norm,resaved";
 
 // The keys whose values the reader takes. A value under any other key would be accepted and have no effect.
 constexpr std::string_view kReadKeys =
@@ -22,7 +22,7 @@ constexpr std::string_view kReadKeys =
     "shared_expert_intermediate_size,shared_combination,latent_size,latent_norm,latent_eps,vocab_size,"
     "num_hidden_layers,num_hash_layers,first_k_dense_replace,moe_layer_freq,moe_layer_start_index,"
     "moe_layer_end_index,expert_layer_period,expert_layer_offset,decoder_sparse_step,mlp_only_layers,"
-    "moe_layers,mlp_layer_types,hybrid_override_pattern";
+    "moe_layers,mlp_layer_types,hybrid_override_pattern,zero_experts,router_jitter,router_norm_eps";
 
 constexpr EnumNames<FusedLayout, 6> kFusedLayoutNames{
     "fused", {"plain", "transposed", "interleaved", "either", "plain_interleaved", "flat"}};
@@ -108,6 +108,7 @@ void apply_arithmetic(Family& family, const Json& row) {
   for (const auto& [name, field] : {std::pair{"router_bias", &Family::router_bias},
                                     {"expert_biases", &Family::expert_biases},
                                     {"shared_gate", &Family::shared_gate},
+                                    {"shared_unclamped", &Family::shared_unclamped},
                                     {"usually_fp4", &Family::usually_fp4}}) {
     take_member(row, name, "true or false", family.*field);
   }
@@ -122,6 +123,8 @@ void apply_tensor_names(Family& family, const Json& row) {
                                     {"experts_module", &Family::experts_module},
                                     {"router_module", &Family::router_module},
                                     {"selection_bias", &Family::selection_bias},
+                                    {"expert_scale", &Family::expert_scale},
+                                    {"router_norm", &Family::router_norm},
                                     {"shared_module", &Family::shared_module},
                                     {"loaded_block", &Family::loaded_block},
                                     {"loaded_shared_module", &Family::loaded_shared_module}}) {
@@ -153,6 +156,17 @@ Family apply_row(Family family, const Json& row) {
     family.keys[key] = read_key_rule(key, rule);
   apply_arithmetic(family, row);
   apply_tensor_names(family, row);
+  if (row.contains("resaved")) {
+    family.resaved = member(row, "resaved");
+    check_members(family.resaved, "'resaved'",
+                  "block,router_module,selection_bias,fused_tensors,shared_module,shared_projections");
+    as_resaved(family);  // for its refusals
+  }
+  return family;
+}
+
+Family as_resaved(Family family) {
+  apply_tensor_names(family, family.resaved);
   return family;
 }
 

@@ -12,4 +12,7 @@ Family apply_row(Family family, const Json& row);
 // The row's member `name`, which must be a list of strings.
 std::vector<std::string> names_in(const Json& row, std::string_view name);
 
+// With the names of its member `resaved`.
+Family as_resaved(Family family);
+
 }  // namespace moecheck

@@ -27,10 +27,10 @@ TensorMap read_expert(const Sources& sources, const TensorTypes& types, int64_t 
   TensorMap tensors;
   for (const auto& [name, source] : sources) {
     Tensor tensor = source.stored[expert].read();
-    if (source.transposed) tensor = transpose_16_bits(tensor);
+    if (source.transposed) tensor = transpose(tensor);
     if (source.up) {
       const Tensor up = (*source.up)[expert].read();
-      tensor = stack_rows(tensor, source.transposed ? transpose_16_bits(up) : up);
+      tensor = stack_rows(tensor, source.transposed ? transpose(up) : up);
     }
     if (source.interleaved) tensor = even_rows_first(tensor);
     const TensorType& type = types.at(name);
@@ -41,8 +41,10 @@ TensorMap read_expert(const Sources& sources, const TensorTypes& types, int64_t 
 
 class FusedTensors {
  public:
-  FusedTensors(WeightFiles& files, const ModelConfig& config, const std::string& block)
+  FusedTensors(WeightFiles& files, const ModelConfig& config, const std::string& block,
+               const LinearFormat& declared)
       : files_(files),
+        declared_(declared),
         model_(config.model),
         hidden_(routed_hidden(config.model)),
         layout_(config.family->fused),
@@ -55,6 +57,7 @@ class FusedTensors {
     if (files_.has(gate_up_ + "_blocks")) {
       experts.scheme = add_mxfp4();
     } else if (files_.has(gate_up_)) {
+      if (byte_width(files_.get(gate_up_).type.dtype) == 1) return find_quantized();
       experts.scheme = add_dense();
     } else {
       return std::nullopt;
@@ -66,7 +69,7 @@ class FusedTensors {
       add("b2", down_ + "_bias", {hidden_}, "");
       types.insert({{"b13", {DType::F32, {gemm1_width()}}}, {"b2", {DType::F32, {hidden_}}}});
     }
-    experts.store = lazy_experts(model_.experts, types, [sources = sources_, types](int64_t expert) {
+    experts.store = computed_experts(model_.experts, types, [sources = sources_, types](int64_t expert) {
       return read_expert(sources, types, expert);
     });
     return experts;
@@ -96,20 +99,70 @@ class FusedTensors {
     }
   }
 
+  // One expert's part of the fused tensor `stored` and of those beside it, which are called STORED_scale_inv
+  // or STORED_weight_scale, or else are parts of its module. A scale without an expert axis is every
+  // expert's.
+  LinearSource source_of(const std::string& stored, int64_t expert, bool transposed) const {
+    constexpr std::string_view kWeight = "weight";
+    const bool in_module = stored.ends_with(".weight");
+    const auto find = [=, this](std::string_view part) -> std::optional<StoredTensor> {
+      std::vector<std::string> names{in_module ? stored.substr(0, stored.size() - kWeight.size()).append(part)
+                                               : fmt::format("{}_{}", stored, part)};
+      if (part.starts_with(kWeight)) names.push_back(stored + std::string(part.substr(kWeight.size())));
+      const auto name = std::ranges::find_if(names, [&](const std::string& one) { return files_.has(one); });
+      if (name == names.end()) return std::nullopt;
+      const StoredTensor& tensor = files_.get(*name);
+      if (element_count(tensor.type.shape) == 1) return tensor;
+      if (tensor.type.shape.front() != model_.experts)
+        refuse("the tensor '{}' is {}, but its first axis must be the {} experts", printable(*name),
+               to_string(tensor), model_.experts);
+      return tensor[expert];
+    };
+    return {stored, find, transposed};
+  }
+
+  StoredExperts find_quantized() const {
+    if (model_.expert_biases || (layout_ != FusedLayout::Plain && layout_ != FusedLayout::Transposed &&
+                                 layout_ != FusedLayout::Either)) {
+      refuse(
+          "the fused tensor '{}' is quantized, which is not supported with biases, or in this family's "
+          "layout",
+          printable(gate_up_));
+    }
+    const bool transposed =
+        layout_ == FusedLayout::Either ? !looks_plain() : layout_ == FusedLayout::Transposed;
+    std::vector<Mlp> mlps(model_.experts);
+    for (int64_t expert = 0; expert < model_.experts; ++expert) {
+      const auto find = [&](const std::string& stored, int64_t rows, int64_t cols) {
+        return find_linear(source_of(stored, expert, transposed), rows, cols, declared_);
+      };
+      Mlp& mlp = mlps[expert];
+      if (!up_.empty()) mlp.gate = find(gate_up_, model_.intermediate, hidden_);
+      mlp.up = up_.empty() ? find(gate_up_, gemm1_width(), hidden_) : find(up_, model_.intermediate, hidden_);
+      mlp.down = find(down_, hidden_, model_.intermediate);
+    }
+    return store_mlps(std::move(mlps), model_.activation.gated);
+  }
+
+  // Rows are never packed, so they tell it in any format.
+  bool looks_plain() const {
+    const auto has_rows = [&](const std::string& name, int64_t rows) {
+      const Shape& shape = files_.get(name).type.shape;
+      return shape.size() == 3 && shape[1] == rows;
+    };
+    return has_rows(gate_up_, gemm1_width()) && has_rows(down_, hidden_);
+  }
+
   std::string_view add_dense() {
     const StoredTensor& gate_up = files_.get(gate_up_);
     const std::string& dtype = gate_up.stored_dtype;
     if (dtype != "BF16" && dtype != "F16") {
       refuse(
-          "the fused tensor '{}' is {}, which is not supported; fused experts must be BF16, F16 "
-          "or gpt-oss's MXFP4",
+          "the fused tensor '{}' is {}, which is not supported; fused experts must be BF16, F16 or quantized",
           printable(gate_up_), dtype);
     }
-    const bool looks_plain =
-        gate_up.type.shape == Shape{model_.experts, gemm1_width(), hidden_} &&
-        files_.get(down_).type.shape == Shape{model_.experts, hidden_, model_.intermediate};
     const bool transposed = layout_ == FusedLayout::Either
-                                ? !looks_plain
+                                ? !looks_plain()
                                 : layout_ == FusedLayout::Transposed || layout_ == FusedLayout::Interleaved;
     const int64_t rows = up_.empty() ? gemm1_width() : model_.intermediate;
     add("w13", gate_up_, {rows, hidden_}, dtype, transposed);
@@ -133,6 +186,7 @@ class FusedTensors {
   }
 
   WeightFiles& files_;
+  const LinearFormat& declared_;
   const Model& model_;
   int64_t hidden_;
   FusedLayout layout_;
@@ -145,8 +199,8 @@ class FusedTensors {
 }  // namespace
 
 std::optional<StoredExperts> find_fused_experts(WeightFiles& files, const ModelConfig& config,
-                                                const std::string& block) {
-  return FusedTensors(files, config, block).find();
+                                                const std::string& block, const LinearFormat& declared) {
+  return FusedTensors(files, config, block, declared).find();
 }
 
 }  // namespace moecheck

@@ -30,19 +30,16 @@ LayerClamps::LayerClamps(const ConfigKeys& keys, int64_t layers)
     : routed_(read_limits(keys, "swiglu_limits", layers)),
       shared_(read_limits(keys, "swiglu_limits_shared", layers)) {}
 
-Activation LayerClamps::apply(const Model& model, int64_t layer) const {
+Model LayerClamps::apply(Model model, int64_t layer) const {
   const float limit = routed_.at(layer);
-  if (model.shared_intermediate > 0 && shared_.at(layer) != limit) {
-    refuse(
-        "layer {} needs a clamp of its own for the shared expert, which moecheck's layer lacks: the limit is "
-        "{} "
-        "there, and {} for the routed experts",
-        layer, shared_.at(layer), limit);
-  }
-  if (limit == 0) return model.activation;
+  const float shared = model.shared_intermediate > 0 ? shared_.at(layer) : limit;
+  if (limit == 0 && shared == 0) return model;
   if (model.activation != Activation{})
     refuse("layer {} has a clamp after its activation, which only plain SiLU can have", layer);
-  return {.kind = ActivationKind::SiluStep, .limit = limit};
+  model.activation.kind = ActivationKind::SiluStep;
+  if (limit > 0) model.activation.limit = limit;
+  if (shared != limit) model.shared_limit = shared;
+  return model;
 }
 
 }  // namespace moecheck

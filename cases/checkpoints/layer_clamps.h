@@ -13,8 +13,8 @@ class LayerClamps {
   LayerClamps() = default;
   LayerClamps(const ConfigKeys& keys, int64_t layers);
 
-  // The model's activation in that layer. Refuses a shared expert with another limit than the routed ones.
-  Activation apply(const Model& model, int64_t layer) const;
+  // The model with that layer's activation and shared limit.
+  Model apply(Model model, int64_t layer) const;
 
  private:
   // For each layer, with 0 for no limit.

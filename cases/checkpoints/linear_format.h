@@ -5,14 +5,14 @@
 
 namespace moecheck {
 
-// Who packed INT4 codes. GPTQ stores each zero point less one, except in its second version.
-enum class Int4Producer : uint8_t { CompressedTensors, Awq, Gptq, GptqV2 };
+// Who packed integer codes. GPTQ stores each zero point less one, except in its second version.
+enum class Packer : uint8_t { CompressedTensors, Awq, Gptq, GptqV2, W4afp8 };
 
 // How a configuration says that a linear is quantized.
 struct LinearFormat {
   std::string scheme;      // empty: 16 bits
-  int64_t group_size = 0;  // of int4_a16
-  Int4Producer producer = Int4Producer::CompressedTensors;
+  int64_t group_size = 0;  // 0: as the scheme has it
+  Packer packer = Packer::CompressedTensors;
   bool zero_points = false;
   bool static_scales = false;
   // The linear's own activations, in words, where no scheme has them. `scheme` then has the same weights.

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kLargestWidth = 1 << 20;
 
-Router read_router(const ConfigKeys& keys, const Family& family, int64_t experts) {
+Router read_router(const ConfigKeys& keys, const Family& family, int64_t experts, int64_t zero_experts) {
   Router router = family.router;
   router.top_k = keys.size("num_experts_per_tok", 1, experts);
   if (router.post == Normalization::Sum && !keys.flag("norm_topk_prob")) {
@@ -31,7 +31,8 @@ Router read_router(const ConfigKeys& keys, const Family& family, int64_t experts
   router.scale = keys.positive("routed_scaling_factor");
   if (!keys.is_fixed("use_routing_bias") && !keys.flag("use_routing_bias"))
     refuse("'{}' is false, which is not supported for this model_type", keys.name("use_routing_bias"));
-  check_router(router, experts);
+  if (router.score == Score::SparseMixer) router.eps = keys.number("router_jitter");
+  check_router(router, experts + zero_experts);
   return router;
 }
 
@@ -85,7 +86,10 @@ Model read_model(const ConfigKeys& keys, const Family& family) {
     if (!keys.json("latent_norm").is_null() && keys.flag("latent_norm"))
       model.latent_eps = keys.positive("latent_eps");
   }
-  model.router = read_router(keys, family, model.experts);
+  if (!keys.is_fixed("zero_experts") && !keys.is_null("zero_experts"))
+    model.zero_experts = keys.size("zero_experts", 0, kLargestCount);
+  model.router = read_router(keys, family, model.experts, model.zero_experts);
+  model.expert_scale = !family.expert_scale.empty();
   model.activation = read_activation(keys, family);
   model.weight_on = family.weight_on;
   model.shared_intermediate = read_shared_width(keys, family, model.intermediate);
@@ -95,6 +99,8 @@ Model read_model(const ConfigKeys& keys, const Family& family) {
            keys.name("shared_combination"), printable(keys.text("shared_combination")));
   }
   model.shared_gate = family.shared_gate && model.shared_intermediate > 0;
+  if (family.shared_unclamped && model.shared_intermediate > 0 && model.activation.limit)
+    model.shared_limit = 0;
   model.selection_bias = !family.selection_bias.empty();
   model.router_bias = family.router_bias;
   model.expert_biases = family.expert_biases;
@@ -131,6 +137,7 @@ ModelConfig read_config(const Json& root, const std::filesystem::path& folder, c
   config.states_dtype = same_name(dtype, "float16") || same_name(dtype, "bfloat16");
   if (!config.states_dtype) config.other_dtype = printable(dtype);
   if (keys.is_given("vocab_size")) config.vocabulary = keys.size("vocab_size", 1, kLargestWidth);
+  if (!family.router_norm.empty()) config.router_norm_eps = keys.positive("router_norm_eps");
   config.layers = read_moe_layers(keys);
   config.clamps = LayerClamps(keys, config.layers.count);
   config.quantization = QuantConfig(root, text, folder, family);

@@ -18,11 +18,12 @@ struct ModelConfig {
   std::string other_dtype;    // the configuration's own, where it is not one of 16 bits
   bool states_dtype = false;  // one of 16 bits
   int64_t vocabulary = 0;     // 0: unknown
+  float router_norm_eps = 0;
   MoeLayers layers;
   LayerClamps clamps;
   QuantConfig quantization;
 
-  Activation activation(int64_t layer) const { return clamps.apply(model, layer); }
+  Model with_limits_of(int64_t layer) const { return clamps.apply(model, layer); }
   LayerFormats formats(int64_t layer) const { return quantization.formats(model, layer); }
 };
 

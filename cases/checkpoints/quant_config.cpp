@@ -30,14 +30,15 @@ LinearFormat apply_rules(const QuantRules& rules, const LinearNames& names) {
   return chosen != nullptr ? chosen->format : LinearFormat{};
 }
 
-// A layer has one set of static scales, one group size and one choice of zero points: the routed experts'.
+// A layer has one set of static scales and one choice of zero points: the routed experts'.
 void check_shared_format(const LinearFormat& routed, const LinearFormat& shared) {
   if (shared == routed || shared.scheme.empty()) return;
   if (!routed.other_activations.empty() || !shared.other_activations.empty())
     return;  // the caller's to refuse
   const bool takes_routed_scales =
       routed.static_scales && find_scheme(shared.scheme).activations.takes_static_scale();
-  if (shared.static_scales || takes_routed_scales || shared.group_size != 0) {
+  if (shared.static_scales || takes_routed_scales ||
+      (find_scheme(shared.scheme).weights.zero_point && shared.zero_points != routed.zero_points)) {
     refuse("a layer cannot have its routed experts in {} and its shared expert in {}", to_string(routed),
            to_string(shared));
   }
@@ -49,11 +50,15 @@ std::string to_string(const LinearFormat& format) {
   if (!format.unsupported.empty()) return "an unsupported format";
   if (format.scheme.empty()) return "16 bits";
   if (!format.other_activations.empty())
-    return fmt::format("{} weights with {}", format.scheme, format.other_activations);
+    return fmt::format("{} weights with {}", weight_format_name(find_scheme(format.scheme)),
+                       format.other_activations);
   std::string words = format.scheme;
-  if (format.group_size != 0) words += fmt::format(" group_size={}", format.group_size);
+  const Scheme usual = find_scheme(format.scheme);
+  if (format.group_size != 0 &&
+      (format.group_size != usual.group_size() || usual.weights.scale == usual.dtype))
+    words += fmt::format(" group_size={}", format.group_size);
   if (format.zero_points) words += " zero_points=true";
-  if (format.static_scales && !find_scheme(format.scheme).activations.global_scale) words += " scales=static";
+  if (format.static_scales && !usual.activations.global_scale) words += " scales=static";
   return words;
 }
 

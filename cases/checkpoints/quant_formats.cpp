@@ -10,8 +10,6 @@
 namespace moecheck {
 namespace {
 
-constexpr std::string_view kUnquantizedInputs = "16-bit activations";
-
 template <typename Read>
 LinearFormat or_unsupported(const Read& read) {
   try {
@@ -37,53 +35,89 @@ void check_block(const Json& block, std::string_view key, std::string_view only)
   if (sizes.text(key, "") != only) refuse_unsupported(key, to_json_text(block), fmt::format("[{}]", only));
 }
 
-LinearFormat int4_format(const Params& keys, std::string_view bits_key, bool zero_points) {
+int64_t checked_group(int64_t group) {
   constexpr int64_t kLargestGroup = 1 << 20;
-  if (const int64_t bits = keys.integer(bits_key); bits != 4)
-    refuse_unsupported(bits_key, std::to_string(bits), "4");
-  const int64_t group = keys.integer("group_size");
   if (group < 2 || group > kLargestGroup || group % 2 != 0)
     refuse_unsupported("group_size", std::to_string(group), "positive even numbers");
-  return {.scheme = "int4_a16", .group_size = group, .zero_points = zero_points};
+  return group;
 }
 
-// Says so where the scheme's activations cannot be scaled in the way that the configuration asks for.
-LinearFormat with_scales(std::string_view scheme, bool is_static) {
-  const Quantization activations = find_scheme(scheme).activations;
-  LinearFormat format{.scheme = std::string(scheme),
-                      .static_scales = is_static && activations.takes_static_scale()};
-  if (is_static && activations.scaled() && !format.static_scales) format.other_activations = "static scales";
-  if (!is_static && activations.global_scale) format.other_activations = "a dynamic global scale";
+int64_t square_block(const Json& block, std::string_view key) {
+  const Json::array_t& sizes = items(block, key);
+  if (sizes.size() != 2 || sizes[0] != sizes[1] || !sizes[0].is_number())
+    refuse_unsupported(key, to_json_text(block), "square blocks, such as [128,128]");
+  return checked_group(params_from_json(Json::object({{key, sizes[0]}})).integer(key));
+}
+
+// One side of a linear, as a part of a scheme's name.
+struct Side {
+  std::string_view format;
+  int64_t group = 0;  // where the format leaves a choice
+};
+constexpr Side kWideSide{"a16"};
+
+LinearFormat with_other_activations(const Side& weights, std::string words) {
+  return {.scheme = std::string(find_scheme(fmt::format("{}_a16", weights.format)).name),
+          .group_size = weights.group,
+          .other_activations = std::move(words)};
+}
+
+// Says so where the activations cannot be grouped or scaled in the way that the configuration asks for.
+LinearFormat paired(const Side& weights, const Side& activations, bool is_static) {
+  const int64_t group = weights.group != 0 ? weights.group : activations.group;
+  if (activations.group != 0 && activations.group != group)
+    return with_other_activations(weights,
+                                  fmt::format("activations in other groups, of {}", activations.group));
+  const Scheme scheme =
+      find_scheme(fmt::format("{}_{}", weights.format, activations.format), {.group_size = group});
+  LinearFormat format{.scheme = std::string(scheme.name),
+                      .group_size = group,
+                      .static_scales = is_static && scheme.activations.takes_static_scale()};
+  if (is_static && scheme.activations.scaled() && !format.static_scales)
+    format.other_activations = "static scales";
+  if (!is_static && scheme.activations.global_scale) format.other_activations = "a dynamic global scale";
   return format;
 }
 
-// A scheme by its weights and activations, each as "TYPE GRANULARITY" in a producer's own words. The first
-// row for some weights also stands for them beside activations that no row has.
-struct Recipe {
-  std::string_view weights;
-  std::string_view activations;
-  std::string_view scheme;
-};
-
-LinearFormat other_inputs(std::string_view scheme, const std::string& activations) {
-  return {.scheme = std::string(scheme),
-          .other_activations = activations.empty() ? std::string(kUnquantizedInputs)
-                                                   : "activations in " + printable(activations)};
+LinearFormat in_scheme(std::string_view name, bool is_static, int64_t group = 0) {
+  const Scheme scheme = find_scheme(name);
+  return paired({weight_format_name(scheme), group}, {activation_format_name(scheme)}, is_static);
 }
 
-template <size_t Count>
-LinearFormat find_recipe(const std::array<Recipe, Count>& recipes, const std::string& weights,
-                         const std::string& activations, bool is_static) {
-  const Recipe* first = nullptr;
+// Integers in groups. A group of -1 is a whole row.
+Side integer_weights(const Params& keys, std::string_view bits_key, bool zero_points) {
+  const int64_t bits = keys.integer(bits_key);
+  if (bits != 4 && bits != 8) refuse_unsupported(bits_key, std::to_string(bits), "4, 8");
+  if (bits == 8 && zero_points) refuse("8-bit weights with zero points are not supported");
+  if (bits == 8 && keys.integer("group_size") == -1) return {"int8"};
+  return {bits == 4 ? "int4" : "int8_group", checked_group(keys.integer("group_size"))};
+}
+
+// A side as "TYPE GRANULARITY" in a producer's own words, and its format as weights and as activations.
+struct Wording {
+  std::string_view words;
+  std::string_view weights;
+  std::string_view activations;
+};
+
+Side weights_called(std::span<const Wording> wordings, const std::string& words) {
   std::vector<std::string> known;
-  for (const Recipe& recipe : recipes) {
-    if (known.empty() || known.back() != recipe.weights) known.emplace_back(recipe.weights);
-    if (!same_name(recipe.weights, weights)) continue;
-    if (same_name(recipe.activations, activations)) return with_scales(recipe.scheme, is_static);
-    if (first == nullptr) first = &recipe;
+  for (const Wording& wording : wordings) {
+    if (wording.weights.empty()) continue;
+    if (same_name(wording.words, words)) return {wording.weights};
+    known.emplace_back(wording.words);
   }
-  if (first == nullptr) refuse_unsupported("weight quantization", weights, join(known, ", "));
-  return other_inputs(first->scheme, activations);
+  refuse_unsupported("weight quantization", words, join(known, ", "));
+}
+
+LinearFormat with_activations_called(std::span<const Wording> wordings, const Side& weights,
+                                     const std::string& words, bool is_static) {
+  if (words.empty()) return paired(weights, kWideSide, false);
+  for (const Wording& wording : wordings) {
+    if (!wording.activations.empty() && same_name(wording.words, words))
+      return paired(weights, {wording.activations}, is_static);
+  }
+  return with_other_activations(weights, "activations in " + printable(words));
 }
 
 std::string compressed_tensors_words(const Json& side) {
@@ -95,7 +129,6 @@ std::string compressed_tensors_words(const Json& side) {
   check_choice(side, "actorder", "weight, static");
   const Params keys = scalar_members(side);
   const std::string strategy = keys.text("strategy");
-  if (strategy == "block") check_block(member(side, "block_structure"), "block_structure", "128,128");
   const std::string type = fmt::format("{}{}", keys.text("type"), keys.integer("num_bits"));
   // Older versions have no scale_dtype, and MXFP4 is their only format with exponents for scales.
   const std::string scale = keys.text("scale_dtype", type == "float4" ? "uint8" : "");
@@ -146,9 +179,9 @@ LinearFormat fp8_format(const Json& config) {
     constexpr EnumNames<bool, 2> kIsStatic{"activation_scheme", {"dynamic", "static"}};
     const bool is_static =
         kIsStatic.parse(printable(scalar_members(config).text("activation_scheme", "dynamic")));
-    if (member(config, "weight_block_size").is_null()) return with_scales("fp8_tensor", is_static);
-    check_block(member(config, "weight_block_size"), "weight_block_size", "128,128");
-    return with_scales("fp8_block", is_static);
+    if (member(config, "weight_block_size").is_null()) return in_scheme("fp8_tensor", is_static);
+    return in_scheme("fp8_block", is_static,
+                     square_block(member(config, "weight_block_size"), "weight_block_size"));
   });
 }
 
@@ -166,8 +199,11 @@ LinearFormat mxfp8_format(const Json& config) {
 LinearFormat awq_format(const Json& config) {
   return or_unsupported([&] {
     const Params keys = scalar_members(config);
-    LinearFormat format = int4_format(keys, "bits", keys.flag("zero_point", true));
-    format.producer = Int4Producer::Awq;
+    if (const int64_t bits = keys.integer("bits"); bits != 4)
+      refuse_unsupported("bits", std::to_string(bits), "4");
+    LinearFormat format = paired(integer_weights(keys, "bits", false), kWideSide, false);
+    format.zero_points = keys.flag("zero_point", true);
+    format.packer = Packer::Awq;
     return format;
   });
 }
@@ -178,9 +214,21 @@ LinearFormat gptq_format(const Json& config, const Json& overrides) {
     Params keys = scalar_members(config);
     keys.merge(scalar_members(overrides));
     if (keys.flag("desc_act", false)) refuse_unsupported("desc_act", "true", "false");
-    LinearFormat format = int4_format(keys, "bits", !keys.flag("sym", true));
+    const bool zero_points = !keys.flag("sym", true);
+    LinearFormat format = paired(integer_weights(keys, "bits", zero_points), kWideSide, false);
+    format.zero_points = zero_points;
     const bool second_version = same_name(keys.text("checkpoint_format", keys.text("format", "")), "gptq_v2");
-    format.producer = second_version ? Int4Producer::GptqV2 : Int4Producer::Gptq;
+    format.packer = second_version ? Packer::GptqV2 : Packer::Gptq;
+    return format;
+  });
+}
+
+LinearFormat w4afp8_format(const Json& config) {
+  return or_unsupported([&] {
+    constexpr int64_t kUsualGroup = 128;
+    const int64_t group = checked_group(scalar_members(config).integer("group_size", kUsualGroup));
+    LinearFormat format = in_scheme("int4_a8", false, group);
+    format.packer = Packer::W4afp8;
     return format;
   });
 }
@@ -190,19 +238,19 @@ LinearFormat modelopt_format(const Json& layer, const Json& group) {
     struct Algorithm {
       std::string_view name;
       std::string_view scheme;
-      bool weight_only = false;
     };
     constexpr auto kAlgorithms = std::to_array<Algorithm>({{"FP8", "fp8_tensor"},
                                                            {"FP8_PER_CHANNEL_PER_TOKEN", "fp8_channel"},
                                                            {"MXFP8", "mxfp8"},
                                                            {"NVFP4", "nvfp4"},
-                                                           {"W4A16_NVFP4", "nvfp4", true}});
+                                                           {"W4A16_NVFP4", "nvfp4_a16"}});
     const Params keys = scalar_members(layer);
     const std::string name = keys.text("quant_algo");
     const auto* algorithm =
         std::ranges::find_if(kAlgorithms, [&](const Algorithm& row) { return same_name(row.name, name); });
     if (algorithm == kAlgorithms.end())
-      refuse_unsupported("ModelOpt quant_algo", name, "FP8, FP8_PER_CHANNEL_PER_TOKEN, MXFP8, NVFP4");
+      refuse_unsupported("ModelOpt quant_algo", name,
+                         "FP8, FP8_PER_CHANNEL_PER_TOKEN, MXFP8, NVFP4, W4A16_NVFP4");
     const Scheme scheme = find_scheme(algorithm->scheme);
     const int64_t block = scheme.weights.block_cols;
     for (const Params& sized : {keys, scalar_members(member(group, "weights"))}) {
@@ -212,28 +260,29 @@ LinearFormat modelopt_format(const Json& layer, const Json& group) {
     }
     const Json& inputs = member(group, "input_activations");
     // A group without activations makes vLLM run the weights alone, whatever the algorithm's name says.
-    if (algorithm->weight_only || (!group.is_null() && inputs.is_null()))
-      return other_inputs(scheme.name, "");
+    const Side weights{weight_format_name(scheme)};
+    if (!scheme.activations.scaled() || (!group.is_null() && inputs.is_null()))
+      return paired(weights, kWideSide, false);
     const int64_t bits = scheme.activations.element->bits;
     if (const int64_t own = scalar_members(inputs).integer("num_bits", bits); own != bits)
-      return other_inputs(scheme.name, fmt::format("{} bits", own));
+      return with_other_activations(weights, fmt::format("activations in {} bits", own));
     const auto* dynamic = as<bool>(member(inputs, "dynamic"));
-    return with_scales(scheme.name,
-                       scheme.activations.takes_static_scale() && (dynamic == nullptr || !*dynamic));
+    return in_scheme(scheme.name,
+                     scheme.activations.takes_static_scale() && (dynamic == nullptr || !*dynamic));
   });
 }
 
 LinearFormat compressed_tensors_format(const Json& group) {
-  constexpr auto kRecipes = std::to_array<Recipe>({
-      {"float8 tensor", "float8 tensor", "fp8_tensor"},
-      {"float8 channel", "float8 token", "fp8_channel"},
-      {"float8 block", "float8 group128", "fp8_block"},
-      {"float8 group32 e8m0", "float8 group32 e8m0", "mxfp8"},
-      {"int8 channel", "int8 token", "int8"},
-      {"float4 tensor_group16", "float4 tensor_group16", "nvfp4"},
-      {"float4 group32 e8m0", "float4 group32 e8m0", "mxfp4"},
-      {"float4 group32 e8m0", "float8 group32 e8m0", "mxfp4_a8"},
-      {"float4 group32 e8m0", "", "mxfp4_a16"},
+  constexpr auto kWordings = std::to_array<Wording>({
+      {"float8 tensor", "fp8_tensor", "fp8_tensor"},
+      {"float8 channel", "fp8_channel", ""},
+      {"float8 token", "", "fp8_token"},
+      {"float8 block", "fp8_block", ""},
+      {"float8 group32 e8m0", "mxfp8", "mxfp8"},
+      {"int8 channel", "int8", ""},
+      {"int8 token", "", "int8"},
+      {"float4 tensor_group16", "nvfp4", "nvfp4"},
+      {"float4 group32 e8m0", "mxfp4", "mxfp4"},
   });
   return or_unsupported([&] {
     check_quant_keys(group, "targets,weights,input_activations,format");
@@ -242,24 +291,31 @@ LinearFormat compressed_tensors_format(const Json& group) {
     const std::string weights = compressed_tensors_words(member(group, "weights"));
     if (weights.empty() && activations.empty()) return LinearFormat{};
     if (weights.empty()) refuse("no scheme has 16-bit weights with quantized 'input_activations'");
-    if (const Params keys = scalar_members(member(group, "weights"));
-        keys.text("type") == "int" && keys.text("strategy") == "group") {
-      LinearFormat format = int4_format(keys, "num_bits", !keys.flag("symmetric", true));
-      if (!activations.empty())
-        format.other_activations = other_inputs(format.scheme, activations).other_activations;
-      return format;
-    }
+    const Params keys = scalar_members(member(group, "weights"));
+    const bool integer_groups = keys.text("type") == "int" && keys.text("strategy") == "group";
+    const bool zero_points = integer_groups && !keys.flag("symmetric", true);
+    Side side =
+        integer_groups ? integer_weights(keys, "num_bits", zero_points) : weights_called(kWordings, weights);
+    if (keys.text("strategy") == "block")
+      side.group = square_block(member(member(group, "weights"), "block_structure"), "block_structure");
     const auto* dynamic = as<bool>(member(inputs, "dynamic"));  // "local" keeps a static global scale
-    return find_recipe(kRecipes, weights, activations, dynamic == nullptr || !*dynamic);
+    const bool is_static = dynamic == nullptr || !*dynamic;
+    const int64_t input_group = scalar_members(inputs).integer("group_size", 0);
+    LinearFormat format = activations == fmt::format("float8 group{}", input_group)
+                              ? paired(side, {"fp8_block", checked_group(input_group)}, is_static)
+                              : with_activations_called(kWordings, side, activations, is_static);
+    format.zero_points = zero_points;
+    return format;
   });
 }
 
 LinearFormat quark_format(const Json& layer) {
-  constexpr auto kRecipes = std::to_array<Recipe>({
-      {"fp4 per_group32 e8m0", "fp4 per_group32 e8m0", "mxfp4"},
-      {"fp4 per_group32 e8m0", "", "mxfp4_a16"},
-      {"fp8_e4m3 per_tensor", "fp8_e4m3 per_tensor", "fp8_tensor"},
-      {"fp8_e4m3 per_channel", "fp8_e4m3 per_channel", "fp8_channel"},
+  constexpr auto kWordings = std::to_array<Wording>({
+      {"fp4 per_group32 e8m0", "mxfp4", "mxfp4"},
+      {"fp8_e4m3 per_group32 e8m0", "mxfp8", "mxfp8"},
+      {"fp8_e4m3 per_tensor", "fp8_tensor", "fp8_tensor"},
+      {"fp8_e4m3 per_channel", "fp8_channel", "fp8_token"},
+      {"int8 per_channel", "int8", "int8"},
   });
   return or_unsupported([&] {
     check_quant_keys(layer, "weight,input_tensors,target_device");
@@ -268,7 +324,8 @@ LinearFormat quark_format(const Json& layer) {
     const std::string weights = quark_words(member(layer, "weight"));
     if (weights.empty() && activations.empty()) return LinearFormat{};
     if (weights.empty()) refuse("no scheme has 16-bit weights with quantized 'input_tensors'");
-    return find_recipe(kRecipes, weights, activations, !scalar_members(inputs).flag("is_dynamic", true));
+    return with_activations_called(kWordings, weights_called(kWordings, weights), activations,
+                                   !scalar_members(inputs).flag("is_dynamic", true));
   });
 }
 

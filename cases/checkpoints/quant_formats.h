@@ -10,6 +10,8 @@ namespace moecheck {
 LinearFormat fp8_format(const Json& config);
 LinearFormat mxfp8_format(const Json& config);
 LinearFormat awq_format(const Json& config);
+// Of its routed experts.
+LinearFormat w4afp8_format(const Json& config);
 // `overrides` is an entry of `dynamic`, or null.
 LinearFormat gptq_format(const Json& config, const Json& overrides);
 // `layer` has the `quant_algo`, and `group` is an entry of `config_groups`, or null.

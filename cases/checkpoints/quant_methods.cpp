@@ -95,16 +95,26 @@ QuantRules group_rules(const Json& config, const ReadFormat& read_format) {
 }
 
 // ModelOpt's MIXED_PRECISION names each module, so the many entries become one rule for each format.
+// As in vLLM, the experts that it leaves out have the format of those that it names.
 QuantRules mixed_precision_rules(const Json& config) {
-  QuantRules rules;
-  for (const auto& [module, layer] : members(member(config, "quantized_layers"), "'quantized_layers'")) {
-    check_quant_keys(layer, "quant_algo,group_size");
-    const LinearFormat format = modelopt_format(layer, {});
+  const auto add = [](QuantRules& rules, const std::string& module, const LinearFormat& format) {
     auto rule = std::ranges::find(rules, format, &QuantRule::format);
     if (rule == rules.end()) rule = rules.insert(rule, {ModuleList{}, format});
     rule->modules->add(module, ListSyntax::Glob);
+  };
+  constexpr std::string_view kExperts = ".experts.";
+  QuantRules named;
+  QuantRules siblings;
+  for (const auto& [module, layer] : members(member(config, "quantized_layers"), "'quantized_layers'")) {
+    check_quant_keys(layer, "quant_algo,group_size");
+    const LinearFormat format = modelopt_format(layer, {});
+    add(named, module, format);
+    if (const size_t at = module.find(kExperts); at != std::string::npos)
+      add(siblings, module.substr(0, at + kExperts.size() - 1), format);
   }
-  return tied(std::move(rules));
+  QuantRules rules = tied(std::move(named));
+  append_rules(rules, tied(std::move(siblings)));
+  return rules;
 }
 
 QuantRules modelopt_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
@@ -161,6 +171,13 @@ QuantRules mxfp8_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) 
 
 QuantRules mxfp4_rules(const Json& /*config*/, const ExpertDtype& /*expert_dtype*/) {
   return {{.format = {.scheme = "mxfp4_a16"}, .routed_only = true}};
+}
+
+// All but the routed experts are in block FP8.
+QuantRules w4afp8_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
+  const Json& block = member(config, "weight_block_size");
+  const Json others{{"weight_block_size", block.is_null() ? Json::array({128, 128}) : block}};
+  return {{.format = w4afp8_format(config), .routed_only = true}, {.format = fp8_format(others)}};
 }
 
 QuantRules awq_rules(const Json& config, const ExpertDtype& /*expert_dtype*/) {
@@ -245,6 +262,8 @@ constexpr auto kMethods = std::to_array<Method>({
     {"quark", quark_rules, ListSyntax::Glob,
      "global_quant_config,layer_quant_config,layer_type_quant_config,algo_config,export,quant_mode,"
      "kv_cache_quant_config,kv_cache_post_rope,softmax_quant_spec"},
+    {"w4afp8", w4afp8_rules, ListSyntax::Transformers,
+     "group_size,weight_block_size,fmt,activation_scheme,moe_activation_scheme,linear_activation_scheme"},
     {"awq", awq_rules, ListSyntax::Substring, "bits,group_size,zero_point,sym", kInt4ToolKeys},
     {"gptq", gptq_rules, ListSyntax::Transformers, "bits,group_size,sym,desc_act,dynamic", kInt4ToolKeys},
 });

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cases/checkpoints/int4_linear.h"
+#include "cases/checkpoints/integer_linear.h"
 #include "cases/checkpoints/module_names.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
@@ -12,37 +12,14 @@
 namespace moecheck {
 namespace {
 
-class LazyExperts final : public ExpertStore {
- public:
-  LazyExperts(int64_t count, TensorTypes types, std::function<TensorMap(int64_t)> read)
-      : count_(count), types_(std::move(types)), read_(std::move(read)) {}
-
-  int64_t count() const override { return count_; }
-  TensorTypes types() const override { return types_; }
-  TensorMap expert(int64_t local_index) const override { return read_(local_index); }
-
- private:
-  int64_t count_;
-  TensorTypes types_;
-  std::function<TensorMap(int64_t)> read_;
-};
-
-struct Mlp {
-  std::optional<Linear> gate;  // none if the expert is ungated, or if `up` has the rows of both
-  Linear up;
-  Linear down;
-
-  const Linear& first() const { return gate ? *gate : up; }
-};
-
 Mlp find_mlp(WeightFiles& files, const ModelConfig& config, const LinearFormat& declared,
              const std::string& module, const std::vector<std::string>& projections, int64_t hidden,
              int64_t width) {
   const auto find = [&](size_t projection, int64_t rows, int64_t cols) {
     const std::string name = fmt::format("{}.{}", module, projections.at(projection));
-    if (declared.scheme == "int4_a16" && !files.has(name + ".weight"))
-      return find_int4_linear(files, name, rows, cols, declared, *config.model.dtype);
-    return find_linear(files, name, rows, cols);
+    if (is_integer_linear(files, name, cols, declared))
+      return find_integer_linear(files, name, rows, cols, declared, *config.model.dtype);
+    return find_linear(module_source(files, name), rows, cols, declared);
   };
   if (!config.model.activation.gated) return {std::nullopt, find(1, width, hidden), find(2, hidden, width)};
   if (projections.at(0) == projections.at(1))
@@ -95,10 +72,12 @@ TensorMap read_mlp(const Mlp& mlp, const TensorTypes& types, const std::string& 
   return tensors;
 }
 
+}  // namespace
+
 StoredExperts store_mlps(std::vector<Mlp> mlps, bool gated) {
   const Linear first = mlps.front().first();
   const int64_t width = mlps.front().down.cols;
-  const Quantization weights = find_scheme(first.scheme, first.options).weights;
+  const Quantization weights = first.weights();
   if (gated && weights.block_rows > 1 && width % weights.block_rows != 0) {
     refuse(
         "'{}' has {} rows, so gate and up would share a scale block once fused; that needs a multiple of {}",
@@ -118,17 +97,17 @@ StoredExperts store_mlps(std::vector<Mlp> mlps, bool gated) {
     experts.act_scale = std::max(experts.act_scale.value_or(0), *mlp.down.input_scale);
   }
   const int64_t count = std::ssize(mlps);
-  experts.store = lazy_experts(count, types, [mlps = std::move(mlps), types, tensor_scale](int64_t index) {
-    return read_mlp(mlps.at(index), types, tensor_scale);
-  });
+  experts.store =
+      computed_experts(count, types, [mlps = std::move(mlps), types, tensor_scale](int64_t index) {
+        return read_mlp(mlps.at(index), types, tensor_scale);
+      });
   return experts;
 }
 
-}  // namespace
-
 StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config, const std::string& block,
                                   const LinearFormat& declared) {
-  if (std::optional<StoredExperts> fused = find_fused_experts(files, config, block)) return *std::move(fused);
+  if (std::optional<StoredExperts> fused = find_fused_experts(files, config, block, declared))
+    return *std::move(fused);
   if (config.model.expert_biases)
     refuse("the tensor '{}{}' is missing; experts with biases must be fused", printable(block),
            config.family->fused_tensors.at(0));
@@ -162,11 +141,6 @@ TensorTypes expert_types(const Quantization& weights, int64_t hidden, int64_t in
   TensorTypes types = weight_types("w13", weights, (gated ? 2 : 1) * intermediate, hidden);
   types.merge(weight_types("w2", weights, hidden, intermediate));
   return types;
-}
-
-std::shared_ptr<const ExpertStore> lazy_experts(int64_t count, TensorTypes types,
-                                                std::function<TensorMap(int64_t)> read) {
-  return std::make_shared<LazyExperts>(count, std::move(types), std::move(read));
 }
 
 }  // namespace moecheck

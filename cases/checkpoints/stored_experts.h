@@ -1,11 +1,10 @@
 // A layer's experts as its files hold them, behind the canonical names and layout of docs/ops.md.
 #pragma once
 
-#include <functional>
 #include <optional>
 
+#include "cases/checkpoints/linear.h"
 #include "cases/checkpoints/model_config.h"
-#include "cases/checkpoints/weight_files.h"
 
 namespace moecheck {
 
@@ -19,7 +18,7 @@ struct StoredExperts {
 };
 
 // `block` is the MoE block's name with its final dot. Every tensor is checked now, and no weight is read.
-// `declared` says how to read INT4; other formats are told by their tensors.
+// `declared` says how to read integers and the size of FP8 blocks; all else is told by the tensors.
 StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config, const std::string& block,
                                   const LinearFormat& declared);
 // A store of one.
@@ -28,7 +27,17 @@ StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, 
 
 // For files with one tensor for all experts. Nothing if there is none.
 std::optional<StoredExperts> find_fused_experts(WeightFiles& files, const ModelConfig& config,
-                                                const std::string& block);
+                                                const std::string& block, const LinearFormat& declared);
+
+struct Mlp {
+  std::optional<Linear> gate;  // none if the expert is ungated, or if `up` has the rows of both
+  Linear up;
+  Linear down;
+
+  const Linear& first() const { return gate ? *gate : up; }
+};
+// Refuses experts that one fused layer cannot hold.
+StoredExperts store_mlps(std::vector<Mlp> mlps, bool gated);
 
 // Two tensors of one type, the first above the second.
 Tensor stack_rows(const Tensor& top, const Tensor& bottom);
@@ -36,7 +45,5 @@ Tensor stack_rows(const Tensor& top, const Tensor& bottom);
 inline int64_t routed_hidden(const Model& model) { return model.latent > 0 ? model.latent : model.hidden; }
 // The types of "w13" and "w2" with their scales.
 TensorTypes expert_types(const Quantization& weights, int64_t hidden, int64_t intermediate, bool gated);
-std::shared_ptr<const ExpertStore> lazy_experts(int64_t count, TensorTypes types,
-                                                std::function<TensorMap(int64_t)> read);
 
 }  // namespace moecheck

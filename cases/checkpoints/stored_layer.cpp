@@ -1,7 +1,9 @@
 #include "cases/checkpoints/stored_layer.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "cases/checkpoints/family_row.h"
 #include "cases/checkpoints/module_names.h"
 #include "cases/checkpoints/stored_experts.h"
 #include "reference/core/error.h"
@@ -36,6 +38,21 @@ std::string find_block(const WeightFiles& files, const Family& family, int64_t l
   return prefixes[0] + block;
 }
 
+// With the family's other names, if the files have its router and its shared expert under those.
+ModelConfig as_stored(ModelConfig config, const WeightFiles& files, int64_t layer) {
+  if (config.family->resaved.is_null()) return config;
+  const Family other = as_resaved(*config.family);
+  const std::string block = block_name(other, other.block, layer);
+  const auto has = [&](const std::string& module) {
+    return !files.names_ending_in(module + ".weight").empty();
+  };
+  const std::string shared_gate =
+      part_of_block(block, other.shared_module) + "." + other.shared_projections.front();
+  if (has(block + other.router_module) && (config.model.shared_intermediate == 0 || has(shared_gate)))
+    config.family = std::make_shared<const Family>(other);
+  return config;
+}
+
 Tensor read_hash_table(WeightFiles& files, const std::string& name, const Model& model) {
   const StoredTensor& stored = files.get(name);
   const Shape& shape = stored.type.shape;
@@ -56,20 +73,35 @@ Tensor read_hash_table(WeightFiles& files, const std::string& name, const Model&
 TensorMap read_router(WeightFiles& files, const ModelConfig& config, const std::string& block, int64_t layer,
                       const Format& dtype) {
   const Model& model = config.model;
+  const int64_t experts = model.experts + model.zero_experts;
   const std::string module = fmt::format("{}{}.", block, config.family->router_module);
   const bool in_dtype = files.get(module + "weight").type.dtype == dtype.storage;
-  TensorMap tensors{{"router_weight", files.floats(module + "weight", {model.experts, model.hidden},
-                                                   in_dtype ? dtype : kF32)}};
-  if (model.router_bias) tensors["router_bias"] = files.floats(module + "bias", {model.experts});
+  TensorMap tensors{
+      {"router_weight", files.floats(module + "weight", {experts, model.hidden}, in_dtype ? dtype : kF32)}};
+  if (model.router_bias) tensors["router_bias"] = files.floats(module + "bias", {experts});
+  if (model.expert_scale)
+    tensors["expert_scale"] = files.floats(part_of_block(block, config.family->expert_scale), {experts});
   if (config.layers.hashed.contains(layer)) {
     tensors["tid2eid"] = read_hash_table(files, module + "tid2eid", model);
   } else if (model.selection_bias) {
     const std::string name = part_of_block(block, config.family->selection_bias);
-    const bool is_row = files.get(name).type.shape == Shape{1, model.experts};
-    tensors["bias"] =
-        files.floats(name, is_row ? Shape{1, model.experts} : Shape{model.experts}).reshaped({model.experts});
+    const bool is_row = files.get(name).type.shape == Shape{1, experts};
+    tensors["bias"] = files.floats(name, is_row ? Shape{1, experts} : Shape{experts}).reshaped({experts});
   }
   return tensors;
+}
+
+// It takes "router_weight" out of the layer's tensors.
+NormedRouter take_normed_router(WeightFiles& files, const ModelConfig& config, const std::string& block,
+                                TensorMap& tensors) {
+  const int64_t hidden = config.model.hidden;
+  const std::vector<float> gains =
+      to_floats(files.floats(part_of_block(block, config.family->router_norm), {hidden}));
+  const Tensor weight = tensors.extract("router_weight").mapped();
+  std::vector<float> values = to_floats(weight);
+  const float root = std::sqrt(static_cast<float>(hidden));
+  for (size_t i = 0; i < values.size(); ++i) values[i] *= gains[i % hidden] / root;
+  return {f32_tensor(weight.shape(), values), config.router_norm_eps};
 }
 
 // The declared format, with the dtype of 16-bit tensors for its scheme. Tensors that contradict it are
@@ -94,10 +126,16 @@ LinearFormat reconcile(const StoredExperts& experts, LinearFormat declared) {
   return declared;
 }
 
-TensorMap read_input_scales(const StoredExperts& experts, const LinearFormat& format) {
-  // --scheme can give NVFP4 weights NVFP4 activations, if the checkpoint has scales for them.
-  const bool usable = experts.x_scale && find_scheme(format.scheme).activations.global_scale;
-  if (!format.static_scales && !usable) return {};
+// Empty if no scheme would use its input scales.
+std::string_view calibrated_format(const StoredExperts& experts, const LinearFormat& format) {
+  const Scheme scheme = find_scheme(format.scheme);
+  if (format.static_scales) return activation_format_name(scheme);
+  if (!experts.x_scale || *experts.x_scale == 0) return "";
+  if (format.packer == Packer::W4afp8) return "fp8_tensor";
+  return scheme.weights.global_scale ? "nvfp4" : "";
+}
+
+TensorMap read_input_scales(const StoredExperts& experts) {
   if (!experts.x_scale) {
     refuse(
         "its activations have static scales, but '{}' has no input scale; use a calibrated checkpoint, or "
@@ -167,10 +205,12 @@ void check_all_read(const WeightFiles& files, const Family& family, const std::s
 
 }  // namespace
 
-StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelConfig& config, int64_t layer) {
-  const Model& model = config.model;
-  const LayerFormats formats = config.formats(layer);
+StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelConfig& described,
+                              int64_t layer) {
+  const Model model = described.with_limits_of(layer);
+  const LayerFormats formats = described.formats(layer);
   WeightFiles files(folder);
+  const ModelConfig config = as_stored(described, files, layer);
   const std::string block = find_block(files, *config.family, layer);
   files.require_shards(layer_prefixes(*config.family, block));
   const StoredExperts experts = find_routed_experts(files, config, block, formats.routed);
@@ -189,13 +229,18 @@ StoredLayer read_stored_layer(const std::filesystem::path& folder, const ModelCo
                               .top_k = model.router.top_k,
                               .hidden = routed_hidden(model),
                               .intermediate = model.intermediate,
-                              .activation = config.activation(layer),
+                              .activation = model.activation,
                               .weight_on = model.weight_on,
-                              .router = model.router},
+                              .router = model.router,
+                              .zero_experts = model.zero_experts,
+                              .shared_limit = model.shared_limit},
                      .other_activations = declared.other_activations.empty() ? "" : to_string(declared)};
   stored.problem.experts = experts.store;
   stored.problem.weights = read_router(files, config, block, layer, *scheme.dtype);
-  stored.problem.weights.merge(read_input_scales(experts, declared));
+  if (!config.family->router_norm.empty())
+    stored.normed_router = take_normed_router(files, config, block, stored.problem.weights);
+  stored.calibrated_format = calibrated_format(experts, declared);
+  if (!stored.calibrated_format.empty()) stored.input_scales = read_input_scales(experts);
   if (formats.shared) add_shared_expert(files, config, block, *formats.shared, stored);
   if (model.latent > 0) add_latent_projections(files, config, block, stored);
   check_all_read(files, *config.family, block);

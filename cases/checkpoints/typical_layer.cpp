@@ -27,8 +27,7 @@ int64_t typical_layer(const ModelConfig& config) {
 
 Model typical_model(const ModelConfig& config) {
   const int64_t layer = typical_layer(config);
-  Model model = config.model;
-  model.activation = config.activation(layer);
+  Model model = config.with_limits_of(layer);
   model.scheme = model.dtype->name;
   if (config.layers.hashed.contains(layer)) {
     if (config.vocabulary == 0) refuse("it has no 'vocab_size', which routing by token id needs");
@@ -57,6 +56,10 @@ Model typical_model(const ModelConfig& config) {
   model.zero_points = routed.zero_points;
   model.static_scales = routed.static_scales;
   if (shared && scheme_of(*shared) != model.scheme) model.shared_scheme = scheme_of(*shared);
+  if (!shared) return model;
+  const Scheme scheme = find_scheme(model.scheme, {.dtype = model.dtype, .group_size = model.group_size});
+  const int64_t group = find_scheme(scheme_of(*shared), {.group_size = shared->group_size}).group_size();
+  if (group != find_shared_scheme(scheme_of(*shared), scheme).group_size()) model.shared_group_size = group;
   return model;
 }
 

@@ -36,6 +36,23 @@ void check_shard_name(const fs::path& folder, const std::string& name) {
     refuse("the shard name '{}' leads outside the checkpoint; it must name a file in it", printable(name));
 }
 
+template <typename Element>
+Tensor transposed(const Tensor& matrix) {
+  constexpr int64_t kTile = 32;
+  const int64_t rows = matrix.dim(0);
+  const int64_t cols = matrix.dim(1);
+  Tensor result = Tensor::uninitialized(matrix.dtype(), {cols, rows});
+  const std::span<const Element> from = matrix.values<Element>();
+  const std::span<Element> to = result.mutable_values<Element>();
+  for (int64_t top = 0; top < rows; top += kTile) {
+    for (int64_t col = 0; col < cols; ++col) {
+      for (int64_t row = top; row < std::min(top + kTile, rows); ++row)
+        to[col * rows + row] = from[row * cols + col];
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 WeightFiles::WeightFiles(fs::path folder) : folder_(std::move(folder)) {
@@ -153,20 +170,11 @@ Tensor as_format(const Tensor& tensor, const Format& format) {
 }
 
 // The tiles stay in the cache.
-Tensor transpose_16_bits(const Tensor& matrix) {
-  constexpr int64_t kTile = 32;
-  const int64_t rows = matrix.dim(0);
-  const int64_t cols = matrix.dim(1);
-  Tensor result = Tensor::uninitialized(matrix.dtype(), {cols, rows});
-  const std::span<const uint16_t> from = matrix.values<uint16_t>();
-  const std::span<uint16_t> to = result.mutable_values<uint16_t>();
-  for (int64_t top = 0; top < rows; top += kTile) {
-    for (int64_t col = 0; col < cols; ++col) {
-      for (int64_t row = top; row < std::min(top + kTile, rows); ++row)
-        to[col * rows + row] = from[row * cols + col];
-    }
-  }
-  return result;
+Tensor transpose(const Tensor& matrix) {
+  const size_t width = byte_width(matrix.dtype());
+  return width == 1   ? transposed<uint8_t>(matrix)
+         : width == 2 ? transposed<uint16_t>(matrix)
+                      : transposed<uint32_t>(matrix);
 }
 
 }  // namespace moecheck

@@ -43,7 +43,7 @@ bool is_float(const StoredTensor& tensor);
 std::string to_string(const StoredTensor& tensor);  // "F8_E4M3[128,256]"
 // A tensor of F32, BF16 or F16, rounded to `format`.
 Tensor as_format(const Tensor& tensor, const Format& format);
-// The transpose of a matrix of 16-bit elements.
-Tensor transpose_16_bits(const Tensor& matrix);
+// Of a matrix whose elements have 1, 2 or 4 bytes.
+Tensor transpose(const Tensor& matrix);
 
 }  // namespace moecheck

@@ -168,6 +168,16 @@ void set_shared_scheme(CaseLine& line, const std::string& text) {
   line.shared_scheme = shared.name;
 }
 
+std::string get_shared_limit(const CaseLine& line) {
+  if (!line.shared_limit) return "same";
+  return *line.shared_limit == 0 ? "none" : fmt::format("{}", *line.shared_limit);
+}
+
+void set_shared_limit(CaseLine& line, const std::string& text) {
+  line.shared_limit.reset();
+  if (text != "same") line.shared_limit = text == "none" ? 0 : read_number<float>("shared_limit", text);
+}
+
 std::vector<Key> expert_keys() {
   using L = CaseLine;
   constexpr Reach kReach = Reach::Experts;
@@ -195,8 +205,11 @@ std::vector<Key> expert_keys() {
       number_key("shared_intermediate", kLayer, kReach, &L::shared_intermediate, "128|256|384"),
       {"shared_scheme", kLayer, kReach, [](const L& line) { return line.shared_scheme; }, set_shared_scheme,
        "bf16|fp8_block"},
+      number_key("shared_group_size", kLayer, kReach, &L::shared_group_size, "32|64"),
+      {"shared_limit", kLayer, kReach, get_shared_limit, set_shared_limit, "none|2|16"},
       number_key("tp", kLayer, &L::tp, &Rank::size, "2|2 tp_rank=1"),
       number_key("tp_rank", kLayer, &L::tp, &Rank::index, kFromOthers),
+      choice_key("partial_blocks", kLayer, kReach, &L::partial_blocks, kPartialBlocksNames),
       number_key("ep", kLayer, &L::ep, &Rank::size, "2|2 ep_rank=1|3 ep_rank=1|8 ep_rank=7"),
       number_key("ep_rank", kLayer, &L::ep, &Rank::index, kFromOthers),
       choice_key("placement", kLayer, kReach, &L::placement, kPlacementNames),
@@ -217,14 +230,17 @@ std::vector<Key> routing_keys() {
   }
   keys.push_back(router_key("n_shared", bit(Op::Route), "1"));
   keys.push_back(router_key("shared_weight", bit(Op::Route), kFromOthers));
-  keys.insert(keys.end(), {
-                              choice_key("bias", kRouted, Reach::Routing, &L::bias, kBiasDataNames),
-                              choice_key("router_bias", kRouted, Reach::Routing, &L::router_bias, kFlagNames),
-                              number_key("vocabulary", kRouted, Reach::Routing, &L::vocabulary, kFromOthers),
-                              choice_key("load", kRouted, Reach::Tokens, &L::load, kLoadNames),
-                              choice_key("logits", kRouted, Reach::Tokens, &L::logits, kLogitDataNames),
-                              choice_key("ids", kRouted, Reach::Tokens, &L::int64_ids, kIdNames),
-                          });
+  keys.insert(keys.end(),
+              {
+                  choice_key("bias", kRouted, Reach::Routing, &L::bias, kBiasDataNames),
+                  choice_key("router_bias", kRouted, Reach::Routing, &L::router_bias, kFlagNames),
+                  choice_key("expert_scale", kRouted, Reach::Routing, &L::expert_scale, kFlagNames),
+                  number_key("zero_experts", kLayer, Reach::Routing, &L::zero_experts, "1|4|8"),
+                  number_key("vocabulary", kRouted, Reach::Routing, &L::vocabulary, kFromOthers),
+                  choice_key("load", kRouted, Reach::Tokens, &L::load, kLoadNames),
+                  choice_key("logits", kRouted, Reach::Tokens, &L::logits, kLogitDataNames),
+                  choice_key("ids", kRouted, Reach::Tokens, &L::int64_ids, kIdNames),
+              });
   return keys;
 }
 
@@ -274,15 +290,9 @@ const std::vector<Key>& all_keys() {
 
 using Words = std::map<std::string, std::string>;
 
-bool is_scheme(std::string_view word) {
-  return std::ranges::any_of(scheme_names(), [&](const std::string& name) {
-    return same_name(word, name) || same_name(word, name + "_fnuz");
-  });
-}
-
 // A word without '=' is a scheme or a model.
 std::string key_of_bare_word(const std::string& word) {
-  if (is_scheme(word)) return "scheme";
+  if (is_scheme_name(word)) return "scheme";
   for (const Model& model : model_presets()) {
     if (same_name(word, model.name)) return "model";
   }
@@ -355,6 +365,8 @@ void apply_model(CaseLine& line, const Model& model) {
   line.weight_on = model.weight_on;
   line.expert_bias = model.expert_biases;
   line.router_bias = model.router_bias;
+  line.expert_scale = model.expert_scale;
+  line.zero_experts = model.zero_experts;
   line.bias = model.selection_bias ? BiasData::Small : BiasData::None;
   if (model.shared_intermediate > 0)
     line.shared = model.shared_gate ? SharedExpert::Gated : SharedExpert::Separate;
@@ -367,7 +379,7 @@ CaseLine default_line(Op op, const std::string& model, const Scheme& scheme) {
     line.model = find_model(model).name;
     apply_model(line, find_model(model));
   }
-  line.static_scales = scheme.activations.global_scale;
+  line.static_scales = needs_static_scales(scheme);
   if (op == Op::Route) line.route = RouteFrom::Logits;
   if (op == Op::Layout) line.layout = "canonical";
   return line;
@@ -430,8 +442,17 @@ CaseLine read_line(Words& words, PresetShared preset_shared) {
   return line;
 }
 
+// Like routing=NAME, the usual way is short for a key that the canonical line spells out.
+void settle_partial_blocks(CaseLine& line) {
+  check_sizes(line);
+  const PartialBlocks usual =
+      line.op == Op::MoeLayer ? usual_partial_blocks(expert_widths(line), line.tp.size) : PartialBlocks::None;
+  if (usual == PartialBlocks::None || line.partial_blocks == PartialBlocks::None) line.partial_blocks = usual;
+}
+
 CaseLine from_words(Words words, PresetShared preset_shared) {
   CaseLine line = read_line(words, preset_shared);
+  settle_partial_blocks(line);
   check_case_line(line);
   if (const auto rank = take(words, "rank")) check_named_rank(line, *rank);
   return line;
@@ -445,8 +466,8 @@ std::string print(const CaseLine& line, Reach reach) {
   words.push_back(scheme_label(line.scheme));
   const Scheme plain = find_scheme(line.scheme.name);
   if (line.scheme.dtype != plain.dtype) words.push_back(fmt::format("dtype={}", line.scheme.dtype->name));
-  if (line.scheme.weights.block_cols != plain.weights.block_cols) {
-    words.push_back(fmt::format("group_size={}", line.scheme.weights.block_cols));
+  if (line.scheme.group_size() != plain.group_size()) {
+    words.push_back(fmt::format("group_size={}", line.scheme.group_size()));
   }
   CaseLine so_far = default_line(line.op, line.model, line.scheme);
   for (const Key& key : all_keys()) {
@@ -463,7 +484,10 @@ std::string print(const CaseLine& line, Reach reach) {
   return join(words, " ");
 }
 
-void drop_options_of_old_scheme(Words& words, const Scheme& scheme) {
+void drop_options_of_old_scheme(Words& words, const Scheme& old, const Scheme& scheme) {
+  if (scheme.group_size() == 0 || weight_format_name(scheme) != weight_format_name(old))
+    words.erase("group_size");
+  if (!words.contains("shared_scheme")) words.erase("shared_group_size");
   if (!scheme.weights.scaled()) {
     words.erase("dtype");
     // A 16-bit shared expert has the layer's dtype, which the new scheme sets.
@@ -471,18 +495,17 @@ void drop_options_of_old_scheme(Words& words, const Scheme& scheme) {
     if (shared != words.end() && !find_scheme(shared->second).weights.scaled()) words.erase(shared);
   }
   if (!scheme.weights.zero_point) {
-    words.erase("group_size");
     words.erase("zero_points");
     words.erase("negative_scales");
   }
-  if (!scheme.activations.takes_static_scale()) {
-    words.erase("scales");
-    words.erase("split_scales");
-  }
+  if (!scheme.activations.takes_static_scale()) words.erase("scales");
+  if (!scheme.weights.takes_static_scale()) words.erase("split_scales");
 }
 
 void drop_options_of_old_shared(Words& words, SharedExpert shared) {
-  if (shared == SharedExpert::None || shared == SharedExpert::Fused) words.erase("shared_scheme");
+  if (shared == SharedExpert::None || shared == SharedExpert::Fused) {
+    for (const char* key : {"shared_scheme", "shared_group_size", "shared_limit"}) words.erase(key);
+  }
   if (shared == SharedExpert::None) words.erase("shared_intermediate");
 }
 
@@ -525,7 +548,8 @@ std::string expert_identity(const CaseLine& line) {
 CaseLine with_keys(const CaseLine& line, std::string_view words) {
   Words changes = read_words(words);
   Words old = read_words(to_string(line));
-  if (changes.contains("scheme")) drop_options_of_old_scheme(old, find_scheme(changes["scheme"]));
+  if (changes.contains("scheme"))
+    drop_options_of_old_scheme(old, line.scheme, find_scheme(changes["scheme"]));
   if (changes.contains("model")) {
     for (const Key& key : size_keys()) old.erase(key.name);
   }
@@ -533,6 +557,8 @@ CaseLine with_keys(const CaseLine& line, std::string_view words) {
     std::erase_if(
         old, [](const auto& word) { return word.first.starts_with("routing.") || word.first == "bias"; });
   }
+  if (changes.contains("shared_scheme")) old.erase("shared_group_size");
+  if (changes.contains("tp") && line.partial_blocks == PartialBlocks::Refine) old.erase("partial_blocks");
   if (changes.contains("shared"))
     drop_options_of_old_shared(old, kSharedExpertNames.parse(changes["shared"]));
   const bool follows_preset = line.shared_scheme == preset_shared_scheme(line);
@@ -546,6 +572,8 @@ CaseLine case_line_for(const Model& model) {
       Op::MoeLayer, "", find_scheme(model.scheme, {.dtype = model.dtype, .group_size = model.group_size}));
   apply_model(line, model);
   line.shared_scheme = model.shared_scheme;
+  line.shared_group_size = model.shared_group_size;
+  line.shared_limit = model.shared_limit;
   line.static_scales = line.static_scales || model.static_scales;
   line.zero_points = model.zero_points;
   line.vocabulary = model.vocabulary;

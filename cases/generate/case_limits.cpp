@@ -38,9 +38,16 @@ int64_t row_multiple(const Quantization& quantization) {
   return quantization.blocked() && quantization.scale != &kF32 ? quantization.block_cols : 1;
 }
 
-int64_t channel_multiple(const CaseLine& line, const Quantization& weights) {
+int64_t row_multiple(const Scheme& scheme) {
+  return std::lcm(row_multiple(scheme.weights), row_multiple(scheme.activations));
+}
+
+int64_t channel_multiple(const CaseLine& line, const Scheme& scheme) {
+  const Quantization& weights = scheme.weights;
+  if (weights.block_rows > 1 && line.partial_blocks != PartialBlocks::None)
+    return std::lcm(weights.block_cols, line.tp.size);
   const bool whole_blocks = weights.blocked() && (line.activation.gated || line.tp.size > 1);
-  return line.tp.size * (whole_blocks ? weights.block_cols : row_multiple(weights));
+  return line.tp.size * std::lcm(whole_blocks ? weights.block_cols : 1, row_multiple(scheme));
 }
 
 void check_multiple(const CaseLine& line, std::string_view key, int64_t size, int64_t multiple) {
@@ -52,25 +59,27 @@ void check_multiple(const CaseLine& line, std::string_view key, int64_t size, in
 void check_blocks(const CaseLine& line) {
   const Scheme& scheme = line.scheme;
   if (line.op == Op::Route || line.op == Op::Activation) return;
-  check_range("group_size", scheme.weights.block_cols, 0, kWidest);
+  check_range("group_size", scheme.group_size(), 0, kWidest);
   check_multiple(line, "hidden", line.hidden,
-                 row_multiple(line.op == Op::Quantize ? scheme.activations : scheme.weights));
+                 line.op == Op::Quantize ? row_multiple(scheme.activations) : row_multiple(scheme));
   if (!has_experts(line)) return;
-  check_multiple(line, "latent", line.latent, row_multiple(scheme.weights));
-  check_multiple(line, "intermediate", line.intermediate, channel_multiple(line, scheme.weights));
+  check_multiple(line, "latent", line.latent, row_multiple(scheme));
+  check_multiple(line, "intermediate", line.intermediate, channel_multiple(line, scheme));
   if (const std::optional<Scheme> shared = shared_scheme_of(line)) {
-    check_multiple(line, "hidden", line.hidden, row_multiple(shared->weights));
-    check_multiple(line, "shared_intermediate", shared_width(line), channel_multiple(line, shared->weights));
+    check_multiple(line, "hidden", line.hidden, row_multiple(*shared));
+    check_multiple(line, "shared_intermediate", shared_width(line), channel_multiple(line, *shared));
   }
+  if (line.partial_blocks == PartialBlocks::Refine) check_refinement(expert_widths(line), line.tp.size);
 }
 
 void check_scheme_options(const CaseLine& line) {
   const Scheme& scheme = line.scheme;
-  if ((line.static_scales || line.split_scales) && !scheme.activations.takes_static_scale()) {
+  if ((line.static_scales && !scheme.activations.takes_static_scale()) ||
+      (line.split_scales && !scheme.weights.takes_static_scale())) {
     refuse("scheme {} has no per-tensor scales for {}; fp8_tensor and nvfp4 do", scheme.name,
-           line.static_scales ? "scales=static" : "split_scales");
+           line.split_scales && !scheme.weights.takes_static_scale() ? "split_scales" : "scales=static");
   }
-  if (!line.static_scales && scheme.activations.global_scale)
+  if (!line.static_scales && needs_static_scales(scheme))
     refuse("scheme {} always has scales=static", scheme.name);
   if (line.latent == 0 && (line.latent_norm || line.latent_bias))
     refuse("latent_norm and latent_bias need latent=WIDTH");
@@ -89,6 +98,8 @@ void check_scheme_options(const CaseLine& line) {
   if (line.shared == SharedExpert::None && (line.shared_intermediate != 0 || !line.shared_scheme.empty())) {
     refuse("shared_intermediate and shared_scheme need shared=separate or shared=gated");
   }
+  if (line.shared == SharedExpert::None && (line.shared_group_size != 0 || line.shared_limit))
+    refuse("shared_group_size and shared_limit need shared=separate or shared=gated");
   if (line.shared == SharedExpert::Fused && line.shared_intermediate != 0) {
     refuse("a fused shared expert is as wide as the routed ones; leave out shared_intermediate");
   }
@@ -102,7 +113,10 @@ void check_routing(const CaseLine& line) {
   if (!is_routed(line)) return;
   const bool given = line.route == RouteFrom::Given;
   if (given && line.op == Op::Route) refuse("op=route needs route=logits or route=router");
-  if (!given) check_router(line.router, line.experts);
+  if (!given) check_router(line.router, line.routable_experts());
+  if (!given && line.router.score == Score::SparseMixer &&
+      (line.bias != BiasData::None || line.vocabulary > 0))
+    refuse("routing.score=sparsemixer takes neither a bias nor hash routing");
   // Given routes ignore the groups, but a backend's multiple of experts does not.
   check_range("routing.n_group", line.router.n_group, 1, kMostExperts);
   if (!given && (line.load == Load::NoExpert || line.load == Load::Repeated)) {
@@ -132,6 +146,8 @@ LayerSpec layer_spec_of(const CaseLine& line) {
   spec.tp = line.tp;
   spec.ep = line.ep;
   spec.routed_scale = line.routed_scale;
+  spec.zero_experts = line.zero_experts;
+  spec.shared_limit = line.shared_limit;
   if (line.latent > 0) {
     spec.hidden = line.latent;
     spec.latent = {line.hidden, line.latent_norm ? std::optional(kLatentEps) : std::nullopt,
@@ -225,6 +241,8 @@ void check_sizes(const CaseLine& line) {
   check_token_sizes(line.tokens, line.op == Op::Route && line.route != RouteFrom::Router ? 1 : line.hidden);
   check_range("hidden", line.hidden, 1, kWidest);
   check_range("experts", line.experts, 1, kMostExperts);
+  check_range("zero_experts", line.zero_experts, 0, kMostExperts);
+  check_range("shared_group_size", line.shared_group_size, 0, kWidest);
   check_range("intermediate", line.intermediate, 1, kWidest);
   check_range("latent", line.latent, 0, line.hidden);
   check_range("shared_intermediate", line.shared_intermediate, 0, kWidest);
@@ -243,8 +261,10 @@ void check_sizes(const CaseLine& line) {
                  line.row_padding > 0 ? line.hidden + line.row_padding : 0);
   check_elements("hidden x intermediate", line.hidden, std::max(line.intermediate, line.shared_intermediate));
   check_elements("hidden x latent", line.hidden, line.latent);
-  if (line.route != RouteFrom::Given) check_elements("tokens x experts", line.tokens, line.experts);
-  if (line.route == RouteFrom::Router) check_elements("experts x hidden", line.experts, line.hidden);
+  if (line.route != RouteFrom::Given)
+    check_elements("tokens x experts", line.tokens, line.routable_experts());
+  if (line.route == RouteFrom::Router)
+    check_elements("experts x hidden", line.routable_experts(), line.hidden);
   if (line.unsummed) check_elements("tokens x top_k x hidden", line.tokens * line.top_k(), line.hidden);
   if (line.op == Op::Gemm || line.op == Op::Activation) {
     check_elements("tokens x intermediate", line.tokens, line.intermediate);
@@ -268,7 +288,16 @@ int64_t shared_width(const CaseLine& line) {
 
 std::optional<Scheme> shared_scheme_of(const CaseLine& line) {
   if (line.shared == SharedExpert::None || line.op != Op::MoeLayer) return std::nullopt;
-  return line.shared_scheme.empty() ? line.scheme : find_shared_scheme(line.shared_scheme, line.scheme);
+  return find_shared_scheme(line.shared_scheme.empty() ? line.scheme.name : line.shared_scheme, line.scheme,
+                            line.shared_group_size);
+}
+
+std::vector<ExpertWidths> expert_widths(const CaseLine& line) {
+  std::vector<ExpertWidths> widths{
+      {line.scheme.weights, line.latent > 0 ? line.latent : line.hidden, line.intermediate}};
+  if (const std::optional<Scheme> shared = shared_scheme_of(line))
+    widths.push_back({shared->weights, line.hidden, shared_width(line)});
+  return widths;
 }
 
 void check_case_line(const CaseLine& line) { checked_layer_spec(line); }
@@ -300,16 +329,16 @@ CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples) {
     check_range("a backend's size multiple", multiple, 1, kWidest);
   }
   CaseLine result = line;
-  const auto round_channels = [&](int64_t size, const Quantization& weights) {
-    return round_up(size, std::lcm(multiples.intermediate * line.tp.size, channel_multiple(line, weights)));
+  const auto round_channels = [&](int64_t size, const Scheme& scheme) {
+    return round_up(size, std::lcm(multiples.intermediate * line.tp.size, channel_multiple(line, scheme)));
   };
-  int64_t hidden = std::lcm(multiples.hidden, row_multiple(line.scheme.weights));
+  int64_t hidden = std::lcm(multiples.hidden, row_multiple(line.scheme));
   if (line.op != Op::Route && line.op != Op::Quantize) {
-    result.intermediate = has_experts(line) ? round_channels(line.intermediate, line.scheme.weights)
+    result.intermediate = has_experts(line) ? round_channels(line.intermediate, line.scheme)
                                             : round_up(line.intermediate, multiples.intermediate);
   }
   if (line.op == Op::MoeLayer && line.shared != SharedExpert::None) {
-    const Quantization shared = shared_scheme_of(line)->weights;
+    const Scheme shared = shared_scheme_of(line).value();
     const int64_t width = round_channels(shared_width(result), shared);
     if (width != shared_width(result)) result.shared_intermediate = width;
     hidden = std::lcm(hidden, row_multiple(shared));
@@ -331,8 +360,8 @@ CaseCost estimate_cost(const CaseLine& line) {
   const double width = real(line.intermediate) / real(line.tp.size);
   const double matrices = line.activation.gated ? 3 : 2;
   const double weight = bytes_per_element(line.scheme.weights);
-  const double router = line.route == RouteFrom::Router ? real(line.experts) * hidden : 0;
-  const double logits = line.route == RouteFrom::Logits ? 4 * real(line.experts) : 0;
+  const double router = line.route == RouteFrom::Router ? real(line.routable_experts()) * hidden : 0;
+  const double logits = line.route == RouteFrom::Logits ? 4 * real(line.routable_experts()) : 0;
   switch (line.op) {
     case Op::Route:
       return {tokens * router, 2 * router, tokens * (router > 0 ? 2 * hidden : logits)};

@@ -10,6 +10,7 @@
 #include "cases/case.h"
 #include "cases/collective.h"
 #include "cases/models.h"
+#include "reference/layer/partial_blocks.h"
 #include "reference/layer/sharding.h"
 #include "reference/ops/ops.h"
 
@@ -142,15 +143,20 @@ struct CaseLine {
   LogitData logits = LogitData::Separated;
   BiasData bias = BiasData::None;
   bool router_bias = false;
+  bool expert_scale = false;
+  int64_t zero_experts = 0;
   int64_t vocabulary = 0;  // of hash routing; 0: none
   bool int64_ids = false;  // "ids=int64"
   int64_t nan_rows = 0;    // so many of the last tokens are padding, and hold NaN and infinities
 
   SharedExpert shared = SharedExpert::None;
-  int64_t shared_intermediate = 0;  // 0: as the model says, or else as `intermediate`
-  std::string shared_scheme;        // empty: as `scheme`
+  int64_t shared_intermediate = 0;    // 0: as the model says, or else as `intermediate`
+  std::string shared_scheme;          // empty: as `scheme`
+  int64_t shared_group_size = 0;      // 0: as that scheme has it
+  std::optional<float> shared_limit;  // absent: as `limit`; 0: none
 
   Rank tp;  // "tp" and "tp_rank"
+  PartialBlocks partial_blocks = PartialBlocks::None;
   Rank ep;  // "ep" and "ep_rank"
   Placement placement = Placement::Linear;
   int64_t ranks = 0;  // of a collective case; 0: it is not one
@@ -167,6 +173,7 @@ struct CaseLine {
   int64_t token_seed = 0;  // of tokens and routing only
 
   int64_t top_k() const { return router.top_k; }
+  int64_t routable_experts() const { return experts + zero_experts; }
   bool operator==(const CaseLine&) const = default;
 };
 

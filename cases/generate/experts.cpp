@@ -167,9 +167,14 @@ void write_matrices(std::span<const MatrixRecipe* const> matrices, const Quantiz
     writer.write_rows(*matrices[task / tasks], task / tasks * window.rows, begin,
                       std::min(begin + kRowsPerTask, window.rows));
   });
-  if (!quantization.takes_static_scale()) return;
+  if (!quantization.per_tensor() && !quantization.global_scale) return;
   Tensor scale = require_tensor(tensors, name + (quantization.global_scale ? "_scale2" : "_scale"));
-  for (int64_t i = 0; i < scale.size(); ++i) scale.mutable_values<float>()[i] = matrices[i]->tensor_scale();
+  for (int64_t i = 0; i < scale.size(); ++i) {
+    // Neighbouring rows differ by a power of two, which keeps a lattice exact.
+    scale.mutable_values<float>()[i] = quantization.global_per_row
+                                           ? matrices[0]->tensor_scale() / static_cast<float>(1 << i % 3)
+                                           : matrices[i]->tensor_scale();
+  }
 }
 
 std::shared_ptr<const ExpertStore> generated_experts(const CaseLine& line,

@@ -125,7 +125,7 @@ Problem problem_of(const CaseLine& line) {
 // routing.
 std::string weights_identity(const CaseLine& line, const Problem& problem) {
   std::string identity = expert_identity(line);
-  for (const char* name : {"bias", "router_weight", "router_bias", "tid2eid"}) {
+  for (const char* name : {"bias", "expert_scale", "router_weight", "router_bias", "tid2eid"}) {
     const Tensor tensor = find_tensor(problem.weights, name);
     if (!tensor) continue;
     const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
@@ -152,9 +152,10 @@ Problem layer_from_recipe(const CaseLine& line, const LayerSpec& spec,
   add_routing(line, whole);
   if (!whole.inputs.contains("x")) whole.inputs["x"] = recipe->x();
 
+  Problem shard = shard_layer(with_whole_blocks(whole, line.tp.size, line.partial_blocks), line.tp, line.ep,
+                              line.placement);
   // The same bytes as the shard's own store, which would make each expert whole and then cut it.
-  Problem shard = shard_layer(whole, line.tp, line.ep, line.placement);
-  shard.experts = experts_of(line, recipe, line.tp, line.ep);
+  if (line.partial_blocks == PartialBlocks::None) shard.experts = experts_of(line, recipe, line.tp, line.ep);
   return shard;
 }
 

@@ -190,7 +190,9 @@ class Planner {
         for (const double h : acts->values) terms.add(h * after);
       }
     }
-    const auto shares_scale = [](const Scheme& scheme) { return scheme.activations.takes_static_scale(); };
+    const auto shares_scale = [](const Scheme& scheme) {
+      return scheme.activations.per_tensor() || scheme.activations.global_scale;
+    };
     if (std::ranges::any_of(schemes_, shares_scale) && !(all_inputs.within(64) && all_acts.within(64)))
       return false;
     // The largest value gets the code 128, or under a global scale the code 6 and the block scale 64.
@@ -253,8 +255,10 @@ LatticePlan plan_lattice(const CaseLine& line) {
                           line.data == Data::LatticeRounding)) {
     return none("it does not stay exact through these latent projections");
   }
+  if (line.shared_limit) return none("it is planned for one limit");
   if (line.route == RouteFrom::Given) return Planner(line, {1, 0.5F}).plan();
   if (line.route == RouteFrom::Router) return none("a router GEMM gives inexact weights");
+  if (line.expert_scale) return none("a scale for each expert gives inexact weights");
   if (line.logits != LogitData::Separated || line.bias > BiasData::Small) {
     return none("a lattice brings its own logits, and takes bias=none or bias=small");
   }

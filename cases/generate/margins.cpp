@@ -71,7 +71,7 @@ Margins::Margins(const CaseLine& line, std::vector<float> bias)
       hashed_(line.vocabulary > 0),
       sum_error_(line.bias == BiasData::Offset ? 0x1p-21 : 0x1p-7),
       logit_error_(line.route == RouteFrom::Router ? 0x1p-8 : 0) {
-  bias_.resize(line.experts);
+  bias_.resize(line.routable_experts());
   if (router_.bias_dtype != &kF32) round_all(*router_.bias_dtype, bias_);
 }
 

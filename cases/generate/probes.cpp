@@ -49,11 +49,12 @@ float probe_anchor(const Scheme& scheme) {
   const Quantization& activations = scheme.activations;
   // The rules for power-of-two scales agree only on a power of two.
   if (!activations.scaled() || activations.scale == &kE8m0) return activations.element == &kE2m1 ? 4 : 256;
-  return scheme.fnuz ? 224 : max_value(*activations.element);
+  return activations.element == &kE4m3Fnuz ? 224 : max_value(*activations.element);
 }
 
 std::optional<std::string> probe_obstacle(const CaseLine& line) {
-  if (line.shared != SharedExpert::None || line.latent > 0) return "a probe has no shared or latent experts";
+  if (line.shared != SharedExpert::None || line.latent > 0 || line.zero_experts > 0)
+    return "a probe has no shared, latent or zero experts";
   if (std::min(line.hidden, line.intermediate) < 2 * kProbeRun) return "a probe needs widths of at least 32";
   if (line.route == RouteFrom::Router) return "a probe's x is not made for a router's GEMM";
   if (!line.activation.gated && line.data != Data::ProbeActivation) return "it needs a gated activation";

@@ -14,6 +14,11 @@ inline Random token_stream(const CaseLine& line) { return Random(line.seed).of("
 
 inline constexpr int64_t kSixteenBitCodes = 65536;
 
+// NVFP4's global scale is never computed over a whole call.
+inline bool needs_static_scales(const Scheme& scheme) {
+  return scheme.activations.global_scale && scheme.activations.takes_static_scale();
+}
+
 // Refuses an x past the limits.
 void check_token_sizes(int64_t tokens, int64_t hidden);
 // The part of check_case_line() that holds each size to its limits.
@@ -24,6 +29,8 @@ LayerSpec checked_layer_spec(const CaseLine& line);
 std::optional<Scheme> shared_scheme_of(const CaseLine& line);
 // The shared expert's intermediate size, before it is sharded.
 int64_t shared_width(const CaseLine& line);
+// The routed experts', and then the shared one's.
+std::vector<ExpertWidths> expert_widths(const CaseLine& line);
 // The line without the keys that leave its experts alone.
 std::string expert_identity(const CaseLine& line);
 

@@ -19,14 +19,16 @@ constexpr int kMostRedraws = 16;
 // How likely each expert is to be chosen.
 class Popularity {
  public:
-  explicit Popularity(const CaseLine& line) : line_(line), by_rank_(line.experts) {
+  explicit Popularity(const CaseLine& line) : line_(line), by_rank_(line.routable_experts()) {
     std::iota(by_rank_.begin(), by_rank_.end(), 0);
     const Random random = token_stream(line).of("popularity");
-    for (int64_t i = 1; i < line.experts; ++i) std::swap(by_rank_[i], by_rank_[random.below(i, i + 1)]);
+    for (int64_t i = 1; i < line.routable_experts(); ++i)
+      std::swap(by_rank_[i], by_rank_[random.below(i, i + 1)]);
     if (line.load == Load::Last) std::ranges::sort(by_rank_, std::greater());
     if (line.load == Load::OneRank) {
       const Tensor map = make_expert_map(line.experts, {line.ranks, line.ranks - 1}, line.placement);
-      std::ranges::stable_partition(by_rank_, [&](int32_t id) { return map.values<int32_t>()[id] >= 0; });
+      std::ranges::stable_partition(
+          by_rank_, [&](int32_t id) { return id < line.experts && map.values<int32_t>()[id] >= 0; });
     }
   }
 
@@ -34,16 +36,16 @@ class Popularity {
   // keeps.
   std::vector<int32_t> choose(Random random, bool grouped) const {
     const Router& router = line_.router;
-    const int64_t group_size = grouped ? line_.experts / router.n_group : line_.experts;
+    const int64_t group_size = grouped ? line_.routable_experts() / router.n_group : line_.routable_experts();
     std::vector<int32_t> chosen;
     std::vector<int64_t> groups;
     for (int64_t slot = 0; slot < router.top_k; ++slot) {
-      for (int64_t rank = draw_rank(random, slot);; rank = (rank + 1) % line_.experts) {
+      for (int64_t rank = draw_rank(random, slot);; rank = (rank + 1) % line_.routable_experts()) {
         const int32_t id = by_rank_[rank];
         const bool new_group = std::ranges::find(groups, id / group_size) == groups.end();
         if (new_group && std::ssize(groups) == (grouped ? router.topk_group : 1)) {
           // A fresh draw, so that the neighbours of dropped groups are not favoured.
-          if (line_.load == Load::Uniform) rank = (random = random[rank]).below(0, line_.experts);
+          if (line_.load == Load::Uniform) rank = (random = random[rank]).below(0, line_.routable_experts());
           continue;
         }
         if (std::ranges::find(chosen, id) != chosen.end()) continue;
@@ -59,7 +61,7 @@ class Popularity {
 
  private:
   int64_t draw_rank(Random random, int64_t slot) const {
-    const int64_t experts = line_.experts;
+    const int64_t experts = line_.routable_experts();
     switch (line_.load) {
       case Load::Zipf: {  // each octave of ranks is as likely as the next
         const int64_t octave = int64_t{1}
@@ -69,7 +71,7 @@ class Popularity {
       case Load::One:
         return 0;
       case Load::OneRank:  // with room to pass over those already chosen
-        return random.below(slot, experts / line_.ranks - slot);
+        return random.below(slot, line_.experts / line_.ranks - slot);
       case Load::Empty:
       case Load::Last:
         return random.below(slot, ceil_div(experts, 4));
@@ -105,7 +107,7 @@ void add_given_routing(const CaseLine& line, Problem& problem) {
       if (line.load == Load::Repeated && changes.one_in(slot, 2)) id = chosen[0];
       // Libraries mark a slot without an expert by -1, or by the number of experts.
       if (line.load == Load::NoExpert && (token % 8 == 3 || changes.one_in(slot, 4))) {
-        id = token % 4 == 2 && line.shared != SharedExpert::Fused ? line.experts : -1;
+        id = token % 4 == 2 && line.shared != SharedExpert::Fused ? line.routable_experts() : -1;
       }
       ids[token * slots + slot] = token < line.tokens - line.nan_rows ? id : -1;
       const float lattice = lattice_weight(line, sizes, slot);
@@ -124,7 +126,7 @@ void add_given_routing(const CaseLine& line, Problem& problem) {
 // Large enough to change some choices, and small enough to leave the load even.
 std::vector<float> selection_bias(const CaseLine& line) {
   if (line.bias == BiasData::None) return {};
-  const float per_expert = 1 / static_cast<float>(line.experts);
+  const float per_expert = 1 / static_cast<float>(line.routable_experts());
   float size = std::min(0.25F, (line.router.score == Score::Softmax ? 1.0F : 4.0F) * per_expert);
   if (is_lattice(line.data)) size = exact_logits(line.router)->low_score / 8;
   float centre = 0;
@@ -134,9 +136,19 @@ std::vector<float> selection_bias(const CaseLine& line) {
     size = 0.03F;
   }
   const Random random = weight_stream(line).of("bias");
-  std::vector<float> bias(line.experts);
-  for (int64_t id = 0; id < line.experts; ++id) bias[id] = centre + size * (2 * random.uniform(id) - 1);
+  std::vector<float> bias(line.routable_experts());
+  for (int64_t id = 0; id < line.routable_experts(); ++id)
+    bias[id] = centre + size * (2 * random.uniform(id) - 1);
   return bias;
+}
+
+// In the layer's dtype, as a checkpoint holds them.
+std::vector<float> expert_scales(const CaseLine& line) {
+  const Random random = weight_stream(line).of("expert_scale");
+  std::vector<float> scales(line.routable_experts());
+  for (int64_t id = 0; id < std::ssize(scales); ++id)
+    scales[id] = round_to(*line.scheme.dtype, random.gain(id));
+  return scales;
 }
 
 // Returns each token's experts.
@@ -178,9 +190,10 @@ void add_logits(const CaseLine& line, const Margins& margins, std::span<const in
   const Popularity popularity(line);
   const Random stream = token_stream(line).of("routing");
   const std::optional<ExactLogits> exact = is_lattice(line.data) ? exact_logits(line.router) : std::nullopt;
-  std::vector<float> logits(line.tokens * line.experts);
+  std::vector<float> logits(line.tokens * line.routable_experts());
   parallel_for(line.tokens, [&](int64_t token) {
-    const std::span<float> row = std::span(logits).subspan(token * line.experts, line.experts);
+    const std::span<float> row =
+        std::span(logits).subspan(token * line.routable_experts(), line.routable_experts());
     std::vector<int32_t> chosen;
     if (!hashed.empty()) {
       chosen.assign(hashed.begin() + token * line.top_k(), hashed.begin() + (token + 1) * line.top_k());
@@ -194,26 +207,29 @@ void add_logits(const CaseLine& line, const Margins& margins, std::span<const in
       return;
     }
     const Random random = stream[token].of("logits");
-    for (int64_t id = 0; id < line.experts; ++id) row[id] = draw_logit(line.logits, random, id);
+    for (int64_t id = 0; id < line.routable_experts(); ++id) row[id] = draw_logit(line.logits, random, id);
     if (line.load != Load::Uniform) {
       for (float& logit : row) logit -= 7;
       for (const int32_t id : chosen) row[id] += 8;
     }
     if (line.logits == LogitData::Separated || line.logits == LogitData::Negative) margins.separate(row);
   });
-  problem.inputs["logits"] = encode_all(*line.router.logits_dtype, {line.tokens, line.experts}, logits);
+  problem.inputs["logits"] =
+      encode_all(*line.router.logits_dtype, {line.tokens, line.routable_experts()}, logits);
 }
 
 void add_router_gemm(const CaseLine& line, const Margins& margins, Problem& problem) {
   const Random random = weight_stream(line).of("router");
-  std::vector<float> values(line.experts * line.hidden);
+  std::vector<float> values(line.routable_experts() * line.hidden);
   const float size = 1 / std::sqrt(static_cast<float>(line.hidden));
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = size * random.normal(i);
-  problem.weights["router_weight"] = encode_all(*line.scheme.dtype, {line.experts, line.hidden}, values);
+  problem.weights["router_weight"] =
+      encode_all(*line.scheme.dtype, {line.routable_experts(), line.hidden}, values);
   if (line.router_bias) {
-    values.resize(line.experts);
-    for (int64_t id = 0; id < line.experts; ++id) values[id] = 0.25F * random.of("bias").normal(id);
-    problem.weights["router_bias"] = f32_tensor({line.experts}, values);
+    values.resize(line.routable_experts());
+    for (int64_t id = 0; id < line.routable_experts(); ++id)
+      values[id] = 0.25F * random.of("bias").normal(id);
+    problem.weights["router_bias"] = f32_tensor({line.routable_experts()}, values);
   }
 
   std::vector<int64_t> draws(line.tokens);
@@ -238,7 +254,9 @@ void add_router_gemm(const CaseLine& line, const Margins& margins, Problem& prob
 void add_routing(const CaseLine& line, Problem& problem) {
   if (line.route == RouteFrom::Given) return add_given_routing(line, problem);
   const std::vector<float> bias = selection_bias(line);
-  if (!bias.empty()) problem.weights["bias"] = f32_tensor({line.experts}, bias);
+  if (!bias.empty()) problem.weights["bias"] = f32_tensor({line.routable_experts()}, bias);
+  if (line.expert_scale)
+    problem.weights["expert_scale"] = f32_tensor({line.routable_experts()}, expert_scales(line));
   const std::vector<int32_t> hashed =
       line.vocabulary > 0 ? add_hash_routing(line, problem) : std::vector<int32_t>();
   const Margins margins(line, bias);
@@ -249,7 +267,7 @@ void add_routing(const CaseLine& line, Problem& problem) {
 std::optional<ExactLogits> exact_logits(const Router& router) {
   const auto slots = static_cast<uint64_t>(router.top_k);
   const bool sums_to_one = router.post == Normalization::Sum || router.post == Normalization::Softmax;
-  if (sums_to_one && router.eps > 0x1p-30F) return {};
+  if ((sums_to_one && router.eps > 0x1p-30F) || router.score == Score::SparseMixer) return {};
   ExactLogits logits;
   if (router.score == Score::Softmax || router.post == Normalization::Softmax) {
     // Equal logits share the weight evenly.

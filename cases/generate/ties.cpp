@@ -80,7 +80,8 @@ void move_group(std::span<float> group, const Scheme& scheme, std::optional<floa
     move_elements(group, scheme, {1 / *static_scale, 1 / *static_scale});
   } else if (const float amax = largest_magnitude(group); amax > 0x1p-100F) {
     // Libraries scale e4m3fnuz to 240 or to 224.
-    move_elements(group, scheme, {largest / amax, (scheme.fnuz ? 224 : largest) / amax});
+    move_elements(group, scheme,
+                  {largest / amax, (quantization.element == &kE4m3Fnuz ? 224 : largest) / amax});
   }
 }
 
@@ -90,6 +91,8 @@ void move_off_ties(std::span<float> row, const Scheme& scheme, std::optional<flo
   const Quantization& quantization = scheme.activations;
   if (!quantization.scaled()) return;
   const int64_t cols = std::ssize(row);
+  if (quantization.global_per_row) static_scale = static_scale_for(quantization, largest_magnitude(row));
+  if (static_scale == 0.0F) return;
   const int64_t group = quantization.blocked() ? quantization.block_cols : cols;
   for (int64_t col = 0; col < cols; col += group) {
     move_group(row.subspan(col, std::min(group, cols - col)), scheme, static_scale);

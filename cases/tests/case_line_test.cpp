@@ -3,6 +3,7 @@
 #include <fstream>
 #include <set>
 
+#include "cases/stand_ins.h"
 #include "cases/suite.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
@@ -102,7 +103,7 @@ TEST(CaseLine, ImpossibleCasesAreRefused) {
   EXPECT_REFUSED(parse_case_line("bf16 experts=2 top_k=3"), "top_k must be from 1 to 2");
   EXPECT_REFUSED(parse_case_line("bf16 tp=2 tp_rank=2"), "tp_rank");
   EXPECT_REFUSED(parse_case_line("mxfp4 hidden=100"), "but 128 is");
-  EXPECT_REFUSED(parse_case_line("qwen3-30b-a3b fp8_block tp=4"), "at tp=4");
+  EXPECT_REFUSED(parse_case_line("qwen3-30b-a3b int4_a16 tp=4"), "at tp=4");
   EXPECT_REFUSED(parse_case_line("bf16 scales=static"), "fp8_tensor and nvfp4 do");
   EXPECT_REFUSED(parse_case_line("bf16 route=logits load=no_expert"), "route=given");
   EXPECT_REFUSED(parse_case_line("bf16 x_std=2"), "data=normal");
@@ -167,12 +168,31 @@ TEST(Suite, SmokeHasEveryOp) {
 TEST(Suite, TheMainSuitesHaveALayerInEveryScheme) {
   std::vector<std::string> labels = scheme_names();
   labels.insert(labels.end(), {"fp8_tensor_fnuz", "fp8_channel_fnuz", "fp8_block_fnuz"});
-  for (const char* suite : {"smoke", "bringup", "nightly"}) {
+  for (const std::string suite : {"smoke", "bringup", "nightly"}) {
     std::set<std::string> schemes;
     for (const CaseLine& line : load_suite(suite).cases()) {
       if (line.op == Op::MoeLayer) schemes.insert(scheme_label(line.scheme));
     }
-    EXPECT_THAT(schemes, ::testing::UnorderedElementsAreArray(labels)) << suite;
+    EXPECT_THAT(schemes, ::testing::IsSupersetOf(suite == "bringup" ? standard_scheme_names() : labels))
+        << suite;
+  }
+}
+
+TEST(Suite, GivesAnyOtherPairTheCasesOfAStandardScheme) {
+  const Suite smoke = load_suite("smoke");
+  for (const char* name : {"int4_a8", "nvfp4_token", "int8_mxfp4"}) {
+    Suite suite = smoke;
+    add_cases_in(find_scheme(name), suite);
+    std::set<Data> probes;
+    std::set<Op> ops;
+    for (const CaseLine& line : suite.cases()) {
+      if (line.scheme.name != name) continue;
+      EXPECT_EQ(parse_case_line(to_string(line)), line);
+      ops.insert(line.op);
+      if (is_probe(line.data)) probes.insert(line.data);
+    }
+    EXPECT_EQ(probes.size(), 12) << name;
+    EXPECT_THAT(ops, ::testing::IsSupersetOf({Op::MoeLayer, Op::Gemm, Op::Quantize})) << name;
   }
 }
 

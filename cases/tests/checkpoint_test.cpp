@@ -331,7 +331,7 @@ TEST_F(Checkpoint, RefusesUnknownModelsAndMethodsByName) {
   EXPECT_REFUSED(with_method(R"("quant_method": "modelopt", "quant_algo": "NVFP4_SVD")"), "'NVFP4_SVD'");
   EXPECT_REFUSED(with_method(R"("quant_method": "compressed-tensors", "format": "pack-quantized")"),
                  "'pack-quantized'");
-  EXPECT_REFUSED(with_method(R"("quant_method": "fp8", "weight_block_size": [64, 64])"), "[128,128]");
+  EXPECT_REFUSED(with_method(R"("quant_method": "fp8", "weight_block_size": [1, 64])"), "weight_block_size");
   EXPECT_REFUSED(with_method(R"("quant_method": "compressed-tensors", "config_groups": {"a": {"weights":
       {"type": "int", "num_bits": 8, "strategy": "channel", "symmetric": false}}})"),
                  "'asymmetric int8 channel'");
@@ -342,8 +342,7 @@ TEST_F(Checkpoint, RefusesUnknownModelsAndMethodsByName) {
 }
 
 TEST_F(Checkpoint, RefusesStaticScalesOn16BitWeightsUnlessTheyAreExcluded) {
-  EXPECT_REFUSED(load({.scheme = "nvfp4"}),
-                 "needs static input scales, which a 16-bit checkpoint does not have");
+  EXPECT_REFUSED(load({.scheme = "nvfp4"}), "needs static input scales, which this checkpoint does not have");
   configure(kStaticFp8);
   EXPECT_REFUSED(load({.scheme = "fp8_tensor"}), "static input scales need a checkpoint that was quantized");
   for (const char* excluded : {"model.layers.1", "*.layers.1.mlp.*", "re:.*layers[.]1[.]"}) {
@@ -386,8 +385,9 @@ TEST_F(Checkpoint, QuantizesAfterSlicing) {
   for (const char* name : {"fp8_block", "int4_a16"}) {
     const Problem whole = load({.scheme = name}).problem;
     EXPECT_EQ(types_of(whole.experts->expert(0)), whole.experts->types());
-    EXPECT_REFUSED(load({.scheme = name, .tp = {2, 0}}), "tp_size 2 splits a scale block of 128");
   }
+  EXPECT_REFUSED(load({.scheme = "int4_a16", .tp = {2, 0}}), "tp_size 2 splits a scale block of 128");
+  EXPECT_EQ(layer_spec(load({.scheme = "fp8_block", .tp = {2, 0}}).problem).scheme.group_size(), 64);
 }
 
 TEST_F(Checkpoint, ReadsBlockScalesStoredAsExponents) {
@@ -397,18 +397,19 @@ TEST_F(Checkpoint, ReadsBlockScalesStoredAsExponents) {
     return Tensor::from_values(DType::U8, {shape[0] / 128, shape[1] / 128}, std::vector<uint8_t>{126, 129});
   });
   EXPECT_EQ(to_floats(load().problem.experts->expert(0).at("w2_scale")), (std::vector<float>{0.5F, 4}));
-  EXPECT_REFUSED(load({.tp = {2, 0}}), "splits a scale block");
+  EXPECT_EQ(to_floats(load({.tp = {2, 1}}).problem.experts->expert(0).at("w2_scale")),
+            (std::vector<float>{0.5F, 0.5F, 4, 4}));
   configure(R"("quantization_config": {"quant_method": "fp8"})");
   EXPECT_REFUSED(load(), "declares fp8_tensor, but");
 }
 
-TEST_F(Checkpoint, NeedsASchemeForActivationsThatNoneHas) {
+TEST_F(Checkpoint, KeepsItsWeightsUnderOtherActivations) {
   configure(
       R"("quantization_config": {"quant_method": "compressed-tensors", "config_groups": {"a": {"weights":
       {"type": "float", "num_bits": 8, "strategy": "channel"}, "input_activations": null}}})");
   make_fp8();
   add_part("weight_scale", [](const Shape& shape) { return pattern(kBf16, {shape[0], 1}); });
-  EXPECT_REFUSED(load(), "16-bit activations; --scheme fp8_channel checks them");
+  EXPECT_EQ(layer_spec(load().problem).scheme.name, "fp8_channel_a16");
   EXPECT_EQ(load({.scheme = "fp8_channel"}).problem.experts->expert(0).at("w13_scale").shape(),
             Shape{2 * kWidth});
 }
@@ -483,7 +484,7 @@ TEST_F(Checkpoint, TellsPlainFusedExpertsFromTransposedOnes) {
   EXPECT_EQ(load().problem.experts->expert(0).at("w13").values<uint16_t>()[1],
             stacked.at("w13").values<uint16_t>()[kHidden]);
   tensors[kBlock + "experts.gate_up_proj"] = pattern(kE4m3, {2, kHidden, kHidden});
-  EXPECT_REFUSED(load(), "fused experts must be BF16");
+  EXPECT_REFUSED(load(), "which is no supported form of");
 }
 
 TEST_F(Checkpoint, ConfigsAgreeWithPresets) {

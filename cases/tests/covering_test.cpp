@@ -87,18 +87,20 @@ TEST(Covering, NoPairOfASuiteIsEmpty) {
     ASSERT_EQ(cover.axes.size(), 4);
     std::set<std::string_view> schemes;
     for (const CaseLine& line : pairs->cases) schemes.insert(line.scheme.name);
-    EXPECT_EQ(schemes.size(), scheme_names().size()) << name;
+    EXPECT_EQ(schemes.size(), standard_scheme_names().size()) << name;
     expect_every_pair(name, cover, suite.cases());
   }
 }
 
 TEST(Covering, SmokeProbesEveryStageOfEveryScheme) {
+  const std::vector<std::string> standard = standard_scheme_names();
   std::set<std::pair<std::string_view, Data>> probed;
   for (const CaseLine& line : load_suite("smoke").cases()) {
-    if (is_probe(line.data)) probed.emplace(line.scheme.name, line.data);
+    if (is_probe(line.data) && std::ranges::count(standard, line.scheme.name) != 0)
+      probed.emplace(line.scheme.name, line.data);
   }
   // The two 16-bit schemes have no scales to probe.
-  EXPECT_EQ(probed.size(), 12 * scheme_names().size() - 4);
+  EXPECT_EQ(probed.size(), 12 * standard.size() - 4);
 }
 
 // A kernel that takes only plain layers may compile for each.

@@ -1,5 +1,7 @@
 // What `--model config.json` gives. Layers are compared as case lines, which is what gets checked.
 
+#include <map>
+
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
 #include "cases/generate/case_line.h"
@@ -211,16 +213,23 @@ TEST_F(Config, KeepsStaticScalesAndItsDtype) {
   EXPECT_REFUSED(line(kMixtral + R"(, "torch_dtype": "float32")"), "'dtype' is float32");
 }
 
+TEST_F(Config, PairsAnyWeightsWithAnyActivations) {
+  EXPECT_EQ(targeted({{"Linear", R"("weights": {"type": "float", "num_bits": 8, "strategy": "channel"})"}}),
+            "fp8_channel_a16");
+
+  EXPECT_EQ(formats(R"("quant_algo": "NVFP4", "config_groups": {"a": {"weights": {"num_bits": 4}}})"),
+            "nvfp4_a16");
+  EXPECT_EQ(formats(R"("quant_algo": "W4A16_NVFP4")"), "nvfp4_a16");
+}
+
 TEST_F(Config, RefusesActivationsThatNoSchemeHas) {
-  EXPECT_REFUSED(
-      targeted({{"Linear", R"("weights": {"type": "float", "num_bits": 8, "strategy": "channel"})"}}),
-      "fp8_channel weights with 16-bit activations");
+  const std::string w4a4 =
+      R"("weights": {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 128},
+      "input_activations": {"type": "int", "num_bits": 4, "strategy": "token", "dynamic": true})";
   EXPECT_REFUSED(formats(kBlockFp8 + R"(, "activation_scheme": "static")"),
                  "fp8_block weights with static scales");
-  EXPECT_REFUSED(formats(R"("quant_algo": "NVFP4", "config_groups": {"a": {"weights": {"num_bits": 4}}})"),
-                 "nvfp4 weights with 16-bit activations");
-  EXPECT_REFUSED(formats(R"("quant_algo": "W4A16_NVFP4")"),
-                 "this case line: \"bf16 experts=12 top_k=2 hidden=256");
+  EXPECT_REFUSED(targeted({{"Linear", w4a4}}), "no scheme has its");
+  EXPECT_REFUSED(targeted({{"Linear", w4a4}}), "this case line: \"bf16 experts=12 top_k=2 hidden=256");
 }
 
 TEST_F(Config, TellsFp4ExpertsFromTheFp8LinearsBesideThem) {
@@ -293,7 +302,6 @@ TEST_F(Config, ChoosesAFamilysRowByItsKeys) {
   EXPECT_EQ(line(cohere + R"(, "expert_selection_fn": "sigmoid")").router.score, Score::Sigmoid);
   EXPECT_REFUSED(line(cohere + R"(, "num_shared_experts": 1)"), "needs a weight on the shared expert");
   EXPECT_REFUSED(line(R"("model_type": "kolibri1", "norm_topk_prob": true)"), "needs a router that");
-  EXPECT_REFUSED(line(R"("model_type": "gemma4_text")"), "needs a router scale for each expert");
 }
 
 TEST_F(Config, ReadsNestedKeysAndListsByLayer) {
@@ -317,7 +325,7 @@ TEST_F(Config, TakesTheClampOfItsLayer) {
   EXPECT_EQ(line(step + R"("1,2,3")").activation, Activation{});
   EXPECT_EQ(line(step + R"("2,3")").activation,
             (Activation{.kind = ActivationKind::SiluStep, .limit = 7.0F}));
-  EXPECT_REFUSED(line(step + "[3]"), "layer 3 needs a clamp of its own for the shared expert");
+  EXPECT_EQ(line(step + "[3]"), with_keys(line(step + "[2]"), "shared_limit=16"));
 }
 
 TEST_F(Config, TakesAUsersFamiliesOverItsOwn) {
@@ -417,16 +425,6 @@ class SharedModels : public ::testing::Test {
   const fs::path models = testing::vectors_dir().parent_path() / "models";
 };
 
-// What a refusal must name, for a layer that moecheck cannot have. Empty for one that it must read.
-std::string cause_of_refusal(const Json& expected) {
-  const Params keys = params_from_json(expected);
-  if (keys.text("scheme") == "nvfp4_a16") return "16-bit activations";
-  if (keys.has("zero_experts")) return "needs zero experts";
-  if (keys.text("routing.score") == "sparsemixer") return "needs the sparsemixer router";
-  if (!keys.has("routing.scale")) return "is not supported";  // the file lacks what the layer needs
-  return "";
-}
-
 void expect_layer(const CaseLine& line, const Params& expected) {
   Params read{{"experts", line.experts},
               {"top_k", line.top_k()},
@@ -436,6 +434,7 @@ void expect_layer(const CaseLine& line, const Params& expected) {
               {"routing.selection_bias", line.bias != BiasData::None},
               {"routing.router_bias", line.router_bias}};
   if (line.latent > 0) read.set("latent", line.latent);
+  if (line.zero_experts > 0) read.set("zero_experts", line.zero_experts);
   read.merge(to_params(line.scheme));
   read.merge(to_params(line.activation));
   read.merge(to_params(line.router), "routing.");
@@ -445,7 +444,7 @@ void expect_layer(const CaseLine& line, const Params& expected) {
     read.set("shared.gated", line.shared == SharedExpert::Gated);
     read.set("shared.scheme", line.shared_scheme.empty() ? read.text("scheme") : line.shared_scheme);
   }
-  for (const char* optional : {"limit", "latent", "shared.intermediate"})
+  for (const char* optional : {"limit", "latent", "zero_experts", "shared.intermediate"})
     EXPECT_EQ(read.has(optional), expected.has(optional)) << optional;
   for (const auto& [key, value] : expected.entries()) {
     if (key == "model_type" || key == "notes" || key == "hash_layers") continue;
@@ -464,8 +463,8 @@ TEST_F(SharedModels, AreReadRightlyOrRefusedWithTheCause) {
   for (const auto& [name, expected] : members(all, "")) {
     SCOPED_TRACE(name);
     const fs::path path = models / name / "config.json";
-    if (const std::string cause = cause_of_refusal(expected); !cause.empty()) {
-      EXPECT_REFUSED(model_from_config(path), cause);
+    if (!params_from_json(expected).has("routing.scale")) {  // the file lacks what the layer needs
+      EXPECT_REFUSED(model_from_config(path), "is not supported");
     } else {
       EXPECT_NO_THROW(expect_layer(case_line_for(model_from_config(path)), params_from_json(expected)));
     }
@@ -475,17 +474,17 @@ TEST_F(SharedModels, AreReadRightlyOrRefusedWithTheCause) {
 TEST_F(SharedModels, GiveTheirFormatsInSyntheticFiles) {
   const Params all = read_params_file(models / "synthetic/expected.json");
   ASSERT_FALSE(all.empty());
+  // The file says "refuse" for these until their pair of formats is a scheme.
+  const std::map<std::string, std::string> pairs{{"ct-nvfp4a16", "nvfp4_a16"},
+                                                 {"ct-fp8-w8a16", "fp8_channel_a16"},
+                                                 {"quark-w-mxfp4-a-fp8", "mxfp4_fp8_tensor scales=static"},
+                                                 {"modelopt-nvfp4-weight-only", "nvfp4_a16"},
+                                                 {"w4afp8", "int4_a8"}};
   for (const auto& [name, value] : all.entries()) {
     SCOPED_TRACE(name);
-    const fs::path path = models / "synthetic" / name;
-    if (const std::string expected = to_string(value); expected.ends_with("refuse")) {
-      EXPECT_THAT(
-          [&] { model_from_config(path); },
-          ::testing::ThrowsMessage<InputError>(::testing::ContainsRegex("no scheme has its|quant_method '")));
-    } else {
-      EXPECT_NO_THROW(EXPECT_EQ(formats_of(case_line_for(model_from_config(path))),
-                                formats_of(parse_case_line(expected))));
-    }
+    const std::string expected = pairs.contains(name) ? pairs.at(name) : to_string(value);
+    EXPECT_NO_THROW(EXPECT_EQ(formats_of(case_line_for(model_from_config(models / "synthetic" / name))),
+                              formats_of(parse_case_line(expected))));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "cases/generate/case_line.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
+#include "reference/layer/partial_blocks.h"
 #include "testing/errors.h"
 
 namespace moecheck {
@@ -21,7 +22,8 @@ Problem layer(const std::string& keys) { return generate(parse_case_line(keys)).
 std::vector<float> output(const Problem& problem) {
   const Quantization activations = layer_spec(problem).scheme.activations;
   Profile profile{.round = {}};
-  if (activations.scaled() && !activations.blocked()) profile.act_quant = "none";
+  if (activations.scaled() && (!activations.blocked() || activations.global_per_row))
+    profile.act_quant = "none";
   return to_floats(run_layer(problem, profile).at("out"));
 }
 
@@ -36,7 +38,7 @@ RC_GTEST_PROP(Sharding, RanksSumToTheWholeLayer, ()) {
   keys += pick({"", "gated=false activation=relu2"});
   keys += pick({"", "expert_bias=true"});
   keys += pick({"", "shared=separate shared_intermediate=512", "shared=gated", "shared=fused"});
-  keys += pick({"", "route=logits", "weight_on=gemm1"});
+  keys += pick({"", "route=logits", "weight_on=gemm1", keys.ends_with("fused") ? "" : "zero_experts=3"});
   if (scheme == "int4_a16") keys += pick({"", "zero_points=true group_size=32"});
   keys += " seed=" + std::to_string(pick(1000));
   const int64_t tp = 1 + pick(2);
@@ -76,6 +78,34 @@ TEST(Sharding, GateAndUpAreCutApartAndPaddingFallsOnTheLastRank) {
               ElementsAre(5, 6, 0, 0, 15, 16, 0, 0));
   EXPECT_THAT(to_integers(cut_channels(rows, whole_group_cut(6, {2, 1}, 2), {.entries = 2})),
               ElementsAre(13, 14, 15, 16));
+}
+
+TEST(Sharding, PartialBlocksKeepTheLayerInBothWays) {
+  const Problem whole = layer("fp8_block experts=2 tokens=3 hidden=128 intermediate=384 shared=separate");
+  const auto unquantized = [](const Problem& problem) {
+    return to_floats(run_layer(problem, {.round = {}, .x_quant = "none", .act_quant = "none"}).at("out"));
+  };
+  const std::vector<float> expected = unquantized(whole);
+  for (const auto& [way, width, block] :
+       {std::tuple(PartialBlocks::Refine, 192, 64), {PartialBlocks::Pad, 256, 128}}) {
+    std::vector<float> sum(expected.size());
+    for (const int64_t rank : {0, 1}) {
+      const Problem part = shard_layer(with_whole_blocks(whole, 2, way), {2, rank}, {});
+      EXPECT_EQ(layer_spec(part).intermediate, width);
+      EXPECT_EQ(layer_spec(part).scheme.group_size(), block);
+      std::ranges::transform(sum, unquantized(part), sum.begin(), std::plus());
+    }
+    EXPECT_THAT(sum, ::testing::Pointwise(::testing::FloatNear(1e-5F), expected));
+  }
+}
+
+TEST(Sharding, PartialBlocksGoAsInVllmUnlessTheLineSays) {
+  EXPECT_THAT(to_string(parse_case_line("qwen3-235b-a22b fp8_block tp=8")),
+              ::testing::HasSubstr("partial_blocks=refine"));
+  EXPECT_THAT(to_string(parse_case_line("fp8_block intermediate=384 tp=8")),
+              ::testing::HasSubstr("partial_blocks=pad"));
+  EXPECT_THAT(to_string(parse_case_line("qwen3-235b-a22b fp8_block tp=4")),
+              Not(::testing::HasSubstr("partial_blocks")));
 }
 
 TEST(Sharding, RefusesImpossibleRanks) {

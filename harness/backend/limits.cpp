@@ -45,7 +45,7 @@ std::optional<std::string> limit_objection(const Limits& limits, const Problem& 
     if (limit != limits.largest.end() && sizes.at(i) > limit->second)
       return fmt::format("{} must be at most {}", limit->first, limit->second);
   }
-  return slot_objection(limits, layer.find("topk_ids"), spec.experts);
+  return slot_objection(limits, layer.find("topk_ids"), spec.routable_experts());
 }
 
 CaseLine within_limits(CaseLine line, const Limits& limits) {

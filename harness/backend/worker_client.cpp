@@ -244,6 +244,7 @@ class WorkerClient::Requests {
       throw CallFailed(Unsupported{"only check, fuzz and bench run collective cases"});
     Request request = Frame(test, {}).request();
     for (const std::string& feature : features_of(test.problem)) {
+      if (is_scheme_name(feature) && contains(description.features, kAnySchemeFeature)) continue;
       if (!contains(description.features, feature))
         throw CallFailed(Unsupported{fmt::format("it does not declare the feature '{}'", feature), true});
     }

@@ -13,7 +13,7 @@ bool has_odd_slots(const LayerSpec& spec, const Tensor& topk_ids) {
   for (auto row = ids.begin(); row != ids.end(); row += spec.top_k) {
     const auto end = row + spec.top_k;
     std::sort(row, end);
-    if (*row < 0 || *(end - 1) >= spec.experts || std::adjacent_find(row, end) != end) return true;
+    if (*row < 0 || *(end - 1) >= spec.routable_experts() || std::adjacent_find(row, end) != end) return true;
   }
   return false;
 }
@@ -33,11 +33,12 @@ std::vector<LayerOption> options_of(const Problem& problem) {
         {ExpertParallel, spec->ep.size > 1 || spec->collective},
         {TensorParallel, spec->tp.size > 1},
         {Bias, problem.experts->types().contains("b2")},
-        {Clamp, spec->activation.limit.has_value()},
+        {Clamp, spec->activation.limit || spec->shared_activation().limit},
         {OtherActivation, unclamped != Activation()},
         {WeightPlace, spec->weight_on != WeightOn::Output || spec->routed_scale != 1 || spec->unsummed},
         {Shared, spec->shared_scheme.has_value()},
         {Latent, spec->latent.has_value()},
+        {ZeroExperts, spec->zero_experts > 0},
         {OddSlots, ids && has_odd_slots(*spec, ids)},
         {NoTokens, problem.find("x").dim(0) == 0}}) {
     if (is_used) options.push_back(option);

@@ -28,7 +28,7 @@ struct IdentifyJob {
 std::vector<SelectedCase> shapes_to_identify(Selection selection) {
   const bool shape_given = !selection.cases.empty() || !selection.models.empty();
   if (!shape_given) selection.cases = {"scheme=bf16"};  // a bare "bf16" could be a folder
-  if (!shape_given && selection.schemes.empty()) selection.schemes = scheme_names();
+  if (!shape_given && selection.schemes.empty()) selection.schemes = standard_scheme_names();
   if (!selection.models.empty() && selection.tokens.empty()) selection.tokens = {CaseLine().tokens};
   std::vector<SelectedCase> shapes;
   for (const SelectedCase& selected : select_cases(selection, Purpose::Time).cases) {

@@ -75,7 +75,9 @@ std::string describe(const Quantization& quantization) {
   if (!quantization.blocked()) return text + (quantization.per_tensor() ? "tensor" : "row");
   if (quantization.block_rows > 1) text += fmt::format("{}x", quantization.block_rows);
   return text + std::to_string(quantization.block_cols) +
-         (quantization.global_scale ? ", f32 per tensor" : "");
+         (!quantization.global_scale    ? ""
+          : quantization.global_per_row ? ", f32 per row"
+                                        : ", f32 per tensor");
 }
 
 Table schemes() {
@@ -84,7 +86,16 @@ Table schemes() {
     const Scheme scheme = find_scheme(name);
     table.push_back({name, describe(scheme.weights), describe(scheme.activations)});
   }
-  table.push_back({"fp8_*_fnuz", "the same in e4m3fnuz"});
+  std::vector<std::string> weights;
+  std::vector<std::string> activations;
+  for (const std::string& name : all_scheme_names()) {
+    const Scheme scheme = find_scheme(name);
+    if (!scheme.weights.scaled()) continue;
+    if (!scheme.activations.scaled()) weights.emplace_back(weight_format_name(scheme));
+    if (scheme.weights.zero_point) activations.emplace_back(activation_format_name(scheme));
+  }
+  table.push_back({"WEIGHTS_ACTIVATIONS", join(weights, " "), join(activations, " ")});
+  table.push_back({"*_fnuz", "FP8 under f32 scales is e4m3fnuz"});
   return table;
 }
 

@@ -94,7 +94,8 @@ ValueRows routes_as_rows(const faulty::Call& call, const TensorMap& outputs) {
 Tensor dequantized_result(const faulty::Call& call, const TensorMap& outputs) {
   const Quantization& target = call.scheme.activations;
   TensorMap tensors{{"q", outputs.at("q")}, {"q_scale", outputs.at("scale")}};
-  if (target.global_scale) tensors["q_scale2"] = f32_tensor({1}, std::array{1.0F});
+  if (target.global_scale)
+    tensors["q_scale2"] = target.global_per_row ? outputs.at("scale2") : f32_tensor({1}, std::array{1.0F});
   return dequantize(read_matrix(tensors, "q", target, call.problem.find("x").dim(1)));
 }
 

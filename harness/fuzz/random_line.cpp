@@ -48,6 +48,12 @@ int64_t random_tokens() {
   return one_in(4) ? any_of(1, 12) : near_tile_edge(2, one_in(8) ? 9 : 5, 1);
 }
 
+// Most kernels take only standard schemes.
+std::vector<std::string> random_schemes() {
+  if (!one_in(3)) return standard_scheme_names();
+  return one_in(4) ? all_scheme_names() : scheme_names();
+}
+
 // Options are kept if they go with those before them, so the rules stay where case lines are checked.
 class LineDraw {
  public:
@@ -85,7 +91,7 @@ class LineDraw {
     const bool any_scheme = space_.schemes.empty();
     const std::string parts =
         any_scheme ? "quantize|gemm|layout|route|route|activation" : "quantize|gemm|layout";
-    line_ = parse_case_line(one_of(any_scheme ? scheme_names() : space_.schemes));
+    line_ = parse_case_line(one_of(any_scheme ? random_schemes() : space_.schemes));
     const Scheme scheme = line_.scheme;
     if (one_in(3) && space_.ranks == 0) {
       const std::string op = one_of(parts);
@@ -95,7 +101,7 @@ class LineDraw {
     }
     if (any_scheme && one_in(6)) set("fnuz=true");
     if (one_in(6)) set("dtype=fp16");
-    set("group_size=" + one_of("32|64|128"));
+    if (line_.scheme.weights.block_rows == 1 || one_in(6)) set("group_size=" + one_of("32|64|128"));
     line_.hidden = random_width();
     line_.intermediate = random_width();
     line_.tokens = random_tokens();
@@ -136,6 +142,7 @@ class LineDraw {
     if (const int64_t ranks = any_of(2, 4); one_in(rarity_))
       set(fmt::format("intermediate={} tp={} tp_rank={}", line_.intermediate * ranks, ranks,
                       any_of(0, ranks - 1)));
+    if (line_.tp.size > 1) maybe("partial_blocks=pad");
     maybe(fmt::format("capacity={}", line_.tokens + any_of(-1, 2)));
 
     // Only then is it defined what a router does with them.

@@ -43,6 +43,7 @@ class QuantizeCheck {
     if (target_.per_tensor()) return 0;
     return row * scales_.dim(1) + (target_.blocked() ? col / target_.block_cols : 0);
   }
+  std::optional<Mismatch> wrong_row_scales(const TensorMap& reference, Match match) const;
   bool scale_is_near(const GroupQuantizer& quantizer, int64_t group) const;
   bool code_is_near(const GroupQuantizer& quantizer, const Grid& grid, float value, float scale,
                     float code) const;
@@ -52,6 +53,7 @@ class QuantizeCheck {
   std::vector<float> values_;
   Tensor codes_;  // the backend's, as F32
   Tensor scales_;
+  Tensor row_scales_;  // where each row has a global scale
   std::optional<float> static_scale_;
   std::vector<float> amaxes_;
   std::vector<uint8_t> specified_;  // for each group; variants say nothing of values that are not finite
@@ -63,6 +65,7 @@ QuantizeCheck::QuantizeCheck(const Submission& submission)
       values_(to_floats(x_)),
       codes_(decoded(*target_.element, require_tensor(submission.outputs, "q"))),
       scales_(decoded(*target_.scale, require_tensor(submission.outputs, "scale"))),
+      row_scales_(find_tensor(submission.outputs, "scale2")),
       amaxes_(scales_.size()),
       specified_(scales_.size(), 1) {
   if (const Tensor given = submission.test_case.problem.find("x_scale"))
@@ -71,6 +74,10 @@ QuantizeCheck::QuantizeCheck(const Submission& submission)
     const int64_t group = group_of(i / x_.dim(1), i % x_.dim(1));
     amaxes_[group] = std::fmax(amaxes_[group], std::fabs(values_[i]));
     if (!std::isfinite(values_[i]) && !(target_.per_tensor() && static_scale_)) specified_[group] = 0;
+  }
+  for (int64_t row = 0; target_.global_per_row && row < x_.dim(0); ++row) {
+    const std::span<uint8_t> groups = std::span(specified_).subspan(row * scales_.dim(1), scales_.dim(1));
+    std::ranges::fill(groups, std::ranges::min(groups));
   }
 }
 
@@ -103,9 +110,31 @@ bool QuantizeCheck::code_is_near(const GroupQuantizer& quantizer, const Grid& gr
   return code >= nearest(quotient.low) && code <= nearest(quotient.high);
 }
 
+std::optional<Mismatch> QuantizeCheck::wrong_row_scales(const TensorMap& reference, Match match) const {
+  const Comparison scales{"scale2", &kF32, reference.at("q_scale2"), row_scales_};
+  std::vector<uint8_t> wrong(row_scales_.size());
+  for (int64_t row = 0; row < row_scales_.size(); ++row) {
+    const float expected = scales.expected.values<float>()[row];
+    // Any finite scale will do for a row of zeros.
+    const float error = expected == 0          ? std::numeric_limits<float>::max()
+                        : match == Match::Bits ? 0
+                                               : kFewUlps * expected;
+    wrong[row] = specified_[group_of(row, 0)] != 0 &&
+                 !(std::fabs(row_scales_.values<float>()[row] - expected) <= error);
+  }
+  return mismatch_at(scales, wrong);
+}
+
 Fit QuantizeCheck::fit(const std::string& variant, Match match) const {
-  const GroupQuantizer quantizer(target_, variant, static_scale_, largest_magnitude(values_));
-  const TensorMap reference = write_activation(quantize(x_, quantizer), "q", target_);
+  const GroupQuantizer of_tensor(target_, variant, static_scale_, largest_magnitude(values_));
+  const auto of_row = [&](int64_t row) {
+    if (!target_.global_per_row) return of_tensor;
+    return of_tensor.with_tensor_amax(
+        largest_magnitude(std::span(amaxes_).subspan(group_of(row, 0), scales_.dim(1))));
+  };
+  const TensorMap reference = write_activation(quantize(x_, of_tensor), "q", target_);
+  if (auto wrong = target_.global_per_row ? wrong_row_scales(reference, match) : std::nullopt)
+    return {std::move(wrong)};
   const Comparison scales{"scale", target_.scale, decoded(*target_.scale, reference.at("q_scale")), scales_};
   const Comparison codes{"q", target_.element, decoded(*target_.element, reference.at("q")), codes_};
   const auto expected_scales = scales.expected.values<float>();
@@ -116,11 +145,12 @@ Fit QuantizeCheck::fit(const std::string& variant, Match match) const {
   std::vector<uint8_t> wrong_scales(scales_.size());
   for (int64_t group = 0; group < scales_.size(); ++group) {
     if (specified_[group] == 0 || same_bits(expected_scales[group], actual_scales[group])) continue;
-    wrong_scales[group] = match == Match::Bits || !scale_is_near(quantizer, group);
+    wrong_scales[group] = match == Match::Bits || !scale_is_near(of_row(group / scales_.dim(1)), group);
   }
   const Grid grid(*target_.element);
   std::vector<uint8_t> wrong_codes(codes_.size());
   for (int64_t row = 0; row < x_.dim(0); ++row) {
+    const GroupQuantizer quantizer = of_row(row);
     for (int64_t col = 0; col < x_.dim(1); ++col) {
       const int64_t group = group_of(row, col);
       const int64_t i = row * codes_.dim(1) + col;

@@ -76,6 +76,7 @@ class RowScreen {
     const auto separate =
         std::ranges::find_if(plan, [&](const ExpertRoutes& routes) { return is_separate(spec_, routes); });
     std::for_each(plan.begin(), separate, add);
+    add_zero_experts(zero_routes(spec_, submission.routing.value(), count_up(x_.dim(0))));
     if (!plan_.after_sum.empty()) finish_routed();
     std::for_each(separate, plan.end(), add);
   }
@@ -102,6 +103,14 @@ class RowScreen {
 
  private:
   int64_t column_at(int64_t index) const { return (index + 1) * width_ / columns_ - 1; }
+
+  void add_zero_experts(const ExpertRoutes& routes) {
+    for (int64_t i = 0; i < routes.size(); ++i) {
+      const std::vector<float> x = to_floats(x_[routes.tokens[i]]);
+      for (int64_t j = 0; j < columns_; ++j)
+        estimates_[routes.tokens[i] * columns_ + j] += routes.weights[i] * x[column_at(j)];
+    }
+  }
 
   void finish_routed() {
     const Tensor sums = f32_tensor({x_.dim(0), columns_}, estimates_);
@@ -142,25 +151,24 @@ class RowScreen {
       }
     };
     // An estimate neither quantizes nor rounds.
-    const Overloaded apply{[&](const step::WeighInput&) { weigh(); },
-                           [](const step::Quantize&) {},
-                           [&](const step::Multiply& step) {
-                             rows = step.half == Half::First ? affine(rows, slice.w13, slice.b13)
-                                                             : affine(rows, slice.w2, slice.b2);
-                           },
-                           [&](const step::WeighGemm1&) { weigh(); },
-                           [](const step::Requantize&) {},
-                           [&](const step::Activate&) {
-                             FloatRows h(count, slice.w2.cols());
-                             for (int64_t i = 0; i < count; ++i)
-                               activate(spec_.activation,
-                                        {ActivationMath().with(ActivationKind::Silu, "divide")}, rows[i],
-                                        h[i]);
-                             rows = std::move(h);
-                           },
-                           [&](const step::WeighAct&) { weigh(); },
-                           [&](const step::WeighOutput&) { weigh(); },
-                           [](const step::Store&) {}};
+    const Overloaded apply{
+        [&](const step::WeighInput&) { weigh(); },
+        [](const step::Quantize&) {},
+        [&](const step::Multiply& step) {
+          rows = step.half == Half::First ? affine(rows, slice.w13, slice.b13)
+                                          : affine(rows, slice.w2, slice.b2);
+        },
+        [&](const step::WeighGemm1&) { weigh(); },
+        [](const step::Requantize&) {},
+        [&](const step::Activate& step) {
+          FloatRows h(count, slice.w2.cols());
+          for (int64_t i = 0; i < count; ++i)
+            activate(step.activation, {ActivationMath().with(ActivationKind::Silu, "divide")}, rows[i], h[i]);
+          rows = std::move(h);
+        },
+        [&](const step::WeighAct&) { weigh(); },
+        [&](const step::WeighOutput&) { weigh(); },
+        [](const step::Store&) {}};
     for (const RouteStep& next : plan_.of(routes).steps) std::visit(apply, next);
     return rows;
   }

@@ -102,6 +102,8 @@ void probe_tensor_ranks(PropertyChecker& checker) {
   const FirstCall& first = checker.first();
   const LayerSpec& spec = layer_spec(first.test.problem);
   const int64_t half_multiple = std::lcm(kHalfMultiple, first.backend.description().intermediate_multiple);
+  // As a whole layer, a later rank's part would gain the zero experts.
+  if (spec.zero_experts > 0 && !spec.runs_zero_experts()) return;
   if (first.test.problem.find("expert_map") || spec.ep.size > 1 ||
       spec.intermediate % (2 * half_multiple) != 0)
     return;

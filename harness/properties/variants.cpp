@@ -47,7 +47,8 @@ void relabel(TensorMap& tensors, const std::vector<int64_t>& partners) {
   for (auto& [name, tensor] : tensors) {
     if (name == "topk_ids" || name == "tid2eid") tensor = with_ids_replaced(tensor, partners);
     if (name == "logits") tensor = with_columns(tensor, partners);
-    if (name == "bias" || name == "router_weight" || name == "router_bias") tensor = tensor.gather(partners);
+    if (name == "bias" || name == "expert_scale" || name == "router_weight" || name == "router_bias")
+      tensor = tensor.gather(partners);
   }
 }
 
@@ -92,9 +93,10 @@ Variant batch_from_the_end(const Case& test, int64_t count, int64_t copies) {
 std::optional<Variant> with_experts_reversed(const Case& test) {
   const LayerSpec& spec = layer_spec(test.problem);
   const int64_t held = test.problem.experts->count();
-  const std::vector<int64_t> partners = reversed_ids(test.problem, spec.experts);
-  const bool breaks_groups = held < spec.experts && spec.router && spec.router->n_group > 1;
+  std::vector<int64_t> partners = reversed_ids(test.problem, spec.experts);
+  const bool breaks_groups = held < spec.routable_experts() && spec.router && spec.router->n_group > 1;
   if (held < 2 || partners.empty() || breaks_groups) return std::nullopt;
+  for (int64_t id = spec.experts; id < spec.routable_experts(); ++id) partners.push_back(id);
   Variant variant = unchanged(test);
   relabel(variant.test.problem.inputs, partners);
   relabel(variant.test.problem.weights, partners);

@@ -59,8 +59,9 @@ Case RecordedRouting::apply_to(const CaseLine& line) const {
   }
   const Tensor ids = ids_.slice(0, line.tokens);
   for (const int64_t id : ids.values<int64_t>()) {
-    if (id < -1 || id >= line.experts)
-      refuse("{} names expert {}, and '{}' has {} experts", path_.string(), id, text, line.experts);
+    if (id < -1 || id >= line.routable_experts())
+      refuse("{} names expert {}, and '{}' has {} experts", path_.string(), id, text,
+             line.routable_experts());
   }
   Case test = generate(line);
   test.line = fmt::format("{}, routed by {}", text, path_.string());

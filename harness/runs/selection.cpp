@@ -8,6 +8,7 @@
 #include "cases/files/find_cases.h"
 #include "cases/rank_split.h"
 #include "cases/recorded_case.h"
+#include "cases/stand_ins.h"
 #include "cases/suite.h"
 #include "cases/tokens.h"
 #include "harness/runs/recorded_routing.h"
@@ -291,7 +292,8 @@ class Selector {
   }
 
   void add_suite(const std::string& name) {
-    const Suite suite = load_suite(name);
+    Suite suite = load_suite(name);
+    for (const std::string& scheme : selection_.schemes) add_cases_in(find_scheme(scheme), suite);
     selected_.suite = suite.name;
     selected_.ladder = suite.ladder;
     for (const std::string& model : selection_.models) selected_.named.push_back(named_as("--model", model));

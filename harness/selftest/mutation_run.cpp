@@ -34,7 +34,7 @@ std::vector<SelectedCase> cheapest_first(const std::string& suite, Selection sel
 std::vector<Mutant> mutants_of(const faulty::Fault& fault, const std::vector<std::string>& schemes) {
   if (!fault.in_each_scheme) return {{&fault}};
   std::vector<Mutant> mutants;
-  for (const std::string& scheme : schemes.empty() ? scheme_names() : schemes) {
+  for (const std::string& scheme : schemes.empty() ? standard_scheme_names() : schemes) {
     // Large enough for every fault in a count.
     faulty::Call call(outline_layer(parse_case_line(scheme + " hidden=128 tokens=32768")));
     call.mutation = fault.mutation;

@@ -202,7 +202,74 @@ TEST(Verdicts, FindAWrongRowOutsideTheSample) {
   }
 }
 
+TEST(ZeroExperts, ReturnTheTokenTimesItsWeight) {
+  TensorMap tensors = tiny_layer(4, 0);
+  tensors["topk_ids"] = Tensor::from_values(DType::I32, {1, 3}, std::vector<int32_t>{2, 0, 1});
+  tensors["topk_weights"] = f32_tensor({1, 3}, std::vector{8.0F, 0.5F, 16.0F});
+  EXPECT_EQ(out_of({{"zero_experts", 2}}, tensors), (std::vector{98.0F, 6.0F}));
+  EXPECT_REFUSED(parse_case_line("bf16 zero_experts=2 shared=fused"), "keep it separate");
+  EXPECT_REFUSED(parse_case_line("bf16 zero_experts=2 weight_on=input top_k=1"), "weight on the output");
+}
+
+TEST(SharedLimit, ClampsTheSharedExpertAlone) {
+  TensorMap tensors = tiny_layer(0, 1);
+  tensors["x"] = halves({1, 2}, {64, 8});
+  tensors["w13"] = halves({1, 2, 2}, {1, 0, 0, 1});
+  tensors["w2"] = halves({1, 2, 1}, {1, 0});
+  tensors["shared_w13"] = halves({2, 2}, {1, 0, 0, 1});
+  tensors["shared_w2"] = halves({2, 1}, {0, 1});
+  Params options{{"activation", "silu"}, {"gated", true}, {"limit", 32.0}};
+  EXPECT_EQ(out_of(options, tensors), (std::vector{256.0F, 256.0F}));
+  options.set("shared_limit", 0.0);
+  EXPECT_EQ(out_of(options, tensors), (std::vector{256.0F, 512.0F}));
+  options.set("shared_limit", 48.0);
+  EXPECT_EQ(out_of(options, tensors), (std::vector{256.0F, 384.0F}));
+}
+
+TEST(Verdicts, CatchAKernelThatIgnoresAModelsOption) {
+  const Slip no_zero_experts{"zero_experts=4 top_k=4", [](Problem& p) {
+                               std::vector<int32_t> ids;
+                               for (const int64_t id : to_integers(p.find("topk_ids")))
+                                 ids.push_back(id < layer_spec(p).experts ? static_cast<int32_t>(id) : -1);
+                               p.inputs["topk_ids"] =
+                                   Tensor::from_values(DType::I32, p.find("topk_ids").shape(), ids);
+                             }};
+  expect_caught(no_zero_experts, "dense", Verdict::Bounded);
+  expect_caught(no_zero_experts, "lattice", Verdict::Lattice);
+  expect_caught(
+      {"shared=separate limit=0.5 shared_limit=none", [](Problem& p) { layer_spec(p).shared_limit.reset(); }},
+      "dense", Verdict::Bounded);
+  for (const Slip& slip : std::initializer_list<Slip>{
+           {"routing=renormalize expert_scale=true", [](Problem& p) { p.weights.erase("expert_scale"); }},
+           {"routing=phi-3.5 routing.eps=0.1",
+            [](Problem& p) { layer_spec(p).router.value().eps = 0.2F; }}}) {
+    const Case test = case_of(fmt::format("bf16 {}", slip.keys));
+    Problem wrong = test.problem;
+    slip.make(wrong);
+    EXPECT_EQ(judge_open(test, test.problem).status(), Status::Pass) << slip.keys;
+    EXPECT_EQ(judge_open(test, wrong).status(), Status::Fail) << slip.keys;
+  }
+}
+
+TEST(Fp8Table, PassesOnlyWhereItIsDeclared) {
+  const Case test = case_of("int4_a8 shared=separate");
+  const Profile kernel{.w_quant = kFp8Table};
+  const TensorMap outputs = run_op(test.problem, kernel);
+  EXPECT_EQ(judge(test, outputs, profile_from_params({{"w_quant", kFp8Table}}), "cpu").status(),
+            Status::Pass);
+  EXPECT_EQ(judge(test, outputs, {}, "cpu").status(), Status::Fail);
+  EXPECT_REFUSED(run_op(case_of("int4_a16").problem, kernel), "INT4 weights and FP8 activations");
+}
+
 const std::vector<std::string> kFeatureLines{
+    "bf16 zero_experts=4 top_k=4 routing=softmax ep=2",
+    "bf16 shared=separate limit=1.5 shared_limit=none",
+    "bf16 routing=phi-3.5",
+    "bf16 routing=renormalize expert_scale=true",
+    "fp8_block group_size=32",
+    "nvfp4_token",
+    "int4_a8",
+    "mxfp8_int8",
     "fp8_tensor latent=64 routed_scale=2.5 shared=separate intermediate=256",
     "mxfp4_a8 latent=128 latent_norm=true latent_bias=true route=router intermediate=256",
     "fp8_block latent=128 ep=2 shared=separate data=lattice",

@@ -97,6 +97,29 @@ float fast_score(Score score, std::span<const float> logits, int64_t expert) {
   return fast_exp(logit - largest) * (1 / sum);
 }
 
+// Each expert in turn takes a softmax over the logits that are left and near the largest.
+TensorMap sparsely_mixed(const Router& router, const Problem& problem) {
+  const Tensor all = router_logits(router, problem);
+  std::vector<int32_t> ids;
+  std::vector<float> weights;
+  for (int64_t token = 0; token < all.dim(0); ++token) {
+    std::vector<float> left = to_floats(all[token]);
+    for (int64_t slot = 0; slot < router.top_k; ++slot) {
+      const auto best = std::ranges::max_element(left);
+      float sum = 0;
+      for (const float logit : left) {
+        if ((*best - logit) / std::max(std::abs(logit), *best) <= 2 * router.eps)
+          sum += fast_exp(logit - *best);
+      }
+      ids.push_back(static_cast<int32_t>(best - left.begin()));
+      weights.push_back(1 / sum);
+      *best = -std::numeric_limits<float>::infinity();
+    }
+  }
+  const Shape shape{all.dim(0), router.top_k};
+  return {{"topk_ids", ints(shape, ids)}, {"topk_weights", floats(shape, weights)}};
+}
+
 const Router& deepseek() { return find_router("deepseek-v3").router; }
 
 TEST(ValidSet, PassesEveryRouterWithAFastExp) {
@@ -106,7 +129,9 @@ TEST(ValidSet, PassesEveryRouterWithAFastExp) {
           with_logits(noise(spread == 1 ? kBf16 : kF32, {8, kExperts}, 0.5F, spread, 3),
                       named.bias ? noise(kF32, {kExperts}, 3, spread / 100, 4) : Tensor());
       const TensorMap fast =
-          routed_by(named.router, problem, std::bind_front(fast_score, named.router.score));
+          named.router.score == Score::SparseMixer
+              ? sparsely_mixed(named.router, problem)
+              : routed_by(named.router, problem, std::bind_front(fast_score, named.router.score));
       EXPECT_EQ(judge(problem, named.router, fast).outcome.message(), "") << named.name << " " << spread;
       EXPECT_EQ(judge(problem, named.router, routed(named.router, problem)).outcome.message(), "")
           << named.name;

@@ -83,7 +83,8 @@ std::vector<std::string> named_output(const Expectation& expected) { return {exp
 std::vector<std::string> routing_outputs(const Expectation& /*expected*/) {
   return {"topk_ids", "topk_weights"};
 }
-std::vector<std::string> checkpoint_outputs(const Expectation& /*expected*/) {
+std::vector<std::string> checkpoint_outputs(const Expectation& expected) {
+  if (!expected.outputs.contains("topk_ids")) return {"output_f32"};
   return {"topk_ids", "topk_weights", "output_f32"};
 }
 
@@ -164,8 +165,10 @@ Mismatch match_rel_l2(const Expectation& expected, const TensorMap& actual) {
 Mismatch match_checkpoint(const Expectation& expected, const TensorMap& actual) {
   const TensorMap sorted = sorted_by_id(actual);
   const double limit = expected.match.real("limit");
-  if (Mismatch wrong = match_ids(expected, sorted)) return wrong;
-  if (Mismatch wrong = within_fraction(pair_of("topk_weights", expected, sorted), limit, 1)) return wrong;
+  if (expected.outputs.contains("topk_ids")) {
+    if (Mismatch wrong = match_ids(expected, sorted)) return wrong;
+    if (Mismatch wrong = within_fraction(pair_of("topk_weights", expected, sorted), limit, 1)) return wrong;
+  }
   return within_fraction(pair_of("output_f32", expected, sorted), limit, 0);
 }
 

@@ -43,7 +43,27 @@ class StackedExperts final : public ExpertStore {
   int64_t count_;
 };
 
+class ComputedExperts final : public ExpertStore {
+ public:
+  ComputedExperts(int64_t count, TensorTypes types, std::function<TensorMap(int64_t)> expert)
+      : count_(count), types_(std::move(types)), expert_(std::move(expert)) {}
+
+  int64_t count() const override { return count_; }
+  TensorTypes types() const override { return types_; }
+  TensorMap expert(int64_t local_index) const override { return expert_(local_index); }
+
+ private:
+  int64_t count_;
+  TensorTypes types_;
+  std::function<TensorMap(int64_t)> expert_;
+};
+
 }  // namespace
+
+std::shared_ptr<const ExpertStore> computed_experts(int64_t count, TensorTypes types,
+                                                    std::function<TensorMap(int64_t local)> expert) {
+  return std::make_shared<ComputedExperts>(count, std::move(types), std::move(expert));
+}
 
 std::shared_ptr<const ExpertStore> stacked_experts(TensorMap tensors) {
   return std::make_shared<StackedExperts>(std::move(tensors));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "reference/core/tensor.h"
@@ -17,6 +18,9 @@ class ExpertStore {
   virtual TensorMap expert(int64_t local_index) const = 0;
 };
 
+// A store that makes each expert when it is asked for.
+std::shared_ptr<const ExpertStore> computed_experts(int64_t count, TensorTypes types,
+                                                    std::function<TensorMap(int64_t local)> expert);
 // A store over tensors whose first axis is the expert.
 std::shared_ptr<const ExpertStore> stacked_experts(TensorMap tensors);
 // The reverse: every expert, in tensors whose first axis is the expert.

@@ -70,7 +70,8 @@ TensorTypes stored_types(std::string_view name, const Quantization& quantization
   types[suffixed(name, "_scale")] = {quantization.scale->storage, scale};
   if (quantization.zero_point) types[suffixed(name, "_zero")] = {DType::U8, scale};
   if (quantization.global_scale)
-    types[suffixed(name, "_scale2")] = {DType::F32, activation ? Shape{1} : Shape{}};
+    types[suffixed(name, "_scale2")] = {DType::F32,
+                                        activation ? Shape{quantization.global_per_row ? rows : 1} : Shape{}};
   return types;
 }
 
@@ -103,6 +104,8 @@ TensorMap write_matrix(const Matrix& matrix, std::string_view name, const Quanti
     const std::string whole = quantization.global_scale ? suffixed(name, "_scale2") : scale;
     tensors[whole] = write_tensor_scale(matrix, halves ? Shape{2} : types.at(whole).shape);
   }
+  if (quantization.global_per_row)
+    tensors[suffixed(name, "_scale2")] = f32_tensor({matrix.rows}, matrix.row_scale);
   if (quantization.zero_point) tensors[suffixed(name, "_zero")] = matrix.zero;
   return tensors;
 }
@@ -147,7 +150,8 @@ Matrix read_matrix(const TensorMap& tensors, std::string_view name, const Quanti
     matrix.block_scale = require_typed(tensors, scale, {quantization.scale->storage, grid});
     if (quantization.zero_point) matrix.zero = read_zero_points(tensors, suffixed(name, "_zero"), grid);
     if (quantization.global_scale)
-      matrix.row_scale = read_tensor_scale(tensors, suffixed(name, "_scale2"), rows);
+      matrix.row_scale = (quantization.global_per_row ? read_row_scale : read_tensor_scale)(
+          tensors, suffixed(name, "_scale2"), rows);
   } else if (quantization.per_tensor()) {
     matrix.row_scale = read_tensor_scale(tensors, scale, rows);
   } else if (quantization.scaled()) {

@@ -44,7 +44,7 @@ TensorTypes weight_types(std::string_view name, const Quantization& quantization
 // The reverse of read_matrix, to tensors of weight_types(). With `halves`, per-tensor scales are [2].
 TensorMap write_weight(const Matrix& matrix, std::string_view name, const Quantization& quantization,
                        bool halves = false);
-// The same for activations, whose NAME_scale is always 2-D and whose NAME_scale2 is [1].
+// The same for activations, whose NAME_scale is always 2-D and whose NAME_scale2 is 1-D.
 TensorTypes activation_types(std::string_view name, const Quantization& quantization, int64_t rows,
                              int64_t cols);
 TensorMap write_activation(const Matrix& matrix, std::string_view name, const Quantization& quantization);

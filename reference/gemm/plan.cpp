@@ -18,7 +18,9 @@ bool sixteen_bit(const MatrixUnit& unit) {
 const Format* narrow_format(const MatrixUnit& unit, const Format& format) {
   if (format.bits >= 16) return nullptr;
   if (unit.takes(format)) return &format;
-  if (&format != &kE2m1) return nullptr;
+  // A 4-bit integer less its zero point is exact in either kind of FP8, and in INT8.
+  if (&format == &kUint4 && unit.takes(kInt8)) return &kInt8;
+  if (!format.packed()) return nullptr;
   return unit.takes(kE4m3) ? &kE4m3 : unit.takes(kE4m3Fnuz) ? &kE4m3Fnuz : nullptr;
 }
 

@@ -96,7 +96,7 @@ void ExpertPass::apply(const step::Activate& step) {
   const int64_t h_width = z_width / (spec_.activation.gated ? 2 : 1);
   std::vector<float> h(routes_.size() * h_width);
   parallel_for(routes_.size(), [&](int64_t route) {
-    activate(spec_.activation, step.arithmetic, std::span(rows_).subspan(route * z_width, z_width),
+    activate(step.activation, step.arithmetic, std::span(rows_).subspan(route * z_width, z_width),
              std::span(h).subspan(route * h_width, h_width));
   });
   rows_ = std::move(h);

@@ -240,6 +240,14 @@ void LayerRun::run_chunk(Tokens chunk) {
       terms[rows[i] * slots + routes.slots[i]] = {std::span(y).subspan(i * width, width),
                                                   pass.pending_weight(i), routes.id, routes.slots[i]};
   });
+  const ExpertRoutes zero = zero_routes(spec_, routing_, chunk);
+  const std::vector<float> zero_rows = to_floats(x_.gather(zero.tokens));
+  const std::vector<float> zero_weights = route_weights(profile_, dtype_, zero.weights);
+  for (int64_t i = 0; i < zero.size(); ++i) {
+    terms[position(chunk, zero.tokens[i]) * slots + zero.slots[i]] = {
+        std::span(zero_rows).subspan(i * spec_.hidden, spec_.hidden), zero_weights[i], zero.id,
+        zero.slots[i]};
+  }
   const auto slots_of = [&](int64_t i) { return std::span(terms).subspan(i * slots, slots); };
   if (const auto& hook = options_.hooks.before_sum)
     parallel_for(std::ssize(chunk), [&](int64_t i) { hook(chunk[i], i, slots_of(i)); });
@@ -323,7 +331,7 @@ TensorMap run_layer(const Problem& problem, const Profile& profile, const LayerO
        {std::pair(ProfileField::Gemm1, &Profile::gemm1), {ProfileField::Gemm2, &Profile::gemm2}}) {
     if (!profile.is_open(field) || (profile.*gemm).splits == 1) continue;
     Profile unsplit = profile;
-    unsplit.*gemm = {};
+    unsplit.*gemm = {.rounds_scales = (profile.*gemm).rounds_scales};
     return run_layer(problem, unsplit, options);
   }
   if (!requantizes_weights(problem, profile)) return LayerRun(problem, profile, options).run();

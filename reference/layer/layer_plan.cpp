@@ -9,11 +9,13 @@ namespace {
 
 class ExpertPlanner {
  public:
-  ExpertPlanner(const Problem& problem, const Profile& profile, const Scheme& scheme, WeightOn weight_on)
+  ExpertPlanner(const Problem& problem, const Profile& profile, const Scheme& scheme,
+                const Activation& activation, WeightOn weight_on)
       : problem_(problem),
         spec_(layer_spec(problem)),
         profile_(profile),
         scheme_(scheme),
+        activation_(activation),
         weight_on_(weight_on) {}
 
   ExpertPlan plan() && {
@@ -25,7 +27,7 @@ class ExpertPlanner {
     if (weight_on_ == WeightOn::Gemm1) add(step::WeighGemm1{});
     add(step::Store{Stage::Gemm1, false});
     if (profile_.gemm1_quant) add(step::Requantize{Half::First, *profile_.gemm1_quant});
-    add(step::Activate{profile_.activation_arithmetic(*scheme_.dtype)});
+    add(step::Activate{activation_, profile_.activation_arithmetic(*scheme_.dtype)});
     if (weight_on_ == WeightOn::Act) add(step::WeighAct{profile_.rounds(RoundingPoint::ActSteps)});
     add(step::Store{Stage::Act, rounds_act});
     add(step::Quantize{Half::Second, quantizer(profile_.act_quant, "act_scale"),
@@ -74,6 +76,7 @@ class ExpertPlanner {
   const LayerSpec& spec_;
   const Profile& profile_;
   const Scheme scheme_;
+  const Activation activation_;
   const WeightOn weight_on_;
   ExpertPlan plan_;
 };
@@ -134,8 +137,10 @@ LayerPlan plan_layer(const Problem& problem, const Profile& profile) {
   const WeightOn shared = spec.shared_fused && routed == WeightOn::Act ? routed : WeightOn::Output;
   const bool in_weights = profile.routed_scale == ScaledValue::Weight;
   return {.before_routes = steps_before_routes(problem),
-          .routed = ExpertPlanner(problem, profile, spec.scheme, routed).plan(),
-          .shared = ExpertPlanner(problem, profile, spec.shared_scheme.value_or(spec.scheme), shared).plan(),
+          .routed = ExpertPlanner(problem, profile, spec.scheme, spec.activation, routed).plan(),
+          .shared = ExpertPlanner(problem, profile, spec.shared_scheme.value_or(spec.scheme),
+                                  spec.shared_activation(), shared)
+                        .plan(),
           .after_sum = steps_after_sum(problem, profile),
           .routed_factor = in_weights ? spec.routed_scale : 1,
           // A fused one is part of the sum that is scaled, and must count once.

@@ -46,6 +46,7 @@ struct Requantize {
 };
 
 struct Activate {
+  Activation activation;
   ActivationArithmetic arithmetic;
 };
 

@@ -1,5 +1,6 @@
 #include "reference/layer/layer_spec.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -37,28 +38,70 @@ void check_latent(const LayerSpec& spec, const Latent& latent) {
         "a latent norm or bias needs the sum of all ranks, so it goes with ranks=N, and not with tp or ep");
 }
 
+void check_zero_experts(const LayerSpec& spec) {
+  if (spec.zero_experts < 0 || spec.zero_experts > kLargestSize)
+    refuse("zero_experts must be between 0 and {}, not {}", kLargestSize, spec.zero_experts);
+  if (spec.shared_fused)
+    refuse("a fused shared expert takes the id of the first zero expert; keep it separate");
+  if (spec.latent) refuse("zero experts work in the model's width, so they do not go with latent ones");
+  if (spec.routed_scale != 1)
+    refuse("zero experts take routing.scale, which is part of their weights, and no routed_scale");
+  if (spec.unsummed) refuse("an unsummed output has no place for zero experts");
+  if (spec.weight_on != WeightOn::Output) refuse("zero experts need the router weight on the output");
+}
+
+void check_shared_limit(const LayerSpec& spec, float limit) {
+  if (!(limit >= 0 && std::isfinite(limit)))
+    refuse("shared_limit must be above 0, or 0 for none, not {}", limit);
+  if (spec.shared_fused) refuse("a fused shared expert has the routed experts' limit; keep it separate");
+}
+
+// Whether the scheme's name and the routed experts do not tell its size of groups.
+bool has_own_shared_groups(const LayerSpec& spec) {
+  return spec.shared_scheme &&
+         *spec.shared_scheme != find_shared_scheme(spec.shared_scheme->name, spec.scheme);
+}
+
+bool has_own_shared_limit(const LayerSpec& spec) {
+  return spec.shared_scheme && spec.shared_activation() != spec.activation;
+}
+
 LayerSpec with_every_option() {
   return {.scheme = find_scheme("int4_a16"),
           .activation = {.limit = 1},
           .weight_on = WeightOn::Act,
-          .shared_scheme = Scheme(),
+          .shared_scheme = find_scheme("fp8_block", {.group_size = 32}),
           .capacity = 1,
           .collective = Collective(),
           .routed_scale = 2,
-          .latent = Latent{.norm_eps = 1}};
+          .latent = Latent{.norm_eps = 1},
+          .zero_experts = 1,
+          .shared_limit = 2};
 }
 
 }  // namespace
 
-Scheme find_shared_scheme(std::string_view name, const Scheme& routed) {
-  if (same_name(name, routed.name)) return routed;
-  const Scheme plain = find_scheme(name, {.dtype = routed.dtype});
-  return find_scheme(name, {.dtype = routed.dtype, .fnuz = routed.fnuz && plain.weights.has_fnuz_form()});
+Activation LayerSpec::shared_activation() const {
+  Activation own = activation;
+  if (shared_limit) own.limit = *shared_limit > 0 ? shared_limit : std::nullopt;
+  return own;
+}
+
+Scheme find_shared_scheme(std::string_view name, const Scheme& routed, int64_t group_size) {
+  Scheme scheme = find_scheme(name, {.dtype = routed.dtype});
+  if (scheme.name == routed.name) {
+    scheme = routed;
+  } else if (routed.fnuz && scheme.has_fnuz_form()) {
+    scheme = find_scheme(name, {.dtype = routed.dtype, .fnuz = true});
+  }
+  return group_size == 0 ? scheme : with_group_size(scheme, group_size);
 }
 
 void check_options(const LayerSpec& spec) {
+  if (spec.zero_experts != 0) check_zero_experts(spec);
+  if (spec.shared_limit) check_shared_limit(spec, *spec.shared_limit);
   if (spec.router) {
-    check_router(*spec.router, spec.experts);
+    check_router(*spec.router, spec.routable_experts());
     if (spec.router->top_k != spec.top_k) {
       refuse("top_k is {}, but routing.top_k is {}", spec.top_k, spec.router->top_k);
     }
@@ -77,7 +120,11 @@ void check_options(const LayerSpec& spec) {
 }
 
 std::vector<std::string> features_of(const LayerSpec& spec) {
-  std::vector<std::string> features;
+  std::vector<std::string> features = features_of(spec.scheme);
+  if (spec.shared_scheme) std::ranges::copy(features_of(*spec.shared_scheme), std::back_inserter(features));
+  if (has_own_shared_groups(spec)) features.emplace_back(kGroupSizeFeature);
+  if (has_own_shared_limit(spec)) features.emplace_back("shared_limit");
+  if (spec.zero_experts > 0) features.emplace_back("zero_experts");
   if (spec.weight_on == WeightOn::Act) features.emplace_back("weight_on_act");
   if (spec.routed_scale != 1) features.emplace_back("routed_scale");
   if (spec.latent) features.emplace_back("latent");
@@ -104,6 +151,9 @@ Params to_params(const LayerSpec& spec) {
     params.set("shared_scheme", std::string(spec.shared_scheme->name));
     params.set("shared_fused", spec.shared_fused);
   }
+  if (has_own_shared_groups(spec)) params.set("shared_group_size", spec.shared_scheme.value().group_size());
+  if (has_own_shared_limit(spec)) params.set("shared_limit", double{spec.shared_limit.value()});
+  if (spec.zero_experts > 0) params.set("zero_experts", spec.zero_experts);
   if (spec.capacity) params.set("capacity", *spec.capacity);
   if (spec.routed_scale != 1) params.set("routed_scale", double{spec.routed_scale});
   if (const std::optional<Latent>& latent = spec.latent) {
@@ -136,9 +186,12 @@ LayerSpec layer_spec_from_params(const Params& params) {
   spec.activation = activation_from_params(params);
   spec.weight_on = kWeightOnNames.parse(params.text("weight_on", "output"));
   if (params.has("shared_scheme")) {
-    spec.shared_scheme = find_shared_scheme(params.text("shared_scheme"), spec.scheme);
+    spec.shared_scheme =
+        find_shared_scheme(params.text("shared_scheme"), spec.scheme, params.integer("shared_group_size", 0));
+    if (params.has("shared_limit")) spec.shared_limit = static_cast<float>(params.real("shared_limit"));
     spec.shared_fused = params.flag("shared_fused", false);
   }
+  spec.zero_experts = params.integer("zero_experts", 0);
   spec.unsummed = params.flag("unsummed", false);
   spec.routed_scale = static_cast<float>(params.real("routed_scale", 1));
   spec.tp = read_rank(params, "tp");

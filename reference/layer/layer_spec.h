@@ -60,7 +60,14 @@ struct LayerSpec {
   float routed_scale = 1;  // multiplies the sum over routes
 
   std::optional<Latent> latent;
+  int64_t zero_experts = 0;           // have the ids after the routed experts', and return their input
+  std::optional<float> shared_limit;  // a separate shared expert's own; 0: it has none
 
+  // The ids that name an expert, and so the outputs of a router.
+  int64_t routable_experts() const { return experts + zero_experts; }
+  // Zero experts need no weights, so of the ranks that share a sum only the first runs them.
+  bool runs_zero_experts() const { return zero_experts > 0 && tp.index == 0 && ep.index == 0; }
+  Activation shared_activation() const;
   // Of x and out, the router and a separate shared expert.
   int64_t model_hidden() const { return latent ? latent->model_hidden : hidden; }
   int64_t gemm1_width() const { return activation.gated ? 2 * intermediate : intermediate; }
@@ -72,7 +79,7 @@ struct LayerSpec {
 };
 
 // A shared expert in another scheme keeps the layer's dtype, and its kind of FP8 where it has the choice.
-Scheme find_shared_scheme(std::string_view name, const Scheme& routed);
+Scheme find_shared_scheme(std::string_view name, const Scheme& routed, int64_t group_size = 0);
 // Refuses options that do not go together.
 void check_options(const LayerSpec& spec);
 

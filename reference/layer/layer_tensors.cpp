@@ -77,7 +77,7 @@ void check_experts(const LayerSpec& spec, const Problem& problem) {
 void check_routing_tensors(TypeChecker& checker, const LayerSpec& spec, const Problem& problem,
                            int64_t tokens) {
   if (spec.router) {
-    check_router_tensors(checker, problem, tokens, spec.experts, spec.top_k, spec.model_hidden());
+    check_router_tensors(checker, problem, tokens, spec.routable_experts(), spec.top_k, spec.model_hidden());
     return;
   }
   if (!problem.find("topk_ids"))
@@ -131,7 +131,7 @@ void check_router_tensors(TypeChecker& checker, const Problem& problem, int64_t 
   } else {
     checker.require("logits", any_float({tokens, experts}));
   }
-  checker.allow("bias", {{DType::F32, {experts}}});
+  for (const char* name : {"bias", "expert_scale"}) checker.allow(name, {{DType::F32, {experts}}});
   if (const Tensor table = problem.find("tid2eid")) {
     checker.require("tid2eid", {{DType::I32, {table.dim(0), top_k}}});
     checker.require("input_ids", {{DType::I64, {tokens}}, {DType::I32, {tokens}}});
@@ -147,8 +147,8 @@ Params with_sizes_from_experts(Params params, const Problem& tensors) {
   if (!params.has("hidden")) params.set("hidden", matrix_shape(types, "w2")[0]);
   if (!params.has("intermediate"))
     params.set("intermediate", intermediate_of(types, "w13", activation_from_params(params).gated));
-  if (same_name(params.text("scheme"), "int4_a16") && types.contains("w13_scale") &&
-      !params.has("group_size")) {
+  if (const Scheme scheme = find_scheme(params.text("scheme"));
+      scheme.weights.scale == scheme.dtype && types.contains("w13_scale") && !params.has("group_size")) {
     params.set("group_size",
                matrix_shape(types, "w2")[0] / std::max<int64_t>(matrix_shape(types, "w13_scale")[1], 1));
   }

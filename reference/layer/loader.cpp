@@ -1,44 +1,63 @@
 #include "reference/layer/loader.h"
 
+#include "reference/core/error.h"
+#include "reference/formats/convert.h"
 #include "reference/layer/routes.h"
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
 namespace {
 
-// Replaces those of `tensors` that hold the expert's two matrices.
-void write_requantized(const Expert& expert, const Quantization& target, const std::string& variant,
-                       const std::string& prefix, TensorMap& tensors) {
-  for (const auto& [name, matrix] : {std::pair("w13", &expert.w13), {"w2", &expert.w2}}) {
-    const Tensor& scales = tensors.at(prefix + name + "_scale");
-    const bool halves = target.per_tensor() && scales.size() == 2;
+constexpr float kLargestInt4 = 8;  // in magnitude
+
+// Each row's group scales become FP8 under a scale of the row, and each code times its scale becomes FP8.
+Matrix through_fp8_table(const Matrix& matrix, const Quantization& target) {
+  const Format& fp8 = *target.element;
+  const Matrix scales = quantize(matrix.block_scale, target, "vllm_token");
+  std::vector<float> factors = decode_all(fp8, scales.codes);
+  for (float& factor : factors) factor = round_to(fp8, factor / kLargestInt4);
+  Matrix products = matrix;
+  products.scale_format = &kF32;
+  products.block_scale = f32_tensor(matrix.block_scale.shape(), factors);
+  const Tensor values = dequantize(products);
+  Matrix result{&fp8, matrix.rows, matrix.cols, encode_all(fp8, values.shape(), values.values<float>())};
+  for (const float scale : scales.row_scale) result.row_scale.push_back(scale * kLargestInt4);
+  return result;
+}
+
+Scheme loaded_scheme(const Scheme& scheme, const std::string& w_quant) {
+  if (w_quant != kFp8Table) return scheme;
+  if (!takes_fp8_table(scheme))
+    refuse("w_quant {} needs INT4 weights and FP8 activations, not {}", kFp8Table, scheme.name);
+  return find_scheme(fmt::format("fp8_channel_{}", activation_format_name(scheme)), {.dtype = scheme.dtype});
+}
+
+// `tensors`, with those that hold the expert's two matrices replaced.
+TensorMap requantized(const LayerSpec& spec, const std::string& w_quant, bool shared, TensorMap tensors) {
+  const Expert expert = read_expert(spec, tensors, shared);
+  const Quantization target = loaded_scheme(spec.scheme, w_quant).weights;
+  for (const auto& [bare_name, matrix] : {std::pair("w13", &expert.w13), {"w2", &expert.w2}}) {
+    const std::string name = (shared ? "shared_" : "") + std::string(bare_name);
+    if (w_quant == kFp8Table) {
+      tensors.erase(name + "_zero");
+      for (auto& [key, tensor] : write_weight(through_fp8_table(*matrix, target), name, target))
+        tensors[key] = tensor;
+      continue;
+    }
+    const bool halves = target.per_tensor() && tensors.at(name + "_scale").size() == 2;
     for (const auto& [key, tensor] :
-         write_weight(quantize(dequantize(*matrix), target, variant), prefix + name, target, halves)) {
+         write_weight(quantize(dequantize(*matrix), target, w_quant), name, target, halves)) {
       if (tensors.contains(key)) tensors[key] = tensor.reshaped(tensors.at(key).shape());
     }
   }
+  return tensors;
 }
 
-class RequantizedExperts final : public ExpertStore {
- public:
-  RequantizedExperts(Problem problem, std::string variant)
-      : problem_(std::move(problem)), variant_(std::move(variant)) {}
-
-  int64_t count() const override { return problem_.experts->count(); }
-  TensorTypes types() const override { return problem_.experts->types(); }
-  TensorMap expert(int64_t local_index) const override {
-    const LayerSpec& spec = layer_spec(problem_);
-    TensorMap tensors = problem_.experts->expert(local_index);
-    write_requantized(read_expert(spec, tensors), spec.scheme.weights, variant_, "", tensors);
-    return tensors;
-  }
-
- private:
-  Problem problem_;
-  std::string variant_;
-};
-
 }  // namespace
+
+bool takes_fp8_table(const Scheme& scheme) {
+  return scheme.weights.zero_point && scheme.activations.has_fnuz_form() && !scheme.activations.blocked();
+}
 
 bool requantizes_weights(const Problem& problem, const Profile& profile) {
   const LayerSpec* layer = find_layer(problem);
@@ -47,11 +66,19 @@ bool requantizes_weights(const Problem& problem, const Profile& profile) {
 
 Problem as_loaded(Problem problem, const Profile& profile) {
   if (!requantizes_weights(problem, profile)) return problem;
-  const LayerSpec& spec = layer_spec(problem);
-  problem.experts = std::make_shared<RequantizedExperts>(problem, profile.w_quant);
-  if (spec.shared_scheme == spec.scheme && problem.weights.contains("shared_w13"))
-    write_requantized(load_expert(spec, problem, kSharedExpert), spec.scheme.weights, profile.w_quant,
-                      "shared_", problem.weights);
+  const LayerSpec given = layer_spec(problem);
+  LayerSpec& spec = layer_spec(problem);
+  spec.scheme = loaded_scheme(given.scheme, profile.w_quant);
+  const auto load = [given, w_quant = profile.w_quant, store = problem.experts](int64_t local) {
+    return requantized(given, w_quant, false, store->expert(local));
+  };
+  const int64_t count = problem.experts->count();
+  const bool keeps_types = spec.scheme == given.scheme || count == 0;
+  problem.experts = computed_experts(count, keeps_types ? problem.experts->types() : types_of(load(0)), load);
+  if (given.shared_scheme != given.scheme) return problem;
+  spec.shared_scheme = spec.scheme;
+  if (problem.weights.contains("shared_w13"))
+    problem.weights = requantized(given, profile.w_quant, true, problem.weights);
   return problem;
 }
 

@@ -6,6 +6,9 @@
 
 namespace moecheck {
 
+// Whether `w_quant` may be kFp8Table.
+bool takes_fp8_table(const Scheme& scheme);
+
 // Whether the profile has a loader change this problem's weights.
 bool requantizes_weights(const Problem& problem, const Profile& profile);
 

@@ -76,7 +76,7 @@ std::optional<ExtraQuantization> read_extra(const Params& params, std::string_vi
   if (parts.empty() || parts[0] == "none") return std::nullopt;
   if (parts.size() > 2) refuse("{} must be SCHEME or SCHEME:VARIANT, not '{}'", key, params.text(key));
   const Quantization target = find_scheme(parts[0]).activations;
-  if (!target.scaled() || target.takes_static_scale()) {
+  if (!target.scaled() || target.per_tensor() || target.global_scale) {
     refuse("{} needs a scheme whose activations have a scale for each row or group, not {}", key, parts[0]);
   }
   if (parts.size() == 2 && parse_quantizer(parts[1], target).group != 0)
@@ -166,7 +166,8 @@ Profile profile_from_params(const Params& params) {
   if (declared(ProfileField::ActMath, params.has("act_math") || !params.under("act_math.").empty())) {
     profile.act_math = read_act_math(params);
   }
-  profile.w_quant = read_quantizer(params, "w_quant");
+  profile.w_quant =
+      same_name(params.text("w_quant", ""), kFp8Table) ? kFp8Table : read_quantizer(params, "w_quant");
   if (profile.w_quant == "none") profile.w_quant.clear();
   profile.gemm1_quant = read_extra(params, "gemm1_quant");
   profile.route_quant = read_extra(params, "route_quant");

@@ -72,6 +72,9 @@ struct ExtraQuantization {
   bool operator==(const ExtraQuantization&) const = default;
 };
 
+// A `w_quant` that is no quantizer: INT4 weights become FP8, as docs/profiles.md describes.
+inline constexpr const char* kFp8Table = "fp8_table";
+
 // The default value is the profile `exact`.
 struct Profile {
   std::string name = "exact";

@@ -39,7 +39,7 @@ Routing layer_routing(const LayerSpec& spec, const Problem& problem) {
   std::vector<int32_t> ids;
   ids.reserve(given.size());
   for (const int64_t id : to_integers(given))
-    ids.push_back(id >= 0 && id < spec.experts ? static_cast<int32_t>(id) : -1);
+    ids.push_back(id >= 0 && id < spec.routable_experts() ? static_cast<int32_t>(id) : -1);
   routing.ids = Tensor::from_values(DType::I32, given.shape(), ids);
   return routing;
 }
@@ -70,6 +70,21 @@ std::vector<ExpertRoutes> plan_routes(const LayerSpec& spec, const Problem& prob
       plan.push_back(std::move(shared));
   }
   return plan;
+}
+
+ExpertRoutes zero_routes(const LayerSpec& spec, const Routing& routing, std::span<const int64_t> tokens) {
+  ExpertRoutes routes{.id = spec.routable_experts(), .local = kZeroExperts};
+  if (!spec.runs_zero_experts()) return routes;
+  for (const int64_t token : tokens) {
+    for (int64_t slot = 0; slot < spec.top_k; ++slot) {
+      const int64_t id = routing.ids.values<int32_t>()[token * spec.top_k + slot];
+      if (id < spec.experts || id >= spec.routable_experts()) continue;
+      routes.tokens.push_back(token);
+      routes.slots.push_back(slot);
+      routes.weights.push_back(routing.weights.values<float>()[token * spec.top_k + slot]);
+    }
+  }
+  return routes;
 }
 
 Expert read_expert(const LayerSpec& spec, const TensorMap& tensors, bool shared) {

@@ -11,11 +11,12 @@
 namespace moecheck {
 
 inline constexpr int64_t kSharedExpert = -1;
+inline constexpr int64_t kZeroExperts = -2;
 
 // The routes that one expert serves, in ascending order of token and slot.
 struct ExpertRoutes {
   int64_t id = 0;     // global; the shared expert's is the number of routed experts
-  int64_t local = 0;  // in the ExpertStore, or kSharedExpert
+  int64_t local = 0;  // in the ExpertStore, kSharedExpert or kZeroExperts
   std::vector<int64_t> tokens;
   std::vector<int64_t> slots;  // the shared expert's is top_k
   std::vector<float> weights;  // the shared expert's is 1, or its gate
@@ -35,6 +36,10 @@ Routing layer_routing(const LayerSpec& spec, const Problem& problem);
 // The experts of this rank that `tokens` use, by ascending id, and so the shared expert last.
 std::vector<ExpertRoutes> plan_routes(const LayerSpec& spec, const Problem& problem, const Routing& routing,
                                       std::span<const int64_t> tokens);
+
+// The slots of `tokens` that name any of the zero experts, if this rank runs those. Each adds x times its
+// weight.
+ExpertRoutes zero_routes(const LayerSpec& spec, const Routing& routing, std::span<const int64_t> tokens);
 
 struct Expert {
   Matrix w13;

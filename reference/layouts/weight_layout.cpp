@@ -27,7 +27,7 @@ std::vector<std::string> schemes_of(const NamedLayout& layout) {
 
 const LayoutRule& find_rule(const NamedLayout& layout, const Scheme& scheme) {
   for (const LayoutRule& rule : layout.rules) {
-    if (std::ranges::count(schemes_of(rule), scheme.name) != 0) return rule;
+    if (rule.schemes.empty() || std::ranges::count(schemes_of(rule), scheme.name) != 0) return rule;
   }
   refuse("the layout {} has no form for scheme {}; it takes {}", layout.name, scheme.name,
          join(schemes_of(layout), ", "));

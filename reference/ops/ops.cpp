@@ -41,7 +41,8 @@ bool layer_is_complete(const Profile& profile, const Problem& problem) {
   if (spec.routed_scale != 1 && !profile.routed_scale) return false;
   const bool exact_gemms = profile.gemm1 == GemmArithmetic{} && profile.gemm2 == GemmArithmetic{};
   if (spec.shared_scheme && *spec.shared_scheme != spec.scheme && !exact_gemms) return false;
-  // No field describes the projections or the norm.
+  // No field describes where zero experts join the sum, nor the projections or the norm.
+  if (spec.zero_experts > 0 && (!exact_gemms || profile.combine != Combine::Exact)) return false;
   if (spec.latent && (!exact_gemms || spec.latent->norm_eps)) return false;
   return open.empty();
 }
@@ -97,6 +98,14 @@ TensorMap run_route(const Problem& problem, const Profile& profile) {
   return route_results(std::get<RouteSpec>(problem.op), routing);
 }
 
+// From the tensors of an activation "q", or their types. A global scale is a result only if it is computed.
+template <typename Map>
+Map quantize_results(const Map& stored, const Quantization& target) {
+  Map results{{"q", stored.at("q")}, {"scale", stored.at("q_scale")}};
+  if (target.global_per_row) results["scale2"] = stored.at("q_scale2");
+  return results;
+}
+
 TensorTypes quantize_outputs(const Problem& problem) {
   const Scheme scheme = scheme_of(problem).value();
   if (!scheme.activations.scaled()) refuse("scheme {} does not quantize its activations", scheme.name);
@@ -106,8 +115,7 @@ TensorTypes quantize_outputs(const Problem& problem) {
   if (scheme.activations.takes_static_scale())
     checker.allow("x_scale", {{DType::F32, {1}}, {DType::F32, {}}});
   checker.finish();
-  const TensorTypes types = activation_types("q", scheme.activations, x.dim(0), x.dim(1));
-  return {{"q", types.at("q")}, {"scale", types.at("q_scale")}};
+  return quantize_results(activation_types("q", scheme.activations, x.dim(0), x.dim(1)), scheme.activations);
 }
 
 TensorMap run_quantize(const Problem& problem, const Profile& profile) {
@@ -117,9 +125,8 @@ TensorMap run_quantize(const Problem& problem, const Profile& profile) {
   const std::string variant = profile.x_quant.empty()
                                   ? default_activation_quantizer(target, static_scale.has_value())
                                   : profile.x_quant;
-  const TensorMap tensors =
-      write_activation(quantize(problem.find("x"), target, variant, static_scale), "q", target);
-  return {{"q", tensors.at("q")}, {"scale", tensors.at("q_scale")}};
+  return quantize_results(
+      write_activation(quantize(problem.find("x"), target, variant, static_scale), "q", target), target);
 }
 
 TensorTypes gemm_outputs(const Problem& problem) {
@@ -315,7 +322,7 @@ TensorTypes stage_types(const Problem& problem) {
   if (spec.router) {
     types["topk_ids"] = {DType::I32, {tokens, spec.top_k}};
     types["topk_weights"] = {DType::F32, {tokens, spec.top_k}};
-    if (problem.find("router_weight")) types["logits"] = {DType::F32, {tokens, spec.experts}};
+    if (problem.find("router_weight")) types["logits"] = {DType::F32, {tokens, spec.routable_experts()}};
   }
   if (const Quantization& target = spec.scheme.activations; target.scaled()) {
     if (spec.weight_on != WeightOn::Input) types.merge(activation_types("x_q", target, tokens, spec.hidden));

@@ -17,6 +17,12 @@ bool has_experts(const Problem& problem) {
   return op_of(problem) == Op::MoeLayer || op_of(problem) == Op::Layout;
 }
 
+std::vector<std::string> without_repeats(std::vector<std::string> names) {
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  return names;
+}
+
 }  // namespace
 
 const LayerSpec& layer_spec(const Problem& problem) {
@@ -51,16 +57,26 @@ Tensor Problem::find(std::string_view name) const {
 }
 
 std::vector<std::string> features_of(const Problem& problem) {
-  if (const LayerSpec* layer = find_layer(problem)) return features_of(*layer);
+  std::vector<std::string> features;
+  if (const LayerSpec* layer = find_layer(problem)) {
+    features = features_of(*layer);
+  } else if (const std::optional<Scheme> scheme = scheme_of(problem)) {
+    features = features_of(*scheme);
+  }
   const auto* route = std::get_if<RouteSpec>(&problem.op);
-  if (route != nullptr && route->int64_ids) return {"route_int64"};
-  return {};
+  if (route != nullptr && route->int64_ids) features.emplace_back("route_int64");
+  if (router_of(problem).value_or(Router()).score == Score::SparseMixer) features.emplace_back("sparsemixer");
+  if (problem.find("expert_scale")) features.emplace_back("expert_scale");
+  return without_repeats(std::move(features));
 }
 
 std::vector<std::string> all_features() {
   std::vector<std::string> features = all_layer_features();
-  features.push_back(features_of(Problem{RouteSpec{.int64_ids = true}}).front());
-  return features;
+  const Problem routing{.op = RouteSpec{.router = {.score = Score::SparseMixer}, .int64_ids = true},
+                        .weights = {{"expert_scale", Tensor(DType::F32, {1})}}};
+  std::ranges::copy(features_of(routing), std::back_inserter(features));
+  features.emplace_back(kAnySchemeFeature);
+  return without_repeats(std::move(features));
 }
 
 TensorMap route_results(const RouteSpec& spec, const Routing& routing) {

@@ -72,6 +72,8 @@ Activation activation_of(const Problem& problem);
 // The options that a backend is sent only if it declares them, since older ones would ignore them.
 std::vector<std::string> features_of(const Problem& problem);
 std::vector<std::string> all_features();
+// It stands for the feature of every scheme.
+inline constexpr const char* kAnySchemeFeature = "any_scheme";
 // The outputs of the op `route`.
 TensorMap route_results(const RouteSpec& spec, const Routing& routing);
 // The size of all its experts.

@@ -44,7 +44,7 @@ GroupQuantizer::GroupQuantizer(const Quantization& quantization, std::string_vie
   quantization_ = regrouped(quantization, fields_);
   if (quantization.zero_point) throw std::logic_error("GroupQuantizer takes no zero points");
   if (static_scale && !quantization.takes_static_scale()) {
-    refuse("a static scale fits only fp8_tensor and nvfp4; leave it out for {}",
+    refuse("a static scale fits only FP8 per tensor and NVFP4; leave it out for {}",
            to_string(quantizer_family(quantization, false)));
   }
   if (static_scale && !(*static_scale > 0 && std::isfinite(*static_scale))) {
@@ -54,11 +54,19 @@ GroupQuantizer::GroupQuantizer(const Quantization& quantization, std::string_vie
     refuse("the quantizer '{}' needs a static scale; give x_scale and act_scale, or use vllm_tensor",
            variant);
   }
-  if (quantization.global_scale && static_scale) {
-    global_scale_ = *static_scale;
-    global_divisor_ = 1 / *static_scale;
-  } else if (quantization.global_scale && tensor_amax > 0) {
-    global_divisor_ = std::min((1 / tensor_amax) * (largest_scale_ * fields_.qmax), kLargest);
+  if (quantization.global_scale) choose_global_scale();
+}
+
+void GroupQuantizer::choose_global_scale() {
+  const float range = largest_scale_ * fields_.qmax;
+  if (static_scale_) {
+    global_scale_ = *static_scale_;
+    global_divisor_ = 1 / *static_scale_;
+  } else if (quantization_.global_per_row) {
+    global_scale_ = tensor_amax_ * (1 / range);
+    global_divisor_ = std::min(1 / global_scale_, kLargest);
+  } else {
+    global_divisor_ = tensor_amax_ > 0 ? std::min((1 / tensor_amax_) * range, kLargest) : 1;
     global_scale_ = 1 / global_divisor_;
   }
 }
@@ -73,6 +81,7 @@ GroupQuantizer GroupQuantizer::with_global_divisor(float divisor) const {
 GroupQuantizer GroupQuantizer::with_tensor_amax(float amax) const {
   GroupQuantizer result = *this;
   result.tensor_amax_ = amax;
+  if (quantization_.global_scale) result.choose_global_scale();
   return result;
 }
 

@@ -31,7 +31,7 @@ class GroupQuantizer {
 
   // The same under the global scale G itself, which divides on dequantization.
   GroupQuantizer with_global_divisor(float divisor) const;
-  // The same for another tensor under a per-tensor scale.
+  // The same for another tensor, or for another row where each has its own global scale.
   GroupQuantizer with_tensor_amax(float amax) const;
 
   // The scale of a group whose largest magnitude is `amax`; it never falls as `amax` grows, once that is
@@ -47,6 +47,7 @@ class GroupQuantizer {
   float lowest() const;                                 // scaled values are clamped to [lowest, qmax]
 
  private:
+  void choose_global_scale();
   float unrounded_scale(float amax) const;
   float power_of_two_scale(float amax) const;
   GroupScale applied(float stored, float amax) const;

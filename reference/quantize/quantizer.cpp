@@ -95,7 +95,7 @@ Matrix allocate_result(const Matrix& dense, const GroupQuantizer& quantizer) {
 }
 
 // Fills rows [begin, end) of `result`, one band of rows that share their scales at a time.
-void quantize_rows(const Matrix& dense, const GroupQuantizer& quantizer, int64_t begin, int64_t end,
+void quantize_rows(const Matrix& dense, GroupQuantizer quantizer, int64_t begin, int64_t end,
                    Matrix& result) {
   const bool blocked = quantizer.quantization().blocked();
   const int64_t group = blocked ? result.block_cols : dense.cols;
@@ -109,6 +109,10 @@ void quantize_rows(const Matrix& dense, const GroupQuantizer& quantizer, int64_t
     for (int64_t row = top; row < bottom; ++row) {
       dequantize_row(dense, row, values);
       raise_to_group_maxima(values.data(), dense.cols, group, per_group.data());
+    }
+    if (quantizer.quantization().global_per_row) {
+      quantizer = quantizer.with_tensor_amax(std::ranges::max(per_group));
+      result.row_scale[top] = quantizer.global_scale();
     }
     for (int64_t index = 0; index < groups; ++index) {
       scales[index] = quantizer.scale_for(per_group[index]);

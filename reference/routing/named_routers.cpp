@@ -61,6 +61,7 @@ constexpr auto kRouters = std::to_array<NamedRouter>({
     {"deepseek-v3", "DeepSeek-V3: sigmoid with a bias, groups by their two largest", kDeepSeekV3, true},
     {"kimi-k2", "Kimi-K2: sigmoid with a bias, no groups", renormalized(8, Score::Sigmoid, kTinyEps, 2.827F),
      true},
+    {"phi-3.5", "Phi-3.5-MoE: sparsemixer", {.top_k = 2, .score = Score::SparseMixer, .eps = 0.01F}},
     {"deepseek-v4", "DeepSeek-V4: square root of softplus, with a bias", kDeepSeekV4, true},
     {"deepseek-v4-hash", "DeepSeek-V4's first layers: ids by token id", kDeepSeekV4, false, false, true},
 

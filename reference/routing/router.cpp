@@ -72,6 +72,23 @@ std::vector<int64_t> choose_experts(const Router& router, std::vector<float> cho
   return best_indices(choice, router.top_k);
 }
 
+// The softmax of a chosen expert's logit among those that are close to it, without the experts chosen before
+// it.
+float sparse_mixer_weight(std::span<const float> logits, std::span<const int32_t> ids, int64_t slot,
+                          float jitter) {
+  const float own = logits[ids[slot]];
+  std::vector<float> rivals(logits.begin(), logits.end());
+  for (float& logit : rivals) {
+    if ((own - logit) / std::max(std::fabs(logit), own) > 2 * jitter) logit = kMinusInfinity;
+  }
+  for (int64_t other = 0; other < std::ssize(ids); ++other) {
+    if (logits[ids[other]] > own || (logits[ids[other]] == own && other < slot))
+      rivals[ids[other]] = kMinusInfinity;
+  }
+  softmax(rivals);
+  return rivals[ids[slot]];
+}
+
 // From the chosen experts' scores to their weights, in place.
 void weigh(const Router& router, std::span<float> weights) {
   const Format& narrow = *router.score_dtype;
@@ -92,6 +109,7 @@ Routing route(const Router& router, const Tensor& logits, const Problem& problem
   const int64_t experts = logits.dim(1);
   check_router(router, experts);
   const std::vector<float> bias = selection_bias(router, problem, experts);
+  const std::vector<float> scales = expert_scales(problem, experts);
   const auto hashed = hashed_ids(router, problem, tokens, experts);
 
   const int64_t slots = router.top_k + router.n_shared;
@@ -106,8 +124,13 @@ Routing route(const Router& router, const Tensor& logits, const Problem& problem
     } else {
       std::ranges::copy(choose_experts(router, scores, bias), ids.begin());
     }
-    for (int64_t slot = 0; slot < router.top_k; ++slot) weights[slot] = scores[ids[slot]];
+    for (int64_t slot = 0; slot < router.top_k; ++slot) {
+      weights[slot] = router.score == Score::SparseMixer
+                          ? sparse_mixer_weight(scores, ids.first(router.top_k), slot, router.eps)
+                          : scores[ids[slot]];
+    }
     weigh(router, weights.first(router.top_k));
+    for (int64_t slot = 0; slot < router.top_k && !scales.empty(); ++slot) weights[slot] *= scales[ids[slot]];
 
     std::iota(ids.begin() + router.top_k, ids.end(), static_cast<int32_t>(experts));
     std::ranges::fill(weights.subspan(router.top_k), router.shared_weight);

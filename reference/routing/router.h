@@ -11,7 +11,7 @@ namespace moecheck {
 
 struct Problem;
 
-enum class Score : uint8_t { None, Softmax, Sigmoid, SqrtSoftplus };
+enum class Score : uint8_t { None, Softmax, Sigmoid, SqrtSoftplus, SparseMixer };
 enum class GroupScore : uint8_t { Top2, Max };
 enum class GroupMask : uint8_t { MinusInfinity, Zero };
 enum class Normalization : uint8_t { None, Softmax, Sigmoid, Sum };
@@ -28,7 +28,7 @@ struct Router {
   GroupScore group_score = GroupScore::Top2;
   GroupMask mask = GroupMask::MinusInfinity;
   Normalization post = Normalization::None;
-  float eps = 0;
+  float eps = 0;  // of the sum, or SparseMixer's jitter
   float scale = 1;
   int64_t n_shared = 0;
   float shared_weight = 1;
@@ -52,7 +52,7 @@ struct Routing {
 // F32 [T, E]: the problem's "logits", or the exact router GEMM of its "x", "router_weight" and "router_bias".
 Tensor router_logits(const Router& router, const Problem& problem);
 
-// Reads the problem's "bias", "tid2eid" and "input_ids", where it has them.
+// Reads the problem's "bias", "expert_scale", "tid2eid" and "input_ids", where it has them.
 Routing route(const Router& router, const Tensor& logits, const Problem& problem);
 
 }  // namespace moecheck

@@ -52,8 +52,14 @@ Tensor router_logits(const Router& router, const Problem& problem) {
 
 std::vector<float> selection_bias(const Router& router, const Problem& problem, int64_t experts) {
   std::vector<float> bias = per_expert_values(problem, "bias", experts);
+  if (!bias.empty() && router.score == Score::SparseMixer)
+    refuse("routing score sparsemixer takes no 'bias'");
   round_all(*router.bias_dtype, bias);
   return bias;
+}
+
+std::vector<float> expert_scales(const Problem& problem, int64_t experts) {
+  return per_expert_values(problem, "expert_scale", experts);
 }
 
 std::optional<std::vector<int64_t>> hashed_ids(const Router& router, const Problem& problem, int64_t tokens,

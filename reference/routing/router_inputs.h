@@ -16,6 +16,9 @@ inline int64_t routed_tokens(const Router& router, int64_t tokens) {
 // The problem's "bias", rounded to the router's bias_dtype; empty without one.
 std::vector<float> selection_bias(const Router& router, const Problem& problem, int64_t experts);
 
+// The problem's "expert_scale", which multiplies the weights; empty without one.
+std::vector<float> expert_scales(const Problem& problem, int64_t experts);
+
 // Under hash routing, top_k ids for each of the routed_tokens(); nothing without "tid2eid".
 std::optional<std::vector<int64_t>> hashed_ids(const Router& router, const Problem& problem, int64_t tokens,
                                                int64_t experts);

@@ -8,7 +8,8 @@
 namespace moecheck {
 namespace {
 
-constexpr EnumNames<Score, 4> kScoreNames{"routing score", {"none", "softmax", "sigmoid", "sqrt_softplus"}};
+constexpr EnumNames<Score, 5> kScoreNames{"routing score",
+                                          {"none", "softmax", "sigmoid", "sqrt_softplus", "sparsemixer"}};
 constexpr EnumNames<GroupScore, 2> kGroupScoreNames{"routing group_score", {"top2", "max"}};
 constexpr EnumNames<GroupMask, 2> kMaskNames{"routing mask", {"-inf", "zero"}};
 constexpr EnumNames<Normalization, 4> kPostNames{"routing post", {"none", "softmax", "sigmoid", "sum"}};
@@ -109,6 +110,9 @@ void check_router(const Router& router, int64_t experts) {
   if (router.n_shared < 0 || router.n_shared > kLargestCount) {
     refuse("routing n_shared {} must be from 0 to {}", router.n_shared, kLargestCount);
   }
+  if (router.score == Score::SparseMixer &&
+      (router.post != Normalization::None || router.n_group > 1 || router.score_dtype != &kF32))
+    refuse("routing score sparsemixer goes with neither groups, nor post, nor a narrower score_dtype");
   if (router.eps < 0) refuse("routing eps {} must not be negative", router.eps);
   if (router.valid_tokens.value_or(0) < 0) {
     refuse("routing valid_tokens {} must not be negative", *router.valid_tokens);

@@ -168,7 +168,8 @@ Judgement judge_tokens(const BoundedLayer& layer, Tokens tokens, std::vector<Qua
     if (!fits(best)) judgement = out_of_bounds(layer, batch, best, evidence);
   }
   if (!judgement) {
-    const bool is_blind = !rejects_zeros && !layer.plan(tokens).empty();
+    const bool is_blind = !rejects_zeros && (!layer.plan(tokens).empty() ||
+                                             zero_routes(layer.spec, layer.routing, tokens).size() > 0);
     judgement = is_blind ? without_signal(evidence) : passed(Verdict::Bounded, evidence);
   }
   judgement->bound_used = bound_used;

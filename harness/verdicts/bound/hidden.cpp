@@ -146,7 +146,8 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
   HiddenRows rows{width, std::vector<Interval>(count), std::vector<float>(count),
                   std::vector<uint32_t>(count), gemm.unbounded()};
   const bool weighted = layer.weight_on(routes) == WeightOn::Act;
-  const float limit = layer.spec.activation.limit.value_or(kUnbounded);
+  const ActivationInterval& activation = layer.activation(routes);
+  const float limit = layer.freedom(routes).declared.activation.limit.value_or(kUnbounded);
   std::vector<Preactivation> row(cols);
   std::vector<Interval> z(cols);
   for (int64_t route = 0; route < routes.size(); ++route) {
@@ -167,7 +168,7 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
       // Values that a clamp makes equal err alike, whatever they were before.
       const float gate_source = z[i].mid >= limit ? limit : row[i].dot;
       const float up_source = z[up].mid >= limit || (up != i && z[up].mid <= -limit) ? limit : row[up].dot;
-      Interval h = layer.activation(z[i], z[up]);
+      Interval h = activation(z[i], z[up]);
       const float weight_drift = weighted ? h.largest() * weight.radius() : 0;
       if (weighted)
         h = (layer.dtype.round(h, rounds_at(layer.profile, RoundingPoint::ActSteps)) * weight)

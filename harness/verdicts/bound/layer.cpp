@@ -27,7 +27,7 @@ DeclaredExpert read_steps(const ExpertPlan& plan) {
       [&](const step::Requantize& step) {
         (step.half == Half::First ? expert.gemm1_quant : expert.route_quant) = step.extra;
       },
-      [](const step::Activate&) {},  // ActivationInterval covers it
+      [&](const step::Activate& step) { expert.activation = step.activation; },
       [&](const step::WeighAct&) { expert.weight_on = WeightOn::Act; },
       [&](const step::WeighOutput&) { expert.weight_on = WeightOn::Output; },
       [&](const step::Store& step) { expert.round_act |= step.stage == Stage::Act && step.rounds; }};
@@ -87,9 +87,12 @@ BoundedLayer::BoundedLayer(const Submission& given)
       dtype(*spec.scheme.dtype),
       routing(given.routing ? *given.routing : layer_routing(spec, problem)),
       x(problem.find("x")),
-      activation(spec.activation, profile, *spec.scheme.dtype),
       routed_(freedom_of(given, steps.routed, spec.scheme)),
-      shared_(freedom_of(given, steps.shared, spec.shared_scheme.value_or(spec.scheme))) {
+      shared_(freedom_of(given, steps.shared, spec.shared_scheme.value_or(spec.scheme))),
+      routed_activation_(routed_.declared.activation, profile, *spec.scheme.dtype),
+      shared_activation_(spec.shared_limit
+                             ? ActivationInterval(shared_.declared.activation, profile, *spec.scheme.dtype)
+                             : routed_activation_) {
   if (!steps.before_routes.empty()) bound_routed_inputs();
   if (steps.needs_tensor_amax(Half::First)) measure_inputs();
 }

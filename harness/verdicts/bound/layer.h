@@ -24,6 +24,7 @@ struct DeclaredExpert {
   InputQuantizer x;
   InputQuantizer act;
   Projection first;
+  Activation activation;
   WeightOn weight_on = WeightOn::Output;
   bool round_act = false;
   std::optional<ExtraQuantization> gemm1_quant;
@@ -58,6 +59,9 @@ class BoundedLayer {
     return routes.shared() ? shared_ : routed_;
   }
   WeightOn weight_on(const ExpertRoutes& routes) const { return freedom(routes).declared.weight_on; }
+  const ActivationInterval& activation(const ExpertRoutes& routes) const {
+    return routes.shared() ? shared_activation_ : routed_activation_;
+  }
   // Whether h has a dynamic per-tensor scale, which every token of the call takes part in.
   bool needs_act_amax() const { return steps.needs_tensor_amax(Half::Second); }
 
@@ -87,7 +91,6 @@ class BoundedLayer {
   const Grid dtype;
   const Routing routing;
   const Tensor x;
-  const ActivationInterval activation;
 
  private:
   Interval input_weight(float weight, bool rounded) const;
@@ -97,6 +100,8 @@ class BoundedLayer {
 
   ExpertFreedom routed_;
   ExpertFreedom shared_;
+  ActivationInterval routed_activation_;
+  ActivationInterval shared_activation_;
   std::map<int64_t, std::vector<Interval>>
       routed_inputs_;  // by token, if the plan has steps before the routes
   Interval x_amax_;

@@ -35,39 +35,48 @@ struct Groups {
 class ScaleRange {
  public:
   ScaleRange(const InputQuantizer& quantizer, const Interval& tensor_amax)
-      : low_(at(quantizer, tensor_amax.low * (1 - kFewUlps))),
-        mid_(at(quantizer, tensor_amax.mid)),
-        high_(at(quantizer, tensor_amax.high * (1 + kFewUlps))),
-        tensor_may_be_zero_(quantizer.needs_tensor_amax() && tensor_amax.low == 0),
-        global_scale_varies_(quantizer.needs_tensor_amax() && quantizer.quantization.global_scale &&
-                             tensor_amax.radius() > 0) {}
+      : mid_(quantizer.quantization, quantizer.variant, quantizer.static_scale),
+        low_(mid_),
+        high_(mid_),
+        tensor_may_be_zero_(quantizer.needs_tensor_amax() && tensor_amax.low == 0) {
+    set_tensor_amax(tensor_amax);
+  }
 
   const QuantizerFields& fields() const { return mid_.fields(); }
 
+  // Must be called for each group in turn, since a row may have a global scale of its own.
+  void enter(const Groups& groups, std::span<const Interval> values, int64_t group) {
+    if (mid_.quantization().global_per_row && group % groups.per_row == 0)
+      set_tensor_amax(largest_magnitude(values.subspan(group / groups.per_row * groups.cols, groups.cols)));
+  }
+
   Interval operator()(const Interval& amax) const {
-    Interval scale{low_.scale_for(amax.low * (1 - kFewUlps)).value, mid_.scale_for(amax.mid).value,
-                   high_.scale_for(amax.high * (1 + kFewUlps)).value};
+    const float least = amax.low * (1 - kFewUlps);
+    const float most = amax.high * (1 + kFewUlps);
+    Interval scale{low_.scale_for(least).value, mid_.scale_for(amax.mid).value, high_.scale_for(most).value};
+    // The code of a group's scale falls as the global scale rises.
+    if (low_.global_scale() != high_.global_scale()) {
+      scale.low = high_.scale_for(least).stored * low_.global_scale();
+      scale.high = low_.scale_for(most).stored * high_.global_scale();
+    }
     // Some variants give zeros the scale 1.
     if (mid_.quantization().per_tensor() ? tensor_may_be_zero_ : amax.low == 0) scale.low = 0;
-    if (global_scale_varies_) {
-      scale = {std::min(scale.low, scale.mid) / kE4m3Step, scale.mid,
-               std::max(scale.high, scale.mid) * kE4m3Step};
-    }
     scale.low = std::min(scale.low, scale.high);
     scale.mid = std::clamp(scale.mid, scale.low, scale.high);
     return scale;
   }
 
  private:
-  static GroupQuantizer at(const InputQuantizer& quantizer, float tensor_amax) {
-    return {quantizer.quantization, quantizer.variant, quantizer.static_scale, tensor_amax};
+  void set_tensor_amax(const Interval& amax) {
+    low_ = mid_.with_tensor_amax(amax.low * (1 - kFewUlps));
+    high_ = mid_.with_tensor_amax(amax.high * (1 + kFewUlps));
+    mid_ = mid_.with_tensor_amax(amax.mid);
   }
 
-  GroupQuantizer low_;
   GroupQuantizer mid_;
+  GroupQuantizer low_;
   GroupQuantizer high_;
   bool tensor_may_be_zero_;
-  bool global_scale_varies_;
 };
 
 // Whether no scale lies between the two ends.
@@ -134,12 +143,13 @@ void quantize_intervals(const InputQuantizer& quantizer, const Interval& tensor_
                         std::span<Interval> values) {
   if (!quantizer.active() || values.empty()) return;
   const Groups groups(quantizer.quantization, cols, values.size());
-  const ScaleRange scale_of(quantizer, tensor_amax);
+  ScaleRange scale_of(quantizer, tensor_amax);
   const ElementRounder rounder(*quantizer.quantization.element, scale_of.fields().qmax);
   const QuantizerFields& fields = scale_of.fields();
   const float quotient_error = kFewUlps + Grid(*fields.product).relative_half_step();
   const bool ties_to_even = fields.rounding == Rounding::NearestEven && fields.product == &kF32;
   for (int64_t group = 0; group < groups.count; ++group) {
+    scale_of.enter(groups, values, group);
     const Interval scale = scale_of(largest_magnitude(groups.of(values, group)));
     const bool discrete = only_ends(scale, quantizer);
     // Dividing by a power of two is exact on any device, so there a tie has one answer.
@@ -173,12 +183,14 @@ void quantize_intervals(const ExtraQuantization& extra, int64_t cols, std::span<
 bool same_grid(const InputQuantizer& a, const InputQuantizer& b, const Interval& tensor_amax, int64_t cols,
                std::span<const Interval> values) {
   if (a.variant == b.variant || values.empty()) return true;
-  const ScaleRange first(a, tensor_amax);
-  const ScaleRange second(b, tensor_amax);
+  ScaleRange first(a, tensor_amax);
+  ScaleRange second(b, tensor_amax);
   if (first.fields().qmax != second.fields().qmax) return false;
   const Groups groups(a.quantization, cols, values.size());
   const auto near = [](float x, float y) { return std::fabs(x - y) <= kFewUlps / 2 * x; };
   for (int64_t group = 0; group < groups.count; ++group) {
+    first.enter(groups, values, group);
+    second.enter(groups, values, group);
     const Interval amax = largest_magnitude(groups.of(values, group));
     if (amax.high < kAsGoodAsZero) continue;
     const Interval x = first(amax);

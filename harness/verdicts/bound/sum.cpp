@@ -1,6 +1,7 @@
 #include "harness/verdicts/bound/sum.h"
 
 #include "reference/core/parallel.h"
+#include "reference/formats/convert.h"
 
 namespace moecheck {
 EnvelopeSum::EnvelopeSum(const BoundedLayer& layer, std::span<const int64_t> tokens, int draw_count)
@@ -39,7 +40,31 @@ void EnvelopeSum::add_to_sums(const ExpertRoutes& routes, const UncertainRows& r
   }
 }
 
+// A kernel may round each product. The sum of those that vLLM rounds counts as one of the adds.
+void EnvelopeSum::add_zero_experts() {
+  const ExpertRoutes routes = zero_routes(layer_.spec, layer_.routing, tokens_);
+  UncertainRows results(routes.size(), layer_.spec.hidden, envelope_.rows.draw_count);
+  results.moves = FloatRows(routes.size(), 0);
+  for (int64_t route = 0; route < routes.size(); ++route) {
+    const std::vector<float> x = to_floats(layer_.x[routes.tokens[route]]);
+    const Interval weight = layer_.weight(routes, route);
+    ErrorSources roundings(results.width);
+    for (int64_t col = 0; col < results.width; ++col) {
+      Uncertain y{.value = double{x[col]} * weight.mid, .slack = double{std::fabs(x[col])} * weight.radius()};
+      const double variance = rounding_variance(layer_.dtype, Rounds::Maybe, y);
+      const bool finite = std::isfinite(y.value + y.slack);
+      results[route][col] = finite ? y : Uncertain{.slack = kUnbounded};
+      if (finite)
+        roundings.set(col, static_cast<float>(std::copysign(std::sqrt(variance), y.value)),
+                      draw_key(x[col], 4));
+    }
+    roundings.add_draws(results.draw_count, results.draws, route * results.draw_count);
+  }
+  add_to_sums(routes, results);
+}
+
 Envelope EnvelopeSum::finish() && {
+  if (layer_.spec.zero_experts > 0) add_zero_experts();
   if (layer_.steps.after_sum.empty()) {
     finish_rows(Sum::Whole);
   } else {
@@ -60,6 +85,8 @@ int64_t EnvelopeSum::inner_roundings(Sum sum, int64_t terms) const {
   const Profile& profile = layer_.profile;
   const bool in_dtype = profile.is_open(ProfileField::Combine) || profile.combine == Combine::BySlot ||
                         profile.combine == Combine::ByExpert;
+  // No profile says in what the results of zero experts are added.
+  if (layer_.spec.zero_experts > 0) return terms - 1;
   if (in_dtype && sum != Sum::AfterSteps) return sum == Sum::Whole ? terms - 1 : terms;
   const bool adds_shared = sum == Sum::Whole
                                ? layer_.spec.shared_scheme && !layer_.spec.shared_fused && terms > 1

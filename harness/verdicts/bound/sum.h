@@ -17,6 +17,7 @@ class EnvelopeSum {
   enum class Sum : uint8_t { Whole, OfRoutes, AfterSteps };
 
   void add_to_sums(const ExpertRoutes& routes, const UncertainRows& results);
+  void add_zero_experts();
   void finish_rows(Sum sum);
   void finish_row(int64_t row, Sum kind);
   int64_t inner_roundings(Sum sum, int64_t terms) const;

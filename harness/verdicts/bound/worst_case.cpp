@@ -35,8 +35,10 @@ double worst_gain_error(const BoundedLayer& layer, const Envelope& envelope, int
     probe[col] = y.value / (y.variance + y.slack * y.slack);
     worst += std::fabs(probe[col]) * (y.slack + kOwnReach * std::sqrt(std::max(y.variance - y.carried, 0.0)));
   }
-  for (const Contribution& route : envelope.contributions[row])
-    worst += kMoveMargin * worst_through(layer.expert(route.local).w2, probe, route.moves);
+  for (const Contribution& route : envelope.contributions[row]) {
+    if (route.local != kZeroExperts)
+      worst += kMoveMargin * worst_through(layer.expert(route.local).w2, probe, route.moves);
+  }
   return worst;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <utility>
 
 #include "cases/generate/granule.h"
 #include "reference/core/parallel.h"
@@ -103,6 +104,13 @@ class Survival {
   Survival(std::vector<GroupQuantizer> quantizers, float noise)
       : quantizers_(std::move(quantizers)), noise_(noise) {}
 
+  // For a quantizer whose global scale comes from the row.
+  void enter_row(float amax) {
+    if (std::exchange(row_amax_, amax) == amax) return;
+    for (GroupQuantizer& quantizer : quantizers_) quantizer = quantizer.with_tensor_amax(amax);
+    answers_.clear();
+  }
+
   bool keeps(float value, float amax) {
     const uint64_t key = uint64_t{std::bit_cast<uint32_t>(value)} << 32 | std::bit_cast<uint32_t>(amax);
     const auto [entry, is_new] = answers_.try_emplace(key, true);
@@ -120,6 +128,7 @@ class Survival {
  private:
   std::vector<GroupQuantizer> quantizers_;
   float noise_;
+  float row_amax_ = 0;
   std::unordered_map<uint64_t, bool> answers_;
 };
 
@@ -248,9 +257,11 @@ void QuantizationStep::apply(std::span<Certain> rows, int64_t cols) {
   const float noise_after = quantization_.scale == &kE8m0 ? 0 : noise + kScaleNoise;
   const int64_t size = quantization_.blocked() ? quantization_.block_cols : cols;
   for (int64_t row = 0; row < std::ssize(rows); row += cols) {
+    const float row_amax = quantization_.global_per_row ? largest_of(rows.subspan(row, cols)) : 0;
+    if (row_amax < kInfinity) survival.enter_row(row_amax);
     for (int64_t col = 0; col < cols; col += size) {
       const std::span<Certain> group = rows.subspan(row + col, std::min(size, cols - col));
-      const float amax = largest_of(group);
+      const float amax = row_amax < kInfinity ? largest_of(group) : kInfinity;
       for (Certain& entry : group) {
         if (amax == kInfinity || (entry.value != 0 && !survival.keeps(entry.value, amax))) {
           entry = Certain::unknown();

@@ -95,7 +95,8 @@ class LayerProof {
     if (!profile.gemm2.narrow_splits && plan_.after_sum.empty())
       prediction.addends.resize(prediction.sums.size());
     prediction.sums_in_fp32 = !profile.is_open(ProfileField::Combine) && profile.combine != Combine::BySlot &&
-                              profile.combine != Combine::ByExpert && !spec_.shared_scheme;
+                              profile.combine != Combine::ByExpert && !spec_.shared_scheme &&
+                              spec_.zero_experts == 0;
     std::vector<uint8_t> routed(compared.size() * cells);
     const Routing routing = submission_.routing ? *submission_.routing : layer_routing(spec_, problem_);
     const auto add = [&](const ExpertRoutes& routes) {
@@ -118,6 +119,7 @@ class LayerProof {
     const auto separate =
         std::ranges::find_if(experts, [&](const ExpertRoutes& routes) { return is_separate(spec_, routes); });
     std::for_each(experts.begin(), separate, add);
+    if (const ExpertRoutes zero = zero_routes(spec_, routing, compared); zero.size() > 0) add(zero);
     prediction.sums =
         prove_token_steps(plan_.after_sum, std::move(prediction.sums), spec_.hidden, accumulator_);
     std::for_each(separate, experts.end(), add);
@@ -161,6 +163,8 @@ class LayerProof {
 
   // What each route adds to the output.
   std::vector<Tally> run_expert(const ExpertRoutes& routes) {
+    if (routes.local == kZeroExperts)
+      return proof_of(routes, sites_.front()).run_zero_experts(inputs(routes));
     return proof_of(routes, routes.shared() ? sites_.back() : sites_.front())
         .run(plan_.of(routes).steps, load_expert(spec_, problem_, routes.local), inputs(routes));
   }

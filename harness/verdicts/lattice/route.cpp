@@ -79,6 +79,17 @@ std::vector<Tally> RouteProof::run(std::span<const RouteStep> steps, Expert expe
   return std::move(sums_);
 }
 
+std::vector<Tally> RouteProof::run_zero_experts(std::vector<Certain> inputs) {
+  rows_ = std::move(inputs);
+  weigh_rows();
+  sums_.resize(rows_.size());
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    if (rows_[i].known()) sums_[i].add(rows_[i].value, rows_[i].noise);
+    if (!rows_[i].known()) sums_[i] = kUnknownSum;
+  }
+  return std::move(sums_);
+}
+
 // Weights that the dtype holds lose nothing in a cast, so a router that shows none is off by fp32's ulps
 // only.
 Certain RouteProof::weight(int64_t route) const {
@@ -135,26 +146,29 @@ void RouteProof::apply(const step::Requantize& step) {
   for (size_t i = 0; i < sums_.size(); ++i) sums_[i].noise = std::max(sums_[i].noise, rows_[i].noise);
 }
 
-Certain RouteProof::evaluate(double (*function)(const Activation&, double), Certain input) const {
+Certain RouteProof::evaluate(double (*function)(const Activation&, double), const Activation& activation,
+                             Certain input) const {
   if (!input.known()) return input;
-  const double value = function(spec_.activation, input.value);
+  const double value = function(activation, input.value);
   double noise = 0;
   if (input.noise > 0) {
     for (const double end : {double{input.value} - input.noise, double{input.value} + input.noise})
-      noise = std::max(noise, std::fabs(function(spec_.activation, end) - value));
+      noise = std::max(noise, std::fabs(function(activation, end) - value));
   }
   return snap(dtype_, value, noise);
 }
 
-void RouteProof::apply(const step::Activate&) {
-  const bool gated = spec_.activation.gated;
+void RouteProof::apply(const step::Activate& step) {
+  const bool gated = step.activation.gated;
   const int64_t cols = width();
   const int64_t channels = gated ? cols / 2 : cols;
   std::vector<Certain> h(routes_.size() * channels);
   parallel_rows(routes_.size(), cols, [&](int64_t row) {
     for (int64_t i = 0; i < channels; ++i) {
-      const Certain up = gated ? evaluate(up_factor, rows_[row * cols + channels + i]) : Certain{1};
-      h[row * channels + i] = product(dtype_, evaluate(gate_factor, rows_[row * cols + i]), up);
+      const Certain up =
+          gated ? evaluate(up_factor, step.activation, rows_[row * cols + channels + i]) : Certain{1};
+      h[row * channels + i] =
+          product(dtype_, evaluate(gate_factor, step.activation, rows_[row * cols + i]), up);
     }
   });
   rows_ = std::move(h);

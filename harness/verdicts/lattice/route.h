@@ -49,13 +49,15 @@ class RouteProof {
   // The sums of the last GEMM among the steps, with what follows it.
   std::vector<Tally> run(std::span<const RouteStep> steps, Expert expert, std::vector<Certain> inputs);
 
+  std::vector<Tally> run_zero_experts(std::vector<Certain> inputs);
+
  private:
   void apply(const step::WeighInput&);
   void apply(const step::Quantize& step);
   void apply(const step::Multiply& step);
   void apply(const step::WeighGemm1&) { weigh_sums(); }
   void apply(const step::Requantize& step);
-  void apply(const step::Activate&);
+  void apply(const step::Activate& step);
   void apply(const step::WeighAct&) { weigh_rows(); }
   void apply(const step::WeighOutput&) { weigh_sums(); }
   void apply(const step::Store& step);
@@ -64,7 +66,8 @@ class RouteProof {
   Certain weight(int64_t route) const;
   void weigh_rows();
   void weigh_sums();
-  Certain evaluate(double (*function)(const Activation&, double), Certain input) const;
+  Certain evaluate(double (*function)(const Activation&, double), const Activation& activation,
+                   Certain input) const;
 
   const LayerSpec& spec_;
   const Format& dtype_;

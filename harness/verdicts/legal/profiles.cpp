@@ -87,7 +87,13 @@ class Audit {
 
   void check_loader(const Profile& profile, const Problem& problem) {
     if (!requantizes_weights(problem, profile)) return;
-    const auto objection = quantizer_objection({layer_spec(problem).scheme.weights}, profile.w_quant);
+    const Scheme& scheme = layer_spec(problem).scheme;
+    std::optional<std::string> objection;
+    if (profile.w_quant != kFp8Table) {
+      objection = quantizer_objection({scheme.weights}, profile.w_quant);
+    } else if (!takes_fp8_table(scheme) || problem.experts->types().contains("w13_zero")) {
+      objection = "needs INT4 weights without zero points, and FP8 activations";
+    }
     if (objection && !legality.objection)
       legality.objection = fmt::format("w_quant '{}' {}", profile.w_quant, *objection);
     add_extra(fmt::format("a loader that quantizes the weights anew, by {}", profile.w_quant));

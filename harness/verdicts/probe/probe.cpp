@@ -71,7 +71,7 @@ class ProbeJudge {
   bool is_modelled() const {
     const bool scales_weighted_x = plan_.routed.weighs_input() && plan_.needs_tensor_amax(Half::First);
     return plan_.before_routes.empty() && plan_.after_sum.empty() && spec_.routed_scale == 1 &&
-           !spec_.shared_scheme && !scales_weighted_x &&
+           !spec_.shared_scheme && spec_.zero_experts == 0 && !scales_weighted_x &&
            keeps_short_values(submission_.profile, spec_.activation) &&
            std::ranges::all_of(plan_.routed.steps, has_few_values);
   }

@@ -8,6 +8,9 @@
 namespace moecheck {
 namespace {
 
+// Rounded scales are more than 6% apart, so two that are nearer than twice that have none between them.
+constexpr float kTwoScaleSteps = 1.13F;
+
 // The scales that one group may get.
 struct ScaleChoice {
   ValueRange scale;
@@ -37,9 +40,8 @@ void add_scales(const GroupQuantizer& quantizer, ValueRange amax, std::vector<Sc
   if (fields.formula != ScaleFormula::Binade) amax = amax.blurred();
   const float low = quantizer.scale_for(amax.low).value;
   const float high = quantizer.scale_for(amax.high).value;
-  // Rounded scales are more than 6% apart, so two that are nearer than twice that have none between them.
   const bool are_neighbours =
-      is_power ? high <= 2 * low : quantizer.quantization().global_scale && high < 1.13F * low;
+      is_power ? high <= 2 * low : quantizer.quantization().global_scale && high < kTwoScaleSteps * low;
   if (!are_neighbours) return add({std::min(low, high), std::max(low, high)});
   add({low, low});
   add({high, high});
@@ -65,6 +67,32 @@ LegalValues round_trip(const Grid& element, ValueRange value, const ScaleChoice&
   LegalValues result(ValueRange{low, low} * choice.scale);
   result.add(ValueRange{high, high} * choice.scale);
   return result;
+}
+
+// Under a global scale that comes from the row's largest value. The code of a group's scale falls as that
+// rises.
+std::vector<ScaleChoice> row_scale_choices(const QuantizerRule& rule, ValueRange row_amax,
+                                           const LegalValues& amax) {
+  std::vector<ScaleChoice> choices;
+  row_amax = row_amax.blurred();
+  // Variants differ by no more than the blur.
+  const GroupQuantizer least = rule.front().with_tensor_amax(std::max(row_amax.low, 0.0F));
+  const GroupQuantizer most = rule.front().with_tensor_amax(row_amax.high);
+  const auto add = [&](ValueRange codes) {
+    const ValueRange scale = codes * ValueRange{least.global_scale(), most.global_scale()};
+    choices.push_back({scale.blurred(), least.fields().qmax, least.lowest(), false});
+  };
+  for (const ValueRange range : amax.ranges()) {
+    const float low = most.scale_for(range.blurred().low).stored;
+    const float high = least.scale_for(range.blurred().high).stored;
+    if (high >= kTwoScaleSteps * low || high == low) {
+      add({low, high});
+    } else {
+      add({low, low});
+      add({high, high});
+    }
+  }
+  return choices;
 }
 
 // Under a per-tensor scale, a quantizer is made for one largest value.
@@ -121,6 +149,8 @@ void quantize_values(const QuantizerRule& rule, const LegalValues& tensor_amax, 
   const Quantization& target = rule.front().quantization();
   const Grid element(*target.element);
   const size_t width = target.blocked() ? target.block_cols : row.size();
+  const LegalValues row_amax = target.global_per_row ? largest_of(row) : LegalValues(0);
+  if (!row_amax.finite()) return static_cast<void>(std::ranges::fill(row, row_amax));
   for (size_t first = 0; first < row.size(); first += width) {
     const std::span<LegalValues> group = row.subspan(first, std::min(width, row.size() - first));
     const LegalValues amax = target.per_tensor() ? tensor_amax : largest_of(group);
@@ -129,7 +159,8 @@ void quantize_values(const QuantizerRule& rule, const LegalValues& tensor_amax, 
       continue;
     }
     const std::vector<ScaleChoice> choices =
-        (target.per_tensor() ? tensor_scale_choices : scale_choices)(rule, amax);
+        target.global_per_row ? row_scale_choices(rule, row_amax.hull(), amax)
+                              : (target.per_tensor() ? tensor_scale_choices : scale_choices)(rule, amax);
     for (LegalValues& value : group) {
       value = value.map([&](ValueRange range) {
         LegalValues results;

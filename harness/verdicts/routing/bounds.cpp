@@ -122,6 +122,28 @@ Ranges softmax(Ranges logits) {
   return normalized(std::move(logits), {}, 0);
 }
 
+// The weight is least if every rival that may be within the margin is, and largest if only those count that
+// must. A chosen rival counts only if it comes after this expert.
+Range sparse_mixer_weight(const Ranges& logits, std::span<const int64_t> ids, int64_t id, double jitter) {
+  const Range own = logits[id];
+  Ranges possible{own};
+  Ranges certain{own};
+  for (int64_t other = 0; other < std::ssize(logits); ++other) {
+    const Range rival = logits[other];
+    const bool chosen = std::ranges::count(ids, other) > 0;
+    if (other == id || rival.high == -kInfinity || (chosen && rival.low > own.high)) continue;
+    const double largest = std::max({std::abs(rival.low), std::abs(rival.high), own.high});
+    const double least =
+        std::max(rival.holds(0) ? 0 : std::min(std::abs(rival.low), std::abs(rival.high)), own.low);
+    // Models compute the margin in the logits' 16 bits.
+    const double blur = 3 * ulp(kBf16, 1);
+    if (own.low - rival.high <= 2 * jitter * largest * (1 + blur)) possible.push_back(rival);
+    if (own.high - rival.low <= 2 * jitter * least * (1 - blur) && (!chosen || rival.high < own.low))
+      certain.push_back(rival);
+  }
+  return hull(softmax(std::move(possible)).front(), softmax(std::move(certain)).front());
+}
+
 std::vector<double> row_norms(const Tensor& matrix) {
   std::vector<double> norms(matrix.dim(0));
   for (int64_t row = 0; row < matrix.dim(0); ++row) {
@@ -159,6 +181,7 @@ RouterBounds::RouterBounds(const Problem& problem, const Router& router)
     : router_(widest_form(router, problem)),
       unrounded_logits_(router_logits(Router(), problem)),
       bias_(selection_bias(router, problem, unrounded_logits_.dim(1))),
+      expert_scales_(expert_scales(problem, unrounded_logits_.dim(1))),
       logit_formats_{&kF32},
       weight_formats_{router.weight_dtype} {
   const Format* dtype = &layer_dtype(problem);
@@ -238,7 +261,11 @@ std::vector<Reading> RouterBounds::readings(int64_t token) const {
 Ranges RouterBounds::weights(const Reading& reading, std::span<const int64_t> ids) const {
   const Format& narrow = *router_.score_dtype;
   Ranges weights;
-  for (const int64_t id : ids) weights.push_back(reading.scores[id]);
+  for (const int64_t id : ids) {
+    weights.push_back(router_.score == Score::SparseMixer
+                          ? sparse_mixer_weight(reading.scores, ids, id, router_.eps)
+                          : reading.scores[id]);
+  }
   if (router_.post == Normalization::Softmax) weights = softmax(std::move(weights));
   if (router_.post == Normalization::Sigmoid) std::ranges::transform(weights, weights.begin(), sigmoid);
   if (router_.post == Normalization::Sum) {
@@ -249,16 +276,19 @@ Ranges RouterBounds::weights(const Reading& reading, std::span<const int64_t> id
     weight =
         maybe_rounded(narrow, widened(scaled(maybe_rounded(narrow, weight), router_.scale), 2 * kRounding));
   }
+  for (size_t slot = 0; slot < ids.size() && !expert_scales_.empty(); ++slot)
+    weights[slot] = widened(scaled(weights[slot], expert_scales_[ids[slot]]), kRounding);
   return weights;
 }
 
-bool RouterBounds::allows_weight(Range range, float weight) const {
+bool RouterBounds::allows_weight(Range range, int64_t id, float weight) const {
   if (range.holds(weight)) return true;
   Range reachable = range;
   for (const Format* format : weight_formats_) {
-    if (router_.scale != 0) {  // rounded before the scale as well
-      const Range unscaled = scaled(range, 1.0 / router_.scale);
-      reachable = hull(reachable, scaled(rounded(*format, unscaled), router_.scale));
+    const double own_scale = id < std::ssize(expert_scales_) ? expert_scales_[id] : 1;
+    // It may be rounded before either scale as well.
+    for (const double scale : {router_.scale * own_scale, own_scale}) {
+      if (scale != 0) reachable = hull(reachable, scaled(rounded(*format, scaled(range, 1 / scale)), scale));
     }
     reachable = maybe_rounded(*format, reachable);
     if (format != &kF32 && round_to(*format, weight) == weight && reachable.holds(weight)) return true;

@@ -36,8 +36,8 @@ class RouterBounds {
   std::vector<Reading> readings(int64_t token) const;
   // The weights of these experts, before any optional rounding.
   Ranges weights(const Reading& reading, std::span<const int64_t> ids) const;
-  // Whether `weight` lies in `range`, or is a legal rounding of something that does.
-  bool allows_weight(Range range, float weight) const;
+  // Whether that expert's `weight` lies in `range`, or is a legal rounding of something that does.
+  bool allows_weight(Range range, int64_t id, float weight) const;
 
   const Tensor& logits() const { return logits_; }  // the reference's
 
@@ -49,6 +49,7 @@ class RouterBounds {
   Tensor logits_;
   Tensor unrounded_logits_;
   std::vector<float> bias_;
+  std::vector<float> expert_scales_;
   std::vector<const Format*> logit_formats_;
   std::vector<const Format*> weight_formats_;
 

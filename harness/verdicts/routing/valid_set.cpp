@@ -19,6 +19,9 @@ using valid_set::Ranges;
 using valid_set::Reading;
 using Ids = std::vector<int64_t>;
 
+// Far above what rounding the logits does to a weight, and far below what one more rival does.
+constexpr double kMostMixerError = 1.0 / 16;
+
 Router as_declared(Router router, const Profile& profile) {
   if (profile.bias_bf16) router.bias_dtype = &kBf16;
   return router;
@@ -41,6 +44,7 @@ struct RoutingModel {
       : router(declared),
         bounds(problem, router),
         reference(route(router, bounds.logits(), problem)),
+        expert_scale(problem.find("expert_scale")),
         hashed(problem.find("tid2eid")) {}
 
   int64_t tokens() const { return bounds.logits().dim(0); }
@@ -50,14 +54,16 @@ struct RoutingModel {
 
   // One row: the reference's weights, had it chosen these experts. A hash table forces the choice.
   Routing weigh(int64_t token, const Ids& ids) const {
-    const Problem forced{.inputs = {{"input_ids", Tensor(DType::I64, {1})}},
-                         .weights = {{"tid2eid", Tensor::from_values(DType::I64, {1, router.top_k}, ids)}}};
+    Problem forced{.inputs = {{"input_ids", Tensor(DType::I64, {1})}},
+                   .weights = {{"tid2eid", Tensor::from_values(DType::I64, {1, router.top_k}, ids)}}};
+    if (expert_scale) forced.weights["expert_scale"] = expert_scale;
     return route(router, bounds.logits().slice(token, token + 1), forced);
   }
 
   Router router;
   valid_set::RouterBounds bounds;
   Routing reference;
+  Tensor expert_scale;
   bool hashed;
 };
 
@@ -171,7 +177,8 @@ class TokenJudge {
     ranges.resize(slots_.size(), {model_.router.shared_weight, model_.router.shared_weight});
     Fault fault{.stage = RoutingStage::Weights};
     for (int64_t slot = 0; slot < std::ssize(slots_); ++slot) {
-      if (!model_.bounds.allows_weight(ranges[slot], weights_[slot])) fault.columns.push_back(slot);
+      if (!model_.bounds.allows_weight(ranges[slot], slots_[slot], weights_[slot]))
+        fault.columns.push_back(slot);
     }
     if (fault.columns.empty()) return std::nullopt;
     const std::vector<float> expected = to_floats(model_.weigh(token_, ids_).weights);
@@ -315,7 +322,9 @@ ValidRoutings::ValidRoutings(const Problem& problem, const Router& router, const
         token.weight_error = std::max(token.weight_error, error);
       }
     }
-    if (!std::isfinite(token.weight_error)) token = {};
+    // The verdict has one weight_error for all tokens, which a token at the edge of a margin must not widen.
+    const bool is_at_margin = router.score == Score::SparseMixer && token.weight_error > kMostMixerError;
+    if (!std::isfinite(token.weight_error) || is_at_margin) token = {};
   });
 }
 
