@@ -51,7 +51,7 @@ def fused_moe(
     defaults: dict[str, Any] = {
         "name": kernel_name(fn),
         "device": "cuda" if torch.cuda.is_available() else "cpu",
-        "features": ["routed_scale", "weight_on_act"],
+        "features": ["routed_scale", "weight_on_act", "any_scheme"],
         "repeated_slots": False,
         "empty_slots": False,
         "stages": [],

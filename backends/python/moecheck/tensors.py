@@ -8,23 +8,26 @@ from typing import Any
 
 import torch
 
-__all__ = ["dequantized", "typed"]
+from moecheck._formats import FP8_WEIGHTS, INTEGER_GROUPS, formats_of
+
+__all__ = ["dequantized", "formats_of", "typed"]
 
 _E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-_FP4_SCHEMES = ("mxfp4", "mxfp4_a8", "mxfp4_a16", "nvfp4")
+_FP4 = ("mxfp4", "nvfp4")
 _INT4_ZERO = 8
+_USUAL_BLOCK = 128
 
 
 def typed(tensors: Mapping[str, torch.Tensor], params: Mapping[str, Any], name: str) -> torch.Tensor:
     """A view of a weight or its block scale, such as "w13" or "w2_scale", in torch's dtype for its codes."""
-    tensor, scheme = tensors[name], _scheme_of(params, name)
-    if tensor.dtype != torch.uint8 or scheme == "int4_a16":
+    tensor, form = tensors[name], _format_of(params, name)
+    if tensor.dtype != torch.uint8 or form == "int4":
         return tensor
     if name.endswith("_scale"):
-        return tensor.view(torch.float8_e4m3fn if scheme == "nvfp4" else torch.float8_e8m0fnu)
-    if scheme in _FP4_SCHEMES:
+        return tensor.view(torch.float8_e4m3fn if form == "nvfp4" else torch.float8_e8m0fnu)
+    if form in _FP4:
         return tensor.view(torch.float4_e2m1fn_x2)
-    fnuz = params.get("fnuz", False) and scheme.startswith("fp8_")
+    fnuz = params.get("fnuz", False) and form in FP8_WEIGHTS
     return tensor.view(torch.float8_e4m3fnuz if fnuz else torch.float8_e4m3fn)
 
 
@@ -37,14 +40,14 @@ def dequantized(
     """
     names = (name, f"{name}_scale", f"{name}_scale2", f"{name}_zero")
     parts = {n: tensors[n] if expert is None else tensors[n][expert] for n in names if n in tensors}
-    scheme = _scheme_of(params, name)
+    form = _format_of(params, name)
     values = _code_values(parts, params, name)
     if f"{name}_zero" in parts:
         values = values - _per_group(parts[f"{name}_zero"].float(), values)
-    elif scheme == "int4_a16":
+    elif form == "int4":
         values = values - _INT4_ZERO
     if f"{name}_scale" in parts:
-        values = values * _spread(parts[f"{name}_scale"], scheme, values)
+        values = values * _spread(parts[f"{name}_scale"], form, _block_size(params, name), values)
     if f"{name}_scale2" in parts:
         values = values * _per_row_group(parts[f"{name}_scale2"], values)
     return values
@@ -55,25 +58,35 @@ def _scheme_of(params: Mapping[str, Any], name: str) -> str:
     return str(shared or params["scheme"])
 
 
+def _format_of(params: Mapping[str, Any], name: str) -> str:
+    return formats_of(_scheme_of(params, name)).weights
+
+
+def _block_size(params: Mapping[str, Any], name: str) -> int:
+    own = params.get("shared_group_size") if name.startswith("shared_") else None
+    routed = params.get("group_size") if _scheme_of(params, name) == params["scheme"] else None
+    return int(own or routed or _USUAL_BLOCK)
+
+
 def _code_values(parts: Mapping[str, torch.Tensor], params: Mapping[str, Any], name: str) -> torch.Tensor:
-    codes, scheme = parts[name], _scheme_of(params, name)
-    if scheme not in (*_FP4_SCHEMES, "int4_a16"):
+    codes, form = parts[name], _format_of(params, name)
+    if form not in (*_FP4, "int4"):
         return typed(parts, params, name).float()
     nibbles = torch.stack((codes & 15, codes >> 4), dim=-1).flatten(-2)
-    if scheme == "int4_a16":
+    if form == "int4":
         return nibbles.float()
     return torch.tensor([*_E2M1, *(-value for value in _E2M1)], device=codes.device)[nibbles.int()]
 
 
-def _spread(scale: torch.Tensor, scheme: str, values: torch.Tensor) -> torch.Tensor:
-    if scheme == "fp8_block":
+def _spread(scale: torch.Tensor, form: str, block: int, values: torch.Tensor) -> torch.Tensor:
+    if form == "fp8_block":
         rows, cols = values.shape[-2:]
-        return scale.repeat_interleave(128, -2)[..., :rows, :].repeat_interleave(128, -1)[..., :cols]
-    if scheme == "nvfp4":
+        return scale.repeat_interleave(block, -2)[..., :rows, :].repeat_interleave(block, -1)[..., :cols]
+    if form == "nvfp4":
         return _per_group(scale.view(torch.float8_e4m3fn).float(), values)
-    if scheme.startswith("mx"):
+    if form.startswith("mx"):
         return _per_group(torch.exp2(scale.double() - 127).float(), values)
-    if scheme == "int4_a16":
+    if form in INTEGER_GROUPS:
         return _per_group(scale.float(), values)
     return _per_row_group(scale, values)
 

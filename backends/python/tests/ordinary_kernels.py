@@ -3,7 +3,7 @@
 import torch
 
 
-def quantized_per_group(x, group=128):
+def quantized_per_group(x, group):
     groups = x.float().unflatten(-1, (-1, group))
     scale = groups.abs().amax(-1, keepdim=True).clamp(min=1e-10) / 448
     return ((groups / scale).to(torch.float8_e4m3fn).float() * scale).flatten(-2)
@@ -12,6 +12,10 @@ def quantized_per_group(x, group=128):
 def values_of(w, scale, zero, block_shape):
     if scale is None:
         return w.float()
+    if block_shape is None:
+        return w.float() * scale.reshape(-1, 1)
+    if w.dtype == torch.uint8 and w.shape[1] == scale.shape[1] * block_shape[1]:
+        return (w.float() - 128) * scale.float().repeat_interleave(block_shape[1], -1)
     if w.dtype == torch.uint8:
         codes = torch.stack((w & 15, w >> 4), -1).flatten(-2).float()
         zero = (
@@ -20,7 +24,8 @@ def values_of(w, scale, zero, block_shape):
             else torch.stack((zero & 15, zero >> 4), 1).flatten(0, 1).repeat_interleave(block_shape[1], -1)
         )
         return ((codes - zero) * scale.float().repeat_interleave(block_shape[1], -1)).to(scale.dtype).float()
-    return w.float() * scale.repeat_interleave(128, 0).repeat_interleave(128, 1)[: len(w), : w.shape[1]]
+    spread = scale.repeat_interleave(block_shape[0], 0).repeat_interleave(block_shape[1], 1)
+    return w.float() * spread[: len(w), : w.shape[1]]
 
 
 def fused_experts(
@@ -37,8 +42,12 @@ def fused_experts(
     w1_zp=None,
     w2_zp=None,
     block_shape=None,
+    use_fp8_w8a16=False,
+    use_int8_w8a16=False,
 ):
-    quantize = quantized_per_group if use_fp8_w8a8 else torch.Tensor.float
+    def quantize(x):
+        return quantized_per_group(x, block_shape[1]) if use_fp8_w8a8 else x.float()
+
     ids = topk_ids if expert_map is None else expert_map[topk_ids.long()]
     out = torch.zeros_like(hidden_states, dtype=torch.float32)
     for e in range(len(w1)):
@@ -68,11 +77,23 @@ def bf16_call(m=33, n=128, k=256, e=8, topk=2):
     return (a, w1, w2, weights, ids), {}
 
 
-def block_fp8_call(**sizes):
+def block_fp8_call(block=128, flag="use_fp8_w8a8", **sizes):
     (a, w1, w2, weights, ids), _ = bf16_call(**sizes)
     codes = [((torch.rand(w.shape) - 0.5) * 2 * 448).to(torch.float8_e4m3fn) for w in (w1, w2)]
-    scales = [torch.rand(len(w), w.shape[1] // 128, w.shape[2] // 128) * 1e-2 for w in (w1, w2)]
-    options = {"use_fp8_w8a8": True, "w1_scale": scales[0], "w2_scale": scales[1], "block_shape": [128, 128]}
+    scales = [torch.rand(len(w), w.shape[1] // block, w.shape[2] // block) * 1e-2 for w in (w1, w2)]
+    options = {flag: True, "w1_scale": scales[0], "w2_scale": scales[1], "block_shape": [block, block]}
+    return (a, *codes, weights, ids), options
+
+
+def int8_call(group=None):
+    (a, w1, w2, weights, ids), _ = bf16_call()
+    codes, options = [], {"use_int8_w8a16": True, "block_shape": group and [0, group]}
+    for name, w in (("w1", w1), ("w2", w2)):
+        groups = w.float().unflatten(-1, (-1, group or w.shape[-1]))
+        scale = (groups.abs().amax(-1, keepdim=True) / 126).bfloat16()
+        levels = (groups / scale).round().flatten(-2)
+        codes.append((levels + 128).byte() if group else levels.char())
+        options[f"{name}_scale"] = scale.squeeze(-1) if group else scale.squeeze(-1).float()
     return (a, *codes, weights, ids), options
 
 

@@ -4,7 +4,7 @@ import types
 
 import pytest
 import torch
-from ordinary_kernels import bf16_call, block_fp8_call, fused_experts, int4_call
+from ordinary_kernels import bf16_call, block_fp8_call, fused_experts, int4_call, int8_call
 
 import moecheck
 
@@ -20,6 +20,32 @@ def test_one_line_passes_a_right_kernel_and_catches_a_gain_of_two_percent(make, 
     assert moecheck.assert_correct(out, *arguments, **options)["rows_checked"] == 33
     with pytest.raises(AssertionError, match="wrong"):
         moecheck.assert_correct((out.float() * 1.02).bfloat16(), *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "call"),
+    [
+        ("fp8_block", block_fp8_call(block=64)),
+        ("fp8_block_a16", block_fp8_call(flag="use_fp8_w8a16")),
+        ("int8_a16", int8_call()),
+        ("int8_group_a16", int8_call(group=64)),
+    ],
+)
+def test_the_flags_and_the_scales_tell_a_pair_of_formats(scheme, call):
+    arguments, options = call
+    out = fused_experts(*arguments, **options)
+    assert moecheck.assert_correct(out, *arguments, **options)["scheme"] == scheme
+    with pytest.raises(moecheck.WrongOutput):
+        moecheck.assert_correct((out.float() * 1.02).bfloat16(), *arguments, **options)
+
+
+def test_an_ordinary_function_is_sent_only_the_pairs_that_it_lists():
+    kernel = moecheck.fused_moe(fused_experts, ["fp8_block_a16", "int8_a16", "int8_group_a16"], device="cpu")
+    lines = ["fp8_block_a16", "int8_a16", "int8_group_a16 group_size=32"]
+    results = moecheck.check(kernel, *lines, no_identify=True, no_properties=True)
+    assert [result["status"] for result in results] == ["pass"] * 3
+    with pytest.raises(moecheck.CheckFailed, match="not among its `schemes`"):
+        moecheck.check(kernel, "nvfp4_a16", no_identify=True)
 
 
 def test_the_error_shows_where_and_what_was_expected():

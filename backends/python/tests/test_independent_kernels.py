@@ -20,16 +20,16 @@ SCHEMES = {
 ROUTING_KERNELS = {"float64", "eager", "triton", "deepgemm"}
 # All of smoke takes each kernel two minutes, so each takes a few schemes, and together they take all.
 CHECKED = {
-    "float64": ["fp8_tensor_fnuz", "fp8_channel"],
+    "float64": ["fp8_tensor_fnuz", "fp8_channel", "nvfp4_token"],
     "eager": ["bf16", "nvfp4"],
-    "triton": ["fp8_block", "int8"],
+    "triton": ["fp8_block", "int8", "int4_a8"],
     "deepgemm": ["fp8_tensor", "mxfp8"],
-    "marlin": ["fp16", "int4_a16", "mxfp4_a16"],
+    "marlin": ["fp16", "int4_a16", "mxfp4_a16", "nvfp4_a16"],
     "aiter": ["mxfp4", "mxfp4_a8", "fp8_tensor_fnuz"],
 }
 
 
-def test_every_scheme_has_three_kernels_and_is_checked():
+def test_every_standard_scheme_has_three_kernels_and_is_checked():
     kernels = Counter(scheme for schemes in SCHEMES.values() for scheme in schemes)
     assert len(kernels) == 12
     assert min(kernels.values()) >= 3

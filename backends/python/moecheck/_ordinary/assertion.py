@@ -11,12 +11,14 @@ import torch
 from moecheck._assertion import Inconclusive, WeakCheck, WrongOutput
 from moecheck._declaration import Params, Profile, Tensors
 from moecheck._entry import as_tensor, ask, on_host, profile_fields, run_reference
+from moecheck._formats import formats_of
 from moecheck._ordinary.layer import layer_of
 from moecheck._worker.device import architecture
 
 # A wider bound may hide a gain, unless the output has enough distinct rows for the test in docs/bound.md.
 _WIDE_BOUND = 0.02
 _ENOUGH_ROWS = 8
+_EIGHT_BIT = ("fp8_tensor", "fp8_token", "fp8_block", "mxfp8", "int8")
 _TRIAL_GAIN = 1.05
 
 
@@ -80,9 +82,7 @@ def _doubt_about(result: Mapping[str, Any], judge: _Judge, out: torch.Tensor) ->
         return f"only {compared} of its {out.numel()} values were compared: the others need not be finite"
     if (width or 0) <= _WIDE_BOUND:
         return None
-    has_gain_test = result["scheme"].startswith(("fp8", "int8", "mxfp8", "mxfp4_a8")) and not result.get(
-        "declared"
-    )
+    has_gain_test = formats_of(result["scheme"]).activations in _EIGHT_BIT and not result.get("declared")
     if has_gain_test and len(out.flatten(1).float().sum(1).unique()) >= _ENOUGH_ROWS:
         return None
     if judge((out.float() * _TRIAL_GAIN).to(out.dtype))[0]["status"] == "pass":

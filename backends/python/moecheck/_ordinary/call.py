@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors
+from moecheck._formats import INTEGER_GROUPS, formats_of, scheme_of
 from moecheck._ordinary.activations import BY_NAME, INTERLEAVED, PLAIN
 from moecheck._ordinary.layer import KEYWORDS
-from moecheck._ordinary.schemes import FLAGS
+from moecheck._ordinary.schemes import FLAGS, UINT8_ZERO
 from moecheck.adapters._options import require
 from moecheck.adapters._weights import as_loaded, interleave_halves
 from moecheck.tensors import typed
@@ -28,7 +29,7 @@ class OrdinaryCall:
         id_dtype: torch.dtype,
     ) -> None:
         self._function = function
-        self._schemes = schemes
+        self._labels = {_label(scheme, scheme.endswith("_fnuz")) for scheme in schemes}
         self._activations = activations
         self._id_dtype = id_dtype
         parameters = list(inspect.signature(function).parameters.values())
@@ -55,9 +56,11 @@ class OrdinaryCall:
             for name in held.keys() & {"w13", "w13_scale", "w13_zero", "b13"}:
                 if held[name].dim() > 1:
                     held[name] = interleave_halves(held[name])
-        held = as_loaded(held, params)
+        held, form = as_loaded(held, params), formats_of(params["scheme"]).weights
         for name in ("w13", "w2"):
-            if params["scheme"] == "nvfp4":
+            if form == "int8_group":
+                held[name] = held[name].view(torch.uint8) ^ UINT8_ZERO
+            if form == "nvfp4":
                 held[f"{name}_scale"] = typed(held, params, f"{name}_scale")
             if (zero := held.get(f"{name}_zero")) is not None and f"{name}_zero" not in self._named:
                 held[f"{name}_zero"] = zero[:, 0::2] | (zero[:, 1::2] << 4)
@@ -80,20 +83,19 @@ class OrdinaryCall:
             keyword = self._keyword_for(name)
             require(keyword, f"it has no parameter for {(*KEYWORDS.get(name, ()), name)[0]}")
             keywords[str(keyword)] = tensors[name]
-        scheme = params["scheme"]
+        scheme, group = params["scheme"], params.get("group_size")
+        weights, activations = formats_of(scheme)
         offered = {
             **{flag: scheme in schemes for flag, schemes in FLAGS.items()},
-            **dict.fromkeys(
-                ("per_channel_quant", "per_act_token_quant", "per_out_ch_quant"),
-                scheme in ("fp8_channel", "int8"),
-            ),
+            **dict.fromkeys(("per_channel_quant", "per_out_ch_quant"), weights in ("fp8_channel", "int8")),
+            "per_act_token_quant": activations in ("fp8_token", "int8"),
             "block_shape": {
-                "fp8_block": [128, 128],
+                "fp8_block": [group or 128] * 2,
                 "mxfp8": [1, 32],
-                "int4_a16": [0, params.get("group_size")],
-            }.get(scheme),
+                **{form: [0, group] for form in INTEGER_GROUPS},
+            }.get(weights),
             "scheme": scheme,
-            "group_size": params.get("group_size"),
+            "group_size": group,
             "global_num_experts": params["experts"],
             "inplace": False,
             **self._activation_keywords(params),
@@ -111,13 +113,20 @@ class OrdinaryCall:
         require(
             params["op"] == "moe_layer" and "topk_ids" in tensors, "it runs layers whose routing is given"
         )
-        label = params["scheme"] + ("_fnuz" if params.get("fnuz") else "")
-        require(label in self._schemes, "the scheme is not among its `schemes`")
-        require(params["dtype"] == "bf16" or "fp16" in self._schemes, "fp16 is not among its `schemes`")
+        weights = formats_of(params["scheme"]).weights
+        label = _label(params["scheme"], bool(params.get("fnuz")))
+        require(label in self._labels, "the scheme is not among its `schemes`")
+        require(
+            weights in INTEGER_GROUPS
+            or "group_size" not in params
+            or "group_size" in self._named
+            or (weights == "fp8_block" and "block_shape" in self._named),
+            "it has no parameter for the size of its blocks",
+        )
+        require(params["dtype"] == "bf16" or "fp16" in self._labels, "fp16 is not among its `schemes`")
         require("shared_scheme" not in params, "it has no shared expert")
         halves = (
-            tensors.get(name)
-            for name in ("w13_scale2", "w13_scale" if params["scheme"] == "fp8_tensor" else "")
+            tensors.get(name) for name in ("w13_scale2", "w13_scale" if weights == "fp8_tensor" else "")
         )
         require(
             all(scale is None or scale.dim() == 1 for scale in halves), "it takes one scale for gate and up"
@@ -131,7 +140,7 @@ class OrdinaryCall:
         name = self._activation_name(params)
         if name is not None:
             require(
-                name != INTERLEAVED or params["scheme"] != "fp8_block",
+                name != INTERLEAVED or formats_of(params["scheme"]).weights != "fp8_block",
                 "interleaved rows would split its blocks",
             )
             default = self._named["activation"].default if "activation" in self._named else None
@@ -171,6 +180,10 @@ class OrdinaryCall:
             "routed_scale": scale,
             "routed_scaling_factor": scale,
         }
+
+
+def _label(scheme: str, fnuz: bool) -> str:
+    return scheme_of(formats_of(scheme)) + ("_fnuz" if fnuz else "")
 
 
 def _same(named: Params, own: Params) -> bool:

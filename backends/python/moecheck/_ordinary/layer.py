@@ -9,6 +9,7 @@ import torch
 from moecheck._declaration import Params, Tensors
 from moecheck._dtypes import as_codes
 from moecheck._entry import as_tensor
+from moecheck._formats import formats_of
 from moecheck._ordinary.activations import take_activation
 from moecheck._ordinary.schemes import FLAGS, canonical_scales, take_scheme
 
@@ -88,7 +89,7 @@ def _flattened(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _split_gate_and_up(tensors: Tensors, scheme: str) -> None:
-    if scheme == "fp8_block":
+    if formats_of(scheme).weights == "fp8_block":
         raise ValueError("interleaved gate and up rows would split the blocks of fp8_block")
     rows = tensors["w13"].shape[1]
     for name in tensors.keys() & set(_BY_GEMM1_ROW):

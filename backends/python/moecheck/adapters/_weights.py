@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors
+from moecheck._formats import FP8_WEIGHTS, formats_of
 from moecheck.adapters._options import require
 from moecheck.tensors import typed
 
@@ -29,11 +30,11 @@ def with_fused_shared(weights: Tensors, params: Params) -> Tensors:
 
 def as_loaded(weights: Tensors, params: Params) -> Tensors:
     """With the shared expert fused, FP8 weights in their dtype, and a last axis of 1 on scales per row."""
-    loaded = with_fused_shared(weights, params)
+    loaded, form = with_fused_shared(weights, params), formats_of(params["scheme"]).weights
     for name in ("w13", "w2"):
-        if params["scheme"] in (*FP8_SCHEMES, "mxfp8"):
+        if form in (*FP8_WEIGHTS, "mxfp8"):
             loaded[name] = typed(loaded, params, name)
-        if params["scheme"] in ("fp8_channel", "int8"):
+        if form in ("fp8_channel", "int8"):
             loaded[f"{name}_scale"] = loaded[f"{name}_scale"].unsqueeze(-1)
     return loaded
 
@@ -51,7 +52,7 @@ def swap_halves(tensor: torch.Tensor) -> torch.Tensor:
 def require_native_fp8(params: Params) -> None:
     """The frameworks choose their FP8 format by the device: e4m3fnuz on gfx94x, else e4m3fn."""
     fnuz = torch.version.hip is not None and "gfx94" in torch.cuda.get_device_properties().gcnArchName
-    fits = params["scheme"] not in FP8_SCHEMES or bool(params.get("fnuz")) == fnuz
+    fits = formats_of(params["scheme"]).weights not in FP8_WEIGHTS or bool(params.get("fnuz")) == fnuz
     require(fits, f"FP8 on this device is {'e4m3fnuz' if fnuz else 'e4m3fn'}")
 
 

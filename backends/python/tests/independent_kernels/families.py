@@ -18,6 +18,7 @@ import moecheck
 
 FP8 = ("fp8_tensor", "fp8_channel", "fp8_block")
 MX = ("mxfp8", "mxfp4", "mxfp4_a8")
+FOUR_BIT_WITH_FP8 = ("int4_a8", "int4_fp8_tensor", "mxfp4_fp8_block", "mxfp4_fp8_tensor")
 
 
 def tiles(a, width):
@@ -29,10 +30,10 @@ class Float64(Pipeline):
 
     quantizers: ClassVar = {
         **dict.fromkeys(WIDE_ACTIVATIONS),
-        **dict.fromkeys(FP8, operands.FP8_TOKEN),
+        **dict.fromkeys(FP8 + FOUR_BIT_WITH_FP8, operands.FP8_TOKEN),
         **dict.fromkeys(MX, operands.MX_FLOOR),
-        "nvfp4": operands.NVFP4_EXACT,
-        "int8": operands.INT8_TOKEN_RNE,
+        **dict.fromkeys(("nvfp4", "nvfp4_token"), operands.NVFP4_EXACT),
+        **dict.fromkeys(("int8", "int4_int8"), operands.INT8_TOKEN_RNE),
     }
     weight_places = ("output", "gemm1", "input", "act")
     real = torch.float64
@@ -88,7 +89,9 @@ class Triton(Pipeline):
     """vLLM's and SGLang's fused_experts: a float32 accumulator over tiles, and 16-bit intermediates."""
 
     quantizers: ClassVar = {
-        **dict.fromkeys(("bf16", "fp16", "int4_a16")),
+        **dict.fromkeys(("bf16", "fp16", "int4_a16", "int8_a16", "int8_group_a16")),
+        "int4_a8": operands.VLLM_NATIVE_TOKEN,
+        "int4_int8": operands.INT8_VLLM_TRITON,
         "fp8_tensor": operands.VLLM_TENSOR,
         "fp8_channel": operands.VLLM_NATIVE_TOKEN,
         "fp8_block": operands.SGLANG_GROUP_TRITON,
@@ -97,12 +100,13 @@ class Triton(Pipeline):
     weight_places = ("output", "gemm1")
 
     def product(self, a, b):
-        if b.blocks is not None and a.blocks is None:
+        if b.group and self.params["scheme"].endswith("_a16") and not a.group:
             b = Operand(self.narrow(b.values()))
         total = 0
-        for index, tile in enumerate(tiles(a, a.group or 64)):
+        for index, tile in enumerate(tiles(a, b.group or 64)):
             dot = a.codes[:, tile] @ b.codes[:, tile].T
-            total = total + (dot * a.blocks[:, index, None] * b.blocks[:, index] if a.group else dot)
+            dot = dot * a.blocks[:, index, None] if a.group else dot
+            total = total + (dot * b.blocks[:, index] if b.group else dot)
         return total * a.outer * b.outer.T
 
     def epilogue(self, name, values, weights):
@@ -125,20 +129,20 @@ class DeepGemm(Pipeline):
     quantizers: ClassVar = {
         **dict.fromkeys(("bf16", "mxfp4_a16")),
         **dict.fromkeys(MX, operands.MX_RCEIL),
-        "fp8_tensor": operands.VLLM_TENSOR,
-        "fp8_block": operands.DEEPGEMM_UE8M0,
-        "nvfp4": operands.NVFP4_REF,
+        **dict.fromkeys(("fp8_tensor", "mxfp4_fp8_tensor"), operands.VLLM_TENSOR),
+        **dict.fromkeys(("fp8_block", "mxfp4_fp8_block"), operands.DEEPGEMM_UE8M0),
+        **dict.fromkeys(("nvfp4", "nvfp4_token"), operands.NVFP4_REF),
     }
 
     def refusal(self):
         if self.params["fnuz"]:
             return "no e4m3fnuz"
-        if self.params["scheme"] == "fp8_tensor" and "x_scale" not in self.tensors:
+        if self.params["scheme"].endswith("fp8_tensor") and "x_scale" not in self.tensors:
             return "only static per-tensor scales"
         return super().refusal()
 
     def product(self, a, b):
-        if a.group != 128:  # the matrix unit applies the block scales
+        if (a.group, b.group) != (128, 128):  # the matrix unit applies the block scales
             return (a.block_scaled() @ b.block_scaled().T) * (a.outer * b.outer.T)
         return sum(
             (a.codes[:, tile] @ b.codes[:, tile].T) * (a.blocks[:, index, None] * b.blocks[:, index])
@@ -216,27 +220,29 @@ class Aiter(Pipeline):
         return self.add_narrowly(self.narrow(results), order)
 
 
-@moecheck.backend(stages=[], deterministic=True, features=["weight_on_act", "routed_scale"])
+@moecheck.backend(
+    stages=[], deterministic=True, features=["weight_on_act", "routed_scale", "any_scheme", "group_size"]
+)
 def float64(tensors, params):
     return Float64(tensors, params).run()
 
 
-@moecheck.backend(stages=[], deterministic=True)
+@moecheck.backend(stages=[], deterministic=True, features=["any_scheme"])
 def eager(tensors, params):
     return Eager(tensors, params).run()
 
 
-@moecheck.backend(stages=[], deterministic=True, features=["routed_scale"])
+@moecheck.backend(stages=[], deterministic=True, features=["routed_scale", "any_scheme", "group_size"])
 def triton(tensors, params):
     return Triton(tensors, params).run()
 
 
-@moecheck.backend(stages=[], deterministic=True)
+@moecheck.backend(stages=[], deterministic=True, features=["any_scheme"])
 def deepgemm(tensors, params):
     return DeepGemm(tensors, params).run()
 
 
-@moecheck.backend(stages=[], deterministic=True)
+@moecheck.backend(stages=[], deterministic=True, features=["any_scheme"])
 def marlin(tensors, params):
     return Marlin(tensors, params).run()
 

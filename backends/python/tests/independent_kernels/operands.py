@@ -33,6 +33,25 @@ class Operand:
         return self.block_scaled(dtype) * self.outer.to(dtype)
 
 
+# The weights' format and the activations', for each scheme that is not one format twice.
+PAIRS = {
+    "fp8_channel": ("fp8_channel", "fp8_token"),
+    "mxfp4_a8": ("mxfp4", "mxfp8"),
+    "int4_a8": ("int4", "fp8_token"),
+    "int4_fp8_tensor": ("int4", "fp8_tensor"),
+    "int4_int8": ("int4", "int8"),
+    "mxfp4_fp8_block": ("mxfp4", "fp8_block"),
+    "mxfp4_fp8_tensor": ("mxfp4", "fp8_tensor"),
+    "nvfp4_token": ("nvfp4", "nvfp4_token"),
+}
+
+
+def formats(scheme):
+    if scheme in ("bf16", "fp16") or scheme.endswith("_a16"):
+        return scheme.removesuffix("_a16"), "a16"
+    return PAIRS.get(scheme, (scheme, scheme))
+
+
 def fp8_type(fnuz):
     return torch.float8_e4m3fnuz if fnuz else torch.float8_e4m3fn
 
@@ -41,29 +60,30 @@ def nibbles(packed):
     return torch.stack([packed & 15, packed >> 4], -1).flatten(-2)
 
 
-def stored_weight(scheme, params, codes, scale=None, scale2=None, zero=None):
+def stored_weight(form, group, fnuz, codes, scale=None, scale2=None, zero=None):
     """One expert's matrix, from its tensors."""
     rows = len(codes)
 
     def by_half(scalars):
         return scalars.reshape(-1).repeat_interleave(rows // scalars.numel())[:, None]
 
-    if scheme in ("bf16", "fp16"):
+    if form in ("bf16", "fp16"):
         return Operand(codes.float())
-    if scheme == "int8":
+    if form == "int8":
         return Operand(codes.float(), scale[:, None])
-    if scheme == "int4_a16":
-        group = params["group_size"]
+    if form == "int8_group":
+        return Operand(codes.float(), ONE, scale.float(), group)
+    if form == "int4":
         levels = nibbles(codes).float()
         levels -= 8 if zero is None else zero.repeat_interleave(group, 1)[:, : levels.shape[1]]
         return Operand(levels, ONE, scale.float(), group)
-    if scheme.startswith("fp8"):
-        levels = codes.view(fp8_type(params["fnuz"])).float()
-        if scheme == "fp8_block":
-            return Operand(levels, ONE, scale.repeat_interleave(128, 0)[:rows], 128)
-        return Operand(levels, scale[:, None] if scheme == "fp8_channel" else by_half(scale))
-    levels = codes.view(torch.float8_e4m3fn).float() if scheme == "mxfp8" else E2M1[nibbles(codes).long()]
-    if scheme == "nvfp4":
+    if form.startswith("fp8"):
+        levels = codes.view(fp8_type(fnuz)).float()
+        if form == "fp8_block":
+            return Operand(levels, ONE, scale.repeat_interleave(group, 0)[:rows], group)
+        return Operand(levels, scale[:, None] if form == "fp8_channel" else by_half(scale))
+    levels = codes.view(torch.float8_e4m3fn).float() if form == "mxfp8" else E2M1[nibbles(codes).long()]
+    if form == "nvfp4":
         return Operand(levels, by_half(scale2), scale.view(torch.float8_e4m3fn).float(), 16)
     return Operand(levels, ONE, torch.exp2(scale.double() - 127).float(), 32)
 
@@ -102,18 +122,18 @@ class Fp8:
     divides: bool = False
     fnuz_largest: float = 240.0
 
-    def __call__(self, x, scheme, static, fnuz):
+    def __call__(self, x, form, group, static, fnuz):
         largest = self.fnuz_largest if fnuz else 448.0
-        grouped, amax = in_groups(x, 128 if scheme == "fp8_block" else x.shape[1])
-        if scheme == "fp8_tensor":
+        grouped, amax = in_groups(x, group if form == "fp8_block" else x.shape[1])
+        if form == "fp8_tensor":
             amax = amax.amax(0, keepdim=True)
         else:
             static = None  # a shared expert may have another scheme than the static scale is for
         scale = self.scale(amax, largest) if static is None else static.reshape(1, 1, 1)
         y = grouped / scale if self.divides and static is None else grouped * scale.reciprocal()
         codes = to_e4m3(y, largest, fnuz).flatten(1)[:, : x.shape[1]]
-        if scheme == "fp8_block":
-            return Operand(codes, ONE, scale[..., 0], 128)
+        if form == "fp8_block":
+            return Operand(codes, ONE, scale[..., 0], group)
         return Operand(codes, scale[..., 0])
 
 
@@ -121,8 +141,8 @@ class Fp8:
 class Mx:
     scale: Callable  # of a group's largest magnitude and the largest code
 
-    def __call__(self, x, scheme, static, fnuz):
-        largest, encode = (6.0, to_e2m1) if scheme == "mxfp4" else (448.0, to_e4m3)
+    def __call__(self, x, form, group, static, fnuz):
+        largest, encode = (6.0, to_e2m1) if form == "mxfp4" else (448.0, to_e4m3)
         grouped, amax = in_groups(x, 32)
         scale = self.scale(amax, largest).clamp(min=2.0**-127)
         return Operand(encode(grouped / scale).flatten(1)[:, : x.shape[1]], ONE, scale[..., 0], 32)
@@ -132,14 +152,17 @@ class Mx:
 class Nvfp4:
     scale: Callable  # of a group's largest magnitude and the global scale
 
-    def __call__(self, x, scheme, static, fnuz):
+    def __call__(self, x, form, group, static, fnuz):
         grouped, amax = in_groups(x, 16)
         global_scale = amax.amax().reciprocal() * 2688 if static is None else static.reciprocal()
         static = global_scale.reciprocal() if static is None else static
+        if form == "nvfp4_token":
+            static = amax.amax(1, keepdim=True) * (1 / 2688)
+            global_scale = static.reciprocal().clamp(max=torch.finfo(torch.float32).max)
         scale = to_e4m3(self.scale(amax, global_scale))
         factor = torch.where(scale == 0, 0.0, (scale * global_scale.reciprocal()).reciprocal())
         codes = to_e2m1(grouped * factor).flatten(1)[:, : x.shape[1]]
-        return Operand(codes, static.reshape(1, 1), scale[..., 0], 16)
+        return Operand(codes, static.reshape(-1, 1), scale[..., 0], 16)
 
 
 @dataclass(frozen=True)
@@ -147,7 +170,7 @@ class Int8:
     floor: float
     encode: Callable  # of a row and its largest magnitude
 
-    def __call__(self, x, scheme, static, fnuz):
+    def __call__(self, x, form, group, static, fnuz):
         amax = in_groups(x, x.shape[1])[1][..., 0].clamp(min=self.floor)
         return Operand(self.encode(x, amax).nan_to_num(0.0).clamp(-128, 127), amax / 127)
 

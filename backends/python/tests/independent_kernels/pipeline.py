@@ -5,10 +5,13 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import torch
-from operands import Operand, stored_weight
+from operands import Operand, formats, stored_weight
 from router import Router
 
-WIDE_ACTIVATIONS = ("bf16", "fp16", "mxfp4_a16", "int4_a16")
+WIDE_ACTIVATIONS = (
+    *("bf16", "fp16", "mxfp4_a16", "int4_a16", "nvfp4_a16", "int8_a16", "int8_group_a16"),
+    *("fp8_tensor_a16", "fp8_channel_a16", "fp8_block_a16"),
+)
 
 
 class Pipeline(ABC):
@@ -33,6 +36,8 @@ class Pipeline(ABC):
         for scheme in (params["scheme"], params.get("shared_scheme", params["scheme"])):
             if scheme not in self.quantizers:
                 return f"no {scheme}"
+        if "shared_group_size" in params:
+            return "no groups of the shared expert's own"
         if params["activation"] not in self.activations:
             return f"no {params['activation']}"
         if params["weight_on"] not in self.weight_places:
@@ -72,7 +77,10 @@ class Pipeline(ABC):
             for suffix in ("", "_scale", "_scale2", "_zero")
         ]
         parts = [part if shared or part is None else part[expert] for part in parts]
-        return stored_weight(scheme, self.params, *parts)
+        return stored_weight(formats(scheme)[0], self.group(scheme), self.params["fnuz"], *parts)
+
+    def group(self, scheme):
+        return self.params.get("group_size", 128) if scheme == self.params["scheme"] else 128
 
     def bias(self, name, expert):
         biases = self.tensors.get(name.replace("w", "b"))
@@ -85,7 +93,8 @@ class Pipeline(ABC):
         """`name` is x or act."""
         if scheme in WIDE_ACTIVATIONS:
             return Operand(self.narrow(values).float())
-        return self.quantizer(name, scheme)(values.float(), scheme, static, self.params["fnuz"])
+        quantizer = self.quantizer(name, scheme)
+        return quantizer(values.float(), formats(scheme)[1], self.group(scheme), static, self.params["fnuz"])
 
     @abstractmethod
     def product(self, a, b):
