@@ -1,5 +1,6 @@
 #include "harness/backend/shared_weights.h"
 
+#include <mutex>
 #include <stdexcept>
 
 #include "reference/core/parallel.h"
@@ -39,8 +40,10 @@ class MappedExperts final : public ExpertStore {
 
 void write_experts(const SharedWeights& shared, const ExpertStore& store) {
   const TensorTypes types = store.types();
+  std::mutex writing;  // Linux lets one thread write at a time, and would have the others spin
   parallel_for(store.count(), [&](int64_t index) {
     const TensorMap expert = store.expert(index);
+    const std::scoped_lock lock(writing);
     for (const Region& region : shared.regions) {
       if (!types.contains(region.name)) continue;
       const std::span<const std::byte> bytes = require_tensor(expert, region.name).bytes();

@@ -1,6 +1,7 @@
 #include "harness/verdicts/lattice/arithmetic.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <unordered_map>
 #include <utility>
@@ -45,12 +46,16 @@ using Support = std::vector<uint64_t>;
 
 template <typename Value, typename Test>
 Support support_of(std::span<const Value> row, Test is_zero) {
+  // A byte for each column lets the compiler vectorize, and this product gathers eight bytes' low bits.
+  constexpr uint64_t kGather = 0x0102040810204080;
+  static_assert(std::endian::native == std::endian::little);
   Support support(ceil_div(std::ssize(row), 64));
   for (size_t word = 0; word < support.size(); ++word) {
-    uint64_t bits = 0;
-    for (size_t col = word * 64; col < std::min(row.size(), (word + 1) * 64); ++col)
-      bits |= uint64_t{!is_zero(row[col])} << col % 64;
-    support[word] = bits;
+    const std::span<const Value> part = row.subspan(word * 64, std::min<size_t>(64, row.size() - word * 64));
+    std::array<uint8_t, 64> flags{};
+    for (size_t col = 0; col < part.size(); ++col) flags[col] = !is_zero(part[col]);
+    const auto octets = std::bit_cast<std::array<uint64_t, 8>>(flags);
+    for (size_t i = 0; i < octets.size(); ++i) support[word] |= octets[i] * kGather >> 56 << 8 * i;
   }
   return support;
 }
@@ -67,17 +72,18 @@ std::vector<std::optional<Support>> supports_of(std::span<const Certain> values,
 }
 
 struct WeightRow {
-  std::vector<float> values;
+  std::span<const float> values;
   Support support;
   bool finite = true;
 };
 
-WeightRow weight_row(const Matrix& weights, int64_t index) {
-  WeightRow row{std::vector<float>(weights.cols)};
-  dequantize_row(weights, index, row.values);
-  row.support = support_of<float>(row.values, [](float value) { return value == 0; });
-  row.finite = std::ranges::count_if(row.values, [](float value) { return !std::isfinite(value); }) == 0;
-  return row;
+// `values` is room for the row.
+WeightRow weight_row(const Matrix& weights, int64_t index, std::span<float> values) {
+  dequantize_row(weights, index, values);
+  uint32_t largest = 0;  // as bits, where NaN is above infinity
+  for (const float value : values) largest = std::max(largest, std::bit_cast<uint32_t>(std::fabs(value)));
+  return {values, support_of<float>(values, [](float value) { return value == 0; }),
+          std::isfinite(std::bit_cast<float>(largest))};
 }
 
 [[gnu::flatten]] Tally tally_row(const Certain* a, const Support& support, const WeightRow& b,
@@ -207,7 +213,10 @@ std::vector<Tally> tally_products(std::span<const Certain> a, const Matrix& b, c
   parallel_rows(ceil_div(b.rows, kRowsPerTask), elements, [&](int64_t task) {
     const int64_t first = task * kRowsPerTask;
     std::vector<WeightRow> rows;
-    for (int64_t n = first; n < std::min(b.rows, first + kRowsPerTask); ++n) rows.push_back(weight_row(b, n));
+    thread_local std::vector<float> panel;
+    panel.resize(kRowsPerTask * b.cols);
+    for (int64_t i = 0; i < std::min(kRowsPerTask, b.rows - first); ++i)
+      rows.push_back(weight_row(b, first + i, std::span(panel).subspan(i * b.cols, b.cols)));
     // The tokens are the outer loop, since there may be too many for the cache.
     for (int64_t m = 0; m < std::ssize(support); ++m) {
       if (!support[m]) continue;
