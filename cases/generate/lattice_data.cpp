@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <utility>
 
 #include "cases/generate/lattice_plan.h"
 #include "reference/formats/codec.h"
@@ -70,9 +71,9 @@ class LatticeMatrix final : public MatrixRecipe {
       // One in each of `count` equal stretches of the row.
       const int64_t count =
           std::min(static_cast<int64_t>(pattern_.per_row + random.uniform(-1)), pattern_.cols);
-      for (int64_t i = 0; i < count; ++i) {
-        const int64_t begin = i * pattern_.cols / count;
-        const int64_t col = begin + random.below(i, (i + 1) * pattern_.cols / count - begin);
+      for (int64_t i = 0, end = 0; i < count; ++i) {
+        const int64_t begin = std::exchange(end, (i + 1) * pattern_.cols / count);
+        const int64_t col = begin + random.below(i, end - begin);
         if (col < first_col || col >= first_col + cols) continue;
         values[col - first_col] =
             pattern_.full_width ? any_code(row, col) : random.sign(i) * code_size(row, col);
