@@ -18,10 +18,21 @@ constexpr double kSecondsToHang = 3;
 // The model kernel is slow on the suite `large`.
 constexpr double kSecondsToCompute = 1200;
 
+// The faults stand for kernels that declare nothing, so only a scheme that was asked for may be a feature.
+bool needs_other_feature(const CaseLine& line, const Selection& selection) {
+  if (line.op != Op::MoeLayer) return false;
+  return std::ranges::any_of(features_of(outline_layer(line)), [&](const std::string& feature) {
+    return selection.schemes.empty() || !is_scheme_name(feature);
+  });
+}
+
 // Probes come first, since they catch most.
 std::vector<SelectedCase> cheapest_first(const std::string& suite, Selection selection) {
   selection.suite = suite;
   std::vector<SelectedCase> cases = select_cases(selection, Purpose::Check).cases;
+  std::erase_if(cases, [&](const SelectedCase& selected) {
+    return needs_other_feature(selected.line.value(), selection);
+  });
   std::ranges::stable_sort(cases, {}, [](const SelectedCase& selected) {
     const CaseCost cost = estimate_cost(selected.line.value());
     // Making a byte takes about as long as a few dozen products.
