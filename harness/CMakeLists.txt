@@ -17,8 +17,9 @@ foreach(library ranks store runs ceilings selftest verify nightly cli)
 endforeach()
 
 # These run once for each weight, or for each value of each route.
-set_source_files_properties(verdicts/lattice/arithmetic.cpp verdicts/probe/legal_values.cpp verdicts/probe/route_values.cpp
-  verdicts/probe/sparse_product.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+foreach(library lattice probe)
+  target_compile_options(harness_verdicts_${library} PRIVATE $<$<CONFIG:Release>:-O3>)
+endforeach()
 
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS MOECHECK_VERSION="${PROJECT_VERSION}")
 
