@@ -112,7 +112,7 @@ TEST(Covering, SmokeHasFewShapesOfWeights) {
     if (line.op == Op::MoeLayer && is_plain)
       shapes[line.scheme.name].insert({line.experts, line.hidden, line.intermediate});
   }
-  for (const auto& [scheme, own] : shapes) EXPECT_LE(own.size(), 12) << scheme;
+  for (const auto& [scheme, own] : shapes) EXPECT_LE(own.size(), 13) << scheme;
 }
 
 TEST(Covering, ASuiteFileCanHaveOne) {

@@ -26,7 +26,7 @@ def test_the_public_names():
     manual = (Path(__file__).parents[3] / "docs/python.md").read_text()
     listed = re.findall(r"`(\w+)`", manual.split("| `moecheck` |")[1].splitlines()[0])
     assert sorted(listed) == sorted(moecheck.__all__)
-    assert moecheck.tensors.__all__ == ["dequantized", "typed"]
+    assert moecheck.tensors.__all__ == ["dequantized", "formats_of", "typed"]
     modules = [module.name for module in pkgutil.iter_modules(moecheck.__path__)]
     assert [name for name in modules if not name.startswith("_")] == ["adapters", "pytest_plugin", "tensors"]
 

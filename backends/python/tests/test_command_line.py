@@ -63,7 +63,7 @@ def test_bash_completes_commands_options_and_values():
 
     assert offered("nigh") == ["nightly"]
     assert offered("check --sch") == ["--scheme"]
-    assert offered("check --scheme bf16,int") == ["bf16,int8", "bf16,int4_a16"]
+    assert offered("check --scheme bf16,int4_a") == ["bf16,int4_a16", "bf16,int4_a8"]
     assert "cpu" in offered("bench --backend ''")
 
 
