@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cases/generate/recipe.h"
 #include "reference/core/error.h"
 
 namespace moecheck {
@@ -33,7 +34,7 @@ std::optional<CaseLine> in_scheme(CaseLine line, const Scheme& scheme) {
     line.scheme = find_scheme(
         scheme.name, {line.scheme.dtype, line.scheme.fnuz, keeps_groups ? line.scheme.group_size() : 0});
     if (is_shared_alike) line.shared_scheme.clear();
-    if (!scheme.activations.per_tensor()) line.static_scales = scheme.activations.takes_static_scale();
+    if (!scheme.activations.per_tensor()) line.static_scales = needs_static_scales(scheme);
     if (is_lattice(line.data) && lattice_obstacle(line)) line.data = Data::Dense;
     return round_up_sizes(line, {});
   } catch (const InputError&) {

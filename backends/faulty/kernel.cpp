@@ -3,6 +3,7 @@
 #include "backends/faulty/steps.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
+#include "reference/ops/quantize_results.h"
 #include "reference/quantize/group_quantizer.h"
 
 namespace moecheck::faulty {
@@ -15,9 +16,7 @@ TensorMap quantize_alone(const Steps& steps) {
   quantizer.tensor_amax = largest_magnitude(to_floats(x));
   const TensorMap tensors =
       write_activation(steps.quantize({Half::First, x, quantizer}), "q", call.scheme.activations);
-  TensorMap results{{"q", tensors.at("q")}, {"scale", tensors.at("q_scale")}};
-  if (call.scheme.activations.global_per_row) results["scale2"] = tensors.at("q_scale2");
-  return results;
+  return quantize_results(tensors, call.scheme.activations);
 }
 
 TensorMap run_steps(const Steps& steps) {

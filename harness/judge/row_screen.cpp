@@ -151,24 +151,25 @@ class RowScreen {
       }
     };
     // An estimate neither quantizes nor rounds.
-    const Overloaded apply{
-        [&](const step::WeighInput&) { weigh(); },
-        [](const step::Quantize&) {},
-        [&](const step::Multiply& step) {
-          rows = step.half == Half::First ? affine(rows, slice.w13, slice.b13)
-                                          : affine(rows, slice.w2, slice.b2);
-        },
-        [&](const step::WeighGemm1&) { weigh(); },
-        [](const step::Requantize&) {},
-        [&](const step::Activate& step) {
-          FloatRows h(count, slice.w2.cols());
-          for (int64_t i = 0; i < count; ++i)
-            activate(step.activation, {ActivationMath().with(ActivationKind::Silu, "divide")}, rows[i], h[i]);
-          rows = std::move(h);
-        },
-        [&](const step::WeighAct&) { weigh(); },
-        [&](const step::WeighOutput&) { weigh(); },
-        [](const step::Store&) {}};
+    const Overloaded apply{[&](const step::WeighInput&) { weigh(); },
+                           [](const step::Quantize&) {},
+                           [&](const step::Multiply& step) {
+                             rows = step.half == Half::First ? affine(rows, slice.w13, slice.b13)
+                                                             : affine(rows, slice.w2, slice.b2);
+                           },
+                           [&](const step::WeighGemm1&) { weigh(); },
+                           [](const step::Requantize&) {},
+                           [&](const step::Activate& step) {
+                             FloatRows h(count, slice.w2.cols());
+                             const ActivationMath math =
+                                 ActivationMath().with(ActivationKind::Silu, "divide");
+                             for (int64_t i = 0; i < count; ++i)
+                               activate(step.activation, {math}, rows[i], h[i]);
+                             rows = std::move(h);
+                           },
+                           [&](const step::WeighAct&) { weigh(); },
+                           [&](const step::WeighOutput&) { weigh(); },
+                           [](const step::Store&) {}};
     for (const RouteStep& next : plan_.of(routes).steps) std::visit(apply, next);
     return rows;
   }

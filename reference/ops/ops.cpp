@@ -9,6 +9,7 @@
 #include "reference/layer/layer_tensors.h"
 #include "reference/layer/projection.h"
 #include "reference/layouts/weight_layout.h"
+#include "reference/ops/quantize_results.h"
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
@@ -96,14 +97,6 @@ TensorMap run_route(const Problem& problem, const Profile& profile) {
   if (profile.bias_bf16) router.bias_dtype = &kBf16;
   const Routing routing = route(router, router_logits(router, problem), problem);
   return route_results(std::get<RouteSpec>(problem.op), routing);
-}
-
-// From the tensors of an activation "q", or their types. A global scale is a result only if it is computed.
-template <typename Map>
-Map quantize_results(const Map& stored, const Quantization& target) {
-  Map results{{"q", stored.at("q")}, {"scale", stored.at("q_scale")}};
-  if (target.global_per_row) results["scale2"] = stored.at("q_scale2");
-  return results;
 }
 
 TensorTypes quantize_outputs(const Problem& problem) {

@@ -10,7 +10,8 @@ from moecheck._formats import FP8_WEIGHTS, formats_of
 from moecheck.adapters._options import require
 from moecheck.tensors import typed
 
-FP8_SCHEMES = ("fp8_tensor", "fp8_channel", "fp8_block")
+# Each is named after its weights.
+FP8_SCHEMES = FP8_WEIGHTS
 
 
 def with_fused_shared(weights: Tensors, params: Params) -> Tensors:
