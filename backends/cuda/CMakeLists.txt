@@ -29,8 +29,12 @@ endfunction()
 
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB hopper_sources CONFIGURE_DEPENDS kernels/hopper_*.cu)
-file(GLOB other_sources CONFIGURE_DEPENDS kernels/*.cu)
-list(REMOVE_ITEM other_sources ${hopper_sources})
+file(GLOB small_sources CONFIGURE_DEPENDS kernels/*.cu)
+list(FILTER small_sources EXCLUDE REGEX "/(hopper_[a-z]*|portable_gemm)\\.cu$")
+# Most of a small file's time goes into CUDA's headers, and CMake 3.25 has no unity build for CUDA.
+list(TRANSFORM small_sources REPLACE "^.+$" "#include \"\\0\"\n")
+string(JOIN "" small_includes ${small_sources})
+file(CONFIGURE OUTPUT small_kernels.cu CONTENT "@small_includes@" @ONLY)
 
 moecheck_backend(cuda ${host_sources})
 target_link_libraries(backend_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
@@ -39,7 +43,10 @@ target_compile_definitions(backend_cuda PRIVATE
 set_target_properties(backend_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None)
 cuda_kernels(cuda_hopper_kernels 90a-real ${hopper_sources})
 # Devices after Hopper compile the sm_80 PTX when they load it.
-cuda_kernels(cuda_other_kernels "80;90-real" ${other_sources})
+cuda_kernels(cuda_small_kernels "80;90-real" ${CMAKE_CURRENT_BINARY_DIR}/small_kernels.cu)
+# Hopper has better kernels, and runs this one only to check it. So it gets the very PTX that the others do.
+cuda_kernels(cuda_portable_kernel 80 kernels/portable_gemm.cu)
+target_compile_options(cuda_portable_kernel PRIVATE --generate-code=arch=compute_80,code=sm_90)
 
 if(MOECHECK_TESTS)
   add_library(cuda_activation_table STATIC EXCLUDE_FROM_ALL activation_table.cpp)

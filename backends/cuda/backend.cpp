@@ -10,6 +10,11 @@
 namespace cuda_backend {
 namespace {
 
+constexpr const char* kFeatures =
+    "any_scheme,group_size,weight_on_act,routed_scale,latent,zero_experts,shared_limit,expert_scale,"
+    "sparsemixer,route_int64,quantized_x,masked_rows,contiguous_rows,align,activation_quantize,combine,"
+    "dispatch,redundant";
+
 template <class Body>
 moecheck_status guarded(const moecheck_reply* reply, const Body& body) {
   try {
@@ -37,6 +42,14 @@ void add_op(Queue& queue, const Weights& weights) {
     add_gemm(queue, *weights.b);
   } else if (op == "activation") {
     add_activation(queue);
+  } else if (op == "experts") {
+    add_experts(queue, *weights.routed);
+  } else if (op == "align") {
+    add_align(queue);
+  } else if (op == "activation_quantize") {
+    add_activation_quantize(queue);
+  } else if (op == "combine") {
+    add_combine(queue);
   } else {
     throw Unsupported("op " + std::string(op) + " is not implemented");
   }
@@ -46,6 +59,7 @@ void describe(const moecheck_reply* reply) {
   moecheck_put_text(reply, "name", "cuda");
   moecheck_put_text(reply, "version", BACKEND_VERSION);
   moecheck_put_text(reply, "tactics", kTactics);
+  moecheck_put_text(reply, "features", kFeatures);
   moecheck_put_bool(reply, "deterministic", 1);
   moecheck_put_bool(reply, "batch_invariant", 1);
 }

@@ -50,15 +50,24 @@ int Call::size(const std::string& input, int axis) const {
   return static_cast<int>(found.shape[index]);
 }
 
+int Call::row_count(const std::string& input) const {
+  int64_t count = 1;
+  for (int axis = 0; axis + 1 < tensor(input).ndim; ++axis) {
+    count *= size(input, axis);
+    require(count <= kLargestAxis, "'" + input + "' has more than 2^28 rows");
+  }
+  return static_cast<int>(count);
+}
+
 Rows Call::rows(const std::string& input) const {
   const DLTensor& found = tensor(input);
   const DLDataType type = found.dtype;
   const bool is_bf16 = type.code == kDLBfloat && type.bits == 16;
   require(is_bf16 || (type.code == kDLFloat && (type.bits == 16 || type.bits == 32)),
           "'" + input + "' must be bf16, fp16 or float32");
-  const int columns = size(input, 1);
+  require(found.ndim >= 2, "'" + input + "' must have rows");
   const Dtype dtype = is_bf16 ? Dtype::Bf16 : type.bits == 16 ? Dtype::Fp16 : Dtype::F32;
-  return {found.data, size(input, 0), found.strides[0], columns, dtype};
+  return {found.data, row_count(input), found.strides[found.ndim - 2], size(input, -1), dtype};
 }
 
 }  // namespace cuda_backend

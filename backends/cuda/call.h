@@ -36,7 +36,9 @@ class Call {
   const DLTensor& tensor(const std::string& input) const;
   // The size of an input's axis, counted from the end if negative.
   int size(const std::string& input, int axis) const;
-  // A matrix of bf16, fp16 or float32.
+  // Of all axes but the last.
+  int row_count(const std::string& input) const;
+  // Rows of bf16, fp16 or float32, counted through all axes but the last.
   Rows rows(const std::string& input) const;
 
   // Null if the tensor is absent, and in accept().

@@ -39,7 +39,7 @@ Gpu::Gpu(int index) : index_(index) {
   check(cudaSetDevice(index));
 }
 
-Activation Gpu::activation(const Call& call, Dtype dtype) {
+Activation Gpu::activation(const Call& call, Dtype dtype, bool shared) {
   ActivationFormula formula{
       static_cast<ActivationKind>(
           call.choice("activation", "silu",
@@ -47,7 +47,9 @@ Activation Gpu::activation(const Call& call, Dtype dtype) {
       dtype};
   formula.alpha = call.real("alpha", 1);
   formula.beta = call.real("beta", formula.kind == ActivationKind::Situ ? 1 : 0);
-  formula.limit = call.real("limit", formula.limit);
+  const bool own_limit = shared && call.has_param("shared_limit");
+  if (!own_limit || call.real("shared_limit", 0) != 0)
+    formula.limit = call.real(own_limit ? "shared_limit" : "limit", formula.limit);
   require(!std::isnan(formula.alpha + formula.beta) && formula.limit > 0,
           "alpha, beta or limit is not valid");
   auto found = tables_.find(formula);

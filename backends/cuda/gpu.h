@@ -27,7 +27,8 @@ class Gpu {
   Stream stream(cudaStream_t handle) const { return {handle, properties_.multiProcessorCount}; }
 
   // The first call for an activation uploads its tables, so it may not be captured in a graph.
-  Activation activation(const Call& call, Dtype dtype);
+  // The limit is that of the separate shared expert if `shared`.
+  Activation activation(const Call& call, Dtype dtype, bool shared = false);
 
   // Reads much more than the L2 cache holds, which leaves nothing there to be written back later.
   void flush_cache(cudaStream_t handle);

@@ -1,106 +1,96 @@
 #include "operand.h"
 
 #include "errors.h"
+#include "quantized_rows.h"
 
 namespace cuda_backend {
-namespace {
-
-// Whether the GEMM can gather its steps from where these 16-bit rows are.
-bool has_whole_steps(const Rows& rows) {
-  const int64_t pitch = rows.pitch * 2;
-  return rows.columns * 2 % kStepBytes == 0 && reinterpret_cast<uintptr_t>(rows.data) % 16 == 0 &&
-         pitch % 16 == 0 && pitch >= 0 && pitch <= UINT32_MAX &&
-         rows.count * pitch <= TokenOperand::kMaxBytes;
-}
-
-}  // namespace
 
 Operand::Operand(Queue& queue, const Scheme& scheme, const std::string& static_scale, int64_t rows,
                  int used_columns)
     : queue_(queue),
-      quantizer_(choose_quantizer(scheme, queue.call(), static_scale)),
       dtype_(scheme.dtype),
       static_scale_(queue.call().input<float>(static_scale)),
       rows_(rows),
       used_columns_(used_columns),
-      columns_(round_up(used_columns, step_columns(scheme.weights))) {
-  require(rows * columns_ * 2 <= TokenOperand::kMaxBytes, "a GEMM's input has more than 2^35 elements");
-  if (quantizer_ == Quantizer::None || is_widened(quantizer_)) {
-    values_ = queue.allocate<uint16_t>(rows * columns_);
-    tokens_ = {.data = reinterpret_cast<uint8_t*>(values_), .pitch = 2U * columns_};
-    if (quantizer_ == Quantizer::Nvfp4) tokens_.row_scales = static_scale_;
-    return;
-  }
-  keep_codes();
-  tokens_ = {.data = codes_, .pitch = static_cast<uint32_t>(columns_)};
-  if (quantizer_ == Quantizer::Fp8Group) {
-    tokens_.block_scales = float_scales();
+      multiplies_codes_(scheme.multiplies_codes()),
+      quantized_{choose_quantizer(scheme, queue.call(), static_scale),
+                 round_up(used_columns, step_columns(scheme.weights.code))} {
+  const uint32_t columns = quantized_.columns;
+  require(rows * columns * 2 <= TokenOperand::kMaxBytes, "a GEMM's input has more than 2^35 elements");
+  if (multiplies_codes_) {
+    keep_codes();
+    tokens_ = {quantized_.codes, columns, static_cast<float*>(quantized_.block_scales),
+               quantized_.scale_layout};
   } else {
-    tokens_.row_scales = quantizer_ == Quantizer::Fp8Static ? static_scale_ : float_scales();
-    tokens_.row_scale_pitch = is_per_tensor() ? 0 : 1;
+    values_ = queue.allocate<uint16_t>(rows * columns);
+    tokens_ = {reinterpret_cast<uint8_t*>(values_), 2 * columns};
   }
-}
-
-int Operand::scales_in(int columns) const {
-  return group_size(quantizer_) != 0 ? ceil_div(columns, group_size(quantizer_)) : 1;
+  if (format().is_per_row() || format().is_per_tensor())
+    quantized_.row_scales = queue.allocate<float>(format().is_per_row() ? rows : 1);
+  const bool is_static = format().quantizer == Quantizer::Fp8Static || format().quantizer == Quantizer::Nvfp4;
+  tokens_.row_scales = is_static ? static_scale_ : quantized_.row_scales;
+  tokens_.row_scale_pitch = format().is_per_row() ? 1 : 0;
 }
 
 void Operand::keep_codes() {
-  if (codes_ != nullptr || quantizer_ == Quantizer::None) return;
-  codes_ = queue_.allocate<uint8_t>(rows_ * code_bytes_in(columns_));
-  scales_ = queue_.allocate<uint8_t>(rows_ * scales_in(columns_) * scale_bytes());
+  if (quantized_.codes != nullptr || format().quantizer == Quantizer::None) return;
+  quantized_.codes_pitch = format().code_bytes(quantized_.columns);
+  quantized_.codes = queue_.allocate<uint8_t>(rows_ * quantized_.codes_pitch);
+  quantized_.scale_layout.row_pitch = format().groups(quantized_.columns);
+  if (format().group != 0)
+    quantized_.block_scales = queue_.allocate<float>(rows_ * quantized_.scale_layout.row_pitch);
 }
 
-const float* Operand::find_maxima(const Rows& source, const Routes& counted) {
-  auto* maxima = queue_.allocate<float>(rows_);
-  queue_.add(FindRowMaxima{source, counted, maxima});
-  if (is_per_tensor()) queue_.add(KeepLargest{maxima, rows_});
-  return maxima;
+// If the GEMM can gather its steps from where these rows are, it will.
+bool Operand::read_in_place(const void* data, int64_t pitch_bytes, int element_bytes) {
+  const bool can = used_columns_ * element_bytes % kStepBytes == 0 &&
+                   reinterpret_cast<uintptr_t>(data) % 16 == 0 && pitch_bytes % 16 == 0 && pitch_bytes >= 0 &&
+                   pitch_bytes <= UINT32_MAX && rows_ * pitch_bytes <= TokenOperand::kMaxBytes;
+  if (!can) return false;
+  tokens_.data = static_cast<const uint8_t*>(data);
+  tokens_.pitch = pitch_bytes;
+  return true;
 }
 
-void Operand::quantize(const Rows& source, const Routes& counted) {
-  if (quantizer_ == Quantizer::None && has_whole_steps(source)) {
-    tokens_ = {.data = static_cast<const uint8_t*>(source.data),
-               .pitch = static_cast<uint32_t>(source.pitch * 2)};
-    return;
+void Operand::quantize(const Rows& source, const Routes& routes) {
+  if (format().quantizer == Quantizer::None && read_in_place(source.data, source.pitch * 2, 2)) return;
+  // Looking a route up delays its row, which pays only where many have no expert.
+  const bool looks_up =
+      format().quantizer == Quantizer::Fp8Tensor || routes.groups.exist() || routes.expert_map != nullptr;
+  add_quantizer(queue_, {{source, looks_up ? routes : every_row(rows_)}, static_scale_, quantized_, values_});
+}
+
+void Operand::take_quantized(const std::string& name, const Routes& routes) {
+  const QuantizedRows given = quantized_input(queue_.call(), format(), name, used_columns_);
+  if (given.row_scales != nullptr) tokens_.row_scales = given.row_scales;
+  LoadQuantized load{
+      .source = given, .routes = routes, .values = values_, .columns = quantized_.columns, .dtype = dtype_};
+  if (multiplies_codes_ && !read_in_place(given.codes, given.codes_pitch, 1)) load.codes = quantized_.codes;
+  if (multiplies_codes_ && given.scale_layout.packed) {
+    load.block_scales = static_cast<float*>(quantized_.block_scales);
+  } else if (multiplies_codes_) {
+    tokens_.block_scales = static_cast<const float*>(given.block_scales);
+    tokens_.scale_layout = given.scale_layout;
   }
-  const bool needs_maxima = quantizer_ == Quantizer::Fp8Tensor || quantizer_ == Quantizer::Fp8Token ||
-                            quantizer_ == Quantizer::Int8Token;
-  const float* given = needs_maxima ? find_maxima(source, counted) : static_scale_;
-  queue_.add(Quantize{source, quantizer_, given, codes_, scales_, values_, columns_});
-}
-
-void Operand::copy_in(const std::string& name) {
-  const Call& call = queue_.call();
-  if (quantizer_ == Quantizer::None) return quantize(call.rows(name), every_row(rows_));
-  const DLTensor& codes = call.tensor(name);
-  const DLTensor& scales = call.tensor(name + "_scale");
-  const int64_t scales_pitch = scales.ndim > 0 ? scales.strides[0] : 0;
-  if (is_widened(quantizer_)) {
-    queue_.add(Dequantize{quantizer_, static_cast<const uint8_t*>(codes.data),
-                          static_cast<const uint8_t*>(scales.data), codes.strides[0], scales_pitch, rows_,
-                          used_columns_, values_, columns_, dtype_});
-    return;
-  }
-  const int row_scales = scales_in(columns_);
-  queue_.add(
-      CopyRows{codes.data, codes_, codes.strides[0], columns_, used_columns_, columns_, 1, every_row(rows_)});
-  queue_.add(CopyRows{scales.data, scales_, scales_pitch, row_scales, row_scales, row_scales, scale_bytes(),
-                      every_row(is_per_tensor() ? 1 : rows_)});
+  if (load.values != nullptr || load.codes != nullptr || load.block_scales != nullptr) queue_.add(load);
 }
 
 void Operand::copy_out(const std::string& codes, const std::string& scales, const Routes& routes) const {
   const Call& call = queue_.call();
   if (call.wants(codes)) {
-    const int bytes = code_bytes_in(used_columns_);
-    queue_.add(
-        CopyRows{codes_, call.output<void>(codes), code_bytes_in(columns_), bytes, bytes, bytes, 1, routes});
+    const int bytes = format().code_bytes(used_columns_);
+    queue_.add(CopyRows{quantized_.codes, call.output<void>(codes), quantized_.codes_pitch, bytes, bytes,
+                        bytes, 1, routes});
   }
-  if (call.wants(scales)) {
-    const int count = scales_in(used_columns_);
-    queue_.add(CopyRows{scales_, call.output<void>(scales), scales_in(columns_), count, count, count,
-                        scale_bytes(), is_per_tensor() ? every_row(1) : routes});
+  if (!call.wants(scales)) return;
+  if (format().group == 0) {
+    return queue_.add(CopyRows{quantized_.row_scales, call.output<void>(scales), 1, 1, 1, 1, sizeof(float),
+                               format().is_per_tensor() ? every_row(1) : routes});
   }
+  const int count = format().groups(used_columns_);
+  const int bytes = format().block_scale_code() == ScaleCode::F32 ? sizeof(float) : 1;
+  queue_.add(CopyRows{quantized_.block_scales, call.output<void>(scales), quantized_.scale_layout.row_pitch,
+                      count, count, count, bytes, routes});
 }
 
 TokenOperand Operand::for_gemm(int routes_per_row) const {

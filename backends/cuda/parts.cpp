@@ -1,19 +1,21 @@
 // The ops quantize, gemm and activation, on the kernels that the layer uses.
 #include "errors.h"
+#include "kernels/row_kernels.h"
 #include "operand.h"
 #include "ops.h"
+#include "quantized_rows.h"
 #include "schedule.h"
 
 namespace cuda_backend {
 
 void add_quantize(Queue& queue) {
-  const Rows x = queue.call().rows("x");
+  const Call& call = queue.call();
+  const Rows x = call.rows("x");
   require(x.count > 0 && x.columns > 0, "there is nothing to quantize");
-  Operand operand(queue, read_scheme(queue.call()), "x_scale", x.count, x.columns);
-  require(operand.quantizer() != Quantizer::None, "this scheme does not quantize its activations");
-  operand.keep_codes();
-  operand.quantize(x, every_row(x.count));
-  operand.copy_out("q", "scale", every_row(x.count));
+  const ActivationFormat format = choose_quantizer(read_scheme(call), call, "x_scale");
+  add_quantizer(queue, {{x, every_row(x.count)},
+                        call.input<float>("x_scale"),
+                        quantized_output(call, format, "x", x.columns)});
 }
 
 void add_gemm(Queue& queue, const PackedMatrix& b) {
@@ -21,9 +23,13 @@ void add_gemm(Queue& queue, const PackedMatrix& b) {
   const Routes routes = every_row(call.size("a", 0));
   require_fit(routes, b);
   if (routes.tokens == 0) return;
-  const int columns = call.size("a", 1) * (is_four_bit(b.scheme().activations) ? 2 : 1);
+  const int columns = call.size("a", 1) * (b.scheme().activations.is_four_bit() ? 2 : 1);
   Operand a(queue, b.scheme(), "a_scale2", routes.tokens, columns);
-  a.copy_in("a");
+  if (b.scheme().activations.quantizer == Quantizer::None) {
+    a.quantize(call.rows("a"), routes);
+  } else {
+    a.take_quantized("a", routes);
+  }
   GroupedGemm gemm = schedule_gemm(queue, routes, b, true);
   gemm.weights = b.packed();
   gemm.tiles = b.used_tiles();

@@ -23,8 +23,8 @@ Router read_router(const Call& call, int experts) {
       .eps = call.real("routing.eps", 0),
       .scale = call.real("routing.scale", 1),
       .shared_weight = call.real("routing.shared_weight", 1),
-      .score = static_cast<Score>(
-          call.choice("routing.score", "softmax", {"none", "softmax", "sigmoid", "sqrt_softplus"})),
+      .score = static_cast<Score>(call.choice(
+          "routing.score", "softmax", {"none", "softmax", "sigmoid", "sqrt_softplus", "sparsemixer"})),
       .post = static_cast<Post>(call.choice("routing.post", "none", {"none", "softmax", "sigmoid", "sum"})),
       .logits_dtype = call.dtype("routing.logits_dtype", "f32"),
       .score_dtype = call.dtype("routing.score_dtype", "f32"),
@@ -50,12 +50,12 @@ Rows add_logits(Queue& queue, const Router& router) {
 
 }  // namespace
 
-ChooseExperts add_router(Queue& queue) {
+Routes add_router(Queue& queue) {
   const Call& call = queue.call();
   const bool given = call.has("logits");
   const Router router = read_router(call, given ? call.size("logits", 1) : call.size("router_weight", 0));
   ChooseExperts choice{router, given ? call.rows("logits") : add_logits(queue, router),
-                       call.input<float>("bias")};
+                       call.input<float>("bias"), call.input<float>("expert_scale")};
   if (call.has("tid2eid")) {
     choice.hash_table = call.input<int32_t>("tid2eid");
     choice.vocabulary = call.size("tid2eid", 0);
@@ -63,10 +63,30 @@ ChooseExperts add_router(Queue& queue) {
     choice.wide_input_ids = call.tensor("input_ids").dtype.bits == 64;
   }
   const int64_t routes = choice.logits.count * (router.top_k + router.n_shared);
-  choice.ids = queue.output_or_scratch<int32_t>("topk_ids", routes);
+  choice.wide_ids = call.flag("int64_ids", false);
+  choice.ids = queue.output_or_scratch<std::byte>("topk_ids", routes * (choice.wide_ids ? 8 : 4));
   choice.weights = queue.output_or_scratch<float>("topk_weights", routes);
   queue.add(choice);
-  return choice;
+  const int slots = router.top_k + router.n_shared;
+  return {.ids = choice.ids,
+          .weights = choice.weights,
+          .ids_pitch = slots,
+          .weights_pitch = slots,
+          .tokens = static_cast<int>(choice.logits.count),
+          .top_k = slots,
+          .slots = slots,
+          .wide_ids = choice.wide_ids};
+}
+
+Routes given_routes(const Call& call, const std::string& ids) {
+  return {.ids = call.input<void>(ids),
+          .weights = call.input<float>("topk_weights"),
+          .ids_pitch = call.tensor(ids).strides[0],
+          .weights_pitch = call.has("topk_weights") ? call.tensor("topk_weights").strides[0] : 0,
+          .tokens = call.size(ids, 0),
+          .top_k = call.size(ids, 1),
+          .slots = call.size(ids, 1),
+          .wide_ids = call.tensor(ids).dtype.bits == 64};
 }
 
 }  // namespace cuda_backend

@@ -19,7 +19,8 @@ Tactic read_tactic(const Call& call) {
 }
 
 int mean_expert_tokens(const Routes& routes) {
-  return ceil_div(routes.tokens * routes.top_k, routes.experts);
+  return routes.groups.exist() ? routes.groups.expected
+                               : ceil_div(routes.tokens * routes.top_k, routes.experts);
 }
 
 // The wide blocks pay once experts often have more tokens than a narrow one holds, and there is work for
@@ -72,11 +73,11 @@ GroupedGemm schedule_gemm(Queue& queue, const Routes& routes, const PackedMatrix
   // Each expert in use may leave one batch all but empty.
   gemm.schedule.max_batches =
       std::max(1, (count + std::min(matrix.experts(), count) * (batch_tokens - 1)) / batch_tokens);
-  if (gemm.path == Path::FewTokens && count <= Schedule::kMaxUnsorted) {
+  if (gemm.path == Path::FewTokens && count <= Schedule::kMaxUnsorted && !routes.groups.exist()) {
     gemm.schedule_ready = routes_ready;
     return gemm;
   }
-  gemm.schedule.sorted = queue.allocate<SortedRoute>(count);
+  if (!routes.groups.exist()) gemm.schedule.sorted = queue.allocate<SortedRoute>(count);
   gemm.schedule.bands = queue.allocate<Band>(gemm.schedule.max_batches);
   auto* counts = queue.allocate<int32_t>(int64_t{SortRoutes::kMaxBlocks} * (routes.local_experts + 1));
   queue.add(SortRoutes{gemm.schedule, counts, batch_tokens, routes_ready});

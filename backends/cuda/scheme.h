@@ -1,26 +1,39 @@
-// What this backend does with each scheme.
+// A scheme is a format of weights and a format of activations. This says what the kernels do with each pair.
 #pragma once
 
 #include "call.h"
 #include "kernels/grouped_gemm.h"
-#include "kernels/row_kernels.h"
+#include "kernels/quantize.h"
 
 namespace cuda_backend {
 
-struct Scheme {
+struct WeightFormat {
   std::string_view name;
-  WeightCode weights;
-  Quantizer activations;
-  int block_columns = 0;          // of the weights' block scales; 0: there are none
-  std::string_view outer_scales;  // how the name of their scales for whole rows ends; empty: there are none
-  Dtype dtype = Dtype::Bf16;
+  WeightCode code;
+  bool integer = false;
+  ScaleCode block_scales = ScaleCode::None;
+  int block_columns = 0;
+  int block_rows = 1;
+  std::string_view outer_scales;  // how the name of the scales for whole rows ends; empty: there are none
 };
 
-// `key` is "scheme" or "shared_scheme".
-Scheme read_scheme(const Call& call, const std::string& key = "scheme");
+struct Scheme {
+  WeightFormat weights;
+  ActivationFormat activations;
+  Dtype dtype = Dtype::Bf16;
+
+  // Whether the matrix unit takes 8-bit codes as they are. Otherwise both operands reach it in the dtype.
+  bool multiplies_codes() const {
+    return weights.code == WeightCode::E4m3 || weights.code == WeightCode::Int8;
+  }
+};
+
+Scheme plain_scheme(Dtype dtype);
+Scheme read_scheme(const Call& call);
+Scheme read_shared_scheme(const Call& call);
 
 // For the activations whose static scale, if the call has one, is named `static_scale`.
-Quantizer choose_quantizer(const Scheme& scheme, const Call& call, const std::string& static_scale);
+ActivationFormat choose_quantizer(const Scheme& scheme, const Call& call, const std::string& static_scale);
 
 // The name in docs/quantizers.md.
 const char* variant_name(Quantizer quantizer);

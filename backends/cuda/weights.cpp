@@ -26,16 +26,19 @@ PackedMatrix::PackedMatrix(const Call& call, const Scheme& scheme, std::vector<s
       bias_(std::move(bias)),
       gated_(activated && call.flag("gated", true)),
       rows_(call.size(sources_.front(), -2)),
-      columns_(call.size(sources_.front(), -1) * (code_bits(scheme.weights) == 4 ? 2 : 1)),
-      results_(round_up(used_results(), activated ? step_columns(scheme.weights) : 8)),
+      columns_(call.size(sources_.front(), -1) * (code_bits(scheme.weights.code) == 4 ? 2 : 1)),
+      results_(round_up(used_results(), activated ? step_columns(scheme.weights.code) : 8)),
       used_tiles_(ceil_div(results_, gated_ ? kTileRows / 2 : kTileRows)) {
   require(rows_ > 0 && columns_ > 0, "a weight matrix is empty");
-  require(!gated_ || scheme.activations != Quantizer::Fp8Group || used_results() % 64 == 0,
+  const bool scales_steps = scheme.multiplies_codes() && scheme.weights.block_scales != ScaleCode::None;
+  require(!gated_ || !scales_steps || used_results() % 64 == 0,
           "fp8_block needs an intermediate size that is a multiple of 64");
   for (const std::string& source : sources_) experts_ += expert_count(call, source);
   packed_.tiles = round_up(used_tiles_, kTileMultiple);
-  packed_.steps = ceil_div(columns_, step_columns(scheme.weights));
-  packed_.code = scheme.weights;
+  packed_.steps = ceil_div(columns_, step_columns(scheme.weights.code));
+  packed_.code = scheme.weights.code;
+  packed_.integer = scheme.weights.integer;
+  packed_.restores_nvfp4 = !scheme.activations.has_row_scales();
   packed_.dtype = scheme.dtype;
 }
 
@@ -45,15 +48,19 @@ void PackedMatrix::allocate(const Call& call) {
   const auto add_floats = [&](size_t count) { return static_cast<float*>(add(count * sizeof(float))); };
   packed_.codes = static_cast<uint8_t*>(add(tiles * packed_.steps * tile_bytes(packed_.code)));
   if (packed_.code == WeightCode::E4m3) packed_.block_scales = add_floats(tiles * packed_.steps * 4);
-  if (!scheme_.outer_scales.empty()) packed_.row_scales = add_floats(tiles * kTileRows);
+  if (!scheme_.weights.outer_scales.empty() || scheme_.activations.has_row_scales())
+    packed_.row_scales = add_floats(tiles * kTileRows);
   if (call.has(bias_)) packed_.row_bias = add_floats(tiles * kTileRows);
 }
 
 void PackedMatrix::pack(const Call& call, const Stream& stream) {
   if (memory_.empty()) allocate(call);
+  const WeightFormat& format = scheme_.weights;
   PackWeights args{.packed = packed_,
                    .bias = call.input<float>(bias_),
-                   .block_columns = scheme_.block_columns,
+                   .scale_code = format.block_scales,
+                   .block_rows = format.block_rows,
+                   .block_columns = format.block_columns,
                    .rows = rows_,
                    .columns = columns_,
                    .gated = gated_};
@@ -61,9 +68,9 @@ void PackedMatrix::pack(const Call& call, const Stream& stream) {
     args.experts = expert_count(call, source);
     args.codes = call.input<uint8_t>(source);
     args.zero_points = call.input<uint8_t>(source + "_zero");
-    if (scheme_.block_columns != 0) args.block_scales = call.input<void>(source + "_scale");
-    if (!scheme_.outer_scales.empty() && args.experts > 0) {
-      const DLTensor& scales = call.tensor(source + std::string(scheme_.outer_scales));
+    if (format.block_scales != ScaleCode::None) args.block_scales = call.input<void>(source + "_scale");
+    if (!format.outer_scales.empty() && args.experts > 0) {
+      const DLTensor& scales = call.tensor(source + std::string(format.outer_scales));
       args.outer_scales = static_cast<const float*>(scales.data);
       args.outer_count = static_cast<int>(element_count(scales) / args.experts);
     }
@@ -75,7 +82,7 @@ void PackedMatrix::pack(const Call& call, const Stream& stream) {
 
 Weights::Weights(const Call& call) {
   if (call.op() == "gemm") b.emplace(call, read_scheme(call), std::vector<std::string>{"b"}, "", false);
-  if (call.op() != "moe_layer") return;
+  if (call.op() != "moe_layer" && call.op() != "experts") return;
   const bool has_shared = call.has("shared_w13");
   const bool fused = has_shared && call.flag("shared_fused", false);
   const auto sources = [&](const std::string& name) {
@@ -85,8 +92,13 @@ Weights::Weights(const Call& call) {
   routed =
       PackedExperts{{call, scheme, sources("w13"), "b13", true}, {call, scheme, sources("w2"), "b2", false}};
   if (has_shared && !fused) {
-    const Scheme own = read_scheme(call, call.has_param("shared_scheme") ? "shared_scheme" : "scheme");
+    const Scheme own = read_shared_scheme(call);
     shared = PackedExperts{{call, own, {"shared_w13"}, "", true}, {call, own, {"shared_w2"}, "", false}};
+  }
+  if (call.has("latent_down")) {
+    const Scheme plain = plain_scheme(scheme.dtype);
+    latent_down = PackedMatrix(call, plain, {"latent_down"}, "latent_down_bias", false);
+    latent_up = PackedMatrix(call, plain, {"latent_up"}, "latent_up_bias", false);
   }
 }
 
@@ -96,7 +108,9 @@ void Weights::pack(const Call& call, const Stream& stream) {
     (*experts)->w13.pack(call, stream);
     (*experts)->w2.pack(call, stream);
   }
-  if (b) b->pack(call, stream);
+  for (std::optional<PackedMatrix>* matrix : {&latent_down, &latent_up, &b}) {
+    if (*matrix) (*matrix)->pack(call, stream);
+  }
 }
 
 }  // namespace cuda_backend

@@ -55,6 +55,8 @@ struct Weights {
 
   std::optional<PackedExperts> routed;  // with a fused shared expert as the last
   std::optional<PackedExperts> shared;
+  std::optional<PackedMatrix> latent_down;
+  std::optional<PackedMatrix> latent_up;
   std::optional<PackedMatrix> b;  // of the op gemm
 };
 

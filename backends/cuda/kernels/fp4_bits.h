@@ -11,7 +11,8 @@ namespace cuda_backend {
 
 inline constexpr float kFp4BitsFactor = 0x1p126F;
 // NVFP4's scales reach 448, so they take only a part of the factor. The sums are multiplied by the rest,
-// which is exact: no product is near the end of fp32's range.
+// which is exact while no product is near the end of fp32's range. Where activations can be that small, the
+// weights are multiplied instead.
 inline constexpr float kNvfp4SumFactor = 0x1p8F;
 
 __host__ __device__ constexpr bool has_fp4_bits(WeightCode code, Dtype dtype) {

@@ -24,7 +24,7 @@ struct GemmConfig {
   static constexpr int kTileBytes = tile_bytes(kCode);
 
   static constexpr bool kBlockScaled = kCode == WeightCode::E4m3;
-  static constexpr bool kRowScaled = kBlockScaled || kCode == WeightCode::Int8 || kCode == WeightCode::Nvfp4;
+  static constexpr bool kRowScaled = kCode != WeightCode::Wide;
 
   using Sum = std::conditional_t<kCode == WeightCode::Int8, int32_t, float>;
 };

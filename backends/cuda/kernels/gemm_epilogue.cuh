@@ -42,7 +42,7 @@ class Epilogue {
     for_each_unit(Config::kTokens, [&](int unit, int own, int i) {
       values[unit][own][i] = static_cast<float>(sums.of_tile[own][unit * kUnit / 2 + i]);
       if constexpr (Config::kCode == WeightCode::Nvfp4 && has_fp4_bits(Config::kCode, Config::kDtype))
-        values[unit][own][i] *= kNvfp4SumFactor;
+        values[unit][own][i] *= args_.weights.restores_nvfp4 ? 1 : kNvfp4SumFactor;
     });
     apply_factors(tokens, values);
     if (args_.results.raw != nullptr) return store_raw(tokens, values);
@@ -131,7 +131,7 @@ class Epilogue {
       for_each_unit(tokens,
                     [&](int unit, int own, int i) { values[unit][own][i] += of_row[own][i / 2 % 2]; });
     }
-    if (args_.weigh_routed || args_.weigh_shared) {
+    if ((args_.weigh_routed || args_.weigh_shared) && !args_.weigh_activated) {
       for_each_unit(tokens, [&](int unit, int own, int i) {
         values[unit][own][i] *= job_.weights[unit * kUnit + token_of(i)];
       });
@@ -236,7 +236,8 @@ class Epilogue {
         gates[i] = load_chunk(min(token, end - 1) % kUnit, chunk + i * kVectorsApart);
         ups[i] = load_chunk(min(token, end - 1) % kUnit, (chunk + i * kVectorsApart) | kChunks / 2);
       }
-      activate(args_.activation, Config::kDtype, gates, ups, h, [&] {
+      const float* weight = args_.weigh_activated ? &job_.weights[min(token, end - 1)] : nullptr;
+      activate(args_.activation, Config::kDtype, gates, ups, weight, h, [&] {
         if (Config::kMaxUnits > 1 && end < tokens && end % kUnit == 0) transpose_unit(end / kUnit, rounded);
       });
       store_activated(route, column, gates, ups, h);

@@ -32,7 +32,7 @@ class JobFinder {
   __device__ __forceinline__ JobFinder(const GroupedGemm& args, const JobGrid& grid, int index)
       : args_(args), grid_(grid), lane_(threadIdx.x % kWarpSize) {
     if (index / grid.jobs_per_batch >= args.schedule.max_batches) return;
-    if (Config::kPath == Path::FewTokens && args.schedule.sorted == nullptr) {
+    if (Config::kPath == Path::FewTokens && args.schedule.bands == nullptr) {
       find_unsorted(index);
     } else {
       find_sorted(index);
@@ -51,9 +51,10 @@ class JobFinder {
       if (position >= tokens_) continue;
       job.routes[position] = routes_[i].index;
       job.weights[position] = weighted ? routes_[i].weight : 1;
-      if (Config::kRowScaled && operand.row_scales != nullptr) {
+      if (Config::kRowScaled && args_.weights.row_scales != nullptr) {
         const int row = operand.row_of(routes_[i].index);
-        job.scales[position] = __ldcg(operand.row_scales + row * operand.row_scale_pitch);
+        job.scales[position] =
+            operand.row_scales != nullptr ? __ldcg(operand.row_scales + row * operand.row_scale_pitch) : 1;
       }
     }
     if (lane_ != 0) return;
@@ -95,11 +96,13 @@ class JobFinder {
     }
     tokens_ = end - first;
     position_ = lane_;
-    const auto* sorted = reinterpret_cast<const int2*>(schedule.sorted) + band.first_route + first;
+    const auto* sorted = reinterpret_cast<const int2*>(schedule.sorted);
 #pragma unroll
     for (int i = 0; i < kLaneRoutes; ++i) {
       const int position = lane_ + i * kWarpSize;
-      if (position < tokens_) routes_[i] = bit_cast<SortedRoute>(__ldcg(sorted + position));
+      routes_[i] = {band.first_route + first + position, 1};
+      if (position < tokens_ && sorted != nullptr)
+        routes_[i] = bit_cast<SortedRoute>(__ldcg(sorted + routes_[i].index));
     }
   }
 
@@ -111,7 +114,7 @@ class JobFinder {
     int expert = -1;
     if (token < routes.tokens) {
       routes_[0] = {lane_, route_weight(routes, token, lane_ % routes.slots)};
-      expert = local_expert(routes, token, lane_ % routes.slots);
+      expert = routed_expert(routes, token, lane_ % routes.slots);
     }
     const unsigned earlier_lanes = (1U << lane_) - 1;
     const int rank = __popc(__match_any_sync(kAllLanes, expert) & earlier_lanes);

@@ -13,9 +13,10 @@ inline constexpr int kStepBytes = 128;
 inline constexpr int kTileMultiple = 4;  // an expert is padded to the most tiles that a block takes at once
 
 // How weights are stored. The unit reads the first three as they are; the rest are widened to D.
-enum class WeightCode : uint8_t { Wide, E4m3, Int8, Mxfp8, Mxfp4, Nvfp4, Int4 };
+// `Byte` is e4m3 or int8. One kernel takes both, since each kernel adds much to the build.
+enum class WeightCode : uint8_t { Wide, E4m3, Int8, Byte, Mxfp4, Nvfp4, Int4 };
 
-__host__ __device__ constexpr bool is_widened(WeightCode code) { return code >= WeightCode::Mxfp8; }
+__host__ __device__ constexpr bool is_widened(WeightCode code) { return code >= WeightCode::Byte; }
 
 __host__ __device__ constexpr int code_bits(WeightCode code) {
   if (code == WeightCode::Wide) return 16;
@@ -51,6 +52,8 @@ struct PackedWeights {
   int steps = 0;
   WeightCode code = WeightCode::Wide;
   Dtype dtype = Dtype::Bf16;
+  bool integer = false;         // the codes are no floats
+  bool restores_nvfp4 = false;  // see kNvfp4SumFactor
 
   // A piece is one step of one tile. Those that a block takes at once are adjacent, so one copy brings them.
   __host__ __device__ constexpr int64_t piece(int expert, int tile, int step) const {
@@ -68,6 +71,8 @@ struct PackWeights {
   const float* outer_scales = nullptr;  // `outer_count` for each expert, over equal runs of rows
   const float* bias = nullptr;
   int outer_count = 0;
+  ScaleCode scale_code = ScaleCode::None;  // of block_scales
+  int block_rows = 1;
   int block_columns = 0;
   int first_expert = 0;
   int experts = 0;
@@ -125,8 +130,8 @@ struct Schedule {
   static constexpr int kMaxUnsorted = 32;
 
   Routes routes;
-  SortedRoute* sorted = nullptr;  // null: not sorted
-  Band* bands = nullptr;          // the band of each batch
+  SortedRoute* sorted = nullptr;  // null with bands: the routes came in order, and have no weights
+  Band* bands = nullptr;          // the band of each batch; null: not sorted
   int max_batches = 0;
   bool paired = false;  // see can_pair()
 };
@@ -142,12 +147,24 @@ struct SortRoutes {
 };
 void launch(const SortRoutes& args, const Stream& stream);
 
+// The op align: the same sort, into blocks of `batch_tokens` entries.
+struct AlignRoutes {
+  Routes routes;
+  int32_t* counts = nullptr;  // as in SortRoutes
+  int batch_tokens = 0;
+  int32_t* padded_count = nullptr;
+  int32_t* sorted_routes = nullptr;
+  int32_t* block_experts = nullptr;
+};
+void launch(const AlignRoutes& args, const Stream& stream);
+
 // The N operand: rows of whole steps, aligned to 16 bytes.
 struct TokenOperand {
   const uint8_t* data = nullptr;
   uint32_t pitch = 0;                   // in bytes
-  const float* block_scales = nullptr;  // E4m3 only, and optional: [row][step]
-  const float* row_scales = nullptr;    // with the weights' row_scales
+  const float* block_scales = nullptr;  // E4m3 only, and optional: one for each step
+  ScaleLayout scale_layout;             // not packed, and its runs are those of the experts
+  const float* row_scales = nullptr;    // optional, and only with the weights' row_scales
   int row_scale_pitch = 0;              // 0: one for all rows
   uint32_t rows_per_route = kOne;       // in fixed point, rounded up: exact while routes * slots < kOne
 
@@ -155,6 +172,9 @@ struct TokenOperand {
   static constexpr uint32_t kOne = 1U << 31;
   __host__ __device__ constexpr uint32_t row_of(uint32_t route) const {
     return uint64_t{route} * rows_per_route / kOne;
+  }
+  __host__ __device__ constexpr uint32_t first_scale(int expert, uint32_t row) const {
+    return expert * scale_layout.run_gap + row * scale_layout.row_pitch;
   }
 };
 
@@ -176,16 +196,17 @@ struct GroupedGemm {
   GemmResults results;
   Activation activation;  // none without a table
   Path path = Path::FewTokens;
-  int tiles = 0;                // those that the results need
-  bool weigh_routed = false;    // results are multiplied by their route's weight
-  bool weigh_shared = false;    // the same for the fused shared expert
-  bool schedule_ready = false;  // it was complete before the previous kernel let this one start
+  int tiles = 0;                 // those that the results need
+  bool weigh_routed = false;     // results are multiplied by their route's weight
+  bool weigh_shared = false;     // the same for the fused shared expert
+  bool weigh_activated = false;  // those weights multiply the activation's results instead
+  bool schedule_ready = false;   // it was complete before the previous kernel let this one start
 };
 
 // Each is compiled in a file of its own.
 void launch_hopper_direct(const GroupedGemm& args, const Stream& stream);
 void launch_hopper_widened(const GroupedGemm& args, const Stream& stream);
-void launch_portable(const GroupedGemm& args, const Stream& stream);
+void launch_portable(const GroupedGemm& args, Stream stream);
 
 inline void launch(const GroupedGemm& args, const Stream& stream) {
   if (args.path == Path::Portable) return launch_portable(args, stream);

@@ -183,7 +183,7 @@ class HopperGemm {
     }
 #pragma unroll
     for (int pass = 0; pass < kScalePasses; ++pass)
-      scales[pass] = row_of(pass * kGatherThreads + thread) * steps;
+      scales[pass] = operand.first_scale(job.expert, row_of(pass * kGatherThreads + thread));
 
     const uint32_t first_row =
         shared_address(shared_.tokens) + thread / 8 * kStepBytes + swizzled(thread / 8, thread % 8);
@@ -216,7 +216,8 @@ class HopperGemm {
           for (int pass = 0; pass < kScalePasses; ++pass) {
             copy_async_4(
                 first_scale + stage_.slot * sizeof(shared_.token_scales[0]) + pass * kGatherThreads * 4,
-                element_address(operand.block_scales + step, scales[pass]));
+                element_address(operand.block_scales + step * operand.scale_layout.group_pitch,
+                                scales[pass]));
           }
         }
         shared_.stage_ring.full[stage_.slot].arrive_after_copies();
@@ -294,11 +295,11 @@ class HopperGemm {
   }
 
   template <int kTokens>
-  __device__ __forceinline__ static void issue_tile(const uint8_t* tile, MatrixDescriptor tokens, Sum* sums,
-                                                    bool add = true) {
+  __device__ __forceinline__ void issue_tile(const uint8_t* tile, MatrixDescriptor tokens, Sum* sums,
+                                             bool add = true) const {
     if constexpr (is_widened(Config::kCode)) {
       uint32_t fragments[kStepInstructions][4];
-      widen_step<Config::kCode, Config::kDtype>(tile, threadIdx.x % kWarpgroupSize, fragments);
+      widen_step<Config::kCode, Config::kDtype>(tile, threadIdx.x % kWarpgroupSize, args_.weights, fragments);
 #pragma unroll
       for (auto& fragment : fragments) pin<4>(fragment);
       wgmma_fence();

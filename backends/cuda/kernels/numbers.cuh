@@ -175,4 +175,11 @@ __device__ __forceinline__ float decode_e8m0(uint32_t code) {
   return code == 255 ? nanf("") : __uint_as_float(code << 23);
 }
 
+__device__ __forceinline__ float load_scale(const void* scales, int64_t index, ScaleCode code, Dtype dtype) {
+  if (code == ScaleCode::F32) return static_cast<const float*>(scales)[index];
+  if (code == ScaleCode::Dtype) return widen(dtype, static_cast<const uint16_t*>(scales)[index]);
+  const uint8_t byte = static_cast<const uint8_t*>(scales)[index];
+  return code == ScaleCode::E8m0 ? decode_e8m0(byte) : decode_e4m3(byte);
+}
+
 }  // namespace cuda_backend

@@ -43,9 +43,7 @@ class SourceTile {
   // Of an E4m3 tile's 16 rows from `tile_row` on.
   __device__ float fp8_block_scale(int tile_row) const {
     if (args_.block_scales == nullptr || row(tile_row) < 0) return 1;
-    const int64_t block_row =
-        int64_t{expert_} * ceil_div(args_.rows, kStepBytes) + row(tile_row) % args_.rows / kStepBytes;
-    return static_cast<const float*>(args_.block_scales)[block_row * args_.packed.steps + step_];
+    return block_scale(row(tile_row), step_ * kStepBytes);
   }
 
   // See widen.cuh.
@@ -75,11 +73,16 @@ class SourceTile {
   __device__ static int fragment_row(int thread) { return thread / kWarpSize * 16 + thread % kWarpSize / 4; }
 
   __device__ int64_t scale_index(int64_t row, int column) const {
+    if (args_.block_rows > 1) {
+      const int within = row - int64_t{expert_} * args_.rows;
+      row = int64_t{expert_} * ceil_div(args_.rows, args_.block_rows) + within / args_.block_rows;
+    }
     return row * ceil_div(args_.columns, args_.block_columns) + column / args_.block_columns;
   }
 
-  __device__ uint8_t scale_code(int64_t row, int column) const {
-    return static_cast<const uint8_t*>(args_.block_scales)[scale_index(row, column)];
+  __device__ float block_scale(int64_t row, int column) const {
+    if (args_.scale_code == ScaleCode::None) return 1;
+    return load_scale(args_.block_scales, scale_index(row, column), args_.scale_code, args_.packed.dtype);
   }
 
   __device__ uint32_t stored_code(int64_t row, int column) const {
@@ -97,12 +100,12 @@ class SourceTile {
   __device__ uint32_t widened_code(int64_t row, int column) const {
     const WeightCode kind = args_.packed.code;
     const uint32_t code = stored_code(row, column);
-    if (code == 0 || (kind != WeightCode::Mxfp8 && kind != WeightCode::Mxfp4)) return code;
-    const float scale = decode_e8m0(scale_code(row, column));
+    if (code == 0 || args_.scale_code != ScaleCode::E8m0) return code;
+    const float scale = block_scale(row, column);
     if (isnan(scale) || nearest_in_dtype(scale) == scale) return code;
-    const float value = (kind == WeightCode::Mxfp8 ? decode_e4m3(code) : decode_e2m1(code)) * scale;
+    const float value = (kind == WeightCode::Byte ? decode_e4m3(code) : decode_e2m1(code)) * scale;
     const float rescaled = round_to(args_.packed.dtype, value) / nearest_in_dtype(scale);
-    return kind == WeightCode::Mxfp8 ? encode_e4m3(rescaled) : encode_e2m1(rescaled);
+    return kind == WeightCode::Byte ? encode_e4m3(rescaled) : encode_e2m1(rescaled);
   }
 
   __device__ uint32_t row_factor(int tile_row, int index) const {
@@ -112,18 +115,16 @@ class SourceTile {
     const int column = step_ * step_columns(kind) + (kind == WeightCode::Nvfp4 ? index * 16 : index % 2 * 32);
     if (source < 0 || column >= args_.columns) return 0;
     const bool folded = has_fp4_bits(kind, dtype);
-    if (kind == WeightCode::Nvfp4) {
-      return narrow(
-          dtype, decode_e4m3(scale_code(source, column)) * (folded ? kFp4BitsFactor / kNvfp4SumFactor : 1));
-    }
-    if (kind == WeightCode::Int4) {
-      if (index < 2) return static_cast<const uint16_t*>(args_.block_scales)[scale_index(source, column)];
+    if (kind == WeightCode::Int4 && index >= 2) {
       const int zero = args_.zero_points != nullptr ? args_.zero_points[scale_index(source, column)] : 8;
       return narrow(dtype, widen(dtype, integer_base(dtype)) + zero);
     }
-    float scale = nearest_in_dtype(decode_e8m0(scale_code(source, column)));
+    float scale = block_scale(source, column);
+    if (kind == WeightCode::Nvfp4)
+      return narrow(dtype, scale * (folded ? kFp4BitsFactor / kNvfp4SumFactor : 1));
+    if (args_.scale_code == ScaleCode::E8m0) scale = nearest_in_dtype(scale);
     // A NaN code makes the row's every result NaN, and so does a NaN scale.
-    for (int i = 0; kind == WeightCode::Mxfp8 && i < 32; ++i) {
+    for (int i = 0; kind == WeightCode::Byte && !args_.packed.integer && i < 32; ++i) {
       if ((stored_code(source, column + i) & 0x7f) == 0x7f) scale = nanf("");
     }
     return narrow(dtype, folded ? folded_mx_scale(scale) : scale);
@@ -137,8 +138,8 @@ class SourceTile {
 
 __device__ void pack_row_factors(const PackWeights& args, int64_t row, int64_t packed_row) {
   if (args.packed.row_scales != nullptr) {
-    args.packed.row_scales[packed_row] =
-        row < 0 ? 0 : args.outer_scales[row / (args.rows / args.outer_count)];
+    const bool given = row >= 0 && args.outer_scales != nullptr;
+    args.packed.row_scales[packed_row] = given ? args.outer_scales[row / (args.rows / args.outer_count)] : 1;
   }
   if (args.packed.row_bias != nullptr) {
     args.packed.row_bias[packed_row] = row < 0 || args.bias == nullptr ? -0.0F : args.bias[row];

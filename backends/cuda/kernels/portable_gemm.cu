@@ -35,8 +35,6 @@ class PortableGemm {
       : args_(args), shared_(shared), job_(shared.job) {}
 
   __device__ __forceinline__ void run(const JobGrid& grid) {
-    wait_for_previous_kernel();
-    let_next_kernel_start();
     if (threadIdx.x < kWarpSize) JobFinder<Config>(args_, grid, blockIdx.x).write(shared_.job);
     __syncthreads();
     if (job_.tokens == 0) return;
@@ -80,8 +78,9 @@ class PortableGemm {
       copy_async_16(shared_address(stage.tokens[token]) + swizzled(token, chunk),
                     operand.data + row * operand.pitch + (step * kStepBytes + chunk * 16));
       if (kFp8 && chunk == 0 && operand.block_scales != nullptr) {
-        copy_async_4(shared_address(stage.token_scales + token),
-                     operand.block_scales + row * weights.steps + step);
+        copy_async_4(shared_address(stage.token_scales + token), operand.block_scales +
+                                                                     operand.first_scale(job_.expert, row) +
+                                                                     step * operand.scale_layout.group_pitch);
       }
     }
   }
@@ -101,10 +100,10 @@ class PortableGemm {
     }
   }
 
-  __device__ __forceinline__ static void load_weights(const uint8_t* tile,
-                                                      uint32_t (&fragments)[kInstructions][4]) {
+  __device__ __forceinline__ void load_weights(const uint8_t* tile,
+                                               uint32_t (&fragments)[kInstructions][4]) const {
     if constexpr (is_widened(Config::kCode)) {
-      widen_step<Config::kCode, Config::kDtype>(tile, threadIdx.x, fragments);
+      widen_step<Config::kCode, Config::kDtype>(tile, threadIdx.x, args_.weights, fragments);
     } else {
 #pragma unroll
       for (int i = 0; i < 4 * kInstructions; ++i) {
@@ -172,9 +171,10 @@ __global__ void __launch_bounds__(kWarpgroupSize)
 
 }  // namespace
 
-void launch_portable(const GroupedGemm& args, const Stream& stream) {
+void launch_portable(const GroupedGemm& args, Stream stream) {
+  stream.overlap = false;  // sm_80's code has no instruction to wait with
   using Code = WeightCode;
-  visit_config<Path::Portable, Code::Wide, Code::E4m3, Code::Int8, Code::Mxfp8, Code::Mxfp4, Code::Nvfp4,
+  visit_config<Path::Portable, Code::Wide, Code::E4m3, Code::Int8, Code::Byte, Code::Mxfp4, Code::Nvfp4,
                Code::Int4>(args.weights, [&](auto config) {
     using Config = decltype(config);
     static_assert(sizeof(PortableShared<Config>) <= size_t{99} * 1024,

@@ -3,7 +3,7 @@
 
 #include "kernels/launch.cuh"
 #include "kernels/numbers.cuh"
-#include "kernels/row_kernels.h"
+#include "kernels/quantize.h"
 
 namespace cuda_backend {
 

@@ -168,6 +168,27 @@ __device__ void look_up_ids(const ChooseExperts& args, int64_t token, int32_t* i
   });
 }
 
+// The softmax of a slot's logit among those that are near it and were not taken before it.
+__device__ float sparse_mixer_weight(const Router& router, const float* logits, const int32_t* ids,
+                                     int slot) {
+  if (ids[slot] < 0) return 0;
+  const float own = logits[ids[slot]];
+  const auto rival = [&](int expert) {
+    const float logit = logits[expert];
+    bool counts = !((own - logit) / fmaxf(fabsf(logit), own) > 2 * router.eps);
+    for (int other = 0; other < router.top_k; ++other) {
+      if (ids[other] == expert && (logit > own || (logit == own && other < slot))) counts = false;
+    }
+    return counts ? logit : -INFINITY;
+  };
+  float largest = -INFINITY;
+  for_each(router.experts, [&](int i) { largest = fmaxf(largest, rival(i)); });
+  largest = largest_in_lanes<kWarpSize>(largest);
+  float sum = 0;
+  for_each(router.experts, [&](int i) { sum += expf(rival(i) - largest); });
+  return expf(rival(ids[slot]) - largest) / warp_sum(sum);
+}
+
 // From the chosen scores to their weights, in place.
 __device__ void weigh(const Router& router, float* weights) {
   if (router.post == Post::Softmax) softmax(weights, router.top_k);
@@ -191,7 +212,11 @@ __global__ void choose_experts(const __grid_constant__ ChooseExperts args) {
   const int64_t token = blockIdx.x;
   const int slots = router.top_k + router.n_shared;
   const auto write = [&](int slot, int id, float weight) {
-    args.ids[token * slots + slot] = id;
+    if (args.wide_ids) {
+      static_cast<int64_t*>(args.ids)[token * slots + slot] = id;
+    } else {
+      static_cast<int32_t*>(args.ids)[token * slots + slot] = id;
+    }
     args.weights[token * slots + slot] = round_to(router.weight_dtype, weight);
   };
 
@@ -204,8 +229,16 @@ __global__ void choose_experts(const __grid_constant__ ChooseExperts args) {
     choose_best(args, scores, keys, ids);
   }
   for_each(router.top_k, [&](int slot) { weights[slot] = ids[slot] >= 0 ? scores[ids[slot]] : 0; });
+  for (int slot = 0; router.score == Score::SparseMixer && slot < router.top_k; ++slot) {
+    const float weight = sparse_mixer_weight(router, scores, ids, slot);
+    if (lane() == 0) weights[slot] = weight;
+    __syncwarp();
+  }
   weigh(router, weights);
-  for_each(router.top_k, [&](int slot) { write(slot, ids[slot], weights[slot]); });
+  for_each(router.top_k, [&](int slot) {
+    const int id = ids[slot];
+    write(slot, id, weights[slot] * (args.expert_scales != nullptr && id >= 0 ? args.expert_scales[id] : 1));
+  });
   for_each(router.n_shared,
            [&](int i) { write(router.top_k + i, router.experts + i, router.shared_weight); });
 }

@@ -5,7 +5,7 @@
 
 namespace cuda_backend {
 
-enum class Score : uint8_t { None, Softmax, Sigmoid, SqrtSoftplus };
+enum class Score : uint8_t { None, Softmax, Sigmoid, SqrtSoftplus, SparseMixer };
 enum class Post : uint8_t { None, Softmax, Sigmoid, Sum };
 
 struct Router {
@@ -43,11 +43,13 @@ struct ChooseExperts {
   Router router;
   Rows logits;
   const float* bias = nullptr;
+  const float* expert_scales = nullptr;
   const int32_t* hash_table = nullptr;  // with input_ids, it replaces the choice
   const void* input_ids = nullptr;
   int64_t vocabulary = 0;
   bool wide_input_ids = true;
-  int32_t* ids = nullptr;
+  void* ids = nullptr;
+  bool wide_ids = false;  // int64
   float* weights = nullptr;
 };
 void launch(const ChooseExperts& args, const Stream& stream);

@@ -29,60 +29,33 @@ __global__ void activate_rows(const __grid_constant__ Activate args) {
   for (int64_t vector = grid_thread(); vector < args.z.count * row_vectors; vector += grid_threads()) {
     const int64_t row = vector / row_vectors;
     const int column = vector % row_vectors * kVector;
-    const Packed gate[] = {load_packed(args.z, row, column)};
-    const Packed up[] = {load_packed(args.z, row, columns + column)};
-    Packed h[1];
-    activate(args.activation, args.z.dtype, gate, up, h, [] {});
-    store_packed(args.out + row * columns + column, h[0], columns - column);
+    store_packed(args.out + row * columns + column, activate_vector(args.activation, args.z, row, column),
+                 columns - column);
   }
 }
 
-constexpr int kWarpColumns = kWarpSize * kVector;
-constexpr int kCombineWarps = 4;
-
-// A warp takes part of one token. Routes without an expert count as +0, which changes no sum that starts at
-// +0.
-// The bound lets the compiler spend the registers to have all loads in flight at once.
-__global__ void __launch_bounds__(kCombineWarps* kWarpSize, 8)
-    combine_routes(const __grid_constant__ Combine args) {
-  constexpr int kAtOnce = 8;
-  const Routes& routes = args.routes;
-  const Rows& routed = args.routed;
-  const int lane = threadIdx.x % kWarpSize;
-  const uint32_t token_warps = ceil_div(routed.columns, kWarpColumns);
-  const uint32_t warp = grid_thread() / kWarpSize;
-  const int token = warp / token_warps;
-  const int column = warp % token_warps * kWarpColumns + lane * kVector;
-  if (token >= routes.tokens) return;
-
-  Floats sum{};
-  const auto add = [&](const Packed& packed) {
-    const Floats values = unpack(routed.dtype, packed);
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) sum[i] += values[i];
+// A warp takes a row.
+__global__ void normalize_rows(const __grid_constant__ Normalize args) {
+  follow_previous_kernel();
+  const Rows& rows = args.rows;
+  const auto for_each_column = [&](auto visit) {
+    for (int column = threadIdx.x * kVector; column < rows.columns; column += kWarpColumns)
+      visit(column, load_floats(rows, blockIdx.x, column));
   };
-  const uint32_t row_vectors = routed.pitch / kVector;
-  const uint4* from =
-      static_cast<const uint4*>(routed.data) + int64_t{token} * routes.slots * row_vectors + column / kVector;
-  for (int first = 0; first < routes.slots; first += kAtOnce) {
-    // The GEMMs have already waited for the routes.
-    const bool has_expert =
-        lane < min(kAtOnce, routes.slots - first) && local_expert(routes, token, first + lane) >= 0;
-    const unsigned with_expert = __ballot_sync(kAllLanes, has_expert);
-    const unsigned present = column < routed.columns ? with_expert : 0;
-    wait_for_previous_kernel();
-    Packed values[kAtOnce] = {};
+  double squares = 0;
+  for_each_column([&](int /*column*/, const Floats& values) {
+    for (const double value : values.values) squares += value * value;
+  });
+  for (int distance = 1; distance < kWarpSize; distance *= 2)
+    squares += __shfl_xor_sync(kAllLanes, squares, distance);
+  const auto root = static_cast<float>(sqrt(squares / rows.columns + args.eps));
+  for_each_column([&](int column, Floats values) {
+    const Floats gains = unpack(rows.dtype, load_packed(args.gains + column, rows.columns - column));
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i, from += row_vectors) {
-      if ((present >> i & 1) != 0) values[i] = bit_cast<Packed>(__ldcs(from));
-    }
-#pragma unroll
-    for (const Packed& packed : values) add(packed);
-  }
-  if (column >= routed.columns) return;
-  if (args.shared != nullptr) add(load_aligned(args.shared + token * routed.pitch + column));
-  store_packed(args.out + int64_t{token} * routed.columns + column, pack(routed.dtype, sum),
-               routed.columns - column);
+    for (int i = 0; i < kVector; ++i) values[i] = round_to(rows.dtype, values[i] / root) * gains[i];
+    store_packed(args.out + int64_t{blockIdx.x} * rows.columns + column, pack(rows.dtype, values),
+                 rows.columns - column);
+  });
 }
 
 template <class Element>
@@ -99,8 +72,9 @@ __global__ void copy_rows(const __grid_constant__ CopyRows args) {
     const int column = index % args.to_columns;
     const int token = row / routes.top_k;
     const int slot = row % routes.top_k;
-    const bool present = column < args.from_columns && local_expert(routes, token, slot) >= 0;
-    const int64_t from = present ? (int64_t{token} * routes.slots + slot) * args.from_pitch + column : -1;
+    const int route = token * routes.slots + slot;
+    const int64_t from =
+        column < args.from_columns && has_expert(routes, route) ? route * args.from_pitch + column : -1;
     const int64_t to = row * args.to_pitch + column;
     if (args.to_f32) {
       static_cast<float*>(args.to)[to] = widen(args.dtype, element_at<uint16_t>(args.from, from));
@@ -126,10 +100,8 @@ void launch(const Activate& args, const Stream& stream) {
                 args);
 }
 
-void launch(const Combine& args, const Stream& stream) {
-  const int64_t warps = int64_t{args.routes.tokens} * ceil_div(args.routed.columns, kWarpColumns);
-  launch_kernel(combine_routes, {ceil_div<int64_t>(warps, kCombineWarps), kCombineWarps * kWarpSize}, stream,
-                args);
+void launch(const Normalize& args, const Stream& stream) {
+  launch_kernel(normalize_rows, {args.rows.count, kWarpSize}, stream, args);
 }
 
 void launch(const CopyRows& args, const Stream& stream) {

@@ -1,5 +1,6 @@
 // A counting sort of the routes by expert. Each block counts and places its own share; with several blocks,
-// the counting is a kernel of its own. The order within an expert varies, but no result depends on it.
+// the counting is a kernel of its own. For a GEMM the order within an expert varies, but no result depends on
+// it.
 #include "kernels/grouped_gemm.h"
 #include "kernels/launch.cuh"
 #include "kernels/routes.cuh"
@@ -19,25 +20,30 @@ __device__ __forceinline__ void for_each_route(const Routes& routes, Visit visit
     const int slot = int(route) % routes.slots;
     // Fetched beside the id, so that the placing pass does not wait for main memory again.
     if (routes.weights != nullptr) prefetch(routes.weights + token * routes.weights_pitch);
-    const int expert = local_expert(routes, token, slot);
+    const int expert = routed_expert(routes, token, slot);
     if (expert >= 0) visit(token, slot, expert);
   }
 }
 
-__device__ __forceinline__ void count_share(const SortRoutes& args, int* counters) {
-  const Routes& routes = args.schedule.routes;
+__device__ __forceinline__ void count_share(const Routes& routes, bool routes_ready, int* counters) {
   for (int i = threadIdx.x; i <= routes.local_experts; i += kThreads) counters[i] = 0;
   __syncthreads();
-  if (!args.routes_ready) wait_for_previous_kernel();
+  if (!routes_ready) wait_for_previous_kernel();
   for_each_route(routes, [&](int, int, int expert) { atomicAdd(counters + expert, 1); });
   __syncthreads();
 }
 
-__global__ void __launch_bounds__(kThreads) count_routes(const __grid_constant__ SortRoutes args) {
+struct CountRoutes {
+  Routes routes;
+  int32_t* counts;
+  bool routes_ready;
+};
+
+__global__ void __launch_bounds__(kThreads) count_routes(const __grid_constant__ CountRoutes args) {
   extern __shared__ int counters[];
-  const int experts = args.schedule.routes.local_experts + 1;
+  const int experts = args.routes.local_experts + 1;
   let_next_kernel_start();
-  count_share(args, counters);
+  count_share(args.routes, args.routes_ready, counters);
   for (int i = threadIdx.x; i < experts; i += kThreads) args.counts[blockIdx.x * experts + i] = counters[i];
   wait_for_previous_kernel();
 }
@@ -74,14 +80,20 @@ __device__ __forceinline__ void write_bands(const SortRoutes& args, const Band& 
   }
 }
 
-__global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ SortRoutes args) {
-  extern __shared__ int counters[];  // of each expert: its routes, and then where the next one goes
-  const Schedule& schedule = args.schedule;
-  const Routes& routes = schedule.routes;
-  const int experts = routes.local_experts + 1;
+__device__ __forceinline__ void end_bands(const Schedule& schedule, int batches) {
+  for (int64_t batch = batches + grid_thread(); batch < schedule.max_batches; batch += grid_threads())
+    schedule.bands[batch] = {};
+}
+
+// Calls start(band, batches) with all the routes of each expert in use, which returns where the first goes.
+// Leaves in `counters` where this block's first goes. Returns the number of batches.
+template <class Start>
+__device__ __forceinline__ int place_experts(const CountRoutes& args, int batch_tokens, int* counters,
+                                             Start start) {
+  const int experts = args.routes.local_experts + 1;
   let_next_kernel_start();
   if (gridDim.x == 1) {
-    count_share(args, counters);
+    count_share(args.routes, args.routes_ready, counters);
   } else {
     wait_for_previous_kernel();
   }
@@ -98,18 +110,25 @@ __global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ 
         count += __ldcg(args.counts + (block * experts + expert));
       }
     }
-    const int batches = ceil_div(count, args.batch_tokens);
+    const int batches = ceil_div(count, batch_tokens);
     const uint64_t before = sum_before(uint64_t(batches) << 32 | count, totals);
-    if (count == 0) continue;
-    counters[expert] = int(before) + earlier;
-    write_bands(args, {expert, int(before), count, int(before >> 32)}, batches);
-  }
-  for (int64_t batch = (totals >> 32) + grid_thread(); batch < schedule.max_batches;
-       batch += grid_threads()) {
-    schedule.bands[batch] = {};
+    if (count > 0)
+      counters[expert] = start(Band{expert, int(before), count, int(before >> 32)}, batches) + earlier;
   }
   __syncthreads();
+  return totals >> 32;
+}
 
+__global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ SortRoutes args) {
+  extern __shared__ int counters[];
+  const Schedule& schedule = args.schedule;
+  const Routes& routes = schedule.routes;
+  const auto start = [&](const Band& whole, int batches) {
+    write_bands(args, whole, batches);
+    return whole.first_route;
+  };
+  end_bands(schedule,
+            place_experts({routes, args.counts, args.routes_ready}, args.batch_tokens, counters, start));
   for_each_route(routes, [&](int token, int slot, int expert) {
     schedule.sorted[atomicAdd(counters + expert, 1)] = {token * routes.slots + slot,
                                                         route_weight(routes, token, slot)};
@@ -117,15 +136,87 @@ __global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ 
   wait_for_previous_kernel();
 }
 
+// Grouped rows are in order already, so one block makes their bands from the counts.
+__global__ void __launch_bounds__(kThreads) cut_groups(const __grid_constant__ SortRoutes args) {
+  const Routes& routes = args.schedule.routes;
+  const RowGroups& groups = routes.groups;
+  const bool masked = groups.capacity > 0;
+  let_next_kernel_start();
+  uint64_t totals = 0;  // batches in the high half, rows in the low
+  for (int first = 0; first < routes.local_experts; first += kThreads) {
+    const int expert = first + threadIdx.x;
+    const int most = masked ? groups.capacity : routes.tokens;
+    const int count = expert < routes.local_experts ? max(0, min(groups.counts[expert], most)) : 0;
+    const int rows = masked ? groups.capacity : round_up(count, groups.alignment);
+    const int batches = ceil_div(count, args.batch_tokens);
+    const uint64_t before =
+        sum_before(uint64_t(batches) << 32 | (expert < routes.local_experts ? rows : 0), totals);
+    write_bands(args, {expert, int(before), count, int(before >> 32)}, batches);
+  }
+  end_bands(args.schedule, totals >> 32);
+  wait_for_previous_kernel();
+}
+
+// As an atomic increment of the expert's counter, but the first `threads` take their turns in order.
+__device__ __forceinline__ int take_place_in_order(int* counters, int expert, int threads) {
+  const unsigned alike = __match_any_sync(kAllLanes, expert);
+  const int rank = __popc(alike & ((1U << threadIdx.x % kWarpSize) - 1));
+  int first = 0;
+  for (int warp = 0; warp * kWarpSize < threads; ++warp) {
+    if (warp == threadIdx.x / kWarpSize && rank == 0 && expert >= 0) {
+      first = counters[expert];
+      counters[expert] = first + __popc(alike);
+    }
+    __syncthreads();
+  }
+  return __shfl_sync(kAllLanes, first, __ffs(alike) - 1) + rank;
+}
+
+// Here the order is a result, so it may not vary.
+__global__ void __launch_bounds__(kThreads) align_routes(const __grid_constant__ AlignRoutes args) {
+  extern __shared__ int counters[];
+  const Routes& routes = args.routes;
+  const int size = args.batch_tokens;
+  const auto start = [&](const Band& whole, int blocks) {
+    const int first = whole.first_batch * size;
+    for (int block = blockIdx.x; block < blocks; block += gridDim.x)
+      args.block_experts[whole.first_batch + block] = whole.expert;
+    for (int entry = whole.routes + blockIdx.x; entry < blocks * size; entry += gridDim.x)
+      args.sorted_routes[first + entry] = routes.tokens * routes.slots;
+    return first;
+  };
+  const int blocks = place_experts({routes, args.counts, true}, size, counters, start);
+  if (grid_thread() == 0) *args.padded_count = blocks * size;
+  const int count = routes.tokens * routes.slots;
+  for (int first = blockIdx.x * kThreads; first < count; first += gridDim.x * kThreads) {
+    const int route = first + threadIdx.x;
+    const int expert = route < count ? routed_expert(routes, route / routes.slots, route % routes.slots) : -1;
+    const int place = take_place_in_order(counters, expert, min(count - first, kThreads));
+    if (expert >= 0) args.sorted_routes[place] = route;
+  }
+  wait_for_previous_kernel();
+}
+
+// Launches the counting where it is a kernel of its own, and returns the grid of the sort.
+Grid count_ahead(const CountRoutes& args, const Stream& stream) {
+  const Routes& routes = args.routes;
+  const int blocks =
+      std::clamp(ceil_div(routes.tokens * routes.slots, kLeastShare), 1, int{SortRoutes::kMaxBlocks});
+  const Grid grid{blocks, kThreads, sizeof(int) * (routes.local_experts + 1), true};
+  if (blocks > 1) launch_kernel(count_routes, grid, stream, args);
+  return grid;
+}
+
 }  // namespace
 
 void launch(const SortRoutes& args, const Stream& stream) {
   const Routes& routes = args.schedule.routes;
-  const int blocks =
-      std::min(ceil_div(routes.tokens * routes.slots, kLeastShare), int{SortRoutes::kMaxBlocks});
-  const Grid grid{blocks, kThreads, sizeof(int) * (routes.local_experts + 1), true};
-  if (blocks > 1) launch_kernel(count_routes, grid, stream, args);
-  launch_kernel(sort_routes, grid, stream, args);
+  if (routes.groups.exist()) return launch_kernel(cut_groups, {1, kThreads, 0, true}, stream, args);
+  launch_kernel(sort_routes, count_ahead({routes, args.counts, args.routes_ready}, stream), stream, args);
+}
+
+void launch(const AlignRoutes& args, const Stream& stream) {
+  launch_kernel(align_routes, count_ahead({args.routes, args.counts, true}, stream), stream, args);
 }
 
 }  // namespace cuda_backend

@@ -15,7 +15,7 @@ namespace cuda_backend {
 inline constexpr int kWarpgroupSize = 128;
 inline constexpr int kStepInstructions = 4;  // each takes 32 bytes of a token
 
-// An integer below 16 in the low bits of this value's significand is added to it.
+// An integer up to 128 in the low bits of this value's significand is added to it.
 __device__ constexpr uint32_t integer_base(Dtype dtype) { return dtype == Dtype::Bf16 ? 0x4300 : 0x6400; }
 
 __device__ constexpr uint32_t both_halves(uint32_t half) { return half * 0x10001U; }
@@ -35,15 +35,21 @@ __device__ __forceinline__ uint32_t decode_pair(uint32_t bits) {
   return multiply_pairs(kDtype, moved, both_halves(kCorrection));
 }
 
-// The low four bits of each half, added to integer_base(). The compiler would take two instructions.
-template <Dtype kDtype>
+// The bits kMask of each half, added to integer_base(). The compiler would take two instructions.
+template <Dtype kDtype, uint32_t kMask>
 __device__ __forceinline__ uint32_t biased_pair(uint32_t bits) {
   constexpr int kAndThenOr = (0xf0 & 0xcc) | 0xaa;
   uint32_t pair;
   asm("lop3.b32 %0, %1, %2, %3, %4;"
       : "=r"(pair)
-      : "r"(bits), "n"(both_halves(15)), "n"(both_halves(integer_base(kDtype))), "n"(kAndThenOr));
+      : "r"(bits), "n"(both_halves(kMask)), "n"(both_halves(integer_base(kDtype))), "n"(kAndThenOr));
   return pair;
+}
+
+// The int8 at the bottom of each half, exactly: its low seven bits, less 128 for its sign.
+template <Dtype kDtype>
+__device__ __forceinline__ uint32_t int8_pair(uint32_t bits) {
+  return subtract_pairs(kDtype, biased_pair<kDtype, 0x7f>(bits), biased_pair<kDtype, 0x80>(bits));
 }
 
 // Both halves get that of row g, or of row g + 8.
@@ -53,7 +59,7 @@ __device__ __forceinline__ uint32_t row_factor_pair(uint32_t of_rows, int row) {
 }
 
 template <WeightCode kCode, Dtype kDtype>
-__device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
+__device__ __forceinline__ void widen_step(const uint8_t* tile, int thread, const PackedWeights& weights,
                                            uint32_t (&fragments)[kStepInstructions][4]) {
   constexpr int kBits = code_bits(kCode);
   constexpr int kWordPairs = 16 / kBits;
@@ -71,19 +77,25 @@ __device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
       visit(pair, fragments[pair / 4][pair % 4], row_factor_pair(factors.of_rows[index], pair % 2));
     }
   };
+  const auto word_of = [&](int pair) { return words[pair / kWordPairs / 4].pairs[pair / kWordPairs % 4]; };
 
-  for_each_pair([&](int pair, uint32_t& value, uint32_t /*scale*/) {
-    const uint32_t word = words[pair / kWordPairs / 4].pairs[pair / kWordPairs % 4];
-    const int position = pair % kWordPairs * kBits;
-    if constexpr (has_fp4_bits(kCode, kDtype)) {
-      value = extract_fp4_pair(word, pair % kWordPairs);
-    } else if constexpr (kCode == WeightCode::Int4) {
-      value = subtract_pairs(kDtype, biased_pair<kDtype>(word >> position),
-                             row_factor_pair(factors.of_rows[2 + pair / 8], pair % 2));
-    } else {
-      value = decode_pair<kDtype, kBits>(word << (16 - kBits - position));
-    }
-  });
+  if (kCode == WeightCode::Byte && weights.integer) {
+    for_each_pair([&](int pair, uint32_t& value, uint32_t /*scale*/) {
+      value = int8_pair<kDtype>(word_of(pair) >> pair % kWordPairs * kBits);
+    });
+  } else {
+    for_each_pair([&](int pair, uint32_t& value, uint32_t /*scale*/) {
+      const int position = pair % kWordPairs * kBits;
+      if constexpr (has_fp4_bits(kCode, kDtype)) {
+        value = extract_fp4_pair(word_of(pair), pair % kWordPairs);
+      } else if constexpr (kCode == WeightCode::Int4) {
+        value = subtract_pairs(kDtype, biased_pair<kDtype, 15>(word_of(pair) >> position),
+                               row_factor_pair(factors.of_rows[2 + pair / 8], pair % 2));
+      } else {
+        value = decode_pair<kDtype, kBits>(word_of(pair) << (16 - kBits - position));
+      }
+    });
+  }
   if constexpr (kCode == WeightCode::Mxfp4 && has_fp4_bits(kCode, kDtype)) {
     if (__any_sync(0xffffffffU, ((factors.of_rows[0] | factors.of_rows[1]) & both_halves(0x8000)) != 0)) {
       for_each_pair([&](int /*pair*/, uint32_t& value, uint32_t scale) {
@@ -94,6 +106,11 @@ __device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
   }
   for_each_pair(
       [&](int /*pair*/, uint32_t& value, uint32_t scale) { value = multiply_pairs(kDtype, value, scale); });
+  if (kCode == WeightCode::Nvfp4 && has_fp4_bits(kCode, kDtype) && weights.restores_nvfp4) {
+    for_each_pair([&](int /*pair*/, uint32_t& value, uint32_t /*scale*/) {
+      value = multiply_pairs(kDtype, value, pack_pair(kDtype, kNvfp4SumFactor, kNvfp4SumFactor));
+    });
+  }
 }
 
 }  // namespace cuda_backend
