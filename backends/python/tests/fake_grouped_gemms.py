@@ -13,7 +13,7 @@ DEEPGEMM_BLOCK, HUMMING_BLOCK = 128, 8
 
 
 def _activations(codes, scales):
-    return codes.float() if scales is None else codes.float() * scales.repeat_interleave(128, dim=1)
+    return codes.float() if scales is None else codes.float() * scales.repeat_interleave(128, dim=-1)
 
 
 def _weights(scheme, codes, **parts):
@@ -30,8 +30,28 @@ def deepgemm_bf16(rows, weights, out, expert_of_row, **_):
 
 
 def deepgemm_fp8(a, b, out, expert_of_row, **_):
-    assert a[1].stride(0) == 1
     deepgemm_bf16(_activations(*a), _weights("fp8_block", b[0], scale=b[1]), out, expert_of_row)
+
+
+def deepgemm_masked_bf16(rows, weights, out, counts, expected_rows, **_):
+    """It stores whole tiles into one matrix of all the blocks. Here the first expert's come last."""
+    assert expected_rows > 0
+    out.fill_(torch.nan)
+    for expert in reversed(range(len(rows))):
+        first = expert * rows.shape[1]
+        tiles = slice(first, first + int(counts[expert] + -counts[expert] % DEEPGEMM_BLOCK))
+        out.flatten(0, 1)[tiles] = rows.flatten(0, 1)[tiles].float() @ weights[expert].float().T
+
+
+def deepgemm_masked_fp8(a, b, out, counts, expected_rows, **_):
+    weights = _weights("fp8_block", b[0], scale=b[1])
+    deepgemm_masked_bf16(_activations(*a), weights, out, counts, expected_rows)
+
+
+def vllm_masked_activate_and_quantize(z, counts, *, quant_scale_fmt, clamp_limit):
+    constants = {"clamp_limit": clamp_limit, "alpha": 1, "beta": 0}
+    parts = vllm_activate_and_quantize(z.flatten(0, 1), use_ue8m0=False, **constants)
+    return [part.unflatten(0, z.shape[:2]) for part in parts]
 
 
 def vllm_quantize(values, group_size, use_ue8m0):
@@ -92,6 +112,9 @@ BEHAVIOURS = {
     "get_mk_alignment_for_contiguous_layout": lambda: DEEPGEMM_BLOCK,
     "m_grouped_bf16_gemm_nt_contiguous": deepgemm_bf16,
     "m_grouped_fp8_gemm_nt_contiguous": deepgemm_fp8,
+    "m_grouped_bf16_gemm_nt_masked": deepgemm_masked_bf16,
+    "m_grouped_fp8_gemm_nt_masked": deepgemm_masked_fp8,
+    "persistent_masked_m_silu_mul_quant": vllm_masked_activate_and_quantize,
     "per_token_group_quant_fp8": vllm_quantize,
     "silu_mul_per_token_group_quant_fp8_colmajor": vllm_activate_and_quantize,
     "ep_gather": vllm_gather,

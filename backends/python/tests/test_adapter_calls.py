@@ -13,7 +13,21 @@ import fake_grouped_gemms
 import pytest
 import torch
 from fake_libraries import PACKAGES, Call, Fake, Libraries, compare_with_source, has_source, member
-from layer_cases import DEEPSEEK, GPT_OSS, INPUTS, SOFTMAX, E, H, K, T, W, layer, plain_layer
+from layer_cases import (
+    DEEPSEEK,
+    GPT_OSS,
+    INPUTS,
+    SOFTMAX,
+    E,
+    H,
+    K,
+    T,
+    W,
+    grouped,
+    layer,
+    plain_first_routes,
+    plain_layer,
+)
 
 import moecheck
 from moecheck._declaration import declaration_of
@@ -494,6 +508,54 @@ def test_deepgemm_calls_vllm_only_in_that_tactic(tactic, calls, hopper):
     assert sum(call.path.startswith("vllm.") for call in hopper.calls) == calls
     if has_source("vllm"):
         assert len(compare_with_source(hopper)) == calls
+
+
+@pytest.mark.parametrize("rows", ["masked", "contiguous"])
+@pytest.mark.parametrize(
+    ("scheme", "tactic", "scale_layout"),
+    [
+        ("bf16", "default", None),
+        *(("fp8_block", tactic, layout) for tactic in ("default", "vllm") for layout in (None, "columns")),
+        ("fp8_block", "default", "rows"),
+    ],
+)
+def test_deepgemm_runs_grouped_rows_among_padding(scheme, tactic, scale_layout, rows, hopper):
+    tensors, params = layer(scheme, tactic=tactic, limit=3.0)
+    for key in ("w13_scale", "w2_scale") if scheme != "bf16" else ():
+        tensors[key] /= 256
+    case, places = grouped((tensors, params), rows, scale_layout)
+    out, expected = output_of("deepgemm", *case), plain_first_routes(tensors, params)
+    assert out.shape == case[0].get("x", case[0].get("x_q")).shape
+    assert (out.flatten(0, -2)[places] - expected).norm() < (
+        0.02 if scheme == "bf16" else 0.1
+    ) * expected.norm()
+
+
+def test_deepgemm_gets_contiguous_codes_and_scales_as_they_are_given(hopper):
+    (tensors, params), _ = grouped(layer("fp8_block"), "contiguous", "columns")
+    output_of("deepgemm", tensors, params)
+    codes, scales = hopper.all("m_grouped_fp8_gemm_nt_contiguous")[0].args[0]
+    assert (codes.data_ptr(), scales.data_ptr()) == (
+        tensors["x_q"].data_ptr(),
+        tensors["x_q_scale"].data_ptr(),
+    )
+    assert scales.stride() == (1, len(codes))
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [({"alignment": 64}, "multiple of 128"), ({"scale_layout": "packed"}, "Blackwell")]
+)
+def test_deepgemm_refuses_rows_that_it_cannot_read(options, reason, hopper):
+    (tensors, params), _ = grouped(layer("fp8_block"), "contiguous", "columns")
+    with pytest.raises(NotImplementedError, match=reason):
+        output_of("deepgemm", tensors, params | options)
+
+
+def test_deepgemm_takes_vllms_copy_if_there_is_no_other(hopper, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deep_gemm", None)
+    kernel = _by_name.__getattr__("deepgemm")
+    kernel(*layer("bf16", tactic="default"))
+    assert {call.path.rpartition(".")[0] for call in hopper.calls} == {"vllm.third_party.deep_gemm"}
 
 
 def test_deepgemms_vllm_tactic_says_when_vllm_is_absent(hopper, monkeypatch):

@@ -1,6 +1,7 @@
 """What `--backend vllm` imports. Without the library it loads nothing, not even torch, so `list` is quick.
 
 A line of names.txt, which the program reads too, holds a name, its MODULE.FUNCTION and its libraries.
+Of libraries joined by |, any one will do.
 """
 
 import importlib
@@ -15,7 +16,8 @@ def __getattr__(wanted: str) -> Kernel:
         name, target, *libraries = line.split()
         if name != wanted:
             continue
-        missing = [library for library in (*libraries, "torch") if not importlib.util.find_spec(library)]
+        choices = [library.split("|") for library in (*libraries, "torch")]
+        missing = [names[0] for names in choices if not any(map(importlib.util.find_spec, names))]
         if missing:
             # Opening it fails on `requires`, with the reason, so it is never called.
             return backend(name=name, requires=missing)(lambda tensors, params: None)

@@ -65,12 +65,12 @@ def swiglu(gate: torch.Tensor, up: torch.Tensor, params: Params) -> torch.Tensor
 
 def quantize_groups(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """FP8 codes, and a scale for each 128 values of a row: the quantizer `vllm_group`."""
-    groups = values.float().unflatten(1, (-1, 128))
-    largest = groups.abs().amax(dim=2).clamp(min=1e-10)
+    groups = values.float().unflatten(-1, (-1, 128))
+    largest = groups.abs().amax(dim=-1).clamp(min=1e-10)
     # On a GPU, torch would replace a division by a number with a multiplication by its reciprocal.
     scales = largest / largest.new_full((1,), _E4M3_MAX)
     codes = (groups / scales[..., None]).clamp(-_E4M3_MAX, _E4M3_MAX).to(torch.float8_e4m3fn)
-    return codes.flatten(1), scales
+    return codes.flatten(-2), scales
 
 
 def combine(by_route: torch.Tensor, routes: Routes) -> torch.Tensor:

@@ -51,6 +51,7 @@ def install():
     sys.modules |= {name: _AnyClasses(name) for name in _UNUSED_MODULES}
     _platform()
     _native_ops()
+    _cutlass_w4a8()
     _deep_gemm()
     _humming()
     torch_kernels.install()
@@ -70,6 +71,18 @@ def _native_ops():
     torch.ops._C.static_scaled_fp8_quant = static_scaled_fp8_quant
     torch.ops._C.gptq_marlin_repack = gptq_marlin_repack
     torch.ops._moe_C.moe_permute_unpermute_supported = lambda: True
+
+
+def _cutlass_w4a8():
+    from vllm import _custom_ops
+    from vllm.model_executor.layers.quantization.utils import quant_utils
+
+    # These two assert that their tensors are on a GPU.
+    quant_utils.convert_packed_uint4b8_to_signed_int4_inplace = lambda weight: weight
+    quant_utils.convert_bf16_scales_to_fp8 = lambda quantize, scales: (scales, scales[..., :1].float())
+    _custom_ops.cutlass_encode_and_reorder_int4b_grouped = lambda weight: (weight, torch.zeros(len(weight)))
+    _custom_ops.cutlass_pack_scale_fp8 = lambda scales: scales
+    torch.accelerator.synchronize = lambda: None
 
 
 def _platform():
@@ -133,6 +146,7 @@ def _humming():
     humming.tune.get_device_index = lambda device=None: 0
     torch.cuda.device = contextlib.nullcontext
     humming.transform.transform_humming_zero_point = lambda zero_point, *args, **others: zero_point
+    humming.ops.process_mxfp4_w4a8_weight = lambda inputs, *args, **others: inputs
     humming.ops.repack_weight = lambda inputs, **others: inputs
     humming.ops.convert_weight = lambda inputs, *formats, check_only=False, **others: (
         torch.tensor(False) if check_only else inputs

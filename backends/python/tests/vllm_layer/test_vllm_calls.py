@@ -39,6 +39,15 @@ def test_the_options_reach_the_layer():
     assert [r["status"] for r in results] == ["pass"] * 2 * len(lines)
 
 
+def test_zero_experts_run_in_vllms_router():
+    lines = [
+        f"bf16 zero_experts=3 {route}"
+        for route in ("", "route=logits bias=small", "route=router router_bias=true")
+    ]
+    results = moecheck.check(moe, *lines, tactic="triton", no_properties=True, **QUICK)
+    assert [r["status"] for r in results] == ["pass"] * len(lines)
+
+
 def test_the_old_name_runs_the_triton_experts():
     (result,) = moecheck.check(
         triton_moe, "bf16 tp=2 tp_rank=0 expert_bias=true", no_properties=True, **QUICK

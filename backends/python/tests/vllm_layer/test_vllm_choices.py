@@ -10,6 +10,8 @@ from moecheck.adapters.vllm_layer.building import build_without_weights
 from moecheck.adapters.vllm_layer.layer import experts_of
 from moecheck.adapters.vllm_layer.spec import spec_of
 
+W4A8 = {"group_size": 128, "intermediate": 256}
+
 
 def picked(case, tactic):
     DECLARED.accept(case[0], {**case[1], "tactic": tactic})
@@ -41,6 +43,12 @@ def profile(case, tactic):
         ("mxfp4_a16", GPT_OSS, "auto", "OAITritonExperts"),
         ("mxfp4_a16", {**GPT_OSS, "routing": SOFTMAX}, "auto", "OAITritonMxfp4ExpertsMonolithic"),
         ("nvfp4", {}, "marlin", "MarlinExperts"),
+        ("nvfp4_a16", {}, "auto", "HummingIndexedExperts"),
+        ("nvfp4_token", {}, "auto", "Nvfp4QuantizationEmulationTritonExperts"),
+        ("int8_a16", {}, "marlin", "MarlinExperts"),
+        ("int8_group_a16", {"group_size": 128}, "triton", "TritonWNA16Experts"),
+        ("int4_a8", W4A8, "auto", "CutlassExpertsW4A8Fp8"),
+        ("fp8_block", {"group_size": 64}, "auto", "TritonExperts"),
     ],
 )
 def test_a_tactic_reaches_its_class(scheme, options, tactic, experts):
@@ -101,6 +109,8 @@ def test_a_plug_ins_back_end_is_a_tactic(monkeypatch):
         ("int4_a16", {}, "batched_marlin", "batched_experts.* activation format"),
         ("mxfp4_a16", {}, "triton", "SILU activation"),
         ("mxfp4_a16", {"dtype": "fp16"}, "auto", "does not take torch.float16"),
+        ("int4_a8", {"group_size": 128}, "auto", "must be divisible by 256"),
+        ("bf16", {"zero_experts": 2, "second_rank": True}, "auto", "after the sum over ranks"),
         ("nvfp4", {}, "flashinfer_trtllm", "does not support current device"),
     ],
 )
@@ -119,6 +129,11 @@ def test_a_refusal_is_asked_of_vllm_once(monkeypatch):
 WIDE = {"x_quant": "none", "act_quant": "none"}
 
 
+def declared_steps(case, tactic):
+    fields = profile(case, tactic) or {}
+    return {key: value for key, value in fields.items() if key not in ("name", "gemm1", "gemm2")}
+
+
 @pytest.mark.parametrize(
     ("scheme", "tactic", "steps"),
     [
@@ -133,8 +148,41 @@ WIDE = {"x_quant": "none", "act_quant": "none"}
     ],
 )
 def test_the_loaders_steps_are_declared(scheme, tactic, steps):
-    fields = profile(layer(scheme), tactic) or {}
-    assert {key: value for key, value in fields.items() if key not in ("name", "gemm1", "gemm2")} == steps
+    assert declared_steps(layer(scheme), tactic) == steps
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "tactic", "steps"),
+    [
+        ("int4_a8", {**W4A8, "activation": "gelu"}, "cutlass", {"w_quant": "fp8_table"}),
+        ("int8_a16", {}, "marlin", {"scale_dtype": "layer"}),
+        ("fp8_block_a16", {}, "marlin", {"scale_dtype": "layer"}),
+        ("mxfp4_fp8_block", {}, "marlin", WIDE),
+    ],
+)
+def test_so_are_those_of_the_opt_in_schemes(scheme, options, tactic, steps):
+    assert declared_steps(layer(scheme, **options), tactic) == steps
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "activations", "group"),
+    [("int4_int8", {"group_size": 128}, "int8", 0), ("mxfp4_fp8_block", {}, "float8e4m3", 128)],
+)
+def test_humming_quantizes_the_activations_as_the_scheme_says(scheme, options, activations, group):
+    config = experts_of(loaded(layer(scheme, **options), "humming").runner).humming_configs["w2"]
+    assert (str(config.a_dtype), config.input_scale_group_size) == (activations, group)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "tactic", "reason"),
+    [
+        ("fp8_block_a16", {}, "triton", "float8_e4m3fn activations, which is another scheme"),
+        ("int4_int8", {"group_size": 128}, "marlin", "leaves the activations wide"),
+    ],
+)
+def test_a_back_end_with_other_activations_is_refused(scheme, options, tactic, reason):
+    with pytest.raises(NotImplementedError, match=reason):
+        profile(layer(scheme, **options), tactic)
 
 
 def test_hummings_stream_k_is_declared_from_the_row_in_use():

@@ -30,6 +30,12 @@ def unconverted(monkeypatch):
     return lambda case, tactic="auto": loaded(case, tactic).runner.routed_experts
 
 
+def held_as(experts, name):
+    matrix, separator, part = name.partition("_")
+    names = [f"{matrix}_{ending}" for ending in NAMES[separator + part]]
+    return next(getattr(experts, name) for name in names if hasattr(experts, name))
+
+
 def bytes_of(tensor):
     return tensor.detach().flatten().view(torch.uint8)
 
@@ -44,13 +50,40 @@ def test_every_code_and_scale_arrives_in_its_place(unconverted, scheme, rank):
         int("second_rank" in rank),
     )
     for name in case[0].keys() & {"w13", "w2", "w13_scale", "w2_scale"}:
-        matrix, separator, part = name.partition("_")
-        names = [f"{matrix}_{ending}" for ending in NAMES[separator + part]]
-        held = next(getattr(experts, name) for name in names if hasattr(experts, name))
-        given = case[0][name]
+        held, given = held_as(experts, name), case[0][name]
         if (scheme, name) == ("fp8_tensor", "w13_scale"):
             given = given[:, None].repeat(1, 2)
         assert torch.equal(bytes_of(held), bytes_of(given)), name
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options"),
+    [
+        *((scheme, {}) for scheme in ("fp8_tensor_a16", "fp8_channel_a16", "fp8_block_a16", "nvfp4_a16")),
+        *((scheme, {}) for scheme in ("nvfp4_token", "mxfp4_fp8_block")),
+        *((scheme, {"group_size": 128, "intermediate": 256}) for scheme in ("int4_a8", "int4_int8")),
+        ("fp8_block", {"group_size": 64, "intermediate": 192}),
+    ],
+    ids=str,
+)
+def test_so_do_those_of_the_opt_in_schemes(unconverted, scheme, options):
+    case = layer(scheme, tp_size=4, tp_rank=2, **options)
+    experts = unconverted(case)
+    for name in ("w13", "w2", "w2_scale"):
+        assert torch.equal(bytes_of(held_as(experts, name)), bytes_of(case[0][name])), name
+
+
+@pytest.mark.parametrize(("scheme", "options"), [("int8_a16", {}), ("int8_group_a16", {"group_size": 64})])
+def test_weight_only_int8_is_packed_as_compressed_tensors_packs_it(unconverted, scheme, options):
+    from compressed_tensors.compressors import unpack_from_int32
+
+    case = layer(scheme, tp_size=2, tp_rank=1, **options)
+    case[0]["w2"][:, 0] *= -1
+    experts = unconverted(case, "marlin")
+    for name in ("w13", "w2"):
+        codes, scale = case[0][name][3], case[0][f"{name}_scale"]
+        assert torch.equal(unpack_from_int32(held_as(experts, name)[3], 8, codes.shape), codes)
+        assert torch.equal(held_as(experts, f"{name}_scale").view(scale.shape), scale.bfloat16())
 
 
 def test_nvfp4s_scales_per_tensor_are_not_inverted(unconverted):

@@ -5,9 +5,11 @@ import torch
 
 def install():
     from vllm.model_executor.layers.fused_moe.experts import fused_batched_moe, triton_moe
+    from vllm.model_executor.layers.fused_moe.router import zero_expert_router
 
     triton_moe._prepare_expert_assignment = _assign
     triton_moe.invoke_fused_moe_triton_kernel = _gemm
+    zero_expert_router.zero_experts_compute_triton = _zero_experts
     fused_batched_moe.invoke_moe_batched_triton_kernel = _batched_gemm
     fused_batched_moe._is_capturing_or_compiling = lambda: False
     for module in (triton_moe, fused_batched_moe):
@@ -55,6 +57,12 @@ def _sum(by_route, out, ids, expert_map):
     if expert_map is not None:
         by_route = torch.where(_local(ids, expert_map)[..., None] < 0, 0, by_route)
     out.copy_(by_route.float().sum(dim=1))
+
+
+def _zero_experts(expert_indices, expert_scales, num_experts, zero_expert_type, hidden_states):
+    assert zero_expert_type == "identity"
+    weights = torch.where(expert_indices < num_experts, 0, expert_scales)
+    return (weights[..., None] * hidden_states[:, None]).sum(dim=1).to(hidden_states.dtype)
 
 
 def _topk_softmax(weights, ids, indices, logits, renormalize, bias, is_padding):

@@ -19,7 +19,7 @@ from vllm.model_executor.layers.quantization.utils.quant_utils import kMxfp8Dyna
 from vllm.utils.torch_utils import set_default_torch_dtype
 
 from moecheck.adapters.vllm_layer import batched, process
-from moecheck.adapters.vllm_layer.checkpoint import quantization_of
+from moecheck.adapters.vllm_layer.quantization import environment_of, quantization_of
 from moecheck.adapters.vllm_layer.routing import routing_arguments
 from moecheck.adapters.vllm_layer.spec import Spec
 
@@ -67,6 +67,7 @@ def loading(config: Any, spec: Spec, tactic: Tactic) -> Iterator[None]:
         stack.enter_context(
             mock.patch.object(moe_config, "get_tensor_model_parallel_rank", lambda: spec.rank)
         )
+        stack.enter_context(mock.patch.dict(os.environ, environment_of(spec)))
         if tactic.is_batched:
             stack.enter_context(batched.dispatching_locally())
             # Without this, vLLM never picks Humming's batched class.

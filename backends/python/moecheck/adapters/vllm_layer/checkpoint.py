@@ -1,63 +1,16 @@
-"""A case's weights as a checkpoint: its quantization config, and its tensors under vLLM's names."""
+"""A case's weights as a checkpoint's tensors, and their way through vLLM's loader."""
 
 from typing import Any
 
 import torch
-from vllm.model_executor.layers.quantization import get_quantization_config
-from vllm.platforms import current_platform
 
 from moecheck._declaration import Params, Tensors
 from moecheck.adapters._options import require
 from moecheck.adapters._weights import FP8_SCHEMES, interleave_halves, with_fused_shared
-from moecheck.adapters.vllm_layer.spec import SIXTEEN_BIT, Spec
+from moecheck.adapters.vllm_layer.spec import Spec
 
 _E4M3 = torch.float8_e4m3fn
-
-
-def quantization_of(spec: Spec) -> Any:
-    """The config object that vLLM makes of a config.json, with the checks that it makes at start-up."""
-    if spec.scheme in SIXTEEN_BIT:
-        return None
-    entry = _config_json(spec)
-    method = entry["quant_method"]
-    config = get_quantization_config(method).from_config(entry)
-    require(spec.dtype in config.get_supported_act_dtypes(), f"vLLM's {method} does not take {spec.dtype}")
-    capability, least = current_platform.get_device_capability(), config.get_min_capability()
-    require(capability is None or capability.to_int() >= least, f"vLLM's {method} needs capability {least}")
-    return config
-
-
-def _config_json(spec: Spec) -> dict[str, Any]:
-    match spec.scheme:
-        case "fp8_tensor":
-            return {"quant_method": "fp8", "activation_scheme": "static" if spec.static_scales else "dynamic"}
-        case "fp8_block":
-            return {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
-        case "fp8_channel" | "int8":
-            kind = "int" if spec.scheme == "int8" else "float"
-            codes = {"type": kind, "num_bits": 8}
-            weights, inputs = {**codes, "strategy": "channel"}, {**codes, "strategy": "token"}
-            return _compressed_tensors(f"{kind}-quantized", weights, inputs)
-        case "int4_a16":
-            groups = {"strategy": "group", "group_size": spec.group_size, "symmetric": not spec.zero_points}
-            return _compressed_tensors("pack-quantized", {"type": "int", "num_bits": 4, **groups}, None)
-        case "mxfp8" | "mxfp4":
-            bits = int(spec.scheme[-1])
-            groups = {"strategy": "group", "group_size": 32, "scale_dtype": "torch.uint8"}
-            codes = {"type": "float", "num_bits": bits, **groups}
-            return _compressed_tensors(
-                "mxfp8-quantized" if bits == 8 else "mxfp4-pack-quantized", codes, codes
-            )
-        case "nvfp4":
-            return {"quant_method": "modelopt_fp4", "quant_algo": "NVFP4", "group_size": 16}
-        case _:
-            return {"quant_method": "gpt_oss_mxfp4" if spec.is_gpt_oss else "mxfp4"}
-
-
-def _compressed_tensors(form: str, weights: dict[str, Any], inputs: dict[str, Any] | None) -> dict[str, Any]:
-    activations = inputs and {**inputs, "dynamic": True}
-    group = {"targets": ["Linear"], "weights": weights, "input_activations": activations, "format": form}
-    return {"quant_method": "compressed-tensors", "format": form, "config_groups": {"group_0": group}}
+_BY_ROW = ("fp8_channel", "int8")
 
 
 def load(experts: Any, spec: Spec, weights: Tensors, params: Params) -> None:
@@ -116,19 +69,22 @@ def _matrix(spec: Spec, weights: Tensors, matrix: str) -> Tensors:
     codes, scale = weights[matrix], weights.get(f"{matrix}_scale")
     if scale is None:
         return {"weight": codes}
-    if spec.scheme in (*FP8_SCHEMES, "mxfp8"):
+    if spec.formats.weights in (*FP8_SCHEMES, "mxfp8"):
         codes = codes.view(_E4M3)
-    match spec.scheme:
-        case "fp8_block":
+    if spec.formats.weights in _BY_ROW:
+        scale = scale[..., None]
+    match spec.formats:
+        case ("fp8_block", _):
             return {"weight": codes, "weight_scale_inv": scale}
-        case "fp8_channel" | "int8":
-            return {"weight": codes, "weight_scale": scale[..., None]}
-        case "mxfp4":
+        case ("int8" | "int8_group", "a16"):
+            # Packed codes are unsigned, with 128 for zero.
+            return {"weight_packed": _words(codes.view(torch.uint8) ^ 0x80), "weight_scale": scale}
+        case ("mxfp4", "mxfp4" | "fp8_block"):
             return {"weight_packed": codes, "weight_scale": scale}
-        case "nvfp4":
+        case ("nvfp4", _):
             second = weights[f"{matrix}_scale2"]
             return {"weight": codes, "weight_scale": scale.view(_E4M3), "weight_scale_2": second}
-        case "int4_a16":
+        case ("int4", _):
             parts = {"weight_packed": _words(codes), "weight_scale": scale}
             if spec.zero_points:
                 # An int32 holds the zero points of eight rows.
@@ -156,7 +112,7 @@ def _shards(spec: Spec, name: str, tensor: torch.Tensor) -> Tensors:
 def _among_ranks(spec: Spec, name: str, part: torch.Tensor) -> torch.Tensor:
     """The whole layer's tensor, from which the loader must cut this rank's part. The others' are zero."""
     is_down = name.startswith("w2")
-    by_row = name.endswith("bias") or (name.endswith("scale") and spec.scheme in ("fp8_channel", "int8"))
+    by_row = name.endswith("bias") or (name.endswith("scale") and spec.formats.weights in _BY_ROW)
     is_split = not (is_down and by_row) and (part.dim() == 2 or name.endswith("bias"))
     if spec.tensor_ranks == 1 or not is_split:
         return part

@@ -1,5 +1,7 @@
 """A loaded layer, and its calls."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from vllm.utils import flashinfer
 from moecheck._declaration import Params, Tensors
 from moecheck._reports import compiling
 from moecheck.adapters._routes import is_capturing
-from moecheck.adapters.vllm_layer import checkpoint, process
+from moecheck.adapters.vllm_layer import checkpoint, grouped, process
 from moecheck.adapters.vllm_layer.building import Tactic, build, loading, make_room, server_config
 from moecheck.adapters.vllm_layer.compilers import watch_compilers
 from moecheck.adapters.vllm_layer.routing import ChosenRoutes, router_weights
@@ -53,7 +55,9 @@ class Layer:
         has_shared = "shared_experts" in arguments
         self.runner._forward_entry = moe_runner._moe_forward_shared if has_shared else moe_runner._moe_forward
         self._workspaces = Workspaces()
-        self._routes = None if spec.routing is None else ChosenRoutes(self.runner.router, params)
+        # The router for zero experts hides which of them it chose.
+        shows_routes = spec.routing is not None and not spec.zero_experts
+        self._routes = ChosenRoutes(self.runner.router, params) if shows_routes else None
         experts, method = experts_of(self.runner), self.runner.routed_experts.quant_method
         self._witness = Witness(experts, method, is_named=tactic.backend != "auto")
         if _is_autotuned(experts):
@@ -61,26 +65,36 @@ class Layer:
 
     def __call__(self, tensors: Tensors, params: Params) -> Tensors:
         x: torch.Tensor = tensors["x"]
-        if self._routes is None:
+        if self._spec.routing is None:
             self.runner.router.routes = _given_routes(tensors, params)
         with self._witness.reporting():
             # With given routes or a gate of its own, the layer takes any tensor for the logits.
             out = self._forward(x, tensors.get("logits", x), tensors.get("input_ids"))
         return {"out": out, **(self._routes.take() if self._routes else {})}
 
+    def on_masked_rows(self, tensors: Tensors, params: Params) -> torch.Tensor:
+        with self._witness.reporting(), self._calling(tensors["counts"], tokens=None):
+            return grouped.run(self.runner.routed_experts, tensors, params)
+
     def _forward(self, x: torch.Tensor, logits: torch.Tensor, input_ids: torch.Tensor | None) -> Any:
-        self._workspaces.begin_call(is_captured=is_capturing(x))
+        with self._calling(x, len(x)):
+            return self.runner(x, logits, input_ids)
+
+    @contextlib.contextmanager
+    def _calling(self, an_input: torch.Tensor, tokens: int | None) -> Iterator[None]:
+        self._workspaces.begin_call(is_captured=is_capturing(an_input))
         with (
             set_current_vllm_config(self._config),
-            set_forward_context(None, self._config, num_tokens=len(x)),
+            set_forward_context(None, self._config, num_tokens=tokens),
         ):
-            return self.runner(x, logits, input_ids)
+            yield
 
     def _autotune(self) -> None:
         """As a server does: one call at its largest batch, from which FlashInfer tunes all smaller ones."""
         spec, tokens = self._spec, self._config.scheduler_config.max_num_batched_tokens
         with process.device():
-            x, logits = torch.randn(tokens, spec.hidden, dtype=spec.dtype), torch.randn(tokens, spec.experts)
+            x = torch.randn(tokens, spec.hidden, dtype=spec.dtype)
+            logits = torch.randn(tokens, spec.experts + spec.zero_experts)
             input_ids = torch.zeros(tokens, dtype=torch.int64)
         if spec.routing is None:
             self.runner.router.routes = tuple(logits.softmax(dim=1).topk(spec.top_k))

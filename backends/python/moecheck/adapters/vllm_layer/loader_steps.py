@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from vllm.model_executor.layers.fused_moe.experts.cutlass_moe import CutlassExpertsW4A8Fp8
 from vllm.model_executor.layers.fused_moe.experts.deep_gemm_moe import DeepGemmExperts
 from vllm.utils.deep_gemm import is_deep_gemm_e8m0_used
 
@@ -13,35 +14,46 @@ from moecheck.adapters._options import require
 from moecheck.adapters._weights import FP8_SCHEMES
 from moecheck.adapters.vllm_layer import humming_tiles
 from moecheck.adapters.vllm_layer.building import Tactic, build, loading, make_room, server_config
+from moecheck.adapters.vllm_layer.grouped import Traits
 from moecheck.adapters.vllm_layer.layer import experts_of, finish_loading
+from moecheck.adapters.vllm_layer.quantization import environment_of
 from moecheck.adapters.vllm_layer.spec import Spec
 
-# vLLM's names for the schemes' activations, where they are no torch dtype.
-_NAMED_ACTIVATIONS = {"mxfp8": "mxfp8", "mxfp4_a8": "mxfp8", "mxfp4": "mxfp4", "nvfp4": "nvfp4"}
-_QUANTIZED_ACTIVATIONS = (*FP8_SCHEMES, "int8", *_NAMED_ACTIVATIONS)
+# The formats of activations that have each element, by vLLM's and Humming's names for it.
+_FORMATS_OF_ELEMENT = {
+    **dict.fromkeys(
+        ("torch.float8_e4m3fn", "torch.float8_e4m3fnuz", "float8e4m3"),
+        ("fp8_tensor", "fp8_token", "fp8_block"),
+    ),
+    **dict.fromkeys(("torch.int8", "int8"), ("int8",)),
+    "mxfp8": ("mxfp8",),
+    "mxfp4": ("mxfp4",),
+    "nvfp4": ("nvfp4", "nvfp4_token"),
+}
 
 
 @dataclass(frozen=True)
-class _Loaded:
+class Loaded:
+    traits: Traits
     steps: dict[str, Any]
     refusal: str | None
     humming_gemms: dict[str, humming_tiles.Gemm]
     local_experts: int
 
 
-def profile_of(spec: Spec, tactic: Tactic, tokens: int) -> dict[str, Any] | None:
-    loaded = _load(spec, tactic)
-    require(loaded.refusal is None, str(loaded.refusal))
-    fields = dict(loaded.steps)
-    routes = math.ceil(tokens * spec.top_k * loaded.local_experts / spec.experts)
-    for name, gemm in loaded.humming_gemms.items():
+def fields_of(spec: Spec, tactic: Tactic, tokens: int) -> dict[str, Any]:
+    layer = loaded(spec, tactic)
+    require(layer.refusal is None, str(layer.refusal))
+    fields = dict(layer.steps)
+    routes = math.ceil(tokens * spec.top_k * layer.local_experts / spec.experts)
+    for name, gemm in layer.humming_gemms.items():
         if splits := humming_tiles.stream_k(gemm, routes):
             fields[name] = splits
-    return {"name": "vllm-layer", **fields} if fields else None
+    return fields
 
 
 @functools.cache
-def _load(spec: Spec, tactic: Tactic) -> _Loaded:
+def loaded(spec: Spec, tactic: Tactic) -> Loaded:
     make_room(spec)
     with loading(server_config(spec, tactic), spec, tactic):
         runner = build(spec, tactic)
@@ -50,21 +62,23 @@ def _load(spec: Spec, tactic: Tactic) -> _Loaded:
         finish_loading(runner)
     experts, local = experts_of(runner), runner.moe_config.num_local_experts
     if experts is None:
-        return _Loaded({}, None, {}, local)
+        return Loaded(Traits(type(runner.routed_experts.quant_method).__name__), {}, None, {}, local)
     steps = _weight_steps(spec, experts)
-    if _activations(experts) is None and spec.scheme in _QUANTIZED_ACTIVATIONS:
+    if _activations(experts) is None and spec.formats.activations != "a16":
         steps |= {"x_quant": "none", "act_quant": "none"}
-    return _Loaded(steps, _refusal(spec, experts), humming_tiles.gemms_of(experts), local)
+    traits = Traits.of(experts) if tactic.is_batched else Traits(type(experts).__name__)
+    return Loaded(traits, steps, _refusal(spec, experts), humming_tiles.gemms_of(experts), local)
 
 
 def _refusal(spec: Spec, experts: Any) -> str | None:
-    activations = _activations(experts)
+    activations, wanted = _activations(experts), spec.formats.activations
     if activations is None:
-        return None
-    if spec.scheme == "fp8_block" and spec.hidden % (experts.block_shape or [1])[-1] != 0:
-        return "its quantizer takes whole groups of a row"  # and asserts so, but only in a call
-    if spec.scheme not in (*FP8_SCHEMES, "int8") and activations != _NAMED_ACTIVATIONS.get(spec.scheme):
+        # A setting that asks one back end for narrow activations is not addressed to the others.
+        return "this back end leaves the activations wide, as in int4_a16" if environment_of(spec) else None
+    if wanted not in _FORMATS_OF_ELEMENT.get(str(activations), ()):
         return f"vLLM runs these weights with {activations} activations, which is another scheme"
+    if wanted == "fp8_block" and spec.hidden % (experts.block_shape or [1])[-1] != 0:
+        return "its quantizer takes whole groups of a row"  # and asserts so, but only in a call
     return None
 
 
@@ -74,7 +88,9 @@ def _activations(experts: Any) -> Any:
 
 
 def _weight_steps(spec: Spec, experts: Any) -> dict[str, Any]:
-    if spec.scheme not in (*FP8_SCHEMES, "int8"):
+    if isinstance(experts, CutlassExpertsW4A8Fp8):
+        return {"w_quant": "fp8_table"}
+    if spec.formats.weights not in (*FP8_SCHEMES, "int8"):
         return {}
     as_for_deepgemm = getattr(experts, "prepare_fp8_weights", None) is DeepGemmExperts.prepare_fp8_weights
     if spec.scheme == "fp8_block" and as_for_deepgemm and is_deep_gemm_e8m0_used():

@@ -1,9 +1,11 @@
 """The layer's router: vLLM's own, or one that hands on a case's given routes."""
 
 from typing import Any
+from unittest import mock
 
 import torch
 from vllm.model_executor.layers.fused_moe.config import RoutingMethodType
+from vllm.model_executor.layers.fused_moe.router import zero_expert_router
 from vllm.model_executor.layers.fused_moe.router.base_router import BaseRouter
 from vllm.model_executor.layers.fused_moe.router.gate_linear import GateLinear
 
@@ -29,13 +31,30 @@ class GivenRouter(BaseRouter):  # type: ignore[misc]
         return weights, ids.to(torch.int32)  # as from its own routers, unless the kernel asks otherwise
 
 
+class GivenZeroExpertRouter(zero_expert_router.ZeroExpertRouter):  # type: ignore[misc]
+    """vLLM's router runs the zero experts itself, so only its choice is replaced."""
+
+    routes: tuple[torch.Tensor, torch.Tensor]
+
+    def _compute_routing(self, *args: Any, **kwargs: Any) -> Any:
+        weights, ids = self.routes
+        chosen = weights.clone(), ids.to(torch.int32, copy=True)  # it writes to both
+        with mock.patch.object(zero_expert_router, "fused_topk_bias", lambda **others: chosen):
+            return super()._compute_routing(*args, **kwargs)
+
+
 def routing_arguments(spec: Spec) -> dict[str, Any]:
     """For FusedMoEFactory, with zeros in place of the router's weights."""
+    bias = torch.zeros(spec.experts + spec.zero_experts, dtype=torch.float32)
+    if spec.routing is None and spec.zero_experts:
+        return {"router": GivenZeroExpertRouter(spec.top_k, spec.experts, bias, spec.experts, "identity")}
     if spec.routing is None:
         return {"router": GivenRouter(spec.top_k, spec.experts)}
     arguments = dict(spec.routing.arguments)
+    if spec.zero_experts:
+        arguments["zero_expert_type"] = "identity"
     if spec.routing.has_bias:
-        arguments["e_score_correction_bias"] = torch.zeros(spec.experts, dtype=torch.float32)
+        arguments["e_score_correction_bias"] = bias
     if spec.routing.is_hashed:
         arguments["hash_indices_table"] = torch.zeros(1, spec.top_k, dtype=torch.int32)
     return arguments
@@ -61,7 +80,7 @@ def _gate(weights: Tensors, params: Params) -> Any:
     with matrix.device:
         gate = GateLinear(
             params["hidden"],
-            params["experts"],
+            len(matrix),
             bias=bias is not None,
             out_dtype=logits_dtype,
             params_dtype=torch.float32 if is_wide else matrix.dtype,

@@ -6,12 +6,19 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors
+from moecheck._formats import Formats, formats_of
 from moecheck.adapters._options import GPT_OSS, ROUTING, activation_of, require, require_layer
 from moecheck.adapters._routes import FLOATS, router_of
 from moecheck.adapters._weights import FP8_SCHEMES, require_native_fp8
 
 SIXTEEN_BIT = ("bf16", "fp16")
+# Those that a backend must name as features.
+OPT_IN_SCHEMES = (
+    *(f"{weights}_a16" for weights in (*FP8_SCHEMES, "nvfp4", "int8", "int8_group")),
+    *("int4_a8", "int4_int8", "mxfp4_fp8_block", "nvfp4_token"),
+)
 _SCHEMES = (
+    *OPT_IN_SCHEMES,
     *SIXTEEN_BIT,
     *FP8_SCHEMES,
     "int8",
@@ -51,6 +58,7 @@ class Spec:
     scheme: str
     dtype: torch.dtype
     experts: int
+    zero_experts: int
     top_k: int
     hidden: int
     intermediate: int  # of this rank
@@ -66,6 +74,10 @@ class Spec:
     rank: int
     expert_parallel: bool
     capacity: int | None
+
+    @property
+    def formats(self) -> Formats:
+        return formats_of(self.scheme)
 
     @property
     def is_gpt_oss(self) -> bool:
@@ -90,6 +102,8 @@ def spec_of(tensors: Tensors, params: Params) -> Spec:
     on_input, expert_parallel = params["weight_on"] == "input", params.get("ep_size", 1) > 1
     require(not on_input or params["top_k"] == 1, "vLLM weights the input only with top_k=1")
     _require_shared_expert(tensors, params)
+    if "zero_experts" in params:
+        _require_zero_experts(tensors, params)
     fused = bool(params.get("shared_fused"))
     # vLLM splits a layer by experts or by columns, not both. Under both, the layer is just narrower.
     kind = "ep" if expert_parallel else "tp"
@@ -97,6 +111,7 @@ def spec_of(tensors: Tensors, params: Params) -> Spec:
         scheme=params["scheme"],
         dtype=FLOATS[params["dtype"]],
         experts=params["experts"] + fused,
+        zero_experts=params.get("zero_experts", 0),
         top_k=params["top_k"] + fused,
         hidden=params["hidden"],
         intermediate=params["intermediate"],
@@ -128,6 +143,15 @@ def _require_shared_expert(tensors: Tensors, params: Params) -> None:
         require(activation_of(params) == "silu", "a shared expert is run only with SiLU; use shared=none")
 
 
+def _require_zero_experts(tensors: Tensors, params: Params) -> None:
+    is_whole = params.get("ep_size", 1) == params.get("tp_size", 1) == 1
+    require(is_whole, "vLLM adds zero experts after the sum over ranks, so no rank's part has them")
+    if "routing" in params:
+        is_plain = router_of(tensors, params).groups == 1 and "tid2eid" not in tensors
+        require(is_plain, "its router for zero experts has neither groups nor a hash table")
+        require(params["routing"]["weight_dtype"] == "f32", "its router for zero experts gives float32")
+
+
 def _activation(params: Params) -> dict[str, Any]:
     name = _ACTIVATIONS[activation_of(params)]
     alpha, beta, limit = params["alpha"], params["beta"], params.get("limit")
@@ -157,6 +181,6 @@ def _routing(tensors: Tensors, params: Params) -> Routing:
     if router.groups > 1 or (router.scale != 1 and not is_softplus):
         groups = {"num_expert_group": router.groups, "topk_group": router.kept_groups}
         arguments |= {"use_grouped_topk": True, **groups}
-    # Only the router with a bias has sqrt_softplus, so it gets one of zeros.
-    has_bias = router.bias is not None or (is_softplus and not is_hashed)
+    # Only the routers with a bias have sqrt_softplus or zero experts, so they get one of zeros.
+    has_bias = router.bias is not None or (is_softplus and not is_hashed) or "zero_experts" in params
     return Routing(tuple(arguments.items()), has_bias, is_hashed)

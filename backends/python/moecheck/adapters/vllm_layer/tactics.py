@@ -12,7 +12,7 @@ from moecheck.adapters.vllm_layer import batched, process
 from moecheck.adapters.vllm_layer.building import Refusal, Tactic, build_without_weights
 from moecheck.adapters.vllm_layer.spec import SIXTEEN_BIT, Spec
 
-__all__ = ["Tactic", "named", "offered", "require_taken"]
+__all__ = ["Tactic", "named", "offered", "offered_for_masked_rows", "require_taken"]
 
 _BATCHED = "batched_"
 
@@ -39,6 +39,11 @@ def offered(spec: Spec, tokens: int) -> list[str]:
     if not names:
         require_taken(spec, named("auto"), tokens)
     return names
+
+
+def offered_for_masked_rows(spec: Spec) -> list[str]:
+    require_taken(spec, Tactic("auto", is_batched=True), tokens=0)
+    return [name for name, tactic in _all().items() if tactic.is_batched and not _vllms_refusal(spec, tactic)]
 
 
 def require_taken(spec: Spec, tactic: Tactic, tokens: int) -> None:
