@@ -4,7 +4,8 @@ import pytest
 import torch
 from layer_cases import GPT_OSS, E, H, W, layer
 
-from moecheck.adapters.sglang_layer.checkpoint import format_of, parameter_names, shards_of, tensors_of
+from moecheck.adapters.sglang_layer.checkpoint import shards_of, tensors_of
+from moecheck.adapters.sglang_layer.formats import format_of, parameter_names
 from moecheck.adapters.sglang_layer.spec import SCHEMES, layer_arguments, spec_of
 
 
@@ -24,7 +25,7 @@ def unpacked_awq(words):
 
 @pytest.mark.parametrize("scheme", [scheme for scheme in SCHEMES if scheme != "fp16"])
 def test_every_weight_of_a_case_is_stored_once(scheme):
-    tensors, params = layer(scheme, bias=True, static=scheme == "fp8_tensor")
+    tensors, params = layer(scheme, bias=True, static=scheme.endswith("fp8_tensor"))
     spec, form, checkpoint = stored(tensors, params)
     assert sorted(checkpoint) == sorted(parameter_names(spec, form))
     assert len(checkpoint) == len(tensors.keys() - {"x", "topk_ids", "topk_weights"})
@@ -42,6 +43,42 @@ def test_awq_holds_the_codes_and_zero_points():
         assert torch.equal(unpacked_awq(weights[shard]), codes[3, rows])
         assert torch.equal(unpacked_awq(zeros[shard]), tensors["w13_zero"][3, rows])
         assert torch.equal(scales[shard].T, tensors["w13_scale"][3, rows])
+
+
+@pytest.mark.parametrize("scheme", ["int8_a16", "int8_group_a16"])
+def test_int8_is_packed_as_compressed_tensors_does(scheme):
+    helpers = pytest.importorskip("compressed_tensors.compressors.pack_quantized.helpers")
+    tensors, params = layer(scheme)
+    tensors["w2"] = torch.randint(-128, 128, tensors["w2"].shape, dtype=torch.int8)
+    *_, checkpoint = stored(tensors, params)
+    assert torch.equal(checkpoint["w2_weight_packed"][3], helpers.pack_to_int32(tensors["w2"][3], 8))
+
+
+def test_gptq_packs_four_inputs_into_a_word():
+    tensors, params = layer("int8_group_a16", group_size=32)
+    tensors["w13"] = torch.randint(-128, 128, tensors["w13"].shape, dtype=torch.int8)
+    spec, form, checkpoint = stored(tensors, params, "triton")
+    words = shards_of("w13_qweight", checkpoint["w13_qweight"][3], spec, form)["w3"]
+    for byte in range(4):
+        assert torch.equal(((words >> 8 * byte) & 255) - 128, tensors["w13"][3, W:, byte::4].T.int())
+    scales = shards_of("w13_scales", checkpoint["w13_scales"][3], spec, form)["w3"]
+    assert torch.equal(scales.T, tensors["w13_scale"][3, W:])
+
+
+def test_w4afp8_holds_signed_nibbles():
+    tensors, params = layer("int4_fp8_tensor", static=True)
+    codes = stored(tensors, params)[2]["w2_weight"]
+    assert torch.equal(codes << 4 >> 4, (tensors["w2"] & 15).to(torch.int8) - 8)
+    assert torch.equal(codes >> 4, (tensors["w2"] >> 4).to(torch.int8) - 8)
+
+
+def test_w4afp8_refuses_other_groups():
+    with pytest.raises(NotImplementedError, match="groups are 128 wide"):
+        stored(*layer("int4_fp8_tensor", group_size=32))
+
+
+def test_a_refined_shard_keeps_its_blocks():
+    assert stored(*layer("fp8_block", group_size=64))[1].config["weight_block_size"] == [64, 64]
 
 
 def test_a_scale_for_each_matrix_goes_to_both_halves_unless_they_differ():
@@ -82,6 +119,10 @@ def test_fnuz_weights_keep_their_values_as_e4m3fn():
         ("mxfp4_a8", {}, "auto", "fp8", None),
         ("mxfp4_a8", GPT_OSS, "auto", "mxfp4", None),
         ("int4_a16", {}, "triton", "awq", "moe_wna16"),
+        ("int8_group_a16", {}, "triton", "gptq", "moe_wna16"),
+        ("int8_group_a16", {}, "marlin", "compressed-tensors", None),
+        ("int4_fp8_tensor", {"static": True}, "auto", "w4afp8", None),
+        ("int4_fp8_tensor", {}, "auto", "compressed-tensors", None),
         ("fp8_block", {}, "humming", "fp8", "humming"),
         ("bf16", {}, "humming", None, None),
     ],

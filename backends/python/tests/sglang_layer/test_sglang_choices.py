@@ -23,6 +23,7 @@ from moecheck.adapters.sglang_layer.spec import spec_of
         ("mxfp4_a8", {"limit": 10.0}, "DeepseekV4ForCausalLM"),
         ("fp8_block", {"routing": DEEPSEEK}, "DeepseekV3ForCausalLM"),
         ("fp8_block", {"experts": 256, "top_k": 8, "hidden": 7168}, "DeepseekV3ForCausalLM"),
+        ("bf16", {"zero_experts": 4}, "LongcatFlashForCausalLM"),
         ("bf16", {"hidden": 4096}, "MixtralForCausalLM"),
     ],
 )
@@ -47,6 +48,17 @@ def test_tactics_are_the_librarys_runners_that_take_the_layer(monkeypatch):
     monkeypatch.setattr(plan, "plan_for", lambda _, name: require(False, f"no {name}"))
     with pytest.raises(NotImplementedError, match="no auto"):
         plan.tactics_for(None)
+
+
+@pytest.mark.parametrize("statement", ["raise NotImplementedError('never built')", "raise KeyError"])
+def test_a_runner_that_crashes_is_still_a_tactic(monkeypatch, statement):
+    def plan_for(_, name):
+        if name == "marlin":
+            raise error_from("torch._ops", statement)
+
+    monkeypatch.setattr(plan, "runner_names", lambda: ["auto", "marlin"])
+    monkeypatch.setattr(plan, "plan_for", plan_for)
+    assert plan.tactics_for(None)[:2] == ["auto", "marlin"]
 
 
 @pytest.mark.parametrize(
@@ -121,6 +133,8 @@ def error_from(module, statement):
         ("sglang.srt.layers", "raise ValueError('no')", True),
         ("sglang.srt.layers", "assert False", True),
         ("sglang.srt.layers", "import a_package_that_is_absent", True),
+        ("sglang.srt.layers", "raise ImportError('install it') from ModuleNotFoundError()", True),
+        ("sglang.srt.layers", "from torch import a_name_that_is_absent", False),
         ("sglang.srt.layers", "torch.ones(2) + torch.ones(3)", False),
         ("sglang.srt.layers", "raise KeyError('no')", False),
         ("sglang.kernels.jit.utils.compile.ninja", "raise RuntimeError('nvcc failed')", False),

@@ -35,6 +35,7 @@ def test_each_range_is_exactly_the_batches_that_use_its_row(keys):
         (",dtype=fp8_w8a8,per_channel_quant=True", "fp8_channel "),
         (",dtype=fp8_w8a8,block_shape=[128, 128]", "fp8_block "),
         (",dtype=int8_w8a8,per_channel_quant=True", "int8 "),
+        (",dtype=int8_w8a16", "int8_group_a16 group_size=32 experts=32 top_k=8 hidden=1024 intermediate=256"),
         # N counts the bytes of a row of W2.
         (",dtype=int4_w4a16", "int4_a16 group_size=32 experts=32 top_k=8 hidden=1024 intermediate=512"),
     ],
@@ -50,7 +51,7 @@ def test_a_name_gives_the_layer(suffix, start):
 def test_other_devices_and_schemes_have_no_rows():
     names = [
         "E=8,N=64,device_name=NVIDIA_H200_NVL.json",
-        "E=8,N=64,device_name=NVIDIA_H200,dtype=int8_w8a16.json",
+        "E=8,N=64,device_name=NVIDIA_H200,dtype=int8_w8a8,block_shape=[128, 128].json",
         "causal_conv1d_fwd_sm_90.json",
     ]
     assert tables.rows_of({name: table(1) for name in names}, "NVIDIA_H200", "triton") == []

@@ -11,12 +11,18 @@ from moecheck.adapters.sglang_layer import tables
 from moecheck.adapters.sglang_layer.arithmetic import profile_of
 from moecheck.adapters.sglang_layer.layer import Layer
 from moecheck.adapters.sglang_layer.plan import Plan, plan_for, tactics_for
-from moecheck.adapters.sglang_layer.spec import SCHEMES, spec_of
+from moecheck.adapters.sglang_layer.spec import OPT_IN_SCHEMES, SCHEMES, Spec, spec_of
 
 # Else the first call of each shape compiles DeepGEMM for 16,384 batch sizes. SGLang reads this on import.
 os.environ.setdefault("SGLANG_JIT_DEEPGEMM_PRECOMPILE", "0")
 
 _LAYER = "sglang.srt.layers.moe.fused_moe_triton.layer"
+
+
+def _spec_here(tensors: Tensors, params: Params) -> Spec:
+    spec = spec_of(tensors, params)
+    require_native_fp8(params)
+    return spec
 
 
 def _declare(
@@ -27,9 +33,8 @@ def _declare(
     **more: Any,
 ) -> Kernel:
     def plan(tensors: Tensors, params: Params) -> Plan:
-        spec = spec_of(tensors, params)
+        spec = _spec_here(tensors, params)
         require(spec.scheme in schemes, f"{name} does not take the scheme {spec.scheme}")
-        require_native_fp8(params)
         return plan_for(spec, tactic_of(params))
 
     def profile(tensors: Tensors, params: Params) -> dict[str, Any] | None:
@@ -48,7 +53,7 @@ def _declare(
         name=name,
         requires=[*needs, _LAYER],
         device="cuda",
-        features=["routed_scale"],
+        features=["routed_scale", "group_size", "zero_experts", *OPT_IN_SCHEMES],
         accept=plan,
         profile=profile,
         prepare=prepare,
@@ -57,16 +62,10 @@ def _declare(
     )(kernel)
 
 
-def _tactics(tensors: Tensors, params: Params) -> list[str]:
-    spec = spec_of(tensors, params)
-    require_native_fp8(params)
-    return tactics_for(spec)
-
-
 moe = _declare(
     "sglang-layer",
     lambda params: params["tactic"],
-    tactics=_tactics,
+    tactics=lambda tensors, params: tactics_for(_spec_here(tensors, params)),
     tuning_tables=lambda: tables.tuned_rows("triton"),
     repeated_slots=False,  # no top-k router names an expert twice, and some runners rely on that
 )

@@ -27,21 +27,23 @@ def _loader_steps(plan: Plan) -> dict[str, Any]:
     from sglang.srt.layers.deep_gemm_wrapper import DEEPGEMM_SCALE_UE8M0
 
     scheme, runner = plan.spec.scheme, plan.runner
+    weights, activations = plan.spec.formats
+    wide = {} if activations == "a16" else _WIDE_ACTIVATIONS
     is_blackwell = torch.cuda.get_device_capability()[0] >= 10
     if scheme == "fp8_block" and runner == "deep_gemm" and DEEPGEMM_SCALE_UE8M0:
         return {"w_quant": "deepgemm_ue8m0"}
-    if scheme == "fp8_block" and runner == "humming":
+    if (scheme, runner) in (("fp8_block", "humming"), ("int8_a16", "marlin")):
         return {"scale_dtype": "layer"}
-    if scheme == "nvfp4" and (runner == "marlin" or (runner == "humming" and not is_blackwell)):
-        return {**_WIDE_ACTIVATIONS, "scale_dtype": "layer"}
-    if scheme in ("mxfp4", "mxfp4_a8"):
+    if weights == "nvfp4" and (runner == "marlin" or (runner == "humming" and not is_blackwell)):
+        return {**wide, "scale_dtype": "layer"}
+    if weights == "mxfp4":
         dequantizes = runner == "triton" and plan.method == "Mxfp4MoEMethod"
         if (
             dequantizes
             or runner in ("marlin", "humming")
             or (runner == "flashinfer_mxfp4" and not is_blackwell)
         ):
-            return _WIDE_ACTIVATIONS
+            return wide
     return {}
 
 

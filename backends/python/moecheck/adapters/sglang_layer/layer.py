@@ -9,12 +9,12 @@ import torch
 from moecheck._declaration import Params, Tensors
 from moecheck._reports import compiling, ran
 from moecheck.adapters._routes import is_capturing, router_of
-from moecheck.adapters.sglang_layer import refusals, routing, watch
+from moecheck.adapters.sglang_layer import refusals, routing, watch, zero_experts
 from moecheck.adapters.sglang_layer.checkpoint import tensors_of
 from moecheck.adapters.sglang_layer.loading import load
 from moecheck.adapters.sglang_layer.plan import Plan, new_layer
 
-# What the CUTLASS runner keeps between calls. The others allocate in each call, except Marlin's zeroed locks.
+# What CUTLASS's callers keep between calls. The others allocate in each call, except Marlin's zeroed locks.
 _SCRATCH = (
     *("workspace", "a_ptr", "b_ptr", "out_ptr", "a_scales_ptr", "b_scales_ptr"),
     *("expert_offsets", "problem_sizes1", "problem_sizes2"),
@@ -27,7 +27,11 @@ class Layer:
         self._tuned_batches: set[int] = set()
         with plan.server.active(), refusals.passing_on():
             watch.install(plan.runner)
-            arguments: dict[str, Any] = {"routed_scaling_factor": routing.layer_factor(params)}
+            self._factor = routing.layer_factor(params)
+            # LongCat's block keeps the factor to itself.
+            arguments: dict[str, Any] = (
+                {} if plan.spec.zero_experts else {"routed_scaling_factor": self._factor}
+            )
             if "routing" in params:
                 arguments["routing_method_type"] = routing.method_type(router_of(weights, params))
             with torch.device(weights["w2"].device):
@@ -42,7 +46,7 @@ class Layer:
                 routes, stages = self._routing(tensors, params)
             try:
                 with watch.watching() as seen, self._fresh_scratch(), self._tuning(x):
-                    out = self.module(x, routes)
+                    out = self._experts(x, routes)
             except Exception as error:
                 if refusals.is_refusal(error):
                     self._warm_up(x)
@@ -52,6 +56,11 @@ class Layer:
             for config in (*(seen.tiles or [plan.method]), *model):
                 ran(runner, config, fell_back=plan.asked not in ("auto", runner))
         return {"out": out, **stages}
+
+    def _experts(self, x: torch.Tensor, routes: Any) -> Any:
+        if self._plan.spec.zero_experts:
+            return zero_experts.around(self.module, x, routes, self._plan.spec, self._factor)
+        return self.module(x, routes)
 
     def _warm_up(self, like: torch.Tensor) -> None:
         """A layer that refuses a plain batch too stops the server as it starts. If not, the call failed."""
@@ -68,9 +77,8 @@ class Layer:
     @contextlib.contextmanager
     def _fresh_scratch(self) -> Iterator[None]:
         """A checked call's new tensors are poisoned and guarded, and in a timed call they cost no kernel."""
-        attributes = vars(self.module.quant_method)
-        kept = {name: attributes[name] for name in _SCRATCH if name in attributes}
-        kept = kept if self._plan.runner == "cutlass" else {}
+        attributes = vars(self.module.scheme or self.module.quant_method)
+        kept = {name: attributes[name] for name in _SCRATCH if name in attributes and self._plan.runs_cutlass}
         attributes.update({name: torch.empty_like(tensor) for name, tensor in kept.items()})
         try:
             yield

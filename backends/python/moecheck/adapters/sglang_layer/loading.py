@@ -40,6 +40,9 @@ def _load_by_expert(name: str, parameter: Any, tensor: torch.Tensor, plan: Plan)
     first = spec.ep_rank * spec.held
     rows = dict(zip((*range(first, first + spec.held), *[spec.slots] * spec.shared), tensor, strict=True))
     if name.endswith("input_scale"):  # some methods take the largest over all ranks
+        # A rounded scale is no worse, but gives other codes, and no profile can declare it.
+        is_kept = torch.equal(tensor.to(parameter.dtype).to(tensor.dtype), tensor)
+        require(is_kept, f"{plan.method} would round the static scales to {parameter.dtype}")
         rows = dict.fromkeys(range(spec.slots + spec.shared), tensor[0])
     for expert, row in rows.items():
         for shard, part in shards_of(name, row, spec, plan.form).items():

@@ -27,6 +27,7 @@ _CONFIGS: dict[str, dict[str, Any]] = {
     "GptOssForCausalLM": {"model_type": "gpt_oss"},
     "KimiK3ForConditionalGeneration": {"model_type": "kimi_k3", "text_config": _MLA},
     "Llama4ForCausalLM": {"model_type": "llama4_text"},
+    "LongcatFlashForCausalLM": {"model_type": "longcat_flash"},
     "MixtralForCausalLM": {"model_type": "mixtral"},
     "NemotronHForCausalLM": {"model_type": "nemotron_h"},
     "OlmoeForCausalLM": {"model_type": "olmoe"},
@@ -47,10 +48,11 @@ def model_of(spec: Spec) -> str:
     if path := os.environ.get(VARIABLE):
         return path
     signs = {
+        "LongcatFlashForCausalLM": spec.zero_experts > 0,
         "GptOssForCausalLM": spec.is_gpt_oss,
         "KimiK3ForConditionalGeneration": spec.activation == "situ",
         "NemotronHForCausalLM": spec.activation == "ungated relu2",
-        "DeepseekV4ForCausalLM": spec.scheme == "mxfp4_a8" and not spec.biases,
+        "DeepseekV4ForCausalLM": spec.has_fp4_experts_of_fp8,
         "Llama4ForCausalLM": spec.weight_on_input,
     }
     by_router = "DeepseekV3ForCausalLM" if spec.grouped_routing else PLAIN

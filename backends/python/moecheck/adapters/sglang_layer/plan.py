@@ -7,8 +7,8 @@ import torch
 
 from moecheck.adapters._options import require
 from moecheck.adapters.sglang_layer import refusals
-from moecheck.adapters.sglang_layer.checkpoint import Format, format_of, parameter_names
-from moecheck.adapters.sglang_layer.limits import require_runnable
+from moecheck.adapters.sglang_layer.formats import Format, format_of, parameter_names
+from moecheck.adapters.sglang_layer.limits import is_w4afp8, require_runnable
 from moecheck.adapters.sglang_layer.server import VARIANTS, Server, runner_names, runner_of, server_for
 from moecheck.adapters.sglang_layer.spec import Spec, layer_arguments
 
@@ -23,19 +23,25 @@ class Plan:
     method: str  # the class that loads and applies its weights
 
     @property
+    def runs_cutlass(self) -> bool:
+        return self.runner == "cutlass" or is_w4afp8(self.runner)
+
+    @property
     def interleaved(self) -> bool:
         return _is_interleaved(self.spec, self.form)
 
 
 def tactics_for(spec: Spec) -> list[str]:
-    """`auto`, and each runner that takes the layer itself."""
+    """`auto`, and each runner that takes the layer itself. One that crashes stays, to be reported."""
     offered, reasons = [], []
     for tactic in (*runner_names(), *VARIANTS):
         try:
             plan_for(spec, tactic)
-            offered.append(tactic)
-        except NotImplementedError as refusal:
-            reasons.append(str(refusal))
+        except Exception as error:
+            if refusals.is_ours(error):
+                reasons.append(str(error))
+                continue
+        offered.append(tactic)
     require(offered, reasons[0] if reasons else "")
     return offered
 

@@ -16,8 +16,8 @@ def is_refusal(error: BaseException) -> bool:
 
     What torch or native code raises is a crash, and so is a kernel that does not compile.
     """
-    if isinstance(error, ModuleNotFoundError):
-        return True
+    if isinstance(error, ImportError):
+        return isinstance(error.__cause__ or error, ModuleNotFoundError)
     if not isinstance(error, ValueError | AssertionError | RuntimeError):
         return False
     last = error.__traceback__
@@ -56,7 +56,7 @@ def cached(function: _Function) -> _Function:
                 with passing_on():
                     results[arguments] = function(*arguments)
             except NotImplementedError as refusal:
-                if not _is_ours(refusal):
+                if not is_ours(refusal):
                     raise
                 reasons[arguments] = str(refusal)
         if arguments in reasons:
@@ -66,7 +66,9 @@ def cached(function: _Function) -> _Function:
     return cast(_Function, remembering)
 
 
-def _is_ours(error: NotImplementedError) -> bool:
-    """torch raises the same type for an op that was never built."""
+def is_ours(error: BaseException) -> bool:
+    """True for the adapter's own refusal. torch raises the same type for an op that was never built."""
     frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
-    return str(frame.f_globals.get("__name__")).startswith("moecheck.")
+    return isinstance(error, NotImplementedError) and str(frame.f_globals.get("__name__")).startswith(
+        "moecheck."
+    )

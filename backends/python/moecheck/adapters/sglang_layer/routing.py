@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors
+from moecheck.adapters._options import require
 from moecheck.adapters._routes import Router, logits_of, router_of, routes_of
 from moecheck.adapters.sglang_layer.spec import Spec
 
@@ -52,9 +53,11 @@ class Routing:
         self._spec = spec
         self._factor = layer_factor(params)
         # Some runners leave the factor to the router.
-        self._in_weights = self._factor if layer.should_fuse_routed_scaling_factor_in_topk else 1.0
+        self._scales_weights = layer.should_fuse_routed_scaling_factor_in_topk and not spec.zero_experts
+        self._in_weights = self._factor if self._scales_weights else 1.0
         self._routed_scale = params.get("routed_scale", 1)
         self._slots = slots_of(weights["expert_map"], spec) if "expert_map" in weights else None
+        require(self._slots is None or not spec.zero_experts, "LongCat refuses another placement of experts")
         self._topk = self._new_topk(layer, router_of(weights, params)) if "routing" in params else None
 
     def __call__(self, tensors: Tensors, params: Params) -> tuple[Any, Tensors]:
@@ -63,7 +66,9 @@ class Routing:
 
         if self._topk is not None and self._topk.topk_config.output_format == TopKOutputFormat.BYPASSED:
             return self._topk(tensors["x"], logits_of(tensors, params)), {}
-        routes = routes_of(tensors, params, self._select)
+        routes = routes_of(
+            tensors, {**params, "experts": self._spec.experts + self._spec.zero_experts}, self._select
+        )
         ids = routes.ids.int()
         if self._slots is not None:
             ids = torch.where(ids < 0, -1, self._slots[ids.clamp(min=0)])
@@ -88,7 +93,8 @@ class Routing:
 
         # Its models send a biased sigmoid router down the grouped path, with one group if they have none.
         grouped = router.groups > 1 or (router.score == "sigmoid" and router.bias is not None)
-        needs_ids = self._slots is not None or self._spec.shared or router.scale != self._factor
+        adds_routes = self._spec.shared or self._spec.zero_experts
+        needs_ids = self._slots is not None or adds_routes or router.scale != self._factor
         topk = TopK(
             top_k=router.top_k,
             layer_id=0,
@@ -99,9 +105,11 @@ class Routing:
             scoring_func=router.score.replace("_", ""),
             correction_bias=router.bias,
             routed_scaling_factor=self._factor,
-            apply_routed_scaling_factor_on_output=layer.should_fuse_routed_scaling_factor_in_topk,
+            apply_routed_scaling_factor_on_output=self._scales_weights,
             output_format=TopKOutputFormat.STANDARD if needs_ids else None,
         )
+        if self._spec.zero_experts:
+            topk.forward = topk.forward_native  # as LongCat does
         topk.bind_runner_backend(layer.runner_backend, routing_method_type=layer.routing_method_type)
         return topk
 

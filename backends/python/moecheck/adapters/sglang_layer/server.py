@@ -14,7 +14,7 @@ import torch
 
 from moecheck.adapters._options import require
 from moecheck.adapters.sglang_layer import models, refusals
-from moecheck.adapters.sglang_layer.checkpoint import Format
+from moecheck.adapters.sglang_layer.formats import Format
 from moecheck.adapters.sglang_layer.spec import Spec
 
 # Tactics `RUNNER:VARIANT`, for kernels that a runner has beside its default ones.

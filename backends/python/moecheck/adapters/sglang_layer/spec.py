@@ -6,13 +6,16 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors
+from moecheck._formats import Formats, formats_of
 from moecheck.adapters._options import GPT_OSS, ROUTING, SWIGLU, activation_of, require_layer
 from moecheck.adapters._routes import FLOATS, router_of
 from moecheck.adapters._weights import FP8_SCHEMES
 
+OPT_IN_SCHEMES = ("nvfp4_a16", "int8_a16", "int8_group_a16", "int4_a8", "int4_fp8_tensor", "mxfp4_fp8_block")
 SCHEMES = (
     *("bf16", "fp16", *FP8_SCHEMES, "mxfp8", "int8"),
     *("int4_a16", "mxfp4", "mxfp4_a8", "mxfp4_a16", "nvfp4"),
+    *OPT_IN_SCHEMES,
 )
 _ACTIVATIONS = (
     *(*SWIGLU, "silu_step", "situ", "gelu", "gelu_tanh"),
@@ -35,6 +38,7 @@ class Spec:
 
     experts: int
     held: int  # routed experts on this rank
+    zero_experts: int
     shared: int  # fused shared experts: 0 or 1
     top_k: int
     hidden: int
@@ -49,6 +53,15 @@ class Spec:
     weight_on_input: bool
     unsummed: bool
     grouped_routing: bool
+
+    @property
+    def formats(self) -> Formats:
+        return formats_of(self.scheme)
+
+    @property
+    def has_fp4_experts_of_fp8(self) -> bool:
+        """As DeepSeek-V4: MXFP4 weights that meet FP8 activations, and no biases."""
+        return self.scheme in ("mxfp4_a8", "mxfp4_fp8_block") and not self.biases
 
     @property
     def gated(self) -> bool:
@@ -70,12 +83,13 @@ def spec_of(tensors: Tensors, params: Params) -> Spec:
     return Spec(
         scheme=params["scheme"],
         dtype=FLOATS[params["dtype"]],
-        group_size=params.get("group_size", 0),
+        group_size=params.get("group_size", 128),
         static_scales="x_scale" in tensors,
         zero_points="w2_zero" in tensors,
         biases="b2" in tensors,
         experts=params["experts"],
         held=len(tensors["w2"]),
+        zero_experts=params.get("zero_experts", 0),
         shared=int(bool(params.get("shared_fused"))),
         top_k=params["top_k"],
         hidden=params["hidden"],

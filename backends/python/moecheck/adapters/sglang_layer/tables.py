@@ -28,6 +28,7 @@ _SCHEMES = {
     ("fp8_w8a8", None, True): "fp8_channel",
     ("fp8_w8a8", "128, 128", False): "fp8_block",
     ("int8_w8a8", None, True): "int8",
+    ("int8_w8a16", None, False): "int8_group_a16 group_size=32",
     ("int4_w4a16", None, False): "int4_a16 group_size=32",
 }
 # A table's name gives neither. This is several times the deepest tile.
