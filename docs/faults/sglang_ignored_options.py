@@ -10,11 +10,13 @@ from sglang.srt.layers.moe.topk import StandardTopKOutput
 from sglang.srt.layers.moe.utils import initialize_moe_config
 from sglang.srt.layers.quantization.compressed_tensors.compressed_tensors import CompressedTensorsConfig
 from sglang.srt.layers.quantization.fp8 import Fp8Config
+from sglang.srt.layers.quantization.w4afp8 import W4AFp8Config
 from sglang.srt.runtime_context import SpawnRanks, get_parallel, publish
 from sglang.srt.server_args import ServerArgs
 
 OPTIONS = {
     "gelu": {"activation": "gelu"},
+    "is_gated": {"is_gated": False},
     "situ": {"activation": "situ", "gemm1_alpha": 4.0, "gemm1_clamp_limit": 25.0},
     "swiglu_limit": {"swiglu_limit": 10.0},
     "gemm1_clamp_limit": {"gemm1_clamp_limit": 7.0},
@@ -28,6 +30,9 @@ FP8 = Fp8Config(is_checkpoint_fp8_serialized=True, weight_block_size=[128, 128])
 WEIGHTS = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": 128}
 GROUPS = {"group_0": {"targets": ["Linear"], "weights": WEIGHTS}}
 INT4 = CompressedTensorsConfig.from_config({"format": "pack-quantized", "config_groups": GROUPS})
+INPUTS = {"num_bits": 8, "type": "float", "symmetric": True, "strategy": "token", "dynamic": True}
+A8_GROUPS = {"group_0": {**GROUPS["group_0"], "input_activations": INPUTS}}
+INT4_FP8 = CompressedTensorsConfig.from_config({"format": "pack-quantized", "config_groups": A8_GROUPS})
 
 
 def output(quant_config, **options):
@@ -36,8 +41,10 @@ def output(quant_config, **options):
     assert not layer.with_bias or hasattr(layer, "w2_weight_bias")  # else no checkpoint with biases loads
     for name, parameter in layer.named_parameters():
         torch.manual_seed(len(name))
-        if name.endswith("_packed"):
+        if name.endswith("_packed") or parameter.dtype == torch.int8:
             parameter.random_()
+        elif "weight_scale" in name:
+            parameter.fill_(0.25)
         elif name.endswith(("_weight", "_bias")):
             parameter.copy_(torch.randn(parameter.shape))
     layer.quant_method.process_weights_after_loading(layer)
@@ -51,6 +58,8 @@ def output(quant_config, **options):
 torch.set_default_device("cuda")
 for runner, scheme, config in [
     ("triton", "fp8", FP8),
+    ("auto", "w4afp8", W4AFp8Config()),
+    ("auto", "compressed-tensors w4afp8", INT4_FP8),
     ("cutlass", "fp8", FP8),
     ("deep_gemm", "fp8", FP8),
     ("deep_gemm", "bf16", None),

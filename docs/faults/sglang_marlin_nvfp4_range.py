@@ -34,6 +34,10 @@ def output(w2_block_scale, x_size):
     return layer(x, StandardTopKOutput(weights, ids.int(), weights)).float()
 
 
-for name, block_scale, x_size in (("subnormal block scales", 2**-7, 1), ("small activations", 2**-4, 2**-7)):
+for name, block_scale, x_size in (
+    ("the smallest normal block scale", 2**-6, 1),
+    ("a subnormal block scale", 2**-7, 1),
+    ("small activations", 2**-4, 2**-7),
+):
     expected = output(256.0, x_size)
-    print(f"{name}: off by {(output(block_scale, x_size) - expected).norm() / expected.norm():.0%}")
+    print(f"{name}: off by {(output(block_scale, x_size) - expected).norm() / expected.norm():.1%}")

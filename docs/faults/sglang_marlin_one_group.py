@@ -1,4 +1,4 @@
-"""SGLang 1.0.1: compressed-tensors INT4 on Marlin permutes W13's scales wrongly if hidden_size is one group.
+"""SGLang 1.0.1: compressed-tensors on Marlin permutes W13's group scales wrongly if hidden_size is one group.
 
 The loader passes a dimension of the repacked weights as size_k.
 """
@@ -18,24 +18,14 @@ get_parallel().override_permanently(tp_group=None)
 initialize_moe_config()
 torch.set_default_device("cuda")
 
-weights = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": 128}
-groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
-config = CompressedTensorsConfig.from_config({"format": "pack-quantized", "config_groups": groups})
-for hidden in (256, 128):
-    layer = FusedMoE(
-        8,
-        hidden,
-        128,
-        layer_id=0,
-        top_k=2,
-        params_dtype=torch.bfloat16,
-        quant_config=config,
-        prefix="experts",
-    )
+for bits, hidden in ((4, 256), (4, 128), (8, 256), (8, 128)):
+    weights = {"num_bits": bits, "type": "int", "symmetric": True, "strategy": "group", "group_size": 128}
+    groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
+    config = CompressedTensorsConfig.from_config({"format": "pack-quantized", "config_groups": groups})
+    options = {"params_dtype": torch.bfloat16, "quant_config": config, "prefix": "experts"}
+    layer = FusedMoE(8, hidden, 128, layer_id=0, top_k=2, **options)
     layer.w13_weight_scale.copy_(torch.rand(layer.w13_weight_scale.shape))
     expected = marlin_permute_scales(layer.w13_weight_scale[0].clone(), hidden, 2 * 128, 128)
     layer.quant_method.process_weights_after_loading(layer)
-    print(
-        f"hidden_size {hidden}: the scales are in Marlin's order:",
-        torch.equal(layer.w13_weight_scale[0], expected),
-    )
+    in_order = torch.equal(layer.w13_weight_scale[0], expected)
+    print(f"INT{bits}, hidden_size {hidden}: the scales are in Marlin's order: {in_order}")
