@@ -26,14 +26,16 @@ Routes routes_of_rows(const Call& call, const std::string& input) {
   if (order == RowOrder::Tokens || routes.tokens == 0) return routes;
   routes.experts = routes.local_experts = call.size("counts", 0);
   require(routes.experts > 0, "there are rows, but no experts");
-  const int64_t room = ceil_div(routes.tokens, routes.experts);
-  routes.groups = {
-      .counts = call.input<int32_t>("counts"),
-      .expected = static_cast<int>(std::clamp<int64_t>(call.integer("expected_rows", room), 1, room))};
+  RowGroups& groups = routes.groups;
+  groups.counts = call.input<int32_t>("counts");
+  const int room = ceil_div(routes.tokens, routes.experts);
   if (order == RowOrder::Masked) {
-    routes.groups.capacity = call.size(input, 1);
+    groups.capacity = room;
+    groups.expected = static_cast<int>(std::clamp<int64_t>(call.integer("expected_rows", room), 1, room));
   } else {
-    routes.groups.alignment = read_alignment(call);
+    groups.alignment = read_alignment(call);
+    // Each expert has room for the most padding that it can need.
+    groups.expected = std::max(1, room - (groups.alignment - 1));
     routes.ids = call.input<void>("row_experts");
     routes.ids_pitch = 1;
   }

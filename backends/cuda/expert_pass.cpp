@@ -30,7 +30,7 @@ ExpertPass::ExpertPass(Queue& queue, const PackedExperts& experts, const Routes&
 
 Operand ExpertPass::quantize_input(const Rows& x) {
   const bool per_route = weight_on_ == WeightOn::Input;
-  const bool dispatched = routed_ && call_.choice("dispatch", "none", {"none", "fp8"}) == 1;
+  const bool dispatched = routed_ && call_.choice("dispatch", "plain", {"plain", "fp8"}) == 1;
   const ActivationFormat& format = scheme_.activations;
   const bool takes_dispatched =
       dispatched && format.quantizer == Quantizer::Fp8Group && format.group == kDispatched.group;

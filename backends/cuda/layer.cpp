@@ -136,8 +136,7 @@ std::string layer_stages(const Call& call) {
   if (read_scheme(call).activations.quantizer == Quantizer::None ||
       call.size(quantized ? "x_q" : "x", 0) == 0)
     return stages;
-  const bool quantizes_tokens =
-      !quantized && !call.has_param("dispatch") && read_weight_on(call) != WeightOn::Input;
+  const bool quantizes_tokens = !quantized && read_weight_on(call) != WeightOn::Input;
   return stages + (quantizes_tokens ? ",x_q,x_q_scale" : "") + ",act_q,act_q_scale";
 }
 
