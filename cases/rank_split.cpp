@@ -12,23 +12,10 @@
 namespace moecheck {
 namespace {
 
-int64_t share_of_rank(Spread spread, int64_t rank, int64_t ranks) {
-  switch (spread) {
-    case Spread::Ramp:
-      return rank + 1;
-    case Spread::Gap:
-      return rank == 1 ? 0 : rank + 1;
-    case Spread::Last:
-      return rank == ranks - 1 ? 1 : 0;
-    default:
-      return 1;
-  }
-}
-
 const Collective& collective_of(const Problem& problem) { return layer_spec(problem).collective.value(); }
 
 Tensor expert_map_of(const Problem& problem, int64_t rank) {
-  return make_expert_map(layer_spec(problem).experts, {rank_count(problem), rank},
+  return make_expert_map(layer_spec(problem).physical_experts(), {rank_count(problem), rank},
                          collective_of(problem).placement);
 }
 
@@ -50,37 +37,16 @@ bool is_per_tensor_scale(const Problem& problem, const std::string& name) {
 
 int64_t rank_count(const Problem& problem) {
   const LayerSpec* layer = find_layer(problem);
-  return layer != nullptr && layer->collective ? layer->collective->ranks : 0;
+  return layer != nullptr && layer->collective && layer->collective->spread ? layer->collective->ranks : 0;
 }
 
 std::vector<TokenRange> token_ranges(const Problem& problem) {
-  const int64_t ranks = rank_count(problem);
-  const Spread spread = collective_of(problem).spread.value();
-  std::vector<int64_t> shares_before{0};
-  for (int64_t rank = 0; rank < ranks; ++rank)
-    shares_before.push_back(shares_before.back() + share_of_rank(spread, rank, ranks));
-  const auto boundary = [&](int64_t rank) {
-    return token_count(problem) * shares_before[rank] / shares_before.back();
-  };
-  std::vector<TokenRange> ranges(ranks);
-  for (int64_t rank = 0; rank < ranks; ++rank) ranges[rank] = {boundary(rank), boundary(rank + 1)};
-  return ranges;
+  return token_ranges(collective_of(problem), token_count(problem));
 }
 
 int64_t most_tokens_of_a_rank(const Problem& problem) {
   if (rank_count(problem) == 0) return token_count(problem);
   return std::ranges::max(token_ranges(problem), {}, &TokenRange::size).size();
-}
-
-std::vector<int64_t> expert_ranks(const Problem& problem) {
-  std::vector<int64_t> owners(layer_spec(problem).experts);
-  for (int64_t rank = 0; rank < rank_count(problem); ++rank) {
-    const std::vector<int64_t> locals = to_integers(expert_map_of(problem, rank));
-    for (size_t id = 0; id < owners.size(); ++id) {
-      if (locals[id] >= 0) owners[id] = rank;
-    }
-  }
-  return owners;
 }
 
 Case given_to_rank(const Case& whole, int64_t rank) {
@@ -103,7 +69,6 @@ Case given_to_rank(const Case& whole, int64_t rank) {
 
 Case judged_on_rank(const Case& whole, int64_t rank) {
   Case own = with_own_tokens(whole, rank);
-  layer_spec(own.problem).collective.reset();
   if (own.sampled_rows) own.sampled_rows = ceil_div(*own.sampled_rows, rank_count(whole.problem));
   return own;
 }

@@ -5,30 +5,21 @@
 #include <vector>
 
 #include "cases/case.h"
+#include "reference/layer/places.h"
 
 namespace moecheck {
 
-// 0 for a case that is not collective.
+// 0 for a case that is not collective, or is one rank's part of one.
 int64_t rank_count(const Problem& problem);
-
-struct TokenRange {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-  bool holds(int64_t token) const { return token >= begin && token < end; }
-};
 
 // By rank.
 std::vector<TokenRange> token_ranges(const Problem& problem);
 // The tokens of the rank that has most; all of them if the case is not collective.
 int64_t most_tokens_of_a_rank(const Problem& problem);
-// The rank of each expert.
-std::vector<int64_t> expert_ranks(const Problem& problem);
 
 // What a rank is given: its tokens, its experts, and all other weights.
 Case given_to_rank(const Case& whole, int64_t rank);
-// What a rank is judged on: the whole layer, on its tokens alone.
+// What a rank is judged on, unless the ranks share a scale: the whole layer, on its tokens alone.
 Case judged_on_rank(const Case& whole, int64_t rank);
 
 // Outputs and stages that every rank gave, as those of the whole case, and back.

@@ -19,11 +19,11 @@ std::string_view stand_in_for(std::string_view format) {
 }
 
 bool stands_in(const CaseLine& line, const Scheme& scheme) {
-  if (!line.model.empty() || line.op == Op::Layout || line.op == Op::Route || line.op == Op::Activation)
-    return false;
-  if (line.op != Op::Quantize && line.scheme.name == stand_in_for(weight_format_name(scheme))) return true;
+  if (!line.model.empty() || line.op == Op::Layout || !has_scheme(line.op)) return false;
+  const bool has_weights = line.op != Op::Quantize && line.op != Op::ActivationQuantize;
+  if (has_weights && line.scheme.name == stand_in_for(weight_format_name(scheme))) return true;
   return line.scheme.name == stand_in_for(activation_format_name(scheme)) &&
-         (line.op == Op::Quantize || (line.static_scales && scheme.activations.per_tensor()));
+         (!has_weights || (line.static_scales && scheme.activations.per_tensor()));
 }
 
 // Nothing if the scheme cannot have the line's options.

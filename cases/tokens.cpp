@@ -24,6 +24,7 @@ int64_t token_count(const Problem& problem) {
 bool is_per_token(const Problem& problem, std::string_view name) {
   if (name == "a_scale" || name == "scale") return !has_per_tensor_activations(problem);
   if (name == "a_scale2") return scheme_of(problem).value().activations.global_per_row;
+  if (op_of(problem) == Op::Align) return name == "topk_ids";
   return op_of(problem) != Op::Layout;
 }
 
@@ -32,7 +33,15 @@ bool tokens_share_a_scale(const Problem& problem) {
   const LayerSpec* layer = find_layer(problem);
   return (layer != nullptr && layer->shared_scheme && layer->shared_scheme->activations.per_tensor()) ||
          (has_per_tensor_activations(problem) &&
-          !(problem.find("x_scale") && (op_of(problem) == Op::Quantize || problem.find("act_scale"))));
+          !((problem.find("x_scale") || op_of(problem) == Op::ActivationQuantize) &&
+            (problem.find("act_scale") || op_of(problem) == Op::Quantize)));
+}
+
+bool results_follow_tokens(const Problem& problem) {
+  const LayerSpec* layer = find_layer(problem);
+  if (layer == nullptr) return op_of(problem) != Op::Align;
+  // A token's row picks the copy, and so the rank.
+  return layer->redundant == 0 || (layer->ep.size == 1 && !layer->collective);
 }
 
 bool can_move_tokens(const Problem& problem) {

@@ -16,6 +16,8 @@ int64_t token_count(const Problem& problem);  // 0 for the op `layout`
 bool is_per_token(const Problem& problem, std::string_view name);
 // Whether a dynamic per-tensor scale ties each token's result to the others.
 bool tokens_share_a_scale(const Problem& problem);
+// Whether moving a token just moves its result.
+bool results_follow_tokens(const Problem& problem);
 // Whether a token means the same in any row.
 bool can_move_tokens(const Problem& problem);
 

@@ -1,4 +1,4 @@
-moecheck_library(moecheck_reference core formats functions gemm layer layouts ops quantize routing)
+moecheck_library(moecheck_reference core exchange formats functions gemm layer layouts ops quantize routing)
 target_link_libraries(moecheck_reference PUBLIC fmt::fmt PRIVATE OpenMP::OpenMP_CXX)
 include(gemm/kernels.cmake)
 add_subdirectory(library)

@@ -14,7 +14,18 @@ namespace moecheck::cause {
 
 // A verdict's test that found wrong values.
 struct FailedTest {
-  enum class Test : uint8_t { Bits, Elements, Finite, RowRms, Gain, Interval, Values, Layout, Quantizer };
+  enum class Test : uint8_t {
+    Bits,
+    Elements,
+    Finite,
+    RowRms,
+    Gain,
+    Interval,
+    Values,
+    Layout,
+    Quantizer,
+    Sorting
+  };
   // Whether arithmetic other than the declared profile's could give the result.
   enum class OtherArithmetic : uint8_t { Unknown, Fits, DoesNotFit };
 

@@ -75,6 +75,8 @@ std::string test_text(const cause::FailedTest& failed, double times_bound) {
       return "bytes are out of place";
     case Test::Quantizer:
       return fmt::format("no legal quantizer fits, and {} comes nearest", failed.nearest_quantizer);
+    case Test::Sorting:
+      return "the routes do not each stand once in a block of their expert";
     case Test::Bits:
       break;
   }

@@ -99,7 +99,8 @@ std::string standing_of(const Choice& choice, const Choice& best) {
 std::vector<KernelRow> kernel_rows(const StoredRun& run) {
   std::map<KernelKey, Results> kernels;
   for (const Result& result : run.results) {
-    if (result.op == "moe_layer" && (result.failed() || result.status() == Status::Pass))
+    if ((result.op == "moe_layer" || result.op == "experts") &&
+        (result.failed() || result.status() == Status::Pass))
       kernels[key_of(result)].push_back(&result);
   }
   std::vector<KernelRow> rows;

@@ -21,10 +21,13 @@ enum class LayerOption : uint8_t {
   ZeroExperts,
   OddSlots,
   NoTokens,
+  QuantizedTokens,
+  GroupedRows,
+  Redundant,
 };
 constexpr auto stored_names(LayerOption /*any*/) {
   return name_list("plain", "router", "ep", "tp", "bias", "clamp", "activation", "weighting", "shared",
-                   "latent", "zero", "slots", "empty");
+                   "latent", "zero", "slots", "empty", "sent", "grouped", "copies");
 }
 
 }  // namespace moecheck

@@ -8,8 +8,9 @@ function(cpu_product_build name)
   target_link_libraries(backend_cpu PRIVATE ${name})
 endfunction()
 
-moecheck_backend(cpu activation.cpp backend.cpp call.cpp collective.cpp host.cpp layer.cpp numbers.cpp operand.cpp
-                 parts.cpp quantizer.cpp router.cpp scheme.cpp token_steps.cpp world.cpp)
+moecheck_backend(cpu activation.cpp backend.cpp call.cpp collective.cpp dispatch.cpp expert_parts.cpp
+                 grouped_rows.cpp host.cpp layer.cpp numbers.cpp operand.cpp parts.cpp quantizer.cpp router.cpp
+                 scheme.cpp token_steps.cpp world.cpp)
 target_link_libraries(backend_cpu PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_definitions(backend_cpu PRIVATE BACKEND_VERSION="${PROJECT_VERSION}")
 # Nothing reads the exception flags, so loops with selects may be vectorized.

@@ -5,6 +5,7 @@
 
 #include "activation.h"
 #include "collective.h"
+#include "expert_parts.h"
 #include "host.h"
 #include "layer.h"
 #include "parts.h"
@@ -14,10 +15,22 @@
 namespace cpu_backend {
 namespace {
 
-enum class Op : uint8_t { Layer, Route, Quantize, Gemm, Activation };
+enum class Op : uint8_t {
+  Layer,
+  Route,
+  Quantize,
+  Gemm,
+  Activation,
+  Experts,
+  Align,
+  ActivationQuantize,
+  Combine
+};
 
 Op read_op(const Call& call) {
-  return static_cast<Op>(choice(call, "op", {"moe_layer", "route", "quantize", "gemm", "activation"}));
+  return static_cast<Op>(choice(call, "op",
+                                {"moe_layer", "route", "quantize", "gemm", "activation", "experts", "align",
+                                 "activation_quantize", "combine"}));
 }
 
 // No exception may cross the ABI.
@@ -38,7 +51,8 @@ void describe(const moecheck_reply* reply) {
   moecheck_put_text(reply, "version", BACKEND_VERSION);
   moecheck_put_text(reply, "features",
                     "any_scheme,group_size,weight_on_act,routed_scale,latent,zero_experts,shared_limit,"
-                    "route_int64,expert_scale,sparsemixer");
+                    "route_int64,expert_scale,sparsemixer,quantized_x,masked_rows,contiguous_rows,dispatch,"
+                    "redundant,rank_scales,align,activation_quantize,combine");
   moecheck_put_bool(reply, "collective", 1);
   moecheck_put_bool(reply, "deterministic", 1);
   moecheck_put_bool(reply, "batch_invariant", 0);  // Eigen orders its sums by the shape
@@ -63,7 +77,7 @@ moecheck_status accept_call(void* /*instance*/, const Call* call, const moecheck
     const Op op = read_op(*call);
     const Router router(*call);
     const Activation activation(*call);
-    if (op != Op::Route && op != Op::Activation) read_scheme(*call);
+    if (moecheck_find_param(call, "scheme") != nullptr) read_scheme(*call);
     if (op == Op::Layer) moecheck_put_text(reply, "stages", layer_stages(*call).c_str());
   });
 }
@@ -73,13 +87,20 @@ moecheck_status give_profile(void* /*instance*/, const Call* call, const moechec
   return guarded(reply, [&] {
     const Op op = read_op(*call);
     moecheck_put_text(reply, "name", "cpu");
-    moecheck_put_text(reply, "round", op == Op::Layer ? "gemm1,act,out" : "act,out");
-    if (op == Op::Layer) moecheck_put_text(reply, "epilogue", "bias,w");
-    if (op != Op::Layer && op != Op::Quantize) return;
+    const bool has_experts = op == Op::Layer || op == Op::Experts;
+    const bool on_ranks = moecheck_find_param(call, "ranks") != nullptr;
+    moecheck_put_text(reply, "round",
+                      on_ranks      ? "gemm1,act,out,rank"
+                      : has_experts ? "gemm1,act,out"
+                                    : "act,out");
+    if (has_experts) moecheck_put_text(reply, "epilogue", "bias,w");
+    if (op == Op::Combine) moecheck_put_text(reply, "combine", "f32");
+    if (!has_experts && op != Op::Quantize && op != Op::ActivationQuantize) return;
     const Storage activations = read_scheme(*call).activations;
     if (activations.coverage == Coverage::Unscaled) return;
-    moecheck_put_text(reply, "x_quant", Quantizer(*call, activations, "x_scale").variant());
-    if (op == Op::Layer)
+    if (op != Op::ActivationQuantize)
+      moecheck_put_text(reply, "x_quant", Quantizer(*call, activations, "x_scale").variant());
+    if (op != Op::Quantize)
       moecheck_put_text(reply, "act_quant", Quantizer(*call, activations, "act_scale").variant());
   });
 }
@@ -98,6 +119,14 @@ moecheck_status run(void* instance, void* /*prepared*/, const Call* call, const 
         return run_gemm(*call);
       case Op::Activation:
         return run_activation(*call);
+      case Op::Experts:
+        return run_experts(*call);
+      case Op::Align:
+        return run_align(*call);
+      case Op::ActivationQuantize:
+        return run_activation_quantize(*call);
+      case Op::Combine:
+        return run_combine(*call);
     }
   });
 }

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "activation.h"
+#include "dispatch.h"
 #include "host.h"
 #include "parts.h"
 #include "quantizer.h"
@@ -103,9 +104,10 @@ Choices given_choices(const Call& call, int64_t experts) {
 
 class Layer {
  public:
-  Layer(const Call& call, Rows x, Choices choices, Serves serves)
+  Layer(const Call& call, Rows x, Choices choices, Serves serves, CommonScales common)
       : call_(call),
         serves_(serves),
+        common_(std::move(common)),
         scheme_(read_scheme(call)),
         activation_(call),
         weight_on_(read_weight_on(call)),
@@ -136,11 +138,10 @@ class Layer {
 
   std::map<int64_t, std::vector<Route>> routes_by_expert() const {
     const DLTensor* expert_map = moecheck_input(&call_, "expert_map");
-    const int64_t experts = moecheck_int(&call_, "experts", 0);
     std::map<int64_t, std::vector<Route>> routes;
     for (int64_t position = 0; position < std::ssize(choices_.ids); ++position) {
       const int64_t id = choices_.ids[position];
-      if (id < 0 || id >= experts) continue;
+      if (id < 0) continue;
       const int64_t local = expert_map != nullptr ? load_integer(*expert_map, id) : id;
       if (local < 0) continue;
       routes[local].push_back({position / choices_.slots, position, choices_.weights[position], weight_on_});
@@ -187,7 +188,8 @@ class Layer {
     positions.reserve(plan.routes.size());
     for (const Route& route : plan.routes) positions.push_back(route.position);
     Quantizer(call_, plan.activations, "act_scale")
-        .apply(h, {stage(plan, "act_q"), stage(plan, "act_q_scale"), positions});
+        .apply(h, {stage(plan, "act_q"), stage(plan, "act_q_scale"), positions},
+               common_.act_amax ? common_.act_amax(largest_magnitude(h.values)) : 0);
 
     // One thread adds all the experts to its columns, in order, so the sums do not depend on scheduling.
     on_all_threads(blocks_in(x_.width, kPanelRows), [&](int64_t panel) {
@@ -198,7 +200,9 @@ class Layer {
 
   Rows plain_inputs(const Plan& plan) const {
     Rows x = x_;
-    Quantizer(call_, plan.activations, "x_scale").apply(x, {stage(plan, "x_q"), stage(plan, "x_q_scale")});
+    if (plan.routed && takes_sent_codes(call_)) return x;
+    Quantizer(call_, plan.activations, "x_scale")
+        .apply(x, {stage(plan, "x_q"), stage(plan, "x_q_scale")}, common_.x_amax);
     return x;
   }
 
@@ -287,6 +291,7 @@ class Layer {
 
   const Call& call_;
   Serves serves_;
+  CommonScales common_;
   Scheme scheme_;
   Activation activation_;
   WeightOn weight_on_;
@@ -305,18 +310,18 @@ Choices layer_choices(const Call& call) {
 }
 
 bool is_past_capacity(const Call& call) {
-  const int64_t tokens = required_input(call, "x").shape[0];
+  const int64_t tokens = required_output(call, "out").shape[0];
   return tokens > moecheck_int(&call, "capacity", tokens);
 }
 
-Rows layer_sums(const Call& call, Rows x, Choices choices, Serves serves) {
-  return Layer(call, std::move(x), std::move(choices), serves).run();
+Rows layer_sums(const Call& call, Rows x, Choices choices, Serves serves, CommonScales common) {
+  return Layer(call, std::move(x), std::move(choices), serves, std::move(common)).run();
 }
 
 void run_layer(const Call& call) {
-  const DLTensor& x = required_input(call, "x");
+  const DLTensor& out = required_output(call, "out");
   if (is_past_capacity(call)) {
-    throw std::runtime_error("the call brings " + std::to_string(x.shape[0]) +
+    throw std::runtime_error("the call brings " + std::to_string(out.shape[0]) +
                              " tokens, more than the capacity of " +
                              std::to_string(moecheck_int(&call, "capacity", 0)));
   }
@@ -328,11 +333,13 @@ void run_layer(const Call& call) {
   const Choices choices = layer_choices(call);
   moecheck_mark(&call, "route");
   const bool shared_last = adds_shared_last(call);
-  Rows sums = finish_routed(
-      call, layer_sums(call, routed_inputs(call), choices, shared_last ? Serves::Routed : Serves::Both));
-  if (shared_last) add_rows(layer_sums(call, load_rows(x), choices, Serves::Shared), sums);
+  Rows x = routed_inputs(call);
+  if (travels_in_fp8(call)) x = receive_fp8(call, send_in_fp8(x));
+  Rows sums = finish_routed(call, layer_sums(call, std::move(x), physical_choices(call, choices),
+                                             shared_last ? Serves::Routed : Serves::Both));
+  if (shared_last)
+    add_rows(layer_sums(call, load_rows(required_input(call, "x")), choices, Serves::Shared), sums);
   if (moecheck_int(&call, "ep_rank", 0) == 0) add_zero_experts(call, choices, sums);
-  const DLTensor& out = required_output(call, "out");
   for_each_row(sums.count, sums.width, [&](int64_t row) { store_values(&out, row * sums.width, sums[row]); });
   moecheck_mark(&call, "combine");
 }
@@ -343,9 +350,9 @@ std::string layer_stages(const Call& call) {
   // The others arise on the experts' ranks.
   if (moecheck_find_param(&call, "ranks") != nullptr) return stages;
   stages += "gemm1,act,gemm2,weighted";
-  const bool weighs_input = read_weight_on(call) == WeightOn::Input;
+  const bool hides_x = read_weight_on(call) == WeightOn::Input || takes_sent_codes(call);
   if (read_scheme(call).activations.coverage == Coverage::Unscaled) return stages;
-  return stages + (weighs_input ? ",act_q,act_q_scale" : ",act_q,act_q_scale,x_q,x_q_scale");
+  return stages + (hides_x ? ",act_q,act_q_scale" : ",act_q,act_q_scale,x_q,x_q_scale");
 }
 
 }  // namespace cpu_backend

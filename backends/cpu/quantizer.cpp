@@ -20,12 +20,16 @@ float encode_int8(std::span<float> row) {
   return amax / 127;
 }
 
+float power_of_two_above(float value) {
+  int exponent = 0;
+  const float fraction = std::frexp(std::clamp(value, 0x1p-127F, 0x1p127F), &exponent);
+  return std::ldexp(1.0F, fraction == 0.5F ? exponent - 1 : exponent);
+}
+
 // The least power of two under which nothing clips.
 float encode_mx(Type element, std::span<float> group) {
   const float needed = largest_magnitude(group) / (element == Type::E2m1 ? kLargestE2m1 : kLargestE4m3);
-  int exponent = 0;
-  const float fraction = std::frexp(std::clamp(needed, 0x1p-127F, 0x1p127F), &exponent);
-  const float scale = std::ldexp(1.0F, fraction == 0.5F ? exponent - 1 : exponent);
+  const float scale = power_of_two_above(needed);
   for (float& value : group) value /= scale;
   round_each(element, group);
   return scale;
@@ -50,7 +54,10 @@ float largest_magnitude(std::span<const float> values) {
 }
 
 Quantizer::Quantizer(const Call& call, const Storage& storage, const char* static_scale)
-    : storage_(storage), static_scale_(moecheck_input(&call, static_scale)) {}
+    : storage_(storage),
+      static_scale_(moecheck_input(&call, static_scale)),
+      powers_of_two_(moecheck_output(&call, "scale") != nullptr &&
+                     choice(call, "scale_layout", {"rows", "columns", "packed"}) == 2) {}
 
 const char* Quantizer::variant() const {
   if (storage_.element == Type::Int8) return "vllm_triton";
@@ -58,6 +65,7 @@ const char* Quantizer::variant() const {
   if (storage_.scale == Type::E4m3) return "ref";
   if (storage_.coverage == Coverage::Tensor)
     return static_scale_ != nullptr ? "static" : "vllm_native_tensor";
+  if (powers_of_two_) return "vllm_group_ue8m0";
   return storage_.coverage == Coverage::Row ? "vllm_token" : "vllm_group";
 }
 
@@ -78,8 +86,8 @@ float Quantizer::encode_fp8(std::span<float> group, float outer_scale) const {
   const bool per_tensor = storage_.coverage == Coverage::Tensor;
   const bool per_block = storage_.coverage == Coverage::Block;
   const float amax = largest_magnitude(group);
-  const float scale =
-      per_block ? std::max(amax, kLeastAmax) / limit : std::max(amax / limit, 1 / (512 * limit));
+  float scale = per_block ? std::max(amax, kLeastAmax) / limit : std::max(amax / limit, 1 / (512 * limit));
+  if (powers_of_two_) scale = power_of_two_above(std::max(scale, kLeastAmax));
   const float for_nan = per_block ? -limit : limit;
   for (float& value : group) {
     const float scaled = per_tensor ? value * (1 / outer_scale) : value / scale;
@@ -113,10 +121,11 @@ void Quantizer::apply(Rows& rows, const QuantizedOutputs& outputs, float other_a
     const float outer_scale = storage_.global_per_row
                                   ? largest_magnitude(rows[row]) * (1 / (kLargestE2m1 * kLargestE4m3))
                                   : common_scale;
-    store_values(outputs.row_scales, row, {&outer_scale, 1});
+    store_values(outputs.row_scales, shown, {&outer_scale, 1});
     for (int64_t g = 0; g < groups; ++g) {
       const std::span<float> group = rows[row].subspan(g * size, std::min(size, rows.width - g * size));
       const float scale = encode_group(group, outer_scale);
+      if (outputs.group_scales != nullptr) (*outputs.group_scales)[row][g] = scale;
       if (shown >= 0 && outputs.codes != nullptr) {
         store(storage_.element, group, outputs.codes->data, shown * code_stride + g * size);
       }

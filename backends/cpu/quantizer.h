@@ -11,6 +11,7 @@ struct QuantizedOutputs {
   // The output row of each row, or -1 to leave it out. Empty: the same rows.
   std::span<const int64_t> rows;
   const DLTensor* row_scales = nullptr;
+  Rows* group_scales = nullptr;  // by the given rows, for a caller that lays them out itself
 };
 
 // Quantizes activations, and leaves in their place what the codes stand for.
@@ -35,6 +36,7 @@ class Quantizer {
 
   Storage storage_;
   const DLTensor* static_scale_;
+  bool powers_of_two_;  // are all that packed scales can hold
 };
 
 float largest_magnitude(std::span<const float> values);

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <functional>
 
+#include "dispatch.h"
+#include "grouped_rows.h"
 #include "parts.h"
 
 namespace cpu_backend {
@@ -31,10 +33,14 @@ void normalize(std::span<float> row, std::span<const float> gains, float eps) {
 float routed_scale(const Call& call) { return static_cast<float>(moecheck_real(&call, "routed_scale", 1)); }
 
 bool adds_shared_last(const Call& call) {
-  return (routed_scale(call) != 1 || is_latent(call)) && moecheck_int(&call, "shared_fused", 0) == 0;
+  return (routed_scale(call) != 1 || is_latent(call) || travels_in_fp8(call)) &&
+         moecheck_int(&call, "shared_fused", 0) == 0;
 }
 
 Rows routed_inputs(const Call& call) {
+  if (const DLTensor* codes = moecheck_input(&call, "x_q"))
+    return GroupedRows(call, *codes)
+        .load_quantized(read_scheme(call).activations, moecheck_int(&call, "hidden", 0));
   const DLTensor& x = required_input(call, "x");
   if (!is_latent(call)) return load_rows(x);
   Rows rows = linear(call, "latent_down", load_rows(x));

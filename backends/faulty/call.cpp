@@ -19,7 +19,7 @@ Profile plain_profile(const Call& call) {
           .gemm1 = gemm,
           .gemm2 = gemm,
           .x_quant = quantizer,
-          .act_quant = quantizer};
+          .act_quant = call.op == Op::ActivationQuantize ? "" : quantizer};
 }
 
 }  // namespace
@@ -32,7 +32,7 @@ Call::Call(Problem given, Surroundings around)
   if (is_layer() || op == Op::Layout) layer = layer_spec(problem);
   if (is_layer()) shared_activation = layer.shared_activation();
   if (op == Op::Layout) layout = std::get<LayoutSpec>(problem.op).layout;
-  for (const char* name : {"x", "logits", "z", "a"}) {
+  for (const char* name : {"topk_ids", "x", "logits", "z", "a"}) {
     if (const Tensor input = problem.find(name)) tokens = input.dim(0);
   }
   profile = plain_profile(*this);

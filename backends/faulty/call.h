@@ -54,6 +54,7 @@ struct Call {
   Activation activation;
   Activation shared_activation;
   Mutation mutation;
+  std::optional<Matrix> quantized_x;  // as it arrived
   // A legal one: fp32 sums, with 16-bit stores after GEMM1, the activation and GEMM2.
   Profile profile;
 };

@@ -27,6 +27,7 @@ std::vector<Fault> gather_faults() {
   add("overflow", overflow_faults());
   add("memory", memory_faults());
   add("claims", claim_faults());
+  add(kDataPathStage, data_path_faults());
   add("precision", precision_faults(), false);
   add("sizes", size_faults(), false);
   add("state", state_faults(), false);

@@ -50,6 +50,7 @@ struct Fault {
   bool (*applies)(const Call&) = nullptr;
 
   // Steps, in the kernel's order. Those that return something do so in place of kernel.h's plain step.
+  void (*receive)(const Call& outline, TensorMap& tensors) = nullptr;  // in the kernel's form
   void (*configure)(Call&) = nullptr;
   Routing (*route)(const Call&, const Tensor& logits) = nullptr;
   void (*dispatch)(const Call&, std::span<const int64_t> tokens, std::vector<ExpertRoutes>& plan) = nullptr;
@@ -74,9 +75,12 @@ struct Fault {
 
   // Filled in by all_faults().
   std::string_view stage;
-  bool shipped = true;          // one of the forty that were reported in public kernels
+  bool shipped = true;          // it was reported in a public kernel
   bool in_each_scheme = false;  // it must be caught in every scheme that it applies to
 };
+
+// Its faults need features, and so run on no case of the others.
+inline constexpr std::string_view kDataPathStage = "dispatch";
 
 // The shipped ones first.
 const std::vector<Fault>& all_faults();

@@ -39,6 +39,9 @@ TensorMap run_steps(const Steps& steps) {
       return {{"out", steps.activate(call.activation, float_format(given.dtype()), z, call.tokens)}};
     }
     case Op::Layout:
+    case Op::Align:
+    case Op::ActivationQuantize:
+    case Op::Combine:
       break;
   }
   return run_op(call.problem, call.profile);

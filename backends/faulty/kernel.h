@@ -1,4 +1,4 @@
-// The model kernel: all six ops from the reference's parts, with a place for a fault at every step.
+// The model kernel: all ops from the reference's parts, with a place for a fault at every step.
 #pragma once
 
 #include "backends/faulty/fault.h"

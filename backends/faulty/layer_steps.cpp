@@ -50,7 +50,10 @@ Tensor run_layer_steps(const Steps& steps) {
   Profile profile = call.profile;
   profile.epilogue = {EpilogueStep::Bias, EpilogueStep::RouterWeight};
   return run_layer(as_understood, profile,
-                   {.routing = routing, .tokens = call.surroundings.tokens, .hooks = hooks})
+                   {.routing = routing,
+                    .tokens = call.surroundings.tokens,
+                    .hooks = hooks,
+                    .quantized_x = call.quantized_x})
       .at("out");
 }
 

@@ -21,7 +21,11 @@ constexpr unsigned bit(Op op) { return 1U << static_cast<unsigned>(op); }
 constexpr unsigned kLayer = bit(Op::MoeLayer);
 constexpr unsigned kRouted = kLayer | bit(Op::Route);
 constexpr unsigned kExperts = kLayer | bit(Op::Layout);
-constexpr unsigned kActivated = kLayer | bit(Op::Activation);
+constexpr unsigned kActivationAlone = bit(Op::Activation) | bit(Op::ActivationQuantize);
+constexpr unsigned kActivated = kLayer | kActivationAlone;
+constexpr unsigned kSlots = kRouted | bit(Op::Align) | bit(Op::Combine);
+constexpr unsigned kGrouped = kLayer | bit(Op::ActivationQuantize) | bit(Op::Combine);
+constexpr unsigned kOnOneRank = kLayer | bit(Op::Align) | bit(Op::Combine);
 constexpr unsigned kAllOps = ~0U;
 
 constexpr EnumNames<bool, 2> kFlagNames{"value", {"false", "true"}};
@@ -188,7 +192,8 @@ std::vector<Key> expert_keys() {
       choice_key("latent_norm", kLayer, kReach, &L::latent_norm, kFlagNames),
       choice_key("latent_bias", kLayer, kReach, &L::latent_bias, kFlagNames),
       choice_key("expert_bias", kExperts, kReach, &L::expert_bias, kFlagNames),
-      choice_key("scales", kLayer | bit(Op::Quantize), kReach, &L::static_scales, kScaleNames),
+      choice_key("scales", kLayer | bit(Op::Quantize) | bit(Op::ActivationQuantize), kReach,
+                 &L::static_scales, kScaleNames),
       choice_key("split_scales", kExperts, kReach, &L::split_scales, kFlagNames),
       choice_key("zero_points", kExperts | bit(Op::Gemm), kReach, &L::zero_points, kFlagNames),
       choice_key("negative_scales", kExperts | bit(Op::Gemm), kReach, &L::negative_scales, kFlagNames),
@@ -210,9 +215,9 @@ std::vector<Key> expert_keys() {
       number_key("tp", kLayer, &L::tp, &Rank::size, "2|2 tp_rank=1"),
       number_key("tp_rank", kLayer, &L::tp, &Rank::index, kFromOthers),
       choice_key("partial_blocks", kLayer, kReach, &L::partial_blocks, kPartialBlocksNames),
-      number_key("ep", kLayer, &L::ep, &Rank::size, "2|2 ep_rank=1|3 ep_rank=1|8 ep_rank=7"),
-      number_key("ep_rank", kLayer, &L::ep, &Rank::index, kFromOthers),
-      choice_key("placement", kLayer, kReach, &L::placement, kPlacementNames),
+      number_key("ep", kOnOneRank, &L::ep, &Rank::size, "2|2 ep_rank=1|3 ep_rank=1|8 ep_rank=7"),
+      number_key("ep_rank", kOnOneRank, &L::ep, &Rank::index, kFromOthers),
+      choice_key("placement", kOnOneRank, kReach, &L::placement, kPlacementNames),
       number_key("capacity", kLayer, kReach, &L::capacity, kFromOthers),
   };
 }
@@ -237,20 +242,37 @@ std::vector<Key> routing_keys() {
                   choice_key("expert_scale", kRouted, Reach::Routing, &L::expert_scale, kFlagNames),
                   number_key("zero_experts", kLayer, Reach::Routing, &L::zero_experts, "1|4|8"),
                   number_key("vocabulary", kRouted, Reach::Routing, &L::vocabulary, kFromOthers),
-                  choice_key("load", kRouted, Reach::Tokens, &L::load, kLoadNames),
+                  choice_key("load", kSlots | kGrouped, Reach::Tokens, &L::load, kLoadNames),
                   choice_key("logits", kRouted, Reach::Tokens, &L::logits, kLogitDataNames),
-                  choice_key("ids", kRouted, Reach::Tokens, &L::int64_ids, kIdNames),
+                  choice_key("ids", kRouted | bit(Op::Align), Reach::Tokens, &L::int64_ids, kIdNames),
               });
   return keys;
+}
+
+std::vector<Key> data_path_keys() {
+  using L = CaseLine;
+  constexpr Reach kReach = Reach::Tokens;
+  return {
+      choice_key("rows", kGrouped, kReach, &L::rows, kRowFormNames),
+      number_key("alignment", kGrouped | bit(Op::Align), kReach, &L::alignment, "16|64|256"),
+      number_key("expected_rows", kGrouped, kReach, &L::expected_rows, "1|4096"),
+      choice_key("quantized_x", kLayer, kReach, &L::quantized_x, kFlagNames),
+      choice_key("scale_layout", kLayer | bit(Op::ActivationQuantize), kReach, &L::scale_layout,
+                 kScaleLayoutNames),
+      choice_key("dispatch", kLayer, kReach, &L::dispatch, kDispatchNames),
+      number_key("redundant", kLayer, Reach::Experts, &L::redundant, "1|4|9"),
+      choice_key("replica_choice", kLayer, kReach, &L::replica_choice, kReplicaChoiceNames),
+  };
 }
 
 std::vector<Key> size_keys() {
   using L = CaseLine;
   constexpr Shown kShown = Shown::WithoutModel;
   return {
-      number_key("experts", kRouted | kExperts, Reach::Experts, &L::experts, kFromOthers, kShown),
-      number_key("top_k", kRouted, &L::router, &Router::top_k, kFromOthers, kShown),
-      number_key("hidden", ~bit(Op::Activation), Reach::Experts, &L::hidden, kFromOthers, kShown),
+      number_key("experts", kSlots | kGrouped | kExperts, Reach::Experts, &L::experts, kFromOthers, kShown),
+      number_key("top_k", kSlots, &L::router, &Router::top_k, kFromOthers, kShown),
+      number_key("hidden", ~(kActivationAlone | bit(Op::Align)), Reach::Experts, &L::hidden, kFromOthers,
+                 kShown),
       number_key("intermediate", kActivated | kExperts | bit(Op::Gemm), Reach::Experts, &L::intermediate,
                  kFromOthers, kShown),
   };
@@ -262,6 +284,7 @@ std::vector<Key> data_keys() {
   return {
       number_key("ranks", kLayer, Reach::Tokens, &L::ranks, kFromOthers),
       choice_key("spread", kLayer, Reach::Tokens, &L::spread, kSpreadNames),
+      choice_key("rank_scales", kLayer, Reach::Tokens, &L::rank_scales, kRankScalesNames),
       number_key("tokens", ~bit(Op::Layout), Reach::Tokens, &L::tokens, kFromOthers, Shown::Always),
       number_key("nan_rows", kRouted, Reach::Tokens, &L::nan_rows, kFromOthers),
       number_key("row_padding", kRows, Reach::Tokens, &L::row_padding, "8|24|64|128"),
@@ -280,7 +303,8 @@ std::vector<Key> data_keys() {
 const std::vector<Key>& all_keys() {
   static const std::vector<Key> keys = [] {
     std::vector<Key> all;
-    for (const auto& part : {size_keys(), activation_keys(), expert_keys(), routing_keys(), data_keys()}) {
+    for (const auto& part :
+         {size_keys(), activation_keys(), expert_keys(), routing_keys(), data_path_keys(), data_keys()}) {
       all.insert(all.end(), part.begin(), part.end());
     }
     return all;
@@ -499,6 +523,11 @@ void drop_options_of_old_scheme(Words& words, const Scheme& old, const Scheme& s
     words.erase("negative_scales");
   }
   if (!scheme.activations.takes_static_scale()) words.erase("scales");
+  if (!scheme.activations.per_tensor()) words.erase("rank_scales");
+  if (!scheme.activations.scaled()) words.erase("quantized_x");
+  if (words.contains("scale_layout") &&
+      !has_scale_layout(scheme.activations, kScaleLayoutNames.parse(words["scale_layout"])))
+    words.erase("scale_layout");
   if (!scheme.weights.takes_static_scale()) words.erase("split_scales");
 }
 

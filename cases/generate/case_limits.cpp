@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cases/generate/data_path.h"
 #include "cases/generate/probes.h"
 #include "cases/generate/recipe.h"
 #include "reference/core/error.h"
@@ -31,7 +32,12 @@ void check_elements(std::string_view product, int64_t rows, int64_t cols) {
 }
 
 bool has_experts(const CaseLine& line) { return line.op == Op::MoeLayer || line.op == Op::Layout; }
-bool is_routed(const CaseLine& line) { return line.op == Op::MoeLayer || line.op == Op::Route; }
+bool is_routed(const CaseLine& line) {
+  return line.op == Op::MoeLayer || line.op == Op::Route || line.op == Op::Align || line.op == Op::Combine;
+}
+bool quantizes_alone(const CaseLine& line) {
+  return line.op == Op::Quantize || line.op == Op::ActivationQuantize;
+}
 
 // What the length of a row must be a multiple of. Only fp32 block scales may cover a partial block.
 int64_t row_multiple(const Quantization& quantization) {
@@ -58,8 +64,10 @@ void check_multiple(const CaseLine& line, std::string_view key, int64_t size, in
 
 void check_blocks(const CaseLine& line) {
   const Scheme& scheme = line.scheme;
-  if (line.op == Op::Route || line.op == Op::Activation) return;
+  if (!has_scheme(line.op)) return;
   check_range("group_size", scheme.group_size(), 0, kWidest);
+  if (line.op == Op::ActivationQuantize)
+    return check_multiple(line, "intermediate", line.intermediate, row_multiple(scheme.activations));
   check_multiple(line, "hidden", line.hidden,
                  line.op == Op::Quantize ? row_multiple(scheme.activations) : row_multiple(scheme));
   if (!has_experts(line)) return;
@@ -88,12 +96,13 @@ void check_scheme_options(const CaseLine& line) {
     refuse("scheme {} has no zero points; int4_a16 does", scheme.name);
   if (line.negative_scales && !scheme.weights.zero_point)
     refuse("scheme {} has no negative scales; int4_a16 does", scheme.name);
-  if (line.op == Op::Quantize && !scheme.activations.scaled()) {
-    refuse("scheme {} does not quantize its activations; op=quantize needs one that does, such as fp8_block",
-           scheme.name);
+  if (quantizes_alone(line) && !scheme.activations.scaled()) {
+    refuse("scheme {} does not quantize its activations; op={} needs one that does, such as fp8_block",
+           scheme.name, kOpNames.name(line.op));
   }
-  if (line.op == Op::Quantize && line.tokens == 0 && scheme.activations.per_tensor()) {
-    refuse("a per-tensor scale of no tokens has no one right value; op=quantize needs tokens=1 or more");
+  if (quantizes_alone(line) && line.tokens == 0 && scheme.activations.per_tensor()) {
+    refuse("a per-tensor scale of no tokens has no one right value; op={} needs tokens=1 or more",
+           kOpNames.name(line.op));
   }
   if (line.shared == SharedExpert::None && (line.shared_intermediate != 0 || !line.shared_scheme.empty())) {
     refuse("shared_intermediate and shared_scheme need shared=separate or shared=gated");
@@ -142,7 +151,12 @@ LayerSpec layer_spec_of(const CaseLine& line) {
                  line.weight_on};
   if (line.route != RouteFrom::Given) spec.router = line.router;
   if (line.capacity > 0) spec.capacity = line.capacity;
-  spec.unsummed = line.unsummed;
+  spec.packing = line.packing();
+  spec.unsummed = line.unsummed || spec.packing.grouped();
+  spec.quantized_x = line.quantized_x;
+  spec.dispatch = line.dispatch;
+  spec.redundant = line.redundant;
+  spec.replica_choice = line.replica_choice;
   spec.tp = line.tp;
   spec.ep = line.ep;
   spec.routed_scale = line.routed_scale;
@@ -163,10 +177,13 @@ void check_ranks(const CaseLine& line, const LayerSpec& spec) {
     if (line.spread != Spread::Even)
       refuse("spread={} needs ranks=N, or --ranks", kSpreadNames.name(line.spread));
     if (line.load == Load::OneRank) refuse("load=one_rank needs ranks=N, or --ranks");
+    if (line.rank_scales != RankScales::None) refuse("rank_scales needs ranks=N, or --ranks");
     return;
   }
-  check_collective(spec, line.static_scales, line.ranks);
+  check_collective(spec, line.static_scales, collective_of(line));
   if (line.load != Load::OneRank) return;
+  if (line.redundant > 0)
+    refuse("copies of experts lie on any rank, so load=one_rank does not go with redundant");
   if (line.top_k() > line.experts / line.ranks)
     refuse("load=one_rank needs top_k={} experts on the last rank, which has {}", line.top_k(),
            line.experts / line.ranks);
@@ -192,6 +209,8 @@ std::vector<Data> data_for(Op op) {
       return {Dense, Normal, Means, Constant, LowRank, Zeros, Tiny, Cancelling, Lattice};
     case Op::Activation:
       return {Dense, Exhaustive};
+    case Op::Combine:
+      return {Dense, Lattice};
     default:
       return {Dense};
   }
@@ -238,7 +257,8 @@ void check_token_sizes(int64_t tokens, int64_t hidden) {
 }
 
 void check_sizes(const CaseLine& line) {
-  check_token_sizes(line.tokens, line.op == Op::Route && line.route != RouteFrom::Router ? 1 : line.hidden);
+  const bool has_x = line.op != Op::Align && (line.op != Op::Route || line.route == RouteFrom::Router);
+  check_token_sizes(line.tokens, has_x ? line.hidden : 1);
   check_range("hidden", line.hidden, 1, kWidest);
   check_range("experts", line.experts, 1, kMostExperts);
   check_range("zero_experts", line.zero_experts, 0, kMostExperts);
@@ -250,7 +270,10 @@ void check_sizes(const CaseLine& line) {
   check_range("routing.n_shared", line.router.n_shared, 0, kMostSlots);
   check_range("tp", line.tp.size, 1, line.intermediate);
   check_range("tp_rank", line.tp.index, 0, line.tp.size - 1);
-  check_range("ep", line.ep.size, 1, line.experts);
+  check_range("redundant", line.redundant, 0, kMostExperts);
+  check_range("alignment", line.alignment, 1, kWidest);
+  check_range("expected_rows", line.expected_rows, 0, kMostTokens);
+  check_range("ep", line.ep.size, 1, line.experts + line.redundant);
   check_range("ep_rank", line.ep.index, 0, line.ep.size - 1);
   check_range("vocabulary", line.vocabulary, 0, kWidest);
   check_range("nan_rows", line.nan_rows, 0, line.tokens);
@@ -265,8 +288,14 @@ void check_sizes(const CaseLine& line) {
     check_elements("tokens x experts", line.tokens, line.routable_experts());
   if (line.route == RouteFrom::Router)
     check_elements("experts x hidden", line.routable_experts(), line.hidden);
-  if (line.unsummed) check_elements("tokens x top_k x hidden", line.tokens * line.top_k(), line.hidden);
-  if (line.op == Op::Gemm || line.op == Op::Activation) {
+  if (line.unsummed || line.op == Op::Combine)
+    check_elements("tokens x top_k x hidden", line.tokens * line.top_k(), line.hidden);
+  if (line.op == Op::Align) check_elements("twice the room for sorted routes", grouped_rows(line), 2);
+  check_elements("the experts' rows x their width", grouped_rows(line),
+                 line.op == Op::ActivationQuantize ? line.intermediate
+                 : line.op == Op::Align            ? 1
+                                                   : line.hidden);
+  if (line.op == Op::Gemm || line.op == Op::Activation || line.op == Op::ActivationQuantize) {
     check_elements("tokens x intermediate", line.tokens, line.intermediate);
   }
   if (const double bytes = estimate_cost(line).weight_bytes; bytes > kMostWeightBytes) {
@@ -311,6 +340,7 @@ LayerSpec checked_layer_spec(const CaseLine& line) {
   activation_from_params(to_params(line.activation));
   check_scheme_options(line);
   check_routing(line);
+  check_data_path(line);
   LayerSpec spec = layer_spec_of(line);
   if (has_experts(line)) check_options(spec);
   check_ranks(line, spec);
@@ -333,7 +363,10 @@ CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples) {
     return round_up(size, std::lcm(multiples.intermediate * line.tp.size, channel_multiple(line, scheme)));
   };
   int64_t hidden = std::lcm(multiples.hidden, row_multiple(line.scheme));
-  if (line.op != Op::Route && line.op != Op::Quantize) {
+  if (line.op == Op::ActivationQuantize) {
+    result.intermediate =
+        round_up(line.intermediate, std::lcm(multiples.intermediate, row_multiple(line.scheme.activations)));
+  } else if (has_experts(line) || line.op == Op::Gemm || line.op == Op::Activation) {
     result.intermediate = has_experts(line) ? round_channels(line.intermediate, line.scheme)
                                             : round_up(line.intermediate, multiples.intermediate);
   }
@@ -344,7 +377,8 @@ CaseLine round_up_sizes(const CaseLine& line, const SizeMultiples& multiples) {
     hidden = std::lcm(hidden, row_multiple(shared));
   }
   result.latent = round_up(line.latent, hidden);
-  if (line.op != Op::Activation) result.hidden = round_up(line.hidden, hidden);
+  if (line.op != Op::Activation && line.op != Op::ActivationQuantize && line.op != Op::Align)
+    result.hidden = round_up(line.hidden, hidden);
   if (multiples.experts > 1 && (is_routed(line) || has_experts(line))) {
     result.experts = round_up(line.experts, std::lcm(multiples.experts * line.ep.size, line.router.n_group));
   }
@@ -362,7 +396,13 @@ CaseCost estimate_cost(const CaseLine& line) {
   const double weight = bytes_per_element(line.scheme.weights);
   const double router = line.route == RouteFrom::Router ? real(line.routable_experts()) * hidden : 0;
   const double logits = line.route == RouteFrom::Logits ? 4 * real(line.routable_experts()) : 0;
+  const double slots = real(line.top_k());
+  const double padded = real(grouped_rows(line));
   switch (line.op) {
+    case Op::Align:
+      return {0, 0, 4 * (tokens * slots + padded)};
+    case Op::Combine:
+      return {0, 0, 2 * hidden * (tokens * (slots + 1) + padded)};
     case Op::Route:
       return {tokens * router, 2 * router, tokens * (router > 0 ? 2 * hidden : logits)};
     case Op::Quantize:
@@ -371,20 +411,21 @@ CaseCost estimate_cost(const CaseLine& line) {
       return {tokens * hidden * width, hidden * width * weight,
               tokens * (hidden * bytes_per_element(line.scheme.activations) + 4 * width)};
     case Op::Activation:
-      return {0, 0, 2 * tokens * width * matrices};
+    case Op::ActivationQuantize:
+      return {0, 0, 2 * (tokens + padded) * width * matrices};
     default:
       break;
   }
   const double expert = matrices * (line.latent > 0 ? real(line.latent) : hidden) * width;
   const double projections = 2 * hidden * real(line.latent);
-  const double held = real(ceil_div(line.experts, line.ep.size));
+  const double held = real(ceil_div(line.experts + line.redundant, line.ep.size));
   if (line.op == Op::Layout) return {0, held * expert * weight, held * expert * weight};
   const double shared = matrices * hidden * real(shared_width(line)) / real(line.tp.size);
   const double rows = line.sample > 0 ? std::min(tokens, real(line.sample)) : tokens;
-  const double slots = real(line.top_k());
+  const bool unsummed = line.unsummed || line.rows != RowForm::Tokens;
   return {rows * (slots * expert / real(line.ep.size) + shared + projections) + tokens * router,
           (held * expert + shared) * weight + 2 * (router + projections),
-          tokens * (2 * hidden * (1 + (line.unsummed ? slots : 1)) + logits + 8 * slots)};
+          tokens * (2 * hidden * (1 + (unsummed ? slots : 1)) + logits + 8 * slots) + 4 * hidden * padded};
 }
 
 }  // namespace moecheck

@@ -161,9 +161,19 @@ struct CaseLine {
   Placement placement = Placement::Linear;
   int64_t ranks = 0;  // of a collective case; 0: it is not one
   Spread spread = Spread::Even;
+  RankScales rank_scales = RankScales::None;
   int64_t capacity = 0;  // 0: none
   int64_t row_padding = 0;
   int64_t sample = 0;  // the reference may compare about so many tokens; 0: all
+
+  RowForm rows = RowForm::Tokens;
+  int64_t alignment = kUsualAlignment;
+  int64_t expected_rows = 0;  // 0: an expert's mean load
+  bool quantized_x = false;
+  ScaleLayout scale_layout = ScaleLayout::Rows;
+  Dispatch dispatch = Dispatch::Plain;
+  int64_t redundant = 0;
+  ReplicaChoice replica_choice = ReplicaChoice::Hash;
 
   Data data = Data::Dense;
   double x_std = 0;        // with data=normal; 0: 1
@@ -174,6 +184,7 @@ struct CaseLine {
 
   int64_t top_k() const { return router.top_k; }
   int64_t routable_experts() const { return experts + zero_experts; }
+  Packing packing() const;
   bool operator==(const CaseLine&) const = default;
 };
 

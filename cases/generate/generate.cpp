@@ -6,6 +6,7 @@
 #include <limits>
 #include <utility>
 
+#include "cases/generate/data_path.h"
 #include "cases/generate/dense.h"
 #include "cases/generate/lattice_plan.h"
 #include "cases/generate/probes.h"
@@ -116,6 +117,12 @@ Problem problem_of(const CaseLine& line) {
       return gemm_problem(line);
     case Op::Activation:
       return {ActivationSpec{line.activation, line.scheme.dtype}, {{"z", activation_input(line)}}};
+    case Op::Align:
+      return align_problem(line);
+    case Op::ActivationQuantize:
+      return activation_quantize_problem(line);
+    case Op::Combine:
+      return combine_problem(line);
     default:
       return layer_from_recipe(line, spec, recipe_of(line));
   }
@@ -125,6 +132,7 @@ Problem problem_of(const CaseLine& line) {
 // routing.
 std::string weights_identity(const CaseLine& line, const Problem& problem) {
   std::string identity = expert_identity(line);
+  if (line.ep.size > 1 && !problem.find("expert_map")) identity += " without its map";
   for (const char* name : {"bias", "expert_scale", "router_weight", "router_bias", "tid2eid"}) {
     const Tensor tensor = find_tensor(problem.weights, name);
     if (!tensor) continue;
@@ -151,11 +159,14 @@ Problem layer_from_recipe(const CaseLine& line, const LayerSpec& spec,
   }
   add_routing(line, whole);
   if (!whole.inputs.contains("x")) whole.inputs["x"] = recipe->x();
+  if (line.redundant > 0) add_replicas(line, whole);
 
   Problem shard = shard_layer(with_whole_blocks(whole, line.tp.size, line.partial_blocks), line.tp, line.ep,
                               line.placement);
   // The same bytes as the shard's own store, which would make each expert whole and then cut it.
-  if (line.partial_blocks == PartialBlocks::None) shard.experts = experts_of(line, recipe, line.tp, line.ep);
+  if (line.partial_blocks == PartialBlocks::None && line.redundant == 0)
+    shard.experts = experts_of(line, recipe, line.tp, line.ep);
+  if (spec.packing.grouped()) keep_own_routes(shard);
   return shard;
 }
 
@@ -167,7 +178,7 @@ Case generate(const CaseLine& line) {
               .probe = is_probe(line.data),
               .may_weigh_act = !line.model.empty() && find_model(line.model).may_weigh_act,
               .row_padding = line.row_padding};
-  if (line.ranks > 0) layer_spec(result.problem).collective = {line.ranks, line.placement, line.spread};
+  if (line.ranks > 0) layer_spec(result.problem).collective = collective_of(line);
   spoil_last_rows(line, result.problem);
   result.weights_id = weights_identity(line, result.problem);
   if (line.sample > 0) result.sampled_rows = line.sample;

@@ -272,8 +272,8 @@ LatticePlan plan_lattice(const CaseLine& line) {
 }
 
 std::optional<std::string> lattice_obstacle(const CaseLine& line) {
-  if (line.op == Op::Gemm && line.data == Data::Lattice) return {};
-  if (line.op != Op::MoeLayer) return "only moe_layer and gemm have lattices";
+  if ((line.op == Op::Gemm || line.op == Op::Combine) && line.data == Data::Lattice) return {};
+  if (line.op != Op::MoeLayer) return "only moe_layer, gemm and combine have lattices";
   std::string obstacle = plan_lattice(line).obstacle;
   return obstacle.empty() ? std::nullopt : std::optional(std::move(obstacle));
 }

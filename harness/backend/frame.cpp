@@ -5,6 +5,7 @@
 
 #include "harness/backend/call_failed.h"
 #include "reference/core/error.h"
+#include "reference/exchange/kernel_form.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -61,8 +62,8 @@ bool is_poison(const Tensor& tensor, int64_t element, uint8_t poison) {
 }  // namespace
 
 Frame::Frame(const Case& test, const std::vector<std::string>& stages)
-    : inputs_(test.problem.inputs), results_(output_types(test.problem)) {
-  for (const auto& [name, type] : types_of(inputs_)) {
+    : problem_(test.problem), results_(kernel_output_types(problem_)) {
+  for (const auto& [name, type] : kernel_input_types(problem_)) {
     const bool padded = name == "x" || name == "logits";
     request_.inputs.push_back(planner_.place(name, type, padded ? test.row_padding : 0));
   }
@@ -76,12 +77,17 @@ Frame::Frame(const Case& test, const std::vector<std::string>& stages)
   request_.workspace = planner_.place("workspace", {DType::U8, {0, kWorkspaceRow}});
 }
 
+const TensorMap& Frame::inputs() const {
+  if (!inputs_) inputs_ = kernel_inputs(problem_);
+  return *inputs_;
+}
+
 Descriptor Frame::write() const {
   Descriptor file = create_memory_file(file_size());
   for (const Region& input : request_.inputs) {
     write_guards(file, input, kReadGuard);
     for_each_stretch(
-        input, inputs_.at(input.name), [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
+        input, inputs().at(input.name), [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
           write_at(file, input.offset + at, values);
           write_at(file, input.offset + at + std::ssize(values), std::vector(padding, kReadGuard));
         });
@@ -92,9 +98,12 @@ Descriptor Frame::write() const {
 }
 
 Params Frame::rotate_first_row(const Descriptor& file, int64_t places) const {
-  const std::string name = data_input(inputs_);
+  std::string name = data_input(problem_.inputs);
   if (name.empty()) return {};
-  const Tensor row = rotated_row(inputs_.at(name)[0], places);
+  if (!inputs().contains(name)) name += "_q";
+  Tensor row = inputs().at(name);
+  while (row.rank() > 1) row = row[0];
+  row = rotated_row(row, places);
   write_at(file, std::ranges::find(request_.inputs, name, &Region::name)->offset, row.bytes());
   return {{"fresh", name}, {"fresh_bytes", std::ssize(row.bytes())}};
 }
@@ -113,7 +122,7 @@ TensorMap Frame::read_outputs(const Descriptor& file, const std::vector<std::str
     Tensor& tensor = outputs[region.name] = Tensor::uninitialized(region.type.dtype, region.type.shape);
     read_at(file, region.offset, tensor.mutable_bytes());
   }
-  return outputs;
+  return results_of_kernel(problem_, std::move(outputs));
 }
 
 std::vector<cause::DamagedBuffer> Frame::violations(const Descriptor& file, bool in_place) const {
@@ -124,7 +133,7 @@ std::vector<cause::DamagedBuffer> Frame::violations(const Descriptor& file, bool
     check_guards(file, Role::Input, input, kReadGuard, found);
     const bool may_change = in_place && input.name == "x";
     std::optional<int64_t> change;
-    for_each_stretch(input, inputs_.at(input.name),
+    for_each_stretch(input, inputs().at(input.name),
                      [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
                        const int64_t end = at + std::ssize(values);
                        if (!change && !may_change) change = first_unlike(file, input, at, values);

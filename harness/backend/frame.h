@@ -24,12 +24,17 @@ class Frame {
 
   // Puts what a layer's `out` should be in its place in the file, for the worker to compare calls with.
   void write_expected(const Descriptor& file, const Tensor& out) const;
+  // In the problem's form.
   TensorMap read_outputs(const Descriptor& file, const std::vector<std::string>& written) const;
   // Each buffer that came back with changed guards, or is an input and changed.
   std::vector<cause::DamagedBuffer> violations(const Descriptor& file, bool in_place) const;
 
  private:
-  TensorMap inputs_;
+  // In the kernel's form, which is made when it is first needed.
+  const TensorMap& inputs() const;
+
+  Problem problem_;
+  mutable std::optional<TensorMap> inputs_;
   TensorTypes results_;
   RegionPlanner planner_;
   Request request_;

@@ -38,14 +38,15 @@ Limits read_limits(const Params& description) {
 
 std::optional<std::string> limit_objection(const Limits& limits, const Problem& layer) {
   const LayerSpec& spec = layer_spec(layer);
-  const std::array sizes{token_count(layer), layer.experts->count(), spec.top_k, spec.hidden,
+  const bool grouped = spec.packing.grouped();
+  const std::array sizes{token_count(layer), layer.experts->count(), grouped ? 1 : spec.top_k, spec.hidden,
                          spec.intermediate};
   for (size_t i = 0; i < sizes.size(); ++i) {
     const auto limit = limits.largest.find(kLimitedSizes.at(i));
     if (limit != limits.largest.end() && sizes.at(i) > limit->second)
       return fmt::format("{} must be at most {}", limit->first, limit->second);
   }
-  return slot_objection(limits, layer.find("topk_ids"), spec.routable_experts());
+  return grouped ? std::nullopt : slot_objection(limits, layer.find("topk_ids"), spec.routable_experts());
 }
 
 CaseLine within_limits(CaseLine line, const Limits& limits) {

@@ -10,6 +10,7 @@
 #include "harness/backend/timed_call.h"
 #include "harness/backend/worker.h"
 #include "reference/core/error.h"
+#include "reference/exchange/kernel_form.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -206,7 +207,7 @@ class WorkerClient::Requests {
     if (set == nullptr) throw CallFailed(Skipped{"no graph is captured, or it was lost with its worker"});
     PlannedCall job{test, captured_->tactic, captured_->options, captured_->in_place,
                     Frame(test, captured_->options.stages)};
-    if (to_params(test.problem) != set->params ||
+    if (kernel_params(test.problem) != set->params ||
         job.frame.request().inputs != captured_->frame.request().inputs ||
         weight_types(test.problem) != weight_types(captured_->test.problem)) {
       refuse("a graph replays only cases with the parameters and shapes of the captured one");
@@ -240,7 +241,8 @@ class WorkerClient::Requests {
   Request outline_request(const Case& test) const {
     const BackendDescription& description = worker_.description();
     const LayerSpec* layer = find_layer(test.problem);
-    if (layer != nullptr && layer->collective && worker_.rank_link() == nullptr)
+    if (layer != nullptr && layer->collective && worker_.rank_link() == nullptr &&
+        !contains(description.features, kSimulatedRanksFeature))
       throw CallFailed(Unsupported{"only check, fuzz and bench run collective cases"});
     Request request = Frame(test, {}).request();
     for (const std::string& feature : features_of(test.problem)) {
@@ -259,7 +261,7 @@ class WorkerClient::Requests {
     } catch (const InputError& error) {
       throw CallFailed(Unsupported{error.what()});
     }
-    request.params = to_params(test.problem);
+    request.params = kernel_params(test.problem);
     return request;
   }
 
@@ -283,7 +285,7 @@ class WorkerClient::Requests {
   }
 
   PreparedSet& weights_for(const PlannedCall& job) {
-    const Params params = to_params(job.test.problem);
+    const Params params = kernel_params(job.test.problem);
     if (PreparedSet* set = worker_.find_set(job.test.weights_id, params, job.tactic)) return *set;
     worker_.release_sets(job.options.keep_weights ? 1 : 0);
     return worker_.prepare(cache_->get(job.test, layout_of(job.test)), params, job.tactic);
@@ -291,7 +293,7 @@ class WorkerClient::Requests {
 
   PreparedSet& rewritten_weights(const PlannedCall& job) {
     PreparedSet* set = worker_.latest_set();
-    if (set == nullptr || !worker_.serves(*set, to_params(job.test.problem), job.tactic) ||
+    if (set == nullptr || !worker_.serves(*set, kernel_params(job.test.problem), job.tactic) ||
         set->weights->regions != cache_->get(job.test, layout_of(job.test))->regions)
       throw CallFailed(Unsupported{"no weights of these shapes are loaded"});
     reload(job, *set);

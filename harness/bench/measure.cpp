@@ -12,6 +12,7 @@
 #include "harness/properties/checker.h"
 #include "harness/properties/soak.h"
 #include "reference/core/parallel.h"
+#include "reference/exchange/kernel_form.h"
 #include "reference/layer/layer.h"
 #include "reference/ops/ops.h"
 #include "reports/roofline.h"
@@ -41,7 +42,7 @@ std::optional<int64_t> repeat_on_one_thread(const Problem& problem, const Profil
                           : run_op(problem, profile) == outputs;
   set_thread_count(threads);
   if (!same) return std::nullopt;
-  return layer ? std::ssize(rows) : first.dim(0);
+  return layer ? std::ssize(rows) : token_count(problem);
 }
 
 // The case that the last timed call gets. Its first and last rows are new to the backend, so a result that
@@ -116,7 +117,7 @@ void measure(Examiner& examiner, Backend& backend, const Case& test, const Devic
   examination.timed = true;
   const Case fresh = with_fresh_rows(test);
   TimingOptions compared = options;
-  if (op_of(test.problem) == Op::MoeLayer && !tokens_share_a_scale(test.problem))
+  if (writes_plain_out(test.problem) && !tokens_share_a_scale(test.problem))
     compared.expected_out = examination.outputs.at("out");
   const Timing timing = backend.time(fresh, result.tactic, compared);
   if (timing.failure() != nullptr) return fail_while_timed(result, *timing.failure());

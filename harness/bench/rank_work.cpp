@@ -6,6 +6,7 @@
 #include "cases/rank_split.h"
 #include "harness/judge/judge.h"
 #include "reference/formats/matrix.h"
+#include "reference/layer/sender.h"
 #include "reference/ops/problem.h"
 
 namespace moecheck {
@@ -19,25 +20,29 @@ struct RankTraffic {
   double received = 0;
 };
 
-// A token goes once to each other rank that serves it, as the experts take it, and one sum comes back.
+// A token goes once to each other rank that serves it, in FP8 or as the experts take it, and one sum comes
+// back.
 std::vector<RankTraffic> count_traffic(const Problem& whole, const LayerSpec& spec, const Tensor& ids) {
-  TensorTypes token_types = activation_types("x", spec.scheme.activations, 1, spec.hidden);
+  const Quantization sent =
+      spec.dispatch == Dispatch::Fp8 ? dispatch_quantizer({}).quantization : spec.scheme.activations;
+  TensorTypes token_types = activation_types("x", sent, 1, spec.hidden);
   std::erase_if(token_types, [](const auto& entry) { return entry.second.shape.size() < 2; });
   const double token_bytes = byte_size(token_types);
   const double result_bytes = byte_size({{"out", {spec.scheme.dtype->storage, {spec.hidden}}}});
 
-  const std::vector<int64_t> owners = expert_ranks(whole);
+  const ExpertLocator locator(spec, whole, ids.dim(0));
   const std::vector<TokenRange> ranges = token_ranges(whole);
   std::vector<RankTraffic> traffic(ranges.size());
-  std::vector<bool> used(spec.experts);
+  std::vector<bool> used(spec.physical_experts());
   for (int64_t home = 0; home < std::ssize(ranges); ++home) {
     for (int64_t token = ranges[home].begin; token < ranges[home].end; ++token) {
       std::map<int64_t, double> routes_by_rank;
       for (const int32_t id : ids.values<int32_t>().subspan(token * spec.top_k, spec.top_k)) {
         if (id < 0 || id >= spec.experts) continue;
-        ++routes_by_rank[owners[id]];
-        if (!used[id]) ++traffic[owners[id]].experts;
-        used[id] = true;
+        const int64_t physical = locator.physical(token, id);
+        ++routes_by_rank[locator.rank(physical)];
+        if (!used[physical]) ++traffic[locator.rank(physical)].experts;
+        used[physical] = true;
       }
       for (const auto& [rank, routes] : routes_by_rank) {
         traffic[rank].routes += routes;
@@ -63,8 +68,8 @@ Work count_work_of_ranks(const Problem& whole, const TensorMap& outputs) {
   for (int64_t rank = 0; rank < std::ssize(traffic); ++rank) {
     // With no expert of its own, what is left is the work on its own tokens: router and shared expert.
     Problem own = judged_on_rank({.problem = whole}, rank).problem;
-    own.weights["expert_map"] =
-        Tensor::from_values(DType::I32, {spec.experts}, std::vector<int32_t>(spec.experts, -1));
+    own.weights["expert_map"] = Tensor::from_values(DType::I32, {spec.physical_experts()},
+                                                    std::vector<int32_t>(spec.physical_experts(), -1));
     const Work at_home = count_work(own, outputs_of_rank(whole, outputs, rank));
     const RankTraffic& served = traffic[rank];
     most.flops = std::max(most.flops, at_home.flops + served.routes * route_flops);

@@ -4,6 +4,7 @@
 #include "cases/tokens.h"
 #include "harness/bench/rank_work.h"
 #include "harness/judge/judge.h"
+#include "reference/exchange/kernel_form.h"
 #include "reference/layer/routes.h"
 #include "reference/ops/ops.h"
 
@@ -35,8 +36,7 @@ void add_experts(Work& work, const Problem& problem, const TensorMap& outputs) {
 
 Work count_work(const Problem& problem, const TensorMap& outputs) {
   if (rank_count(problem) > 0) return count_work_of_ranks(problem, outputs);
-  Work work{.bytes = byte_size(types_of(problem.inputs)) + byte_size(types_of(problem.weights)) +
-                     byte_size(output_types(problem)),
+  Work work{.bytes = bytes_of_call(problem) + byte_size(types_of(problem.weights)),
             .number_types = number_types(scheme_of(problem).value_or(Scheme()))};
   work.flops = 2 * static_cast<double>(token_count(problem)) * dense_products_per_token(problem);
   if (op_of(problem) == Op::MoeLayer) {

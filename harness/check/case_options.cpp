@@ -27,6 +27,7 @@ std::vector<LayerOption> options_of(const Problem& problem) {
   Activation unclamped = spec->activation;
   unclamped.limit.reset();
   const Tensor ids = problem.find("topk_ids");
+  const bool grouped = spec->packing.grouped();
   std::vector<LayerOption> options;
   for (const auto& [option, is_used] :
        {std::pair(Routing, spec->router.has_value()),
@@ -35,12 +36,16 @@ std::vector<LayerOption> options_of(const Problem& problem) {
         {Bias, problem.experts->types().contains("b2")},
         {Clamp, spec->activation.limit || spec->shared_activation().limit},
         {OtherActivation, unclamped != Activation()},
-        {WeightPlace, spec->weight_on != WeightOn::Output || spec->routed_scale != 1 || spec->unsummed},
+        {WeightPlace,
+         spec->weight_on != WeightOn::Output || spec->routed_scale != 1 || (spec->unsummed && !grouped)},
         {Shared, spec->shared_scheme.has_value()},
         {Latent, spec->latent.has_value()},
         {ZeroExperts, spec->zero_experts > 0},
-        {OddSlots, ids && has_odd_slots(*spec, ids)},
-        {NoTokens, problem.find("x").dim(0) == 0}}) {
+        {OddSlots, ids && !grouped && has_odd_slots(*spec, ids)},
+        {NoTokens, problem.find("x").dim(0) == 0},
+        {QuantizedTokens, spec->quantized_x || spec->dispatch != Dispatch::Plain},
+        {GroupedRows, grouped},
+        {Redundant, spec->redundant > 0}}) {
     if (is_used) options.push_back(option);
   }
   if (options.empty()) options.push_back(Plain);

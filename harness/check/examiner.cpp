@@ -13,6 +13,7 @@
 #include "harness/verdicts/bound/common_gain.h"
 #include "harness/verdicts/legal/profiles.h"
 #include "reference/core/error.h"
+#include "reference/exchange/kernel_form.h"
 #include "reference/formats/convert.h"
 #include "reference/ops/ops.h"
 
@@ -112,16 +113,15 @@ void note_device(Examination& examination, const Backend& backend) {
 Result blank_result(const Case& test, const std::string& backend, const std::string& tactic,
                     const std::string& device) {
   const std::optional<Scheme> scheme = scheme_of(test.problem);
-  const TensorTypes outputs = output_types(test.problem);
-  const Shape& shape = outputs.begin()->second.shape;
+  output_types(test.problem);  // refuses tensors that do not fit
   return {.case_line = test.line,
           .backend = backend,
           .tactic = tactic,
           .device = device,
-          .op = kOpNames.name(op_of(test.problem)),
+          .op = kernel_op_name(op_of(test.problem), packing_of(test.problem)),
           .scheme = scheme ? scheme_label(*scheme) : "",
           .options = options_of(test.problem),
-          .rows = shape.empty() || op_of(test.problem) == Op::Layout ? 0 : shape[0]};
+          .rows = token_count(test.problem)};
 }
 
 void record_judgement(Result& result, const Judgement& judgement) {

@@ -49,7 +49,7 @@ ExitCode run_selftest(const SelftestOptions& options) {
 
   Scorecard card{.suites = options.suites};
   if (card.suites.empty() && options.mutations) card.suites = {"smoke"};
-  if (card.suites.empty()) card.suites = {"smoke", "bringup", "nightly", "large"};
+  if (card.suites.empty()) card.suites = {"smoke", "dispatch", "ranks", "bringup", "nightly", "large"};
   if (options.mutations) {
     for (const faulty::Fault& fault : faulty::mutations()) faults.push_back(&fault);
   }

@@ -37,7 +37,7 @@ Traits traits_of(const CaseLine& line) {
       traits.words[key] = word.substr(equals + 1);
   }
   for (const char* key : {"op", "data", "seed", "token_seed", "sample", "v"}) traits.words.erase(key);
-  if (line.op != Op::Route && line.op != Op::Activation) traits.words["scheme"] = line.scheme.name;
+  if (has_scheme(line.op)) traits.words["scheme"] = line.scheme.name;
   return traits;
 }
 

@@ -62,12 +62,13 @@ class WrongToken {
   // Tries each route, those to each rank, and those to all other ranks.
   std::optional<ErrorPattern> lost_routes() const {
     if (routes_.empty()) return std::nullopt;
-    const std::vector<int64_t> owners = expert_ranks(whole_);
+    const LayerSpec& spec = layer_spec(whole_);
+    const ExpertLocator locator(spec, whole_, ranges_.back().end);
     std::map<int64_t, std::vector<size_t>> slots_by_rank;
     std::vector<size_t> remote;
     for (size_t slot = 0; slot < ids_.size(); ++slot) {
-      if (ids_[slot] < 0 || ids_[slot] >= std::ssize(owners)) continue;
-      const int64_t owner = owners[ids_[slot]];
+      if (ids_[slot] < 0 || ids_[slot] >= spec.experts) continue;
+      const int64_t owner = locator.rank(locator.physical(ranges_[rank_].begin + token_, ids_[slot]));
       if (is_explained_by(without({slot})))
         return ErrorPattern{PatternKind::LostRoute, {token_, ids_[slot], owner}};
       slots_by_rank[owner].push_back(slot);

@@ -39,7 +39,8 @@ Symptom symptom_of(const Result& result) {
   if (!is_about_values(failure.kind))
     return {result.backend, result.tactic, failure.kind, failure.culprit,
             failure.tensor + without_numbers(failure.error)};
-  const std::string detail = result.op == "moe_layer" ? failure.property : result.op;
+  const std::string detail =
+      result.op == "moe_layer" || result.op == "experts" ? failure.property : result.op;
   return {result.backend, result.tactic, FailureKind::WrongValues, failure.culprit,
           failure.culprit == Culprit::Unknown ? detail : ""};
 }

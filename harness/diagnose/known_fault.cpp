@@ -7,6 +7,7 @@
 #include "backends/faulty/kernel.h"
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
+#include "reference/ops/quantize_results.h"
 
 namespace moecheck {
 namespace {
@@ -91,14 +92,6 @@ ValueRows routes_as_rows(const faulty::Call& call, const TensorMap& outputs) {
   return rows;
 }
 
-Tensor dequantized_result(const faulty::Call& call, const TensorMap& outputs) {
-  const Quantization& target = call.scheme.activations;
-  TensorMap tensors{{"q", outputs.at("q")}, {"q_scale", outputs.at("scale")}};
-  if (target.global_scale)
-    tensors["q_scale2"] = target.global_per_row ? outputs.at("scale2") : f32_tensor({1}, std::array{1.0F});
-  return dequantize(read_matrix(tensors, "q", target, call.problem.find("x").dim(1)));
-}
-
 // An op's results as rows of numbers in which nearness means something.
 ValueRows results_as_rows(const faulty::Call& call, const TensorMap& outputs) {
   if (call.op == Op::Route) return routes_as_rows(call, outputs);
@@ -110,7 +103,9 @@ ValueRows results_as_rows(const faulty::Call& call, const TensorMap& outputs) {
     }
     return rows;
   }
-  const Tensor values = call.op == Op::Quantize ? dequantized_result(call, outputs) : outputs.at("out");
+  const Tensor values = call.op == Op::Quantize ? dequantized_results(outputs, call.scheme.activations,
+                                                                      call.problem.find("x").dim(1), {})
+                                                : outputs.at("out");
   for (int64_t row = 0; row < values.dim(0); ++row) rows.push_back(to_floats(values[row]));
   return rows;
 }
@@ -202,7 +197,10 @@ void adopt_quantizers(Profile& own, const Profile& declared) {
 }  // namespace
 
 std::optional<KnownFault> known_fault(const Case& test, const Examination& examination, Culprit culprit) {
-  if (examination.judgement.status() != Status::Fail) return std::nullopt;
+  const Op op = op_of(test.problem);
+  // These two have no rows in which nearness would tell one fault from another.
+  if (examination.judgement.status() != Status::Fail || op == Op::Align || op == Op::ActivationQuantize)
+    return std::nullopt;
   TensorMap outputs;
   for (const auto& [name, type] : output_types(test.problem)) {
     const Tensor output = outputs[name] = find_tensor(examination.outputs, name);

@@ -87,7 +87,7 @@ bool outputs_agree_on_h(const Problem& problem, const WrongElements& wrong) {
   int64_t disagreements = 0;
   std::map<int64_t, std::vector<float>> second_weights;
   for (const WrongRow& row : wrong.rows()) {
-    if (row.experts.size() != 1 || problem.find("expert_map")) continue;
+    if (row.experts.size() != 1 || problem.find("expert_map") || problem.find("replicas")) continue;
     std::vector<float>& w2 = second_weights[row.experts.front()];
     if (w2.empty())
       w2 = to_floats(dequantize(load_expert(layer_spec(problem), problem, row.experts.front()).w2));

@@ -4,6 +4,7 @@
 
 #include "harness/properties/checker.h"
 #include "harness/properties/soak.h"
+#include "reference/exchange/kernel_form.h"
 
 namespace moecheck {
 namespace {
@@ -54,8 +55,9 @@ std::optional<Recurrence> measure_recurrence(Examiner& examiner, Backend& backen
     }
     if (again.result.status() != Status::Pass || again.outputs.empty()) break;
     std::optional<Recurrence> found = Recurrence{0, 0};
-    if (op_of(call.problem) == Op::MoeLayer) found = soak_layer(examiner, backend, call, again);
-    for (; op_of(call.problem) != Op::MoeLayer && found->calls < kCallsOfOtherOps; ++found->calls)
+    const bool soaks = writes_plain_out(call.problem);
+    if (soaks) found = soak_layer(examiner, backend, call, again);
+    for (; !soaks && found->calls < kCallsOfOtherOps; ++found->calls)
       found->wrong += call_again().result.failed() ? 1 : 0;
     return found ? std::optional(Recurrence{found->wrong + wrong, found->calls + wrong + 1}) : std::nullopt;
   }

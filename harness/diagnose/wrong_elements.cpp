@@ -63,7 +63,9 @@ void WrongElements::find_experts(const Problem& problem, const TensorMap& output
         if (adds && std::ranges::count(row.experts, routes.id) == 0) row.experts.push_back(routes.id);
       }
     }
-    expert_tokens_[routes.id] = std::move(routes.tokens);
+    std::vector<int64_t>& tokens = expert_tokens_[routes.id];  // of all its copies
+    tokens.insert(tokens.end(), routes.tokens.begin(), routes.tokens.end());
+    std::ranges::sort(tokens);
   }
 }
 

@@ -63,7 +63,7 @@ class LineDraw {
     start();
     // Many kernels take few options, so many lines have few.
     rarity_ = one_in(3) ? 40 : any_of(2, 8);
-    if (line_.op == Op::Activation) rarity_ = 2;
+    if (line_.op == Op::Activation || line_.op >= Op::Align) rarity_ = 2;
     if (one_in(2) || space_.ranks > 0) set("scales=static");
     if (space_.ranks > 0) add_ranks();
     if (line_.op == Op::Route || (line_.op == Op::MoeLayer && one_in(3))) add_router();
@@ -90,14 +90,14 @@ class LineDraw {
   void start() {
     const bool any_scheme = space_.schemes.empty();
     const std::string parts =
-        any_scheme ? "quantize|gemm|layout|route|route|activation" : "quantize|gemm|layout";
+        any_scheme ? "quantize|gemm|layout|activation_quantize|route|route|activation|align|combine"
+                   : "quantize|gemm|layout|activation_quantize";
     line_ = parse_case_line(one_of(any_scheme ? random_schemes() : space_.schemes));
     const Scheme scheme = line_.scheme;
     if (one_in(3) && space_.ranks == 0) {
       const std::string op = one_of(parts);
-      const bool has_scheme = op != "route" && op != "activation";
-      line_ = parse_case_line(
-          fmt::format("op={} {}", op, has_scheme ? scheme_label(scheme) : one_of("bf16|fp16")));
+      line_ = parse_case_line(fmt::format(
+          "op={} {}", op, has_scheme(kOpNames.parse(op)) ? scheme_label(scheme) : one_of("bf16|fp16")));
     }
     if (any_scheme && one_in(6)) set("fnuz=true");
     if (one_in(6)) set("dtype=fp16");
@@ -117,6 +117,7 @@ class LineDraw {
         line_, fmt::format("ranks={} experts={}", space_.ranks, std::max(line_.experts, space_.ranks)));
     if (one_in(4)) set(fmt::format("tokens={}", line_.tokens * space_.ranks));
     set("spread=" + one_of("even|ramp|gap|last"));
+    if (one_in(2)) set("scales=dynamic rank_scales=" + one_of("common|own"));
     if (one_in(6)) set("load=one_rank");
   }
 

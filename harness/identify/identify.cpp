@@ -432,6 +432,10 @@ class Investigation {
 
 CaseLine shape_to_identify(const CaseLine& line) {
   if (line.op != Op::MoeLayer) refuse("identify needs a moe_layer case, not op={}", kOpNames.name(line.op));
+  if (!takes_plain_tokens(checked_layer_spec(line)) || line.redundant > 0)
+    refuse(
+        "identify chooses each token's x and routes, so it takes none of rows, quantized_x, dispatch and "
+        "redundant");
   if (line.tokens == 0) refuse("identify needs at least one token");
   CaseLine shape = parse_case_line("bf16");
   shape.scheme = line.scheme;

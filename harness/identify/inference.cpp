@@ -34,6 +34,7 @@ bool is_worth_strengthening(const Case& test, const Examination& examination) {
   const LayerSpec* spec = find_layer(test.problem);
   const Outcome& outcome = examination.result.outcome;
   if (spec == nullptr || spec->collective || examination.refused || examination.outputs.empty()) return false;
+  if (!takes_plain_tokens(*spec)) return false;
   return outcome.status() == Status::Pass
              ? outcome.verdict() == Verdict::Bounded
              : outcome.status() == Status::Skipped && outcome.evidence().is_too_loose();

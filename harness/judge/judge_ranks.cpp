@@ -22,6 +22,25 @@ Judgement as_failure_of_the_whole(Judgement failure, TokenRange range) {
   return failure;
 }
 
+// With its tokens numbered from 0.
+Judgement judge_rank(const Case& whole, int64_t rank, const TensorMap& outputs, const Profile& profile,
+                     const std::string& arch) {
+  const TokenRange range = token_ranges(whole.problem)[rank];
+  if (layer_spec(whole.problem).rank_scales() == RankScales::None || range.size() == 0)
+    return judge(judged_on_rank(whole, rank), outputs_of_rank(whole.problem, outputs, rank), profile, arch);
+  // The other ranks' tokens take part in the scales.
+  std::vector<int64_t> tokens(range.size());
+  std::iota(tokens.begin(), tokens.end(), range.begin);
+  Judgement judgement = judge(whole, outputs, profile, arch, tokens);
+  if (judgement.mismatch && judgement.mismatch->rows) {
+    for (int64_t& row : *judgement.mismatch->rows) row -= range.begin;
+  }
+  Failure* failure = judgement.outcome.failure();
+  auto* test = failure != nullptr ? std::get_if<cause::FailedTest>(&failure->cause) : nullptr;
+  if (test != nullptr && test->token) *test->token -= range.begin;
+  return judgement;
+}
+
 void add_passed_rank(Judgement& whole, const Judgement& rank) {
   const Evidence own = rank.outcome.evidence();
   const Evidence so_far = whole.outcome.evidence();
@@ -63,8 +82,7 @@ Judgement judge_ranks(const Case& whole, const TensorMap& outputs, const Profile
                       const std::string& arch) {
   std::vector<Judgement> ranks(rank_count(whole.problem));
   for (int64_t rank = 0; rank < std::ssize(ranks); ++rank)
-    ranks[rank] =
-        judge(judged_on_rank(whole, rank), outputs_of_rank(whole.problem, outputs, rank), profile, arch);
+    ranks[rank] = judge_rank(whole, rank, outputs, profile, arch);
   Judgement judgement = judgement_of_the_whole(ranks, token_ranges(whole.problem));
   judgement.ranks = std::move(ranks);
   return judgement;

@@ -2,44 +2,17 @@
 
 #include <stdexcept>
 
+#include "harness/judge/elements.h"
 #include "harness/median.h"
-#include "harness/verdicts/bound/activation_interval.h"
 #include "harness/verdicts/bound/gemm_error.h"
 #include "harness/verdicts/compare.h"
 #include "harness/verdicts/lattice/lattice.h"
-#include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/layouts/weight_layout.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
 namespace {
-
-Tensor values_of(const Tensor& tensor) { return decoded(float_format(tensor.dtype()), tensor); }
-
-Judgement judge_bits(const Submission& submission) {
-  const Tensor expected = run_op(submission.test_case.problem, submission.profile).at("out");
-  const Comparison comparison{"out", &float_format(expected.dtype()), values_of(expected),
-                              values_of(require_tensor(submission.outputs, "out"))};
-  const Evidence evidence{expected.dim(0), expected.size()};
-  if (auto mismatch = compare_bits(comparison))
-    return failed(cause::FailedTest{}, std::move(*mismatch), evidence);
-  if (expected.size() > 0 && !has_signal(comparison.expected.values<float>()))
-    return without_signal(evidence);
-  return passed(Verdict::BitExact, evidence);
-}
-
-std::optional<double> width_of_norm(const std::vector<Interval>& legal) {
-  double bound_squares = 0;
-  double reference_squares = 0;
-  for (const Interval& values : legal) {
-    if (!values.finite()) continue;
-    bound_squares += double{values.radius()} * values.radius();
-    reference_squares += double{values.mid} * values.mid;
-  }
-  if (reference_squares == 0) return std::nullopt;
-  return std::sqrt(bound_squares / reference_squares);
-}
 
 // For values that span the dtype's range, whose norm would describe only the largest few.
 std::optional<double> median_width(const std::vector<Interval>& legal) {
@@ -49,33 +22,6 @@ std::optional<double> median_width(const std::vector<Interval>& legal) {
   }
   if (widths.empty()) return std::nullopt;
   return median_of(std::move(widths));
-}
-
-// `legal` holds an interval for each element of "out". A value may also be one of those, rounded to `dtype`.
-Judgement judge_intervals(const Submission& submission, const std::vector<Interval>& legal,
-                          std::optional<double> width, const Grid& dtype, Rounds rounds) {
-  const Tensor& out = require_tensor(submission.outputs, "out");
-  const std::vector<float> actual = to_floats(out);
-  const auto admits = [&](const Interval& values, float value) {
-    return values.contains(value) || (rounds != Rounds::Never && dtype.round(value) == value &&
-                                      dtype.round(values, Rounds::Always).contains(value));
-  };
-  Evidence evidence{.rows = out.dim(0), .bound_width = width};
-  std::vector<float> expected(legal.size(), std::numeric_limits<float>::quiet_NaN());
-  std::vector<uint8_t> wrong(legal.size());
-  bool rejects_zeros = legal.empty();
-  for (size_t i = 0; i < legal.size(); ++i) {
-    if (!legal[i].finite()) continue;
-    expected[i] = legal[i].mid;
-    wrong[i] = !admits(legal[i], actual[i]);
-    rejects_zeros |= !admits(legal[i], 0);
-    ++evidence.elements;
-  }
-  const Comparison comparison{"out", &float_format(out.dtype()), f32_tensor(out.shape(), expected),
-                              values_of(out)};
-  if (auto mismatch = mismatch_at(comparison, wrong))
-    return failed({cause::FailedTest::Test::Interval, Verdict::Bounded}, std::move(*mismatch), evidence);
-  return rejects_zeros ? passed(Verdict::Bounded, evidence) : without_signal(evidence);
 }
 
 // Each element stands alone here, so its interval reaches further than in a layer.
@@ -102,8 +48,8 @@ Judgement bound_gemm(const Submission& submission) {
           changed.widened(kLoneNoiseReach * error.noise + error.bias).with_fp32_error();
     }
   }
-  return judge_intervals(submission, legal, width_of_norm(legal), Grid(*scheme.dtype),
-                         rounds_at(profile, RoundingPoint::Gemm1));
+  return judge_intervals("out", require_tensor(submission.outputs, "out"), legal, width_of_norm(legal),
+                         Grid(*scheme.dtype), rounds_at(profile, RoundingPoint::Gemm1));
 }
 
 Judgement judge_gemm(const Submission& submission) {
@@ -120,19 +66,9 @@ Judgement judge_gemm(const Submission& submission) {
 Judgement judge_activation(const Submission& submission) {
   const Problem& problem = submission.test_case.problem;
   if (is_complete(submission.profile, problem)) return judge_bits(submission);
-  const Tensor z = problem.find("z");
-  const Format& dtype = float_format(z.dtype());
-  const ActivationInterval activation(activation_of(problem), submission.profile, dtype);
-  const int64_t width = output_types(problem).at("out").shape.at(1);
-  std::vector<Interval> legal(z.dim(0) * width);
-  parallel_for(z.dim(0), [&](int64_t row) {
-    const std::vector<float> values = to_floats(z[row]);
-    for (int64_t i = 0; i < width; ++i) {
-      legal[row * width + i] =
-          activation(Interval::point(values[i]), Interval::point(values[z.dim(1) - width + i]));
-    }
-  });
-  return judge_intervals(submission, legal, median_width(legal), Grid(dtype), Rounds::Always);
+  const std::vector<Interval> legal = activation_intervals(submission);
+  return judge_intervals("out", require_tensor(submission.outputs, "out"), legal, median_width(legal),
+                         Grid(float_format(problem.find("z").dtype())), Rounds::Always);
 }
 
 Tensor bytes_as_values(const Tensor& tensor) {
@@ -180,6 +116,12 @@ Judgement judge_op(const Submission& submission) {
       return judge_activation(submission);
     case Op::Layout:
       return judge_layout(submission);
+    case Op::Align:
+      return judge_align(submission);
+    case Op::ActivationQuantize:
+      return judge_activation_quantize(submission);
+    case Op::Combine:
+      return judge_combine(submission);
     case Op::MoeLayer:
     case Op::Route:
       break;

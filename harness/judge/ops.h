@@ -4,11 +4,14 @@
 
 namespace moecheck {
 
-// Judges `quantize`, `gemm`, `activation` or `layout` run alone: bit for bit where the profile or the data
-// fixes the bits, and otherwise within what legal arithmetic allows. All rows are compared.
+// Judges a part of a layer that is run alone, other than the router: bit for bit where the profile or the
+// data fixes the bits, and otherwise within what legal arithmetic allows. All rows are compared.
 Judgement judge_op(const Submission& submission);
 
-// Its part for `quantize`.
+// Its parts for some of the ops.
 Judgement judge_quantize(const Submission& submission);
+Judgement judge_align(const Submission& submission);
+Judgement judge_activation_quantize(const Submission& submission);
+Judgement judge_combine(const Submission& submission);
 
 }  // namespace moecheck

@@ -5,6 +5,7 @@
 
 #include "harness/backend/available_memory.h"
 #include "harness/properties/ranks.h"
+#include "reference/exchange/kernel_form.h"
 #include "reference/formats/convert.h"
 #include "reference/ops/ops.h"
 
@@ -21,7 +22,7 @@ constexpr double kMostBytesInAddedCall = 256e6;
 bool is_layer(const FirstCall& first) { return op_of(first.test.problem) == Op::MoeLayer; }
 
 double token_bytes(const Problem& problem) {
-  return byte_size(types_of(problem.inputs)) + byte_size(output_types(problem));
+  return byte_size(kernel_input_types(problem)) + byte_size(kernel_output_types(problem));
 }
 
 int64_t within_capacity(const FirstCall& first, int64_t count) {
@@ -217,7 +218,8 @@ constexpr auto kProperties = std::to_array<Property>({
     {Properties::Cheap, is_sampled, alone<probe_finite_rows>},
     {Properties::Cheap, nullptr, alone<probe_rerun>},
     {Properties::Cheap, is_sampled, alone<probe_permutation>},
-    {Properties::Soak, is_layer, alone<probe_soak>},
+    {Properties::Soak, [](const FirstCall& first) { return writes_plain_out(first.test.problem); },
+     alone<probe_soak>},
     {Properties::All, nullptr, alone<probe_side_stream>},
     {Properties::All, [](const FirstCall& first) { return !is_sampled(first); }, alone<probe_permutation>},
     {Properties::All, nullptr,

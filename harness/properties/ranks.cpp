@@ -87,7 +87,9 @@ void probe_expert_ranks(PropertyChecker& checker) {
   const LayerSpec& spec = layer_spec(test.problem);
   const Tensor map = test.problem.find("expert_map");
   const std::shared_ptr<const ExpertStore> store = test.problem.experts;
-  if (!map || spec.ep.size == 1 || spec.ep.size > kMostRanks || store->count() == 0) return;
+  // The made-up experts of other ranks would be no copies of these.
+  if (!map || spec.redundant > 0 || spec.ep.size == 1 || spec.ep.size > kMostRanks || store->count() == 0)
+    return;
   Case whole = as_unsharded(test);
   // Shifted from rank to rank, so that no two ranks hold the same experts in the same order.
   replace_experts(whole, "on all ranks", spec.experts, [store, locals = to_integers(map)](int64_t id) {

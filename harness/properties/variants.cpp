@@ -52,6 +52,34 @@ void relabel(TensorMap& tensors, const std::vector<int64_t>& partners) {
   }
 }
 
+// The physical experts trade places, and the logical ids stay. A whole layer also hands each expert's copies
+// on to its neighbour, which one rank's part cannot do without changing its result.
+Variant rebalanced(const Case& test, const std::vector<int64_t>& partners) {
+  const Problem& problem = test.problem;
+  const Tensor replicas = problem.find("replicas");
+  const int64_t experts = replicas.dim(0);
+  const int64_t held = problem.experts->count();
+  std::vector<int64_t> sources = count_up(held);
+  std::ranges::reverse(sources);
+  std::vector<int64_t> heirs = count_up(experts);
+  if (!problem.find("expert_map")) {
+    std::ranges::rotate(heirs, heirs.begin() + 1);
+    for (int64_t id = 0; id < experts; ++id) {
+      const int32_t count = problem.find("replica_counts").values<int32_t>()[heirs[id]];
+      for (const int32_t physical : replicas[heirs[id]].values<int32_t>().first(count))
+        sources[partners[physical]] = replicas[id].values<int32_t>().front();
+    }
+  }
+  Variant variant = unchanged(test);
+  TensorMap& weights = variant.test.problem.weights;
+  weights["replicas"] = with_ids_replaced(replicas.gather(heirs), partners);
+  weights["replica_counts"] = weights["replica_counts"].gather(heirs);
+  replace_experts(variant.test, "rebalanced", held, [store = problem.experts, sources](int64_t local) {
+    return store->expert(sources[local]);
+  });
+  return variant;
+}
+
 Tensor all_nan(const Format& format, const Shape& shape) {
   return encode_all(format, shape,
                     std::vector<float>(element_count(shape), std::numeric_limits<float>::quiet_NaN()));
@@ -86,14 +114,16 @@ Variant batch_from_the_end(const Case& test, int64_t count, int64_t copies) {
   }
   Variant variant{with_tokens(test, origins)};
   const bool has_every_token = count >= (tokens + period - 1) * copies;
-  if (has_every_token || !tokens_share_a_scale(test.problem)) variant.origins = std::move(origins);
+  if (results_follow_tokens(test.problem) && (has_every_token || !tokens_share_a_scale(test.problem)))
+    variant.origins = std::move(origins);
   return variant;
 }
 
 std::optional<Variant> with_experts_reversed(const Case& test) {
   const LayerSpec& spec = layer_spec(test.problem);
   const int64_t held = test.problem.experts->count();
-  std::vector<int64_t> partners = reversed_ids(test.problem, spec.experts);
+  std::vector<int64_t> partners = reversed_ids(test.problem, spec.physical_experts());
+  if (spec.redundant > 0 && held >= 2 && !partners.empty()) return rebalanced(test, partners);
   const bool breaks_groups = held < spec.routable_experts() && spec.router && spec.router->n_group > 1;
   if (held < 2 || partners.empty() || breaks_groups) return std::nullopt;
   for (int64_t id = spec.experts; id < spec.routable_experts(); ++id) partners.push_back(id);

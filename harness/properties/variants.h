@@ -28,7 +28,7 @@ Variant batch_from_the_end(const Case& test, int64_t count, int64_t copies = 1);
 
 // The rest are for layers, and give nothing where the case leaves no room for them.
 
-// This rank's experts in reverse order, with routing to match.
+// This rank's experts in reverse order, with routing to match, or with the tables of their copies.
 std::optional<Variant> with_experts_reversed(const Case& test);
 // NaN in x for every third token.
 std::optional<Variant> with_nan_rows(const Case& test);

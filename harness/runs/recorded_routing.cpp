@@ -51,7 +51,8 @@ RecordedRouting::RecordedRouting(std::filesystem::path path) : path_(std::move(p
 
 Case RecordedRouting::apply_to(const CaseLine& line) const {
   const std::string text = to_string(line);
-  if (line.op != Op::MoeLayer || line.route != RouteFrom::Given || is_lattice(line.data) || line.nan_rows > 0)
+  if (line.op != Op::MoeLayer || line.rows != RowForm::Tokens || line.route != RouteFrom::Given ||
+      is_lattice(line.data) || line.nan_rows > 0)
     refuse("--routing needs a layer with route=given, no lattice and no nan_rows, which '{}' is not", text);
   if (ids_.dim(1) != line.top_k() || tokens() < line.tokens) {
     refuse("{} routes {} tokens to {} experts each, and '{}' has {} tokens and top_k={}", path_.string(),

@@ -14,6 +14,7 @@
 #include "harness/runs/plan_hash.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
+#include "reference/exchange/kernel_form.h"
 #include "reports/text.h"
 
 namespace moecheck {
@@ -195,8 +196,8 @@ Result Run::blank_result_of(const Job& job) const {
   Result result{.backend = name, .tactic = job.tactic, .device = device};
   if (const std::optional<CaseLine>& line = job.selected.line) {
     result.case_line = to_string(*line);
-    result.op = kOpNames.name(line->op);
-    if (line->op != Op::Route && line->op != Op::Activation) result.scheme = scheme_label(line->scheme);
+    result.op = kernel_op_name(line->op, line->packing());
+    if (has_scheme(line->op)) result.scheme = scheme_label(line->scheme);
     result.rows = line->tokens;
   } else {
     result = blank_result(*job.selected.loaded, name, job.tactic, device);

@@ -99,9 +99,6 @@ bool is_scheme(const std::string& name, const Scheme& scheme) {
   return wanted.name == scheme.name && wanted.fnuz == scheme.fnuz;
 }
 
-// Routers and activations serve every scheme, and have none of their own.
-bool has_scheme(Op op) { return op != Op::Route && op != Op::Activation; }
-
 class Selector {
  public:
   Selector(const Selection& selection, Purpose purpose) : selection_(selection), purpose_(purpose) {}

@@ -18,9 +18,10 @@ constexpr double kSecondsToHang = 3;
 // The model kernel is slow on the suite `large`.
 constexpr double kSecondsToCompute = 1200;
 
-// The faults stand for kernels that declare nothing, so only a scheme that was asked for may be a feature.
+// Most faults stand for kernels that declare nothing, so only a scheme that was asked for may be a feature.
 bool needs_other_feature(const CaseLine& line, const Selection& selection) {
-  if (line.op != Op::MoeLayer) return false;
+  if (line.op != Op::MoeLayer) return line.op >= Op::Align;
+  if (line.ranks > 0) return true;
   return std::ranges::any_of(features_of(outline_layer(line)), [&](const std::string& feature) {
     return selection.schemes.empty() || !is_scheme_name(feature);
   });
@@ -30,9 +31,6 @@ bool needs_other_feature(const CaseLine& line, const Selection& selection) {
 std::vector<SelectedCase> cheapest_first(const std::string& suite, Selection selection) {
   selection.suite = suite;
   std::vector<SelectedCase> cases = select_cases(selection, Purpose::Check).cases;
-  std::erase_if(cases, [&](const SelectedCase& selected) {
-    return needs_other_feature(selected.line.value(), selection);
-  });
   std::ranges::stable_sort(cases, {}, [](const SelectedCase& selected) {
     const CaseCost cost = estimate_cost(selected.line.value());
     // Making a byte takes about as long as a few dozen products.
@@ -57,16 +55,19 @@ std::vector<Mutant> mutants_of(const faulty::Fault& fault, const std::vector<std
 
 class MutationRunner {
  public:
-  explicit MutationRunner(MutationRun& mutations) : mutations_(mutations) {}
+  MutationRunner(MutationRun& mutations, const Selection& selection)
+      : mutations_(mutations), selection_(selection) {}
 
   void run(const std::string& suite, const std::vector<SelectedCase>& lines) {
     ProgressBar progress(std::ssize(lines));
     for (int64_t done = 0; done < std::ssize(lines) && !all_caught(); ++done) {
       const CaseLine& line = lines[done].line.value();
+      const bool is_opt_in = needs_other_feature(line, selection_);
       std::optional<Case> test;
       controls_.clear();
       for (Mutant& mutant : mutations_.faults) {
         if (mutant.proof || (!mutant.scheme.empty() && mutant.scheme != line.scheme.name)) continue;
+        if (is_opt_in != (mutant.fault->stage == faulty::kDataPathStage)) continue;
         if (!test) test = generate(line);
         progress.show(done, suite + ": " + test->line);
         try_case(mutant, suite, lines[done], *test);
@@ -125,6 +126,7 @@ class MutationRunner {
   }
 
   MutationRun& mutations_;
+  const Selection& selection_;
   std::shared_ptr<WeightCache> weights_ = std::make_shared<WeightCache>();
   Examiner examiner_{weights_, ProfileChoice()};
   std::optional<WorkerClient> patient_;
@@ -144,7 +146,7 @@ MutationRun run_mutants(const std::vector<const faulty::Fault*>& faults,
   MutationRun mutations;
   for (const faulty::Fault* fault : faults)
     std::ranges::move(mutants_of(*fault, selection.schemes), std::back_inserter(mutations.faults));
-  MutationRunner runner(mutations);
+  MutationRunner runner(mutations, selection);
   for (size_t i = 0; i < suites.size(); ++i) runner.run(suites[i], lines[i]);
   return mutations;
 }

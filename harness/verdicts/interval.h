@@ -69,6 +69,12 @@ inline Rounds rounds_at(const Profile& profile, RoundingPoint point) {
   return profile.rounds(point) ? Rounds::Always : Rounds::Never;
 }
 
+// Whether the sum over routes may be rounded to the dtype after each add.
+inline bool may_add_in_dtype(const Profile& profile) {
+  return profile.is_open(ProfileField::Combine) || profile.combine == Combine::BySlot ||
+         profile.combine == Combine::ByExpert;
+}
+
 // The values of a format, for loops that cannot afford round_to().
 class Grid {
  public:

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -131,6 +132,26 @@ void add_in_order(const Profile& profile, const Format& dtype, const std::vector
   for (size_t n = 1; n < out.size(); n += 2) out[n] = odd[n];
 }
 
+// Each rank sends one row in the dtype. The token's own rank adds them in order, and then any other term.
+void combine_by_ranks(const Profile& profile, const Format& dtype, std::span<const Term> routes,
+                      const Term* shared, std::span<float> out) {
+  std::map<int64_t, std::vector<Term>> by_rank;
+  for (const Term& term : routes) by_rank[term.rank].push_back(term);
+  const auto at_home = by_rank.extract(kNoRank);
+  const Profile on_rank{.combine = profile.combine, .sum_order = profile.sum_order};
+  std::vector<float> rows(by_rank.size() * out.size());
+  std::vector<Term> terms;
+  for (const auto& [rank, own] : by_rank) {
+    const std::span<float> row = std::span(rows).subspan(terms.size() * out.size(), out.size());
+    combine(on_rank, dtype, own, nullptr, row);
+    terms.push_back({row});
+  }
+  if (at_home) std::ranges::copy(at_home.mapped(), std::back_inserter(terms));
+  combine(
+      {.round = profile.round, .combine = profile.combine == Combine::Exact ? Combine::Exact : Combine::F32},
+      dtype, terms, shared, out);
+}
+
 }  // namespace
 
 float exact_sum(std::span<const double> terms, const Format& format) {
@@ -145,6 +166,9 @@ float exact_sum(std::span<const double> terms, const Format& format) {
 
 void combine(const Profile& profile, const Format& dtype, std::span<const Term> routes, const Term* shared,
              std::span<float> out) {
+  const auto has_rank = [](const Term& term) { return term.rank != kNoRank; };
+  if (profile.rounds(RoundingPoint::Rank) && std::ranges::any_of(routes, has_rank))
+    return combine_by_ranks(profile, dtype, routes, shared, out);
   std::vector<Term> terms(routes.begin(), routes.end());
   if (profile.combine == Combine::Exact) {
     combine_exactly(profile, dtype, std::move(terms), shared, out);

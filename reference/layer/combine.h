@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "reference/layer/places.h"
 #include "reference/layer/profile.h"
 
 namespace moecheck {
@@ -13,6 +14,7 @@ struct Term {
   float weight = 1;
   int64_t expert = 0;
   int64_t slot = 0;
+  int64_t rank = kNoRank;
 };
 
 // `routes` are in slot order, and `shared` is a separate shared expert, or null. The result is rounded to

@@ -50,6 +50,13 @@ void for_each_expert(const std::vector<ExpertRoutes>& plan,
   parallel_for(std::ssize(small), [&](int64_t i) { body(*small[i]); });
 }
 
+// What the routed experts take of some tokens.
+struct ChunkInputs {
+  Tokens tokens;
+  Tensor rows;
+  std::optional<Matrix> quantized;  // if all the routes of a token get the same codes
+};
+
 class LayerRun {
  public:
   LayerRun(const Problem& problem, const Profile& profile, const LayerOptions& options);
@@ -57,16 +64,17 @@ class LayerRun {
   TensorMap run();
 
  private:
-  TensorAmax& amax_of(const ExpertRoutes& routes) {
-    return is_separate(spec_, routes) ? shared_amax_ : routed_amax_;
-  }
+  TensorAmax& amax_of(const ExpertRoutes& routes) { return amax_.at(scale_group(spec_, routes)); }
   InputQuantizer routed_quantizer(Half half) const;
   Tensor routed_inputs(Tokens tokens) const;
-  std::vector<float> inputs_of(const ExpertRoutes& routes, Tokens chunk, const Tensor& routed) const;
+  ChunkInputs inputs_of(Tokens chunk) const;
+  std::vector<float> run_expert(ExpertPass& pass, std::span<const RouteStep> steps,
+                                const ExpertRoutes& routes, const ChunkInputs& inputs) const;
   std::vector<ExpertRoutes> dispatch(Tokens chunk) const;
   Expert load(const ExpertRoutes& routes) const;
   void for_each_chunk(Tokens tokens, const std::function<void(Tokens)>& body) const;
   void measure_x();
+  void measure_x_of_ranks();
   void measure_act();
   void run_chunk(Tokens chunk);
   Tensor finish_routed(std::span<Term> terms) const;
@@ -85,8 +93,7 @@ class LayerRun {
   const std::vector<int64_t> all_tokens_;
   const std::vector<int64_t> tokens_;
   Routing routing_;
-  TensorAmax routed_amax_{0.0F, 0.0F};
-  TensorAmax shared_amax_{0.0F, 0.0F};
+  std::vector<TensorAmax> amax_;  // by scale_group()
   TensorMap results_;
 };
 
@@ -100,7 +107,8 @@ LayerRun::LayerRun(const Problem& problem, const Profile& profile, const LayerOp
       dtype_(*spec_.scheme.dtype),
       x_(problem.find("x")),
       all_tokens_(count_up(x_.dim(0))),
-      tokens_(options.tokens.value_or(all_tokens_)) {
+      tokens_(options.tokens.value_or(all_tokens_)),
+      amax_(scale_groups(spec_), {0.0F, 0.0F}) {
   LayerSpec routed_as = spec_;
   if (routed_as.router && profile.bias_bf16) routed_as.router->bias_dtype = &kBf16;
   routing_ = options.routing ? *options.routing : layer_routing(routed_as, problem);
@@ -133,7 +141,7 @@ TensorMap LayerRun::run() {
 
 InputQuantizer LayerRun::routed_quantizer(Half half) const {
   InputQuantizer quantizer = plan_.routed.quantizer(half);
-  quantizer.tensor_amax = routed_amax_.at(static_cast<size_t>(half)).value();
+  quantizer.tensor_amax = amax_.back().at(static_cast<size_t>(half)).value();
   return quantizer;
 }
 
@@ -144,10 +152,23 @@ Tensor LayerRun::routed_inputs(Tokens tokens) const {
   return encode_all(dtype_, rows.shape(), rows.values<float>());
 }
 
-// `routed` is routed_inputs() of the chunk.
-std::vector<float> LayerRun::inputs_of(const ExpertRoutes& routes, Tokens chunk, const Tensor& routed) const {
-  return to_floats(is_separate(spec_, routes) ? x_.gather(routes.tokens)
-                                              : routed.gather(positions(chunk, routes)));
+ChunkInputs LayerRun::inputs_of(Tokens chunk) const {
+  ChunkInputs inputs{chunk, routed_inputs(chunk)};
+  if (options_.quantized_x) {
+    inputs.quantized = gather_rows(*options_.quantized_x, chunk);
+  } else if (plan_.routed.before(Half::First).empty() && !options_.hooks.quantize &&
+             spec_.rank_scales() != RankScales::Own) {
+    inputs.quantized = routed_quantizer(Half::First)(inputs.rows);
+  }
+  return inputs;
+}
+
+std::vector<float> LayerRun::run_expert(ExpertPass& pass, std::span<const RouteStep> steps,
+                                        const ExpertRoutes& routes, const ChunkInputs& inputs) const {
+  if (is_separate(spec_, routes)) return pass.run(steps, to_floats(x_.gather(routes.tokens)));
+  const std::vector<int64_t> rows = positions(inputs.tokens, routes);
+  return inputs.quantized ? pass.run(steps.subspan(1), gather_rows(*inputs.quantized, rows))
+                          : pass.run(steps, to_floats(inputs.rows.gather(rows)));
 }
 
 std::vector<ExpertRoutes> LayerRun::dispatch(Tokens chunk) const {
@@ -178,6 +199,7 @@ void LayerRun::for_each_chunk(Tokens tokens, const std::function<void(Tokens)>& 
 // weight on the input, it covers the routes of every rank.
 void LayerRun::measure_x() {
   if (!plan_.needs_tensor_amax(Half::First)) return;
+  if (spec_.rank_scales() == RankScales::Own) return measure_x_of_ranks();
   const std::span<const int32_t> ids = routing_.ids.values<int32_t>();
   const std::vector<float> weights = route_weights(profile_, dtype_, to_floats(routing_.weights));
   const bool weighted = plan_.routed.weighs_input();
@@ -193,22 +215,30 @@ void LayerRun::measure_x() {
       routed = std::fmax(routed, round_to(dtype_, amax * std::fabs(weights[route])));
     }
   }
-  routed_amax_.front() = routed;
-  shared_amax_.front() = shared;
+  amax_.back().front() = routed;
+  amax_.front().front() = shared;
+}
+
+void LayerRun::measure_x_of_ranks() {
+  for (const ExpertRoutes& routes : plan_routes(spec_, problem_, routing_, all_tokens_)) {
+    if (routes.shared()) continue;
+    std::optional<float>& amax = amax_of(routes).front();
+    for (const int64_t token : routes.tokens)
+      amax = std::max(amax.value(), largest_magnitude(to_floats(routed_inputs({&token, 1}))));
+  }
 }
 
 void LayerRun::measure_act() {
   if (!plan_.needs_tensor_amax(Half::Second)) return;
   std::mutex mutex;
   for_each_chunk(all_tokens_, [&](Tokens chunk) {
-    const Tensor inputs = routed_inputs(chunk);
+    const ChunkInputs inputs = inputs_of(chunk);
     for_each_expert(dispatch(chunk), [&](const ExpertRoutes& routes) {
       const ExpertPlan& expert = plan_.of(routes);
       if (!expert.quantizer(Half::Second).needs_tensor_amax()) return;
       TensorAmax& amax = amax_of(routes);
       ExpertPass pass(spec_, routes, load(routes), options_, {amax.front()});
-      const float largest =
-          largest_magnitude(pass.run(expert.before(Half::Second), inputs_of(routes, chunk, inputs)));
+      const float largest = largest_magnitude(run_expert(pass, expert.before(Half::Second), routes, inputs));
       const std::scoped_lock lock(mutex);
       amax.back() = std::max(amax.back().value(), largest);
     });
@@ -217,10 +247,7 @@ void LayerRun::measure_act() {
 
 void LayerRun::run_chunk(Tokens chunk) {
   const std::vector<ExpertRoutes> experts = dispatch(chunk);
-  // A token's routes all get the same codes, unless something comes before the quantizer.
-  const bool quantized_once = plan_.routed.before(Half::First).empty() && !options_.hooks.quantize;
-  const Tensor inputs = routed_inputs(chunk);
-  const Matrix x = quantized_once ? routed_quantizer(Half::First)(inputs) : Matrix();
+  const ChunkInputs inputs = inputs_of(chunk);
   const int64_t slots = spec_.top_k + 1;
   std::vector<Term> terms(chunk.size() * slots);
   std::vector<std::vector<float>> outputs(experts.size());
@@ -231,14 +258,13 @@ void LayerRun::run_chunk(Tokens chunk) {
         [&](Stage stage) { return !routes.shared() && results_.contains(kStageNames.name(stage)); },
         [&](Stage stage, std::span<const float> values) { store_stage(stage, routes, values); }};
     ExpertPass pass(spec_, routes, load(routes), options_, amax_of(routes), sink);
-    const std::span<const RouteStep> steps = plan_.of(routes).steps;
     const std::vector<float>& y = outputs[&routes - experts.data()] =
-        quantized_once && !is_separate(spec_, routes) ? pass.run(steps.subspan(1), gather_rows(x, rows))
-                                                      : pass.run(steps, inputs_of(routes, chunk, inputs));
+        run_expert(pass, plan_.of(routes).steps, routes, inputs);
     const int64_t width = std::ssize(y) / routes.size();
     for (int64_t i = 0; i < routes.size(); ++i)
       terms[rows[i] * slots + routes.slots[i]] = {std::span(y).subspan(i * width, width),
-                                                  pass.pending_weight(i), routes.id, routes.slots[i]};
+                                                  pass.pending_weight(i), routes.id, routes.slots[i],
+                                                  routes.rank};
   });
   const ExpertRoutes zero = zero_routes(spec_, routing_, chunk);
   const std::vector<float> zero_rows = to_floats(x_.gather(zero.tokens));

@@ -38,6 +38,7 @@ struct LayerOptions {
   std::set<std::string> stages;                // intermediates to return (docs/ops.md)
   StageTap tap;
   LayerHooks hooks;
+  std::optional<Matrix> quantized_x;  // every token's codes, in place of those that the sender would make
 };
 
 // "out" and the stages asked for. "out" is F32 if the profile does not round it.

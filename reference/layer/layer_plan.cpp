@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "reference/formats/convert.h"
+#include "reference/layer/sender.h"
 
 namespace moecheck {
 namespace {
@@ -18,11 +19,13 @@ class ExpertPlanner {
         activation_(activation),
         weight_on_(weight_on) {}
 
-  ExpertPlan plan() && {
+  // With `sender`, the experts take that quantizer's codes.
+  ExpertPlan plan(const std::optional<InputQuantizer>& sender = {}) && {
     const bool rounds_act = profile_.rounds(RoundingPoint::Act) ||
                             (!scheme_.activations.scaled() && profile_.act_quant != "none");
     if (weight_on_ == WeightOn::Input) add(step::WeighInput{});
-    add(step::Quantize{Half::First, quantizer(profile_.x_quant, "x_scale"), scheme_.dtype});
+    add(step::Quantize{Half::First, sender ? *sender : quantizer(profile_.x_quant, "x_scale"), scheme_.dtype,
+                       sender.has_value()});
     add_gemm(Half::First, weight_on_ == WeightOn::Gemm1);
     if (weight_on_ == WeightOn::Gemm1) add(step::WeighGemm1{});
     add(step::Store{Stage::Gemm1, false});
@@ -64,9 +67,8 @@ class ExpertPlanner {
     const bool in_epilogue = add_gemm(Half::Second, weighted);
     if (!in_epilogue) add(step::Store{Stage::Gemm2, false});
     const bool rounds = profile_.rounds(RoundingPoint::Weighted);
-    const bool sum_multiplies = profile_.combine == Combine::Exact || profile_.combine == Combine::F32Fma;
     const bool by_sum =
-        weighted && sum_multiplies && !in_epilogue && !spec_.unsummed && !rounds && !profile_.route_quant;
+        weighted && profile_.sum_takes_weight() && !in_epilogue && !spec_.unsummed && !profile_.route_quant;
     if (weighted) add(step::WeighOutput{by_sum});
     if (!by_sum) add(step::Store{Stage::Weighted, rounds});
     if (profile_.route_quant) add(step::Requantize{Half::Second, *profile_.route_quant});
@@ -86,7 +88,9 @@ step::Project projection_by(const Problem& problem, const std::string& name) {
   return {dense_matrix(problem.find(name)), bias ? to_floats(bias) : std::vector<float>()};
 }
 
-std::vector<TokenStep> steps_before_routes(const Problem& problem) {
+std::vector<TokenStep> steps_before_routes(const Problem& problem, const Profile& profile) {
+  if (layer_spec(problem).dispatch == Dispatch::Fp8 && !given_x_quantizer(problem, profile))
+    return {step::Transmit{dispatch_quantizer(profile)}};
   if (!layer_spec(problem).latent) return {};
   return {projection_by(problem, "latent_down")};
 }
@@ -136,8 +140,9 @@ LayerPlan plan_layer(const Problem& problem, const Profile& profile) {
   // Before the activation, a weight would change what the shared expert computes.
   const WeightOn shared = spec.shared_fused && routed == WeightOn::Act ? routed : WeightOn::Output;
   const bool in_weights = profile.routed_scale == ScaledValue::Weight;
-  return {.before_routes = steps_before_routes(problem),
-          .routed = ExpertPlanner(problem, profile, spec.scheme, spec.activation, routed).plan(),
+  return {.before_routes = steps_before_routes(problem, profile),
+          .routed = ExpertPlanner(problem, profile, spec.scheme, spec.activation, routed)
+                        .plan(given_x_quantizer(problem, profile)),
           .shared = ExpertPlanner(problem, profile, spec.shared_scheme.value_or(spec.scheme),
                                   spec.shared_activation(), shared)
                         .plan(),

@@ -27,7 +27,8 @@ struct WeighInput {};
 struct Quantize {
   Half half;
   InputQuantizer quantizer;
-  const Format* from;  // that holds the rows
+  const Format* from;      // that holds the rows
+  bool by_sender = false;  // so that the kernel has no choice of quantizer
 };
 
 // The GEMM with its bias.
@@ -92,9 +93,14 @@ struct Normalize {
 struct ScaleColumns {
   std::vector<float> factors;
 };
+// The row is quantized for its way to the experts, and dequantized to the dtype there.
+struct Transmit {
+  InputQuantizer quantizer;
+};
 }  // namespace step
 
-using TokenStep = std::variant<step::Round, step::Scale, step::Project, step::Normalize, step::ScaleColumns>;
+using TokenStep = std::variant<step::Round, step::Scale, step::Project, step::Normalize, step::ScaleColumns,
+                               step::Transmit>;
 
 struct ExpertPlan {
   std::vector<RouteStep> steps;
@@ -102,6 +108,9 @@ struct ExpertPlan {
   const InputQuantizer& quantizer(Half half) const;
   // The steps that lead up to that quantizer.
   std::span<const RouteStep> before(Half half) const;
+  bool takes_senders_codes() const {
+    return std::get<step::Quantize>(steps.at(before(Half::First).size())).by_sender;
+  }
   bool weighs_input() const { return std::holds_alternative<step::WeighInput>(steps.front()); }
 };
 

@@ -56,6 +56,36 @@ void check_shared_limit(const LayerSpec& spec, float limit) {
   if (spec.shared_fused) refuse("a fused shared expert has the routed experts' limit; keep it separate");
 }
 
+void check_quantized_x(const LayerSpec& spec) {
+  if (!spec.scheme.activations.scaled())
+    refuse("scheme {} does not quantize its activations, so it has no quantized_x", spec.scheme.name);
+  if (spec.shared_scheme) refuse("a shared expert needs x itself, so quantized_x goes with shared=none");
+  if (spec.zero_experts > 0 || spec.latent || spec.weight_on == WeightOn::Input)
+    refuse("zero experts, latent experts and weight_on=input need x itself, and do not go with quantized_x");
+  if (spec.dispatch != Dispatch::Plain) refuse("tokens that arrive quantized are past their dispatch");
+}
+
+void check_grouped_rows(const LayerSpec& spec) {
+  const std::string rows = "rows=" + kRowFormNames.name(spec.packing.rows);
+  if (spec.shared_scheme) refuse("{} is for the routed experts alone, so it goes with shared=none", rows);
+  if (spec.router || spec.redundant > 0 || spec.dispatch != Dispatch::Plain)
+    refuse("{} comes after the router, the choice of a copy and the dispatch, and takes none of them", rows);
+  if (!spec.unsummed || spec.weight_on != WeightOn::Output || spec.routed_scale != 1)
+    refuse("{} has no router weight and no sum", rows);
+}
+
+void check_data_path(const LayerSpec& spec) {
+  if (spec.quantized_x) check_quantized_x(spec);
+  if (spec.packing.scales != ScaleLayout::Rows && !spec.quantized_x) refuse("scale_layout needs quantized_x");
+  check_scale_layout(spec.scheme, spec.packing.scales);
+  if (spec.packing.grouped()) check_grouped_rows(spec);
+  if (spec.dispatch == Dispatch::Fp8 &&
+      (spec.latent || spec.shared_fused || spec.weight_on == WeightOn::Input || spec.scheme.fnuz))
+    refuse("dispatch=fp8 goes with neither latent experts, shared=fused, weight_on=input nor fnuz");
+  if (spec.redundant < 0 || spec.redundant > kLargestSize)
+    refuse("redundant must be between 0 and {}, not {}", kLargestSize, spec.redundant);
+}
+
 // Whether the scheme's name and the routed experts do not tell its size of groups.
 bool has_own_shared_groups(const LayerSpec& spec) {
   return spec.shared_scheme &&
@@ -66,17 +96,21 @@ bool has_own_shared_limit(const LayerSpec& spec) {
   return spec.shared_scheme && spec.shared_activation() != spec.activation;
 }
 
-LayerSpec with_every_option() {
+LayerSpec with_every_option(RowForm rows) {
   return {.scheme = find_scheme("int4_a16"),
           .activation = {.limit = 1},
           .weight_on = WeightOn::Act,
           .shared_scheme = find_scheme("fp8_block", {.group_size = 32}),
           .capacity = 1,
-          .collective = Collective(),
+          .collective = Collective{.scales = RankScales::Own},
           .routed_scale = 2,
           .latent = Latent{.norm_eps = 1},
           .zero_experts = 1,
-          .shared_limit = 2};
+          .shared_limit = 2,
+          .packing = {.rows = rows, .scales = ScaleLayout::Columns},
+          .quantized_x = true,
+          .dispatch = Dispatch::Fp8,
+          .redundant = 1};
 }
 
 }  // namespace
@@ -98,6 +132,7 @@ Scheme find_shared_scheme(std::string_view name, const Scheme& routed, int64_t g
 }
 
 void check_options(const LayerSpec& spec) {
+  check_data_path(spec);
   if (spec.zero_experts != 0) check_zero_experts(spec);
   if (spec.shared_limit) check_shared_limit(spec, *spec.shared_limit);
   if (spec.router) {
@@ -128,10 +163,19 @@ std::vector<std::string> features_of(const LayerSpec& spec) {
   if (spec.weight_on == WeightOn::Act) features.emplace_back("weight_on_act");
   if (spec.routed_scale != 1) features.emplace_back("routed_scale");
   if (spec.latent) features.emplace_back("latent");
+  if (spec.packing.grouped()) features.push_back(kRowFormNames.name(spec.packing.rows) + "_rows");
+  if (spec.quantized_x) features.emplace_back("quantized_x");
+  if (spec.dispatch != Dispatch::Plain) features.emplace_back("dispatch");
+  if (spec.redundant > 0) features.emplace_back("redundant");
+  if (spec.rank_scales() != RankScales::None) features.emplace_back("rank_scales");
   return features;
 }
 
-std::vector<std::string> all_layer_features() { return features_of(with_every_option()); }
+std::vector<std::string> all_layer_features() {
+  std::vector<std::string> features = features_of(with_every_option(RowForm::Masked));
+  std::ranges::copy(features_of(with_every_option(RowForm::Contiguous)), std::back_inserter(features));
+  return features;
+}
 
 Params to_params(const LayerSpec& spec) {
   Params params{{"experts", spec.experts},
@@ -163,7 +207,15 @@ Params to_params(const LayerSpec& spec) {
   if (const std::optional<Collective>& collective = spec.collective) {
     params.merge({{"ranks", collective->ranks}, {"placement", kPlacementNames.name(collective->placement)}});
     if (collective->spread) params.set("spread", kSpreadNames.name(*collective->spread));
+    if (collective->scales != RankScales::None)
+      params.set("rank_scales", kRankScalesNames.name(collective->scales));
   }
+  params.merge(to_params(spec.packing));
+  if (spec.quantized_x) params.set("quantized_x", true);
+  if (spec.dispatch != Dispatch::Plain) params.set("dispatch", kDispatchNames.name(spec.dispatch));
+  if (spec.redundant > 0)
+    params.merge(
+        {{"redundant", spec.redundant}, {"replica_choice", kReplicaChoiceNames.name(spec.replica_choice)}});
   return params;
 }
 
@@ -199,16 +251,23 @@ LayerSpec layer_spec_from_params(const Params& params) {
   if (params.has("capacity")) spec.capacity = read_size(params, "capacity");
   if (params.has("ranks")) {
     spec.collective = {params.integer("ranks"), kPlacementNames.parse(params.text("placement", "linear")),
-                       kSpreadNames.parse(params.text("spread", "even"))};
+                       kSpreadNames.parse(params.text("spread", "even")),
+                       kRankScalesNames.parse(params.text("rank_scales", "none"))};
   }
+  spec.packing = packing_from_params(params);
+  spec.quantized_x = params.flag("quantized_x", false);
+  spec.dispatch = kDispatchNames.parse(params.text("dispatch", "plain"));
+  spec.redundant = params.integer("redundant", 0);
+  spec.replica_choice = kReplicaChoiceNames.parse(params.text("replica_choice", "hash"));
   check_options(spec);
   return spec;
 }
 
 std::vector<std::string> layer_parameter_names() {
   std::vector<std::string> names;
-  for (const Params params = to_params(with_every_option()); const auto& [key, value] : params.entries())
-    names.push_back(key);
+  Params params = to_params(with_every_option(RowForm::Masked));
+  params.merge(to_params(with_every_option(RowForm::Contiguous)));
+  for (const auto& [key, value] : params.entries()) names.push_back(key);
   return names;
 }
 

@@ -4,6 +4,7 @@
 
 #include "reference/formats/scheme.h"
 #include "reference/functions/activation.h"
+#include "reference/layer/packing.h"
 #include "reference/routing/router.h"
 
 namespace moecheck {
@@ -24,11 +25,16 @@ inline constexpr EnumNames<Placement, 2> kPlacementNames{"placement", {"linear",
 enum class Spread : uint8_t { Even, Ramp, Gap, Last };
 inline constexpr EnumNames<Spread, 4> kSpreadNames{"spread", {"even", "ramp", "gap", "last"}};
 
+// What a dynamic per-tensor scale covers: the rows of all ranks, or those that a rank's own experts get.
+enum class RankScales : uint8_t { None, Common, Own };
+inline constexpr EnumNames<RankScales, 3> kRankScalesNames{"rank_scales", {"none", "common", "own"}};
+
 // A layer that runs on several ranks at once, which exchange their tokens.
 struct Collective {
   int64_t ranks = 1;
   Placement placement = Placement::Linear;
   std::optional<Spread> spread = Spread::Even;  // absent in one rank's own call
+  RankScales scales = RankScales::None;
   bool operator==(const Collective&) const = default;
 };
 
@@ -39,6 +45,14 @@ struct Latent {
   bool bias = false;              // on both projections
   bool operator==(const Latent&) const = default;
 };
+
+// In what the tokens travel to their experts.
+enum class Dispatch : uint8_t { Plain, Fp8 };
+inline constexpr EnumNames<Dispatch, 2> kDispatchNames{"dispatch", {"plain", "fp8"}};
+
+// How a token's row picks one of an expert's copies.
+enum class ReplicaChoice : uint8_t { Hash, Cycle };
+inline constexpr EnumNames<ReplicaChoice, 2> kReplicaChoiceNames{"replica_choice", {"hash", "cycle"}};
 
 // The parameters of a `moe_layer` (docs/ops.md), typed.
 struct LayerSpec {
@@ -62,9 +76,18 @@ struct LayerSpec {
   std::optional<Latent> latent;
   int64_t zero_experts = 0;           // have the ids after the routed experts', and return their input
   std::optional<float> shared_limit;  // a separate shared expert's own; 0: it has none
+  // With these two, a kernel gets the call in another form: see reference/exchange/kernel_form.h.
+  Packing packing;
+  bool quantized_x = false;
+  Dispatch dispatch = Dispatch::Plain;
+  int64_t redundant = 0;  // copies of experts
+  ReplicaChoice replica_choice = ReplicaChoice::Hash;
 
   // The ids that name an expert, and so the outputs of a router.
   int64_t routable_experts() const { return experts + zero_experts; }
+  // Those that have weights, over all ranks.
+  int64_t physical_experts() const { return experts + redundant; }
+  RankScales rank_scales() const { return collective ? collective->scales : RankScales::None; }
   // Zero experts need no weights, so of the ranks that share a sum only the first runs them.
   bool runs_zero_experts() const { return zero_experts > 0 && tp.index == 0 && ep.index == 0; }
   Activation shared_activation() const;
@@ -77,6 +100,11 @@ struct LayerSpec {
   }
   bool operator==(const LayerSpec&) const = default;
 };
+
+// Whether the experts' kernel gets x itself, with a row for each token.
+inline bool takes_plain_tokens(const LayerSpec& spec) {
+  return !spec.packing.grouped() && !spec.quantized_x && spec.dispatch == Dispatch::Plain;
+}
 
 // A shared expert in another scheme keeps the layer's dtype, and its kind of FP8 where it has the choice.
 Scheme find_shared_scheme(std::string_view name, const Scheme& routed, int64_t group_size = 0);

@@ -6,6 +6,7 @@
 #include "reference/core/type_checker.h"
 #include "reference/formats/convert.h"
 #include "reference/formats/matrix.h"
+#include "reference/quantize/group_quantizer.h"
 
 namespace moecheck {
 namespace {
@@ -65,8 +66,8 @@ void check_experts(const LayerSpec& spec, const Problem& problem) {
   const int64_t held = problem.experts->count();
   const Tensor expert_map = problem.find("expert_map");
   if (!expert_map) {
-    if (held != spec.experts)
-      refuse("the weights hold {} of {} experts, so they need an expert_map", held, spec.experts);
+    if (held != spec.physical_experts())
+      refuse("the weights hold {} of {} experts, so they need an expert_map", held, spec.physical_experts());
     return;
   }
   for (const int64_t local : to_integers(expert_map)) {
@@ -97,6 +98,37 @@ void check_latent_tensors(TypeChecker& checker, const LayerSpec& spec, const Lat
   checker.require("latent_up_bias", {{DType::F32, {latent.model_hidden}}});
 }
 
+void check_replicas(TypeChecker& checker, const LayerSpec& spec, const Problem& problem) {
+  const Tensor& replicas = require_tensor(problem.weights, "replicas");
+  const int64_t most = replicas.rank() == 2 ? replicas.dim(1) : 1;
+  checker.require("replicas", {{DType::I32, {spec.experts, most}}});
+  checker.require("replica_counts", {{DType::I32, {spec.experts}}});
+  const std::vector<int64_t> counts = to_integers(problem.find("replica_counts"));
+  const std::vector<int64_t> ids = to_integers(replicas);
+  for (int64_t id = 0; id < spec.experts; ++id) {
+    if (counts[id] < 1 || counts[id] > most)
+      refuse("replica_counts must be from 1 to {}, and that of expert {} is {}", most, id, counts[id]);
+    for (const int64_t physical : std::span(ids).subspan(id * most, counts[id])) {
+      if (physical < 0 || physical >= spec.physical_experts())
+        refuse("replicas holds {}, but there are {} physical experts", physical, spec.physical_experts());
+    }
+  }
+}
+
+// The kernel gets no router weights, and does not see a token that has no row.
+void check_grouped_routes(const Problem& problem) {
+  const LayerSpec& spec = layer_spec(problem);
+  if (std::ranges::any_of(to_floats(problem.find("topk_weights")), [](float weight) { return weight != 1; }))
+    refuse("with rows that are grouped by expert, every router weight must be 1");
+  const Tensor x = problem.find("x");
+  for (int64_t token = 0; spec.scheme.activations.per_tensor() && token < x.dim(0); ++token) {
+    const auto is_routed = [&](int64_t id) { return id >= 0 && id < spec.experts; };
+    if (std::ranges::none_of(to_integers(problem.find("topk_ids")[token]), is_routed) &&
+        largest_magnitude(to_floats(x[token])) != 0)
+      refuse("token {} has no row among those of the experts, so its x must be 0", token);
+  }
+}
+
 void check_other_tensors(const LayerSpec& spec, const Problem& problem) {
   TensorTypes types = types_of(problem.inputs);
   types.merge(types_of(problem.weights));
@@ -106,7 +138,10 @@ void check_other_tensors(const LayerSpec& spec, const Problem& problem) {
   checker.require("x", {{dtype, {tokens, spec.model_hidden()}}});
   check_routing_tensors(checker, spec, problem, tokens);
   if (spec.latent) check_latent_tensors(checker, spec, *spec.latent);
-  checker.allow("expert_map", {{DType::I32, {spec.experts}}});
+  if (!spec.packing.grouped()) checker.allow("expert_map", {{DType::I32, {spec.physical_experts()}}});
+  if (spec.redundant > 0) check_replicas(checker, spec, problem);
+  if (spec.quantized_x && types.contains("router_weight"))
+    refuse("a router GEMM needs x itself, not quantized_x");
   if (spec.scheme.activations.takes_static_scale()) {
     for (const char* name : {"x_scale", "act_scale"})
       checker.allow(name, {{DType::F32, {1}}, {DType::F32, {}}});
@@ -142,7 +177,10 @@ Params with_sizes_from_experts(Params params, const Problem& tensors) {
   if (!tensors.experts) refuse("the tensor 'w13' is missing");
   const TensorTypes types = tensors.experts->types();
   const Tensor expert_map = tensors.find("expert_map");
-  fill(params, "experts", expert_map ? expert_map.size() : tensors.experts->count());
+  const Tensor replica_counts = tensors.find("replica_counts");
+  const int64_t physical = expert_map ? expert_map.size() : tensors.experts->count();
+  fill(params, "experts", replica_counts ? replica_counts.size() : physical);
+  if (replica_counts) fill(params, "redundant", physical - replica_counts.size());
   // Arranged weights are no matrices, and come with their sizes.
   if (!params.has("hidden")) params.set("hidden", matrix_shape(types, "w2")[0]);
   if (!params.has("intermediate"))
@@ -171,6 +209,7 @@ Params with_sizes_from_tensors(Params params, const Problem& tensors) {
 void check_layer_tensors(const Problem& problem) {
   check_other_tensors(layer_spec(problem), problem);
   check_experts(layer_spec(problem), problem);
+  if (layer_spec(problem).packing.grouped()) check_grouped_routes(problem);
 }
 
 }  // namespace moecheck

@@ -13,7 +13,8 @@ constexpr float kLargestInt4 = 8;  // in magnitude
 // Each row's group scales become FP8 under a scale of the row, and each code times its scale becomes FP8.
 Matrix through_fp8_table(const Matrix& matrix, const Quantization& target) {
   const Format& fp8 = *target.element;
-  const Matrix scales = quantize(matrix.block_scale, target, "vllm_token");
+  // The loader runs torch code on the GPU, which multiplies by the reciprocal of a constant.
+  const Matrix scales = quantize(matrix.block_scale, target, "vllm_native_token/scale=multiply");
   std::vector<float> factors = decode_all(fp8, scales.codes);
   for (float& factor : factors) factor = round_to(fp8, factor / kLargestInt4);
   Matrix products = matrix;

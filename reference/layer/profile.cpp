@@ -19,9 +19,10 @@ constexpr std::array kOtherSmoothKinds{ActivationKind::Gelu, ActivationKind::Gel
 std::string act_math_key(ActivationKind kind) { return "act_math." + kActivationNames.name(kind); }
 
 std::vector<std::string> profile_keys() {
-  std::vector<std::string> keys{"format",     "name",        "round",        "combine",     "epilogue",
-                                "x_quant",    "act_quant",   "act_math",     "gemm1_quant", "route_quant",
-                                "bias_dtype", "shared_gate", "routed_scale", "weight_on",   "w_quant"};
+  std::vector<std::string> keys{"format",       "name",        "round",      "combine",
+                                "epilogue",     "x_quant",     "act_quant",  "act_math",
+                                "gemm1_quant",  "route_quant", "bias_dtype", "shared_gate",
+                                "routed_scale", "weight_on",   "w_quant",    "dispatch_quant"};
   for (const std::string prefix : {"", "gemm1.", "gemm2."}) {
     for (const std::string_view key : kGemmKeys) keys.push_back(prefix + std::string(key));
   }
@@ -131,6 +132,7 @@ Profile overlaid(Profile found, const Profile& declared) {
   }
   if (declared.routed_scale) found.routed_scale = declared.routed_scale;
   if (!declared.w_quant.empty()) found.w_quant = declared.w_quant;
+  if (!declared.dispatch_quant.empty()) found.dispatch_quant = declared.dispatch_quant;
   found.weighs_act |= declared.weighs_act;
   found.bias_bf16 |= declared.bias_bf16;
   found.exact_shared_gate |= declared.exact_shared_gate;
@@ -169,6 +171,9 @@ Profile profile_from_params(const Params& params) {
   profile.w_quant =
       same_name(params.text("w_quant", ""), kFp8Table) ? kFp8Table : read_quantizer(params, "w_quant");
   if (profile.w_quant == "none") profile.w_quant.clear();
+  profile.dispatch_quant = read_quantizer(params, "dispatch_quant");
+  if (profile.dispatch_quant == "none")
+    refuse("dispatch_quant must name a quantizer, since the tokens travel in FP8");
   profile.gemm1_quant = read_extra(params, "gemm1_quant");
   profile.route_quant = read_extra(params, "route_quant");
   if (params.has("routed_scale")) profile.routed_scale = kScaledValueNames.parse(params.text("routed_scale"));
@@ -206,6 +211,7 @@ Params to_params(const Profile& profile) {
   params.merge(first, first == second ? "" : "gemm1.");
   params.merge(second, first == second ? "" : "gemm2.");
   if (!profile.w_quant.empty()) params.set("w_quant", profile.w_quant);
+  if (!profile.dispatch_quant.empty()) params.set("dispatch_quant", profile.dispatch_quant);
   write_extra(params, "gemm1_quant", profile.gemm1_quant);
   write_extra(params, "route_quant", profile.route_quant);
   if (profile.routed_scale) params.set("routed_scale", kScaledValueNames.name(*profile.routed_scale));

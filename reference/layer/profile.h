@@ -23,11 +23,12 @@ enum class RoundingPoint : uint8_t {
   Gemm2,
   Weighted,
   Routed,
-  Out
+  Out,
+  Rank
 };
-inline constexpr EnumNames<RoundingPoint, 10> kRoundingPointNames{
+inline constexpr EnumNames<RoundingPoint, 11> kRoundingPointNames{
     "rounding point",
-    {"weight", "gemm1", "bias", "act_steps", "act_fn", "act", "gemm2", "weighted", "routed", "out"}};
+    {"weight", "gemm1", "bias", "act_steps", "act_fn", "act", "gemm2", "weighted", "routed", "out", "rank"}};
 
 enum class Combine : uint8_t { Exact, F32, F32Fma, BySlot, ByExpert, F32ByExpert };
 inline constexpr EnumNames<Combine, 6> kCombineNames{
@@ -87,7 +88,8 @@ struct Profile {
   // Quantizer variants. Empty: the scheme's default; "none": kept wider than the scheme.
   std::string x_quant;
   std::string act_quant;
-  std::string w_quant;  // by which a loader quantizes the weights anew; empty: it does not
+  std::string w_quant;         // by which a loader quantizes the weights anew; empty: it does not
+  std::string dispatch_quant;  // of tokens that travel in FP8; empty: DeepEP's
   ActivationMath act_math;
   std::optional<ExtraQuantization> gemm1_quant;
   std::optional<ExtraQuantization> route_quant;
@@ -101,6 +103,10 @@ struct Profile {
 
   bool rounds(RoundingPoint point) const { return round.contains(point); }
   bool is_open(ProfileField field) const { return open.contains(field); }
+  // Whether the sum over routes multiplies by the router weight itself, without rounding the product.
+  bool sum_takes_weight() const {
+    return (combine == Combine::Exact || combine == Combine::F32Fma) && !rounds(RoundingPoint::Weighted);
+  }
   ActivationArithmetic activation_arithmetic(const Format& dtype) const {
     return {act_math, &dtype, rounds(RoundingPoint::ActFn), rounds(RoundingPoint::ActSteps)};
   }

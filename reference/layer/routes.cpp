@@ -48,15 +48,17 @@ std::vector<ExpertRoutes> plan_routes(const LayerSpec& spec, const Problem& prob
                                       std::span<const int64_t> tokens) {
   const std::span<const int32_t> ids = routing.ids.values<int32_t>();
   const std::span<const float> weights = routing.weights.values<float>();
-  const Tensor expert_map = problem.find("expert_map");
-  std::map<int64_t, ExpertRoutes> by_id;
+  const ExpertLocator locator(spec, problem, routing.ids.dim(0));
+  std::map<std::pair<int64_t, int64_t>, ExpertRoutes> by_id;  // logical and physical
   for (const int64_t token : tokens) {
     for (int64_t slot = 0; slot < spec.top_k; ++slot) {
       const int64_t id = ids[token * spec.top_k + slot];
       if (id < 0 || id >= spec.experts) continue;
-      const int64_t local = expert_map ? expert_map.values<int32_t>()[id] : id;
+      const int64_t physical = locator.physical(token, id);
+      const int64_t local = locator.local(physical);
       if (local < 0) continue;
-      ExpertRoutes& routes = by_id.try_emplace(id, ExpertRoutes{.id = id, .local = local}).first->second;
+      const ExpertRoutes none_yet{.id = id, .local = local, .rank = locator.rank(physical)};
+      ExpertRoutes& routes = by_id.try_emplace({id, physical}, none_yet).first->second;
       routes.tokens.push_back(token);
       routes.slots.push_back(slot);
       routes.weights.push_back(weights[token * spec.top_k + slot]);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "reference/formats/matrix.h"
+#include "reference/layer/places.h"
 #include "reference/ops/problem.h"
 
 namespace moecheck {
@@ -15,11 +16,12 @@ inline constexpr int64_t kZeroExperts = -2;
 
 // The routes that one expert serves, in ascending order of token and slot.
 struct ExpertRoutes {
-  int64_t id = 0;     // global; the shared expert's is the number of routed experts
+  int64_t id = 0;     // global, and logical; the shared expert's is the number of routed experts
   int64_t local = 0;  // in the ExpertStore, kSharedExpert or kZeroExperts
   std::vector<int64_t> tokens;
   std::vector<int64_t> slots;  // the shared expert's is top_k
   std::vector<float> weights;  // the shared expert's is 1, or its gate
+  int64_t rank = kNoRank;      // that holds a routed expert of a collective layer
 
   // Only under stream-K: each route's place among all of this expert's in the call, and every expert's count
   // of those, by id.
@@ -53,6 +55,15 @@ struct Expert {
 // Whether they are those of a shared expert that has a kernel, and per-tensor scales, of its own.
 inline bool is_separate(const LayerSpec& spec, const ExpertRoutes& routes) {
   return routes.shared() && !spec.shared_fused;
+}
+
+// Routes in the same group share any dynamic per-tensor scale. The groups count up from 0.
+inline size_t scale_group(const LayerSpec& spec, const ExpertRoutes& routes) {
+  if (is_separate(spec, routes)) return 0;
+  return spec.rank_scales() == RankScales::Own ? 1 + routes.rank : 1;
+}
+inline size_t scale_groups(const LayerSpec& spec) {
+  return spec.rank_scales() == RankScales::Own ? 1 + spec.collective->ranks : 2;
 }
 
 Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local);

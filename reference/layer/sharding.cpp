@@ -179,10 +179,11 @@ Problem shard_layer(const Problem& whole, Rank tp, Rank ep, Placement placement)
   if (spec.tp.size > 1 || spec.ep.size > 1 || whole.find("expert_map")) {
     refuse("this layer is already one rank's part; shard the whole layer instead");
   }
-  if (ep.size > spec.experts) refuse("ep_size {} must not exceed the {} experts", ep.size, spec.experts);
+  const int64_t experts = spec.physical_experts();
+  if (ep.size > experts) refuse("ep_size {} must not exceed the {} experts", ep.size, experts);
 
   Problem shard = whole;
-  const Tensor expert_map = make_expert_map(spec.experts, ep, placement);
+  const Tensor expert_map = make_expert_map(experts, ep, placement);
   if (ep.size > 1) shard.weights["expert_map"] = expert_map;
   shard.experts = std::make_shared<ShardedExperts>(
       whole.experts, expert_map,

@@ -36,6 +36,11 @@ struct TokenPass {
     for (size_t i = 0; i < values.size(); ++i) values[i] *= step.factors[i % step.factors.size()];
   }
 
+  void operator()(const step::Transmit& step) {
+    values = to_floats(dequantize(step.quantizer(encode_all(dtype, shape, values))));
+    round_all(dtype, values);
+  }
+
   const Format& dtype;
   Shape shape;
   std::vector<float> values;

@@ -55,13 +55,13 @@ auto with_public_errors(Body body) {
   }
 }
 
-reference::Outputs run_public(Op op, const reference::Inputs& inputs, const reference::Params& given,
-                              const reference::Params& profile) {
+reference::Outputs run_public(const std::string& op, const reference::Inputs& inputs,
+                              const reference::Params& given, const reference::Params& profile) {
   return with_public_errors([&] {
     TensorMap tensors;
     for (const auto& [name, view] : inputs) tensors[name] = internal_tensor(view);
     Params params = internal_params(given);
-    params.set("op", kOpNames.name(op));
+    params.set("op", op);
     reference::Outputs outputs;
     for (const auto& [name, tensor] : run_request(params, tensors, internal_params(profile))) {
       outputs[name] = public_tensor(tensor);
@@ -73,27 +73,44 @@ reference::Outputs run_public(Op op, const reference::Inputs& inputs, const refe
 }  // namespace
 
 reference::Outputs reference::moe_layer(const Inputs& tensors, const Params& params, const Params& profile) {
-  return run_public(Op::MoeLayer, tensors, params, profile);
+  return run_public("moe_layer", tensors, params, profile);
 }
 
 reference::Outputs reference::route(const Inputs& tensors, const Params& params, const Params& profile) {
-  return run_public(Op::Route, tensors, params, profile);
+  return run_public("route", tensors, params, profile);
 }
 
 reference::Outputs reference::quantize(const Inputs& tensors, const Params& params, const Params& profile) {
-  return run_public(Op::Quantize, tensors, params, profile);
+  return run_public("quantize", tensors, params, profile);
 }
 
 reference::Outputs reference::gemm(const Inputs& tensors, const Params& params, const Params& profile) {
-  return run_public(Op::Gemm, tensors, params, profile);
+  return run_public("gemm", tensors, params, profile);
 }
 
 reference::Outputs reference::activation(const Inputs& tensors, const Params& params, const Params& profile) {
-  return run_public(Op::Activation, tensors, params, profile);
+  return run_public("activation", tensors, params, profile);
 }
 
 reference::Outputs reference::layout(const Inputs& tensors, const Params& params) {
-  return run_public(Op::Layout, tensors, params, {});
+  return run_public("layout", tensors, params, {});
+}
+
+reference::Outputs reference::experts(const Inputs& tensors, const Params& params, const Params& profile) {
+  return run_public("experts", tensors, params, profile);
+}
+
+reference::Outputs reference::align(const Inputs& tensors, const Params& params) {
+  return run_public("align", tensors, params, {});
+}
+
+reference::Outputs reference::activation_quantize(const Inputs& tensors, const Params& params,
+                                                  const Params& profile) {
+  return run_public("activation_quantize", tensors, params, profile);
+}
+
+reference::Outputs reference::combine(const Inputs& tensors, const Params& params, const Params& profile) {
+  return run_public("combine", tensors, params, profile);
 }
 
 reference::Tensor reference::from_floats(DType dtype, const std::vector<int64_t>& shape,

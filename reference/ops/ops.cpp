@@ -4,24 +4,18 @@
 #include "reference/core/overloaded.h"
 #include "reference/core/parallel.h"
 #include "reference/core/type_checker.h"
+#include "reference/exchange/steps.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 #include "reference/layer/layer_tensors.h"
 #include "reference/layer/projection.h"
+#include "reference/layer/sender.h"
 #include "reference/layouts/weight_layout.h"
 #include "reference/ops/quantize_results.h"
 #include "reference/quantize/quantizer.h"
 
 namespace moecheck {
 namespace {
-
-TypeChecker checker_for(const Problem& problem) { return {types_of(all_tensors(problem)), "the tensor"}; }
-
-const Tensor& matrix_input(const Problem& problem, std::string_view name) {
-  const Tensor& tensor = require_tensor(problem.inputs, name);
-  if (tensor.rank() != 2) refuse("'{}' must be a matrix, not {}", name, to_string(tensor.shape()));
-  return tensor;
-}
 
 OpSpec read_layer(const Params& params, const Problem& tensors) {
   return layer_spec_from_params(with_sizes_from_tensors(params, tensors));
@@ -34,7 +28,12 @@ bool layer_is_complete(const Profile& profile, const Problem& problem) {
     open.erase(ProfileField::XQuant);
     open.erase(ProfileField::ActQuant);
   }
+  const bool has_separate_expert = spec.shared_scheme && !spec.shared_fused;
+  if (given_x_quantizer(problem, profile) && !has_separate_expert) open.erase(ProfileField::XQuant);
   if (spec.unsummed) open.erase(ProfileField::Combine);
+  // These go by the order of the experts, which says nothing of their copies.
+  const bool by_expert = profile.combine == Combine::ByExpert || profile.combine == Combine::F32ByExpert;
+  if (spec.redundant > 0 && (by_expert || profile.gemm1.stream_k || profile.gemm2.stream_k)) return false;
   for (const auto& extra : {profile.gemm1_quant, profile.route_quant}) {
     if (extra && extra->variant.empty()) return false;
   }
@@ -150,27 +149,14 @@ OpSpec read_activation(const Params& params, const Problem& tensors) {
 
 TensorTypes activation_outputs(const Problem& problem) {
   const Tensor& z = matrix_input(problem, "z");
-  const bool gated = activation_of(problem).gated;
-  if (gated && z.dim(1) % 2 != 0)
-    refuse("a gated activation needs an even number of columns, not {}", z.dim(1));
   TypeChecker checker = checker_for(problem);
   checker.require("z", any_float(z.shape()));
   checker.finish();
-  return {{"out", {z.dtype(), {z.dim(0), z.dim(1) / (gated ? 2 : 1)}}}};
+  return {{"out", {z.dtype(), {z.dim(0), activated_width(problem)}}}};
 }
 
 TensorMap run_activation(const Problem& problem, const Profile& profile) {
-  const TensorType out = activation_outputs(problem).at("out");
-  const Format& dtype = float_format(out.dtype);
-  const Activation activation = activation_of(problem);
-  const ActivationArithmetic arithmetic = profile.activation_arithmetic(dtype);
-  const Tensor z = problem.find("z");
-  std::vector<float> h(element_count(out.shape));
-  parallel_for(z.dim(0), [&](int64_t row) {
-    activate(activation, arithmetic, to_floats(z[row]),
-             std::span(h).subspan(row * out.shape[1], out.shape[1]));
-  });
-  return {{"out", encode_all(dtype, out.shape, h)}};
+  return {{"out", activated_rows(problem, profile, float_format(problem.find("z").dtype()))}};
 }
 
 OpSpec read_layout(const Params& params, const Problem& tensors) {
@@ -204,9 +190,11 @@ OpSpec read_scheme_alone(const Params& params, const Problem& /*tensors*/) {
 }
 
 template <ProfileField... kFields>
-bool declares(const Profile& profile, const Problem& /*problem*/) {
+bool declares([[maybe_unused]] const Profile& profile, const Problem& /*problem*/) {
   return (!profile.is_open(kFields) && ...);
 }
+
+bool never_complete(const Profile& /*profile*/, const Problem& /*problem*/) { return false; }
 
 double no_products(const Problem& /*problem*/) { return 0; }
 
@@ -221,15 +209,18 @@ struct OpDefinition {
 // In the order of Op.
 constexpr auto kOps = std::to_array<OpDefinition>({
     {read_layer, layer_outputs, run_whole_layer, layer_is_complete, router_and_latent_products},
-    {read_route, route_outputs, run_route, [](const Profile&, const Problem&) { return false; },
-     router_products},
+    {read_route, route_outputs, run_route, never_complete, router_products},
     {read_scheme_alone<QuantizeSpec>, quantize_outputs, run_quantize, declares<ProfileField::XQuant>,
      no_products},
     {read_scheme_alone<GemmSpec>, gemm_outputs, run_gemm,
      declares<ProfileField::Gemm1, ProfileField::Epilogue>, gemm_products},
     {read_activation, activation_outputs, run_activation,
      declares<ProfileField::ActMath, ProfileField::Round>, no_products},
-    {read_layout, layout_outputs, run_layout, [](const Profile&, const Problem&) { return true; },
+    {read_layout, layout_outputs, run_layout, declares<>, no_products},
+    {read_align, align_outputs, run_align, never_complete, no_products},
+    {read_activation_quantize, activation_quantize_outputs, run_activation_quantize,
+     declares<ProfileField::ActMath, ProfileField::Round, ProfileField::ActQuant>, no_products},
+    {read_combine_op, combine_outputs, run_combine, declares<ProfileField::Combine, ProfileField::Round>,
      no_products},
 });
 static_assert(kOps.size() == std::variant_size_v<OpSpec>);
@@ -244,6 +235,33 @@ const OpDefinition& definition(const Problem& problem) {
 }
 
 }  // namespace
+
+TypeChecker checker_for(const Problem& problem) { return {types_of(all_tensors(problem)), "the tensor"}; }
+
+const Tensor& matrix_input(const Problem& problem, std::string_view name) {
+  const Tensor& tensor = require_tensor(problem.inputs, name);
+  if (tensor.rank() != 2) refuse("'{}' must be a matrix, not {}", name, to_string(tensor.shape()));
+  return tensor;
+}
+
+int64_t activated_width(const Problem& problem) {
+  const int64_t columns = matrix_input(problem, "z").dim(1);
+  if (!activation_of(problem).gated) return columns;
+  if (columns % 2 != 0) refuse("a gated activation needs an even number of columns, not {}", columns);
+  return columns / 2;
+}
+
+Tensor activated_rows(const Problem& problem, const Profile& profile, const Format& format) {
+  const Tensor z = problem.find("z");
+  const int64_t width = activated_width(problem);
+  const Activation activation = activation_of(problem);
+  const ActivationArithmetic arithmetic = profile.activation_arithmetic(float_format(z.dtype()));
+  std::vector<float> h(z.dim(0) * width);
+  parallel_for(z.dim(0), [&](int64_t row) {
+    activate(activation, arithmetic, to_floats(z[row]), std::span(h).subspan(row * width, width));
+  });
+  return encode_all(format, {z.dim(0), width}, h);
+}
 
 std::pair<Matrix, Matrix> gemm_operands(const Problem& problem) {
   const Scheme scheme = scheme_of(problem).value();
@@ -279,7 +297,25 @@ Params to_params(const Problem& problem) {
       [](const ActivationSpec& op) {
         return joined({{"dtype", std::string(op.dtype->name)}}, to_params(op.activation));
       },
-      [](const LayoutSpec& op) { return joined({{"layout", op.layout}}, to_params(op.layer)); }};
+      [](const LayoutSpec& op) { return joined({{"layout", op.layout}}, to_params(op.layer)); },
+      [&](const AlignSpec& op) {
+        return Params{{"experts", op.experts},
+                      {"alignment", op.alignment},
+                      {"top_k", problem.find("topk_ids").dim(-1)}};
+      },
+      [](const ActivationQuantizeSpec& op) {
+        Params own = joined(joined(to_params(op.scheme), to_params(op.activation)), to_params(op.packing));
+        if (op.packing.grouped()) own.set("experts", op.experts);
+        return own;
+      },
+      [&](const CombineSpec& op) {
+        const Tensor y = problem.find("y");
+        return joined({{"dtype", std::string(op.dtype->name)},
+                       {"experts", op.experts},
+                       {"top_k", y.dim(1)},
+                       {"hidden", y.dim(-1)}},
+                      to_params(op.packing));
+      }};
   return joined({{"op", kOpNames.name(op_of(problem))}}, std::visit(flatten, problem.op));
 }
 
@@ -304,7 +340,7 @@ double products_per_token(const Problem& problem) {
 TensorTypes output_types(const Problem& problem) { return definition(problem).output_types(problem); }
 
 TensorTypes stage_types(const Problem& problem) {
-  if (op_of(problem) != Op::MoeLayer) return {};
+  if (op_of(problem) != Op::MoeLayer || packing_of(problem).grouped()) return {};
   const LayerSpec& spec = layer_spec(problem);
   const int64_t tokens = problem.find("x").dim(0);
   const auto per_route = [&](int64_t width) { return TensorType{DType::F32, {tokens, spec.top_k, width}}; };
@@ -317,8 +353,11 @@ TensorTypes stage_types(const Problem& problem) {
     types["topk_weights"] = {DType::F32, {tokens, spec.top_k}};
     if (problem.find("router_weight")) types["logits"] = {DType::F32, {tokens, spec.routable_experts()}};
   }
-  if (const Quantization& target = spec.scheme.activations; target.scaled()) {
-    if (spec.weight_on != WeightOn::Input) types.merge(activation_types("x_q", target, tokens, spec.hidden));
+  // Across ranks, a per-tensor scale is no one rank's to show.
+  if (const Quantization& target = spec.scheme.activations;
+      target.scaled() && spec.rank_scales() == RankScales::None) {
+    if (spec.weight_on != WeightOn::Input && !spec.quantized_x)
+      types.merge(activation_types("x_q", target, tokens, spec.hidden));
     types.merge(activation_types("act_q", target, tokens * spec.top_k, spec.intermediate));
     std::erase_if(types, [](const auto& entry) { return entry.first.ends_with("_scale2"); });
   }

@@ -1,7 +1,8 @@
-// The six ops of docs/ops.md, behind one call.
+// The ops of docs/ops.md and docs/expert-parallel.md, behind one call.
 #pragma once
 
 #include "reference/core/names.h"
+#include "reference/core/type_checker.h"
 #include "reference/layer/profile.h"
 #include "reference/ops/problem.h"
 
@@ -29,6 +30,14 @@ bool is_complete(const Profile& profile, const Problem& problem);
 double dense_products_per_token(const Problem& problem);
 // With those of the experts, if routes spread evenly over the ranks.
 double products_per_token(const Problem& problem);
+
+// For the ops' own use.
+TypeChecker checker_for(const Problem& problem);
+const Tensor& matrix_input(const Problem& problem, std::string_view name);
+
+// Of the activation of the input `z`. Its values are rounded to `format`.
+int64_t activated_width(const Problem& problem);
+Tensor activated_rows(const Problem& problem, const Profile& profile, const Format& format);
 
 // `a` and `b` of a `gemm` problem.
 std::pair<Matrix, Matrix> gemm_operands(const Problem& problem);

@@ -10,8 +10,11 @@ namespace {
 
 constexpr std::array<std::string_view, 10> kExpertTensors{"w13", "w13_scale", "w13_scale2", "w13_zero", "b13",
                                                           "w2",  "w2_scale",  "w2_scale2",  "w2_zero",  "b2"};
-constexpr std::array<std::string_view, 9> kInputTensors{
-    "x", "topk_ids", "topk_weights", "logits", "input_ids", "z", "a", "a_scale", "a_scale2"};
+constexpr std::array<std::string_view, 10> kInputTensors{
+    "x", "topk_ids", "topk_weights", "logits", "input_ids", "z", "y", "a", "a_scale", "a_scale2"};
+
+// Each is a feature of its own name.
+constexpr std::array kOptInOps{Op::Align, Op::ActivationQuantize, Op::Combine};
 
 bool has_experts(const Problem& problem) {
   return op_of(problem) == Op::MoeLayer || op_of(problem) == Op::Layout;
@@ -38,6 +41,7 @@ LayerSpec& layer_spec(Problem& problem) {
 std::optional<Scheme> scheme_of(const Problem& problem) {
   if (const auto* quantize = std::get_if<QuantizeSpec>(&problem.op)) return quantize->scheme;
   if (const auto* gemm = std::get_if<GemmSpec>(&problem.op)) return gemm->scheme;
+  if (const auto* fused = std::get_if<ActivationQuantizeSpec>(&problem.op)) return fused->scheme;
   return has_experts(problem) ? std::optional(layer_spec(problem).scheme) : std::nullopt;
 }
 
@@ -48,7 +52,14 @@ std::optional<Router> router_of(const Problem& problem) {
 
 Activation activation_of(const Problem& problem) {
   if (const auto* alone = std::get_if<ActivationSpec>(&problem.op)) return alone->activation;
+  if (const auto* fused = std::get_if<ActivationQuantizeSpec>(&problem.op)) return fused->activation;
   return has_experts(problem) ? layer_spec(problem).activation : Activation();
+}
+
+Packing packing_of(const Problem& problem) {
+  if (const auto* fused = std::get_if<ActivationQuantizeSpec>(&problem.op)) return fused->packing;
+  if (const auto* combine = std::get_if<CombineSpec>(&problem.op)) return combine->packing;
+  return has_experts(problem) ? layer_spec(problem).packing : Packing();
 }
 
 Tensor Problem::find(std::string_view name) const {
@@ -63,6 +74,7 @@ std::vector<std::string> features_of(const Problem& problem) {
   } else if (const std::optional<Scheme> scheme = scheme_of(problem)) {
     features = features_of(*scheme);
   }
+  if (std::ranges::count(kOptInOps, op_of(problem)) > 0) features.push_back(kOpNames.name(op_of(problem)));
   const auto* route = std::get_if<RouteSpec>(&problem.op);
   if (route != nullptr && route->int64_ids) features.emplace_back("route_int64");
   if (router_of(problem).value_or(Router()).score == Score::SparseMixer) features.emplace_back("sparsemixer");
@@ -76,6 +88,7 @@ std::vector<std::string> all_features() {
                         .weights = {{"expert_scale", Tensor(DType::F32, {1})}}};
   std::ranges::copy(features_of(routing), std::back_inserter(features));
   features.emplace_back(kAnySchemeFeature);
+  for (const Op op : kOptInOps) features.push_back(kOpNames.name(op));
   return without_repeats(std::move(features));
 }
 

@@ -38,11 +38,52 @@ struct LayoutSpec {
   bool operator==(const LayoutSpec&) const = default;
 };
 
+struct AlignSpec {
+  int64_t experts = 0;
+  int64_t alignment = kUsualAlignment;
+  bool operator==(const AlignSpec&) const = default;
+};
+
+// With grouped rows, the input topk_ids [T,1] gives each row's expert.
+struct ActivationQuantizeSpec {
+  Activation activation;
+  Scheme scheme;
+  Packing packing;
+  int64_t experts = 0;
+  bool operator==(const ActivationQuantizeSpec&) const = default;
+};
+
+// Its input y is [T,K,H], whatever the packing.
+struct CombineSpec {
+  const Format* dtype = &kBf16;
+  Packing packing;
+  int64_t experts = 0;
+  bool operator==(const CombineSpec&) const = default;
+};
+
 // Both are in the same order.
-using OpSpec = std::variant<LayerSpec, RouteSpec, QuantizeSpec, GemmSpec, ActivationSpec, LayoutSpec>;
-enum class Op : uint8_t { MoeLayer, Route, Quantize, Gemm, Activation, Layout };
+using OpSpec = std::variant<LayerSpec, RouteSpec, QuantizeSpec, GemmSpec, ActivationSpec, LayoutSpec,
+                            AlignSpec, ActivationQuantizeSpec, CombineSpec>;
+enum class Op : uint8_t {
+  MoeLayer,
+  Route,
+  Quantize,
+  Gemm,
+  Activation,
+  Layout,
+  Align,
+  ActivationQuantize,
+  Combine
+};
 inline constexpr EnumNames<Op, std::variant_size_v<OpSpec>> kOpNames{
-    "op", {"moe_layer", "route", "quantize", "gemm", "activation", "layout"}};
+    "op",
+    {"moe_layer", "route", "quantize", "gemm", "activation", "layout", "align", "activation_quantize",
+     "combine"}};
+
+// The others serve every scheme.
+constexpr bool has_scheme(Op op) {
+  return op != Op::Route && op != Op::Activation && op != Op::Align && op != Op::Combine;
+}
 
 // Its tensors are named as in docs/ops.md.
 struct Problem {
@@ -66,14 +107,17 @@ inline const LayerSpec* find_layer(const Problem& problem) { return std::get_if<
 // Of any op that has one.
 std::optional<Scheme> scheme_of(const Problem& problem);
 std::optional<Router> router_of(const Problem& problem);
-// The default one for an op that has none.
+// These two give the default for an op that has none.
 Activation activation_of(const Problem& problem);
+Packing packing_of(const Problem& problem);
 
 // The options that a backend is sent only if it declares them, since older ones would ignore them.
 std::vector<std::string> features_of(const Problem& problem);
 std::vector<std::string> all_features();
 // It stands for the feature of every scheme.
 inline constexpr const char* kAnySchemeFeature = "any_scheme";
+// A backend that declares it runs a whole collective layer in one call, as the self-test's model kernel does.
+inline constexpr const char* kSimulatedRanksFeature = "simulated_ranks";
 // The outputs of the op `route`.
 TensorMap route_results(const RouteSpec& spec, const Routing& routing);
 // The size of all its experts.

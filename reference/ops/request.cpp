@@ -1,6 +1,8 @@
 #include "reference/ops/request.h"
 
+#include "reference/exchange/received_call.h"
 #include "reference/layer/layer.h"
+#include "reference/layer/layer_tensors.h"
 #include "reference/layer/named_profiles.h"
 #include "reference/ops/ops.h"
 
@@ -14,8 +16,9 @@ void check_keys(const Params& params) {
     if (!key.starts_with("routing.")) plain.set(key, value);
   }
   std::vector<std::string> known = layer_parameter_names();
-  std::erase_if(
-      known, [](const std::string& key) { return key == "ranks" || key == "placement" || key == "spread"; });
+  std::erase_if(known, [](const std::string& key) {
+    return key == "ranks" || key == "placement" || key == "spread" || key == "rank_scales";
+  });
   known.insert(known.end(), {"op", "stages", "layout"});
   plain.allow_only(known, "parameter");
 }
@@ -29,9 +32,11 @@ Problem read_request(const Params& params, const TensorMap& tensors) {
 
 TensorMap run_request(const Params& params, const TensorMap& tensors, const Params& profile) {
   const std::vector<std::string> stages = params.list("stages");
-  const Problem problem = read_request(params, tensors);
+  check_keys(params);
+  const ReceivedCall call = receive_call(params, tensors);
+  const Problem& problem = call.problem;
   const Profile arithmetic = declared_profile(profile, problem);
-  if (stages.empty()) return run_op(problem, arithmetic);
+  if (op_of(problem) == Op::MoeLayer) check_layer_tensors(problem);
 
   std::vector<std::string> offered;
   const TensorTypes types = stage_types(problem);
@@ -39,7 +44,9 @@ TensorMap run_request(const Params& params, const TensorMap& tensors, const Para
   for (const std::string& stage : stages) {
     if (!types.contains(stage)) refuse_unknown("stage of this case", stage, offered);
   }
-  return run_layer(problem, arithmetic, {.stages = {stages.begin(), stages.end()}});
+  if (op_of(problem) != Op::MoeLayer) return call.reply(run_op(problem, arithmetic));
+  return call.reply(run_layer(problem, arithmetic,
+                              {.stages = {stages.begin(), stages.end()}, .quantized_x = call.quantized_x}));
 }
 
 }  // namespace moecheck

@@ -10,8 +10,8 @@ namespace moecheck {
 // As read_problem(), but it refuses a parameter that nothing reads.
 Problem read_request(const Params& params, const TensorMap& tensors);
 
-// `params` names the op, and may ask for a layer's "stages". Sizes are read from the tensors, and a mistyped
-// parameter is refused. `profile` is as a backend declares one.
+// Takes and gives tensors as a kernel does. `params` names the op, and may ask for a layer's "stages". Sizes
+// are read from the tensors, and a mistyped parameter is refused. `profile` is as a backend declares one.
 TensorMap run_request(const Params& params, const TensorMap& tensors, const Params& profile);
 
 }  // namespace moecheck

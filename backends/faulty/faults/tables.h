@@ -17,6 +17,7 @@ std::vector<Fault> rank_faults();
 std::vector<Fault> overflow_faults();
 std::vector<Fault> memory_faults();
 std::vector<Fault> claim_faults();
+std::vector<Fault> data_path_faults();
 std::vector<Fault> precision_faults();
 std::vector<Fault> size_faults();
 std::vector<Fault> state_faults();

@@ -9,6 +9,7 @@
 #include "backends/faulty/kernel.h"
 #include "backends/faulty/plugin/device.h"
 #include "reference/core/error.h"
+#include "reference/exchange/received_call.h"
 
 namespace moecheck::faulty {
 namespace {
@@ -76,11 +77,12 @@ class Launch {
 
   const Fault& fault() const { return *fault_; }
   // Touches no data.
-  Call outline() const { return make_call(false); }
+  Call outline() const { return make_call(receive(Reading::Shapes)); }
 
   void run(std::span<std::byte> workspace, uint64_t earlier_calls) {
     static std::map<const Fault*, Caches> caches;
-    Call call = make_call(true);
+    const ReceivedCall received = receive(Reading::Data);
+    Call call = make_call(received);
     while (fault_->hangs && fault_->applies(call)) std::this_thread::sleep_for(std::chrono::hours(1));
     Surroundings& around = call.surroundings;
     around.workspace = {reinterpret_cast<float*>(workspace.data()), workspace.size() / sizeof(float)};
@@ -88,7 +90,7 @@ class Launch {
     around.caches = &caches[fault_];
     if (Tensor out = find_tensor(outputs_, "out"))
       around.past_out = {out.mutable_bytes().data() + out.bytes().size(), kBytesPastOutput};
-    const TensorMap results = run_kernel(*fault_, std::move(call));
+    const TensorMap results = received.reply(run_kernel(*fault_, std::move(call)));
     for (auto& [name, output] : outputs_) {
       const std::span<const std::byte> bytes = require_tensor(results, name).bytes();
       if (bytes.size() != output.bytes().size()) refuse("'{}' has another size than the op gives it", name);
@@ -97,14 +99,22 @@ class Launch {
   }
 
  private:
-  Call make_call(bool with_data) const {
+  ReceivedCall receive(Reading reading) const {
     TensorMap tensors;
-    Surroundings around;
-    for (const auto& [name, input] : inputs_) {
-      tensors[name] = with_data ? input.read() : input.flat;
-      if (name == "logits" && input.padded) around.unstrided_logits = input.flat;
+    for (const auto& [name, input] : inputs_)
+      tensors[name] = reading == Reading::Data ? input.read() : input.flat;
+    if (reading == Reading::Data && fault_->receive != nullptr) {
+      if (const Call call = outline(); fault_->applies(call)) fault_->receive(call, tensors);
     }
-    Call call(outline_problem(params_, tensors), around);
+    return receive_call(params_, tensors, reading);
+  }
+
+  Call make_call(const ReceivedCall& received) const {
+    Surroundings around;
+    if (const auto logits = inputs_.find("logits"); logits != inputs_.end() && logits->second.padded)
+      around.unstrided_logits = logits->second.flat;
+    Call call(received.problem, around);
+    call.quantized_x = received.quantized_x;
     call.mutation = fault_->mutation;
     return call;
   }
@@ -135,7 +145,7 @@ void describe(const moecheck_reply* reply) {
   moecheck_put_text(reply, "name", "faulty");
   moecheck_put_text(reply, "version", BACKEND_VERSION);
   moecheck_put_text(reply, "tactics", join(names).c_str());
-  moecheck_put_text(reply, "features", join(all_features()).c_str());
+  moecheck_put_text(reply, "features", (join(all_features()) + "," + kSimulatedRanksFeature).c_str());
 }
 
 moecheck_status open_device(int32_t device_index, void** instance, const moecheck_reply* reply) {

@@ -72,7 +72,8 @@ std::vector<EpilogueStep> draw_epilogue(Dice& dice, bool with_scales) {
 }
 
 void draw_roundings(Dice& dice, Profile& profile) {
-  for (size_t i = 0; i < kRoundingPointNames.names.size(); ++i) {
+  // A rank's sum comes after these, and only a collective layer has one.
+  for (size_t i = 0; i <= static_cast<size_t>(RoundingPoint::Out); ++i) {
     if (dice.one_in(2)) profile.round.insert(static_cast<RoundingPoint>(i));
   }
   using enum Combine;

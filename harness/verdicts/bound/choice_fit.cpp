@@ -27,8 +27,8 @@ size_t find_or_add(std::vector<T>& classes, const T& value, const Same& same) {
   return index;
 }
 
-// The largest magnitude of h: of the routed experts, and of a separate shared one.
-using ActAmax = std::array<Interval, 2>;
+// The largest magnitude of h, by scale_group().
+using ActAmax = std::vector<Interval>;
 
 class ChoiceFitter {
  public:
@@ -102,7 +102,7 @@ std::vector<std::vector<HiddenRows>> ChoiceFitter::first_halves(const Plan& plan
 
 // Tokens that are not compared count too.
 void ChoiceFitter::measure_act() {
-  act_amax_.resize(inputs_.size());
+  act_amax_.assign(inputs_.size(), ActAmax(scale_groups(layer_.spec)));
   if (!layer_.needs_act_amax()) return;
   add_act_amax(plan_, hidden_);
   std::vector<int64_t> others;
@@ -120,7 +120,7 @@ void ChoiceFitter::add_act_amax(const Plan& plan, const std::vector<std::vector<
   for (size_t entry = 0; entry < plan.size(); ++entry) {
     for (size_t input = 0; input < inputs_.size(); ++input) {
       const HiddenRows& rows = hidden[entry][input];
-      Interval& amax = act_amax_[input].at(layer_.is_separate(plan[entry]));
+      Interval& amax = act_amax_[input].at(scale_group(layer_.spec, plan[entry]));
       amax = larger_of(amax, largest_magnitude(rows.h));
       if (std::ranges::count(rows.unbounded, 1) > 0) amax.high = kUnbounded;
     }
@@ -130,7 +130,7 @@ void ChoiceFitter::add_act_amax(const Plan& plan, const std::vector<std::vector<
 SecondInput ChoiceFitter::second_input(size_t entry, size_t input, const QuantizerChoice& choice) const {
   const ExpertRoutes& routes = plan_[entry];
   return {hidden_[entry][input], layer_.act_quantizer(routes, choice),
-          act_amax_[input].at(layer_.is_separate(routes))};
+          act_amax_[input].at(scale_group(layer_.spec, routes))};
 }
 
 void ChoiceFitter::sort_outputs(const std::vector<QuantizerChoice>& choices,

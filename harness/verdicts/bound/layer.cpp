@@ -19,6 +19,7 @@ DeclaredExpert read_steps(const ExpertPlan& plan) {
       [&](const step::WeighInput&) { expert.weight_on = WeightOn::Input; },
       [&](const step::Quantize& step) {
         (step.half == Half::First ? expert.x : expert.act) = step.quantizer;
+        expert.x_by_sender |= step.by_sender;
       },
       [&](const step::Multiply& step) {
         if (step.half == Half::First) expert.first = step.projection;
@@ -40,7 +41,7 @@ ExpertFreedom freedom_of(const Submission& submission, const ExpertPlan& plan, c
   ExpertFreedom freedom{read_steps(plan), scheme != layer_spec(submission.test_case.problem).scheme};
   const auto open = [&](ProfileField field) { return freedom.own_scheme || profile.is_open(field); };
   freedom.gemm1_open = open(ProfileField::Gemm1);
-  freedom.x_quant_open = open(ProfileField::XQuant);
+  freedom.x_quant_open = open(ProfileField::XQuant) && !freedom.declared.x_by_sender;
   freedom.first =
       sum_model(profile.gemm1, freedom.gemm1_open, scheme, freedom.declared.x.active(), submission.arch);
   freedom.second = sum_model(profile.gemm2, open(ProfileField::Gemm2), scheme, freedom.declared.act.active(),
@@ -125,6 +126,15 @@ std::vector<Interval> BoundedLayer::input_of(int64_t token, bool routed) const {
 }
 
 void BoundedLayer::measure_inputs() {
+  if (spec.rank_scales() == RankScales::Own) {
+    rank_amax_.resize(scale_groups(spec));
+    for (const ExpertRoutes& routes : plan(count_up(x.dim(0)))) {
+      Interval& amax = rank_amax_[scale_group(spec, routes)];
+      for (const int64_t token : routes.tokens)
+        amax = larger_of(amax, amax_of(input_of(token, !routes.shared())));
+    }
+    return;
+  }
   const auto ids = routing.ids.values<int32_t>();
   const auto weights = routing.weights.values<float>();
   for (int64_t token = 0; token < x.dim(0); ++token) {
@@ -151,8 +161,9 @@ std::vector<QuantizerChoice> BoundedLayer::choices() const {
   const auto shared_variants = variants_to_try(
       shared_.own_scheme, "", shared_.declared.x.active() ? shared_.declared.x : shared_.declared.act);
   std::vector<QuantizerChoice> choices;
-  for (const std::string& x_quant :
-       variants_to_try(routed_.x_quant_open, profile.x_quant, routed_.declared.x)) {
+  const bool x_open =
+      routed_.x_quant_open || (spec.shared_scheme && !shared_.own_scheme && shared_.x_quant_open);
+  for (const std::string& x_quant : variants_to_try(x_open, profile.x_quant, routed_.declared.x)) {
     for (const std::string& act_quant : act_variants) {
       for (const bool rounded : roundings) {
         for (const std::string& shared : shared_variants)
@@ -164,6 +175,7 @@ std::vector<QuantizerChoice> BoundedLayer::choices() const {
 }
 
 InputQuantizer BoundedLayer::x_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
+  if (freedom(routes).declared.x_by_sender) return freedom(routes).declared.x;
   return with_variant(freedom(routes).declared.x,
                       freedom(routes).own_scheme ? choice.shared_quant : choice.x_quant);
 }
@@ -178,7 +190,7 @@ std::vector<ExpertRoutes> BoundedLayer::plan(std::span<const int64_t> tokens) co
   for (const ExpertRoutes& routes : steps.with_factors(plan_routes(spec, problem, routing, tokens))) {
     for (int64_t first = 0; first < routes.size(); first += kMostRoutesAtATime) {
       parts.push_back({routes.id, routes.local, part_of(routes.tokens, first), part_of(routes.slots, first),
-                       part_of(routes.weights, first)});
+                       part_of(routes.weights, first), routes.rank});
     }
   }
   return parts;
@@ -233,6 +245,7 @@ std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const Qua
 }
 
 Interval BoundedLayer::input_amax(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
+  if (!rank_amax_.empty()) return rank_amax_[scale_group(spec, routes)];
   if (is_separate(routes)) return x_amax_;
   if (!steps.routed.weighs_input()) return routed_amax_;
   return larger_of(weighted_x_amax_.at(choice.weight_rounded), spec.shared_fused ? x_amax_ : Interval());

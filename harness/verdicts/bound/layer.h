@@ -27,6 +27,7 @@ struct DeclaredExpert {
   Activation activation;
   WeightOn weight_on = WeightOn::Output;
   bool round_act = false;
+  bool x_by_sender = false;
   std::optional<ExtraQuantization> gemm1_quant;
   std::optional<ExtraQuantization> route_quant;
 };
@@ -103,7 +104,8 @@ class BoundedLayer {
   ActivationInterval routed_activation_;
   ActivationInterval shared_activation_;
   std::map<int64_t, std::vector<Interval>>
-      routed_inputs_;  // by token, if the plan has steps before the routes
+      routed_inputs_;                // by token, if the plan has steps before the routes
+  std::vector<Interval> rank_amax_;  // by scale_group(), where each rank scales its own rows
   Interval x_amax_;
   Interval routed_amax_;
   std::array<Interval, 2> weighted_x_amax_;  // by QuantizerChoice::weight_rounded

@@ -80,18 +80,29 @@ void EnvelopeSum::finish_rows(Sum sum) {
   parallel_for(std::ssize(envelope_.contributions), [&](int64_t row) { finish_row(row, sum); });
 }
 
+// One for each rank that can have a term. Where the rounding is open, adds in the dtype allow for them
+// already.
+int64_t EnvelopeSum::rank_roundings(int64_t terms, bool adds_in_dtype) const {
+  const Rounds rounds = rounds_at(layer_.profile, RoundingPoint::Rank);
+  if (!layer_.spec.collective || rounds == Rounds::Never || (rounds == Rounds::Maybe && adds_in_dtype))
+    return 0;
+  return std::min(terms, layer_.spec.collective->ranks);
+}
+
 // The roundings to dtype that a sum may take besides that of `out`.
 int64_t EnvelopeSum::inner_roundings(Sum sum, int64_t terms) const {
   const Profile& profile = layer_.profile;
-  const bool in_dtype = profile.is_open(ProfileField::Combine) || profile.combine == Combine::BySlot ||
-                        profile.combine == Combine::ByExpert;
+  const bool in_dtype = may_add_in_dtype(profile);
   // No profile says in what the results of zero experts are added.
-  if (layer_.spec.zero_experts > 0) return terms - 1;
-  if (in_dtype && sum != Sum::AfterSteps) return sum == Sum::Whole ? terms - 1 : terms;
+  const int64_t by_ranks =
+      sum == Sum::AfterSteps || (sum == Sum::Whole && terms == 1) ? 0 : rank_roundings(terms, in_dtype);
+  if (layer_.spec.zero_experts > 0) return std::max(terms - 1, by_ranks);
+  if (in_dtype && sum != Sum::AfterSteps) return std::max(sum == Sum::Whole ? terms - 1 : terms, by_ranks);
   const bool adds_shared = sum == Sum::Whole
                                ? layer_.spec.shared_scheme && !layer_.spec.shared_fused && terms > 1
                                : sum == Sum::AfterSteps && !added_last_.empty();
-  return adds_shared && (in_dtype || rounds_at(profile, RoundingPoint::Routed) != Rounds::Never) ? 1 : 0;
+  return by_ranks +
+         (adds_shared && (in_dtype || rounds_at(profile, RoundingPoint::Routed) != Rounds::Never) ? 1 : 0);
 }
 
 void EnvelopeSum::finish_row(int64_t row, Sum kind) {

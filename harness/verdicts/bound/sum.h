@@ -20,6 +20,7 @@ class EnvelopeSum {
   void add_zero_experts();
   void finish_rows(Sum sum);
   void finish_row(int64_t row, Sum kind);
+  int64_t rank_roundings(int64_t terms, bool adds_in_dtype) const;
   int64_t inner_roundings(Sum sum, int64_t terms) const;
 
   const BoundedLayer& layer_;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "harness/verdicts/bound/quantizer_interval.h"
 #include "reference/core/parallel.h"
 
 namespace moecheck {
@@ -58,6 +59,22 @@ class TokenBound {
   }
 
   void operator()(const step::Project& step);
+
+  // It comes first, so the values are exact, and only a quotient near a tie leaves a choice.
+  void operator()(const step::Transmit& step) {
+    for_each_row([&](int64_t row) {
+      if (!is_bounded(rows_[row]))
+        return static_cast<void>(std::ranges::fill(rows_[row], Uncertain{.slack = kUnbounded}));
+      std::vector<Interval> values(rows_.width);
+      std::ranges::transform(rows_[row], values.begin(),
+                             [](const Uncertain& y) { return Interval::point(static_cast<float>(y.value)); });
+      quantize_intervals(step.quantizer, {}, rows_.width, values);
+      std::ranges::transform(values, rows_[row].begin(), [&](const Interval& sent) {
+        const Interval received = layer_.dtype.round(sent, Rounds::Always);
+        return Uncertain{.value = received.mid, .slack = received.radius()};
+      });
+    });
+  }
 
  private:
   void normalize(int64_t row, double eps);

@@ -9,6 +9,7 @@
 
 #include "cases/generate/granule.h"
 #include "harness/verdicts/compare.h"
+#include "harness/verdicts/interval.h"
 #include "harness/verdicts/lattice/arithmetic.h"
 #include "harness/verdicts/lattice/route.h"
 #include "harness/verdicts/lattice/token.h"
@@ -94,9 +95,8 @@ class LayerProof {
     const Profile& profile = submission_.profile;
     if (!profile.gemm2.narrow_splits && plan_.after_sum.empty())
       prediction.addends.resize(prediction.sums.size());
-    prediction.sums_in_fp32 = !profile.is_open(ProfileField::Combine) && profile.combine != Combine::BySlot &&
-                              profile.combine != Combine::ByExpert && !spec_.shared_scheme &&
-                              spec_.zero_experts == 0;
+    prediction.sums_in_fp32 = !may_add_in_dtype(profile) && !spec_.shared_scheme && spec_.zero_experts == 0 &&
+                              (!spec_.collective || rounds_at(profile, RoundingPoint::Rank) == Rounds::Never);
     std::vector<uint8_t> routed(compared.size() * cells);
     const Routing routing = submission_.routing ? *submission_.routing : layer_routing(spec_, problem_);
     const auto add = [&](const ExpertRoutes& routes) {

@@ -6,6 +6,7 @@
 #include "cases/generate/granule.h"
 #include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
+#include "reference/layer/sender.h"
 #include "reference/quantize/quantizer.h"
 #include "reference/quantize/variant.h"
 
@@ -26,6 +27,23 @@ QuantizationStep make_step(const Quantization& quantization, const std::string& 
   return {regrouped(quantization, check_quantizer_text(variant)), {variant}, scale};
 }
 
+// A separate shared expert in the same scheme keeps its own quantizer beside the sender's.
+QuantizationStep x_step(const Scheme& scheme, const Problem& problem, const Profile& profile,
+                        bool own_scheme) {
+  const std::optional<float> scale = static_scale(problem, "x_scale");
+  const bool open = own_scheme || profile.is_open(ProfileField::XQuant);
+  const std::optional<InputQuantizer> sender =
+      own_scheme ? std::nullopt : given_x_quantizer(problem, profile);
+  if (!sender) return make_step(scheme.activations, profile.x_quant, open, scale);
+  std::vector<std::string> variants;
+  if (layer_spec(problem).shared_scheme) {
+    variants = open ? legal_quantizers(scheme.activations, false)
+                    : std::vector{input_quantizer(scheme, profile.x_quant).variant};
+  }
+  variants.push_back(sender->variant);
+  return {scheme.activations, std::move(variants), scale};
+}
+
 QuantizationStep extra_step(const std::optional<ExtraQuantization>& extra) {
   if (!extra) return {{}, {}, {}};
   return make_step(find_scheme(extra->scheme).activations, extra->variant, extra->variant.empty(), {});
@@ -40,8 +58,7 @@ Certain without_noise(Certain value) {
 
 QuantizationSites::QuantizationSites(const Scheme& scheme, const Problem& problem, const Profile& profile,
                                      bool open)
-    : x(make_step(scheme.activations, profile.x_quant, open || profile.is_open(ProfileField::XQuant),
-                  static_scale(problem, "x_scale"))),
+    : x(x_step(scheme, problem, profile, open)),
       gemm1(extra_step(profile.gemm1_quant)),
       act(make_step(scheme.activations, profile.act_quant, open || profile.is_open(ProfileField::ActQuant),
                     static_scale(problem, "act_scale"))),

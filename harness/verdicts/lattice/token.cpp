@@ -37,6 +37,15 @@ struct TokenProof {
       sums[i] = sums[i].times(snap(*accumulator.range, step.factors[i % width], 0));
   }
 
+  // The rounding to the dtype takes away the noise of the scales.
+  void operator()(const step::Transmit& step) {
+    std::vector<Certain> values = totals(sums, accumulator);
+    QuantizationStep(step.quantizer.quantization, {step.quantizer.variant}, {}).apply(values, width);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      if (!values[i].known()) sums[i] = kUnknownSum;
+    }
+  }
+
   std::vector<Tally> sums;
   int64_t width;
   Accumulator accumulator;

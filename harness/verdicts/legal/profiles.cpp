@@ -9,6 +9,7 @@
 #include "harness/verdicts/legal/quantizer.h"
 #include "reference/gemm/gemm.h"
 #include "reference/layer/loader.h"
+#include "reference/layer/sender.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -61,16 +62,23 @@ class Audit {
       legality.extras.emplace_back("routing bias cast to bf16");
       declaration.bias_bf16 = true;
     }
-    if (layer || op == Op::Activation) check_activation(profile, activation_of(problem));
+    if (layer || op == Op::Activation || op == Op::ActivationQuantize)
+      check_activation(profile, activation_of(problem));
     if (layer || op == Op::Gemm) check_gemm(profile, problem, ProfileField::Gemm1, &Profile::gemm1);
     if (layer) check_gemm(profile, problem, ProfileField::Gemm2, &Profile::gemm2);
-    if (!layer && op != Op::Quantize) return;
+    if (!layer && op != Op::Quantize && op != Op::ActivationQuantize) return;
     const Quantization activations = scheme_of(problem).value().activations;
-    check_input(profile, {activations, static_cast<bool>(problem.find("x_scale"))}, ProfileField::XQuant,
-                &Profile::x_quant);
-    if (!layer) return;
+    if (op != Op::ActivationQuantize)
+      check_input(profile, {activations, static_cast<bool>(problem.find("x_scale"))}, ProfileField::XQuant,
+                  &Profile::x_quant);
+    if (op == Op::Quantize) return;
     check_input(profile, {activations, static_cast<bool>(problem.find("act_scale"))}, ProfileField::ActQuant,
                 &Profile::act_quant);
+    if (!layer) return;
+    if (layer_spec(problem).dispatch == Dispatch::Fp8) {
+      check_quantizer({dispatch_quantizer({}).quantization}, "dispatch_quant", profile.dispatch_quant);
+      declaration.dispatch_quant = profile.dispatch_quant;
+    }
     check_extra(profile, "gemm1_quant", "GEMM1's output", &Profile::gemm1_quant);
     check_extra(profile, "route_quant", "each route's output", &Profile::route_quant);
     check_weights(profile, problem);

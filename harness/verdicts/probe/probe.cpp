@@ -61,7 +61,8 @@ class ProbeJudge {
     if (!is_modelled() || !load_routes()) return {Skipped{"the layer is no probe"}};
     const Profile& profile = submission_.profile;
     const auto x_rules =
-        quantizer_rules(plan_.routed.quantizer(Half::First), profile.is_open(ProfileField::XQuant));
+        quantizer_rules(plan_.routed.quantizer(Half::First),
+                        profile.is_open(ProfileField::XQuant) && !plan_.routed.takes_senders_codes());
     const auto h_rules =
         quantizer_rules(plan_.routed.quantizer(Half::Second), profile.is_open(ProfileField::ActQuant));
     return judgement_of(best_tally(x_rules, h_rules));
@@ -72,6 +73,7 @@ class ProbeJudge {
     const bool scales_weighted_x = plan_.routed.weighs_input() && plan_.needs_tensor_amax(Half::First);
     return plan_.before_routes.empty() && plan_.after_sum.empty() && spec_.routed_scale == 1 &&
            !spec_.shared_scheme && spec_.zero_experts == 0 && !scales_weighted_x &&
+           spec_.rank_scales() != RankScales::Own &&
            keeps_short_values(submission_.profile, spec_.activation) &&
            std::ranges::all_of(plan_.routed.steps, has_few_values);
   }

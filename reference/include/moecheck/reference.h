@@ -57,6 +57,11 @@ Outputs quantize(const Inputs& tensors, const Params& params, const Params& prof
 Outputs gemm(const Inputs& tensors, const Params& params, const Params& profile = {});
 Outputs activation(const Inputs& tensors, const Params& params, const Params& profile = {});
 Outputs layout(const Inputs& tensors, const Params& params);
+// The ops of docs/expert-parallel.md.
+Outputs experts(const Inputs& tensors, const Params& params, const Params& profile = {});
+Outputs align(const Inputs& tensors, const Params& params);
+Outputs activation_quantize(const Inputs& tensors, const Params& params, const Params& profile = {});
+Outputs combine(const Inputs& tensors, const Params& params, const Params& profile = {});
 
 // Between plain numbers and tensors of F32, BF16 or F16, rounding to nearest even.
 Tensor from_floats(DType dtype, const std::vector<int64_t>& shape, const std::vector<float>& values);
