@@ -88,7 +88,7 @@ def _profile(tensors: Tensors, params: Params) -> dict[str, Any] | None:
             fields |= _vllm_arithmetic.column_major_silu()
         else:
             return None
-    return {"name": "deepgemm-adapter", **fields}
+    return {"name": "deepgemm-adapter", "epilogue": [], **fields}
 
 
 def _operands(rows: Rows, tensors: Tensors, name: str) -> tuple[Any, Any, torch.Tensor]:

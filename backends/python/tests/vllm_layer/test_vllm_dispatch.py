@@ -1,10 +1,13 @@
 """The ops of the expert-parallel data path, on the real vLLM's batched classes and wrappers."""
 
+from dataclasses import replace
+
 import pytest
 import torch
-from layer_cases import grouped, layer, plain_first_routes
+from layer_cases import grouped, layer
 from real_vllm import DECLARED, loaded, moe
 
+import moecheck
 from moecheck.adapters import _vllm_arithmetic
 from moecheck.adapters.vllm_layer.layer import experts_of
 
@@ -15,15 +18,6 @@ def arguments_of_apply(case, tactic):
     experts.apply = lambda **arguments: seen.update(arguments)
     moe({**case[0], "layer": built}, {**case[1], "tactic": tactic})
     return experts, seen
-
-
-def test_a_batched_class_computes_each_real_row():
-    whole = layer("bf16")
-    case, places = grouped(whole, "masked")
-    out = moe({**case[0], "layer": loaded(case, "auto")}, {**case[1], "tactic": "auto"})
-    expected = plain_first_routes(*whole)
-    assert out.shape == case[0]["x"].shape
-    assert (out.flatten(0, 1)[places] - expected).norm() < 0.02 * expected.norm()
 
 
 def test_codes_scales_and_counts_reach_the_class_as_they_are_given():
@@ -65,6 +59,36 @@ def test_rows_that_a_class_does_not_take_are_refused(rows, options, tactic, reas
     (tensors, params), _ = grouped(layer("fp8_block"), rows, "columns")
     with pytest.raises(NotImplementedError, match=reason):
         DECLARED.accept(tensors, params | options | {"tactic": tactic})
+
+
+def test_the_declared_profiles_are_complete_and_legal_on_hopper(monkeypatch):
+    def by_profile(tensors, params):
+        return moecheck.reference(tensors, params, DECLARED.profile(tensors, params))
+
+    monkeypatch.setattr(_vllm_arithmetic, "is_known_triton", lambda: True)
+    kernel = replace(DECLARED, prepare=None, arch="sm_90", stages=[])(by_profile)
+    lines = {
+        "batched_triton": "bf16 rows=masked",
+        "batched_deep_gemm": "fp8_block rows=masked",
+        "batched_cutlass": "fp8_channel rows=masked",
+        "cutlass": "int4_a8 intermediate=256",
+        "silu_masked": "op=activation_quantize fp8_block rows=masked scale_layout=packed",
+        "silu_colmajor": "op=activation_quantize fp8_block rows=contiguous scale_layout=columns",
+        "silu_per_block": "op=activation_quantize fp8_block",
+        "ep_gather": "op=combine rows=contiguous",
+    }
+    for tactic, line in lines.items():
+        (result,) = moecheck.check(
+            kernel, line, tactic=tactic, no_properties=True, no_identify=True, threads=1
+        )
+        assert result["verdict"] == "bit-exact", tactic
+
+
+def test_the_harness_masked_rows_pass_through_a_batched_class():
+    lines = ["bf16 rows=masked load=zipf tokens=21", "bf16 rows=masked tokens=0", "fp16 rows=masked ep=2"]
+    results = moecheck.check(moe, *lines, no_properties=True, no_identify=True, threads=1)
+    assert [r["status"] for r in results] == ["pass"] * len(lines)
+    assert results[0]["implementation"] == "BatchedTritonExperts"
 
 
 @pytest.mark.parametrize(("rows", "unit"), [(64, "sm90_widened_fp8"), (65, "sm90_wgmma_fp8")])

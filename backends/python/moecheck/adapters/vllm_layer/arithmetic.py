@@ -12,7 +12,11 @@ from moecheck.adapters.vllm_layer.spec import SIXTEEN_BIT, Spec
 
 _WGMMA_ROWS = 64  # Triton gives shorter tiles to the older instruction
 _MOST_SWAPPED_ROWS = 64  # up to so many, CUTLASS takes the weights for its first operand
-_SILU = {"act_math": "g / (1 + expf(-a))", "round": ["gemm1", "act_fn", "act", "gemm2", "out"]}
+_SILU = {
+    "act_math": "g / (1 + expf(-a))",
+    "round": ["gemm1", "act_fn", "act", "gemm2", "out"],
+    "epilogue": [],
+}
 
 
 def of_masked_rows(spec: Spec, experts_class: str, capacity: int) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from moecheck.adapters._weights import require_native_fp8
 _GROUP = 128
 _MOST_ALIGNED_EXPERTS = 992  # it rounds them up to a warp, and has fewer than 1,024 threads for them
 _ROUNDED_SILU = {"round": ["act_fn", "act"]}
-_WIDE_SILU = {"round": "", "act_math": "g * (1 / (1 + expf(-a)))", "act_quant": "vllm_token"}
+_WIDE_SILU = {"round": [], "act_math": "g * (1 / (1 + expf(-a)))", "act_quant": "vllm_token"}
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,7 @@ def _resized(entries: torch.Tensor, length: int) -> torch.Tensor:
 
 
 def _require_silu(
+    tensors: Tensors,
     params: Params,
     *,
     activations: tuple[str, ...],
@@ -93,14 +94,14 @@ def _require_silu(
     require(formats_of(params["scheme"]).activations == "fp8_block", "quantizes to FP8 in groups")
     require_native_fp8(params)
     group = params.get("group_size", _GROUP)
-    whole = group in groups and params["intermediate"] % group == 0
+    whole = group in groups and tensors["z"].shape[-1] % (2 * group) == 0
     require(whole, f"takes whole groups of {' or '.join(map(str, groups))}")
     require(activation_of(params) in activations, f"does not take the activation {activation_of(params)}")
     require(params.get("scale_layout", "rows") in layouts, f"needs scale_layout={' or '.join(layouts)}")
 
 
 def _accept_masked_silu(tensors: Tensors, params: Params) -> None:
-    _require_silu(params, activations=("silu", "silu+limit"), layouts=("columns", "packed"))
+    _require_silu(tensors, params, activations=("silu", "silu+limit"), layouts=("columns", "packed"))
     require(params.get("rows") == "masked" and params["dtype"] == "bf16", "takes masked rows in bf16")
 
 
@@ -125,7 +126,7 @@ def _masked_silu_arithmetic(params: Params) -> dict[str, Any]:
 
 
 def _accept_column_major_silu(tensors: Tensors, params: Params) -> None:
-    _require_silu(params, activations=SWIGLU, layouts=("columns",))
+    _require_silu(tensors, params, activations=SWIGLU, layouts=("columns",))
     z = tensors["z"]
     require(z.dim() == 2 and len(z) % _GROUP == 0, f"takes a multiple of {_GROUP} rows, not masked")
 
@@ -147,7 +148,7 @@ def _column_major_arithmetic(params: Params) -> dict[str, Any]:
 
 
 def _accept_block_silu(tensors: Tensors, params: Params) -> None:
-    _require_silu(params, activations=("silu",), layouts=("rows", "columns"), groups=(64, _GROUP))
+    _require_silu(tensors, params, activations=("silu",), layouts=("rows", "columns"), groups=(64, _GROUP))
     require(params.get("rows") != "masked", "takes no masked rows")
 
 
@@ -165,7 +166,7 @@ def _limit(params: Params) -> float | None:
 
 def _gather(tensors: Tensors, params: Params) -> torch.Tensor:
     y, ids = tensors["y"].flatten(0, -2), tensors["topk_ids"]
-    out: torch.Tensor = y.new_empty((len(ids), params["hidden"]))
+    out: torch.Tensor = y.new_empty((len(ids), y.shape[1]))
     deep_gemm_utils.ep_gather(y, ids, tensors["topk_weights"], tensors["route_rows"], None, out)
     return out
 
