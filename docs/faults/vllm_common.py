@@ -16,6 +16,7 @@ EXPERTS = 4
 FP8_TENSOR = {"quant_method": "fp8", "activation_scheme": "dynamic"}
 FP8_BLOCK = {**FP8_TENSOR, "weight_block_size": [128, 128]}
 MXFP4 = {"quant_method": "mxfp4"}
+NVFP4_A16 = {"quant_method": "modelopt_fp4", "quant_algo": "W4A16_NVFP4", "group_size": 16}
 
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 torch.manual_seed(0)
@@ -55,6 +56,12 @@ def mxfp4_matrix(name, rows, cols):
     return {"weight": codes, "weight_scale": torch.randint(119, 123, (rows, cols // 32), dtype=torch.uint8)}
 
 
+def nvfp4_a16_matrix(name, rows, cols):
+    codes = torch.randint(256, (rows, cols // 2), dtype=torch.uint8)
+    scales = torch.full((rows, cols // 16), 64.0).to(torch.float8_e4m3fn)
+    return {"weight": codes, "weight_scale": scales, "weight_scale_2": torch.tensor(2.0**-11)}
+
+
 def checkpoint(matrix, hidden=256, intermediate=256):
     """`matrix(name, rows, cols)` gives the tensors of one projection."""
     shapes = {"gate_proj": (intermediate, hidden), "up_proj": (intermediate, hidden)}
@@ -65,6 +72,12 @@ def checkpoint(matrix, hidden=256, intermediate=256):
         for name, shape in shapes.items()
         for part, tensor in matrix(name, *shape).items()
     }
+
+
+def tokens_of(tokens, hidden):
+    """x and the logits."""
+    random = torch.Generator().manual_seed(1)
+    return [torch.randn(tokens, width, generator=random) for width in (hidden, EXPERTS)]
 
 
 def layer(backend, quantization, tensors, hidden=256, intermediate=256, dtype=torch.bfloat16, **options):
@@ -82,9 +95,9 @@ def layer(backend, quantization, tensors, hidden=256, intermediate=256, dtype=to
         list(moe.load_weights(tensors.items()))
         moe.routed_experts.quant_method.process_weights_after_loading(moe.routed_experts)
 
-    def run(tokens=16, scale=1.0):
-        random = torch.Generator().manual_seed(1)
-        x, logits = (torch.randn(tokens, width, generator=random) for width in (hidden, EXPERTS))
+    def run(tokens=16, scale=1.0, logits=None):
+        x, usual_logits = tokens_of(tokens, hidden)
+        logits = usual_logits if logits is None else logits
         with set_current_vllm_config(config), set_forward_context(None, config, num_tokens=tokens):
             return moe((x * scale).to(DEVICE, dtype), logits.to(DEVICE)).clone()
 

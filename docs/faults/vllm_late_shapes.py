@@ -6,11 +6,13 @@ from vllm_common import (
     FP8_CHANNEL,
     INT4,
     MXFP4,
+    NVFP4_A16,
     checkpoint,
     fp8_matrix,
     int4_matrix,
     layer,
     mxfp4_matrix,
+    nvfp4_a16_matrix,
 )
 
 
@@ -24,6 +26,7 @@ def by_channel(name, rows, cols):
 
 for backend, config, matrix, hidden, intermediate, dtype in (
     ("marlin", FP8_CHANNEL, by_channel, 272, 256, torch.bfloat16),
+    ("marlin", NVFP4_A16, nvfp4_a16_matrix, 272, 256, torch.bfloat16),
     ("deep_gemm", FP8_BLOCK, by_block, 256, 256, torch.float16),
     ("emulation", INT4, int4_matrix, 256, 256, torch.float16),
     ("triton_unfused", MXFP4, mxfp4_matrix, 256, 64, torch.bfloat16),
@@ -35,3 +38,11 @@ for backend, config, matrix, hidden, intermediate, dtype in (
         lines = [line.strip() for line in str(error).splitlines() if line.strip(" ^")]
         outcome = f"{type(error).__name__}: {lines[-1] if lines else ''}"
     print(f"{backend}, {hidden=}, {intermediate=}, {dtype}: {outcome}")
+
+# Marlin's FP8 loader pads the intermediate size as if there were a gate.
+try:
+    ungated = {"activation": "relu2_no_mul", "ckpt_names": ("up_proj", "down_proj", None)}
+    layer("marlin", FP8_CHANNEL, {}, intermediate=928, **ungated)
+    print("marlin, ungated, intermediate=928: loads")
+except RuntimeError as error:
+    print("marlin, ungated, intermediate=928:", error)

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors, backend
-from moecheck._marks import mark
 from moecheck.adapters import _rows, _unfused, _vllm_arithmetic
 from moecheck.adapters._options import activation_of, require
 from moecheck.adapters._rows import Rows
@@ -151,14 +150,7 @@ def _activated(z: torch.Tensor, tensors: Tensors, params: Params) -> Rows:
 
 
 def _experts(rows: Rows, gemm: _Gemm, tensors: Tensors, params: Params) -> torch.Tensor:
-    mark("input")
-    z = gemm(rows, "w13")
-    mark("gemm1")
-    h = _activated(z, tensors, params)
-    mark("activation")
-    y = gemm(h, "w2")
-    mark("gemm2")
-    return y
+    return gemm(_activated(gemm(rows, "w13"), tensors, params), "w2")
 
 
 def _on_grouped_rows(tensors: Tensors, params: Params) -> torch.Tensor:
