@@ -249,7 +249,9 @@ class HopperGemm {
     if constexpr (Config::kBlockScaled) {
       multiply_promoted<kTokens>(first_tile, sums);
     } else {
-      multiply_chained<kTokens>(first_tile, sums);
+      with_widening<Config::kCode, Config::kDtype>(args_.weights, [&](auto variant) {
+        multiply_chained<kTokens, decltype(variant)::value>(first_tile, sums);
+      });
     }
   }
 
@@ -263,7 +265,7 @@ class HopperGemm {
   }
 
   // One unbroken chain. A tile's instructions run while those of the next are issued.
-  template <int kTokens>
+  template <int kTokens, bool kVariant>
   __device__ __forceinline__ void multiply_chained(int first_tile, Sums<Config>& sums) {
     const auto pin_sums = [&] {
 #pragma unroll
@@ -280,8 +282,8 @@ class HopperGemm {
         const MatrixDescriptor tokens(shared_.tokens[stage_.slot][step]);
 #pragma unroll
         for (int own = 0; own < kOwnTiles; ++own) {
-          issue_tile<kTokens>(shared_.weights[stage_.slot][step][first_tile + own], tokens,
-                              sums.of_tile[own]);
+          issue_tile<kTokens, kVariant>(shared_.weights[stage_.slot][step][first_tile + own], tokens,
+                                        sums.of_tile[own]);
           wgmma_wait<kInFlight>();
           if (kInFlight > 0 && own == 0 && previous_slot >= 0) release_stage(previous_slot);
         }
@@ -294,12 +296,12 @@ class HopperGemm {
     if (kInFlight > 0) release_stage(previous_slot);
   }
 
-  template <int kTokens>
-  __device__ __forceinline__ void issue_tile(const uint8_t* tile, MatrixDescriptor tokens, Sum* sums,
-                                             bool add = true) const {
+  template <int kTokens, bool kVariant = false>
+  __device__ __forceinline__ static void issue_tile(const uint8_t* tile, MatrixDescriptor tokens, Sum* sums,
+                                                    bool add = true) {
     if constexpr (is_widened(Config::kCode)) {
       uint32_t fragments[kStepInstructions][4];
-      widen_step<Config::kCode, Config::kDtype>(tile, threadIdx.x % kWarpgroupSize, args_.weights, fragments);
+      widen_step<Config::kCode, Config::kDtype, kVariant>(tile, threadIdx.x % kWarpgroupSize, fragments);
 #pragma unroll
       for (auto& fragment : fragments) pin<4>(fragment);
       wgmma_fence();

@@ -103,7 +103,9 @@ class PortableGemm {
   __device__ __forceinline__ void load_weights(const uint8_t* tile,
                                                uint32_t (&fragments)[kInstructions][4]) const {
     if constexpr (is_widened(Config::kCode)) {
-      widen_step<Config::kCode, Config::kDtype>(tile, threadIdx.x, args_.weights, fragments);
+      with_widening<Config::kCode, Config::kDtype>(args_.weights, [&](auto variant) {
+        widen_step<Config::kCode, Config::kDtype, decltype(variant)::value>(tile, threadIdx.x, fragments);
+      });
     } else {
 #pragma unroll
       for (int i = 0; i < 4 * kInstructions; ++i) {

@@ -195,14 +195,16 @@ __device__ __forceinline__ Floats load_input(const QuantizerInput& input, int ro
   return unpack(input.rows.dtype, activate_vector(input.activation, input.rows, row, column));
 }
 
+// kPlain: every row is taken as it is. A small call mostly waits for its code, so that form is kept short.
+template <bool kPlain>
 __global__ void quantize_rows(const __grid_constant__ Quantize args) {
   follow_previous_kernel();
   const QuantizedRows& result = args.result;
   const ActivationFormat& format = result.format;
   if (grid_thread() == 0 && format.is_per_tensor() && result.row_scales != nullptr)
     *result.row_scales = row_scale(args, 0);
-  for_each_vector(args.input.routes, result.columns, [&](int row, int column) {
-    Floats values = load_input(args.input, row, column);
+  for_each_vector<kPlain>(args.input.routes, result.columns, [&](int row, int column) {
+    Floats values = kPlain ? load_floats(args.input.rows, row, column) : load_input(args.input, row, column);
     if (format.quantizer != Quantizer::None) {
       const QuantizedVector quantized = quantize(args, row, values);
       if (column >= result.columns) return;
@@ -223,7 +225,7 @@ __global__ void load_quantized(const __grid_constant__ LoadQuantized args) {
   follow_previous_kernel();
   const QuantizedRows& source = args.source;
   const ActivationFormat& format = source.format;
-  for_each_vector(args.routes, args.columns, [&](int row, int column) {
+  for_each_vector<false>(args.routes, args.columns, [&](int row, int column) {
     if (column >= args.columns) return;
     float scale = 1;
     if (format.group != 0 && column < source.columns) {
@@ -288,7 +290,10 @@ Grid beside_gemm(Grid grid) {
 void launch(const Quantize& args, const Stream& stream) {
   Grid grid = beside_gemm(vector_grid(args.input.routes, args.result.columns, stream));
   grid.blocks = std::max<int64_t>(grid.blocks, 1);  // a tensor without rows has a scale too
-  launch_kernel(quantize_rows, grid, stream, args);
+  const Routes& routes = args.input.routes;
+  const bool plain =
+      args.input.activation.gate_table == nullptr && routes.ids == nullptr && !routes.groups.exist();
+  launch_kernel(plain ? quantize_rows<true> : quantize_rows<false>, grid, stream, args);
 }
 
 void launch(const LoadQuantized& args, const Stream& stream) {

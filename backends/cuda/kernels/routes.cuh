@@ -50,22 +50,26 @@ inline Grid vector_grid(const Routes& routes, int columns, const Stream& stream)
                       stream);
 }
 
-// Calls visit(row, column) along the rows of the routes that have an expert. A whole warp makes each call, so
-// its last lanes may be past `columns`. A warp looks at 32 places at once, since most may be padding.
-template <class Visit>
+// Calls visit(row, column) along the rows of the routes that have an expert, or with kEveryRow of all. A
+// whole warp makes each call, so its last lanes may be past `columns`.
+template <bool kEveryRow, class Visit>
 __device__ __forceinline__ void for_each_vector(const Routes& routes, int columns, Visit visit) {
   const uint32_t row_parts = ceil_div(columns, kWarpColumns);
   const int64_t parts = int64_t{routes.tokens} * routes.slots * row_parts;
   const int64_t warps = grid_threads() / kWarpSize;
   const int lane = threadIdx.x % kWarpSize;
-  for (int64_t first = grid_thread() / kWarpSize; first < parts; first += warps * kWarpSize) {
-    const int64_t part = first + lane * warps;
-    const int row = static_cast<uint32_t>(part) / row_parts;
-    const int column = static_cast<uint32_t>(part) % row_parts * kWarpColumns;
-    for (unsigned left = __ballot_sync(kAllLanes, part < parts && has_expert(routes, row)); left != 0;
-         left &= left - 1) {
-      const int owner = __ffs(left) - 1;
-      visit(__shfl_sync(kAllLanes, row, owner), __shfl_sync(kAllLanes, column, owner) + lane * kVector);
+  const auto visit_part = [&](uint32_t part) {
+    visit(part / row_parts, part % row_parts * kWarpColumns + lane * kVector);
+  };
+  if constexpr (kEveryRow) {
+    for (int64_t part = grid_thread() / kWarpSize; part < parts; part += warps) visit_part(part);
+  } else {
+    // A warp looks at 32 places at once, since most may be padding.
+    for (int64_t first = grid_thread() / kWarpSize; first < parts; first += warps * kWarpSize) {
+      const int64_t own = first + lane * warps;
+      const bool wanted = own < parts && has_expert(routes, static_cast<uint32_t>(own) / row_parts);
+      for (unsigned left = __ballot_sync(kAllLanes, wanted); left != 0; left &= left - 1)
+        visit_part(first + (__ffs(left) - 1) * warps);
     }
   }
 }

@@ -6,6 +6,8 @@
 // fp4_bits.h.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/fp4_bits.h"
 #include "kernels/grouped_gemm.h"
 #include "kernels/numbers.cuh"
@@ -58,8 +60,18 @@ __device__ __forceinline__ uint32_t row_factor_pair(uint32_t of_rows, int row) {
   return bit_cast<uint32_t>(row == 0 ? __low2half2(halves) : __high2half2(halves));
 }
 
-template <WeightCode kCode, Dtype kDtype>
-__device__ __forceinline__ void widen_step(const uint8_t* tile, int thread, const PackedWeights& weights,
+// Calls visit(std::bool_constant<kVariant>) for widen_step(). Two codes have a second way to be widened, and
+// a branch within each step would cost up to 5%.
+template <WeightCode kCode, Dtype kDtype, class Visit>
+__device__ __forceinline__ void with_widening(const PackedWeights& weights, Visit visit) {
+  if constexpr (kCode == WeightCode::Byte || (kCode == WeightCode::Nvfp4 && has_fp4_bits(kCode, kDtype))) {
+    if (kCode == WeightCode::Byte ? weights.integer : weights.restores_nvfp4) return visit(std::true_type{});
+  }
+  visit(std::false_type{});
+}
+
+template <WeightCode kCode, Dtype kDtype, bool kVariant>
+__device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
                                            uint32_t (&fragments)[kStepInstructions][4]) {
   constexpr int kBits = code_bits(kCode);
   constexpr int kWordPairs = 16 / kBits;
@@ -77,25 +89,21 @@ __device__ __forceinline__ void widen_step(const uint8_t* tile, int thread, cons
       visit(pair, fragments[pair / 4][pair % 4], row_factor_pair(factors.of_rows[index], pair % 2));
     }
   };
-  const auto word_of = [&](int pair) { return words[pair / kWordPairs / 4].pairs[pair / kWordPairs % 4]; };
 
-  if (kCode == WeightCode::Byte && weights.integer) {
-    for_each_pair([&](int pair, uint32_t& value, uint32_t /*scale*/) {
-      value = int8_pair<kDtype>(word_of(pair) >> pair % kWordPairs * kBits);
-    });
-  } else {
-    for_each_pair([&](int pair, uint32_t& value, uint32_t /*scale*/) {
-      const int position = pair % kWordPairs * kBits;
-      if constexpr (has_fp4_bits(kCode, kDtype)) {
-        value = extract_fp4_pair(word_of(pair), pair % kWordPairs);
-      } else if constexpr (kCode == WeightCode::Int4) {
-        value = subtract_pairs(kDtype, biased_pair<kDtype, 15>(word_of(pair) >> position),
-                               row_factor_pair(factors.of_rows[2 + pair / 8], pair % 2));
-      } else {
-        value = decode_pair<kDtype, kBits>(word_of(pair) << (16 - kBits - position));
-      }
-    });
-  }
+  for_each_pair([&](int pair, uint32_t& value, uint32_t /*scale*/) {
+    const uint32_t word = words[pair / kWordPairs / 4].pairs[pair / kWordPairs % 4];
+    const int position = pair % kWordPairs * kBits;
+    if constexpr (has_fp4_bits(kCode, kDtype)) {
+      value = extract_fp4_pair(word, pair % kWordPairs);
+    } else if constexpr (kCode == WeightCode::Int4) {
+      value = subtract_pairs(kDtype, biased_pair<kDtype, 15>(word >> position),
+                             row_factor_pair(factors.of_rows[2 + pair / 8], pair % 2));
+    } else if constexpr (kVariant) {
+      value = int8_pair<kDtype>(word >> position);
+    } else {
+      value = decode_pair<kDtype, kBits>(word << (16 - kBits - position));
+    }
+  });
   if constexpr (kCode == WeightCode::Mxfp4 && has_fp4_bits(kCode, kDtype)) {
     if (__any_sync(0xffffffffU, ((factors.of_rows[0] | factors.of_rows[1]) & both_halves(0x8000)) != 0)) {
       for_each_pair([&](int /*pair*/, uint32_t& value, uint32_t scale) {
@@ -106,7 +114,7 @@ __device__ __forceinline__ void widen_step(const uint8_t* tile, int thread, cons
   }
   for_each_pair(
       [&](int /*pair*/, uint32_t& value, uint32_t scale) { value = multiply_pairs(kDtype, value, scale); });
-  if (kCode == WeightCode::Nvfp4 && has_fp4_bits(kCode, kDtype) && weights.restores_nvfp4) {
+  if constexpr (kCode == WeightCode::Nvfp4 && kVariant) {
     for_each_pair([&](int /*pair*/, uint32_t& value, uint32_t /*scale*/) {
       value = multiply_pairs(kDtype, value, pack_pair(kDtype, kNvfp4SumFactor, kNvfp4SumFactor));
     });
