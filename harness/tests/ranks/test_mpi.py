@@ -46,6 +46,7 @@ def test_cpu_passes_the_ranks_suite():
     run = moecheck("check", *CPU)
     assert (run.code, run.about["suite"]) == (0, "ranks")
     assert set(run.column("status")) == {"pass"}
+    assert any("dispatch=fp8" in line and "redundant=4" in line for line in run.column("case"))
     orders = [result.get("order", 0) for result in run.results]
     assert orders == [index // 4 for index in range(len(run.results))]
     assert all(f" ranks=4 rank={index % 4} " in line for index, line in enumerate(run.column("case")))
