@@ -12,6 +12,7 @@ EXAMPLE = Path(__file__).parents[1] / "example.py"
 PROGRAM = """
 import ctypes, json, torch, alone, package.inner, installed.patched, small.inner
 ctypes.CDLL("./native.so")
+ctypes.CDLL("./cuda_utils.cpython-312.so")
 from moecheck._worker.loaded_files import loaded_paths
 print(*loaded_paths(), sep="\\n")
 """
@@ -37,7 +38,8 @@ def test_own_code_is_listed_and_a_large_installed_package_by_its_record(tmp_path
     (site / "small-1.dist-info/RECORD").write_text("small/__init__.py,,0\nsmall/inner.py,,0\n")
     for name in installed[1:]:
         os.utime(site / name, (0, record.stat().st_mtime + 60))
-    subprocess.run(["cc", "-shared", "native.c", "-o", "native.so"], cwd=tmp_path, check=True)
+    for library in ("native.so", "cuda_utils.cpython-312.so"):  # the second is named as Triton's stub
+        subprocess.run(["cc", "-shared", "native.c", "-o", library], cwd=tmp_path, check=True)
 
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
     printed = subprocess.check_output(

@@ -10,6 +10,8 @@ from pathlib import Path
 from moecheck._authorship import is_installed, is_standard, members_of, package_of
 
 _LARGE_BYTES = 16 << 20
+# Triton builds these anew on each machine, never to the same bytes. They hold no kernel.
+_TRITON_STUBS = ("cuda_utils.", "hip_utils.", "__triton_launcher.")
 
 
 def loaded_paths() -> list[str]:
@@ -19,8 +21,13 @@ def loaded_paths() -> list[str]:
         paths.update(_installed_as(file) or [folder or file])
     for file in _executable_mappings():
         paths.update(_installed_as(file) or [file])
+    paths = {path for path in paths if not _is_triton_stub(Path(path))}
     folders = tuple(path + os.sep for path in paths if os.path.isdir(path))
     return sorted(path for path in paths if not path.startswith(folders))
+
+
+def _is_triton_stub(path: Path) -> bool:
+    return path.suffix == ".so" and path.name.startswith(_TRITON_STUBS)
 
 
 def _modules() -> list[tuple[str, str | None]]:
