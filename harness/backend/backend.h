@@ -142,6 +142,8 @@ struct RunOptions {
   bool keep_weights = false;        // leaves the previous case's weights prepared, to alternate between two
   bool rewrite_weights = false;     // over the previous case's, which have the same shapes
   bool side_stream = false;         // while the default stream is held up
+
+  bool operator==(const RunOptions&) const = default;
 };
 
 struct RunResult : Completion {

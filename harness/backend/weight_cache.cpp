@@ -10,6 +10,9 @@ namespace {
 
 // Enough to alternate two sets of weights, each in two layouts.
 constexpr size_t kMostKept = 4;
+// The properties of a small case need a dozen sets, which the next case mostly needs again.
+constexpr size_t kMostSmallKept = 64;
+constexpr int64_t kMostBytesOfSmall = int64_t{64} << 20;
 
 int64_t size_of_weights(const Problem& problem) {
   RegionPlanner planner;
@@ -28,28 +31,45 @@ Case WeightCache::reuse(const Case& test) const {
 
 std::shared_ptr<const SharedWeights> WeightCache::get(const Case& test, const std::string& layout) {
   std::shared_ptr<const SharedWeights> shared = find(test.weights_id, layout);
-  if (!shared) {
+  if (shared) {
+    recent_.remove(shared);
+  } else {
     // Twice their size, to leave room for a backend's own copy.
     const int64_t bytes = size_of_weights(in_layout(test.problem, layout));
-    while (!recent_.empty() && (recent_.size() >= kMostKept || !fits_in_memory(2 * bytes)))
-      recent_.pop_back();
-    require_memory(bytes, "the weights");
-    SharedWeights made = share_weights(in_layout(reuse(test).problem, layout));
-    made.weights_id = test.weights_id;
-    made.layout = layout;
-    shared = std::make_shared<const SharedWeights>(std::move(made));
+    while (!recent_.empty() && (is_full() || !fits_in_memory(2 * bytes))) recent_.pop_back();
+    shared = make_early(test, layout);
   }
-  recent_.remove(shared);
+  while (is_full()) recent_.pop_back();
   recent_.push_front(shared);
+  return shared;
+}
+
+std::shared_ptr<const SharedWeights> WeightCache::make_early(const Case& test, const std::string& layout) {
+  if (auto known = find(test.weights_id, layout)) return known;
+  require_memory(size_of_weights(in_layout(test.problem, layout)), "the weights");
+  SharedWeights made = share_weights(in_layout(reuse(test).problem, layout));
+  made.weights_id = test.weights_id;
+  made.layout = layout;
+  auto shared = std::make_shared<const SharedWeights>(std::move(made));
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(alive_, [](const auto& entry) { return entry.second.expired(); });
+  if (!test.weights_id.empty()) alive_.try_emplace({test.weights_id, layout}, shared);
   return shared;
 }
 
 std::shared_ptr<const SharedWeights> WeightCache::find(const std::string& weights_id,
                                                        const std::string& layout) const {
-  const auto found = std::ranges::find_if(recent_, [&](const auto& shared) {
-    return !weights_id.empty() && shared->weights_id == weights_id && shared->layout == layout;
-  });
-  return found != recent_.end() ? *found : nullptr;
+  const std::scoped_lock lock(mutex_);
+  const auto found = alive_.find({weights_id, layout});
+  return found != alive_.end() ? found->second.lock() : nullptr;
+}
+
+bool WeightCache::is_full() const {
+  int64_t bytes = 0;
+  for (const auto& shared : recent_) {
+    for (const Region& region : shared->regions) bytes += region.extent();
+  }
+  return recent_.size() >= (bytes > kMostBytesOfSmall ? kMostKept : kMostSmallKept);
 }
 
 }  // namespace moecheck

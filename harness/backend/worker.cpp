@@ -100,8 +100,20 @@ void Worker::start(BackendDescription& description) {
   }
 }
 
+Params Worker::accept(const Request& request) {
+  std::string asked = encode(request);
+  // Ranks have shapes of their own, and would not agree on when to ask.
+  if (!connection_ || rank_link() != nullptr || !last_accepted_ || last_accepted_->first != asked) {
+    last_accepted_.reset();
+    Params fields = ask(request, nullptr, timeouts().first_call).fields;
+    last_accepted_.emplace(std::move(asked), std::move(fields));
+  }
+  return last_accepted_->second;
+}
+
 void Worker::discard() {
   connection_.reset();
+  last_accepted_.reset();
   sets_.clear();
   hashes_.clear();
 }

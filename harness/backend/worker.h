@@ -38,6 +38,8 @@ class Worker {
 
   // Throws CallFailed unless the reply is Ok. That may cost the worker, and with it every PreparedSet.
   Reply ask(const Request& request, const Descriptor* file, double timeout_seconds);
+  // The reply to the command "accept". One that repeats the last is not sent again.
+  Params accept(const Request& request);
   void discard();
   // As Backend's.
   std::map<std::string, std::string> loaded_code();
@@ -63,6 +65,7 @@ class Worker {
   std::list<PreparedSet> sets_;                // the most recently used first
   std::map<std::string, std::string> hashes_;  // of what this worker has loaded
   int64_t last_set_ = 0;
+  std::optional<std::pair<std::string, Params>> last_accepted_;  // the request, encoded, and its reply
 };
 
 // `start` is how the new worker's start ended.

@@ -129,7 +129,7 @@ class WorkerClient::Requests {
     Request request = outline_request(test);
     request.command = "accept";
     request.options = {{"tactic", chosen(test, tactic)}};
-    const Params fields = worker_.ask(request, nullptr, worker_.timeouts().first_call).fields;
+    const Params fields = worker_.accept(request);
     const TensorTypes possible = stage_types(test.problem);
     return from_reply([&] {
       Acceptance acceptance{.claims = read_claims(fields, worker_.description().claims),

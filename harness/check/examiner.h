@@ -33,6 +33,9 @@ class Examiner {
   // Whatever the backend does ends up in the result. Only a malformed case throws.
   Examination examine(Backend& backend, const Case& test, const std::string& tactic,
                       Properties properties = Properties::All);
+  // Makes the calls that examine() would if every value were right, and judges none. Returns the status that
+  // they have earned even so, which is a pass unless something else went wrong.
+  Status rehearse(Backend& backend, const Case& test, const std::string& tactic, Properties properties) const;
   // Judges the outputs that the case itself holds, with no backend. `declared` is as Acceptance::profile.
   Examination examine_recording(const Case& test, const Params& declared = {}, const std::string& arch = "");
   // Judges a later call with the same parameters as `examination` judged its own. `tokens` are as judge()'s.
@@ -64,6 +67,7 @@ class Examiner {
   std::shared_ptr<WeightCache> weights_;
   ProfileChoice profiles_;
   std::optional<LastJudged> last_judged_;
+  bool rehearses_ = false;
 };
 
 // A result with its identity filled in, and nothing judged yet.

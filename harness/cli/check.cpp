@@ -4,6 +4,7 @@
 
 #include "harness/cli/run_commands.h"
 #include "harness/cli/timer.h"
+#include "harness/runs/pipeline.h"
 #include "harness/store/hardware_file.h"
 
 namespace moecheck {
@@ -16,20 +17,23 @@ ExitCode run_check(const RunRequest& options, Properties properties) {
   if (properties == Properties::None) fmt::print("Properties are not checked.\n");
   Examiner& examiner = run.examiner();
   Timer timer(run, load_hardware(""), {});
-  for (const Job& job : run.jobs()) {
-    if (run.must_stop()) break;
-    run.perform(job, [&](const Case& test) {
-      if (job.tested == nullptr) return examiner.examine_recording(test);
-      Backend& backend = *job.tested->backend;
-      Examination examination =
-          examiner.examine(backend, test, job.tactic, std::min(properties, job.selected.properties));
-      // Whoever asks which of a framework's kernels are right for a model also wants the fastest.
-      const bool is_choice = !examination.result.implementation.empty() && has_tactics(backend.description());
-      if (is_choice && job.selected.worth_timing && properties != Properties::None)
-        timer.time_if_passed(*job.tested, test, examination);
-      return examination;
-    });
-  }
+  const auto properties_of = [&](const Job& job) { return std::min(properties, job.selected.properties); };
+  // Whoever asks which of a framework's kernels are right for a model also wants the fastest.
+  const auto may_be_timed = [&](const Job& job) {
+    return job.selected.worth_timing && properties != Properties::None &&
+           has_tactics(job.tested->backend->description());
+  };
+  const auto examine = [&](const Job& job, const Case& test) {
+    if (job.tested == nullptr) return examiner.examine_recording(test);
+    Examination examination = examiner.examine(*job.tested->backend, test, job.tactic, properties_of(job));
+    if (may_be_timed(job) && !examination.result.implementation.empty())
+      timer.time_if_passed(*job.tested, test, examination);
+    return examination;
+  };
+  const auto plain_properties = [&](const Job& job) {
+    return job.tested == nullptr || may_be_timed(job) ? std::nullopt : std::optional(properties_of(job));
+  };
+  Pipeline(run, {examine, plain_properties}).perform_all();
   return run.log().finish();
 }
 

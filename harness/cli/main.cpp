@@ -155,6 +155,9 @@ void add_check(CLI::App& app, Invocation& in) {
     return run_check(in.run, in.properties);
   });
   add_run_options(check, in);
+  add_optional(check, "-j,--jobs", in.run.jobs,
+               "Cases that are made and judged at once (default: one for each thread)")
+      ->check(CLI::Range(1, kMostThreads));
   check.add_flag_callback(
       "--no-properties", [&in] { in.properties = Properties::None; },
       "Judges each case's first call alone, for a sanitizer or a simulator");

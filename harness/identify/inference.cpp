@@ -24,6 +24,8 @@ constexpr double kLeastBytesOfLargeLayer = 32e6;
 // Under a scale for the whole call, each trial of the search runs all its products.
 constexpr double kMostProductsOfATrial = 1e9;
 
+struct NotProbed : std::exception {};
+
 bool is_large(const Problem& problem) { return expert_bytes(problem) >= kLeastBytesOfLargeLayer; }
 
 bool is_identified(const std::optional<Identification>& found) {
@@ -69,12 +71,13 @@ CaseLine own_shape(CaseLine outline) {
 }
 
 // A plain layer, which stands for all the small ones of its scheme and class of batch.
-CaseLine plain_shape(const CaseLine& outline, int64_t tokens, const Backend& backend) {
+CaseLine plain_shape(const CaseLine& outline, int64_t tokens, const BackendDescription& backend) {
   CaseLine line = parse_case_line("bf16 experts=8 top_k=4 hidden=256 intermediate=256");
   line.scheme = outline.scheme;
   line.static_scales = outline.static_scales;
   line.tokens = tokens;
-  return round_up_sizes(within_limits(line, backend.description().limits), multiples_of(backend));
+  return round_up_sizes(within_limits(line, backend.limits),
+                        {backend.hidden_multiple, backend.intermediate_multiple});
 }
 
 // Probes stand for calls that are filled up with other tokens, so no split that depends on the batch can be
@@ -209,7 +212,7 @@ const ProfileInference::Sketch* ProfileInference::fit_small_layer(const Subject&
   for (const int64_t tokens : kBatchClasses) {
     const bool is_own_class = outline.tokens <= tokens || tokens == kBatchClasses.back();
     if (!is_own_class && tokens != kBatchClasses.front()) continue;
-    last = &sketch(subject, plain_shape(outline, tokens, subject.backend), false);
+    last = &sketch(subject, plain_shape(outline, tokens, subject.description), false);
     if (retrial.proves_exact(last->found)) return nullptr;
     // What fits no probe of a small batch will hardly fit those of a larger one.
     if (is_own_class || !is_identified(last->found)) break;
@@ -233,8 +236,22 @@ const ProfileInference::Sketch* ProfileInference::fit_large_layer(const Subject&
 
 void ProfileInference::strengthen(Backend& backend, const Case& test, const ProfileChoice& profiles,
                                   Examination& examination) {
+  strengthen({backend, backend.description(), examination.result.tactic, profiles, true}, test, examination);
+}
+
+bool ProfileInference::strengthen_if_probed(Backend& backend, const BackendDescription& description,
+                                            const Case& test, const ProfileChoice& profiles,
+                                            Examination& examination) {
+  try {
+    strengthen({backend, description, examination.result.tactic, profiles, false}, test, examination);
+    return true;
+  } catch (const NotProbed&) {
+    return false;
+  }
+}
+
+void ProfileInference::strengthen(const Subject& subject, const Case& test, Examination& examination) {
   if (!is_worth_strengthening(test, examination)) return;
-  const Subject subject{backend, examination.result.tactic, profiles};
   const CaseLine outline = outline_of(test.problem);
   Retrial retrial(test, examination);
   const Sketch* last = nullptr;
@@ -256,12 +273,24 @@ void ProfileInference::strengthen(Backend& backend, const Case& test, const Prof
 
 const ProfileInference::Sketch& ProfileInference::sketch(const Subject& subject, const CaseLine& shape,
                                                          bool full_size) {
-  Backend& backend = subject.backend;
-  if (const auto broken = breakdowns_.find({&backend, subject.tactic}); broken != breakdowns_.end())
+  const std::tuple<const Backend*, std::string, std::string, bool> key{&subject.backend, subject.tactic,
+                                                                       to_string(shape), full_size};
+  std::unique_lock lock(mutex_);
+  if (const auto broken = breakdowns_.find({&subject.backend, subject.tactic}); broken != breakdowns_.end())
     return broken->second;
-  const auto [entry, fresh] = sketches_.try_emplace({&backend, subject.tactic, to_string(shape), full_size});
-  Sketch& made = entry->second;
-  if (!fresh) return made;
+  if (const auto known = sketches_.find(key); known != sketches_.end()) return known->second;
+  if (!subject.may_probe) throw NotProbed();
+  lock.unlock();
+  Sketch made = probe(subject, shape, full_size);
+  lock.lock();
+  if (made.broke) breakdowns_[{&subject.backend, subject.tactic}] = made;
+  return sketches_[key] = std::move(made);
+}
+
+ProfileInference::Sketch ProfileInference::probe(const Subject& subject, const CaseLine& shape,
+                                                 bool full_size) {
+  Backend& backend = subject.backend;
+  Sketch made;
   try {
     const Case plain = generate(shape);
     const Acceptance acceptance = backend.accept(plain, subject.tactic);
@@ -281,7 +310,6 @@ const ProfileInference::Sketch& ProfileInference::sketch(const Subject& subject,
         fmt::format("{} '{}': {}", made.refused ? "it refused the probes of" : "it FAILED on a probe of",
                     to_string(shape), failure.what());
     made.broke = !made.refused;
-    if (made.broke) breakdowns_[{&backend, subject.tactic}] = made;
   } catch (const InputError& error) {
     made.problem = error.what();
   }

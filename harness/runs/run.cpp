@@ -223,7 +223,8 @@ bool Run::has_given_up(const BackendUnderTest& tested) {
   return given_up.has_value();
 }
 
-bool Run::perform(const Job& job, const std::function<Examination(const Case&)>& examine, bool logs_refusal) {
+bool Run::perform(const Job& job, const std::function<Examination(const Case&)>& examine, bool logs_refusal,
+                  std::optional<HeadStart> start) {
   if (const std::optional<Unmet> given_up = hangs_.verdict_on(blank_result_of(job))) {
     log_.add_unmet(*given_up);
     if (logs_refusal) skip(job, Skipped{unmet_text(*given_up)});
@@ -231,11 +232,13 @@ bool Run::perform(const Job& job, const std::function<Examination(const Case&)>&
   }
   std::vector<Result> results;
   try {
+    if (start) current_ = std::move(start->test);
     const Case& test = case_of(job);
-    Examination examination = examine(test);
+    Examination examination = start ? std::move(start->examination) : examine(test);
     if (!logs_refusal && examination.result.status() == Status::Unsupported) return false;
     hangs_.add(examination.result);
-    if (options_.identifies && job.tested != nullptr && !job.in_sequence)
+    if (options_.identifies && job.tested != nullptr && !job.in_sequence &&
+        !(start && start->is_strengthened))
       inference_.strengthen(*job.tested->backend, weights_->reuse(test), examiner_.profiles(), examination);
     const bool was_given = job.tested != nullptr && examination.acceptance.ok();
     results = results_of(job, test, examine, std::move(examination));

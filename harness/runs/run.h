@@ -22,6 +22,7 @@ struct RunRequest {
   std::string hardware;     // a file of devices' ceilings
   bool identifies = false;  // a bounded verdict is strengthened by a profile that the run finds
   bool stops_at_failure = false;
+  std::optional<int> jobs;     // cases that are made or judged at once; by default, one for each thread
   double shrink_seconds = 30;  // for one failure
 };
 
@@ -32,6 +33,13 @@ struct Job {
   SelectedCase selected;               // with a suite's sizes rounded up to the backend's multiples
   std::string tactic;
   bool in_sequence = false;  // nothing else may be called between its case and the neighbours
+};
+
+// A job whose first examination was made ahead of its turn.
+struct HeadStart {
+  Case test;
+  Examination examination;
+  bool is_strengthened = false;
 };
 
 class Run {
@@ -45,15 +53,21 @@ class Run {
   std::vector<BackendUnderTest>& backends() { return backends_; }
   Examiner& examiner() { return examiner_; }
   RunLog& log() { return log_; }
+  const RunRequest& options() const { return options_; }
+  const std::shared_ptr<WeightCache>& weights() const { return weights_; }
+  ProfileInference& inference() { return inference_; }
+  bool has_ranks() const { return selected_.ranks > 0; }
 
   // Logs the job as skipped if memory cannot hold its case. None of jobs() is such a one.
   bool skip_if_too_large(const Job& job);
   // Whether the backend has hung too often to be given any case. The run then says so.
   bool has_given_up(const BackendUnderTest& tested);
+  // Whether perform() would skip the job for that reason, or for the hangs of its scheme.
+  bool would_give_up(const Job& job) const { return hangs_.verdict_on(blank_result_of(job)).has_value(); }
   // Makes the job's case, has `examine` try it, diagnoses a failure, and logs the result, or one for each
   // rank. A refusal is logged only if `logs_refusal`. Returns whether the backend took the case.
   bool perform(const Job& job, const std::function<Examination(const Case&)>& examine,
-               bool logs_refusal = true);
+               bool logs_refusal = true, std::optional<HeadStart> start = {});
   // Whether a failure has ended the run, as -x asks. Call it only when there is more to do.
   bool must_stop();
   // As the run has it.

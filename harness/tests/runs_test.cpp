@@ -130,6 +130,31 @@ class Runs : public ::testing::Test {
   testing::TemporaryFolder folder_;
 };
 
+// Passes and failures of every kind take turns, so that each failure finds later calls already made.
+TEST_F(Runs, JobsGiveTheResultsOfASerialRun) {
+  Words lines;
+  for (int seed = 0; seed < 2; ++seed) {
+    for (const char* keys : {"tokens=0", "tokens=5", "tokens=9 data=lattice", "tokens=3 experts=4",
+                             "tokens=2 ep=2", "tokens=7 limit=1.5", "tokens=4 data=lattice"})
+      lines.push_back(fmt::format("fp8_block hidden=128 {} seed={}", keys, seed));
+  }
+  for (const Words& backend :
+       {Words{"--backend", "cpu"},
+        Words{"--backend", "faulty", "--tactic", "none,clamp-dropped", "--no-identify"},
+        Words{"--backend", "faulty", "--tactic", "clamp-dropped", "--no-identify", "-x"}}) {
+    std::vector<std::string> results;
+    for (const char* jobs : {"1", "4"}) {
+      fs::remove_all(path("run"));
+      const CommandResult result =
+          run(Words{"check", "--shrink", "0", "--out", "run", "--jobs", jobs} + backend + lines);
+      EXPECT_EQ(result.exit_code, backend[1] == "cpu" ? 0 : 1) << result.out << result.err;
+      const std::string stored = without_times("run");
+      results.push_back(stored.substr(stored.find("\"results\":[")));
+    }
+    EXPECT_EQ(results[0], results[1]) << backend.back();
+  }
+}
+
 TEST(ParseShard, CountsFromZero) {
   EXPECT_EQ(parse_shard("3/4").index, 3);
   EXPECT_EQ(parse_shard("3/4").count, 4);

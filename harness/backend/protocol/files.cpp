@@ -62,8 +62,10 @@ Mapping::Mapping(const Descriptor& file, Access access) {
   struct stat status{};
   if (fstat(file.get(), &status) != 0) throw_errno("cannot map shared memory");
   size_ = status.st_size;
-  void* address = mmap(nullptr, size_, access == Access::Read ? PROT_READ : PROT_READ | PROT_WRITE,
-                       access == Access::Shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
+  // A call's file is used whole, and one fault for each page would cost more than the copies.
+  const int flags = access == Access::Shared ? MAP_SHARED | MAP_POPULATE : MAP_PRIVATE | MAP_NORESERVE;
+  void* address =
+      mmap(nullptr, size_, access == Access::Read ? PROT_READ : PROT_READ | PROT_WRITE, flags, file.get(), 0);
   if (address == MAP_FAILED) throw_errno("cannot map shared memory");
   data_ = static_cast<std::byte*>(address);
 }

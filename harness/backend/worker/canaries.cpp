@@ -21,6 +21,14 @@ Canaries::Canaries(const PluginDevice& device) : device_(&device) {
 }
 
 bool Canaries::intact() const {
+  if (device_->can_compare()) {
+    // It is filled only now, so the replay cannot have touched it.
+    const DeviceHandle model = device_->allocate(kLargestCanary);
+    device_->fill(model.get(), std::to_integer<uint8_t>(kWriteGuard), kLargestCanary);
+    return std::ranges::all_of(canaries_, [&](const Canary& canary) {
+      return device_->equal(canary.memory.get(), model.get(), canary.bytes);
+    });
+  }
   // Kept, because new pages would cost more than the copies.
   static const std::vector<std::byte> filled(kLargestCanary, kWriteGuard);
   static std::vector<std::byte> copy(kLargestCanary);
