@@ -182,8 +182,8 @@ def measure(bench: Bench) -> list[tuple[bool, str]]:
         points += bench.compare(tensors, scheme, SMALL) + bench.compare(tensors, scheme, LARGE)
         if scheme == GROWTH_SCHEME:
             others = [bench.judge_whole_layer(), bench.judge_growth(tensors)]
-    print(f"\nThe reference used {written.instructions}. The targets are set for avx512 and wall time.")
-    return [judge_speedups(points, "exact", 4, 0.8), judge_speedups(points, "hopper", 2, 0.5), *others]
+    print(f"\nThe reference used {written.instructions}. The targets are set for wall time.")
+    return [judge_speedups(points, "exact", 10, 2), judge_speedups(points, "hopper", 5, 1.2), *others]
 
 
 def main() -> int:

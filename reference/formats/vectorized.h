@@ -10,6 +10,13 @@
 #define MOECHECK_VECTORIZED
 #endif
 
+// Before a loop whose arrays do not overlap.
+#ifdef __clang__
+#define MOECHECK_INDEPENDENT_ITERATIONS
+#else
+#define MOECHECK_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
 namespace moecheck {
 
 inline constexpr int32_t kF32MagnitudeMask = 0x7FFFFFFF;

@@ -32,15 +32,24 @@ bool forces_nan(const ScalarRow& row) {
 std::optional<float> bounded_sum(const ScalarRow& a, const ScalarRow& b, const Piece& piece, bool scaled,
                                  double row_scales) {
   double sum = 0;
+  double lost = 0;  // by the additions, each of which gives its error exactly
   double magnitudes = 0;
+  bool exact = row_scales == 1;
   for (int64_t k = piece.begin; k < piece.end; ++k) {
     const double scales = scaled ? static_cast<double>(a.block_scales[k]) * b.block_scales[k] : 1;
     const double term = static_cast<double>(a.values[k]) * b.values[k] * scales;
-    sum += term;
+    const double before = std::exchange(sum, sum + term);
+    const double added = sum - before;
+    const double error = (before - (sum - added)) + (term - added);
+    lost += error;
+    exact &= error == 0 && scales == 1;
     magnitudes += std::fabs(term);
   }
-  const double error =
-      magnitudes * std::fabs(row_scales) * static_cast<double>(piece.end - piece.begin + 4) * 0x1p-52;
+  if (exact) return static_cast<float>(sum);
+  sum += lost;
+  // One rounding of each term, three of the sum, and those of `lost` (Ogita, Rump and Oishi, 2005).
+  const auto count = static_cast<double>(piece.end - piece.begin);
+  const double error = magnitudes * std::fabs(row_scales) * (5 + count * count * 0x1p-52) * 0x1p-53;
   const auto low = static_cast<float>(sum * row_scales - error);
   const auto high = static_cast<float>(sum * row_scales + error);
   if (low == high && low != 0) return low;

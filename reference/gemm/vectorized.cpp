@@ -19,12 +19,10 @@ bool has_kernel(const MatrixUnit& unit) {
 }
 
 bool can_read(const GemmPlan& plan, const Matrix& matrix, const OperandPlan& operand) {
-  if (matrix.format->bits % 4 != 0 || matrix.format == &kE8m0) return false;
+  if (!has_vector_decoder(matrix)) return false;
   int64_t alignment = matrix.format->packed() ? 2 : 1;
-  if (operand.block_scales != BlockScales::Absent && matrix.block_cols < matrix.cols) {
-    if (matrix.block_cols % kScaleLength != 0) return false;
+  if (operand.block_scales != BlockScales::Absent && matrix.block_cols < matrix.cols)
     alignment = kScaleLength;
-  }
   return std::ranges::all_of(plan.pieces, [&](const Piece& piece) { return piece.begin % alignment == 0; });
 }
 
@@ -51,6 +49,12 @@ std::vector<Chunk> cut_chunks(const GemmPlan& plan) {
 }
 
 }  // namespace
+
+bool has_vector_decoder(const Matrix& matrix) {
+  if (matrix.format->bits % 4 != 0 || matrix.format == &kE8m0) return false;
+  return matrix.scale_format == nullptr || matrix.block_cols >= matrix.cols ||
+         matrix.block_cols % kScaleLength == 0;
+}
 
 bool vectorizable(const GemmPlan& plan, const Matrix& a, const Matrix& b) {
   if (!has_kernel(*plan.unit)) return false;

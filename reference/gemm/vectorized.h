@@ -36,6 +36,8 @@ struct VectorJob {
   std::span<float> out;
 };
 
+// Whether they can read this matrix, in chunks that start at multiples of kScaleLength.
+bool has_vector_decoder(const Matrix& matrix);
 // Whether the fast paths take this GEMM.
 bool vectorizable(const GemmPlan& plan, const Matrix& a, const Matrix& b);
 // Whether both operands hold small multiples of one half, so that integer dot products are exact.

@@ -1,7 +1,7 @@
 // From row-major codes to floats with one row in each lane. Codes are transposed while still packed.
 #pragma once
 
-#include "reference/gemm/simd/vectors.h"
+#include "reference/gemm/simd/byte_codes.h"
 
 namespace moecheck::MOECHECK_SIMD {
 
@@ -127,6 +127,17 @@ struct NibbleCodes {
   }
 };
 
+// The codes of each word, in their order. A few decoders take the whole word themselves.
+template <int Bits, typename Codes>
+[[gnu::always_inline]] inline void decode_words(const Codes& codes, U32 words, F32 (&values)[32 / Bits]) {
+  if constexpr (requires { codes(words, values); }) {
+    codes(words, values);
+  } else {
+    MOECHECK_UNROLL
+    for (int j = 0; j < 32 / Bits; ++j) values[j] = codes(words << (32 - Bits - j * Bits));
+  }
+}
+
 class Decoder {
  public:
   virtual ~Decoder() = default;
@@ -176,8 +187,10 @@ class DecoderOf final : public Decoder {
       transpose(words);
       MOECHECK_UNROLL
       for (const U32& word : words) {
+        F32 values[32 / Bits];
+        decode_words<Bits>(codes, word, values);
         MOECHECK_UNROLL
-        for (int shift = 32 - Bits; shift >= 0; shift -= Bits) out[*order++] = codes(word << shift);
+        for (const F32& value : values) out[*order++] = value;
       }
     }
   }
@@ -192,6 +205,10 @@ inline auto with_codes(const Format& format, Use use) {
   if (&format == &kBf16) return use.template operator()<16>(LeadingBitsOfF32<16>{});
   if (&format == &kInt8) return use.template operator()<8>(IntegerCodes<8>{true});
   if (format.bits == 16) return use.template operator()<16>(SmallFloatCodes(format));
+#ifdef MOECHECK_X86
+  static const E4m3Words e4m3;
+  if (&format == &kE4m3) return use.template operator()<8>(e4m3);
+#endif
   if (format.bits == 8) return use.template operator()<8>(SmallFloatCodes(format));
   NibbleCodes nibbles{};
   for (uint32_t code = 0; code < nibbles.table.size(); ++code) nibbles.table[code] = decode(format, code);

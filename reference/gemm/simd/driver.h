@@ -5,13 +5,13 @@
 #include "reference/gemm/simd/aligned_kernels.h"
 #include "reference/gemm/simd/declared_kernel.h"
 #include "reference/gemm/simd/few_rows.h"
+#include "reference/gemm/simd/fixed_point.h"
 #include "reference/gemm/simd/float_kernels.h"
 #include "reference/gemm/simd/integer_kernels.h"
 #include "reference/gemm/simd/short_sum_kernel.h"
 
 namespace moecheck::MOECHECK_SIMD {
 
-inline constexpr int64_t kPanelRows = int64_t{kPanelStrips} * kLanes;
 // What the strips of a may take. Rows beyond that go in further passes over b.
 inline constexpr int64_t kBytesForA = int64_t{8} << 20;
 inline constexpr int64_t kMostRowsInPass = 256;
@@ -86,12 +86,10 @@ class Pass {
         std::max(strips.size(), groups_ * job_.chunks.size() + 1));  // kernels may prefetch the next
     a_strips_ = strips.data();
     parallel_for(groups_, [&](int64_t group) { read_a(group); });
-
-    // A task takes consecutive panels, so that it can prefetch the next.
-    const int64_t panels = ceil_div(job_.b.rows, kPanelRows);
-    const int64_t tasks = std::min<int64_t>(panels, thread_count() == 1 ? 1 : 3 * thread_count());
-    parallel_for(tasks,
-                 [&](int64_t task) { run_panels(panels * task / tasks, panels * (task + 1) / tasks); });
+    for_each_panel(job_.b, [&](int64_t first_column) {
+      thread_local const auto workspace = std::make_unique<Workspace>();
+      run_panel(first_column, *workspace);
+    });
   }
 
  private:
@@ -110,11 +108,6 @@ class Pass {
       reader.read(job_.chunks[i], a_strip(i, group));
       kernel_.prepare(Side::A, job_.chunks[i], a_strip(i == 0 ? 0 : i - 1, group), a_strip(i, group));
     }
-  }
-
-  void run_panels(int64_t begin, int64_t end) const {
-    thread_local const auto workspace = std::make_unique<Workspace>();
-    for (int64_t panel = begin; panel < end; ++panel) run_panel(panel * kPanelRows, *workspace);
   }
 
   void run_panel(int64_t first_column, Workspace& work) const {
@@ -225,6 +218,9 @@ class Pass {
 
 inline void run_job(const VectorJob& job) {
   if (run_few_rows(job)) return;
+#ifdef MOECHECK_X86
+  if (run_fixed_point(job)) return;  // elsewhere a dot product of pairs costs as much as doubles do
+#endif
   const std::unique_ptr<Kernel> kernel = make_kernel(job);
   if (!kernel) {
     std::ranges::fill(job.out, std::numeric_limits<float>::quiet_NaN());
@@ -232,13 +228,10 @@ inline void run_job(const VectorJob& job) {
   }
   const Operand a{job.a, job.plan.a, kernel->column_order()};
   const Operand b{job.b, job.plan.b, kernel->column_order()};
-  const int64_t most_groups =
-      std::clamp<int64_t>(kBytesForA / (sizeof(Strip) * job.chunks.size()), 1, kMostRowsInPass / kLanes);
-  const int64_t groups = ceil_div(job.a.rows, kLanes);
-  const int64_t rows_in_pass = ceil_div(groups, ceil_div(groups, most_groups)) * kLanes;
-  for (int64_t first = 0; first < job.a.rows; first += rows_in_pass) {
-    Pass(job, *kernel, a, b, first, std::min(rows_in_pass, job.a.rows - first)).run();
-  }
+  const int64_t most_groups = kBytesForA / static_cast<int64_t>(sizeof(Strip) * job.chunks.size());
+  const int64_t rows = rows_in_pass(job.a.rows, std::min(most_groups * kLanes, kMostRowsInPass));
+  for (int64_t first = 0; first < job.a.rows; first += rows)
+    Pass(job, *kernel, a, b, first, std::min(rows, job.a.rows - first)).run();
 }
 
 }  // namespace moecheck::MOECHECK_SIMD

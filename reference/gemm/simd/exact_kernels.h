@@ -12,9 +12,53 @@ inline F32 lowest_bit(U32 bits) {
   return to_float(significand & -significand) * 0x1p-23F;
 }
 
+// A power of two that divides some values, or 0: from the least magnitude but zero, and all their bits.
+inline F32 divisor_of(U32 smallest, U32 any_bits) { return binade(as<F32>(smallest)) * lowest_bit(any_bits); }
+
 // A power of two that divides x, or 0.
 inline F64 quantum_of(F32 x, int half) {
   return widen(binade(x), half) * widen(lowest_bit(as<U32>(x)), half);
+}
+
+inline constexpr double kNormMargin = 1.01;  // for the norms' own errors
+inline constexpr double kNoQuantum = 0x1p300;
+
+// Of a piece of each row, with the row's scale if the sum includes it.
+struct alignas(sizeof(F64)) Extent {
+  F64 scale[2];
+  F64 norm[2];
+  F64 quantum[2];  // a power of two that divides every value
+};
+
+inline Extent extent_of(const F64 (&energy)[2], const F64 (&quantum)[2], F32 scale) {
+  Extent result;
+  for (int half = 0; half < 2; ++half) {
+    result.scale[half] = widen(scale, half);
+    result.norm[half] = sqrt(energy[half]) * widen(magnitude(scale), half);
+    result.quantum[half] = quantum[half] * quantum_of(scale, half);
+  }
+  return result;
+}
+
+// Rounds the sums of one row of `left` with the rows of `right`. They count in multiples of `unit`.
+[[gnu::always_inline]] inline F32 settled(const F64 (&sums)[2], double unit, const Extent& left, size_t row,
+                                          const Extent& right, double relative_error) {
+  const size_t side = row / (kLanes / 2);
+  const size_t lane = row % (kLanes / 2);
+  F64 low[2];
+  F64 high[2];
+  MOECHECK_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    // By Cauchy and Schwarz, no partial sum exceeds the product of the norms.
+    const F64 bound = right.norm[half] * left.norm[side][lane];
+    const F64 exact_below = right.quantum[half] * (left.quantum[side][lane] * (0x1p53 / kNormMargin));
+    const F64 error = bound < exact_below ? F64{} : bound * relative_error;
+    const F64 sum = sums[half] * (right.scale[half] * (left.scale[side][lane] * unit)) + 0.0;
+    low[half] = sum - error;
+    high[half] = sum + error;
+  }
+  const F32 result = narrow(low[0], low[1]);
+  return as<U32>(result) == as<U32>(narrow(high[0], high[1])) ? result : undecided();
 }
 
 class ExactKernel : public Kernel {
@@ -28,10 +72,9 @@ class ExactKernel : public Kernel {
       run_ = static_cast<int>(std::gcd(run_, matrix.block_cols));
       for (const Piece& piece : job.plan.pieces) run_ = static_cast<int>(std::gcd(run_, piece.begin));
     }
-    // A product meets the additions of its run and those of the runs, and a few roundings at the end. The
-    // margin covers the norms' own errors.
+    // A product meets the additions of its run and those of the runs, and a few roundings at the end.
     const int64_t roundings = run_ + ceil_div(job.plan.pieces[0].end, run_) + 4;
-    relative_error_ = static_cast<double>(roundings) * 0x1p-53 * kMargin;
+    relative_error_ = static_cast<double>(roundings) * 0x1p-53 * kNormMargin;
   }
 
  protected:
@@ -68,48 +111,16 @@ class ExactKernel : public Kernel {
     for (int s = 0; s < kPanelStrips; ++s) {
       const Extent right = extent(b[s]);
       for (size_t row = 0; row < rows.size(); ++row) {
-        const size_t side = row / (kLanes / 2);
-        const size_t lane = row % (kLanes / 2);
-        F64 low[2];
-        F64 high[2];
-        MOECHECK_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          // By Cauchy and Schwarz, no partial sum exceeds the product of the norms.
-          const F64 bound = right.norm[half] * left.norm[side][lane];
-          const F64 exact_below = right.quantum[half] * (left.quantum[side][lane] * (0x1p53 / kMargin));
-          const F64 error = bound < exact_below ? F64{} : bound * relative_error_;
-          const F64 sum =
-              rows[row].wide[s][half] * (right.scale[half] * (left.scale[side][lane] * unit)) + 0.0;
-          low[half] = sum - error;
-          high[half] = sum + error;
-          rows[row].wide[s][half] = F64{};
-        }
-        const F32 result = narrow(low[0], low[1]);
-        rows[row].chain[s] = as<U32>(result) == as<U32>(narrow(high[0], high[1])) ? result : undecided();
+        rows[row].chain[s] = settled(rows[row].wide[s], unit, left, row, right, relative_error_);
+        rows[row].wide[s][0] = rows[row].wide[s][1] = F64{};
       }
     }
   }
 
  private:
-  static constexpr double kMargin = 1.01;
-  static constexpr double kNoQuantum = 0x1p300;
-
-  // Of a piece of each row, with the row's scale if the sum includes it.
-  struct Extent {
-    F64 scale[2];
-    F64 norm[2];
-    F64 quantum[2];
-  };
-
   Extent extent(const Strip& strip) const {
-    const F32 scale = job().plan.scaling == Scaling::Exact ? strip.row_scale : splat(1.0F);
-    Extent result;
-    for (int half = 0; half < 2; ++half) {
-      result.scale[half] = widen(scale, half);
-      result.norm[half] = sqrt(strip.energy[half]) * widen(magnitude(scale), half);
-      result.quantum[half] = strip.quantum[half] * quantum_of(scale, half);
-    }
-    return result;
+    return extent_of(strip.energy, strip.quantum,
+                     job().plan.scaling == Scaling::Exact ? strip.row_scale : splat(1.0F));
   }
 
   static void measure_run(int first, int end, F32 scale, Strip& strip) {
@@ -129,7 +140,7 @@ class ExactKernel : public Kernel {
     const F32 smallest = as<F32>(below_smallest + 1);
     const F32 energy =
         (squares[0] + squares[1]) + (squares[2] + squares[3]) + (smallest == 0 ? F32{} : splat(0x1p-120F));
-    const F32 divisor = binade(smallest) * lowest_bit(any_bits);
+    const F32 divisor = divisor_of(below_smallest + 1, any_bits);
     for (int half = 0; half < 2; ++half) {
       const F64 scaled_energy = widen(energy, half) * widen(scale, half) * widen(scale, half);
       const F64 quantum = widen(divisor, half) * quantum_of(scale, half);

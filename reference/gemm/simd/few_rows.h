@@ -2,25 +2,29 @@
 // lie along a row, and b goes from memory through registers once, in address order.
 #pragma once
 
-#include "reference/gemm/simd/decode.h"
+#include "reference/gemm/simd/row_products.h"
 
 namespace moecheck::MOECHECK_SIMD {
 
-// One load of b holds kLanes words of consecutive codes. Its j-th vector is the j-th code of each word.
-template <int Bits, typename Codes>
+template <typename Products>
 class FewRows {
  public:
-  FewRows(const VectorJob& job, const Codes& codes) : job_(job), b_(job.b), codes_(codes) {}
+  FewRows(const VectorJob& job, const Products& products) : products_(products), job_(job), b_(job.b) {}
 
   // False, with nothing written, if b's rows or scale blocks do not fit the loads.
   bool run() {
-    const int64_t block = scaled() ? b_.block_cols : kLoadColumns;
-    const bool blocks_fit =
-        block % kCodesInWord == 0 && (block % kLoadColumns == 0 || kLoadColumns % block == 0);
-    if (b_.cols % kLoadColumns != 0 || !blocks_fit) return false;
+    const int64_t block = scaled() ? b_.block_cols : b_.cols;
+    const bool blocks_in_load =
+        Products::kKeepsLanes && block % kCodesInWord == 0 && kLoadColumns % block == 0;
+    if (b_.cols % kLoadColumns != 0 || (block % kLoadColumns != 0 && !blocks_in_load)) return false;
     block_of_lane_ =
         for_each_lane<U32>([&](int64_t lane) { return static_cast<uint32_t>(lane * kCodesInWord / block); });
-    for (int64_t k = 0; k < b_.cols; k += kLoadColumns) block_of_load_.push_back(k / block);
+    const int64_t run_columns = std::max(std::gcd(std::gcd(block, b_.cols), kLongestRun), kLoadColumns);
+    loads_in_run_ = run_columns / kLoadColumns;
+    for (int64_t k = 0; k < b_.cols; k += run_columns) block_of_run_.push_back(k / block);
+    // The factor of two is for the norms' own errors.
+    relative_error_ =
+        static_cast<double>(std::ssize(block_of_run_) + loads_in_run_ * kCodesInWord + 8) * 0x1p-52;
     read_a();
     constexpr int64_t kRowsInTask = 128;
     parallel_for(ceil_div(b_.rows, kRowsInTask), [&](int64_t task) {
@@ -30,17 +34,14 @@ class FewRows {
   }
 
  private:
-  static constexpr int kCodesInWord = 32 / Bits;
+  using Left = typename Products::Left;
+  static constexpr int kCodesInWord = Products::kCodesInWord;
   static constexpr int64_t kLoadColumns = int64_t{kLanes} * kCodesInWord;
+  static constexpr int64_t kLongestRun = 128;  // of columns that are summed before they are scaled
+  static constexpr int64_t kBytesAhead = 4096;
 
-  // Four bits span so little that their largest value bounds a norm well enough.
-  static constexpr bool kMeasured = Bits > 4;
-
-  struct alignas(64) LeftLoad {
-    F64 values[kCodesInWord][2];  // with their block scales
-  };
   struct LeftRow {
-    std::vector<LeftLoad> loads;
+    std::vector<Left> loads;
     double norm = 0;
     double scale = 1;
   };
@@ -48,7 +49,7 @@ class FewRows {
     int64_t index = 0;
     const std::byte* codes = nullptr;
     const std::byte* upcoming = nullptr;
-    int64_t block_row = -1;
+    int64_t scales_end = 0;     // the first row that has other scales
     std::vector<float> scales;  // with room for a vector's load at the last
     float largest_scale = 1;
   };
@@ -59,13 +60,11 @@ class FewRows {
     left_.resize(job_.a.rows);
     for (int64_t m = 0; m < job_.a.rows; ++m) {
       const ScalarRow row = read_row(job_.a, job_.plan.a, m);
-      left_[m].loads.resize(block_of_load_.size());
+      left_[m].loads.resize(b_.cols / kLoadColumns);
       double energy = 0;
       for (size_t k = 0; k < row.values.size(); ++k) {
-        const double value = static_cast<double>(row.values[k]) * row.block_scales[k];
-        const size_t lane = k % kLoadColumns / kCodesInWord;
-        left_[m].loads[k / kLoadColumns].values[k % kCodesInWord][lane / (kLanes / 2)][lane % (kLanes / 2)] =
-            value;
+        Products::put(k % kLoadColumns, row.values[k], row.block_scales[k], left_[m].loads[k / kLoadColumns]);
+        const double value = double{row.values[k]} * row.block_scales[k];
         energy += value * value;
       }
       left_[m].norm = std::sqrt(energy);
@@ -73,21 +72,27 @@ class FewRows {
     }
   }
 
-  void open(int64_t index, RightRow& row) const {
-    constexpr int64_t kRowsAhead = 4;
-    const int64_t stride = b_.cols * Bits / 8;
+  [[gnu::always_inline]] void open(int64_t index, RightRow& row) const {
     row.index = std::min(index, b_.rows - 1);
-    row.codes = b_codes_ + row.index * stride;
-    row.upcoming = b_codes_ + std::min(index + kRowsAhead, b_.rows - 1) * stride;
-    if (!scaled() || row.block_row == row.index / b_.block_rows) return;
-    row.block_row = row.index / b_.block_rows;
-    const size_t blocks = ceil_div(b_.cols, b_.block_cols);
-    const size_t bytes = blocks * b_.scale_format->bits / 8;
-    row.scales.resize(blocks + kLanes);
-    decode_run(*b_.scale_format, &b_.block_scale.bytes()[row.block_row * bytes],
-               std::span(row.scales).first(blocks));
+    row.codes = b_codes_ + row.index * stride_;
+    row.upcoming = b_codes_ + std::min(index + rows_ahead_, b_.rows - 1) * stride_;
+    if (scaled() && row.index >= row.scales_end) read_scales(row);
+  }
+
+  void read_scales(RightRow& row) const {
+    const int64_t block_row = b_.block_rows == 1 ? row.index : row.index / b_.block_rows;
+    row.scales_end = (block_row + 1) * b_.block_rows;
+    const std::byte* codes = b_scales_ + block_row * blocks_ * b_.scale_format->bits / 8;
+    row.scales.resize(blocks_ + kLanes);
+    int64_t done = 0;
+    for (; b_.scale_format == &kE8m0 && done + kLanes <= blocks_; done += kLanes) {
+      const F32 scales = E8m0Codes{}(load_bytes(codes + done) << 24);
+      std::memcpy(&row.scales[done], &scales, sizeof scales);
+    }
+    if (done < blocks_)
+      decode_run(*b_.scale_format, codes + done, std::span(row.scales).subspan(done, blocks_ - done));
     U32 largest{};
-    for (size_t first = 0; first < blocks; first += kLanes)
+    for (int64_t first = 0; first < blocks_; first += kLanes)
       largest = max(largest, as<U32>(magnitude(load<F32>(&row.scales[first]))));
     row.largest_scale = std::bit_cast<float>(fold_lanes(largest, [](auto x, auto y) { return max(x, y); }));
   }
@@ -105,78 +110,97 @@ class FewRows {
 
   template <int Rows>
   void run_tile(int64_t m, const RightRow (&right)[2]) const {
-    const Codes codes = codes_;
+    const Left* left[Rows];
+    MOECHECK_UNROLL
+    for (int i = 0; i < Rows; ++i) left[i] = left_[m + i].loads.data();
     F64 sums[2][Rows] = {};
     F32 squares[2] = {};
-    for (size_t at = 0; at < block_of_load_.size(); ++at) {
-      MOECHECK_UNROLL
-      for (int n = 0; n < 2; ++n) {
-        __builtin_prefetch(right[n].upcoming + at * sizeof(U32));
-        const U32 words = in_register(load<U32>(right[n].codes + at * sizeof(U32)));
-        F64 parts[Rows][2];
-        F32 energy = kMeasured ? F32{} : splat(largest_square_ * kCodesInWord);
+    size_t offset = 0;
+    for (const int64_t block : block_of_run_) {
+      F64 parts[2][Rows][2] = {};
+      int64_t loads = loads_in_run_;
+      do {
         MOECHECK_UNROLL
-        for (int j = 0; j < kCodesInWord; ++j) {
-          const F32 value = codes(words << (32 - Bits - j * Bits));
-          const F64 wide[2] = {widen(half_of(value, 0)), widen(half_of(value, 1))};
-          if constexpr (kMeasured) energy = multiply_add(value, value, energy);
-          MOECHECK_UNROLL
-          for (int i = 0; i < 2 * Rows; ++i) {
-            const F64 left = left_[m + i / 2].loads[at].values[j][i % 2];
-            F64& part = parts[i / 2][i % 2];
-            part = j == 0 ? left * wide[i % 2] : multiply_add(left, wide[i % 2], part);
-          }
+        for (int n = 0; n < 2; ++n) {
+          __builtin_prefetch(right[n].upcoming + offset);
+          products_.add(in_register(load<U32>(right[n].codes + offset)), left, parts[n], squares[n]);
         }
-        squares[n] += energy;
-        add_parts(parts, right[n], at, sums[n]);
-      }
+        offset += sizeof(U32);
+        MOECHECK_UNROLL
+        for (const Left*& next : left) ++next;
+      } while (--loads > 0);
+      MOECHECK_UNROLL
+      for (int n = 0; n < 2; ++n) add_parts(parts[n], right[n], block, sums[n]);
     }
     MOECHECK_UNROLL
     for (int n = 0; n < 2; ++n) {
+      const double norm = norm_of(squares[n]) * right[n].largest_scale;
       MOECHECK_UNROLL
-      for (int i = 0; i < Rows; ++i) settle(m + i, right[n], sums[n][i], squares[n]);
+      for (int i = 0; i < Rows; ++i) settle(m + i, right[n].index, sums[n][i], norm);
     }
   }
 
   template <int Rows>
-  [[gnu::always_inline]] void add_parts(const F64 (&parts)[Rows][2], const RightRow& right, size_t at,
+  [[gnu::always_inline]] void add_parts(const F64 (&parts)[Rows][2], const RightRow& right, int64_t block,
                                         F64 (&sums)[Rows]) const {
     if (right.scales.empty()) {
       MOECHECK_UNROLL
       for (int i = 0; i < Rows; ++i) sums[i] += parts[i][0] + parts[i][1];
       return;
     }
-    const F32 scales = pick_lanes(load<F32>(&right.scales[block_of_load_[at]]), block_of_lane_);
+    const F32 scales = pick_lanes(load<F32>(&right.scales[block]), block_of_lane_);
     MOECHECK_UNROLL
     for (int i = 0; i < Rows; ++i)
       sums[i] +=
           multiply_add(parts[i][0], widen(half_of(scales, 0)), parts[i][1] * widen(half_of(scales, 1)));
   }
 
-  [[gnu::always_inline]] void settle(int64_t m, const RightRow& right, F64 sums, F32 squares) const {
-    const auto plus = [](auto x, auto y) { return x + y; };
-    const double scale = left_[m].scale * (b_.row_scale.empty() ? 1 : b_.row_scale[right.index]);
-    const double sum = fold_lanes(sums, plus) * scale;
-    // By Cauchy and Schwarz. The constant stands for squares that underflowed, and the factor of two in the
-    // error for the norms' own errors.
-    const double energy = fold_lanes(squares, plus) + static_cast<double>(b_.cols) * 0x1p-140;
-    const double bound = left_[m].norm * std::sqrt(energy) * right.largest_scale * std::fabs(scale);
-    const double error = bound * static_cast<double>(block_of_load_.size() + kCodesInWord + 8) * 0x1p-52;
+  // The constant stands for squares that underflowed.
+  [[gnu::always_inline]] double norm_of(F32 squares) const {
+    if constexpr (!Products::kMeasured) return largest_norm_;
+    return std::sqrt(fold_lanes(squares, [](auto x, auto y) { return x + y; }) +
+                     static_cast<double>(b_.cols) * 0x1p-140);
+  }
+
+  [[gnu::always_inline]] void settle(int64_t m, int64_t n, F64 sums, double right_norm) const {
+    const double scale = left_[m].scale * (b_.row_scale.empty() ? 1 : b_.row_scale[n]);
+    const double sum = fold_lanes(sums, [](auto x, auto y) { return x + y; }) * scale;
+    // By Cauchy and Schwarz.
+    const double error = left_[m].norm * right_norm * std::fabs(scale) * relative_error_;
     const auto low = static_cast<float>(sum - error);
     const bool decided = low == static_cast<float>(sum + error) && low != 0;
-    job_.out[m * b_.rows + right.index] = decided ? low : std::numeric_limits<float>::quiet_NaN();
+    job_.out[m * b_.rows + n] = decided ? low : std::numeric_limits<float>::quiet_NaN();
   }
 
   alignas(64) U32 block_of_lane_;  // counted from the load's first
+  Products products_;
   const VectorJob& job_;
   const Matrix& b_;
   const std::byte* b_codes_ = b_.codes.bytes().data();
-  Codes codes_;
-  // Doubled, as int4 reaches -8.
-  float largest_square_ = kMeasured ? 0 : 2 * max_value(*b_.format) * max_value(*b_.format);
-  std::vector<int64_t> block_of_load_;
+  const std::byte* b_scales_ = scaled() ? b_.block_scale.bytes().data() : nullptr;
+  int64_t stride_ = stored_bytes(*b_.format, b_.cols);
+  int64_t rows_ahead_ = round_up(ceil_div(kBytesAhead, stride_), 2) + 2;
+  int64_t blocks_ = scaled() ? ceil_div(b_.cols, b_.block_cols) : 0;
+  // Doubled under the root, as int4 reaches -8.
+  double largest_norm_ = std::sqrt(2 * static_cast<double>(b_.cols)) * max_value(*b_.format);
+  int64_t loads_in_run_ = 1;
+  double relative_error_ = 0;
+  std::vector<int64_t> block_of_run_;
   std::vector<LeftRow> left_;
 };
+
+inline bool multiply_few_rows(const VectorJob& job) {
+#ifdef MOECHECK_X86
+  static const E4m3Products e4m3;
+  static const E2m1Products e2m1;
+  if (job.b.format == &kE4m3 && FewRows(job, e4m3).run()) return true;
+  if (job.a.format == &kE2m1 && job.b.format == &kE2m1 && job.a.block_cols % E2m1Products::kCodesInWord == 0)
+    return FewRows(job, e2m1).run();
+#endif
+  return with_codes(*job.b.format, [&]<int Bits, typename Codes>(const Codes& codes) {
+    return FewRows(job, FloatProducts<Bits, Codes>(codes)).run();
+  });
+}
 
 // Whether it has done the job. It cannot tell an exact tie or zero from a near one, so it gives up on data
 // that has many.
@@ -184,10 +208,7 @@ inline bool run_few_rows(const VectorJob& job) {
   constexpr int64_t kMostRows = 4;
   constexpr int64_t kLeastOutputsPerUndecided = 64;
   if (job.plan.scaling != Scaling::Exact || job.a.rows > kMostRows || job.b.zero) return false;
-  const bool ran = with_codes(*job.b.format, [&]<int Bits, typename Codes>(const Codes& codes) {
-    return FewRows<Bits, Codes>(job, codes).run();
-  });
-  if (!ran) return false;
+  if (!multiply_few_rows(job)) return false;
   const auto undecided = std::ranges::count_if(job.out, [](float value) { return std::isnan(value); });
   return undecided * kLeastOutputsPerUndecided <= std::ssize(job.out);
 }

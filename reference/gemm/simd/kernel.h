@@ -7,6 +7,25 @@ namespace moecheck::MOECHECK_SIMD {
 // The strips of b that are worked on together.
 inline constexpr int kPanelStrips = 4;
 using Panel = std::array<Strip, kPanelStrips>;
+inline constexpr int64_t kPanelRows = int64_t{kPanelStrips} * kLanes;
+
+// Calls body(first row) for each panel of b. A task takes consecutive panels, so that it can prefetch the
+// next.
+template <typename Body>
+inline void for_each_panel(const Matrix& b, const Body& body) {
+  const int64_t panels = ceil_div(b.rows, kPanelRows);
+  const int64_t tasks = std::min<int64_t>(panels, thread_count() == 1 ? 1 : 3 * thread_count());
+  parallel_for(tasks, [&](int64_t task) {
+    for (int64_t panel = panels * task / tasks; panel < panels * (task + 1) / tasks; ++panel)
+      body(panel * kPanelRows);
+  });
+}
+
+// Passes over b take whole strips of a, as evenly as they can.
+inline int64_t rows_in_pass(int64_t rows, int64_t most_rows) {
+  const int64_t groups = ceil_div(rows, kLanes);
+  return ceil_div(groups, ceil_div(groups, std::max<int64_t>(most_rows / kLanes, 1))) * kLanes;
+}
 
 // The outputs of one row of a against one panel.
 struct alignas(64) RowSums {

@@ -6,7 +6,7 @@
 // whenever the product's sign differs from the last one's.
 #pragma once
 
-#include "reference/gemm/simd/aligned_kernels.h"
+#include "reference/gemm/simd/floored_sum_kernel.h"
 
 namespace moecheck::MOECHECK_SIMD {
 
@@ -107,9 +107,13 @@ class ShortSumKernel final : public AligningKernel {
   }
 };
 
+#elif MOECHECK_SIMD_BYTES == 32
+
+template <int Step, int AlignedBits>
+using ShortSumKernel = FlooredSumKernel<Step, AlignedBits>;
+
 #else
 
-// Only AVX-512 can choose the rounding of one instruction.
 template <int Step, int AlignedBits>
 using ShortSumKernel = TruncatingKernel<Step, AlignedBits>;
 

@@ -120,15 +120,19 @@ class StripReader {
 
   void apply_blocks(const Chunk& chunk, Strip& strip) const {
     const Operand& operand = *operand_;
+    int64_t block = chunk.begin / operand.matrix.block_cols;
     for (int first = 0; first < chunk.length; first += kScaleLength) {
-      const int64_t block = (chunk.begin + first) / operand.matrix.block_cols;
+      if (chunk.begin + first >= (block + 1) * operand.matrix.block_cols) ++block;
       const F32 scale = scales_[block / kChunkLength].values[block % kChunkLength];
-      const std::span values(&operand.order[first], std::min(kScaleLength, chunk.length - first));
+      // Columns past the chunk's end are zeroed afterwards.
+      const std::span<const uint8_t, kScaleLength> values(&operand.order[first], kScaleLength);
       if (operand.zeros) {
         const F32 zero = zeros_[block / kChunkLength].values[block % kChunkLength];
+        MOECHECK_UNROLL
         for (const uint8_t k : values) strip.values[k] -= zero;
       }
       if (operand.plan.block_scales == BlockScales::InValues) {
+        MOECHECK_UNROLL
         for (const uint8_t k : values) strip.values[k] *= scale;
       } else {
         strip.block_scales[first / kScaleLength] = scale;

@@ -16,6 +16,9 @@ inline constexpr int kLanes = MOECHECK_SIMD_BYTES / 4;
 using F32 = float __attribute__((vector_size(MOECHECK_SIMD_BYTES)));
 using I32 = int32_t __attribute__((vector_size(MOECHECK_SIMD_BYTES)));
 using U32 = uint32_t __attribute__((vector_size(MOECHECK_SIMD_BYTES)));
+using I16 = int16_t __attribute__((vector_size(MOECHECK_SIMD_BYTES)));
+using U16 = uint16_t __attribute__((vector_size(MOECHECK_SIMD_BYTES)));
+using I8 = int8_t __attribute__((vector_size(MOECHECK_SIMD_BYTES)));
 using U8 = uint8_t __attribute__((vector_size(MOECHECK_SIMD_BYTES)));
 // These hold half of the lanes.
 using F64 = double __attribute__((vector_size(MOECHECK_SIMD_BYTES)));
@@ -121,6 +124,13 @@ inline Vector in_register(Vector x) {
   return x;
 }
 
+// Also keeps a long unrolled loop as it was written, which the compiler would reorder until it had to spill.
+template <typename Vector>
+inline Vector in_order(Vector x) {
+  asm volatile("" : "+v"(x));
+  return x;
+}
+
 inline F32 fma(F32 x, F32 y, F32 z) { return MOECHECK_X86(fmadd_ps)(x, y, z); }
 // Fused or not: for where that cannot change the result.
 inline F32 multiply_add(F32 x, F32 y, F32 z) { return fma(x, y, z); }
@@ -136,6 +146,24 @@ template <typename Vector>
 inline Vector in_register(Vector x) {
   return x;
 }
+template <typename Vector>
+inline Vector in_order(Vector x) {
+  return x;
+}
+
+#ifdef __aarch64__
+
+inline F32 fma(F32 x, F32 y, F32 z) { return vfmaq_f32(z, x, y); }
+inline F32 multiply_add(F32 x, F32 y, F32 z) { return fma(x, y, z); }
+inline F64 multiply_add(F64 x, F64 y, F64 z) { return vfmaq_f64(z, x, y); }
+inline F64 sqrt(F64 x) { return vsqrtq_f64(x); }
+inline F64 widen(HalfF32 x) { return vcvt_f64_f32(x); }
+inline U32 dot_pairs(U32 x, U32 y) {
+  const int32x4_t low = vmull_s16(vget_low_s16(as<I16>(x)), vget_low_s16(as<I16>(y)));
+  return as<U32>(vpaddq_s32(low, vmull_high_s16(as<I16>(x), as<I16>(y))));
+}
+
+#else
 
 inline F32 fma(F32 x, F32 y, F32 z) {
   return for_each_lane<F32>([&](size_t i) { return std::fma(x[i], y[i], z[i]); });
@@ -149,6 +177,7 @@ inline U32 dot_pairs(U32 x, U32 y) {
   return as<U32>(upper(x) * upper(y) + upper(x << 16) * upper(y << 16));
 }
 
+#endif
 #endif
 
 #if MOECHECK_SIMD_BYTES == 64
@@ -191,9 +220,44 @@ inline F64 widen(U32 x, int half) {
 
 #endif
 
+// Bit i is the sign of lane i.
+inline uint32_t sign_bits(I32 x) {
+#if MOECHECK_SIMD_BYTES == 64
+  return _mm512_movepi32_mask(as<Raw>(x));
+#elif MOECHECK_SIMD_BYTES == 32
+  return _mm256_movemask_ps(as<F32>(x));
+#else
+  return fold_lanes(as<U32>(x >> 31) & U32{1, 2, 4, 8}, [](auto a, auto b) { return a | b; });
+#endif
+}
+// Of the lanes of a comparison.
+inline bool any(I32 holds) { return sign_bits(holds) != 0; }
+
 // The lower (0) or upper (1) half of the lanes, as doubles. For a vector in a register, half_of() is faster.
 inline F64 widen(const F32& x, int half) {
   return widen(load<HalfF32>(reinterpret_cast<const HalfF32*>(&x) + half));
+}
+
+// One byte into each lane.
+inline U32 load_bytes(const std::byte* bytes) {
+#if MOECHECK_SIMD_BYTES == 64
+  return as<U32>(_mm512_cvtepu8_epi32(load<__m128i>(bytes)));
+#elif MOECHECK_SIMD_BYTES == 32
+  return as<U32>(_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes)));
+#else
+  return for_each_lane<U32>([&](size_t i) { return std::to_integer<uint32_t>(bytes[i]); });
+#endif
+}
+
+inline F64 widen_stored(const U32& x, int half) {
+  [[maybe_unused]] const auto* lanes = reinterpret_cast<const HalfF32*>(&x) + half;
+#if MOECHECK_SIMD_BYTES == 64
+  return _mm512_cvtepi32_pd(load<__m256i>(lanes));
+#elif MOECHECK_SIMD_BYTES == 32
+  return _mm256_cvtepi32_pd(load<__m128i>(lanes));
+#else
+  return widen(x, half);
+#endif
 }
 
 // To nearest even.
