@@ -21,6 +21,8 @@ foreach(library lattice probe)
   target_compile_options(harness_verdicts_${library} PRIVATE $<$<CONFIG:Release>:-O3>)
 endforeach()
 
+include(verdicts/bound/bound.cmake)
+
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS MOECHECK_VERSION="${PROJECT_VERSION}")
 
 include(backend/worker.cmake)

@@ -95,8 +95,9 @@ Judgement bound_gemm(const Submission& submission) {
   products.run();
   std::vector<Interval> legal(a.rows * b.rows);
   for (int64_t row = 0; row < a.rows; ++row) {
+    const DotErrors of_row = errors[row];
     for (int64_t col = 0; col < b.rows; ++col) {
-      const DotError error = errors.at(row, col);
+      const DotError error = of_row[col];
       const Interval changed{error.dot - error.below, error.dot, error.dot + error.above};
       legal[row * b.rows + col] =
           changed.widened(kLoneNoiseReach * error.noise + error.bias).with_fp32_error();
@@ -126,11 +127,10 @@ Judgement judge_activation(const Submission& submission) {
   const int64_t width = output_types(problem).at("out").shape.at(1);
   std::vector<Interval> legal(z.dim(0) * width);
   parallel_for(z.dim(0), [&](int64_t row) {
-    const std::vector<float> values = to_floats(z[row]);
-    for (int64_t i = 0; i < width; ++i) {
-      legal[row * width + i] =
-          activation(Interval::point(values[i]), Interval::point(values[z.dim(1) - width + i]));
-    }
+    std::vector<Interval> values(z.dim(1));
+    std::ranges::transform(to_floats(z[row]), values.begin(), Interval::point);
+    std::ranges::copy(activation(std::span(values).first(width), std::span(values).last(width)),
+                      legal.begin() + row * width);
   });
   return judge_intervals(submission, legal, median_width(legal), Grid(dtype), Rounds::Always);
 }

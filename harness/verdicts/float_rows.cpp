@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "reference/formats/format.h"
-#include "reference/formats/vectorized.h"
 
 namespace moecheck {
 namespace {
@@ -57,11 +56,11 @@ void dot_tiles(const float* a, const float* b, int64_t b_rows, int64_t stride, f
   }
 }
 
-// `parameter` is the factor of Square and the limit of Subnormal. For RoundingError, `out` holds D(v).
+// `parameter` is the factor of Square and the limit of Subnormal. For RoundingError, `rounded` holds D(v).
 MOECHECK_VECTORIZED
-void map_values(View view, float parameter, const float* in, float* out, int64_t count) {
+void map_values(View view, float parameter, const float* rounded, float* out, int64_t count) {
   for (int64_t i = 0; i < count; i += kFloatLanes) {
-    const Floats values = *reinterpret_cast<const Floats*>(in + i);
+    const Floats values = *reinterpret_cast<const Floats*>(out + i);
     const FloatBits bits = reinterpret_cast<FloatBits>(values);
     const FloatBits magnitudes = bits & kF32MagnitudeMask;
     Floats& result = *reinterpret_cast<Floats*>(out + i);
@@ -72,7 +71,7 @@ void map_values(View view, float parameter, const float* in, float* out, int64_t
     } else if (view == View::Magnitude) {
       result = reinterpret_cast<Floats>(magnitudes);
     } else if (view == View::RoundingError) {
-      result -= values;
+      result = *reinterpret_cast<const Floats*>(rounded + i) - values;
     } else if (view == View::Subnormal) {
       result = reinterpret_cast<Floats>(bits & (magnitudes < float_bits(parameter)));
     }
@@ -92,18 +91,19 @@ int32_t largest_magnitude_bits(const float* values, int64_t count) {
 }
 
 MOECHECK_VECTORIZED
-void add_scaled(const float* source, float factor, float* target, int64_t count) {
+void add_values(const float* source, float* target, int64_t count) {
   for (int64_t i = 0; i < count; i += kFloatLanes) {
-    *reinterpret_cast<Floats*>(target + i) += *reinterpret_cast<const Floats*>(source + i) * factor;
+    *reinterpret_cast<Floats*>(target + i) += *reinterpret_cast<const Floats*>(source + i);
   }
 }
 
 MOECHECK_VECTORIZED
-void add_signed(const float* sizes, const uint32_t* keys, int draw, float* target, int64_t count) {
+void add_signed(const float* sizes, const uint32_t* keys, int draw, float factor, float* target,
+                int64_t count) {
   for (int64_t i = 0; i < count; i += kFloatLanes) {
-    const FloatBits signs = (((*reinterpret_cast<const FloatBits*>(keys + i) >> draw) & 1) != 0) & kSignBit;
-    *reinterpret_cast<Floats*>(target + i) +=
-        reinterpret_cast<Floats>(*reinterpret_cast<const FloatBits*>(sizes + i) ^ signs);
+    const FloatBits signs = (*reinterpret_cast<const FloatBits*>(keys + i) << (31 - draw)) & kSignBit;
+    Floats& sum = *reinterpret_cast<Floats*>(target + i);
+    sum = sum * factor + reinterpret_cast<Floats>(*reinterpret_cast<const FloatBits*>(sizes + i) ^ signs);
   }
 }
 
@@ -123,15 +123,18 @@ void dot_rows(const FloatRows& a, const FloatRows& b, FloatRows& out, int64_t fi
   }
 }
 
-FloatRows view_of(const FloatRows& values, View view, const Format& dtype) {
-  FloatRows result = values;
-  if (view == View::RoundingError) round_all(dtype, result.padded());
+FloatRows view_of(FloatRows values, View view, const Format& dtype) {
   const float smallest_normal = std::ldexp(1.0F, dtype.min_exponent());
+  std::vector<float> rounded;
   for (int64_t row = 0; row < values.rows(); ++row) {
+    if (view == View::RoundingError) {
+      rounded.assign(values.data(row), values.data(row + 1));
+      round_all(dtype, rounded);
+    }
     const float parameter = view == View::Square ? 1 / row_unit(values, row) : smallest_normal;
-    map_values(view, parameter, values.data(row), result.data(row), values.stride());
+    map_values(view, parameter, rounded.data(), values.data(row), values.stride());
   }
-  return result;
+  return values;
 }
 
 float row_unit(const FloatRows& values, int64_t row) {
@@ -139,26 +142,16 @@ float row_unit(const FloatRows& values, int64_t row) {
   return exponent == kF32InfinityBits ? 1 : bits_float(std::max(exponent, kF32SmallestNormalBits));
 }
 
-void add_rows(const FloatRows& source, int64_t from, float factor, FloatRows& target, int64_t to,
-              int64_t count) {
-  add_scaled(source.data(from), factor, target.data(to), count * source.stride());
+void add_rows(const FloatRows& source, int64_t from, FloatRows& target, int64_t to, int64_t count) {
+  add_values(source.data(from), target.data(to), count * source.stride());
 }
 
 ErrorSources::ErrorSources(int64_t count) : sizes_(round_up(count, kFloatLanes)), keys_(sizes_.size()) {}
 
-void ErrorSources::add_draws(int draws, FloatRows& target, int64_t first) const {
+void ErrorSources::add_draws(int draws, FloatRows& target, int64_t first, float factor) const {
   for (int draw = 0; draw < draws; ++draw) {
-    add_signed(sizes_.data(), keys_.data(), draw, target.data(first + draw), target.stride());
+    add_signed(sizes_.data(), keys_.data(), draw, factor, target.data(first + draw), target.stride());
   }
-}
-
-uint32_t draw_key(float value, uint32_t salt) {
-  // The finalizer of SplitMix64.
-  uint64_t mixed =
-      (uint64_t{salt} << 32 | (float_bits(value) & (kF32SmallestNormalBits - 1))) + 0x9E3779B97F4A7C15;
-  mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9;
-  mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB;
-  return static_cast<uint32_t>(mixed >> 32);
 }
 
 }  // namespace moecheck

@@ -1,4 +1,4 @@
-// Rows of floats, and the few loops in which error bounds spend their time. Unlike a BLAS, they give the same
+// Rows of floats, and a few loops over them. Unlike a BLAS, they give the same
 // bits on every instruction set and for every split of the work, so that a verdict does too.
 #pragma once
 
@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <span>
 #include <vector>
+
+#include "reference/formats/vectorized.h"
 
 namespace moecheck {
 
@@ -54,14 +56,13 @@ enum class View : uint8_t {
 };
 
 struct Format;
-FloatRows view_of(const FloatRows& values, View view, const Format& dtype);
+FloatRows view_of(FloatRows values, View view, const Format& dtype);
 
 // The power of two at the row's largest magnitude. Dividing by it keeps squares in range.
 float row_unit(const FloatRows& values, int64_t row);
 
-// Adds `source`'s rows from `from` on, times `factor`, to `count` rows of `target` from `to` on.
-void add_rows(const FloatRows& source, int64_t from, float factor, FloatRows& target, int64_t to,
-              int64_t count);
+// Adds `source`'s rows from `from` on to `count` rows of `target` from `to` on.
+void add_rows(const FloatRows& source, int64_t from, FloatRows& target, int64_t to, int64_t count);
 
 // One row of random errors, of known size and unknown sign. Bit d of a key is the sign in draw d, so errors
 // with equal keys go the same way in every draw.
@@ -72,8 +73,8 @@ class ErrorSources {
     sizes_[index] = size;
     keys_[index] = key;
   }
-  // Adds draws 0 to `draws` - 1 to that many rows from `first` on.
-  void add_draws(int draws, FloatRows& target, int64_t first) const;
+  // Adds draws 0 to `draws` - 1 to that many rows from `first` on, after multiplying those by `factor`.
+  void add_draws(int draws, FloatRows& target, int64_t first, float factor = 1) const;
 
  private:
   std::vector<float> sizes_;
@@ -81,6 +82,13 @@ class ErrorSources {
 };
 
 // A key for ErrorSources. Values that differ only in sign or exponent round alike, and get the same one.
-uint32_t draw_key(float value, uint32_t salt);
+inline uint32_t draw_key(float value, uint32_t salt) {
+  // The finalizer of SplitMix64.
+  uint64_t mixed =
+      (uint64_t{salt} << 32 | (float_bits(value) & (kF32SmallestNormalBits - 1))) + 0x9E3779B97F4A7C15;
+  mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9;
+  mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB;
+  return static_cast<uint32_t>(mixed >> 32);
+}
 
 }  // namespace moecheck

@@ -17,6 +17,19 @@ inline constexpr float kFewUlps = 0x1p-21F;
 inline constexpr float kUnderflow = std::numeric_limits<float>::min();
 inline constexpr float kUnbounded = std::numeric_limits<float>::infinity();
 
+// For a loop over intervals: with every call inlined, the compiler can vectorize it.
+#define MOECHECK_INTERVAL_LOOP [[gnu::flatten]] MOECHECK_VECTORIZED
+
+// std::min and std::max by value. Their references would turn into branches around loads.
+template <typename T>
+inline T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+template <typename T>
+inline T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
 inline bool is_power_of_two(float value) {
   return value > 0 && (float_bits(value) & (kF32SmallestNormalBits - 1)) == 0;
 }
@@ -28,15 +41,16 @@ struct Interval {
   float high = 0;
 
   static Interval point(float value) { return {value, value, value}; }
-  float radius() const { return std::max(high - mid, mid - low); }
-  float largest() const { return std::max(std::fabs(low), std::fabs(high)); }
-  float smallest() const { return std::max({low, -high, 0.0F}); }
-  bool finite() const { return std::isfinite(low) && std::isfinite(mid) && std::isfinite(high); }
+  float radius() const { return greater(high - mid, mid - low); }
+  float largest() const { return greater(std::fabs(low), std::fabs(high)); }
+  float smallest() const { return greater(greater(low, -high), 0.0F); }
+  // Without a branch: x - x is NaN unless x is finite.
+  bool finite() const { return (low - low) + (mid - mid) + (high - high) == 0; }
   bool contains(float value) const { return low <= value && value <= high; }
 
   void include(float value) {
-    low = std::min(low, value);
-    high = std::max(high, value);
+    low = lesser(low, value);
+    high = greater(high, value);
   }
   void include(const Interval& other) {
     include(other.low);
@@ -49,14 +63,17 @@ struct Interval {
 inline Interval operator+(const Interval& a, float b) { return {a.low + b, a.mid + b, a.high + b}; }
 
 inline Interval operator*(const Interval& a, const Interval& b) {
-  if (!a.finite() || !b.finite()) return {-kUnbounded, a.mid * b.mid, kUnbounded};
-  const auto [low, high] = std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
-  return {low, a.mid * b.mid, high};
+  Interval ends = Interval::point(a.low * b.low);
+  ends.include(a.low * b.high);
+  ends.include(a.high * b.low);
+  ends.include(a.high * b.high);
+  const bool finite = a.finite() & b.finite();
+  return {finite ? ends.low : -kUnbounded, a.mid * b.mid, finite ? ends.high : kUnbounded};
 }
 
 // The end-wise maximum: what the larger of two values can be.
 inline Interval larger_of(const Interval& a, const Interval& b) {
-  return {std::max(a.low, b.low), std::max(a.mid, b.mid), std::max(a.high, b.high)};
+  return {greater(a.low, b.low), greater(a.mid, b.mid), greater(a.high, b.high)};
 }
 
 inline Interval magnitude_of(const Interval& a) { return {a.smallest(), std::fabs(a.mid), a.largest()}; }
@@ -83,7 +100,7 @@ class Grid {
   float smallest_normal() const { return smallest_normal_; }
   float relative_half_step() const { return relative_half_step_; }
   float half_step(float value) const {
-    return std::max(bits_float(float_bits(value) & kF32InfinityBits), smallest_normal_) * relative_half_step_;
+    return greater(bits_float(float_bits(value) & kF32InfinityBits), smallest_normal_) * relative_half_step_;
   }
 
   // To nearest even, as if the exponent had no upper limit.
@@ -98,9 +115,10 @@ class Grid {
   }
 
   Interval round(const Interval& values, Rounds rounds) const {
+    const Interval all{round(values.low), round(values.mid), round(values.high)};
+    if (rounds == Rounds::Always) return all;
     if (rounds == Rounds::Never) return values;
-    if (rounds == Rounds::Always) return {round(values.low), round(values.mid), round(values.high)};
-    return {std::min(values.low, round(values.low)), values.mid, std::max(values.high, round(values.high))};
+    return {lesser(values.low, all.low), values.mid, greater(values.high, all.high)};
   }
 
  private:

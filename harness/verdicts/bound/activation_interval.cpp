@@ -1,7 +1,8 @@
 #include "harness/verdicts/bound/activation_interval.h"
 
+#include "harness/verdicts/bound/interval_rows.h"
 #include "harness/verdicts/legal/activation.h"
-#include "reference/functions/elementary.h"
+#include "reference/functions/moderate_exp.h"
 
 namespace moecheck {
 namespace {
@@ -16,7 +17,7 @@ Interval map_monotonic(const Interval& values, const Function& function) {
 }
 
 Interval capped(const Interval& values, float limit) {
-  return {std::min(values.low, limit), std::min(values.mid, limit), std::min(values.high, limit)};
+  return {lesser(values.low, limit), lesser(values.mid, limit), lesser(values.high, limit)};
 }
 
 // Where |f| peaks on the side on which it decays to 0.
@@ -38,6 +39,46 @@ bool is_piecewise_polynomial(ActivationKind kind) {
   return kind == ActivationKind::Relu || kind == ActivationKind::Relu2 || kind == ActivationKind::Identity;
 }
 
+Interval hull(float low, float mid, float high) {
+  Interval result = Interval::point(mid);
+  result.include(low);
+  result.include(high);
+  return result;
+}
+
+MOECHECK_INTERVAL_LOOP
+void scale_gates(std::span<const Interval> g, float limit, float alpha, Interval* __restrict arguments) {
+  for (size_t i = 0; i < g.size(); ++i) arguments[i] = capped(g[i], limit) * Interval::point(alpha);
+}
+
+MOECHECK_INTERVAL_LOOP
+void take_sigmoids(float error, std::span<Interval> values) {
+  // Beyond it, the sigmoid is 0 or 1 in fp32.
+  constexpr float kFarOut = 200;
+  const auto sigmoid = [](float a) {
+    return static_cast<float>(1 / (1 + moderate_exp(-lesser(greater(a, -kFarOut), kFarOut))));
+  };
+  for (Interval& a : values) a = hull(sigmoid(a.low), sigmoid(a.mid), sigmoid(a.high)).widened(error);
+}
+
+MOECHECK_INTERVAL_LOOP
+void multiply_by_gates(std::span<const Interval> g, float gate_limit, float limit, Interval* __restrict f) {
+  for (size_t i = 0; i < g.size(); ++i)
+    f[i] = capped((capped(g[i], gate_limit) * f[i]).with_fp32_error(), limit);
+}
+
+// up_factor(), but for situ.
+MOECHECK_INTERVAL_LOOP
+void clamp_and_shift(float limit, double beta, std::span<Interval> values) {
+  const auto factor = [=](float u) { return static_cast<float>(lesser(greater(u, -limit), limit) + beta); };
+  for (Interval& u : values) u = hull(factor(u.low), factor(u.mid), factor(u.high)).with_fp32_error();
+}
+
+MOECHECK_INTERVAL_LOOP
+void multiply_by_ups(std::span<const Interval> up, Interval* __restrict f) {
+  for (size_t i = 0; i < up.size(); ++i) f[i] = (f[i] * up[i]).with_fp32_error().widened(kUnderflow);
+}
+
 }  // namespace
 
 ActivationInterval::ActivationInterval(const Activation& activation, const Profile& profile,
@@ -52,27 +93,46 @@ ActivationInterval::ActivationInterval(const Activation& activation, const Profi
                         : kFewUlps + 2 * formula_error(activation, profile.activation_arithmetic(dtype))),
       turning_point_(find_turning_point(activation)) {}
 
-Interval ActivationInterval::operator()(const Interval& g, const Interval& u) const {
-  if (!g.finite() || (activation_.gated && !u.finite())) return {-kUnbounded, 0, kUnbounded};
-  const Interval f = dtype_.round(gate(g), function_);
-  if (!activation_.gated) return f;
-  const Interval up = map_monotonic(u, [&](double value) { return up_factor(activation_, value); });
-  return (f * dtype_.round(up.with_fp32_error(), steps_)).with_fp32_error().widened(kUnderflow);
-}
-
-Interval ActivationInterval::gate(const Interval& g) const {
-  return silu_ && steps_ != Rounds::Never ? silu_in_steps(g) : whole_function(g);
+std::vector<Interval> ActivationInterval::operator()(std::span<const Interval> g,
+                                                     std::span<const Interval> u) const {
+  std::vector<Interval> h(g.size());
+  if (silu_ && steps_ != Rounds::Never) {
+    h = silu_in_steps(g);
+  } else {
+    std::ranges::transform(g, h.begin(),
+                           [&](const Interval& gate) { return gate.finite() ? whole_function(gate) : gate; });
+  }
+  round_intervals(dtype_, function_, h);
+  if (activation_.gated) {
+    std::vector<Interval> up(u.begin(), u.end());
+    if (activation_.kind == ActivationKind::Situ) {
+      for (Interval& value : up)
+        value = map_monotonic(value, [&](double x) { return up_factor(activation_, x); }).with_fp32_error();
+    } else {
+      clamp_and_shift(activation_.limit.value_or(kUnbounded), activation_.beta, up);
+    }
+    round_intervals(dtype_, steps_, up);
+    multiply_by_ups(up, h.data());
+  }
+  if (all_finite(g) && (!activation_.gated || all_finite(u))) return h;
+  for (size_t i = 0; i < g.size(); ++i) {
+    if (!g[i].finite() || (activation_.gated && !u[i].finite())) h[i] = {-kUnbounded, 0, kUnbounded};
+  }
+  return h;
 }
 
 // The sigmoid's error is absolute: 0.5 tanh(a / 2) + 0.5 cancels for negative a.
-Interval ActivationInterval::silu_in_steps(Interval g) const {
+std::vector<Interval> ActivationInterval::silu_in_steps(std::span<const Interval> g) const {
   const bool step = activation_.kind == ActivationKind::SiluStep;
   const float limit = activation_.limit.value_or(kUnbounded);
-  if (!step) g = capped(g, limit);
-  const Interval argument = dtype_.round(g * Interval::point(step ? 1 : activation_.alpha), steps_);
-  const Interval sigmoid = map_monotonic(argument, [](double a) { return 1 / (1 + portable_exp(-a)); });
-  const Interval f = (g * dtype_.round(sigmoid.widened(factor_error_), steps_)).with_fp32_error();
-  return step ? capped(f, limit) : f;
+  const float gate_limit = step ? kUnbounded : limit;
+  std::vector<Interval> f(g.size());
+  scale_gates(g, gate_limit, step ? 1 : activation_.alpha, f.data());
+  round_intervals(dtype_, steps_, f);
+  take_sigmoids(factor_error_, f);
+  round_intervals(dtype_, steps_, f);
+  multiply_by_gates(g, gate_limit, step ? limit : kUnbounded, f.data());
+  return f;
 }
 
 // A smooth f is g times a factor below 1, which may come from a sum that cancels, such as 1 + erf.

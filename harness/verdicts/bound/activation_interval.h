@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "harness/verdicts/interval.h"
 #include "reference/functions/activation.h"
 
@@ -12,11 +15,10 @@ class ActivationInterval {
   ActivationInterval(const Activation& activation, const Profile& profile, const Format& dtype);
 
   // h, before the rounding at `act`. Without a gate, `u` is not read.
-  Interval operator()(const Interval& g, const Interval& u) const;
+  std::vector<Interval> operator()(std::span<const Interval> g, std::span<const Interval> u) const;
 
  private:
-  Interval gate(const Interval& g) const;
-  Interval silu_in_steps(Interval g) const;
+  std::vector<Interval> silu_in_steps(std::span<const Interval> g) const;
   Interval whole_function(const Interval& g) const;
 
   Activation activation_;

@@ -37,10 +37,14 @@ class ChoiceFitter {
 
   std::vector<ChoiceFit> run(const std::vector<QuantizerChoice>& choices) {
     const std::vector<size_t> input_of = sort_inputs(choices);
-    hidden_ = first_halves(plan_);
+    // Without anything to decide, each expert's h is made when it is needed, and need not be kept.
+    hidden_.resize(plan_.size());
+    if (choices.size() > 1 || layer_.needs_act_amax()) hidden_ = first_halves(plan_);
     measure_act();
     sort_outputs(choices, input_of);
-    std::vector<EnvelopeSum> sums(outputs_.size(), EnvelopeSum(layer_, tokens_, draw_count_));
+    std::vector<EnvelopeSum> sums;
+    sums.reserve(outputs_.size());
+    while (sums.size() < outputs_.size()) sums.emplace_back(layer_, tokens_, draw_count_);
     add_second_halves(sums);
     return test(sums);
   }
@@ -58,7 +62,7 @@ class ChoiceFitter {
   void add_act_amax(const Plan& plan, const std::vector<std::vector<HiddenRows>>& hidden);
   SecondInput second_input(size_t entry, size_t input, const QuantizerChoice& choice) const;
   void sort_outputs(const std::vector<QuantizerChoice>& choices, const std::vector<size_t>& input_of);
-  void add_second_halves(std::vector<EnvelopeSum>& sums) const;
+  void add_second_halves(std::vector<EnvelopeSum>& sums);
   std::vector<ChoiceFit> test(std::vector<EnvelopeSum>& sums) const;
 
   const BoundedLayer& layer_;
@@ -156,16 +160,19 @@ void ChoiceFitter::sort_outputs(const std::vector<QuantizerChoice>& choices,
 }
 
 // A few experts at a time, added in the plan's order, so that the thread count changes no bit.
-void ChoiceFitter::add_second_halves(std::vector<EnvelopeSum>& sums) const {
-  const size_t wave = 4 * static_cast<size_t>(thread_count());
+void ChoiceFitter::add_second_halves(std::vector<EnvelopeSum>& sums) {
+  const size_t wave = thread_count() == 1 ? 1 : 4 * static_cast<size_t>(thread_count());
   for (size_t first = 0; first < plan_.size(); first += wave) {
     std::vector<std::vector<UncertainRows>> results(std::min(wave, plan_.size() - first));
     for_each_expert(std::ssize(results), [&](int64_t i) {
+      std::vector<HiddenRows>& hidden = hidden_[first + i];
+      if (hidden.empty()) hidden = bound_hidden(layer_, plan_[first + i], inputs_);
       std::vector<SecondInput> inputs;
       inputs.reserve(outputs_.size());
       for (const Output& output : outputs_)
         inputs.push_back(second_input(first + i, output.input, output.choices.front()));
       results[i] = bound_routes(layer_, plan_[first + i], inputs, draw_count_);
+      hidden.clear();
     });
     for (size_t i = 0; i < results.size(); ++i) {
       for (size_t output = 0; output < sums.size(); ++output)

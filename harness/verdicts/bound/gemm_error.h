@@ -2,11 +2,10 @@
 #pragma once
 
 #include <cmath>
-#include <deque>
 #include <string_view>
 
-#include "harness/verdicts/float_rows.h"
-#include "reference/formats/matrix.h"
+#include "harness/verdicts/bound/weight_products.h"
+#include "harness/verdicts/interval.h"
 #include "reference/layer/profile.h"
 
 namespace moecheck {
@@ -32,44 +31,26 @@ struct SumModel {
 SumModel sum_model(const GemmArithmetic& gemm, bool open, const Scheme& scheme, bool quantized_input,
                    std::string_view arch);
 
-// Any number of products with one weight matrix, which is read once, a few rows at a time.
-class WeightProducts {
- public:
-  WeightProducts(const Matrix& weights, const Format& dtype) : weights_(weights), dtype_(dtype) {}
-
-  // [a.rows, weights.rows], filled in by run(): `a` times that view of the weights. With View::Square it is
-  // the norm of the element-wise products of `a` and the weights.
-  const FloatRows& request(FloatRows a, View view);
-  void run();
-
- private:
-  struct Request {
-    FloatRows a;
-    View view;
-    std::vector<float> units;  // of a's rows, for View::Square
-    FloatRows result;
-  };
-  void run_rows(int64_t first, int64_t count);
-
-  const Matrix& weights_;
-  const Format& dtype_;
-  std::deque<Request> requests_;
-};
-
 // What errors of known size and unknown sign in a GEMM's input do to its result. Construct it before the
 // products' run(), and ask it afterwards.
 class CarriedError {
  public:
   CarriedError(WeightProducts& products, const FloatRows& sizes)
-      : norms_(products.request(sizes, View::Square)), sums_(products.request(sizes, View::Value)) {}
+      : CarriedError(products, sizes, products.request(sizes, View::Value)) {}
+  // Where `sums`, the product of the sizes and the weights, has been requested already.
+  CarriedError(WeightProducts& products, const FloatRows& sizes, const FloatRows& sums)
+      : norms_(products.request(sizes, View::Square)), sums_(sums) {}
 
-  // If their signs are random.
-  float deviation(int64_t row, int64_t col) const { return norms_.data(row)[col]; }
-  // If they are all alike, where the weights have a real mean; 0 where chance explains the sum.
-  float through_mean(int64_t row, int64_t col) const {
-    const float sum = sums_.data(row)[col];
-    return std::fabs(sum) > 3.5F * deviation(row, col) ? sum : 0;
-  }
+  struct Row {
+    const float* norms;
+    const float* sums;
+
+    // If their signs are random.
+    float deviation(int64_t col) const { return norms[col]; }
+    // If they are all alike, where the weights have a real mean; 0 where chance explains the sum.
+    float through_mean(int64_t col) const { return std::fabs(sums[col]) > 3.5F * norms[col] ? sums[col] : 0; }
+  };
+  Row operator[](int64_t row) const { return {norms_.data(row), sums_.data(row)}; }
 
  private:
   const FloatRows& norms_;
@@ -89,14 +70,30 @@ struct DotError {
 // partial sum for every step, and the largest truncation, and so is about twice the real deviation.
 inline constexpr float kNoiseReach = 4;
 
+// One row of DotError, field by field, so that loops over it vectorize.
+struct DotErrors {
+  explicit DotErrors(int64_t cols)
+      : dot(cols), norm(cols), noise(cols), bias(cols), below(cols), above(cols) {}
+
+  DotError operator[](size_t col) const {
+    return {dot[col], norm[col], noise[col], bias[col], below[col], above[col]};
+  }
+
+  std::vector<float> dot;
+  std::vector<float> norm;
+  std::vector<float> noise;
+  std::vector<float> bias;
+  std::vector<float> below;
+  std::vector<float> above;
+};
+
 // The errors of a times the weights. Construct it before the products' run(), and ask it afterwards.
 class GemmError {
  public:
   // With `rounds_a`, rounding and flushing of `a` are covered too.
   GemmError(WeightProducts& products, const FloatRows& a, const SumModel& accumulator, bool rounds_a);
 
-  DotError at(int64_t row, int64_t col) const;
-  float dot(int64_t row, int64_t col) const { return dots_.data(row)[col]; }
+  DotErrors operator[](int64_t row) const;
 
  private:
   // A change of operands that a kernel makes or does not make, and its effect times `sign`.
@@ -106,14 +103,7 @@ class GemmError {
   };
 
   SumModel accumulator_;
-  float length_;
-  float root_length_;
-  float chain_share_;  // of all products
-  float root_chain_share_;
-  float narrow_unit_;
-  float split_noise_;  // per unit of the largest partial sum
-  float split_floor_;
-  float largest_part_;
+  int64_t length_;
   const FloatRows& dots_;
   const FloatRows& norms_;
   const FloatRows* signs_ = nullptr;

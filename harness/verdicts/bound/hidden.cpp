@@ -1,17 +1,54 @@
 #include "harness/verdicts/bound/hidden.h"
 
+#include "harness/verdicts/bound/interval_rows.h"
 #include "harness/verdicts/bound/quantizer_interval.h"
 #include "reference/formats/convert.h"
 
 namespace moecheck {
 namespace {
 
-// A value of GEMM1's result.
-struct Preactivation {
-  Interval value;
-  float drift_share = 0;  // of its radius, for errors that do not cancel
-  float dot = 0;          // with the bias, and unrounded
+// A row of GEMM1's result.
+struct Preactivations {
+  std::vector<Interval> values;
+  std::vector<float> drift_shares;  // of their radii, for errors that do not cancel
+  std::vector<float> dots;          // with the bias, and unrounded
 };
+
+// The last bits of a scale are left to add_flips().
+MOECHECK_INTERVAL_LOOP
+void measure_flips(Grid dtype, bool dequantizes, std::span<const Interval> x, float* __restrict flips) {
+  for (size_t c = 0; c < x.size(); ++c) {
+    const float flip = x[c].radius() > 8 * kFewUlps * x[c].largest() ? x[c].radius() : 0;
+    flips[c] = greater(flip, dequantizes ? dtype.round(x[c], Rounds::Always).radius() : 0);
+  }
+}
+
+MOECHECK_INTERVAL_LOOP
+void add_flips(const DotErrors& errors, CarriedError::Row flips, const float* at_most,
+               float* __restrict radii) {
+  for (int64_t col = 0; col < std::ssize(errors.dot); ++col) {
+    const float likely = kNoiseReach * flips.deviation(col) + std::fabs(flips.through_mean(col));
+    const float scale_error = 4 * kFewUlps * (std::fabs(errors.dot[col]) + errors.norm[col]);
+    radii[col] = radii[col] + lesser(at_most[col], likely) + scale_error;
+  }
+}
+
+MOECHECK_INTERVAL_LOOP
+void surround_dots(const DotErrors& errors, const float* radii, const float* biases, Interval* __restrict z) {
+  for (size_t col = 0; col < errors.dot.size(); ++col) {
+    const DotError error = errors[col];
+    const float radius = radii[col] + kFewUlps * (std::fabs(error.dot) + std::fabs(biases[col]));
+    z[col] = {error.dot - radius - error.below, error.dot, error.dot + radius + error.above};
+  }
+}
+
+MOECHECK_INTERVAL_LOOP
+void divide_by_radii(std::span<const Interval> z, float* __restrict drifts) {
+  for (size_t col = 0; col < z.size(); ++col) {
+    const float share = drifts[col] / z[col].radius();
+    drifts[col] = drifts[col] < z[col].radius() ? share : 1;
+  }
+}
 
 // GEMM1 of one expert under one choice. It is built before the weights are read, and asked afterwards.
 class FirstGemm {
@@ -20,12 +57,11 @@ class FirstGemm {
             const QuantizerChoice& choice, WeightProducts& products);
 
   const std::vector<uint8_t>& unbounded() const { return unbounded_; }
-  Preactivation at(int64_t route, int64_t col, const Interval& weight) const;
+  Preactivations at(int64_t route, const Interval& weight) const;
 
  private:
   bool quantize_exactly(InputQuantizer quantizer, const Interval& amax, std::vector<Interval>& x);
   void request_flips(std::span<const Interval> x, bool dequantizes);
-  float flip_radius(int64_t route, int64_t col) const;
 
   const BoundedLayer& layer_;
   const ExpertFreedom& freedom_;
@@ -69,7 +105,7 @@ FirstGemm::FirstGemm(const BoundedLayer& layer, const ExpertRoutes& routes, cons
   FloatRows values(routes.size(), hidden);
   for (int64_t route = 0; route < routes.size(); ++route) {
     std::ranges::transform(std::span(x).subspan(route * hidden, hidden), values[route].begin(),
-                           &Interval::mid);
+                           [](const Interval& value) { return value.mid; });
   }
   error_.emplace(products, values, freedom_.first, true);
 }
@@ -100,42 +136,39 @@ bool FirstGemm::quantize_exactly(InputQuantizer quantizer, const Interval& amax,
 void FirstGemm::request_flips(std::span<const Interval> x, bool dequantizes) {
   const int64_t hidden = expert_.w13.cols;
   FloatRows flips(std::ssize(unbounded_), hidden);
-  for (int64_t route = 0; route < flips.rows(); ++route) {
-    for (int64_t c = 0; c < hidden; ++c) {
-      const Interval& value = x[route * hidden + c];
-      // The last bits of a scale are left to at().
-      float flip = value.radius() > 8 * kFewUlps * value.largest() ? value.radius() : 0;
-      if (dequantizes) flip = std::max(flip, layer_.dtype.round(value, Rounds::Always).radius());
-      flips[route][c] = flip;
-    }
-  }
+  for (int64_t route = 0; route < flips.rows(); ++route)
+    measure_flips(layer_.dtype, dequantizes, x.subspan(route * hidden, hidden), flips.data(route));
   flips_at_most_ = &products_.request(flips, View::Magnitude);
   flips_.emplace(products_, flips);
 }
 
-float FirstGemm::flip_radius(int64_t route, int64_t col) const {
-  if (flips_at_most_ == nullptr) return 0;
-  const float likely =
-      kNoiseReach * flips_->deviation(route, col) + std::fabs(flips_->through_mean(route, col));
-  return std::min(flips_at_most_->data(route)[col], likely);
-}
+Preactivations FirstGemm::at(int64_t route, const Interval& weight) const {
+  const int64_t cols = expert_.w13.rows;
+  DotErrors errors = error_ ? (*error_)[route] : DotErrors(cols);
+  if (!error_) std::copy_n(&declared_[route * cols], cols, errors.dot.begin());
+  std::vector<float> biases = expert_.b13;
+  biases.resize(cols);
+  std::vector<float> radii(cols);
+  for (int64_t col = 0; col < cols; ++col) radii[col] = kNoiseReach * errors.noise[col] + errors.bias[col];
+  if (flips_) add_flips(errors, (*flips_)[route], flips_at_most_->data(route), radii.data());
 
-Preactivation FirstGemm::at(int64_t route, int64_t col, const Interval& weight) const {
-  const DotError error =
-      error_ ? error_->at(route, col) : DotError{declared_[route * expert_.w13.rows + col]};
-  const float bias = expert_.b13.empty() ? 0 : expert_.b13[col];
-  const float scale_error =
-      flips_at_most_ == nullptr ? 0 : 4 * kFewUlps * (std::fabs(error.dot) + error.norm);
-  const float radius = kNoiseReach * error.noise + error.bias + flip_radius(route, col) + scale_error +
-                       kFewUlps * (std::fabs(error.dot) + std::fabs(bias));
-  Interval z{error.dot - radius - error.below, error.dot, error.dot + radius + error.above};
-  z = layer_.dtype.round(layer_.dtype.round(z, rounds_.before_bias) + bias, rounds_.after_bias);
-  float drift = error.bias;
-  if (weighted_) {
-    drift = drift * weight.largest() + z.largest() * weight.radius();
-    z = layer_.dtype.round((z * weight).with_fp32_error(), rounds_.after_weight);
+  std::vector<Interval> z(cols);
+  surround_dots(errors, radii.data(), biases.data(), z.data());
+  round_intervals(layer_.dtype, rounds_.before_bias, z);
+  for (size_t col = 0; col < expert_.b13.size(); ++col) {
+    z[col] = z[col] + biases[col];
+    errors.dot[col] += biases[col];
   }
-  return {z, drift < z.radius() ? drift / z.radius() : 1, error.dot + bias};
+  round_intervals(layer_.dtype, rounds_.after_bias, z);
+  std::vector<float> drifts = std::move(errors.bias);
+  if (weighted_) {
+    for (int64_t col = 0; col < cols; ++col)
+      drifts[col] = drifts[col] * weight.largest() + z[col].largest() * weight.radius();
+    scale_intervals(weight, z);
+    round_intervals(layer_.dtype, rounds_.after_weight, z);
+  }
+  divide_by_radii(z, drifts.data());
+  return {std::move(z), std::move(drifts), std::move(errors.dot)};
 }
 
 HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert,
@@ -148,35 +181,34 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
   const bool weighted = layer.weight_on(routes) == WeightOn::Act;
   const ActivationInterval& activation = layer.activation(routes);
   const float limit = layer.freedom(routes).declared.activation.limit.value_or(kUnbounded);
-  std::vector<Preactivation> row(cols);
-  std::vector<Interval> z(cols);
   for (int64_t route = 0; route < routes.size(); ++route) {
     const Interval weight = layer.weight(routes, route);
-    for (int64_t col = 0; col < cols; ++col) z[col] = (row[col] = gemm.at(route, col, weight)).value;
+    auto [z, drift_shares, dots] = gemm.at(route, weight);
     if (keep_z) rows.z.insert(rows.z.end(), z.begin(), z.end());
-    if (!std::ranges::all_of(z, &Interval::finite)) rows.unbounded[route] = 1;
+    if (!all_finite(z)) rows.unbounded[route] = 1;
     if (rows.unbounded[route] != 0) continue;
     if (const auto& extra = layer.freedom(routes).declared.gemm1_quant) {
       quantize_intervals(*extra, cols, z);
       // Under a scale's floor, a whole row goes to zero.
       for (int64_t col = 0; col < cols; ++col) {
-        if (z[col].contains(0)) row[col].drift_share = 1;
+        if (z[col].contains(0)) drift_shares[col] = 1;
       }
     }
+    std::vector<Interval> h = activation(std::span(z).first(width), std::span(z).last(width));
+    float* drift = &rows.drift[route * width];
+    if (weighted) {
+      for (int64_t i = 0; i < width; ++i) drift[i] = h[i].largest() * weight.radius();
+      round_intervals(layer.dtype, rounds_at(layer.profile, RoundingPoint::ActSteps), h);
+      scale_intervals(weight, h);
+    }
+    round_intervals(layer.dtype, layer.freedom(routes).act, h);
+    std::ranges::copy(h, rows.h.begin() + route * width);
     for (int64_t i = 0; i < width; ++i) {
       const int64_t up = cols - width + i;
       // Values that a clamp makes equal err alike, whatever they were before.
-      const float gate_source = z[i].mid >= limit ? limit : row[i].dot;
-      const float up_source = z[up].mid >= limit || (up != i && z[up].mid <= -limit) ? limit : row[up].dot;
-      Interval h = activation(z[i], z[up]);
-      const float weight_drift = weighted ? h.largest() * weight.radius() : 0;
-      if (weighted)
-        h = (layer.dtype.round(h, rounds_at(layer.profile, RoundingPoint::ActSteps)) * weight)
-                .with_fp32_error();
-      h = layer.dtype.round(h, layer.freedom(routes).act);
-      rows.h[route * width + i] = h;
-      rows.drift[route * width + i] =
-          h.finite() ? h.radius() * std::max(row[i].drift_share, row[up].drift_share) + weight_drift : 0;
+      const float gate_source = z[i].mid >= limit ? limit : dots[i];
+      const float up_source = z[up].mid >= limit || (up != i && z[up].mid <= -limit) ? limit : dots[up];
+      drift[i] = h[i].finite() ? h[i].radius() * greater(drift_shares[i], drift_shares[up]) + drift[i] : 0;
       rows.keys[route * width + i] = draw_key(gate_source, draw_key(up_source, 0));
     }
   }
@@ -189,7 +221,7 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
 void clear_unbounded_rows(std::span<Interval> values, int64_t width, std::vector<uint8_t>& unbounded) {
   for (size_t row = 0; row < unbounded.size(); ++row) {
     const std::span<Interval> part = values.subspan(row * width, width);
-    if (std::ranges::all_of(part, &Interval::finite)) continue;
+    if (all_finite(part)) continue;
     std::ranges::fill(part, Interval());
     unbounded[row] = 1;
   }

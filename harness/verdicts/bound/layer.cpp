@@ -120,7 +120,8 @@ void BoundedLayer::bound_routed_inputs() {
 std::vector<Interval> BoundedLayer::input_of(int64_t token, bool routed) const {
   if (routed && !steps.before_routes.empty()) return routed_inputs_.at(token);
   std::vector<Interval> row(x.dim(1));
-  std::ranges::transform(to_floats(x[token]), row.begin(), Interval::point);
+  std::ranges::transform(to_floats(x[token]), row.begin(),
+                         [](float value) { return Interval::point(value); });
   return row;
 }
 
@@ -220,8 +221,11 @@ Interval BoundedLayer::input_weight(float weight, bool rounded) const {
 
 std::vector<Interval> BoundedLayer::inputs(const ExpertRoutes& routes, const QuantizerChoice& choice) const {
   std::vector<Interval> rows;
-  for (const int64_t token : routes.tokens)
-    std::ranges::copy(input_of(token, !is_separate(routes)), std::back_inserter(rows));
+  for (const int64_t token : routes.tokens) {
+    const std::vector<Interval> row = input_of(token, !is_separate(routes));
+    rows.reserve(routes.size() * row.size());
+    rows.insert(rows.end(), row.begin(), row.end());
+  }
   if (weight_on(routes) != WeightOn::Input) return rows;
   for (int64_t route = 0; route < routes.size(); ++route) {
     const Interval factor = input_weight(routes.weights[route], choice.weight_rounded);

@@ -94,50 +94,88 @@ class ElementRounder {
 
   Interval under_ends(const Interval& value, const Interval& scale) const {
     Interval result = Interval::point(code(value.mid, scale.mid) * scale.mid);
-    for (const float end : {scale.low, scale.high}) {
-      result.include(code(value.low, end) * end);
-      result.include(code(value.high, end) * end);
-      if (scale.low == scale.high) break;
-    }
+    result.include(code(value.low, scale.low) * scale.low);
+    result.include(code(value.high, scale.low) * scale.low);
+    result.include(code(value.low, scale.high) * scale.high);
+    result.include(code(value.high, scale.high) * scale.high);
     return result;
   }
 
-  Interval under_range(const Interval& value, const Interval& scale) const {
-    // Whatever the scale, rounding moves a value by half a step at most, keeps its sign, and never doubles
-    // it.
-    const float half_step =
-        std::max(value.largest() * grid_.relative_half_step(), scale.high * grid_.half_step(0));
-    const float clip = ceiling_ * scale.low;
-    Interval result{std::max(std::min(value.low - half_step, clip), std::min(2 * value.low, 0.0F)),
-                    code(value.mid, scale.mid) * scale.mid,
-                    std::min(std::max(value.high + half_step, -clip), std::max(2 * value.high, 0.0F))};
-    if (scale.low > 0) {
-      const Interval codes{std::min(code(value.low, scale.low), code(value.low, scale.high)), 0,
-                           std::max(code(value.high, scale.low), code(value.high, scale.high))};
-      const Interval products = codes * scale;
-      result.low = std::max(result.low, products.low);
-      result.high = std::min(result.high, products.high);
-    }
+  Interval under_range(Interval value, const Interval& scale) const {
+    Interval result = within_half_step(value, scale);
+    result.mid = code(value.mid, scale.mid) * scale.mid;
+    result.include(result.mid);
+    return result;
+  }
+
+  // Where no scale is 0, the codes of the ends say more.
+  Interval under_positive_range(Interval value, const Interval& scale) const {
+    Interval result = within_half_step(value, scale);
+    const float least = lesser(nearest_code(value.low / scale.low), nearest_code(value.low / scale.high));
+    const float most = greater(nearest_code(value.high / scale.low), nearest_code(value.high / scale.high));
+    result.low = greater(result.low, lesser(least * scale.low, least * scale.high));
+    result.mid = nearest_code(value.mid / scale.mid) * scale.mid;
+    result.high = lesser(result.high, greater(most * scale.low, most * scale.high));
     result.include(result.mid);
     return result;
   }
 
  private:
+  // Whatever the scale, rounding moves a value by half a step at most, keeps its sign, and never doubles it.
+  Interval within_half_step(const Interval& value, const Interval& scale) const {
+    const float half_step =
+        greater(value.largest() * grid_.relative_half_step(), scale.high * grid_.half_step(0));
+    const float clip = ceiling_ * scale.low;
+    return {greater(lesser(value.low - half_step, clip), lesser(2 * value.low, 0.0F)), value.mid,
+            lesser(greater(value.high + half_step, -clip), greater(2 * value.high, 0.0F))};
+  }
+
+  float nearest_code(float quotient) const {
+    return grid_.nearest(lesser(greater(quotient, -ceiling_), ceiling_));
+  }
   float code(float value, float scale) const {
-    return scale == 0 ? 0 : grid_.nearest(std::clamp(value / scale, -ceiling_, ceiling_));
+    const float nearest = nearest_code(value / scale);
+    return scale == 0 ? 0 : nearest;
   }
 
   Grid grid_;
   float ceiling_;
 };
 
+// `error` is the quotient's, relatively.
+MOECHECK_INTERVAL_LOOP
+void round_group(ElementRounder rounder, Interval scale, bool discrete, float error,
+                 std::span<Interval> values) {
+  for (Interval& value : values) value = value.widened(error * value.largest());
+  if (discrete) {
+    for (Interval& value : values) value = rounder.under_ends(value, scale).with_fp32_error();
+  } else if (scale.low > 0 && scale.finite()) {
+    for (Interval& value : values) value = rounder.under_positive_range(value, scale).with_fp32_error();
+  } else {
+    for (Interval& value : values) value = rounder.under_range(value, scale).with_fp32_error();
+  }
+}
+
+// Magnitudes are ordered as their bits are, and only those of integers may be taken in any order. A NaN is
+// left out.
+MOECHECK_INTERVAL_LOOP
+Interval largest_of(std::span<const Interval> values) {
+  const auto bits = [](float magnitude) { return float_bits(magnitude > 0 ? magnitude : 0); };
+  int32_t low = 0;
+  int32_t mid = 0;
+  int32_t high = 0;
+  for (const Interval& value : values) {
+    const Interval magnitude = magnitude_of(value);
+    low = greater(low, bits(magnitude.low));
+    mid = greater(mid, bits(magnitude.mid));
+    high = greater(high, bits(magnitude.high));
+  }
+  return {bits_float(low), bits_float(mid), bits_float(high)};
+}
+
 }  // namespace
 
-Interval largest_magnitude(std::span<const Interval> values) {
-  Interval amax;
-  for (const Interval& value : values) amax = larger_of(amax, magnitude_of(value));
-  return amax;
-}
+Interval largest_magnitude(std::span<const Interval> values) { return largest_of(values); }
 
 void quantize_intervals(const InputQuantizer& quantizer, const Interval& tensor_amax, int64_t cols,
                         std::span<Interval> values) {
@@ -154,11 +192,7 @@ void quantize_intervals(const InputQuantizer& quantizer, const Interval& tensor_
     const bool discrete = only_ends(scale, quantizer);
     // Dividing by a power of two is exact on any device, so there a tie has one answer.
     const bool exact = discrete && ties_to_even && is_power_of_two(scale.low) && is_power_of_two(scale.high);
-    for (Interval& value : groups.of(values, group)) {
-      const Interval wider = exact ? value : value.widened(quotient_error * value.largest());
-      value =
-          (discrete ? rounder.under_ends(wider, scale) : rounder.under_range(wider, scale)).with_fp32_error();
-    }
+    round_group(rounder, scale, discrete, exact ? 0 : quotient_error, groups.of(values, group));
   }
 }
 

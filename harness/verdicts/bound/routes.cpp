@@ -1,5 +1,6 @@
 #include "harness/verdicts/bound/routes.h"
 
+#include "harness/verdicts/bound/interval_rows.h"
 #include "harness/verdicts/bound/quantizer_interval.h"
 
 namespace moecheck {
@@ -15,13 +16,79 @@ constexpr double kFarReach = 8;
 
 double reach(const Uncertain& y, double deviations) { return deviations * std::sqrt(y.variance) + y.slack; }
 
+// The variance of an error that is uniform up to half a step is a third of its square. It is a half when
+// every other value is a tie, as happens to sums and products of values that were rounded before.
+double add_rounding(const Grid& dtype, Uncertain& y) {
+  const double error = reach(y, kFarReach);
+  const bool in_range = static_cast<float>(std::fabs(y.value) + error) < dtype.largest();
+  const double half_step = dtype.half_step(static_cast<float>(std::fabs(y.value) + reach(y, 1)));
+  const double at_most = std::fabs(dtype.nearest(static_cast<float>(y.value)) - y.value) + error;
+  const double variance = in_range ? lesser(half_step * half_step / 2, at_most * at_most) : 0;
+  y.variance += variance;
+  y.slack = in_range ? y.slack : kUnbounded;
+  return variance;
+}
+
+// One route's results, field by field, so that loops over them vectorize.
+struct RouteRow {
+  explicit RouteRow(int64_t width)
+      : value(width), variance(width), slack(width), carried(width), own(width) {}
+
+  std::vector<double> value;
+  std::vector<double> variance;
+  std::vector<double> slack;
+  std::vector<double> carried;
+  std::vector<double> own;  // the variance of errors that touch one result only
+};
+
+MOECHECK_INTERVAL_LOOP
+void start_row(const DotErrors& errors, CarriedError::Row moves, const float* biases, RouteRow& row) {
+  MOECHECK_INDEPENDENT_ITERATIONS
+  for (int64_t col = 0; col < std::ssize(row.value); ++col) {
+    const DotError error = errors[col];
+    const double moved = moves.deviation(col);
+    const double through_mean = kLean * moves.through_mean(col);
+    row.own[col] = double{error.noise} * error.noise;
+    row.carried[col] = moved * moved + through_mean * through_mean;
+    row.value[col] = error.dot;
+    row.variance[col] = row.carried[col] + row.own[col];
+    row.slack[col] = error.bias + greater(error.below, error.above) +
+                     kFewUlps * (std::fabs(error.dot) + std::fabs(double{biases[col]}));
+  }
+}
+
+MOECHECK_INTERVAL_LOOP
+void round_row(Grid dtype, Rounds rounds, RouteRow& row) {
+  if (rounds == Rounds::Never) return;
+  MOECHECK_INDEPENDENT_ITERATIONS
+  for (size_t col = 0; col < row.value.size(); ++col) {
+    Uncertain y{row.value[col], row.variance[col], row.slack[col]};
+    row.own[col] += add_rounding(dtype, y);
+    row.variance[col] = y.variance;
+    row.slack[col] = y.slack;
+  }
+}
+
+MOECHECK_INTERVAL_LOOP
+void weigh_row(Interval weight, RouteRow& row) {
+  const double largest = weight.largest();
+  MOECHECK_INDEPENDENT_ITERATIONS
+  for (size_t col = 0; col < row.value.size(); ++col) {
+    row.slack[col] = row.slack[col] * largest + std::fabs(row.value[col]) * weight.radius();
+    row.value[col] *= weight.mid;
+    row.variance[col] = row.variance[col] * largest * largest;
+    row.carried[col] = row.carried[col] * largest * largest;
+    row.own[col] = row.own[col] * largest * largest;
+  }
+}
+
 // GEMM2 of one expert for one input. It is built before the weights are read, and asked afterwards.
 class SecondGemm {
  public:
   SecondGemm(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert,
              const SecondInput& input, int draw_count, WeightProducts& products);
 
-  UncertainRows results() const;
+  UncertainRows results() &&;
 
  private:
   std::vector<Interval> quantized(const SecondInput& input);
@@ -39,7 +106,7 @@ class SecondGemm {
   std::optional<GemmError> error_;
   std::optional<CarriedError> moves_;
   const FloatRows* leans_ = nullptr;
-  const FloatRows* draws_ = nullptr;
+  FloatRows* draws_ = nullptr;
   std::vector<uint32_t> route_keys_;
 };
 
@@ -57,8 +124,7 @@ SecondGemm::SecondGemm(const BoundedLayer& layer, const ExpertRoutes& routes, co
   FloatRows values(routes.size(), width);
   FloatRows moves(routes.size(), width);
   FloatRows leans(routes.size(), width);
-  FloatRows draws(routes.size() * draw_count, width);
-  ErrorSources sources(width);
+  FloatRows signed_moves(routes.size(), width);
   for (int64_t route = 0; route < routes.size(); ++route) {
     for (int64_t i = 0; i < width; ++i) {
       const int64_t index = route * width + i;
@@ -70,16 +136,16 @@ SecondGemm::SecondGemm(const BoundedLayer& layer, const ExpertRoutes& routes, co
       values[route][i] = value.mid;
       moves[route][i] = move;
       leans[route][i] = sign * lean;
-      sources.set(i, sign * move, input.hidden.keys[index]);
+      signed_moves[route][i] = sign * move;
       route_keys_[route] = route_keys_[route] * 31 + input.hidden.keys[index];
     }
-    sources.add_draws(draw_count, draws, route * draw_count);
   }
   error_.emplace(products, values, accumulator_, false);
-  moves_.emplace(products, moves);
+  const DrawnErrors drawn = products.request_draws(signed_moves, input.hidden.keys, draw_count);
+  draws_ = &drawn.draws;
+  moves_.emplace(products, moves, drawn.sums);
   h_moves_ = std::move(moves);
   leans_ = &products.request(std::move(leans), View::Value);
-  draws_ = &products.request(std::move(draws), View::Value);
 }
 
 std::vector<Interval> SecondGemm::quantized(const SecondInput& input) {
@@ -90,21 +156,22 @@ std::vector<Interval> SecondGemm::quantized(const SecondInput& input) {
     quantize_intervals(input.quantizer, input.tensor_amax, input.hidden.width, h);
   }
   // A 16-bit unit rounds whatever it is given.
-  if (accumulator_.dequantizes || !input.quantizer.active()) {
-    for (Interval& value : h) value = layer_.dtype.round(value, Rounds::Maybe);
-  }
+  if (accumulator_.dequantizes || !input.quantizer.active()) round_intervals(layer_.dtype, Rounds::Maybe, h);
   clear_unbounded_rows(h, input.hidden.width, unbounded_);
   return h;
 }
 
-UncertainRows SecondGemm::results() const {
-  UncertainRows results(routes_.size(), expert_.w2.rows, draw_count_);
-  results.moves = h_moves_;
+UncertainRows SecondGemm::results() && {
+  UncertainRows results(routes_.size(), expert_.w2.rows, 0);
+  results.draw_count = draw_count_;
+  results.draws = std::move(*draws_);
+  results.moves = std::move(h_moves_);
   for (int64_t route = 0; route < routes_.size(); ++route) {
     if (unbounded_[route] == 0 && layer_.weight(routes_, route).finite()) {
       bound_route(route, results);
     } else {
       std::ranges::fill(results[route], Uncertain{.slack = kUnbounded});
+      std::fill(results.draws.data(route * draw_count_), results.draws.data((route + 1) * draw_count_), 0.0F);
     }
   }
   return results;
@@ -116,44 +183,43 @@ void SecondGemm::bound_route(int64_t route, UncertainRows& results) const {
   const EpilogueRounds rounds = layer_.epilogue_rounds(RoundingPoint::Gemm2, !expert_.b2.empty(), weighted);
   Rounds last = std::max(rounds.after_weight, rounds_at(layer_.profile, RoundingPoint::Weighted));
   if (weight.low == 1 && weight.high == 1 && rounds.after_bias != Rounds::Never) last = Rounds::Never;
-  const double w = weight.mid;
-  const double largest_w = weight.largest();
+  for (float& move : results.moves[route]) move *= weight.largest();
 
-  for (float& move : results.moves[route]) move *= static_cast<float>(largest_w);
+  const DotErrors errors = (*error_)[route];
+  const CarriedError::Row moves = (*moves_)[route];
+  std::vector<float> biases = expert_.b2;
+  biases.resize(results.width);
+  RouteRow fields(results.width);
+  start_row(errors, moves, biases.data(), fields);
+  round_row(layer_.dtype, rounds.before_bias, fields);
+  for (size_t col = 0; col < expert_.b2.size(); ++col) fields.value[col] += biases[col];
+  round_row(layer_.dtype, rounds.after_bias, fields);
+  weigh_row(weight, fields);
+  round_row(layer_.dtype, last, fields);
+
   const std::span<Uncertain> row = results[route];
-  std::vector<double> own_variances(row.size());  // of errors that touch one result only
-  ErrorSources together(results.width);
+  const float* leans = leans_->data(route);
+  const double w = weight.mid;
   for (int64_t col = 0; col < results.width; ++col) {
-    const DotError error = error_->at(route, col);
-    const double bias = expert_.b2.empty() ? 0 : expert_.b2[col];
-    const double moved = moves_->deviation(route, col);
-    const double through_mean = kLean * moves_->through_mean(route, col);
-    double own = double{error.noise} * error.noise;
-    Uncertain y{error.dot, moved * moved + through_mean * through_mean + own,
-                error.bias + std::max(error.below, error.above) +
-                    kFewUlps * (std::fabs(error.dot) + std::fabs(bias))};
-    own += rounding_variance(layer_.dtype, rounds.before_bias, y);
-    y.value += bias;
-    own += rounding_variance(layer_.dtype, rounds.after_bias, y);
-    y = {y.value * w, y.variance * largest_w * largest_w,
-         y.slack * largest_w + std::fabs(y.value) * weight.radius(), leans_->data(route)[col] * w,
-         (moved * moved + through_mean * through_mean) * largest_w * largest_w};
-    own = own * largest_w * largest_w + rounding_variance(layer_.dtype, last, y);
-    const bool finite = std::isfinite(y.value + y.variance + y.slack + y.lean);
-    row[col] = finite ? y : Uncertain{.slack = kUnbounded};
-    own_variances[col] = finite ? own : 0;
-    together.set(col, static_cast<float>(through_mean * w), draw_key(1, route_keys_[route]));
+    row[col] = {fields.value[col], fields.variance[col], fields.slack[col], leans[col] * w,
+                fields.carried[col]};
+    if (std::isfinite(row[col].value + row[col].variance + row[col].slack + row[col].lean)) continue;
+    row[col] = {.slack = kUnbounded};
+    fields.own[col] = 0;
   }
-  if (layer_.freedom(routes_).declared.route_quant) requantize(row, own_variances);
+  if (layer_.freedom(routes_).declared.route_quant) requantize(row, fields.own);
 
+  ErrorSources together(results.width);
+  const uint32_t route_key = draw_key(1, route_keys_[route]);
+  for (int64_t col = 0; col < results.width; ++col)
+    together.set(col, static_cast<float>(kLean * moves.through_mean(col) * w), route_key);
+  together.add_draws(draw_count_, results.draws, route * draw_count_,
+                     std::copysign(weight.largest(), weight.mid));
   ErrorSources alone(results.width);
   for (int64_t col = 0; col < results.width; ++col) {
-    alone.set(col, static_cast<float>(std::copysign(std::sqrt(own_variances[col]), row[col].value)),
-              draw_key(error_->dot(route, col), 1));
+    alone.set(col, static_cast<float>(std::copysign(std::sqrt(fields.own[col]), row[col].value)),
+              draw_key(errors.dot[col], 1));
   }
-  add_rows(*draws_, route * draw_count_, std::copysign(weight.largest(), weight.mid), results.draws,
-           route * draw_count_, draw_count_);
-  together.add_draws(draw_count_, results.draws, route * draw_count_);
   alone.add_draws(draw_count_, results.draws, route * draw_count_);
 }
 
@@ -187,21 +253,8 @@ void SecondGemm::requantize(std::span<Uncertain> row, std::span<double> own_vari
 
 }  // namespace
 
-// The variance of an error that is uniform up to half a step is a third of its square. It is a half when
-// every other value is a tie, as happens to sums and products of values that were rounded before.
 double rounding_variance(const Grid& dtype, Rounds rounds, Uncertain& y) {
-  if (rounds == Rounds::Never) return 0;
-  const double error = reach(y, kFarReach);
-  const auto largest = static_cast<float>(std::fabs(y.value) + error);
-  if (!(largest < dtype.largest())) {
-    y.slack = kUnbounded;
-    return 0;
-  }
-  const double half_step = dtype.half_step(static_cast<float>(std::fabs(y.value) + reach(y, 1)));
-  const double at_most = std::fabs(dtype.nearest(static_cast<float>(y.value)) - y.value) + error;
-  const double variance = std::min(half_step * half_step / 2, at_most * at_most);
-  y.variance += variance;
-  return variance;
+  return rounds == Rounds::Never ? 0 : add_rounding(dtype, y);
 }
 
 std::vector<UncertainRows> bound_routes(const BoundedLayer& layer, const ExpertRoutes& routes,
@@ -215,7 +268,7 @@ std::vector<UncertainRows> bound_routes(const BoundedLayer& layer, const ExpertR
   products.run();
   std::vector<UncertainRows> results;
   results.reserve(gemms.size());
-  for (const SecondGemm& gemm : gemms) results.push_back(gemm.results());
+  for (SecondGemm& gemm : gemms) results.push_back(std::move(gemm).results());
   return results;
 }
 

@@ -36,7 +36,7 @@ void EnvelopeSum::add_to_sums(const ExpertRoutes& routes, const UncertainRows& r
       contribution.values[col] = static_cast<float>(y.value);
     }
     envelope_.contributions[row].push_back(std::move(contribution));
-    add_rows(results.draws, route * sums.draw_count, 1, sums.draws, row * sums.draw_count, sums.draw_count);
+    add_rows(results.draws, route * sums.draw_count, sums.draws, row * sums.draw_count, sums.draw_count);
   }
 }
 

@@ -210,21 +210,22 @@ void TokenBound::operator()(const step::Project& step) {
       own[i].values.assign(new_terms[first_term[row] + i].begin(), new_terms[first_term[row] + i].end());
       std::ranges::fill(own[i].moves, 0.0F);  // their errors are no longer `carried`
     }
+    const DotErrors errors = gemm[row];
     for (int64_t col = 0; col < rows_.width; ++col) {
-      const DotError error = gemm.at(row, col);
+      const DotError error = errors[col];
       const double bias = step.bias.empty() ? 0 : step.bias[col];
-      const double deviation = carried.deviation(row, col);
+      const double deviation = carried[row].deviation(col);
       const Uncertain y{error.dot + bias, deviation * deviation,
                         error.bias + std::max(error.below, error.above) +
                             kFewUlps * (std::fabs(error.dot) + std::fabs(bias)) +
-                            std::fabs(slack.through_mean(row, col)) +
+                            std::fabs(slack[row].through_mean(col)) +
                             shares[row] * sum_of_magnitudes(own, col),
                         new_leans[row][col]};
       const bool finite = std::isfinite(y.value + y.variance + y.slack + y.lean + error.noise);
       rows_[row][col] = finite ? y : Uncertain{.slack = kUnbounded};
     }
     add_errors(row, [&](int64_t col) {
-      const double noise = is_bounded(rows_[row].subspan(col, 1)) ? gemm.at(row, col).noise : 0;
+      const double noise = is_bounded(rows_[row].subspan(col, 1)) ? errors.noise[col] : 0;
       rows_[row][col].variance += noise * noise;
       return noise * noise;
     });
