@@ -1,5 +1,7 @@
 #include "harness/judge/elements.h"
 
+#include <algorithm>
+
 #include "harness/verdicts/bound/activation_interval.h"
 #include "harness/verdicts/compare.h"
 #include "reference/core/parallel.h"
@@ -70,11 +72,10 @@ std::vector<Interval> activation_intervals(const Submission& submission) {
   const int64_t width = activated_width(problem);
   std::vector<Interval> legal(z.dim(0) * width);
   parallel_for(z.dim(0), [&](int64_t row) {
-    const std::vector<float> values = to_floats(z[row]);
-    for (int64_t i = 0; i < width; ++i) {
-      legal[row * width + i] =
-          activation(Interval::point(values[i]), Interval::point(values[z.dim(1) - width + i]));
-    }
+    std::vector<Interval> values(z.dim(1));
+    std::ranges::transform(to_floats(z[row]), values.begin(), Interval::point);
+    std::ranges::copy(activation(std::span(values).first(width), std::span(values).last(width)),
+                      legal.begin() + row * width);
   });
   return legal;
 }

@@ -41,8 +41,9 @@ Judgement bound_gemm(const Submission& submission) {
   products.run();
   std::vector<Interval> legal(a.rows * b.rows);
   for (int64_t row = 0; row < a.rows; ++row) {
+    const DotErrors of_row = errors[row];
     for (int64_t col = 0; col < b.rows; ++col) {
-      const DotError error = errors.at(row, col);
+      const DotError error = of_row[col];
       const Interval changed{error.dot - error.below, error.dot, error.dot + error.above};
       legal[row * b.rows + col] =
           changed.widened(kLoneNoiseReach * error.noise + error.bias).with_fp32_error();
