@@ -13,8 +13,9 @@ std::vector<Fault> gather_faults() {
     for (Fault fault : table) {
       fault.stage = stage;
       fault.shipped = shipped;
-      // A router has no scheme.
-      fault.in_each_scheme = !shipped && stage != "invented" && fault.culprit != Culprit::Routing;
+      // A router has no scheme, and the data path has cases in only some.
+      fault.in_each_scheme =
+          !shipped && stage != "invented" && stage != kDataPathStage && fault.culprit != Culprit::Routing;
       faults.push_back(fault);
     }
   };
@@ -27,7 +28,7 @@ std::vector<Fault> gather_faults() {
   add("overflow", overflow_faults());
   add("memory", memory_faults());
   add("claims", claim_faults());
-  add(kDataPathStage, data_path_faults());
+  add(kDataPathStage, data_path_faults(), false);
   add("precision", precision_faults(), false);
   add("sizes", size_faults(), false);
   add("state", state_faults(), false);

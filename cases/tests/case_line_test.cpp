@@ -148,7 +148,8 @@ TEST(CaseLine, CostFollowsTheRankAndTheSample) {
 }
 
 TEST(Suite, EveryBuiltInLineParsesBackToItself) {
-  EXPECT_THAT(suite_names(), ElementsAre("bringup", "grid", "large", "nightly", "ranks", "smoke"));
+  EXPECT_THAT(suite_names(),
+              ElementsAre("bringup", "dispatch", "grid", "large", "nightly", "ranks", "smoke"));
   for (const std::string& name : suite_names()) {
     for (const CaseLine& line : load_suite(name).cases()) {
       ASSERT_EQ(parse_case_line(to_string(line)), line) << to_string(line);
@@ -158,9 +159,11 @@ TEST(Suite, EveryBuiltInLineParsesBackToItself) {
   EXPECT_TRUE(load_suite("bringup").ladder);
 }
 
-TEST(Suite, SmokeHasEveryOp) {
+TEST(Suite, SmokeAndDispatchHaveEveryOp) {
   std::set<Op> ops;
   for (const CaseLine& line : load_suite("smoke").cases()) ops.insert(line.op);
+  EXPECT_EQ(ops.size(), 6);
+  for (const CaseLine& line : load_suite("dispatch").cases()) ops.insert(line.op);
   EXPECT_EQ(ops.size(), kOpNames.names.size());
 }
 

@@ -73,7 +73,8 @@ void add_threads_option(CLI::App& app, BackendChoice& options) {
 void add_selection_options(CLI::App& app, Selection& selection) {
   app.add_option("CASE", selection.cases,
                  "A case line, a .safetensors file, a folder of them, or a checkpoint folder");
-  app.add_option("--suite", selection.suite, "smoke, nightly, bringup, ranks, large, grid or FILE.json");
+  app.add_option("--suite", selection.suite,
+                 "smoke, nightly, bringup, dispatch, ranks, large, grid or FILE.json");
   add_repeatable(app, "--model", selection.models, "Model presets, or a config.json")->delimiter(',');
   add_repeatable(app, "--scheme", selection.schemes, "Schemes, such as bf16,fp8_block")->delimiter(',');
   add_repeatable(app, "--tokens", selection.tokens, "Batch sizes, such as 1,16,128")->delimiter(',');

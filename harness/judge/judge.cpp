@@ -18,7 +18,6 @@
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
 #include "reference/layer/loader.h"
-#include "reference/layer/sender.h"
 #include "reference/ops/ops.h"
 
 namespace moecheck {
@@ -144,8 +143,6 @@ Judgement judge_layer(Submission submission) {
     return {Skipped{"no token's routing can be told from outside; show topk_ids and topk_weights"}};
   if (!hidden && is_complete(submission.profile, test.problem)) return judge_bit_exact(submission);
   Judgement judgement = judge_in_either_order(submission);
-  // Those of other cases name the kernel's quantizer of x too, and these cannot.
-  if (given_x_quantizer(test.problem, submission.profile)) judgement.fitting_quantizers.clear();
   return judgement;
 }
 

@@ -7,6 +7,7 @@
 #include "harness/verdicts/legal/profiles.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/layer.h"
+#include "reference/layer/named_profiles.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
 #include "testing/process.h"
@@ -249,6 +250,13 @@ TEST(Verdicts, CatchAKernelThatIgnoresAModelsOption) {
     EXPECT_EQ(judge_open(test, test.problem).status(), Status::Pass) << slip.keys;
     EXPECT_EQ(judge_open(test, wrong).status(), Status::Fail) << slip.keys;
   }
+}
+
+TEST(NamedProfiles, TritonsTilesShrinkWithTheBlocks) {
+  const Case test = case_of("fp8_block group_size=32");
+  const Profile profile = named_profile("vllm-triton-sm90", test.problem).value();
+  EXPECT_EQ(judge(test, run_op(test.problem, profile), profile, "sm_90").status(), Status::Pass);
+  EXPECT_EQ(named_profile("vllm-triton-sm90", case_of("fp8_block").problem).value().gemm1.interval, 128);
 }
 
 TEST(Fp8Table, PassesOnlyWhereItIsDeclared) {

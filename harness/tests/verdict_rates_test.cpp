@@ -42,10 +42,19 @@ void try_keys(CaseLine& line, const std::string& words) {
   }
 }
 
+// These have a sweep of their own, so that each seed of the others keeps its case.
+bool is_of_data_path(const std::string& words) {
+  return std::ranges::any_of(
+      std::array{"rows=", "alignment=", "expected_rows=", "quantized_x=", "scale_layout=", "dispatch=",
+                 "redundant=", "replica_choice=", "rank_scales="},
+      [&](const char* key) { return words.starts_with(key); });
+}
+
 void add_options(Dice& dice, CaseLine& line) {
   if (line.tokens > 1 && dice.one_in(16)) try_keys(line, "nan_rows=1");
   const CaseLine plain = line;
   for (const std::vector<std::string>& values : options_to_try(line.op)) {
+    if (is_of_data_path(values.front())) continue;
     if (dice.one_in(line.op == Op::MoeLayer ? 4 : 2)) try_keys(line, dice.pick(values));
   }
   // Few routers say what they do with NaN.
@@ -219,6 +228,24 @@ TEST(VerdictRates, RareLegalHabitsPass) {
     const Draw draw = judge_correct_kernel(seed);
     EXPECT_EQ(draw.judgement.status(), Status::Pass) << draw.description;
   }
+}
+
+TEST(VerdictRates, CorrectKernelsOfTheDataPathNeverFail) {
+  const int64_t first = setting("MOECHECK_SEED", 0);
+  std::vector<Draw> draws(setting("MOECHECK_CASES", 200) / 4);
+  parallel_for(std::ssize(draws), [&](int64_t i) {
+    Dice dice(first + i);
+    std::vector<std::string> keys;
+    for (const std::vector<std::string>& values : options_to_try(Op::MoeLayer)) {
+      if (is_of_data_path(values.front()) && dice.one_in(2)) keys.push_back(dice.pick(values));
+    }
+    draws[i] = judge_correct_kernel(first + i, keys);
+  });
+  for (const Draw& draw : draws)
+    EXPECT_NE(draw.judgement.status(), Status::Fail)
+        << draw.description << "\n  " << draw.judgement.outcome.message();
+  const auto status = [](const Draw& draw) { return draw.judgement.status(); };
+  EXPECT_GE(std::ranges::count(draws, Status::Pass, status), std::ssize(draws) * 4 / 5);
 }
 
 TEST(VerdictRates, CorrectKernelsNeverFail) {

@@ -34,9 +34,9 @@ std::vector<int64_t> read_row_experts(const TensorMap& tensors, const Shape& axe
 }
 
 // Each real row becomes a token with one route.
-RowGrouping read_groups(TensorMap& tensors, std::string_view data, RowForm form, Reading reading) {
+RowGrouping read_groups(TensorMap& tensors, std::string_view data, RowForm form, CallPart part) {
   RowGrouping grouping{leading_axes(tensors, data, form == RowForm::Masked ? 2 : 1)};
-  const std::vector<int64_t> experts = reading == Reading::Data
+  const std::vector<int64_t> experts = part == CallPart::Data
                                            ? read_row_experts(tensors, grouping.axes, form)
                                            : std::vector<int64_t>(element_count(grouping.axes));
   std::vector<int32_t> ids;
@@ -49,20 +49,19 @@ RowGrouping read_groups(TensorMap& tensors, std::string_view data, RowForm form,
   return grouping;
 }
 
-Tensor rows_at(std::span<const int64_t> rows, const Tensor& grouped, Reading reading) {
-  return reading == Reading::Data
-             ? collect_rows(rows, grouped)
-             : Tensor::uninitialized(grouped.dtype(), {std::ssize(rows), grouped.dim(-1)});
+Tensor rows_at(std::span<const int64_t> rows, const Tensor& grouped, CallPart part) {
+  return part == CallPart::Data ? collect_rows(rows, grouped)
+                                : Tensor::uninitialized(grouped.dtype(), {std::ssize(rows), grouped.dim(-1)});
 }
 
-void receive_terms(TensorMap& tensors, Reading reading) {
+void receive_terms(TensorMap& tensors, CallPart part) {
   const Tensor route_rows = require_tensor(tensors, "route_rows");
   const Tensor y = require_tensor(tensors, "y");
   Shape shape = route_rows.shape();
   shape.push_back(y.dim(-1));
   const std::vector<int64_t> rows =
-      reading == Reading::Data ? to_integers(route_rows) : count_up(route_rows.size());
-  tensors["y"] = rows_at(rows, y, reading).reshaped(shape);
+      part == CallPart::Data ? to_integers(route_rows) : count_up(route_rows.size());
+  tensors["y"] = rows_at(rows, y, part).reshaped(shape);
   tensors.erase("route_rows");
 }
 
@@ -78,18 +77,18 @@ void receive_codes(ReceivedCall& call, const TensorMap& codes) {
 
 }  // namespace
 
-ReceivedCall receive_call(Params params, TensorMap tensors, Reading reading) {
+ReceivedCall receive_call(Params params, TensorMap tensors, CallPart part) {
   const std::string op = params.text("op", "moe_layer");
   const RowForm form = packing_from_params(params).rows;
   const bool quantized = tensors.contains("x_q");
   ReceivedCall call;
   if (tensors.contains("route_rows")) {
-    receive_terms(tensors, reading);
+    receive_terms(tensors, part);
   } else if (form != RowForm::Tokens && (op == kExpertsOp || tensors.contains("counts"))) {
     const char* data = quantized ? "x_q" : op == kExpertsOp ? "x" : "z";
     if (!params.has("experts")) params.set("experts", require_tensor(tensors, "counts").size());
-    call.grouping = read_groups(tensors, data, form, reading);
-    if (!quantized) tensors[data] = rows_at(call.grouping.rows, tensors.at(data), reading);
+    call.grouping = read_groups(tensors, data, form, part);
+    if (!quantized) tensors[data] = rows_at(call.grouping.rows, tensors.at(data), part);
   }
   tensors.erase("counts");
   tensors.erase("row_experts");
@@ -111,7 +110,7 @@ ReceivedCall receive_call(Params params, TensorMap tensors, Reading reading) {
     params.set("quantized_x", true);
   }
   call.problem = outline_problem(params, tensors);
-  if (quantized && reading == Reading::Data) receive_codes(call, codes);
+  if (quantized && part == CallPart::Data) receive_codes(call, codes);
   return call;
 }
 

@@ -20,8 +20,9 @@ struct ReceivedCall {
   }
 };
 
-// With Reading::Shapes the tensors need no data. Every row then counts as real, and the inputs hold anything.
-enum class Reading : uint8_t { Shapes, Data };
-ReceivedCall receive_call(Params params, TensorMap tensors, Reading reading = Reading::Data);
+// With CallPart::Shapes the tensors need no data. Every row then counts as real, and the inputs hold
+// anything.
+enum class CallPart : uint8_t { Shapes, Data };
+ReceivedCall receive_call(Params params, TensorMap tensors, CallPart part = CallPart::Data);
 
 }  // namespace moecheck

@@ -17,6 +17,7 @@ struct Circumstances {
   bool static_scales = false;
   bool gpt_oss = false;
   bool grouped_routing = false;
+  bool small_blocks = false;  // those of fp8_block are under 128
 };
 using When = const Circumstances&;
 
@@ -48,7 +49,9 @@ std::vector<Rule> hopper_triton_rules(const std::vector<Rule>& own) {
                           {"int4_a16", "unit=sm90 scaling=dequantize"},
                           {"int8", "unit=int8 scaling=row"},
                           {kFp8, "unit=sm90_wgmma_fp8 scaling=row"},
-                          {"fp8_block", "interval=128 scaling=block"}};
+                          {"fp8_block", "interval=128 scaling=block"},
+                          // A tile is never deeper than a block.
+                          {"fp8_block", "interval=0", [](When c) { return c.small_blocks; }}};
   rules.insert(rules.end(), own.begin(), own.end());
   return rules;
 }
@@ -166,7 +169,8 @@ Circumstances circumstances_of(const Problem& problem) {
           .capacity = layer != nullptr ? layer->capacity.value_or(0) : 0,
           .static_scales = static_cast<bool>(problem.find("x_scale")),
           .gpt_oss = activation_of(problem).beta == 1,
-          .grouped_routing = router_of(problem).value_or(Router()).n_group > 1};
+          .grouped_routing = router_of(problem).value_or(Router()).n_group > 1,
+          .small_blocks = scheme_of(problem).value_or(Scheme()).weights.block_cols < 128};
 }
 
 void add_fields(Params& params, std::string_view fields) {

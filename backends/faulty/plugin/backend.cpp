@@ -77,11 +77,11 @@ class Launch {
 
   const Fault& fault() const { return *fault_; }
   // Touches no data.
-  Call outline() const { return make_call(receive(Reading::Shapes)); }
+  Call outline() const { return make_call(receive(CallPart::Shapes)); }
 
   void run(std::span<std::byte> workspace, uint64_t earlier_calls) {
     static std::map<const Fault*, Caches> caches;
-    const ReceivedCall received = receive(Reading::Data);
+    const ReceivedCall received = receive(CallPart::Data);
     Call call = make_call(received);
     while (fault_->hangs && fault_->applies(call)) std::this_thread::sleep_for(std::chrono::hours(1));
     Surroundings& around = call.surroundings;
@@ -99,14 +99,14 @@ class Launch {
   }
 
  private:
-  ReceivedCall receive(Reading reading) const {
+  ReceivedCall receive(CallPart part) const {
     TensorMap tensors;
     for (const auto& [name, input] : inputs_)
-      tensors[name] = reading == Reading::Data ? input.read() : input.flat;
-    if (reading == Reading::Data && fault_->receive != nullptr) {
+      tensors[name] = part == CallPart::Data ? input.read() : input.flat;
+    if (part == CallPart::Data && fault_->receive != nullptr) {
       if (const Call call = outline(); fault_->applies(call)) fault_->receive(call, tensors);
     }
-    return receive_call(params_, tensors, reading);
+    return receive_call(params_, tensors, part);
   }
 
   Call make_call(const ReceivedCall& received) const {

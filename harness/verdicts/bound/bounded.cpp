@@ -6,6 +6,7 @@
 #include "harness/verdicts/bound/stages.h"
 #include "harness/verdicts/compare.h"
 #include "reference/formats/convert.h"
+#include "reference/layer/sender.h"
 
 namespace moecheck {
 namespace {
@@ -209,7 +210,9 @@ Judgement judge_with_given_scales(const Submission& submission) {
   const std::vector<int64_t> few = screens ? screen_tokens(layer, tokens) : std::vector<int64_t>();
   Judgement judgement =
       few.empty() ? judge_tokens(layer, tokens, choices) : judge_after_screening(layer, tokens, few, choices);
-  if (judgement.status() != Status::Fail) judgement.fitting_quantizers = quantizer_names(layer, choices);
+  // Codes that the backend is sent say nothing of its own quantizer for x, so they cannot rule one out.
+  if (judgement.status() != Status::Fail && !given_x_quantizer(layer.problem, layer.profile))
+    judgement.fitting_quantizers = quantizer_names(layer, choices);
   return judgement;
 }
 
