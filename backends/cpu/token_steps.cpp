@@ -33,6 +33,7 @@ void normalize(std::span<float> row, std::span<const float> gains, float eps) {
 float routed_scale(const Call& call) { return static_cast<float>(moecheck_real(&call, "routed_scale", 1)); }
 
 bool adds_shared_last(const Call& call) {
+  if (moecheck_input(&call, "x_q") != nullptr) return false;  // such a layer has no shared expert
   return (routed_scale(call) != 1 || is_latent(call) || travels_in_fp8(call)) &&
          moecheck_int(&call, "shared_fused", 0) == 0;
 }

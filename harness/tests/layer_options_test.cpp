@@ -284,7 +284,8 @@ const std::vector<std::string> kFeatureLines{
     "bf16 weight_on=act",
     "fp8_block weight_on=act shared=fused routed_scale=2.5",
     "nvfp4 routed_scale=2.827 shared=gated",
-    "int4_a16 routed_scale=2.5 tokens=300 sample=4"};
+    "int4_a16 routed_scale=2.5 tokens=300 sample=4",
+    "mxfp4_a8 routed_scale=2.5 quantized_x=true"};
 
 TEST(Features, AreNeverSentToABackendThatDoesNotDeclareThem) {
   const testing::TemporaryFolder folder;
