@@ -142,7 +142,8 @@ def test_a_loaders_step_passes_only_once_it_is_named(steps, prepare, adds_error)
         **options,
     )
     assert exact["verdict"] == "bit-exact"
-    for line in (cases[:1], cases[1:]):
+    # Activations that stay wide lie at the edge of the bound, which shows them on 24 of 40 seeds.
+    for line in ([f"fp8_block seed={seed}" for seed in range(4)], cases[1:]):
         with pytest.raises(moecheck.CheckFailed, match="code 1"):
             moecheck.check(moecheck.backend(prepare=prepare, stages=[])(kernel), *line, **options)
 
