@@ -67,7 +67,10 @@ inline Interval operator*(const Interval& a, const Interval& b) {
   ends.include(a.low * b.high);
   ends.include(a.high * b.low);
   ends.include(a.high * b.high);
-  const bool finite = a.finite() & b.finite();
+  // Both are evaluated first, so that a loop of these has no branch.
+  const bool a_finite = a.finite();
+  const bool b_finite = b.finite();
+  const bool finite = a_finite && b_finite;
   return {finite ? ends.low : -kUnbounded, a.mid * b.mid, finite ? ends.high : kUnbounded};
 }
 
