@@ -63,4 +63,8 @@ CaseLine within_limits(CaseLine line, const Limits& limits) {
   return line;
 }
 
+SizeMultiples multiples_of(const BackendDescription& backend) {
+  return {backend.hidden_multiple, backend.intermediate_multiple};
+}
+
 }  // namespace moecheck

@@ -12,4 +12,6 @@ std::optional<std::string> limit_objection(const Limits& limits, const Problem& 
 // With the sizes that are past them brought down to them, so that a suite tries the backend at its limits.
 CaseLine within_limits(CaseLine line, const Limits& limits);
 
+SizeMultiples multiples_of(const BackendDescription& backend);
+
 }  // namespace moecheck

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <set>
 
+#include "harness/backend/limits.h"
 #include "harness/bench/work.h"
 #include "reference/core/error.h"
 
@@ -49,7 +50,7 @@ std::optional<Attained> attain(Run& run, BackendUnderTest& tested, const std::st
     Case test;
     try {
       const CaseLine line = parse_case_line(scheme + " " + fmt::format(fmt::runtime(call.keys), size));
-      test = generate(round_up_sizes(line, {backend.hidden_multiple, backend.intermediate_multiple}));
+      test = generate(round_up_sizes(line, multiples_of(backend)));
     } catch (const InputError&) {
       break;  // the scheme has no such case
     }

@@ -4,6 +4,7 @@
 
 #include "cases/files/atomic_file.h"
 #include "cases/files/json.h"
+#include "harness/backend/limits.h"
 #include "harness/cli/run_commands.h"
 #include "harness/identify/black_box.h"
 #include "harness/identify/describe.h"
@@ -217,8 +218,9 @@ ExitCode run_identify(const RunRequest& options) {
     for (const SelectedCase& shape : shapes) {
       const CaseLine& line = shape.line.value();
       for (const std::string& tactic : tested.tactics_for(shape))
-        jobs.push_back({&tested, &shape, tactic,
-                        shape.resizable ? round_up_sizes(line, multiples_of(*tested.backend)) : line});
+        jobs.push_back(
+            {&tested, &shape, tactic,
+             shape.resizable ? round_up_sizes(line, multiples_of(tested.backend->description())) : line});
     }
   }
   const std::vector<fs::path> paths = make_room_for_profiles(options.log.out, jobs);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "harness/backend/limits.h"
 #include "harness/diagnose/shrink.h"
 
 namespace moecheck {
@@ -54,10 +55,7 @@ std::optional<ShrunkCase> Shrinker::shrink(Examiner& examiner, Backend& backend,
   };
   const BackendDescription& description = backend.description();
   const bool is_layer = line.op == Op::MoeLayer;
-  shrink_line(line,
-              is_layer ? SizeMultiples{description.hidden_multiple, description.intermediate_multiple}
-                       : SizeMultiples(),
-              attempt);
+  shrink_line(line, is_layer ? multiples_of(description) : SizeMultiples(), attempt);
   seconds_spent_ += elapsed();
   return smallest;
 }

@@ -23,7 +23,7 @@ std::vector<CaseLine> probes_from(const Backend& backend, Data last,
   for (auto data = static_cast<int>(Data::ProbePlain); data <= static_cast<int>(last); ++data) {
     try {
       lines.push_back(round_up_sizes(within_limits(line_for(static_cast<Data>(data)), description.limits),
-                                     {description.hidden_multiple, description.intermediate_multiple}));
+                                     multiples_of(description)));
     } catch (const InputError&) {
       continue;
     }

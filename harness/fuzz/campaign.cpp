@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/backend/limits.h"
+
 namespace moecheck {
 namespace {
 
@@ -33,9 +35,7 @@ void Campaign::start_next_batch() {
 
   const BackendDescription& backend = tested_.backend->description();
   const auto seed = static_cast<uint64_t>(options_.selection.seed.value_or(0));
-  FuzzSpace space{options_.selection.schemes,
-                  options_.selection.keys,
-                  {backend.hidden_multiple, backend.intermediate_multiple},
+  FuzzSpace space{options_.selection.schemes, options_.selection.keys, multiples_of(backend),
                   options_.selection.ranks.value_or(0)};
   if (is_opening()) space.schemes = {options_.log.required[batch_]};
   explorer_.emplace(std::move(space), is_opening() ? ~seed : seed,

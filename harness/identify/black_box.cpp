@@ -1,10 +1,8 @@
 #include "harness/identify/black_box.h"
 
-namespace moecheck {
+#include "harness/backend/limits.h"
 
-SizeMultiples multiples_of(const Backend& backend) {
-  return {backend.description().hidden_multiple, backend.description().intermediate_multiple};
-}
+namespace moecheck {
 
 Identification identify_backend(Backend& backend, const std::string& tactic, const CaseLine& line,
                                 const std::optional<Profile>& declared, bool full_size) {
@@ -15,7 +13,7 @@ Identification identify_backend(Backend& backend, const std::string& tactic, con
   };
   const std::string arch = backend.description().device.arch;
   try {
-    if (!full_size) return identify(box, line, {multiples_of(backend), arch, declared});
+    if (!full_size) return identify(box, line, {multiples_of(backend.description()), arch, declared});
   } catch (const ProbeFailed& failure) {
     if (failure.status != Status::Unsupported) throw;
   }

@@ -18,8 +18,6 @@ struct ProbeFailed : std::runtime_error {
   bool returned_error;
 };
 
-SizeMultiples multiples_of(const Backend& backend);
-
 // Throws ProbeFailed. `declared` is as in IdentifyOptions. With `full_size`, no probe is smaller than the
 // layer.
 Identification identify_backend(Backend& backend, const std::string& tactic, const CaseLine& line,

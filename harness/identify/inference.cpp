@@ -10,6 +10,7 @@
 #include "reference/core/error.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/gemm_fields.h"
+#include "reference/layer/layer_plan.h"
 #include "reference/layer/loader.h"
 #include "reference/ops/ops.h"
 
@@ -76,8 +77,7 @@ CaseLine plain_shape(const CaseLine& outline, int64_t tokens, const BackendDescr
   line.scheme = outline.scheme;
   line.static_scales = outline.static_scales;
   line.tokens = tokens;
-  return round_up_sizes(within_limits(line, backend.limits),
-                        {backend.hidden_multiple, backend.intermediate_multiple});
+  return round_up_sizes(within_limits(line, backend.limits), multiples_of(backend));
 }
 
 // Probes stand for calls that are filled up with other tokens, so no split that depends on the batch can be

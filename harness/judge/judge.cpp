@@ -142,8 +142,7 @@ Judgement judge_layer(Submission submission) {
   if (submission.tokens && submission.tokens->empty())
     return {Skipped{"no token's routing can be told from outside; show topk_ids and topk_weights"}};
   if (!hidden && is_complete(submission.profile, test.problem)) return judge_bit_exact(submission);
-  Judgement judgement = judge_in_either_order(submission);
-  return judgement;
+  return judge_in_either_order(submission);
 }
 
 }  // namespace

@@ -42,8 +42,7 @@ SelectedCase fitted(const SelectedCase& selected, const BackendUnderTest& tested
   const BackendDescription& backend = tested.backend->description();
   if (!selected.line || !selected.resizable) return result;
   try {
-    result.line = round_up_sizes(within_limits(*selected.line, backend.limits),
-                                 {backend.hidden_multiple, backend.intermediate_multiple});
+    result.line = round_up_sizes(within_limits(*selected.line, backend.limits), multiples_of(backend));
   } catch (const InputError&) {
     return selected;  // no such case exists, so the backend gets to refuse the one that does
   }
