@@ -2,27 +2,10 @@
 
 #include <algorithm>
 
+#include "../plumbing/scheme_names.h"
+
 namespace cpu_backend {
 namespace {
-
-// Every other scheme with quantized weights is called WEIGHTS_ACTIVATIONS.
-std::string_view spelled_out(std::string_view name) {
-  constexpr std::pair<std::string_view, std::string_view> kShortNames[] = {
-      {"fp8_tensor", "fp8_tensor_fp8_tensor"},
-      {"fp8_channel", "fp8_channel_fp8_token"},
-      {"fp8_block", "fp8_block_fp8_block"},
-      {"mxfp8", "mxfp8_mxfp8"},
-      {"mxfp4", "mxfp4_mxfp4"},
-      {"mxfp4_a8", "mxfp4_mxfp8"},
-      {"nvfp4", "nvfp4_nvfp4"},
-      {"nvfp4_token", "nvfp4_nvfp4_token"},
-      {"int8", "int8_int8"},
-      {"int4_a8", "int4_fp8_token"},
-      {"bf16", "a16_a16"},
-      {"fp16", "a16_a16"}};
-  const auto* found = std::ranges::find(kShortNames, name, [](const auto& entry) { return entry.first; });
-  return found == std::end(kShortNames) ? name : found->second;
-}
 
 Scheme scheme_named(const Call& call, std::string_view name, int64_t group) {
   const Type dtype = float_parameter(call, "dtype", name == "fp16" ? Type::Fp16 : Type::Bf16);
@@ -41,7 +24,7 @@ Scheme scheme_named(const Call& call, std::string_view name, int64_t group) {
       {"int8_group", {Type::Int8, Coverage::Block, dtype, 1, group}},
       {"int4", {Type::Uint4, Coverage::Block, dtype, 1, group}},
   };
-  const std::string_view pair = spelled_out(name);
+  const std::string_view pair = plumbing::spelled_out(name);
   for (const auto& [first, weights] : formats) {
     if (!pair.starts_with(first) || pair.size() == first.size() || pair[first.size()] != '_') continue;
     for (auto [second, activations] : formats) {

@@ -8,35 +8,31 @@
 namespace cuda_backend {
 namespace {
 
-template <class T>
-DeviceMemory upload(const std::vector<T>& values) {
-  if (values.empty()) return nullptr;
-  DeviceMemory memory = allocate_device_memory(values.size() * sizeof(T));
-  check(cudaMemcpy(memory.get(), values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice));
-  check(cudaDeviceSynchronize());
-  return memory;
+// Such as 13000 for 13.0, or 0.
+int driver_version() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version;
+}
+
+// Without a driver, the runtime would call it too old.
+int with_driver(int index) {
+  require(driver_version() != 0, "no CUDA device: there is no NVIDIA driver");
+  return index;
 }
 
 }  // namespace
 
-DeviceMemory allocate_device_memory(size_t bytes) {
-  void* memory = nullptr;
-  check(cudaMalloc(&memory, bytes));
-  return DeviceMemory(memory);
+Gpu::Gpu(int index) : BasicDevice(with_driver(index)) {
+  require(properties().major >= 8, std::string(properties().name) + " is older than sm_80");
 }
 
-Gpu::Gpu(int index) : index_(index) {
-  int driver = 0;
-  int count = 0;
-  cudaDriverGetVersion(&driver);
-  require(driver != 0, "no CUDA device: there is no NVIDIA driver");
-  const cudaError_t error = cudaGetDeviceCount(&count);
-  require(error == cudaSuccess, std::string("no CUDA device: ") + cudaGetErrorString(error));
-  require(index >= 0 && index < count,
-          "no CUDA device " + std::to_string(index) + ": this machine has " + std::to_string(count));
-  check(cudaGetDeviceProperties(&properties_, index));
-  require(properties_.major >= 8, std::string(properties_.name) + " is older than sm_80");
-  check(cudaSetDevice(index));
+void Gpu::describe(const moecheck_reply* reply) const {
+  const int version = driver_version();
+  const std::string arch = "sm_" + std::to_string(properties().major * 10 + properties().minor);
+  std::string driver = "CUDA " + std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+  if (!is_hopper()) driver += "; this release's kernels for " + arch + " were compiled, not run";
+  put_identity(arch, driver, reply);
 }
 
 Activation Gpu::activation(const Call& call, Dtype dtype, bool shared) {
@@ -54,7 +50,10 @@ Activation Gpu::activation(const Call& call, Dtype dtype, bool shared) {
           "alpha, beta or limit is not valid");
   auto found = tables_.find(formula);
   if (found == tables_.end()) {
-    found = tables_.emplace(formula, Tables{upload(gate_table(formula)), upload(up_table(formula))}).first;
+    found = tables_
+                .emplace(formula,
+                         Tables{plumbing::upload(gate_table(formula)), plumbing::upload(up_table(formula))})
+                .first;
   }
   return {.gate_table = static_cast<const uint16_t*>(found->second.gate.get()),
           .up_table = static_cast<const float*>(found->second.up.get()),
@@ -79,7 +78,7 @@ bool Gpu::equal(const void* first, const void* second, size_t bytes, cudaStream_
 
 void Gpu::flush_cache(cudaStream_t handle) {
   constexpr uint64_t kTimeToQueueNs = 150'000;
-  const size_t bytes = size_t{5} * properties_.l2CacheSize;
+  const size_t bytes = size_t{5} * properties().l2CacheSize;
   if (!flush_memory_) {
     flush_memory_ = allocate_device_memory(bytes);
     launch(FillRandom{flush_memory_.get(), bytes}, stream(handle));

@@ -2,29 +2,25 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <string>
 
+#include "../plumbing/device.h"
 #include "activation_table.h"
 #include "call.h"
 
 namespace cuda_backend {
 
-struct FreeDeviceMemory {
-  void operator()(void* memory) const { cudaFree(memory); }
-};
-using DeviceMemory = std::unique_ptr<void, FreeDeviceMemory>;
-DeviceMemory allocate_device_memory(size_t bytes);
+using plumbing::allocate_device_memory;
+using plumbing::DeviceMemory;
 
-class Gpu {
+class Gpu : public plumbing::BasicDevice<cudaDeviceProp> {
  public:
   // Throws Unsupported when the machine has no such device, or too old a one.
   explicit Gpu(int index);
 
-  int index() const { return index_; }
-  const cudaDeviceProp& properties() const { return properties_; }
-  bool is_hopper() const { return properties_.major == 9; }
-  Stream stream(cudaStream_t handle) const { return {handle, properties_.multiProcessorCount}; }
+  void describe(const moecheck_reply* reply) const;
+  void put_ceilings(const moecheck_reply* reply) const;
+  bool is_hopper() const { return properties().major == 9; }
+  Stream stream(cudaStream_t handle) const { return {handle, properties().multiProcessorCount}; }
 
   // The first call for an activation uploads its tables, so it may not be captured in a graph.
   // The limit is that of the separate shared expert if `shared`.
@@ -35,16 +31,12 @@ class Gpu {
   // Waits for the stream.
   bool equal(const void* first, const void* second, size_t bytes, cudaStream_t handle);
 
-  std::string last_error;
-
  private:
   struct Tables {
     DeviceMemory gate;
     DeviceMemory up;
   };
 
-  int index_;
-  cudaDeviceProp properties_{};
   std::map<ActivationFormula, Tables> tables_;
   DeviceMemory flush_memory_;
   DeviceMemory difference_flag_;

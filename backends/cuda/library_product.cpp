@@ -1,5 +1,4 @@
-// cuBLASLt is loaded only if the machine has it, and only to measure the matrix units' peak.
-#include "measurements.h"
+#include "library_product.h"
 
 #if __has_include(<cublasLt.h>)
 
@@ -7,8 +6,8 @@
 
 #include <array>
 
-#include "errors.h"
-#include "shared_library.h"
+#include "../plumbing/shared_library.h"
+#include "gpu.h"
 
 // Calls a function of the loaded library, with the type that its header declares.
 #define CUBLAS(function, ...) call(library_.find<decltype(function)>(#function), __VA_ARGS__)
@@ -81,7 +80,7 @@ class Product {
     return function != nullptr && function(args...) == CUBLAS_STATUS_SUCCESS;
   }
 
-  SharedLibrary library_;
+  plumbing::SharedLibrary library_;
   DeviceMemory workspace_;
   cublasLtHandle_t handle_ = nullptr;
   cublasLtMatmulDesc_t operation_ = nullptr;

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "../plumbing/scheme_names.h"
 #include "errors.h"
 
 namespace cuda_backend {
@@ -14,8 +15,7 @@ constexpr int kGivenGroup = -1;  // stands for the call's group size
 
 // With the code that goes with any activations.
 constexpr auto kWeightFormats = std::to_array<WeightFormat>({
-    {"bf16", WeightCode::Wide},
-    {"fp16", WeightCode::Wide},
+    {"a16", WeightCode::Wide},
     {"fp8_tensor", WeightCode::Byte, false, ScaleCode::None, 0, 1, "_scale"},
     {"fp8_channel", WeightCode::Byte, false, ScaleCode::None, 0, 1, "_scale"},
     {"fp8_block", WeightCode::Byte, false, ScaleCode::F32, kGivenGroup, kGivenGroup},
@@ -39,29 +39,8 @@ constexpr auto kActivationFormats = std::to_array<std::pair<std::string_view, Ac
     {"nvfp4_token", {Quantizer::Nvfp4Token, 16}},
 });
 
-struct ShortName {
-  std::string_view name;
-  std::string_view pair;
-};
-
-constexpr auto kShortNames = std::to_array<ShortName>({
-    {"bf16", "bf16_a16"},
-    {"fp16", "fp16_a16"},
-    {"fp8_tensor", "fp8_tensor_fp8_tensor"},
-    {"fp8_channel", "fp8_channel_fp8_token"},
-    {"fp8_block", "fp8_block_fp8_block"},
-    {"mxfp8", "mxfp8_mxfp8"},
-    {"mxfp4", "mxfp4_mxfp4"},
-    {"mxfp4_a8", "mxfp4_mxfp8"},
-    {"nvfp4", "nvfp4_nvfp4"},
-    {"nvfp4_token", "nvfp4_nvfp4_token"},
-    {"int8", "int8_int8"},
-    {"int4_a8", "int4_fp8_token"},
-});
-
 Scheme find_pair(std::string_view name) {
-  const auto* known = std::ranges::find(kShortNames, name, &ShortName::name);
-  const std::string_view pair = known != kShortNames.end() ? known->pair : name;
+  const std::string_view pair = plumbing::spelled_out(name);
   for (const WeightFormat& weights : kWeightFormats) {
     for (const auto& [ending, activations] : kActivationFormats) {
       if (pair.starts_with(weights.name) && pair.ends_with(ending) &&

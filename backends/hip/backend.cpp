@@ -1,29 +1,15 @@
 // The plug-in's entry points. docs/hip.md describes the backend.
-#include <moecheck/backend.h>
-
+#include "../plumbing/entry_points.h"
 #include "ops.h"
 #include "profile.h"
-#include "services.h"
 
 namespace hip_backend {
 namespace {
 
-// Turns a function that may throw into an entry point.
-template <class Body>
-moecheck_status answer(const moecheck_reply* reply, const Body& body) {
-  try {
-    body();
-  } catch (const std::exception& error) {
-    const bool refused = dynamic_cast<const Unsupported*>(&error) != nullptr;
-    return moecheck_refuse(reply, refused ? MOECHECK_UNSUPPORTED : MOECHECK_ERROR, error.what());
-  }
-  return MOECHECK_OK;
-}
-
 // Returns the bytes of workspace that the op takes.
-size_t walk_op(void* instance, const Call& call, const Weights& weights, Queue::Mode mode) {
-  Queue queue(*static_cast<Device*>(instance), call, mode);
-  const std::string op = call.op();
+size_t walk_op(Device& device, const Call& call, const Weights& weights, Queue::Mode mode) {
+  Queue queue(device, call, mode);
+  const std::string op(call.op());
   if (op == "moe_layer") {
     add_layer(queue, weights);
   } else if (op == "gemm") {
@@ -41,80 +27,46 @@ size_t walk_op(void* instance, const Call& call, const Weights& weights, Queue::
   return queue.workspace_taken();
 }
 
-void describe(const moecheck_reply* reply) {
-  moecheck_put_text(reply, "name", BACKEND_NAME);
-  moecheck_put_text(reply, "version", BACKEND_VERSION);
-  moecheck_put_text(reply, "tactics", tactic_names().c_str());
-  moecheck_put_bool(reply, "deterministic", 1);
-  moecheck_put_bool(reply, "batch_invariant", 1);
-}
+struct Backend {
+  using Device = hip_backend::Device;
+  using Call = hip_backend::Call;
+  using Weights = hip_backend::Weights;
+  static constexpr DLDeviceType kDeviceType = kHasMatrixCores ? kDLROCM : kDLCUDA;
 
-moecheck_status open_device(int32_t index, void** instance, const moecheck_reply* reply) {
-  return answer(reply, [&] {
-    auto device = std::make_unique<Device>(index);
-    device->describe(reply);
-    *instance = device.release();
-  });
-}
+  static void describe(const moecheck_reply* reply) {
+    moecheck_put_text(reply, "name", BACKEND_NAME);
+    moecheck_put_text(reply, "version", BACKEND_VERSION);
+    moecheck_put_text(reply, "tactics", tactic_names().c_str());
+    moecheck_put_bool(reply, "deterministic", 1);
+    moecheck_put_bool(reply, "batch_invariant", 1);
+  }
 
-moecheck_status accept_call(void* instance, const moecheck_call* abi, const moecheck_reply* reply) {
-  return answer(reply, [&] {
-    const Call call(abi);
-    walk_op(instance, call, Weights(call), Queue::Mode::Rehearse);
+  static void accept(Device& device, const Call& call, const moecheck_reply* reply) {
+    rehearse(device, call, Weights(call));
     if (call.op() == "moe_layer") moecheck_put_text(reply, "stages", layer_stages(call).c_str());
     if (!is_batch_invariant(call)) moecheck_put_bool(reply, "batch_invariant", 0);
-  });
-}
+  }
 
-moecheck_status profile(void* instance, const moecheck_call* abi, const moecheck_reply* reply) {
-  const Call call(abi);
-  return answer(reply,
-                [&] { put_profile(call, read_tactic(*static_cast<Device*>(instance), call).target, reply); });
-}
+  static void profile(Device& device, const Call& call, const moecheck_reply* reply) {
+    put_profile(call, read_tactic(device, call).target, reply);
+  }
 
-moecheck_status reload(void* /*instance*/, void* prepared, const moecheck_call* abi,
-                       const moecheck_reply* reply) {
-  return answer(reply, [&] { static_cast<Weights*>(prepared)->pack(Call(abi), stream_of(abi->stream)); });
-}
+  static void pack(Device& /*device*/, const Call& call, Weights& weights) {
+    weights.pack(call, call.stream());
+  }
 
-moecheck_status prepare(void* /*instance*/, const moecheck_call* abi, void** prepared,
-                        const moecheck_reply* reply) {
-  return answer(reply, [&] {
-    auto weights = std::make_unique<Weights>(Call(abi));
-    weights->pack(Call(abi), stream_of(abi->stream));
-    *prepared = weights.release();
-  });
-}
+  static size_t rehearse(Device& device, const Call& call, const Weights& weights) {
+    return walk_op(device, call, weights, Queue::Mode::Rehearse);
+  }
 
-moecheck_status workspace_size(void* instance, void* prepared, const moecheck_call* abi, size_t* bytes,
-                               const moecheck_reply* reply) {
-  return answer(reply, [&] {
-    *bytes = walk_op(instance, Call(abi), *static_cast<Weights*>(prepared), Queue::Mode::Rehearse);
-  });
-}
-
-moecheck_status run(void* instance, void* prepared, const moecheck_call* abi, const moecheck_reply* reply) {
-  return answer(reply,
-                [&] { walk_op(instance, Call(abi), *static_cast<Weights*>(prepared), Queue::Mode::Run); });
-}
-
-const moecheck_backend kEntryPoints{
-    .size = sizeof(moecheck_backend),
-    .abi_version = MOECHECK_ABI_VERSION,
-    .describe = describe,
-    .open = open_device,
-    .close = [](void* instance) { delete static_cast<Device*>(instance); },
-    .accept = accept_call,
-    .profile = profile,
-    .prepare = prepare,
-    .release = [](void*, void* prepared) { delete static_cast<Weights*>(prepared); },
-    .workspace_size = workspace_size,
-    .run = run,
-    .device = &kServices,
-    .reload = reload,
+  static void run(Device& device, const Call& call, const Weights& weights) {
+    walk_op(device, call, weights, Queue::Mode::Run);
+  }
 };
 
 }  // namespace
 }  // namespace hip_backend
 
-const moecheck_backend* moecheck_get_backend() { return &hip_backend::kEntryPoints; }
+const moecheck_backend* moecheck_get_backend() {
+  return plumbing::EntryPoints<hip_backend::Backend>::table();
+}

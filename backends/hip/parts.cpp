@@ -66,7 +66,7 @@ void add_activation_op(Queue& queue) {
 
 void add_layout_op(Queue& queue) {
   const Call& call = queue.call();
-  const std::string layout = call.text("layout");
+  const std::string layout(call.text("layout"));
   require(layout == "aiter" || layout == "aiter_a16w4" || layout == "aiter_a8w4",
           "it makes only AITER's layouts");
   const bool interleaved = layout == "aiter_a8w4";

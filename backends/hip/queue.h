@@ -42,25 +42,23 @@ class Queue {
 
   template <class Kernel>
   void add(const Kernel& kernel) const {
-    if (runs_) launch(kernel, stream());
+    if (runs_) launch(kernel, call_.stream());
   }
 
   void clear(void* memory, size_t bytes) const {
-    if (runs_ && bytes > 0) check(hipMemsetAsync(memory, 0, bytes, stream()));
+    if (runs_ && bytes > 0) check(hipMemsetAsync(memory, 0, bytes, call_.stream()));
   }
 
   void copy(void* to, const void* from, size_t bytes) const {
-    if (runs_ && bytes > 0) check(hipMemcpyAsync(to, from, bytes, hipMemcpyDeviceToDevice, stream()));
+    if (runs_ && bytes > 0) check(hipMemcpyAsync(to, from, bytes, hipMemcpyDeviceToDevice, call_.stream()));
   }
 
   void mark(const char* stage) const {
-    if (runs_) moecheck_mark(&call_.abi(), stage);
+    if (runs_) call_.mark(stage);
   }
 
  private:
   static constexpr int kAlignment = 256;
-
-  hipStream_t stream() const { return stream_of(call_.abi().stream); }
 
   Device& device_;
   const Call& call_;

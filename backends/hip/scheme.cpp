@@ -5,7 +5,7 @@ namespace {
 
 Scheme scheme_under(const Call& call, const std::string& key) {
   using enum Element;
-  const Element dtype = call.text("dtype", call.text(key)) == "fp16" ? Fp16 : Bf16;
+  const Element dtype = call.text(call.has_param("dtype") ? "dtype" : key) == "fp16" ? Fp16 : Bf16;
   const Element fp8 = call.flag("fnuz") ? E4m3Fnuz : E4m3;
   return call.option<Scheme>(key,
                              {{"bf16", {dtype, dtype, dtype, WeightScales::None, Quantizer::None}},

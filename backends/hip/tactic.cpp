@@ -37,7 +37,7 @@ std::string tactic_names() {
 }
 
 Tactic read_tactic(const Device& device, const Call& call) {
-  const std::string wanted = call.abi().tactic != nullptr ? call.abi().tactic : "";
+  const std::string wanted(call.tactic());
   for (const auto& [name, tactic] : tactics_of(device.matrix_cores())) {
     if (wanted.empty() || wanted == name) return tactic;
   }

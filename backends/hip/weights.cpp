@@ -27,8 +27,9 @@ std::string PackedMatrix::bias_name() const {
 
 void PackedMatrix::allocate(const Call& call) {
   const size_t rows = static_cast<size_t>(experts()) * packed_.order.padded_rows();
-  const auto bytes = [&](size_t count) { return memory_.emplace_back(count).get<uint8_t>(); };
-  const auto floats = [&](size_t count) { return memory_.emplace_back(count * sizeof(float)).get<float>(); };
+  const auto add = [&](size_t size) { return memory_.emplace_back(allocate_device_memory(size)).get(); };
+  const auto bytes = [&](size_t count) { return static_cast<uint8_t*>(add(count)); };
+  const auto floats = [&](size_t count) { return static_cast<float*>(add(count * sizeof(float))); };
   packed_.codes = bytes(rows * packed_.row_bytes());
   if (scheme_.weight_scales == WeightScales::Outer) packed_.row_scales = floats(rows);
   if (scheme_.weight_scales == WeightScales::Block)

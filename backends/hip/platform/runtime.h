@@ -1,14 +1,7 @@
 // HIP's runtime, on either of its platforms, and its errors as exceptions.
 #pragma once
 
-#ifdef __HIP_PLATFORM_NVIDIA__
-#include "platform/nvidia_adapter.h"
-#else
-#include "platform/amd_adapter.h"
-#endif
-
-#include <stdexcept>
-#include <string>
+#include "../../plumbing/errors.h"
 
 namespace hip_backend {
 
@@ -26,19 +19,8 @@ inline constexpr int64_t kMostBlocks = 100;
 inline constexpr int64_t kMostBlocks = int64_t{1} << 22;
 #endif
 
-struct Unsupported : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-inline void require(bool condition, const std::string& reason) {
-  if (!condition) throw Unsupported(reason);
-}
-
-inline void check(hipError_t error) {
-  if (error == hipSuccess) return;
-  // Otherwise the next launch would report this error as its own.
-  static_cast<void>(hipGetLastError());
-  throw std::runtime_error(std::string("HIP: ") + hipGetErrorString(error));
-}
+using plumbing::check;
+using plumbing::require;
+using plumbing::Unsupported;
 
 }  // namespace hip_backend

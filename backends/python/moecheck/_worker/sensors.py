@@ -1,4 +1,4 @@
-"""A GPU's clocks, and whether it is throttled. backends/sensors is the twin for C backends."""
+"""A GPU's clocks, and whether it is throttled. backends/plumbing has the twin for C backends."""
 
 import contextlib
 import ctypes

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-namespace sensors {
+namespace plumbing {
 namespace {
 
 namespace fs = std::filesystem;
@@ -45,4 +45,4 @@ TEST_F(Amdgpu, IsThrottledWhileAnySensorIsAtItsLimit) {
 }
 
 }  // namespace
-}  // namespace sensors
+}  // namespace plumbing

@@ -5,7 +5,7 @@
 #include <initializer_list>
 #include <string>
 
-namespace cuda_backend {
+namespace plumbing {
 
 // A library that the machine may lack. It stays loaded, as NVIDIA's register handlers for the process's exit.
 class SharedLibrary {
@@ -15,8 +15,6 @@ class SharedLibrary {
       if (handle_ == nullptr) handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
     }
   }
-
-  explicit operator bool() const { return handle_ != nullptr; }
 
   // Null if the library or the function is missing.
   template <class Function>
@@ -28,4 +26,4 @@ class SharedLibrary {
   void* handle_ = nullptr;
 };
 
-}  // namespace cuda_backend
+}  // namespace plumbing

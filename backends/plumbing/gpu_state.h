@@ -1,12 +1,11 @@
-// A GPU's clocks, and whether it is throttled. The cuda and hip backends share this folder, and
-// backends/python/moecheck/_worker/sensors.py is its twin.
+// A GPU's clocks, and whether it is throttled. backends/python/moecheck/_worker/sensors.py is the twin.
 #pragma once
 
 #include <moecheck/backend.h>
 
 #include <optional>
 
-namespace sensors {
+namespace plumbing {
 
 // What the driver does not tell is empty.
 struct GpuState {
@@ -21,4 +20,4 @@ inline void put_state(const GpuState& state, const moecheck_reply* reply) {
   if (state.throttled) moecheck_put_bool(reply, "throttled", *state.throttled ? 1 : 0);
 }
 
-}  // namespace sensors
+}  // namespace plumbing

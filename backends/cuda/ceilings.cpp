@@ -1,53 +1,17 @@
-#include "measurements.h"
+// What the device can do at most.
+#include "../plumbing/ceilings.h"
 
-#include <algorithm>
-#include <array>
-#include <chrono>
-#include <thread>
-
-#include "../sensors/nvml.h"
-#include "errors.h"
+#include "gpu.h"
 #include "kernels/measure.h"
+#include "library_product.h"
 
 namespace cuda_backend {
 namespace {
 
+using plumbing::median_seconds;
+using plumbing::put_ceiling;
+
 constexpr size_t kFirstLibraryForBlackwell = 120800;
-
-using Event = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
-
-Event make_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreate(&event));
-  return {event, cudaEventDestroy};
-}
-
-// The median of a short burst, as a layer is timed: a device that has multiplied for long lowers its clock.
-double median_seconds(const std::function<void()>& work) {
-  constexpr size_t kSamples = 11;
-  work();
-  check(cudaDeviceSynchronize());
-  std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  std::vector<Event> events;
-  for (size_t i = 0; i <= kSamples; ++i) {
-    work();
-    check(cudaEventRecord(events.emplace_back(make_event()).get()));
-  }
-  check(cudaDeviceSynchronize());
-  std::array<float, kSamples> milliseconds{};
-  for (size_t i = 0; i < kSamples; ++i) {
-    check(cudaEventElapsedTime(&milliseconds[i], events[i].get(), events[i + 1].get()));
-  }
-  std::ranges::sort(milliseconds);
-  return milliseconds[kSamples / 2] * 1e-3;
-}
-
-void put_ceiling(const moecheck_reply* reply, const std::string& key, double value, const char* source,
-                 bool lower_bound = false) {
-  if (lower_bound) moecheck_put_bool(reply, (key + ".lower_bound").c_str(), 1);
-  moecheck_put_real(reply, key.c_str(), value);
-  moecheck_put_text(reply, (key + ".source").c_str(), source);
-}
 
 void put_bandwidth(const Gpu& gpu, const moecheck_reply* reply) {
   constexpr size_t kBytes = size_t{1} << 31;
@@ -85,25 +49,14 @@ void put_peak(const Gpu& gpu, MmaInput type, const std::string& key, const moech
   }
 }
 
-std::string pci_address(int index) {
-  std::array<char, 32> address{};
-  check(cudaDeviceGetPCIBusId(address.data(), address.size(), index));
-  return address.data();
-}
-
 }  // namespace
 
-void put_ceilings(const Gpu& gpu, const moecheck_reply* reply) {
-  put_bandwidth(gpu, reply);
-  put_peak(gpu, MmaInput::Bf16, "peak.bf16", reply);
-  put_peak(gpu, MmaInput::Fp16, "peak.fp16", reply);
-  put_peak(gpu, MmaInput::E4m3, "peak.fp8", reply);
-  put_peak(gpu, MmaInput::Int8, "peak.int8", reply);
-}
-
-void put_state(const Gpu& gpu, const moecheck_reply* reply) {
-  static std::map<int, sensors::Nvml> devices;
-  sensors::put_state(devices.try_emplace(gpu.index(), pci_address(gpu.index())).first->second.read(), reply);
+void Gpu::put_ceilings(const moecheck_reply* reply) const {
+  put_bandwidth(*this, reply);
+  put_peak(*this, MmaInput::Bf16, "peak.bf16", reply);
+  put_peak(*this, MmaInput::Fp16, "peak.fp16", reply);
+  put_peak(*this, MmaInput::E4m3, "peak.fp8", reply);
+  put_peak(*this, MmaInput::Int8, "peak.int8", reply);
 }
 
 }  // namespace cuda_backend

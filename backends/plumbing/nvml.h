@@ -1,24 +1,19 @@
 // The few functions of NVML that are needed; a minimal toolkit has no nvml.h. Each returns 0 on success.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <cstdint>
 #include <string>
 
 #include "gpu_state.h"
+#include "shared_library.h"
 
-namespace sensors {
+namespace plumbing {
 
 class Nvml {
  public:
-  // The library stays loaded, as it registers handlers for the process's exit.
   explicit Nvml(const std::string& pci_address)
-      : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL)) {
-    const bool found =
-        call("nvmlInit_v2") && call("nvmlDeviceGetHandleByPciBusId_v2", pci_address.c_str(), &device_);
-    if (!found) library_ = nullptr;
-  }
+      : found_(call("nvmlInit_v2") &&
+               call("nvmlDeviceGetHandleByPciBusId_v2", pci_address.c_str(), &device_)) {}
 
   GpuState read() const {
     constexpr int kMultiprocessorClock = 1;
@@ -26,6 +21,7 @@ class Nvml {
     // Heat, or a hardware slowdown. The power cap is left out: every large GEMM meets it, the ceilings' too.
     constexpr uint64_t kThrottled = 0x08 | 0x20 | 0x40 | 0x80;
     GpuState state;
+    if (!found_) return state;
     unsigned mhz = 0;
     uint64_t reasons = 0;
     if (call("nvmlDeviceGetClockInfo", device_, kMultiprocessorClock, &mhz)) state.clock_mhz = mhz;
@@ -38,13 +34,13 @@ class Nvml {
  private:
   template <class... Args>
   bool call(const char* name, Args... args) const {
-    if (library_ == nullptr) return false;
-    auto* function = reinterpret_cast<int (*)(Args...)>(dlsym(library_, name));
+    auto* function = library_.find<int(Args...)>(name);
     return function != nullptr && function(args...) == 0;
   }
 
-  void* library_;
+  SharedLibrary library_{"libnvidia-ml.so.1"};
   void* device_ = nullptr;
+  bool found_;
 };
 
-}  // namespace sensors
+}  // namespace plumbing

@@ -1,16 +1,11 @@
-// What the device can do at most, and how fast it runs now.
+// cuBLASLt is loaded only if the machine has it, and only to measure the matrix units' peak.
 #pragma once
 
 #include <functional>
 
-#include "gpu.h"
+#include "kernels/types.h"
 
 namespace cuda_backend {
-
-void put_ceilings(const Gpu& gpu, const moecheck_reply* reply);
-
-// Replies with nothing if the driver has no NVML.
-void put_state(const Gpu& gpu, const moecheck_reply* reply);
 
 // A function that queues c = a * b^T for square matrices of `size` on the default stream. c has up to 4 bytes
 // for each element. Empty if cuBLASLt is not installed, or has no such product on this device.

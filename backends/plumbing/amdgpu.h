@@ -8,7 +8,7 @@
 
 #include "gpu_state.h"
 
-namespace sensors {
+namespace plumbing {
 
 // `device` is its folder in /sys/bus/pci/devices.
 inline GpuState read_amdgpu(const std::filesystem::path& device) {
@@ -33,4 +33,4 @@ inline GpuState read_amdgpu(const std::filesystem::path& device) {
   return state;
 }
 
-}  // namespace sensors
+}  // namespace plumbing
