@@ -15,12 +15,15 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4)
   return()
 endif()
 find_package(CUDAToolkit REQUIRED)
+include(targets.cmake)
 
-# cuda_kernels(NAME ARCHITECTURES SOURCE...)
-function(cuda_kernels name architectures)
+# cuda_kernels(NAME CODES SOURCE...): each of CODES is PTX:CODE, such as compute_80:sm_90.
+function(cuda_kernels name codes)
   add_library(${name} OBJECT ${ARGN})
   # CMake 3.25 does not know C++20 for CUDA.
-  set_target_properties(${name} PROPERTIES CUDA_STANDARD 17 UNITY_BUILD OFF CUDA_ARCHITECTURES "${architectures}")
+  set_target_properties(${name} PROPERTIES CUDA_STANDARD 17 UNITY_BUILD OFF CUDA_ARCHITECTURES OFF)
+  list(TRANSFORM codes REPLACE "(.+):(.+)" "--generate-code=arch=\\1,code=\\2")
+  target_compile_options(${name} PRIVATE ${codes})
   target_include_directories(${name} PRIVATE .)
   # The profile says where a product and a sum are fused, so nvcc may not choose.
   target_compile_options(${name} PRIVATE --fmad=false)
@@ -30,7 +33,7 @@ endfunction()
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB hopper_sources CONFIGURE_DEPENDS kernels/hopper_*.cu)
 file(GLOB small_sources CONFIGURE_DEPENDS kernels/*.cu)
-list(FILTER small_sources EXCLUDE REGEX "/(hopper_[a-z]*|portable_gemm)\\.cu$")
+list(FILTER small_sources EXCLUDE REGEX "/(hopper_[a-z0-9_]*|portable_gemm)\\.cu$")
 # Most of a small file's time goes into CUDA's headers, and CMake 3.25 has no unity build for CUDA.
 list(TRANSFORM small_sources REPLACE "^.+$" "#include \"\\0\"\n")
 string(JOIN "" small_includes ${small_sources})
@@ -41,14 +44,23 @@ target_link_libraries(backend_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(backend_cuda PRIVATE
   BACKEND_VERSION="${PROJECT_VERSION}" CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 set_target_properties(backend_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None)
-cuda_kernels(cuda_hopper_kernels 90a-real ${hopper_sources})
-# Devices after Hopper compile the sm_80 PTX when they load it.
-cuda_kernels(cuda_small_kernels "80;90-real" ${CMAKE_CURRENT_BINARY_DIR}/small_kernels.cu)
-# Hopper has better kernels, and runs this one only to check it. So it gets the very PTX that the others do.
-cuda_kernels(cuda_portable_kernel 80 kernels/portable_gemm.cu)
-target_compile_options(cuda_portable_kernel PRIVATE --generate-code=arch=compute_80,code=sm_90)
+cuda_kernels(cuda_hopper_kernels compute_90a:sm_90a ${hopper_sources})
+# Hopper can run the mma.sync kernel too, so what is checked there is the very PTX that the other devices get.
+list(TRANSFORM cuda_targets PREPEND compute_80:sm_ OUTPUT_VARIABLE codes)
+list(APPEND codes compute_80:compute_80)
+cuda_kernels(cuda_portable_kernel "${codes}" kernels/portable_gemm.cu)
+# On Hopper these overlap, and PTX for sm_80 has no instruction to wait with.
+list(REMOVE_ITEM codes compute_80:sm_90)
+cuda_kernels(cuda_small_kernels "${codes};compute_90:sm_90" ${CMAKE_CURRENT_BINARY_DIR}/small_kernels.cu)
 
 if(MOECHECK_TESTS)
+  set(kept ${CMAKE_CURRENT_BINARY_DIR}/kept)
+  file(MAKE_DIRECTORY ${kept})
+  target_compile_options(cuda_portable_kernel PRIVATE --keep --keep-dir=${kept})
+  target_compile_options(cuda_small_kernels PRIVATE --keep --keep-dir=${kept})
+  add_test(NAME CudaTargets.TakeThePortableKernels
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tests/check-targets ${CUDAToolkit_BIN_DIR}/ptxas ${kept} ${known_targets})
+
   add_library(cuda_activation_table STATIC EXCLUDE_FROM_ALL activation_table.cpp)
   target_include_directories(cuda_activation_table PUBLIC .)
   target_link_libraries(cuda_activation_table PUBLIC CUDA::toolkit)
