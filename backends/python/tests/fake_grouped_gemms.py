@@ -54,10 +54,29 @@ def vllm_masked_activate_and_quantize(z, counts, *, quant_scale_fmt, clamp_limit
     return [part.unflatten(0, z.shape[:2]) for part in parts]
 
 
-def vllm_quantize(values, group_size, use_ue8m0):
+def vllm_quantize(values, group_size, use_ue8m0, out_q=None):
     assert values.is_contiguous() and not use_ue8m0
     scales = values.float().unflatten(1, (-1, group_size)).abs().amax(dim=2).clamp(min=1e-10) / 448
-    return (values / scales.repeat_interleave(group_size, dim=1)).to(torch.float8_e4m3fn), scales
+    codes = (values / scales.repeat_interleave(group_size, dim=1)).to(torch.float8_e4m3fn)
+    return codes if out_q is None else out_q.copy_(codes), scales
+
+
+def vllm_align(ids, block, experts, *, pad_sorted_ids):
+    """An expert's routes come backward, and the experts of unused blocks are rubbish."""
+    assert pad_sorted_ids and ids.dtype == torch.int32 and 0 <= ids.min() <= ids.max() < experts
+    blocks = -(-(ids.numel() + experts * (block - 1)) // block)
+    routes = torch.full((blocks, block), ids.numel(), dtype=torch.int32)
+    owners, used = torch.zeros(blocks, dtype=torch.int32), 0
+    for expert in ids.unique():
+        for part in (ids.flatten() == expert).nonzero().flatten().flip(0).split(block):
+            routes[used, : len(part)], owners[used] = part, expert
+            used += 1
+    return routes.flatten(), owners, torch.tensor([used * block])
+
+
+def vllm_silu_and_mul(_, out, z):
+    gate, up = z.chunk(2, dim=1)
+    out.copy_(torch.nn.functional.silu(gate) * up)
 
 
 def vllm_activate_and_quantize(z, *, use_ue8m0, clamp_limit, alpha, beta):
@@ -82,9 +101,10 @@ def matmul_ogs(x, w, bias, routing, *, precision_config, gather_indx=None, scatt
     for row, expert in enumerate(torch.repeat_interleave(routing.counts)):
         y[row] = weights[expert] @ rows[row].float() + (0 if bias is None else bias[expert])
     if more.get("fused_activation"):
-        alpha, limit = more["fused_activation"]
+        alpha, *beta, limit = more["fused_activation"]
+        limit = limit or torch.inf
         gate, up = y[:, 0::2].clamp(max=limit), y[:, 1::2].clamp(-limit, limit)
-        y = gate * torch.sigmoid(alpha * gate) * (up + 1)
+        y = gate * torch.sigmoid(alpha * gate) * (up + (beta or [1])[0])
     if scatter_indx is not None:
         slots = scatter_indx.src_indx.view(-1, routing.top_k)
         y = torch.where(slots[..., None] < 0, 0, (y * more["gammas"][:, None])[slots]).sum(dim=1)
@@ -118,6 +138,8 @@ BEHAVIOURS = {
     "per_token_group_quant_fp8": vllm_quantize,
     "silu_mul_per_token_group_quant_fp8_colmajor": vllm_activate_and_quantize,
     "ep_gather": vllm_gather,
+    "moe_align_block_size": vllm_align,
+    "apply_moe_activation": vllm_silu_and_mul,
     "matmul_ogs": matmul_ogs,
     "wrap_torch_tensor": lambda data, **_: SimpleNamespace(data=data, shape=data.shape),
     "convert_layout": lambda tensor, *_, **__: tensor,

@@ -119,6 +119,8 @@ def libraries(monkeypatch):
 @pytest.fixture
 def hopper(libraries, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+    # It needs Triton. The stand-in for matmul_ogs computes the same from the epilogue's constants.
+    monkeypatch.setitem(sys.modules, "moecheck.adapters._ogs_swiglu", SimpleNamespace(swiglu=None))
     return libraries
 
 
@@ -232,7 +234,7 @@ def test_the_comparison_notices_a_wrong_argument(libraries):
         ("kunlun", "int8", {}, "use route=logits"),
         ("deepgemm", "bf16", {"hidden": 200}, "multiples of 64"),
         ("deepgemm", "fp8_block", {}, "only on Hopper"),
-        ("deepgemm", "bf16", {"tactic": "vllm"}, "takes no bf16"),
+        ("deepgemm", "bf16", {"tactic": "vllm", "limit": 3.0}, "plain SiLU"),
         ("liger", "fp8_block", {}, "the scheme fp8_block"),
         ("liger", "bf16", {"limit": 7.0}, "the activation silu.limit"),
         ("liger", "bf16", {"second_rank": True}, "does not take ep"),
@@ -471,7 +473,11 @@ GROUPED_SCHEMES = [(name, scheme) for name, schemes in GROUPED.items() for schem
 @pytest.mark.parametrize("options", [{}, {"second_rank": True}, GPT_OSS], ids=["plain", "ep", "gpt-oss"])
 @pytest.mark.parametrize(
     ("name", "scheme", "tactic"),
-    [*((*pair, "default") for pair in GROUPED_SCHEMES), ("deepgemm", "fp8_block", "vllm")],
+    [
+        *((*pair, "default") for pair in GROUPED_SCHEMES),
+        ("deepgemm", "fp8_block", "vllm"),
+        ("matmul-ogs", "bf16", "vllm"),
+    ],
 )
 def test_grouped_gemms_make_a_layer(name, scheme, tactic, options, hopper):
     tensors, params = layer(scheme, bias=name != "deepgemm" and options is GPT_OSS, tactic=tactic, **options)
@@ -502,7 +508,7 @@ def test_grouped_gemms_are_not_called_without_tokens(name, hopper):
     assert output_of(name, tensors, params).shape == (0, H)
 
 
-@pytest.mark.parametrize(("tactic", "calls"), [("default", 0), ("vllm", 3)])
+@pytest.mark.parametrize(("tactic", "calls"), [("default", 0), ("vllm", 4)])
 def test_deepgemm_calls_vllm_only_in_that_tactic(tactic, calls, hopper):
     run("deepgemm", *layer("fp8_block", tactic=tactic))
     assert sum(call.path.startswith("vllm.") for call in hopper.calls) == calls
@@ -529,6 +535,14 @@ def test_deepgemm_runs_grouped_rows_among_padding(scheme, tactic, scale_layout, 
     assert (out.flatten(0, -2)[places] - expected).norm() < (
         0.02 if scheme == "bf16" else 0.1
     ) * expected.norm()
+
+
+def test_deepgemm_makes_a_bf16_layer_between_vllms_kernels(hopper):
+    tensors, params = layer("bf16", tactic="vllm")
+    out, expected = output_of("deepgemm", tensors, params), plain_layer(tensors, params)
+    assert (out - expected).norm() < 0.02 * expected.norm()
+    assert hopper.one("apply_moe_activation")
+    compare_with_source(hopper)
 
 
 def test_deepgemm_gets_contiguous_codes_and_scales_as_they_are_given(hopper):

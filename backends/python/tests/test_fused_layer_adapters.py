@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import pytest
 import torch
+from fake_grouped_gemms import vllm_quantize
 from layer_cases import GPT_OSS, INPUTS, E, K, T
 
 from moecheck._declaration import Kernel, Params, Tensors, declaration_of
@@ -87,7 +89,11 @@ MODULES: dict[Kernel, dict[str, dict[str, object]]] = {
             "get_symm_buffer_for_mega_moe": symmetric_buffer,
             "per_token_cast_to_fp8": lambda x, use_ue8m0: quantize_groups(x),
             "fp8_fp4_mega_moe": mega_moe,
-        }
+        },
+        "vllm": {"__spec__": ModuleSpec("vllm", None)},
+        "vllm.model_executor.layers.quantization.utils.fp8_utils": {
+            "per_token_group_quant_fp8": vllm_quantize
+        },
     },
     SGLANG: {
         "deep_gemm": {
@@ -122,7 +128,12 @@ def install(monkeypatch: pytest.MonkeyPatch) -> Iterator[Install]:
 def case(kernel: Kernel, *, bias: bool = False, **options: Any) -> tuple[Tensors, Params]:
     """Wider than those of layer_cases, which SGLang's kernel does not take."""
     torch.manual_seed(0)
-    params = {"op": "moe_layer", "scheme": "bf16" if kernel is SONIC else "fp8_block", "dtype": "bf16"}
+    params = {
+        "op": "moe_layer",
+        "tactic": "default",
+        "scheme": "bf16" if kernel is SONIC else "fp8_block",
+        "dtype": "bf16",
+    }
     params |= {"experts": E, "top_k": K, "hidden": HIDDEN, "intermediate": WIDTH, "activation": "silu"}
     params |= {"gated": True, "alpha": 1.0, "beta": 0.0, "weight_on": "output", "unsummed": False, **options}
     held, tensors = E // params.get("ep_size", 1), {}
@@ -170,6 +181,7 @@ def plain_layer(tensors: Tensors, params: Params) -> torch.Tensor:
         *((kernel, options) for kernel in MODULES for options in ({}, {"shared_fused": True})),
         *((kernel, {"ep_size": 2, "ep_rank": 1}) for kernel in (DEEPGEMM, SGLANG)),
         (DEEPGEMM, GPT_OSS),
+        (DEEPGEMM, {"tactic": "vllm"}),
         (SGLANG, {"limit": 2.0}),
         (SONIC, {"bias": True}),
     ],

@@ -24,12 +24,16 @@ def local_routes(tensors: Tensors, params: Params) -> Routes:
 
 
 @dataclass(frozen=True)
-class SortedRoutes:
+class RouteOrder:
     """The rows of a grouped GEMM: routes by expert. Route t·K + k is slot k of token t. All are int32."""
 
     route_of_row: torch.Tensor  # -1 in padding
     expert_of_row: torch.Tensor  # -1 in padding
     row_of_route: torch.Tensor  # -1 for a slot without an expert
+
+
+@dataclass(frozen=True)
+class SortedRoutes(RouteOrder):
     counts: torch.Tensor  # the routes of each expert
     end: torch.Tensor  # one element: the row after the last expert's padding
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors, backend
-from moecheck.adapters import _rows, _unfused, _vllm_arithmetic
+from moecheck.adapters import _rows, _unfused, _vllm_arithmetic, _vllm_steps
 from moecheck.adapters._options import activation_of, require
 from moecheck.adapters._rows import Rows
 from moecheck.adapters._weights import as_loaded
@@ -43,9 +43,10 @@ def _accept(tensors: Tensors, params: Params) -> None:
     fits = params["hidden"] % multiple == params["intermediate"] % multiple == 0
     require(fits, f"{scheme} needs sizes that are multiples of {multiple}")
     if params["tactic"] == "vllm":
-        require(scheme == "fp8_block", "vLLM's DeepGemmExperts takes no bf16 weights")
+        _vllm_steps.require_vllm()
+        is_plain_layer = not is_grouped and activation_of(params) == "silu"
         require(
-            importlib.util.find_spec("vllm"), "this tactic runs vLLM's kernels, and vllm is not installed"
+            scheme == "fp8_block" or is_plain_layer, "in bf16 this tactic takes only layers with plain SiLU"
         )
     if is_grouped:
         _accept_rows(params)
@@ -122,13 +123,8 @@ def _masked(rows: Rows, name: str, *, tensors: Tensors, expected_rows: int) -> t
 def _quantized(x: torch.Tensor, params: Params) -> Rows:
     if params["scheme"] == "bf16":
         return Rows(x)
-    if params["tactic"] != "vllm":
-        return Rows(*_unfused.quantize_groups(x))
-    from vllm.model_executor.layers.quantization.utils.fp8_utils import per_token_group_quant_fp8
-
-    # A strided x would go to another quantizer, which rounds differently.
-    codes, scales = per_token_group_quant_fp8(x.contiguous().flatten(0, -2), 128, use_ue8m0=False)
-    return Rows(codes.view(x.shape), scales.view(*x.shape[:-1], -1))
+    steps = _vllm_steps if params["tactic"] == "vllm" else _unfused
+    return Rows(*steps.quantize_groups(x))
 
 
 def _activated(z: torch.Tensor, tensors: Tensors, params: Params) -> Rows:
@@ -136,6 +132,8 @@ def _activated(z: torch.Tensor, tensors: Tensors, params: Params) -> Rows:
     if params["tactic"] != "vllm":
         gate, up = z.chunk(2, dim=-1)
         return _quantized(_unfused.swiglu(gate, up, params), params)
+    if params["scheme"] == "bf16":
+        return Rows(_vllm_steps.silu_and_mul(z))
     limit = float(params["limit"]) if "limit" in params else None
     if params.get("rows") == "masked":
         from vllm.model_executor.layers.fused_moe.experts import batched_deep_gemm_moe as batched
@@ -170,20 +168,15 @@ def _layer(tensors: Tensors, params: Params) -> torch.Tensor:
     x, routes = tensors["x"], _unfused.local_routes(tensors, params)
     if len(x) == 0:
         return torch.empty_like(x)
-    order = _unfused.sort_routes(routes, _library().get_mk_alignment_for_contiguous_layout())
+    steps = _vllm_steps if params["tactic"] == "vllm" else _unfused
+    order = steps.sort_routes(routes, _library().get_mk_alignment_for_contiguous_layout())
     # Rows of padding repeat the first token. No route reads their results.
     rows = _quantized(x, params).picked(order.route_of_row.clamp(min=0) // routes.ids.shape[1])
     gemm = functools.partial(_contiguous, tensors=tensors, row_experts=order.expert_of_row)
     y = _experts(rows, gemm, tensors, params)
-    if params["tactic"] != "vllm":
-        return _unfused.combine(y[order.row_of_route.clamp(min=0)], routes)
-    from vllm.model_executor.layers.fused_moe.deep_gemm_utils import ep_gather
-
-    out: torch.Tensor = x.new_empty(x.shape)
-    # It takes the slots of a token to be adjacent, whatever the strides say.
-    slots = (routes.ids, routes.weights, order.row_of_route.view_as(routes.ids))
-    ep_gather(y, *(part.contiguous() for part in slots), expert_map=None, output_tensor=out)
-    return out
+    if params["tactic"] == "vllm":
+        return _vllm_steps.combine(y, routes, order)
+    return _unfused.combine(y[order.row_of_route.clamp(min=0)], routes)
 
 
 @backend(

@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 
 from moecheck._declaration import Params, Tensors, backend
+from moecheck.adapters import _vllm_steps
 from moecheck.adapters._options import SWIGLU, require, require_layer
 from moecheck.adapters._routes import routes_of
 from moecheck.adapters._weights import as_loaded
@@ -62,6 +63,8 @@ def _accept(tensors: Tensors, params: Params) -> None:
     multiple = 256 if params["hidden"] <= 4096 else 512
     require(params["hidden"] % multiple == 0, f"this hidden size must be a multiple of {multiple}")
     require(params["intermediate"] % 128 == 0, "it takes whole blocks of 128")
+    if params["tactic"] == "vllm":
+        _vllm_steps.require_vllm()
 
 
 def _prepare(weights: Tensors, params: Params) -> Tensors:
@@ -83,6 +86,7 @@ def _buffer(*sizes: int) -> Any:
     device="cuda",
     accept=_accept,
     prepare=_prepare,
+    tactics=["default", "vllm"],
     hidden_multiple=256,
     intermediate_multiple=128,
     profile={"name": "weight-on-h", "weight_on": "act"},
@@ -97,8 +101,11 @@ def deepgemm_moe(tensors: Tensors, params: Params) -> torch.Tensor:
     if tokens == 0:
         return out
     buffer = _buffer(*_buffer_sizes(routes.experts, tokens, params))
-    codes, scales = deep_gemm.per_token_cast_to_fp8(x, use_ue8m0=False)
-    buffer.x[:tokens].copy_(codes)
+    if params["tactic"] == "vllm":
+        _, scales = _vllm_steps.quantize_groups(x, buffer.x[:tokens])
+    else:
+        codes, scales = deep_gemm.per_token_cast_to_fp8(x, use_ue8m0=False)
+        buffer.x[:tokens].copy_(codes)
     buffer.x_sf[:tokens].copy_(scales.view(buffer.x_sf.dtype))
     buffer.topk_idx[:tokens].copy_(routes.ids)
     buffer.topk_weights[:tokens].copy_(routes.weights)

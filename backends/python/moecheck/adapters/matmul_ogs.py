@@ -5,13 +5,16 @@ from typing import Any
 import torch
 
 from moecheck._declaration import Params, Tensors, backend
-from moecheck.adapters import _unfused
+from moecheck.adapters import _unfused, _vllm_steps
 from moecheck.adapters._options import require
+from moecheck.adapters._routes import Routes
 from moecheck.adapters._weights import interleave_halves, with_fused_shared
 
 
 def _accept(tensors: Tensors, params: Params) -> None:
     _unfused.require_unfused(tensors, params, ("bf16", "mxfp4_a16"), "expert_bias")
+    if params["tactic"] == "vllm":
+        _vllm_steps.require_vllm()
     if params["scheme"] == "mxfp4_a16":
         require(torch.cuda.get_device_capability()[0] == 9, "this adapter lays MXFP4 out only for Hopper")
         fits = params["hidden"] % 64 == params["intermediate"] % 64 == 0
@@ -45,14 +48,33 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
 
 
 def _fused_swiglu(params: Params) -> Any:
-    """None unless the layer adds 1 to up, as the library's SwiGLU always does."""
+    """The default tactic has only the library's, which always adds 1 to up."""
     from triton_kernels.matmul_ogs import FnSpecs, FusedActivation
     from triton_kernels.swiglu import swiglu_fn
 
+    if params["tactic"] == "vllm":
+        from moecheck.adapters._ogs_swiglu import swiglu
+
+        limit = float(params["limit"]) if "limit" in params else None
+        specs = FnSpecs("any_swiglu", swiglu, ("alpha", "beta", "limit"))
+        return FusedActivation(specs, (float(params["alpha"]), float(params["beta"]), limit), 2)
     if params["beta"] != 1:
         return None
     specs = FnSpecs("swiglu", swiglu_fn, ("alpha", "limit"))
     return FusedActivation(specs, (float(params["alpha"]), float(params.get("limit", "inf"))), 2)
+
+
+def _sorted(routes: Routes, params: Params) -> tuple[_unfused.RouteOrder, torch.Tensor]:
+    """With the routes of each expert. The library's own sort cannot hold a repeated id."""
+    if params["tactic"] != "vllm":
+        rows = _unfused.sort_routes(routes, block=1)
+        return rows, rows.counts
+    order = _vllm_steps.sort_routes(routes, block=1)
+    experts = order.expert_of_row
+    if routes.has_gaps:
+        experts = torch.where(experts < 0, routes.experts, experts)
+    each = torch.arange(routes.experts + 1, dtype=experts.dtype, device=experts.device)
+    return order, torch.searchsorted(experts, each, out_int32=True).diff()
 
 
 @backend(
@@ -61,6 +83,7 @@ def _fused_swiglu(params: Params) -> Any:
     device="cuda",
     accept=_accept,
     prepare=_prepare,
+    tactics=["default", "vllm"],
     stages=[],
 )
 def moe(tensors: Tensors, params: Params) -> Any:
@@ -70,11 +93,10 @@ def moe(tensors: Tensors, params: Params) -> Any:
     x, routes = tensors["x"], _unfused.local_routes(tensors, params)
     if len(x) == 0:
         return torch.empty_like(x)
-    # The library sorts through a bit for each token and expert, which cannot hold a repeated id.
-    rows = _unfused.sort_routes(routes, block=1)
+    rows, counts = _sorted(routes, params)
     weights = routes.weights.flatten()[rows.route_of_row.clamp(min=0)]
-    tiles = compute_expt_data(rows.counts, routes.experts, len(weights))
-    routing = RoutingData(weights, rows.counts, routes.experts, routes.ids.shape[1], tiles)
+    tiles = compute_expt_data(counts, routes.experts, len(weights))
+    routing = RoutingData(weights, counts, routes.experts, routes.ids.shape[1], tiles)
     fused = _fused_swiglu(params)
     h = matmul_ogs(
         x,
