@@ -492,7 +492,7 @@ TEST(Slowdown, SeesBetweenATimersTicks) {
 class SimulatedDevice {
  public:
   SimulatedDevice(double process_noise, double tick_us) : process_noise_(process_noise), tick_us_(tick_us) {
-    const StoredRun recorded = read_run(testing::source_dir() / "backends/cuda/baselines/h100.json");
+    const StoredRun recorded = read_run(testing::source_dir() / "reports/tests/h100-grid.json");
     for (const Result& result : recorded.results) {
       const double us = result.measurement->median_us;
       if (us > 35 && us < 500) points_.push_back(result.measurement->samples_us);

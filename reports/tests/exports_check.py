@@ -56,7 +56,7 @@ def with_awkward_text(document):
 class Exports(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        self.h100 = json.loads((ROOT / "backends/cuda/baselines/h100.json").read_bytes())
+        self.h100 = json.loads((ROOT / "reports/tests/h100-grid.json").read_bytes())
 
     def stored(self, name, document):
         path = self.folder / f"{name}.json"

@@ -9,7 +9,7 @@ from typing import Any
 Document = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[3]
-H100_RUN = ROOT / "backends/cuda/baselines/h100.json"
+H100_RUN = ROOT / "reports/tests/h100-grid.json"
 OTHER_DEVICE = {
     "name": "AMD Instinct MI300X",
     "arch": "gfx942:sramecc+:xnack-",
