@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "../plumbing/amdgpu.h"
 #include "kernels/probes.h"
 
 namespace hip_backend {
@@ -19,12 +18,10 @@ std::string architecture_of(const hipDeviceProp_t& properties) {
 #endif
 }
 
-std::string driver_folder(const std::string& pci_address) { return "/sys/bus/pci/devices/" + pci_address; }
-
 // Such as 0x74a1, or empty. Some devices report a name that does not tell their model.
-std::string pci_device_id(const std::string& pci_address) {
+std::string pci_device_id(const std::string& driver_folder) {
   std::string id;
-  std::ifstream(driver_folder(pci_address) + "/device") >> id;
+  std::ifstream(driver_folder + "/device") >> id;
   return id;
 }
 
@@ -41,7 +38,7 @@ void Device::describe(const moecheck_reply* reply) const {
   int driver = 0;
   check(hipDriverGetVersion(&driver));
   put_identity(arch_, "HIP driver " + std::to_string(driver), reply);
-  if (const std::string id = kHasMatrixCores ? pci_device_id(pci_address()) : ""; !id.empty())
+  if (const std::string id = kHasMatrixCores ? pci_device_id(driver_folder()) : ""; !id.empty())
     moecheck_put_text(reply, "pci_id", id.c_str());
 }
 
@@ -60,10 +57,6 @@ Activation Device::activation(const ActivationFormula& formula) {
                 .first;
   return {static_cast<const uint16_t*>(found->second.gate.get()),
           static_cast<const float*>(found->second.up.get()), formula.limit, formula.beta, formula.gated};
-}
-
-plumbing::GpuState Device::state() {
-  return kHasMatrixCores ? plumbing::read_amdgpu(driver_folder(pci_address())) : BasicDevice::state();
 }
 
 // By reading, so that the timed work has no dirty lines to write back.

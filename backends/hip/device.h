@@ -12,7 +12,7 @@ namespace hip_backend {
 using plumbing::allocate_device_memory;
 using plumbing::DeviceMemory;
 
-class Device : public plumbing::BasicDevice<hipDeviceProp_t> {
+class Device : public plumbing::BasicDevice<hipDeviceProp_t, kHasMatrixCores> {
  public:
   // Throws Unsupported if there is no such device, or if no kernels were compiled for it.
   explicit Device(int index);
@@ -26,7 +26,6 @@ class Device : public plumbing::BasicDevice<hipDeviceProp_t> {
   // Its tables stay on the device. The first use of a formula waits for the device, so it cannot be captured.
   Activation activation(const ActivationFormula& formula);
   void flush_cache(hipStream_t stream);
-  plumbing::GpuState state();
 
  private:
   struct Tables {

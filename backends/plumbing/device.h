@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "amdgpu.h"
 #include "errors.h"
 #include "nvml.h"
 
@@ -37,13 +38,13 @@ DeviceMemory upload(const std::vector<T>& values) {
   return memory;
 }
 
-template <class Properties>
+template <class Properties, bool kAmd = false>
 class BasicDevice {
  public:
   const Properties& properties() const { return properties_; }
 
-  // Empty if the driver has no NVML.
   GpuState state() {
+    if (kAmd) return read_amdgpu(driver_folder());
     if (!nvml_) nvml_.emplace(pci_address_);
     return nvml_->read();
   }
@@ -67,8 +68,7 @@ class BasicDevice {
     pci_address_ = bus.data();
   }
 
-  // Such as 0000:c1:00.0, or empty.
-  const std::string& pci_address() const { return pci_address_; }
+  std::string driver_folder() const { return "/sys/bus/pci/devices/" + pci_address_; }
 
   void put_identity(const std::string& arch, const std::string& driver, const moecheck_reply* reply) const {
     moecheck_put_text(reply, "device", properties_.name[0] != '\0' ? properties_.name : arch.c_str());
@@ -80,7 +80,7 @@ class BasicDevice {
 
  private:
   Properties properties_{};
-  std::string pci_address_;
+  std::string pci_address_;  // such as 0000:c1:00.0, or empty
   std::optional<Nvml> nvml_;
 };
 
