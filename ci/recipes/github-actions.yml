@@ -1,5 +1,5 @@
 # Copy this to .github/workflows/moecheck.yml in your kernel's repository, and set the two values under `env`.
-# It needs moecheck on a self-hosted runner that has the GPUs, or that can submit to Slurm. docs/nightly.md has the rest.
+# It needs moecheck on a self-hosted runner that has the GPUs, or that can submit to Slurm. docs/gate.md has the rest.
 name: moecheck nightly
 
 on:

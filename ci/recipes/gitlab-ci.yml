@@ -1,5 +1,5 @@
 # Add this to .gitlab-ci.yml in your kernel's repository, set the tag and the first two variables, and add a schedule.
-# It needs moecheck on a runner with the shell executor that has the GPUs, or that can submit to Slurm. docs/nightly.md has the rest.
+# It needs moecheck on a runner with the shell executor that has the GPUs, or that can submit to Slurm. docs/gate.md has the rest.
 moecheck-nightly:
   tags: [gpu]
   variables:

@@ -1,4 +1,8 @@
-"""SGLang 1.0.1: an FP8 FusedMoE on the Triton runner raises an error on a batch of no tokens."""
+"""SGLang 1.0.1: an FP8 FusedMoE on the Triton runner raises an error on a batch of no tokens.
+
+The per-tensor quantizer launches an empty grid, and the per-token one refuses. Block FP8 uses the second
+where a row is one block of 128.
+"""
 
 import torch
 from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE

@@ -1,4 +1,7 @@
-"""SGLang 1.0.1: silu_and_mul_clamp, which a FusedMoE with swiglu_limit calls, rounds fp16 input to bf16."""
+"""SGLang 1.0.1: silu_and_mul_clamp, which a FusedMoE with swiglu_limit calls, rounds fp16 input to bf16.
+
+The Triton runner calls it when there is no expert parallelism.
+"""
 
 import torch
 from sglang.kernels.ops.activation.silu_and_mul_clamp import silu_and_mul_clamp

@@ -1,5 +1,10 @@
 """SGLang 1.0.1: several MoE runners accept an option of FusedMoE and compute as if it were not set.
 
+marlin ignores gemm1_clamp_limit without gemm1_alpha, and in compressed-tensors INT4 and INT8 also gemm1_alpha
+and no_combine. deep_gemm ignores biases and apply_router_weight_on_input, and in bf16 both clamps. cutlass
+ignores those two options, no_combine, and every activation but SiLU and swiglu_limit. W4AFP8 ignores both
+clamps, gemm1_alpha, is_gated, apply_router_weight_on_input and no_combine.
+
 For each runner, this prints the options that leave the output bit for bit as it is without them.
 Set SGLANG_JIT_DEEPGEMM_PRECOMPILE=0, or DeepGEMM first compiles for every batch size.
 """

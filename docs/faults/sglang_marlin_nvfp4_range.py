@@ -1,5 +1,8 @@
 """SGLang 1.0.1: Marlin's NVFP4 in bf16 reads subnormal block scales as 0, and loses small sums.
 
+It reads an e4m3 scale below 2^-6 as nearly 0. It also keeps each sum 2^119 times too small until it has been
+rounded to bf16, so a sum below 2^-7, before the global scale, is subnormal and loses bits.
+
 Each pair of layers below holds the same values, so their outputs should be equal.
 """
 

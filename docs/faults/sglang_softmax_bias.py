@@ -1,4 +1,7 @@
-"""SGLang 1.0.1: on CUDA, a softmax TopK ignores correction_bias. ERNIE 4.5 builds its router so."""
+"""SGLang 1.0.1: on CUDA, a softmax TopK ignores correction_bias. ERNIE 4.5 builds its router so.
+
+fused_topk passes None for correction_bias. The torch router applies the bias.
+"""
 
 import torch
 from sglang.srt.layers.moe.topk import TopK

@@ -1,4 +1,8 @@
-"""SGLang 1.0.1: what two loaders do to a checkpoint whose gate and up have different per-tensor scales."""
+"""SGLang 1.0.1: what two loaders do to a checkpoint whose gate and up have different per-tensor scales.
+
+Marlin's NVFP4 loader logs a warning, and uses the gate's global scale for up too. The FP8 loader quantizes
+both again under the larger scale. That is by design, but it moves the other half's weights.
+"""
 
 import torch
 from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE

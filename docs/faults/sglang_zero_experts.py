@@ -1,5 +1,8 @@
 """SGLang 1.0.1: on CUDA, LongCat's block gets the term of its zero experts wrong in three ways.
 
+LongcatFlashMoE.forward adds the term after it has applied routed_scaling_factor. It adds it on every rank,
+and the ranks' outputs are then summed. And the term's kernel covers only whole blocks of 256 columns.
+
 Every route here goes to a zero expert. As in transformers, the ranks' outputs should add up to
 routed_scaling_factor * (the sum of the router's weights) * x.
 """

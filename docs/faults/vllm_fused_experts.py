@@ -1,4 +1,11 @@
-"""vLLM 0.36.0: four faults of the function fused_experts, which FusedMoEFactory's layer does not call."""
+"""vLLM 0.36.0: four faults of the function fused_experts, which FusedMoEFactory's layer does not call.
+
+1. With dynamic per-tensor FP8 and expert parallelism, the scale of h covers rows that are never written.
+2. gemm1_clamp_limit is not passed on.
+3. Small W4A16 batches go to moe_wna16_gemm, which takes tiles of 1, 2, 4 or 8 groups, but vLLM picks other
+   divisors of the width too.
+4. moe_sum on an empty tensor leaves a CUDA error pending.
+"""
 
 import torch
 from vllm.model_executor.layers.fused_moe.config import FusedMoEQuantConfig, int4_w4a16_moe_quant_config

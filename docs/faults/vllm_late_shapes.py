@@ -1,4 +1,9 @@
-"""vLLM 0.36.0: the oracles accept layers that the kernels cannot run, so loading or the first call fails."""
+"""vLLM 0.36.0: the oracles accept layers that the kernels cannot run, so loading or the first call fails.
+
+They are DeepGEMM and INT4 emulation in float16; Marlin's FP8 and NVFP4 if the hidden size is no multiple of
+64, and its FP8 if ungated experts need padding; and the OpenAI Triton experts if a GEMM has at most 128
+columns. The layers in NVFP4 and with ungated experts were run only on a pretended H100.
+"""
 
 import torch
 from vllm_common import (

@@ -1,4 +1,4 @@
-"""A suite as parametrized tests. docs/pytest.md has an example."""
+"""Turns a suite into parametrized tests. docs/python.md has an example."""
 
 import functools
 import json

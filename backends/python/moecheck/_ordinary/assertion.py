@@ -15,7 +15,7 @@ from moecheck._formats import formats_of
 from moecheck._ordinary.layer import layer_of
 from moecheck._worker.device import architecture
 
-# A wider bound may hide a gain, unless the output has enough distinct rows for the test in docs/bound.md.
+# A wider bound may hide a gain, unless the output has enough distinct rows for the test in docs/verdicts.md.
 _WIDE_BOUND = 0.02
 _ENOUGH_ROWS = 8
 _EIGHT_BIT = ("fp8_tensor", "fp8_token", "fp8_block", "mxfp8", "int8")

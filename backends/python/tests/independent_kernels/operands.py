@@ -184,7 +184,7 @@ def binade(largest):
     return 4.0 if largest == 6 else 256.0
 
 
-# Named as in docs/quantizers.md.
+# These have the names that `moecheck list quantizers` shows.
 FP8_TOKEN = Fp8(lambda a, m: torch.where(a / m == 0, 1.0, a / m), divides=True)
 VLLM_TENSOR = Fp8(lambda a, m: a / m, fnuz_largest=224.0)
 VLLM_NATIVE_TOKEN = Fp8(lambda a, m: (a / m).clamp(min=1 / (512 * m)), fnuz_largest=224.0)

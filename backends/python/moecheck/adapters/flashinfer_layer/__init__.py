@@ -1,4 +1,4 @@
-"""FlashInfer's `MoELayer`, with each of its back ends as a tactic. See docs/flashinfer.md."""
+"""FlashInfer's `MoELayer`, with each of its back ends as a tactic. See docs/adapters.md."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""SGLang's FusedMoE as a server builds it, from its settings and its weight loader on. See docs/sglang.md."""
+"""SGLang's FusedMoE, built and loaded as a server does it. See docs/adapters.md."""
 
 import os
 from collections.abc import Callable, Collection

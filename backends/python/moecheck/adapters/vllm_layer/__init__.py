@@ -1,4 +1,4 @@
-"""vLLM's MoE layer, from its weight loader on, with any of its back ends. docs/vllm.md explains."""
+"""vLLM's MoE layer and its weight loader, with each of its back ends as a tactic. See docs/adapters.md."""
 
 from dataclasses import replace
 from typing import Any
