@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class WrongOutput(CheckFailed):
-    """`expected` is the exact reference's output, and `wrong` is True where the kernel's is at fault."""
+    """No correct kernel could have given this output.
+
+    `expected` is the exact reference's output, and `wrong` is True where the kernel's is at fault.
+    """
 
     def __init__(
         self, report: str, result: dict[str, Any], expected: torch.Tensor, wrong: torch.Tensor
@@ -24,7 +27,7 @@ class WrongOutput(CheckFailed):
 
 
 class Inconclusive(CheckFailed):
-    """The data is such that a wrong output would pass too."""
+    """These tensors prove nothing, because a wrong output would pass too."""
 
 
 class WeakCheck(UserWarning):

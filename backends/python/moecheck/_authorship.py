@@ -20,7 +20,7 @@ def package_of(module_name: object) -> str:
 
 
 def members_of(thing: object) -> Mapping[str, Any]:
-    """Its __dict__, if it has one. getattr would make a lazy module import itself."""
+    """Returns the object's __dict__, if it has one. getattr would make a lazy module import itself."""
     try:
         members: Mapping[str, Any] = object.__getattribute__(thing, "__dict__")
     except AttributeError:

@@ -42,7 +42,7 @@ class Ending:
     out: Path
 
     def stored(self) -> dict[str, Any]:
-        """results.json, if there is one."""
+        """Returns the contents of results.json, if there is one."""
         file = self.out / "results.json"
         stored: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {"results": []}
         return stored
@@ -69,21 +69,27 @@ def check(kernel: Kernel | str, *cases: Case, **options: Any) -> Results:
 
 
 def fuzz(kernel: Kernel | str, **options: Any) -> Results:
-    """As `check`, on random cases: fuzz(kernel, seconds=30)."""
+    """Runs `moecheck fuzz`, as in fuzz(kernel, seconds=30). It returns and raises as `check` does."""
     __tracebackhide__ = True
     with ended("fuzz", kernel, (), options) as ending:
         return ending.checked_results()
 
 
 def bench(kernel: Kernel | str, *cases: Case, **options: Any) -> Results:
-    """As `check`. Each result also has `median_us`, and the roofline's `floor_us`."""
+    """Runs `moecheck bench`, and returns and raises as `check` does.
+
+    Each result also has its time in `median_us`, and the least time that the roofline allows in `floor_us`.
+    """
     __tracebackhide__ = True
     with ended("bench", kernel, cases, options) as ending:
         return ending.checked_results()
 
 
 def identify(kernel: Kernel | str, *cases: Case, **options: Any) -> dict[str, dict[str, Any]]:
-    """The profiles that give the kernel's bits, by the names of their files. Raises as `check` does."""
+    """Runs `moecheck identify`, and returns the profiles that give the kernel's bits.
+
+    Their keys are the names of their files. It raises as `check` does.
+    """
     __tracebackhide__ = True
     before = _files_in(options.get("out"))
     with ended("identify", kernel, cases, options) as ending:

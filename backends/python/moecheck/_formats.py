@@ -31,7 +31,7 @@ _BY_NAME = {
 
 
 def formats_of(scheme: str) -> Formats:
-    """The formats of a scheme's weights and activations, such as ("int4", "fp8_token") for "int4_a8"."""
+    """Splits a scheme into the formats of its weights and activations: "int4_a8" is ("int4", "fp8_token")."""
     if (formats := _BY_NAME.get(scheme.lower().removesuffix("_fnuz"))) is None:
         raise ValueError(f"unknown scheme {scheme!r}; `moecheck list schemes` has them")
     return formats

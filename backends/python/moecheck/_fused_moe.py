@@ -18,9 +18,10 @@ def fused_moe(
     empty_batch: bool = False,
     **declarations: Any,
 ) -> Kernel:
-    """A backend for `fn(hidden_states, w1, w2, topk_weights, topk_ids, ...)`.
+    """Makes a backend of `fn(hidden_states, w1, w2, topk_weights, topk_ids, ...)`, which takes `schemes`.
 
-    `fn` is sent only the options that its parameters name. `declarations` are those of `moecheck.backend`.
+    `fn` is sent only the options that its parameters name, and a case that needs another is unsupported.
+    `declarations` are the keywords of `moecheck.backend`.
     """
     import torch
 

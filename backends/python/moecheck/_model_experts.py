@@ -22,7 +22,7 @@ _FUNCTIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 
 def find_experts(model: torch.nn.Module, layers: Collection[int] | None) -> dict[str, Any]:
-    """Those that take `(hidden_states, top_k_index, top_k_weights)`, by their names in the model."""
+    """Finds the modules that take `(hidden_states, top_k_index, top_k_weights)`, by their names."""
     found = {
         name or type(module).__name__: module
         for name, module in model.named_modules()

@@ -132,7 +132,7 @@ def _forward_replaced(module: torch.nn.Module, forward: Callable[..., Any]) -> I
 
 
 def _is_capturing() -> bool:
-    """While a graph is captured, nothing runs."""
+    """Nothing runs while a graph is captured, so there is nothing to record then."""
     import torch
 
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
@@ -143,7 +143,7 @@ def _as_given(tensors: Tensors, params: Params) -> tuple[Tensors, Params]:
 
 
 def _snapshot(tensors: Tensors, params: Params) -> tuple[Tensors, Params]:
-    """Before the call, since a kernel may work in place."""
+    """Copies the arguments before the call, since a kernel may work in place."""
     import torch
 
     kept = {name: tensor for name, tensor in tensors.items() if tensor is not None}

@@ -25,7 +25,10 @@ _listeners = _Listeners()
 
 
 def ran(implementation: str, config: str | None = None, fell_back: bool = False) -> None:
-    """Names the implementation behind this call. `fell_back`: it is not the one that the tactic asks for."""
+    """Tells moecheck which implementation ran this call, and with which tiles or tuned row as `config`.
+
+    Set `fell_back` if it is not the one that the tactic asks for. The result is then unsupported.
+    """
     if _listeners.implementations is not None:
         _listeners.implementations.append(Implementation(implementation, config, fell_back))
 

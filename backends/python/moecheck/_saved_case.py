@@ -18,19 +18,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SavedCase:
+    """A failure's file, as `load` returns it."""
+
     path: Path
-    params: Params  # as a kernel gets them
-    inputs: Tensors = field(repr=False)  # likewise, with the weights
-    outputs: Tensors = field(repr=False)  # that the kernel gave
+    params: Params  # in the form in which a kernel gets them
+    inputs: Tensors = field(repr=False)  # the kernel's tensors, weights included
+    outputs: Tensors = field(repr=False)  # what the kernel gave
     expected: Tensors = field(repr=False)  # the reference's outputs and stages
     stage: str | None  # the first of `outputs` that is wrong
-    wrong: torch.Tensor | None = field(repr=False)  # True where that one is
+    wrong: torch.Tensor | None = field(repr=False)  # True where that stage is wrong
     shrunk_case: str | None
-    result: dict[str, Any] = field(repr=False)  # of judging `outputs` again
+    result: dict[str, Any] = field(repr=False)  # the result of judging `outputs` again
     report: str = field(repr=False)
 
     def replay(self, kernel: Kernel | str, *, shrunk: bool = False, **options: Any) -> Results:
-        """Runs `moecheck.check` on this case, or on the smallest one that failed likewise."""
+        """Runs `moecheck.check` on this case, or with `shrunk` on the smallest one that failed so."""
         __tracebackhide__ = True
         if shrunk and self.shrunk_case is None:
             raise ValueError(f"{self.path} names no shrunk case")
@@ -38,7 +40,10 @@ class SavedCase:
 
 
 def load(file: str | os.PathLike[str], profile: Profile | None = None) -> SavedCase:
-    """Judges the stored outputs again, by the profile that they failed under unless one is given."""
+    """Opens a failure's file, with its inputs, outputs and expected stages.
+
+    The stored outputs are judged again, by the profile that they failed under unless one is given.
+    """
     from moecheck._entry import ask, profile_fields
 
     answer, tensors = ask(

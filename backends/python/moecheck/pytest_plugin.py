@@ -34,7 +34,7 @@ class SuiteCase:
         return list(self.group["cases"])
 
     def check(self, kernel: Kernel | str, **options: Any) -> Results:
-        """As moecheck.check. Skips the test if the kernel does not take the case."""
+        """Runs moecheck.check on this case, and skips the test if the kernel does not take it."""
         __tracebackhide__ = True
         out = self.out / str(len(self.runs))
         out.mkdir(parents=True, exist_ok=True)
@@ -120,6 +120,6 @@ def _groups_to_run(words: tuple[str, ...]) -> list[dict[str, Any]]:
 
 
 def _test_id(group: dict[str, Any]) -> str:
-    """Without spaces, so that -k and the shell take it."""
+    """Names the test without spaces, so that -k and the shell take it."""
     words = [word for word in group["cases"][0].split() if word not in ("data=dense", "seed=0", "v=1")]
     return "-".join([group["name"], *words]).replace("=", ":")

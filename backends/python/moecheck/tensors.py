@@ -19,7 +19,7 @@ _USUAL_BLOCK = 128
 
 
 def typed(tensors: Mapping[str, torch.Tensor], params: Mapping[str, Any], name: str) -> torch.Tensor:
-    """A view of a weight or its block scale, such as "w13" or "w2_scale", in torch's dtype for its codes."""
+    """Views a weight or its block scale, such as "w13" or "w2_scale", in torch's dtype for its codes."""
     tensor, form = tensors[name], _format_of(params, name)
     if tensor.dtype != torch.uint8 or form == "int4":
         return tensor
@@ -34,9 +34,10 @@ def typed(tensors: Mapping[str, torch.Tensor], params: Mapping[str, Any], name: 
 def dequantized(
     tensors: Mapping[str, torch.Tensor], params: Mapping[str, Any], name: str, expert: int | None = None
 ) -> torch.Tensor:
-    """The float32 values of "w13", "w2", "shared_w13", "shared_w2" or gemm's "b", in the canonical layout.
+    """Returns the float32 values of "w13", "w2", "shared_w13", "shared_w2" or gemm's "b".
 
-    With `expert`, an index on this rank, only that expert's matrix.
+    The weights must be in the canonical layout. With `expert`, which is an index on this rank, it returns
+    only that expert's matrix.
     """
     names = (name, f"{name}_scale", f"{name}_scale2", f"{name}_zero")
     parts = {n: tensors[n] if expert is None else tensors[n][expert] for n in names if n in tensors}
@@ -96,6 +97,6 @@ def _per_group(groups: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 
 
 def _per_row_group(scale: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """One scale for a matrix, one each for its gate and up halves, or one for each row."""
+    """Spreads one scale for a matrix, one each for its gate and up halves, or one for each row."""
     column = scale.reshape(*values.shape[:-2], -1, 1)
     return column.repeat_interleave(values.shape[-2] // column.shape[-2], -2)

@@ -21,7 +21,7 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def names_in(code: CodeType) -> set[str]:
-    """Its globals and attributes, and the strings that it may give to getattr."""
+    """Returns the code's globals and attributes, and the strings that it may give to getattr."""
     words = (word for part in nested_code(code) for word in (*part.co_names, *part.co_consts))
     return {word for word in words if isinstance(word, str) and word.isidentifier() and word[:2] != "__"}
 

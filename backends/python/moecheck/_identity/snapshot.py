@@ -79,7 +79,7 @@ class _Walk:
         return is_function and not name.startswith(("test", "__"))
 
     def _called_code(self) -> Iterator[CodeType]:
-        """Without constructors, and without methods that nothing names, such as a test's setter."""
+        """Leaves out constructors, and methods that nothing names, such as a test's setter."""
         for function in self._functions:
             owner, _, name = function.__qualname__.rpartition(".")
             is_method = bool(owner) and not owner.endswith("<locals>")

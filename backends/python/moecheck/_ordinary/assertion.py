@@ -67,7 +67,7 @@ class _Judge:
 
 
 def _architecture_behind(tensors: Iterable[torch.Tensor]) -> str:
-    """Empty, which allows any, if a GPU's results may have been moved to the host."""
+    """Returns "", which allows any architecture, if a GPU's results may have been moved to the host."""
     for device in (tensor.device for tensor in tensors if tensor.device.type != "cpu"):
         properties = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
         return architecture(getattr(properties, "name", ""), properties)

@@ -79,7 +79,7 @@ def layer_of(arguments: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Te
 
 
 def _flattened(given: Mapping[str, Any]) -> dict[str, Any]:
-    """With the fields of vLLM's and SGLang's configuration objects, and without what is None."""
+    """Adds the fields of vLLM's and SGLang's configuration objects, and drops options that are None."""
     options = dict(given)
     for key, fields in (("quant_config", _OF_QUANT_CONFIG), ("moe_runner_config", _OF_RUNNER_CONFIG)):
         if (config := options.pop(key, None)) is not None:

@@ -65,7 +65,10 @@ class Allocation:
 
 
 class Allocations:
-    """Those of all checked calls. A workspace that one call makes and a later one overruns is watched too."""
+    """The tensors that all checked calls have allocated.
+
+    So a workspace that one call makes and a later one overruns is watched too.
+    """
 
     def __init__(self) -> None:
         self._watched: list[Allocation] = []

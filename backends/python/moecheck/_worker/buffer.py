@@ -38,7 +38,7 @@ class Buffer:
         self._device.upload(self._memory, file[self.region.extent])
 
     def load_start(self, file: torch.Tensor, size: int) -> None:
-        """Only the first bytes of its data."""
+        """Loads only the first bytes of the buffer's data."""
         self._device.upload(self.data[:size], file[self.region.offset :][: min(size, self.region.bytes)])
 
     def store(self, file: torch.Tensor) -> None:

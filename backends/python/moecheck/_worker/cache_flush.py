@@ -20,6 +20,6 @@ class CacheFlush:
         self._memory = device.allocate(size).view(torch.float32).fill_(1)
 
     def queue(self) -> None:
-        """Also keeps the device busy while the timed work is queued behind it."""
+        """Queues the flush, which also keeps the device busy while the timed work is queued behind it."""
         self._memory.sum()
         self._device.spin(_CYCLES_TO_QUEUE)

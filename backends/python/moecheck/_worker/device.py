@@ -192,7 +192,7 @@ class Device:
             return False
 
     def _ask(self, function: str, *arguments: object) -> Any:
-        """None if the device's module lacks the function, or the library behind it."""
+        """Returns None if the device's module lacks the function, or the library behind it."""
         with contextlib.suppress(Exception):
             return getattr(self._module, function)(*arguments)
         return None
@@ -213,7 +213,7 @@ class Stopwatch:
             self._moments.append(time.perf_counter())
 
     def microseconds(self) -> list[float]:
-        """From each moment to the next."""
+        """Returns the time from each moment to the next."""
         self._device.synchronize()
         laps = itertools.pairwise(self._moments)
         if self._device.has_events:

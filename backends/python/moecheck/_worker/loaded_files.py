@@ -71,7 +71,7 @@ def _installed_as(file: str) -> list[str]:
 
 @functools.cache
 def _records_in(site: Path) -> dict[str, Path]:
-    """By the code files that they list. That of an editable install lists none of its source."""
+    """Maps each code file to the record that lists it. An editable install's lists none of its source."""
     records = sorted(site.glob("*.dist-info/RECORD"))
     return {name: record for record in records for name in _listed(record) if ".py" in name or ".so" in name}
 

@@ -27,7 +27,7 @@ def sensors_of(arch: str, index: int, properties: Any) -> Callable[[], Fields]:
 
 
 def read_amdgpu(device: Path) -> Fields:
-    """From the driver's files. The GPU slows down when a sensor reaches its critical temperature."""
+    """Reads the driver's files. The GPU slows down when a sensor reaches its critical temperature."""
     fields: Fields = {}
     for folder in device.glob("hwmon/hwmon*"):
         for key, name in _AMDGPU_CLOCKS.items():

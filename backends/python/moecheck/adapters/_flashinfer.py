@@ -71,7 +71,7 @@ class Autotuning:
 
     @staticmethod
     def arguments(tensors: Tensors, params: Params) -> dict[str, int]:
-        """It times every batch size up to a limit, which need not be above this call's."""
+        """The autotuner times every batch size up to a limit, which need not be above this call's."""
         most_tokens = 1 << max(len(tensors["x"]) - 1, 0).bit_length()
         return {"tune_max_num_tokens": most_tokens} if params["tactic"] == "auto" else {}
 
@@ -136,13 +136,13 @@ def router_constants(tensors: Tensors, params: Params) -> dict[str, Any]:
 
 
 def up_first(weights: Tensors, params: Params) -> Tensors:
-    """Its kernels read W13 as [up; gate]. Scales per tensor stay as they are."""
+    """FlashInfer's kernels read W13 as [up; gate]. Scales per tensor stay as they are."""
     by_row = {"w13", "b13"} if params["scheme"] == "fp8_tensor" else {"w13", "b13", "w13_scale"}
     return {name: swap_halves(t) if name in by_row and params["gated"] else t for name, t in weights.items()}
 
 
 def accumulator_scales(weights: Tensors, params: Params) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """For each expert, what dequantizes the accumulator of the gate, of up, and of the second GEMM."""
+    """Returns each expert's factors that dequantize the accumulators of the gate, of up, and of GEMM2."""
     experts = len(weights["w2"])
     if "x_scale" not in weights:
         ones = torch.ones(experts, dtype=torch.float32, device=weights["w2"].device)
@@ -153,7 +153,7 @@ def accumulator_scales(weights: Tensors, params: Params) -> tuple[torch.Tensor, 
 
 
 def activation_constants(weights: Tensors, params: Params) -> dict[str, torch.Tensor]:
-    """Those of alpha, beta and limit that the case sets, for each expert."""
+    """Returns those of alpha, beta and limit that the case sets, with a value for each expert."""
     situ, activation = params["activation"] == "situ", activation_of(params)
     wanted = [name for name in ("alpha", "beta") if situ or f"+{name}" in activation]
     wanted += ["limit"] if "limit" in params else []

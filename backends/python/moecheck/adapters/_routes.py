@@ -67,7 +67,7 @@ class Routes:
     stages: Tensors  # of the library's own routing
 
     def on_this_rank(self, tensors: Tensors) -> "Routes":
-        """With indices into this rank's weights for ids."""
+        """Returns these routes with indices into this rank's weights in place of ids."""
         if "expert_map" not in tensors:
             return self
         local = tensors["expert_map"][self.ids.clamp(min=0)].to(self.ids.dtype)
@@ -75,7 +75,7 @@ class Routes:
         return replace(self, ids=ids, experts=tensors["w2"].shape[0], has_gaps=True)
 
     def ids_with_spare(self) -> torch.Tensor:
-        """For libraries in which the id after the last expert's means no expert."""
+        """Returns the ids for a library in which the id after the last expert's means no expert."""
         return torch.where(self.ids < 0, self.experts, self.ids) if self.has_gaps else self.ids
 
 

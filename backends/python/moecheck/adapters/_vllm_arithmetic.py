@@ -18,7 +18,7 @@ def is_known_triton() -> bool:
 
 
 def keeps_limit(limit: float | None, dtype: torch.dtype) -> bool:
-    """They round a clamp to the layer's dtype, for which a profile has no field."""
+    """vLLM's kernels round a clamp to the layer's dtype, for which a profile has no field."""
     return limit is None or torch.tensor(limit).to(dtype).item() == limit
 
 

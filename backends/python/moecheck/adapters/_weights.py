@@ -30,7 +30,7 @@ def with_fused_shared(weights: Tensors, params: Params) -> Tensors:
 
 
 def as_loaded(weights: Tensors, params: Params) -> Tensors:
-    """With the shared expert fused, FP8 weights in their dtype, and a last axis of 1 on scales per row."""
+    """Fuses the shared expert, views FP8 weights in their dtype, and gives row scales a last axis of 1."""
     loaded, form = with_fused_shared(weights, params), formats_of(params["scheme"]).weights
     for name in ("w13", "w2"):
         if form in (*FP8_WEIGHTS, "mxfp8"):
@@ -58,7 +58,7 @@ def require_native_fp8(params: Params) -> None:
 
 
 def first_local_expert(weights: Tensors) -> int:
-    """For libraries that are told only an offset and a count."""
+    """Some libraries are told only the first expert of a rank, and a count."""
     if "expert_map" not in weights:
         return 0
     held = (weights["expert_map"] >= 0).nonzero().flatten().tolist()

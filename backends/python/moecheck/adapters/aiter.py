@@ -61,7 +61,7 @@ def _require_mxfp4_kernel(tensors: Tensors, params: Params, activation: str) -> 
 
 
 def _choose_activation_format(params: Params) -> None:
-    """With MXFP4 weights it has no argument for that, and reads these in each call."""
+    """With MXFP4 weights AITER has no argument for the format, and reads these settings in each call."""
     scheme = params["scheme"]
     os.environ.update(
         # By default a small batch goes to a bf16 kernel, which does not exist for plain SiLU.

@@ -23,7 +23,7 @@ def _accept(tensors: Tensors, params: Params) -> None:
 
 
 def _prepare(weights: Tensors, params: Params) -> Tensors:
-    """It wants gate and up interleaved, and views with the expert as their last axis."""
+    """SonicMoE wants gate and up interleaved, and views with the expert as their last axis."""
     ready = with_fused_shared(weights, params)
     for name in ready.keys() & {"w13", "b13"}:
         ready[name] = interleave_halves(ready[name])

@@ -38,7 +38,7 @@ def _accept(tensors: Tensors, params: Params) -> None:
 
 
 def _experts_module(params: Params, experts: int) -> Any:
-    """Those of the model that has the case's activation, without memory for their weights."""
+    """Builds the experts of the model that has the case's activation, without memory for their weights."""
     from transformers import DeepseekV4Config, GptOssConfig, NemotronHConfig, Qwen3MoeConfig
 
     hidden, width, function = params["hidden"], params["intermediate"], _FUNCTIONS[params["activation"]]
@@ -70,7 +70,10 @@ def _experts_module(params: Params, experts: int) -> Any:
 
 
 def _eager_takes_gaps(params: Params) -> bool:
-    """That differs by model and release. It is tried on the CPU, where a refusal costs no device."""
+    """Whether eager experts take a slot without an expert, which differs by model and release.
+
+    It is tried on the CPU, where a refusal costs no device.
+    """
     module = _experts_module({**params, "hidden": 8, "intermediate": 8}, 1).to_empty(device="cpu")
     module.config._experts_implementation = "eager"
     try:
@@ -105,7 +108,7 @@ def _prepare(weights: Tensors, params: Params) -> Tensors:
 
 
 def _select(x: torch.Tensor, logits: torch.Tensor, router: Router) -> tuple[torch.Tensor, torch.Tensor]:
-    """Its routers start with their GEMM. An identity matrix there lets them take logits."""
+    """transformers' routers start with their GEMM. An identity matrix there lets them take logits."""
     from transformers import DeepseekV3Config, Qwen3MoeConfig
     from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3TopkRouter
     from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeTopKRouter

@@ -53,7 +53,7 @@ def device() -> torch.device:
 
 
 def all_backends(params: Params) -> list[Backend]:
-    """Those for this device and the case's formats."""
+    """Returns the back ends for this device and the case's formats."""
     found = _for_formats(quant_config(params, weight_only=False), weight_only=False)
     if params["scheme"] in WEIGHT_ONLY_SCHEMES:
         found += _for_formats(quant_config(params, weight_only=True), weight_only=True)
@@ -61,7 +61,7 @@ def all_backends(params: Params) -> list[Backend]:
 
 
 def default_backends(params: Params) -> list[Backend]:
-    """Those of them that a `MoEConfig` has when it names none."""
+    """Returns the back ends that a `MoEConfig` has when it names none."""
     from flashinfer.fused_moe.api import _DEFAULT_BACKEND
 
     quant = quant_config(params, weight_only=False)

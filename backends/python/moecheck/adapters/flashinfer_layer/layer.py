@@ -134,7 +134,7 @@ class Layer:
 
 
 def _each_route(top_k: int, rows: torch.Tensor, weights: torch.Tensor, row_of: torch.Tensor) -> torch.Tensor:
-    """Without its final sum it returns GEMM2's rows, the router weights, and each route's row or -1."""
+    """Without its final sum, a back end returns GEMM2's rows, the weights, and each route's row or -1."""
     row_of = row_of.reshape(-1, top_k, 1)
     weighted = rows[row_of[..., 0].clamp(min=0)].float() * weights.reshape(row_of.shape).float()
     return torch.where(row_of < 0, 0, weighted).to(rows.dtype)

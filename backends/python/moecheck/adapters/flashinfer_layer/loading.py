@@ -172,7 +172,7 @@ def _in_bf16(weights: Tensors, params: Params) -> Tensors:
 
 
 def _placeholders(checkpoint: Tensors, params: Params) -> Tensors:
-    """Only their shapes are read."""
+    """FlashInfer reads only the shapes of these tensors."""
     columns = {"w1": params["hidden"], "w2": params["intermediate"]}
     return {
         name: checkpoint[name].new_zeros((*checkpoint[name].shape[:2], size), dtype=torch.bfloat16)

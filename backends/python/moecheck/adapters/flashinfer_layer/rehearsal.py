@@ -67,7 +67,7 @@ def _rehearsed(tensors: Tensors, params: Params) -> tuple[Layer, Tensors]:
 
 
 def _sample_size() -> int | None:
-    """None for all."""
+    """Returns how many tiles a case draws, or None for all."""
     text = os.environ.get(_TILES_VARIABLE, "1")
     if text != "all" and not text.isdecimal():
         raise ValueError(f"{_TILES_VARIABLE} must be a number or all, not {text!r}")

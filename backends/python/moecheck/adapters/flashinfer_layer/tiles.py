@@ -10,7 +10,7 @@ DEFAULT = -1
 
 
 def name_of(tile: Any) -> str:
-    """Its fields, with dots between them."""
+    """A tile's name is its fields, with dots between them."""
     if isinstance(tile, tuple | list):
         return ".".join(map(name_of, tile))
     return str(int(tile) if isinstance(tile, bool) else tile)

@@ -14,7 +14,7 @@ _UNWRITTEN = (torch.empty, torch.empty_like, torch.Tensor.new_empty)
 
 
 def is_checked_call() -> bool:
-    """Only then are allocations poisoned. A timed call must do nothing more than a server's."""
+    """Allocations are poisoned only in a checked call. A timed one must do no more than a server's."""
     return any(isinstance(mode, Interception) for mode in _get_current_dispatch_mode_stack())
 
 

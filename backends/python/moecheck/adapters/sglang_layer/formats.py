@@ -34,7 +34,7 @@ class Format:
 
     @property
     def is_transposed(self) -> bool:
-        """Its matrices are [inputs, outputs]."""
+        """Whether this form's matrices are [inputs, outputs]."""
         return self.method in ("awq", "gptq")
 
 
@@ -148,7 +148,7 @@ def _quark_mxfp4() -> dict[str, Any]:
 
 
 def parameter_names(spec: Spec, form: Format) -> list[str]:
-    """Those that the layer must have, to take all of the case's tensors."""
+    """Returns the parameters that the layer must have, to take all of the case's tensors."""
     ends = [name for name, _ in form.parameters.values()]
     ends += ["weight_bias"] * spec.biases + ["input_scale"] * spec.static_scales
     return [f"{matrix}_{end}" for matrix in ("w13", "w2") for end in ends]

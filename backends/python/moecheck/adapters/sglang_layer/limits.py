@@ -58,7 +58,7 @@ def require_runnable(spec: Spec, runner: str, method: str) -> None:
 
 
 def _group_sizes(spec: Spec, runner: str) -> tuple[int, ...] | None:
-    """None if there is no limit."""
+    """Returns the group sizes that the runner takes, or None if there is no limit."""
     if spec.formats.weights in INTEGER_GROUPS:
         return _GROUPS if runner == "marlin" else None
     if spec.formats.activations != "fp8_block":

@@ -30,7 +30,7 @@ def is_refusal(error: BaseException) -> bool:
 
 
 def reason_of(error: BaseException) -> str:
-    """Its message, or the statement if it has none."""
+    """Returns the error's message, or the statement that raised it if it has none."""
     return " ".join(str(error).split()) or str(traceback.extract_tb(error.__traceback__)[-1].line)
 
 
@@ -45,7 +45,7 @@ def passing_on() -> Iterator[None]:
 
 
 def cached(function: _Function) -> _Function:
-    """As functools.cache, and a refusal is remembered too."""
+    """Works like functools.cache, but remembers a refusal too."""
     results: dict[Hashable, object] = {}
     reasons: dict[Hashable, str] = {}
 

@@ -147,7 +147,7 @@ def _resolved(launch: _Launch) -> tuple[Any, dict[str, str]]:
 
 
 def _quant_config(model: Any) -> Any:
-    """As its model loader makes it. That one also imports every model's code, which takes a minute."""
+    """Builds it as SGLang's model loader does, without the minute that importing every model takes."""
     from sglang.srt.configs.load_config import LoadConfig
     from sglang.srt.model_loader.weight_utils import get_quant_config
 

@@ -60,7 +60,7 @@ class Spec:
 
     @property
     def has_fp4_experts_of_fp8(self) -> bool:
-        """As DeepSeek-V4: MXFP4 weights that meet FP8 activations, and no biases."""
+        """Whether the layer is like DeepSeek-V4's: MXFP4 weights, FP8 activations, and no biases."""
         return self.scheme in ("mxfp4_a8", "mxfp4_fp8_block") and not self.biases
 
     @property
@@ -107,7 +107,7 @@ def spec_of(tensors: Tensors, params: Params) -> Spec:
 
 
 def layer_arguments(spec: Spec) -> dict[str, Any]:
-    """For FusedMoE. One rank of tensor parallelism is a narrower layer."""
+    """Returns FusedMoE's arguments. One rank of tensor parallelism is a narrower layer."""
     return {
         "num_experts": spec.slots + spec.shared,
         "num_fused_shared_experts": spec.shared,

@@ -20,7 +20,7 @@ _SILU = {
 
 
 def of_masked_rows(spec: Spec, experts_class: str, capacity: int) -> dict[str, Any]:
-    """Empty where it is not known."""
+    """Returns the class's profile on masked rows, which is empty where it is not known."""
     if not _is_plain_on_hopper(spec):
         return {}
     match experts_class:

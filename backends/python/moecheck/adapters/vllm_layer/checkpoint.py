@@ -49,7 +49,7 @@ def _hand_over(
 
 
 def _tensors(spec: Spec, weights: Tensors, params: Params) -> Tensors:
-    """By the name of vLLM's parameter, with experts along the first axis."""
+    """Returns the weights by the names of vLLM's parameters, with experts along the first axis."""
     # vLLM reads e4m3fn checkpoints everywhere. For e4m3fnuz it keeps the bits, and doubles the scales.
     factor = 0.5 if params.get("fnuz") else 1
     tensors: Tensors = {}

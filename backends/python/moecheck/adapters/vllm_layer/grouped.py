@@ -16,7 +16,7 @@ _DISPATCHED_BLOCK = [128, 128]  # only then does vLLM ask DeepEP for FP8, whose 
 
 @dataclass(frozen=True)
 class Traits:
-    """Of an experts class, as it was set up for a layer."""
+    """The traits of an experts class, as it was set up for a layer."""
 
     name: str
     scale_layouts: tuple[str, ...] = ()  # in which a server may give it scales; none if it takes 16-bit rows

@@ -38,7 +38,7 @@ class Gemm:
 
 
 def gemms_of(experts: Any) -> dict[str, Gemm]:
-    """By the GEMM's name in a profile. Empty for experts of another library."""
+    """Returns Humming's GEMMs by their names in a profile, and none for another library's experts."""
     configs = getattr(experts, "humming_configs", None)
     if configs is None:
         return {}

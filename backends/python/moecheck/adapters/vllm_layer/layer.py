@@ -90,7 +90,7 @@ class Layer:
             yield
 
     def _autotune(self) -> None:
-        """As a server does: one call at its largest batch, from which FlashInfer tunes all smaller ones."""
+        """Makes one call at the largest batch, as a server does. FlashInfer tunes smaller ones from it."""
         spec, tokens = self._spec, self._config.scheduler_config.max_num_batched_tokens
         with process.device():
             x = torch.randn(tokens, spec.hidden, dtype=spec.dtype)

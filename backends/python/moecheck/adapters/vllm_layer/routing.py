@@ -23,7 +23,7 @@ class GivenRouter(BaseRouter):  # type: ignore[misc]
 
     @property
     def supports_monolithic_kernels(self) -> bool:
-        """Those route from logits by themselves."""
+        """Monolithic kernels route from logits by themselves."""
         return False
 
     def _compute_routing(self, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, torch.Tensor]:
@@ -44,7 +44,7 @@ class GivenZeroExpertRouter(zero_expert_router.ZeroExpertRouter):  # type: ignor
 
 
 def routing_arguments(spec: Spec) -> dict[str, Any]:
-    """For FusedMoEFactory, with zeros in place of the router's weights."""
+    """Returns FusedMoEFactory's routing arguments, with zeros in place of the router's weights."""
     bias = torch.zeros(spec.experts + spec.zero_experts, dtype=torch.float32)
     if spec.routing is None and spec.zero_experts:
         return {"router": GivenZeroExpertRouter(spec.top_k, spec.experts, bias, spec.experts, "identity")}

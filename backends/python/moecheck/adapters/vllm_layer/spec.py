@@ -81,7 +81,7 @@ class Spec:
 
     @property
     def is_gpt_oss(self) -> bool:
-        """Its checkpoint has a config class, a loader and an order of rows of its own."""
+        """gpt-oss's checkpoint has a config class, a loader and an order of rows of its own."""
         return ("activation", "swigluoai") in self.activation
 
     @property

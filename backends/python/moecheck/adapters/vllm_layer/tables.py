@@ -27,7 +27,7 @@ _MOST_ROUTES = 8
 
 
 def tuned_rows(tactic: str) -> list[TunedRow]:
-    """Of the tables that vLLM would read on this device, and whose scheme moecheck has."""
+    """Lists the rows of the tables that vLLM would read on this device, and whose scheme moecheck has."""
     folders = [Path(fused_moe.__file__).with_name("configs"), envs.VLLM_TUNED_CONFIG_FOLDER]
     names = {file.name for folder in folders if folder for file in Path(folder).glob("*.json")}
     return [row for name in sorted(names) for row in _rows(name, tactic)]
