@@ -9,7 +9,7 @@ namespace moecheck {
 
 // What to compute, with its inputs in hand.
 struct Case {
-  // Its identity in results: a generated case's canonical line, or a recorded one's path and options.
+  // The case's identity in results: a generated case's canonical line, or a recorded one's path and options.
   std::string line;
   // Equal for cases whose weights are the same bytes, so that they are made, sent and prepared once.
   std::string weights_id;

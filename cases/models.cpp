@@ -64,7 +64,7 @@ Model gpt_oss(std::string name, int64_t experts) {
   return model;
 }
 
-// In lower case, and with a key that was struck twice counted once.
+// Returns the name in lower case, counting a key that was struck twice only once.
 std::string letters_and_digits(std::string_view name) {
   std::string kept;
   for (const unsigned char typed : name) {
@@ -74,7 +74,8 @@ std::string letters_and_digits(std::string_view name) {
   return kept;
 }
 
-// The same but for punctuation, and for one letter that is missing or has changed places with the next.
+// Whether the two are the same but for punctuation, and for one letter that is missing or has changed places
+// with the next.
 bool is_slip_for(const std::string& typed, const std::string& name) {
   for (size_t at = 0; at < name.size(); ++at) {
     if (std::isalpha(static_cast<unsigned char>(name[at])) == 0) continue;

@@ -51,9 +51,9 @@ const Model& find_model(std::string_view name);
 // is another model, with another layer, however close the spelling.
 const Model* misspelt_model(std::string_view name);
 
-// From a Hugging Face config.json, the folder that has it, or OWNER/NAME in the Hugging Face cache. Its name
-// is its `model_type`. Where layers differ, it is the first with quantized experts and a router that does not
-// go by token id.
+// Reads a model from a Hugging Face config.json, the folder that has it, or OWNER/NAME in the Hugging Face
+// cache. The model is named by its `model_type`. Where layers differ, this takes the first with quantized
+// experts and a router that does not go by token id.
 Model model_from_config(const std::filesystem::path& path);
 
 }  // namespace moecheck

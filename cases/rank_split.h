@@ -12,7 +12,7 @@ namespace moecheck {
 // 0 for a case that is not collective, or is one rank's part of one.
 int64_t rank_count(const Problem& problem);
 
-// By rank.
+// Returns the range of tokens that each rank owns.
 std::vector<TokenRange> token_ranges(const Problem& problem);
 // The tokens of the rank that has most; all of them if the case is not collective.
 int64_t most_tokens_of_a_rank(const Problem& problem);

@@ -7,7 +7,7 @@
 
 namespace moecheck {
 
-// Also opens test vectors of the ops `moe_layer` and `route`. The case's line is the path.
+// Opens a recorded case, or a test vector of the op `moe_layer` or `route`. The case's line is the path.
 Case read_case_file(const std::filesystem::path& path);
 
 // An output that has the name of an input, as given routing does, is left out. `judged` says how a failure

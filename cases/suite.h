@@ -28,7 +28,7 @@ struct Suite {
   bool ladder = false;  // the groups are rungs: each rests on those before it
   std::vector<SuiteGroup> groups;
 
-  // Of all groups, in order. No line comes twice.
+  // Returns the cases of all groups, in order. No line comes twice.
   std::vector<CaseLine> cases() const;
 };
 

@@ -110,7 +110,7 @@ Exit compare_all(Device& device, const Effort& effort, std::ostream& out) {
   for (const FunctionModel& model : function_models()) table.add(compare_function(device, model, effort));
   for (const InstructionModel& model : instruction_models())
     table.add(compare_instruction(device, model, effort));
-  // So that nobody takes a clean run on Blackwell as a confirmation of these.
+  // These are listed so that nobody takes a clean run on Blackwell as confirming them.
   if (device.capability() >= 100) {
     for (const char* subject : {"tcgen05.mma", "e2m1 and block scales"})
       table.add({subject, {}, "this program cannot issue it"});

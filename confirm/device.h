@@ -67,7 +67,7 @@ struct Tile {
   uint32_t sums[kRows][kColumns];  // the bits of a float or an int32
 };
 
-// Its functions throw std::runtime_error if the device fails. One thread at a time may call them.
+// A GPU. Its functions throw std::runtime_error if the device fails. One thread at a time may call them.
 class Device {
  public:
   virtual ~Device() = default;

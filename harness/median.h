@@ -6,7 +6,7 @@
 
 namespace moecheck {
 
-// Of at least one value.
+// `values` must not be empty.
 inline double median_of(std::vector<double> values) {
   const auto upper = values.begin() + std::ssize(values) / 2;
   std::ranges::nth_element(values, upper);

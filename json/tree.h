@@ -16,13 +16,13 @@ namespace moecheck {
 using Json = nlohmann::ordered_json;
 using JsonMember = Json::object_t::value_type;
 
-// Null if it holds another type.
+// Returns null if the value has another type.
 template <typename T>
 const T* as(const Json& json) {
   return json.get_ptr<const T*>();
 }
 
-// Null if there is no such member, or if this is no object. A constant tree's [] does not check.
+// Returns null if there is no such member, or if this is no object. A constant tree's [] does not check.
 inline const Json& member(const Json& object, std::string_view key) {
   static const Json null;
   const auto found = object.find(key);

@@ -29,7 +29,7 @@ namespace {
   return sum * std::bit_cast<double>((std::bit_cast<uint64_t>(shifted) + 1023) << 52);
 }
 
-// In double, where neither exp's range nor the rounding of its argument costs an fp32 bit.
+// This works in double, where neither exp's range nor the rounding of its argument costs an fp32 bit.
 [[gnu::always_inline]] inline float times_sigmoid(double factor, double argument) {
   const double divisor = 1 + exponential(-argument);
   return static_cast<float>(factor / (argument < -700 ? std::numeric_limits<double>::infinity() : divisor));

@@ -32,7 +32,7 @@ int64_t element_count(const DLTensor& tensor);
 Type float_type(const DLTensor& tensor);
 // Row `row` of a floating-point matrix whose rows may be padded.
 void load_row(const DLTensor& matrix, int64_t row, std::span<float> values);
-// All the values of a vector or matrix, without padding; none if it is absent.
+// Returns all the values of a vector or matrix, without padding, or none if it is absent.
 std::vector<float> load_all(const DLTensor* tensor);
 // An element of a vector or matrix of int32 or int64.
 int64_t load_integer(const DLTensor& tensor, int64_t row, int64_t column = 0);

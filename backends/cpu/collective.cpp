@@ -15,12 +15,12 @@ std::vector<int> ranks_of_experts(const Call& call, int64_t ranks) {
   const bool round_robin = choice(call, "placement", {"linear", "round_robin"}) == 1;
   std::vector<int> owners(experts);
   for (int64_t id = 0; id < experts; ++id) owners[id] = static_cast<int>(id % ranks);
-  // In a row, each rank has as many as if they were dealt in turn.
+  // Under linear placement, each rank has as many experts as if they were dealt in turn.
   if (!round_robin) std::ranges::sort(owners);
   return owners;
 }
 
-// For each rank, the tokens that have a route to it.
+// Returns the tokens that have a route to each rank.
 std::vector<std::vector<int64_t>> tokens_for_ranks(const Call& call, const Choices& choices, int ranks) {
   const std::vector<int> owners = ranks_of_experts(call, ranks);
   std::vector<std::vector<int64_t>> tokens(ranks);

@@ -7,7 +7,7 @@
 
 namespace cpu_backend {
 
-// With the ids of the experts' weights. A slot that names no routed expert has -1.
+// Returns the choices with the ids of the experts' weights. A slot that names no routed expert has -1.
 Choices physical_choices(const Call& call, Choices choices);
 int64_t physical_experts(const Call& call);
 

@@ -12,7 +12,7 @@ class GroupedRows {
   // `data` is a tensor that has the rows.
   GroupedRows(const Call& call, const DLTensor& data);
 
-  // Of the real rows: their places, counted through all leading axes, and their experts.
+  // The real rows' places, counted through all leading axes, and their experts.
   std::span<const int64_t> places() const { return places_; }
   std::span<const int32_t> experts() const { return experts_; }
 
@@ -26,7 +26,7 @@ class GroupedRows {
  private:
   enum class Layout : uint8_t { ByRow, ByColumn, Packed };
 
-  // Of a scale in its tensor: in bytes if they are packed, and else in elements.
+  // The index of a scale in its tensor: in bytes if they are packed, and else in elements.
   int64_t scale_index(int64_t place, int64_t group, int64_t groups) const;
 
   const Call& call_;

@@ -10,7 +10,8 @@ namespace cpu_backend {
 
 // Runs task(0) ... task(count - 1), and rethrows an exception of theirs.
 void on_all_threads(int64_t count, const std::function<void(int64_t)>& task);
-// The same for rows of `width` values, many to a task, so that a small call wakes no thread.
+// Runs `task` for each row of `width` values. Many rows go to one thread, so that a small call wakes no
+// other.
 void for_each_row(int64_t rows, int64_t width, const std::function<void(int64_t)>& task);
 
 // `work` per second, at the best of several tries, since other programs can only slow one down.

@@ -14,7 +14,7 @@ bool is_past_capacity(const Call& call);
 
 // A collective call runs the routed experts on the tokens that arrive, and the shared one on its own.
 enum class Serves : uint8_t { Both, Routed, Shared };
-// For dynamic per-tensor scales that other ranks take part in.
+// The dynamic per-tensor scales that other ranks take part in.
 struct CommonScales {
   float x_amax = 0;
   std::function<float(float own)> act_amax;  // may be empty

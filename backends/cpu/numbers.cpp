@@ -76,7 +76,7 @@ float nearest_minifloat(const Minifloat& format, float value) {
   return std::isnan(value) ? format.for_nan : result;
 }
 
-// Of a code without its sign, as if no code stood for NaN or infinity.
+// The magnitude of a code without its sign, as if no code stood for NaN or infinity.
 float magnitude_of(const Minifloat& format, uint32_t code) {
   const auto normal = std::bit_cast<float>((code << (23 - format.fraction_bits)) +
                                            (static_cast<uint32_t>(126 + format.least_exponent) << 23));

@@ -14,7 +14,7 @@ struct Product {
   int64_t k;
 };
 
-// By the widest build that this processor runs.
+// Multiplies with the widest vector instructions that this processor has.
 void multiply(const Product& product);
 
 void product_baseline(const Product& product);

@@ -21,7 +21,7 @@ class Quantizer {
   Quantizer(const Call& call, const Storage& storage, const char* static_scale);
 
   bool active() const { return storage_.coverage != Coverage::Unscaled; }
-  // Its name in profiles.
+  // The quantizer's name in profiles.
   const char* variant() const;
 
   // A dynamic per-tensor scale covers the rows, and values up to `other_amax`.

@@ -14,7 +14,7 @@ bool adds_shared_last(const Call& call);
 // What the routed experts take.
 Rows routed_inputs(const Call& call);
 
-// From their sum to its part of `out`.
+// Turns the routed experts' sum into its part of `out`.
 Rows finish_routed(const Call& call, Rows sums);
 
 // Each slot that names a zero expert adds x times its weight, on the first tensor-parallel rank.

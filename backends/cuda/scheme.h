@@ -35,7 +35,7 @@ Scheme read_shared_scheme(const Call& call);
 // For the activations whose static scale, if the call has one, is named `static_scale`.
 ActivationFormat choose_quantizer(const Scheme& scheme, const Call& call, const std::string& static_scale);
 
-// The name in docs/quantizers.md.
+// The name in `moecheck list quantizers`.
 const char* variant_name(Quantizer quantizer);
 
 }  // namespace cuda_backend

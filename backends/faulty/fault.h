@@ -37,7 +37,7 @@ struct TokenSum {
   std::span<Term> routed() const { return slots.first(slots.size() - 1); }
 };
 
-// Without the claim, the behaviour would be legal.
+// What a backend must claim for a behaviour to be a fault. Without the claim, the behaviour would be legal.
 enum class Claim : uint8_t { None, Deterministic, BatchInvariant, Fp32Sum, All };
 
 // The kernel that claims to be deterministic splits GEMM2 so many ways, and declares that.
@@ -79,7 +79,7 @@ struct Fault {
   bool in_each_scheme = false;  // it must be caught in every scheme that it applies to
 };
 
-// Its faults need features, and so run on no case of the others.
+// This stage's faults need features, and so run on no case of the other stages.
 inline constexpr std::string_view kDataPathStage = "dispatch";
 
 // The shipped ones first.

@@ -25,19 +25,19 @@ enum class Site : uint8_t {
 };
 
 enum class Change : uint8_t {
-  // Of values, and some of them of scales.
+  // These change values, and some of them scales too.
   Gain,      // times 1.01
   Truncate,  // to the layer's dtype
   Coarse,    // rounded to two bits fewer than the dtype has
   Offset,    // plus 1% of the row's RMS
   LastZero,  // the last of each row
-  // Of codes.
+  // These change codes.
   LowBit,     // cleared
   Flush,      // those below the smallest normal one are zero
   Clip,       // the largest magnitudes are one step smaller
   RoundDown,  // by the quantizer
   RoundUp,
-  // Of scales.
+  // These change scales.
   NextRow,    // each row has the next one's
   LastBlock,  // a row's last block has the one before it's
 };

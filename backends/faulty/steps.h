@@ -12,7 +12,7 @@ struct Steps {
   Routing route() const;
   Matrix quantize(const Operand& operand) const;
   std::vector<float> multiply(Half half, const Matrix& a, Matrix b, std::span<const float> bias) const;
-  // From `rows` rows of z to those of h, rounded to `dtype`.
+  // Computes h from `rows` rows of z, and rounds it to `dtype`.
   Tensor activate(const Activation& activation, const Format& dtype, std::span<float> z, int64_t rows) const;
 };
 

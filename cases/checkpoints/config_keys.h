@@ -7,9 +7,9 @@
 
 namespace moecheck {
 
-// Null if there is no such key. "a.b" names the member b of the object a.
+// Returns null if there is no such key. "a.b" names the member b of the object a.
 const Json* find_key(const Json& config, std::string_view name);
-// As Python compares them, so that true is 1, but with names in any case of letters.
+// Compares two values as Python does, so that true equals 1, but ignores the case of letters in names.
 bool same_value(const Json& a, const Json& b);
 
 // The language model's part of a config.json, as its family reads it. Keys are asked for by their names in
@@ -19,7 +19,7 @@ class ConfigKeys {
   // Refuses a key that contradicts the family, or another name of the same key.
   ConfigKeys(const Json& json, const Family& family);
 
-  // Null if the key has no value, by default or otherwise.
+  // Returns null if the key has no value, by default or otherwise.
   const Json& json(std::string_view key) const;
   const std::string& name(std::string_view key) const { return setting(key).name; }
   bool is_given(std::string_view key) const { return setting(key).given; }  // by the file

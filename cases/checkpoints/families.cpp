@@ -105,7 +105,7 @@ std::shared_ptr<const Family> Families::find(std::string_view model_type, const 
   if (model_type.empty()) refuse("it has no 'model_type', so it is not a Hugging Face config.json");
   refuse(
       "the model_type '{}' is not supported; a case line can give its layer's shapes, or a file that {} "
-      "names can describe it, as in docs/families.md (supported: {})",
+      "names can describe it, as in docs/checkpoints.md (supported: {})",
       printable(model_type), kFamiliesVariable, join({known.begin(), known.end()}, ", "));
 }
 

@@ -1,5 +1,5 @@
 // What each model family calls things, in its config.json and in its weight files. The families are data, in
-// families.json and in a file of the user's. docs/families.md explains the rows.
+// families.json and in a file of the user's. docs/checkpoints.md explains the rows.
 #pragma once
 
 #include <map>
@@ -51,8 +51,8 @@ struct Family {
   bool shared_unclamped = false;  // the shared expert lacks the routed experts' limit
   bool usually_fp4 = false;  // vLLM takes an FP8 checkpoint's experts for FP4, unless `expert_dtype` is there
 
-  // In the weight files: PREFIX LAYER_LIST.N.BLOCK.EXPERTS_MODULE.E.PROJECTION. A name under the block that
-  // starts with "../" lies beside it.
+  // A weight's name in the files is PREFIX LAYER_LIST.N.BLOCK.EXPERTS_MODULE.E.PROJECTION. A name under the
+  // block that starts with "../" lies beside it.
   std::vector<std::string> prefixes;
   std::string layer_list;
   std::string block;  // empty: its parts lie directly in the layer
@@ -60,7 +60,8 @@ struct Family {
   std::string router_module;
   std::string selection_bias;  // under the block; empty: the router has none
   std::string expert_scale;    // under the block; empty: there is none
-  // Under the block: the gains of an RMS norm of the router's own input. Empty: the router takes x.
+  // The tensor under the block with the gains of an RMS norm on the router's input. Empty if the router takes
+  // x.
   std::string router_norm;
   std::vector<std::string> projections;    // gate, up, down
   std::vector<std::string> fused_tensors;  // gate with up or the two apart, and down, under the block

@@ -1,4 +1,4 @@
-// One row of a file of families. docs/families.md explains its members.
+// One row of a file of families. docs/checkpoints.md explains its members.
 #pragma once
 
 #include "cases/checkpoints/families.h"
@@ -12,7 +12,7 @@ Family apply_row(Family family, const Json& row);
 // The row's member `name`, which must be a list of strings.
 std::vector<std::string> names_in(const Json& row, std::string_view name);
 
-// With the names of its member `resaved`.
+// Returns the family with the names that its member `resaved` gives.
 Family as_resaved(Family family);
 
 }  // namespace moecheck

@@ -17,7 +17,7 @@ class LayerClamps {
   Model apply(Model model, int64_t layer) const;
 
  private:
-  // For each layer, with 0 for no limit.
+  // The limit of each layer, or 0 where it has none.
   std::vector<float> routed_;
   std::vector<float> shared_;
 };

@@ -113,8 +113,7 @@ Tensor read_matrix_of(const Linear& linear, const StoredTensor& stored) {
   refuse(
       "'{}' has {}, which is no supported form of the [{},{}] weight that config.json calls for (supported: "
       "BF16, F16, and FP8, INT8, MXFP8, MXFP4 or NVFP4 with their scales, and integers in groups where they "
-      "are declared; see "
-      "docs/checkpoints.md)",
+      "are declared; see docs/checkpoints.md)",
       printable(module), join(found, ", "), rows, cols);
 }
 

@@ -27,7 +27,7 @@ struct Linear {
   Tensor zero_points;  // absent if all are 8
 
   Quantization weights() const { return find_scheme(scheme, options).weights; }
-  // In the types of docs/ops.md. Without a `scale`, read_scale() gives an absent tensor.
+  // These return tensors in the types of docs/ops.md. Without a `scale`, read_scale() gives an absent tensor.
   Tensor read_codes() const;
   Tensor read_scale() const;
   Tensor read_zero_points() const { return zero_points; }
@@ -46,7 +46,7 @@ LinearSource module_source(WeightFiles& files, const std::string& module);
 // Decides from the tensors, and reads only their scalars. Refuses tensors that no supported convention
 // explains. `declared` gives the size of FP8 blocks.
 Linear find_linear(const LinearSource& source, int64_t rows, int64_t cols, const LinearFormat& declared);
-// Nothing if the source has no such part.
+// Returns nothing if the source has no such part.
 std::optional<float> read_scalar(const LinearSource& source, std::string_view part, bool inverted = false);
 
 }  // namespace moecheck

@@ -14,7 +14,8 @@ class PythonRegex {
   // Refuses a pattern that does not compile, or that PCRE2 and Python would read differently.
   explicit PythonRegex(std::string pattern);
 
-  // As re.match(), which anchors only the start. Refuses a pattern that backtracks too long on `text`.
+  // Matches as Python's re.match() does, which anchors only the start. Refuses a pattern that backtracks too
+  // long on `text`.
   bool matches(std::string_view text) const;
 
  private:

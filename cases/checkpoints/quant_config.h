@@ -19,8 +19,8 @@ struct LayerFormats {
 class QuantConfig {
  public:
   QuantConfig() = default;
-  // From the config.json `root`, whose language model is described by `text`, and from the
-  // hf_quant_config.json in `folder`.
+  // Reads the config.json `root`, whose language model is described by `text`, and the hf_quant_config.json
+  // in `folder`.
   QuantConfig(const Json& root, const Json& text, const std::filesystem::path& folder, const Family& family);
 
   // Looks at one linear only, so it is cheap enough to ask of every layer.

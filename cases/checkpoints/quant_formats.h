@@ -10,7 +10,7 @@ namespace moecheck {
 LinearFormat fp8_format(const Json& config);
 LinearFormat mxfp8_format(const Json& config);
 LinearFormat awq_format(const Json& config);
-// Of its routed experts.
+// The format of a w4afp8 checkpoint's routed experts.
 LinearFormat w4afp8_format(const Json& config);
 // `overrides` is an entry of `dynamic`, or null.
 LinearFormat gptq_format(const Json& config, const Json& overrides);

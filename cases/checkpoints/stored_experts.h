@@ -25,7 +25,7 @@ StoredExperts find_routed_experts(WeightFiles& files, const ModelConfig& config,
 StoredExperts find_shared_expert(WeightFiles& files, const ModelConfig& config, const std::string& block,
                                  const LinearFormat& declared);
 
-// For files with one tensor for all experts. Nothing if there is none.
+// Finds experts that are stored together in one tensor. Returns nothing if the files have no such tensor.
 std::optional<StoredExperts> find_fused_experts(WeightFiles& files, const ModelConfig& config,
                                                 const std::string& block, const LinearFormat& declared);
 

@@ -38,7 +38,8 @@ std::string find_block(const WeightFiles& files, const Family& family, int64_t l
   return prefixes[0] + block;
 }
 
-// With the family's other names, if the files have its router and its shared expert under those.
+// Returns the configuration with the family's other names, if the files have its router and its shared expert
+// under those.
 ModelConfig as_stored(ModelConfig config, const WeightFiles& files, int64_t layer) {
   if (config.family->resaved.is_null()) return config;
   const Family other = as_resaved(*config.family);

@@ -26,7 +26,7 @@ class WeightFiles {
   // These refuse a missing tensor or shard, and the second also another shape.
   const StoredTensor& get(const std::string& name);
   const StoredTensor& get(const std::string& name, const Shape& shape);
-  // The same, read and as `format`, from F32, BF16 or F16.
+  // Reads a tensor that is stored as F32, BF16 or F16, and converts it to `format`.
   Tensor floats(const std::string& name, const Shape& shape, const Format& format = kF32);
 
  private:
@@ -43,7 +43,7 @@ bool is_float(const StoredTensor& tensor);
 std::string to_string(const StoredTensor& tensor);  // "F8_E4M3[128,256]"
 // A tensor of F32, BF16 or F16, rounded to `format`.
 Tensor as_format(const Tensor& tensor, const Format& format);
-// Of a matrix whose elements have 1, 2 or 4 bytes.
+// Transposes a matrix whose elements have 1, 2 or 4 bytes.
 Tensor transpose(const Tensor& matrix);
 
 }  // namespace moecheck

@@ -5,7 +5,8 @@
 
 namespace moecheck {
 
-// For a model's folder in the Hugging Face cache, the snapshot of its main branch. Else the path itself.
+// Returns the snapshot of the main branch if `path` is a model's folder in the Hugging Face cache, and
+// otherwise `path` itself.
 std::filesystem::path current_snapshot(const std::filesystem::path& path);
 
 // Whether it is a folder with a config.json.

@@ -33,7 +33,7 @@ std::string list_text(const Json::array_t& items, std::string_view key) {
 void flatten(const Json::object_t& object, const std::string& prefix, Params& params) {
   for (const auto& [name, value] : object) {
     const std::string key = prefix + name;
-    // Else a short file could give millions of values a long key each.
+    // Without this limit, a short file could give millions of values a long key each.
     if (key.size() > kLongestParameterName) {
       refuse("the key '{}' is longer than the limit, {} bytes", printable(key, 60), kLongestParameterName);
     }

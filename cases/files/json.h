@@ -10,9 +10,10 @@ namespace moecheck {
 
 Json read_json_file(const std::filesystem::path& path);
 
-// From an object. Nested objects become dotted keys, lists become text with commas, and nulls are dropped.
+// Flattens an object. Nested objects become dotted keys, lists become text with commas, and nulls are
+// dropped.
 Params params_from_json(const Json& object);
-// Only the members that are neither objects, lists nor null.
+// Returns only the members that are neither objects, lists nor null.
 Params scalar_members(const Json& object);
 Params params_from_json_text(std::string_view text, std::string_view source = "JSON");
 Params read_params_file(const std::filesystem::path& path);

@@ -28,7 +28,7 @@ struct StoredTensors {
 
 // Reads the header only. Refuses, naming the file and the cause, whatever the format forbids.
 StoredTensors open_safetensors(const std::filesystem::path& path);
-// The same for a file's bytes.
+// Indexes a safetensors file whose bytes are already in memory.
 StoredTensors index_safetensors(const Tensor& file);
 
 struct TensorFile {
@@ -38,7 +38,7 @@ struct TensorFile {
   Metadata metadata;
 };
 
-// The same, with every tensor in hand.
+// Reads a safetensors file with all of its tensors.
 TensorFile read_safetensors(const std::filesystem::path& path);
 
 // Replaces the file atomically. `stored_dtypes` may name the 8-bit float that a U8 tensor holds.

@@ -80,7 +80,7 @@ Key number_key(const char* name, unsigned ops, Reach reach, Number CaseLine::* m
           shown};
 }
 
-// The same for a number inside a member.
+// Makes a key for a number inside a member.
 template <typename Member, typename Number>
 Key number_key(const char* name, unsigned ops, Member CaseLine::* member, Number Member::* number,
                const char* tries, Shown shown = {}) {
@@ -299,7 +299,8 @@ std::vector<Key> data_keys() {
   };
 }
 
-// In the order in which they are set and printed. Setting a key may change the defaults of later ones.
+// The keys stand in the order in which they are set and printed. Setting a key may change the defaults of
+// later ones.
 const std::vector<Key>& all_keys() {
   static const std::vector<Key> keys = [] {
     std::vector<Key> all;

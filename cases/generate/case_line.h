@@ -40,7 +40,7 @@ enum class Data : uint8_t {
   LatticeCodes,
   LatticeRange,
   LatticeRounding,
-  // In the order of the stages that they probe.
+  // The probes stand in the order of the stages that they probe.
   ProbePlain,
   ProbeX,
   ProbeW13Codes,
@@ -116,8 +116,8 @@ struct CaseLine {
   std::string model;  // a preset, which gives the defaults; may be empty
   Scheme scheme;      // "scheme", "dtype", "fnuz", "group_size"
 
-  // Of the whole layer. `quantize` takes [tokens, hidden], `activation` gives [tokens, intermediate], and
-  // `gemm` goes from the one to the other.
+  // These are the sizes of the whole layer. `quantize` takes [tokens, hidden], `activation` gives [tokens,
+  // intermediate], and `gemm` goes from the one to the other.
   int64_t experts = 8;
   int64_t hidden = 256;
   int64_t intermediate = 128;
@@ -198,7 +198,7 @@ void check_case_line(const CaseLine& line);
 // `line` with the keys of `words` ("tokens=5", "scheme=nvfp4 tp=2") in place of its own. A new scheme drops
 // the options that only the old one took.
 CaseLine with_keys(const CaseLine& line, std::string_view words);
-// For each key that has values worth trying on any line, those values, as words for with_keys().
+// Returns the values that are worth trying on any line, for each key that has some, as words for with_keys().
 std::vector<std::vector<std::string>> options_to_try(Op op);
 
 // The line of a layer that need not be a preset, in the model's own scheme.

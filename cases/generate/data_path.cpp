@@ -16,7 +16,7 @@ namespace {
 
 int64_t slots_of(const CaseLine& line) { return line.op == Op::ActivationQuantize ? 1 : line.top_k(); }
 
-// With the map of this rank's experts, if there are other ranks.
+// The result includes the map of this rank's experts, if there are other ranks.
 Problem given_routes(CaseLine line) {
   line.router.top_k = slots_of(line);
   Problem problem;

@@ -43,7 +43,7 @@ void rank_best(std::span<Entrant> entrants, int64_t count) {
   });
 }
 
-// Of ranked entrants, the winners and losers whose ranges overlap.
+// Returns the winners and losers whose ranges overlap, among entrants that are already ranked.
 template <typename Contest>
 std::optional<Contest> overlap(std::span<const Entrant> ranked, int64_t places) {
   if (places >= std::ssize(ranked)) return {};

@@ -23,15 +23,15 @@ class Random {
   constexpr uint64_t bits(int64_t index) const {
     return mix(key_ + (static_cast<uint64_t>(index) + 1) * 0x9E3779B97F4A7C15);
   }
-  // From 0 to count - 1, for a count up to 2^32.
+  // Draws an integer from 0 to count - 1, for a count up to 2^32.
   constexpr int64_t below(int64_t index, int64_t count) const {
     return static_cast<int64_t>(((bits(index) >> 32) * static_cast<uint64_t>(count)) >> 32);
   }
   constexpr bool one_in(int64_t index, int64_t count) const { return below(index, count) == 0; }
   constexpr float sign(int64_t index) const { return (bits(index) & 1) != 0 ? -1.0F : 1.0F; }
-  // In [0, 1).
+  // Draws a number in [0, 1).
   constexpr float uniform(int64_t index) const { return static_cast<float>(bits(index) >> 40) * 0x1p-24F; }
-  // In [1/2, 2), with half of the draws below 1.
+  // Draws a factor in [1/2, 2), with half of the draws below 1.
   constexpr float gain(int64_t index) const {
     return std::bit_cast<float>(std::bit_cast<uint32_t>(0.5F) + static_cast<uint32_t>(bits(index) >> 40));
   }

@@ -40,7 +40,8 @@ class MatrixRecipe {
   virtual ~MatrixRecipe() = default;
   // The per-tensor scale, or the global one above the blocks'.
   virtual float tensor_scale() const = 0;
-  // Of the blocks that start in `row`, from `first_block` on. They are then rounded to the scale's format.
+  // Writes the scales of the blocks that start in `row`, from `first_block` on. They are then rounded to the
+  // scale's format.
   virtual void scales(int64_t row, int64_t first_block, std::span<float> scales) const = 0;
   virtual uint8_t zero_point(int64_t row, int64_t block) const = 0;
   virtual void codes(int64_t row, int64_t first_col, int64_t cols, std::byte* codes) const = 0;

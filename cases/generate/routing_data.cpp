@@ -142,7 +142,7 @@ std::vector<float> selection_bias(const CaseLine& line) {
   return bias;
 }
 
-// In the layer's dtype, as a checkpoint holds them.
+// The scales are rounded to the layer's dtype, as a checkpoint holds them.
 std::vector<float> expert_scales(const CaseLine& line) {
   const Random random = weight_stream(line).of("expert_scale");
   std::vector<float> scales(line.routable_experts());

@@ -18,7 +18,7 @@ struct ExactLogits {
   float low_score = 0;
   std::vector<float> weights;  // those that come out
 };
-// Nothing if this router has none.
+// Returns nothing if this router has none.
 std::optional<ExactLogits> exact_logits(const Router& router);
 
 }  // namespace moecheck

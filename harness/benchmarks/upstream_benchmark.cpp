@@ -1,4 +1,4 @@
-// Prints which of the injected faults a model of other libraries' tests catches: see docs/selftest.md.
+// Prints which of the injected faults a model of other libraries' tests catches: see docs/figures.md.
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -7,7 +7,8 @@
 
 namespace moecheck {
 
-// For each case that `bench` would time, on each row that `names` pick by name or architecture.
+// Calculates the floor of each case that `bench` would time, on each device that `names` pick by name or
+// architecture.
 std::vector<CalculatedFloors> calculate_floors(const std::vector<std::string>& names,
                                                const Selection& selection, const Hardware& hardware);
 

@@ -15,7 +15,8 @@ namespace {
 
 constexpr int64_t kFirstSize = 256;
 constexpr double kLongEnoughMicroseconds = 5000;
-// By the host's clock, for one size with its data. The next may take eight times as long.
+// The longest that one size may take by the host's clock, with its data. The next may take eight times as
+// long.
 constexpr std::chrono::seconds kLongestStep{3};
 constexpr SamplingOptions kFewSamples{.warmup_calls = 1, .min_samples = 3, .budget_seconds = 0.02};
 

@@ -4,7 +4,7 @@
 
 namespace moecheck {
 
-// For the end of a command's --help. The program itself is "moecheck".
+// Returns the examples that end a command's --help. For the program itself, `command` is "moecheck".
 std::string examples_of(const std::string& command);
 
 }  // namespace moecheck

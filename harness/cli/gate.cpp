@@ -124,7 +124,7 @@ ExitCode run_gate(const GateOptions& options) {
   try {
     return judge_run(options);
   } catch (const InputError& error) {
-    // Or an earlier gate's summary would be posted as this one's.
+    // Without this, an earlier gate's summary would be posted as this one's.
     const GateFinding cause{GateFinding::Kind::Obstacle, error.what(), "the gate could not run"};
     write_file_atomically(options.markdown, gate_markdown({.findings = {cause}}));
     throw;

@@ -98,7 +98,7 @@ std::vector<std::string> objections_to(const Profile& profile, const Problem& pr
   std::vector<std::string> declared;
   if (const auto claimed = ProfileChoice().resolve(declaration, problem))
     declared = check_legal(*claimed, problem, arch).extras;
-  // Of a device that moecheck does not know, the unit is what its vendor came to learn.
+  // The vendor of an unknown device runs this to learn its unit, so that unit counts as declared.
   if (!is_known_architecture(arch))
     std::ranges::copy(unit_extras(profile, problem, arch), std::back_inserter(declared));
   for (const std::string& extra : found.extras) {

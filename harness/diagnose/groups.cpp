@@ -91,7 +91,7 @@ std::vector<Cluster> clusters_of(StoredRun& run) {
   return clusters;
 }
 
-// With the batch of the call that failed. Nothing for a recorded case.
+// Returns the case's line with the batch of the call that failed, or nothing for a recorded case.
 std::optional<CaseLine> line_of(const Result& result) {
   try {
     CaseLine line = parse_case_line(result.case_line);
@@ -128,7 +128,7 @@ Separation separation_of(const StoredRun& run, const Cluster& cluster) {
   return separate(failing, passing);
 }
 
-// Those that two in three of the members show.
+// Returns the patterns that two in three of the members show.
 std::vector<PatternKind> shared_patterns(const Cluster& cluster) {
   std::map<PatternKind, int64_t> counts;
   for (const Result* result : cluster.members) {

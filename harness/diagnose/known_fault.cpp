@@ -12,7 +12,7 @@
 namespace moecheck {
 namespace {
 
-// For one run of the model kernel, of which there are about a dozen.
+// The budget for one run of the model kernel, of which there are about a dozen.
 constexpr double kMostMutantProducts = 1e9;
 constexpr double kMostMutantBytes = 512e6;
 // A fault must leave at most this share of a correct kernel's distance, and half of any rival's.
@@ -38,7 +38,7 @@ class RememberedExperts final : public ExpertStore {
   mutable std::map<int64_t, TensorMap> made_;
 };
 
-// As many tokens of a layer as the budget allows, with the wrong ones first.
+// Returns as many tokens of a layer as the budget allows, with the wrong ones first.
 std::vector<int64_t> affordable_tokens(const faulty::Call& call, const std::optional<Mismatch>& mismatch) {
   const LayerSpec& spec = call.layer;
   const double routes = static_cast<double>(spec.top_k) + (spec.shared_scheme ? 1 : 0);
@@ -76,7 +76,8 @@ bool is_affordable(const faulty::Call& call) {
 
 using ValueRows = std::vector<std::vector<float>>;
 
-// For each token and expert, how often it was chosen and with what weight: the order of slots is free.
+// Gives, for each token and expert, how often it was chosen and with what weight, since the order of slots is
+// free.
 ValueRows routes_as_rows(const faulty::Call& call, const TensorMap& outputs) {
   const int64_t experts = std::get<RouteSpec>(call.problem.op).experts + call.router->n_shared;
   ValueRows rows(call.tokens, std::vector<float>(2 * experts));

@@ -24,7 +24,7 @@ Culprit stage_of(Data probe) {
                               static_cast<int>(Data::ProbeX));
 }
 
-// With the values that legal arithmetic gives, whichever verdict found the failure.
+// Compares with the values that legal arithmetic gives, whichever verdict found the failure.
 std::optional<Mismatch> mismatch_of(const FailedProbe& probe) {
   const Examination& examination = probe.examination;
   if (!examination.outputs.contains("out")) return std::nullopt;

@@ -5,8 +5,8 @@
 
 namespace moecheck {
 
-// From the examination of a collective case, with any diagnosis, to one result for each rank. `origin` is the
-// backend's latest when the examination ended.
+// Splits the examination of a collective case, with any diagnosis, into one result for each rank. `origin` is
+// the backend's latest when the examination ended.
 std::vector<Result> results_of_ranks(const Case& whole, const Examination& examination,
                                      const FailureOrigin& origin);
 

@@ -19,7 +19,7 @@ class Shrinker {
   // `seconds` is for one failure; 0 shrinks none. `hang_seconds` is what a call that hangs costs.
   Shrinker(double seconds, double hang_seconds) : seconds_(seconds), hang_seconds_(hang_seconds) {}
 
-  // Nothing if no smaller case was found to fail in the same way, or this failure's turn has passed.
+  // Returns nothing if no smaller case was found to fail in the same way, or this failure's turn has passed.
   std::optional<ShrunkCase> shrink(Examiner& examiner, Backend& backend, const CaseLine& line,
                                    const Examination& failure);
 

@@ -15,7 +15,7 @@ constexpr double kMostBytesForAllProbes = 4e6;
 constexpr double kMostBytesForPlainProbe = 3e8;
 constexpr int64_t kRowsOfLargeProbe = 128;
 
-// Those that exist at sizes that the backend takes.
+// Returns the probes that exist at sizes that the backend takes.
 std::vector<CaseLine> probes_from(const Backend& backend, Data last,
                                   const std::function<CaseLine(Data)>& line_for) {
   const BackendDescription& description = backend.description();

@@ -10,7 +10,8 @@ namespace moecheck {
 
 class StageFinder {
  public:
-  // For a failure of `line`. What the probes showed is kept, so further failures in a scheme cost few calls.
+  // Finds the stage to blame for a failure of `line`. What the probes showed is kept, so further failures in
+  // a scheme cost few calls.
   Culprit find(Examiner& examiner, Backend& backend, const CaseLine& line, const Result& failed);
 
  private:

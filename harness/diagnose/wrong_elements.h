@@ -32,7 +32,7 @@ class WrongElements {
   std::span<const float> actual(int64_t row) const { return row_of<float>(mismatch_.actual, row); }
   std::span<const uint8_t> flags(int64_t row) const { return row_of<uint8_t>(mismatch_.wrong, row); }
 
-  // Those with a wrong element.
+  // The rows that have a wrong element.
   const std::vector<WrongRow>& rows() const { return rows_; }
   const std::set<int64_t>& tokens() const { return tokens_; }
   const std::set<int64_t>& columns() const { return columns_; }
@@ -68,7 +68,7 @@ class WrongElements {
 };
 
 ErrorPlace error_place(const WrongElements& wrong);
-// Its `relative` and `not_finite`.
+// Measures the error. Only `relative` and `not_finite` of the result are set.
 ErrorSize error_size(const WrongElements& wrong);
 // Values that `dtype` holds are given in its bits.
 WrongElement first_wrong_element(const WrongElements& wrong, const Format* dtype);

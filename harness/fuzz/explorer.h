@@ -12,7 +12,7 @@ class Explorer {
   Explorer(FuzzSpace space, uint64_t seed, int64_t first_draw)
       : space_(std::move(space)), seed_(seed), draws_(first_draw), last_taken_(first_draw) {}
 
-  // Nothing once a long run of draws has held no case that the backend takes.
+  // Returns the next case, or nothing once a long run of draws has held no case that the backend takes.
   std::optional<CaseLine> next();
   void learn(const CaseLine& line, bool taken);
 

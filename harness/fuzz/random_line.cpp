@@ -137,7 +137,7 @@ class LineDraw {
     maybe(fmt::format("routing.valid_tokens={}", any_of(0, line_.tokens)));
   }
 
-  // Those whose values the table of keys cannot list.
+  // Draws the options whose values the table of keys cannot list.
   void add_dependent_options() {
     if (line_.op == Op::Layout) add_layout();
     if (const int64_t ranks = any_of(2, 4); one_in(rarity_))

@@ -38,7 +38,7 @@ Profiles with_roundings(Profiles profiles, const std::vector<RoundingPoint>& poi
   return profiles;
 }
 
-// With and without the step. Where it is new, it comes last.
+// Returns each profile with and without the step. Where the step is new, it comes last.
 Profiles with_step(const Profiles& profiles, EpilogueStep step) {
   return crossed(profiles, std::array{false, true}, [step](Profile& profile, bool named) {
     if (!named) std::erase(profile.epilogue, step);
@@ -214,7 +214,8 @@ Profiles math_profiles(const CaseLine& line, const Profile& profile) {
                  [](Profile& result, const ActivationMath& math) { result.act_math = math; });
 }
 
-// As torch's sum, a shuffle among threads, or tiles of slots give them. No two add `slots` terms alike.
+// Returns the orders of torch's sum, of a shuffle among threads, and of tiles of slots. No two add `slots`
+// terms alike.
 std::vector<SumOrder> sum_orders(int64_t slots) {
   std::vector<SumOrder> orders;
   for (const int64_t run : {0, 4, 2, 8}) {

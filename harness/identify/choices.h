@@ -26,7 +26,8 @@ struct Choice {
   std::optional<ExpertStep> gemm;  // if it is a GEMM's arithmetic
 };
 
-// From the end of the layer to its start, and then the fine ones: the order in which probes can isolate them.
+// Returns the choices in the order in which probes can isolate them: from the end of the layer to its start,
+// and then the fine ones.
 std::vector<Choice> choices_for(const SearchSpace& space);
 
 // Where the search starts.

@@ -37,7 +37,7 @@ WeightDraft spelled_w13(const ProbeLayer& layer, std::span<const GateAndUp> pair
   return w13;
 }
 
-// Of either sign, below 2, with 2 to 8 significant bits.
+// Draws a value of either sign and below 2, with 2 to 8 significant bits.
 float few_bits(const Random& random, int64_t index, int binades) {
   const auto bits = static_cast<int>(random.of("bits").below(index, 7));
   const auto value = std::bit_cast<uint32_t>(2 * spread_value(random, index, binades));

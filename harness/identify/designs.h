@@ -46,7 +46,7 @@ Probes table_probes(const ProbeLayer& layer);
 
 // Scales and router weights on both sides of a value at which one ulp more changes an output.
 Probes edge_probes(const ProbeLayer& layer, const Profile& profile);
-// Only the router weights.
+// These probes put only the router weights on such an edge.
 Probes sum_edge_probes(const ProbeLayer& layer, const Profile& profile, const Random& random);
 
 // hard_designs.cpp

@@ -29,7 +29,7 @@ void remove_rounding(RouteStep& next) {
   if (auto* store = std::get_if<step::Store>(&next)) store->rounds = false;
 }
 
-// So many rows, from as near `first` as their scales allow.
+// Keeps `count` rows, from as near `first` as their scales allow.
 void keep_rows(Matrix& weights, std::vector<float>& bias, int64_t first, int64_t count) {
   first -= first % weights.block_rows;
   const int64_t end = std::min(first + count, weights.rows);

@@ -7,7 +7,7 @@
 
 namespace moecheck {
 
-// From x to z, from z to h, and from h to the weighted y.
+// The steps go from x to z, from z to h, and from h to the weighted y.
 enum class ExpertStep : uint8_t { First, Activation, Second };
 inline constexpr std::array kExpertSteps{ExpertStep::First, ExpertStep::Activation, ExpertStep::Second};
 

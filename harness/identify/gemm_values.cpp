@@ -144,7 +144,7 @@ class GemmList {
  public:
   GemmList(const SearchSpace& space, const GemmSite& site) : space_(space), site_(site) {}
 
-  // With each interval and each of these splits.
+  // Adds the GEMM with each interval and each of these splits.
   void add(GemmArithmetic gemm, std::span<const int64_t> intervals, const Gemms& splits) {
     if (space_.declared && gemm.scaling == Scaling::BlockRescaled) return;
     std::set<std::vector<int64_t>>& seen = seen_[{gemm.unit, gemm.scaling, gemm.rounds_scales}];

@@ -1,4 +1,9 @@
-// Finds the profile that reproduces a black box's bits. docs/identify.md has the method.
+// Finds the profile that reproduces a black box's bits.
+//
+// Each probe (designs.h) depends on few choices. The search runs the reference under every value of one
+// choice, drops those that fall behind, and aims later probes with what it has found. A profile that fits all
+// probes must then hold at the layer's full size, on inputs that tell it from its rivals (rival_search.h),
+// and on fresh data. After a miss the search learns from it and tries again, up to eight times.
 #pragma once
 
 #include <functional>

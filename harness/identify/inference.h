@@ -1,4 +1,8 @@
-// What `check` finds out about a backend's arithmetic by itself. docs/identify.md has the method.
+// What `check` finds out about a backend's arithmetic by itself.
+//
+// A few probes sketch the kernel, and the rows that the sketch misses decide its last bits. Small layers
+// share one sketch for each scheme and range of batch sizes. A large layer gets its own, and if that does not
+// fit it is probed at full size, since kernels split only deep sums.
 //
 // It looks only at a case that the declared profile has not failed, and only makes the evidence stronger. So
 // it can neither fail a legal kernel nor excuse another.
@@ -19,8 +23,8 @@ class ProfileInference {
   // What it gives depends on the case alone, not on those before it, so that shards and resumed runs agree.
   void strengthen(Backend& backend, const Case& test, const ProfileChoice& profiles,
                   Examination& examination);
-  // The same without a call of the backend, which may be in use meanwhile, so any thread may do this. Returns
-  // false, and changes nothing, if it would take a probe that strengthen() has not sent yet.
+  // Does as strengthen() without calling the backend, which may be in use meanwhile, so any thread may do
+  // this. Returns false, and changes nothing, if it would take a probe that strengthen() has not sent yet.
   bool strengthen_if_probed(Backend& backend, const BackendDescription& description, const Case& test,
                             const ProfileChoice& profiles, Examination& examination);
 

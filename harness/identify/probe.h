@@ -83,7 +83,8 @@ class ProbeLayer {
 
   // The probe's tokens in as many batches as they need, each without what cannot reach its output.
   std::vector<Problem> models(const Probe& probe) const;
-  // The same batches as the black box gets them: with every route, and filled up with copies of the tokens.
+  // Returns the probe's batches as the black box gets them: with every route, and filled up with copies of
+  // the tokens.
   std::vector<Case> calls(const Probe& probe) const;
   // The reference's outputs for all the tokens.
   std::vector<float> predict(const Probe& probe, const Profile& profile) const;

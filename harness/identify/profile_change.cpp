@@ -5,7 +5,7 @@
 namespace moecheck {
 namespace {
 
-// With each GEMM's fields under its own prefix, and without the rounding points.
+// Returns the profile's fields, with each GEMM's under its own prefix, and without the rounding points.
 Params::Entries comparable_fields(Profile profile) {
   profile.round.clear();
   Params params = to_params(profile);

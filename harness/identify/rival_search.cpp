@@ -31,7 +31,7 @@ constexpr std::array kSites{kFirstCancels,         kFirstCancels,         kFirst
                             Site{HardData::Wide},  Site{HardData::Tiny}};
 
 constexpr int64_t kScoutedTokens = 4;
-// In values of h, at each site. A last bit flips a rounding to bf16 once in 65,536.
+// A batch's size at each site, counted in values of h. A last bit flips a rounding to bf16 once in 65,536.
 constexpr std::array<int64_t, 6> kBatchValues{1 << 12, 1 << 15, 1 << 16, 1 << 16, 1 << 16, 1 << 16};
 // The rivals' GEMMs together compute at most so many values.
 constexpr int64_t kMostGemmValues = 3'000'000;
@@ -76,7 +76,7 @@ struct Lead {
 
 bool apart(float a, float b) { return a < b || a > b; }
 
-// Of the values that differ, with their places. 0 if none does.
+// Hashes the values that differ, with their places. Returns 0 if none does.
 uint64_t hash_differences(const Floats& base, const Floats& other) {
   uint64_t hash = 0;
   for (int64_t i = 0; i < std::ssize(base); ++i) {

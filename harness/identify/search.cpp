@@ -16,7 +16,7 @@ namespace {
 
 // While no value fits, only so many of the nearest go on to the next probe.
 constexpr size_t kMostEntrants = 16;
-// By which a value may fall behind on some probes, where it is held to all of them.
+// The margin by which a value may fall behind on some probes, where it is held to all of them.
 constexpr int64_t kSlack = 24;
 
 std::string profile_key(const Profile& profile) {
@@ -128,7 +128,7 @@ int64_t Search::distance(const Profile& profile, const Indices& probes) {
   return total;
 }
 
-// For each entrant, a few of the GEMM's bare results on each probe.
+// Returns, for each entrant, a few of the GEMM's bare results on each probe.
 std::vector<std::string> Search::sampled_bits(ExpertStep gemm, const Indices& probes,
                                               const std::vector<Entrant>& entrants) const {
   std::vector<std::string> bits(entrants.size());

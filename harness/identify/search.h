@@ -50,7 +50,7 @@ class Search {
   // Each step takes the one change that comes nearest, so that few observations are not explained by many
   // small changes.
   bool descend(Breadth breadth);
-  // For a GEMM that no named unit fits on its own probes.
+  // Tries unnamed units on a GEMM that no named unit fits on its own probes.
   void fit_units();
   // Takes a profile that fits everything as the best.
   void adopt(const Profile& profile) { best_ = profile; }

@@ -53,7 +53,7 @@ class WeightDraft {
 
 // How many binades the values of a format can usefully spread over.
 int useful_binades(const Format& format);
-// Of either sign, below 1, and spread evenly over so many binades.
+// Draws a value of either sign and below 1, spread evenly over so many binades.
 float spread_value(const Random& random, int64_t index, int binades);
 float power_of_two_above(float value);
 

@@ -101,7 +101,7 @@ void infer_hidden_routing(Submission& submission, const Router& router) {
   submission.tokens = std::move(tokens);
 }
 
-// For a layer whose profile leaves something open.
+// Judges a layer whose profile leaves something open.
 Judgement judge_open_layer(const Submission& submission) {
   if (submission.test_case.probe) {
     Judgement probed = judge_probe(submission);

@@ -9,7 +9,7 @@
 namespace moecheck {
 namespace {
 
-// With its tokens numbered as in the whole case.
+// Renumbers a rank's failure, so that its tokens count as in the whole case.
 Judgement as_failure_of_the_whole(Judgement failure, TokenRange range) {
   if (!failure.mismatch) return failure;
   Mismatch& mismatch = *failure.mismatch;
@@ -22,7 +22,7 @@ Judgement as_failure_of_the_whole(Judgement failure, TokenRange range) {
   return failure;
 }
 
-// With its tokens numbered from 0.
+// Judges one rank, with its tokens numbered from 0.
 Judgement judge_rank(const Case& whole, int64_t rank, const TensorMap& outputs, const Profile& profile,
                      const std::string& arch) {
   const TokenRange range = token_ranges(whole.problem)[rank];

@@ -14,7 +14,7 @@
 namespace moecheck {
 namespace {
 
-// For values that span the dtype's range, whose norm would describe only the largest few.
+// The median suits values that span the dtype's range, whose norm would describe only the largest few.
 std::optional<double> median_width(const std::vector<Interval>& legal) {
   std::vector<double> widths;
   for (const Interval& values : legal) {

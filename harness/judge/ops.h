@@ -8,7 +8,7 @@ namespace moecheck {
 // data fixes the bits, and otherwise within what legal arithmetic allows. All rows are compared.
 Judgement judge_op(const Submission& submission);
 
-// Its parts for some of the ops.
+// These each judge one op.
 Judgement judge_quantize(const Submission& submission);
 Judgement judge_align(const Submission& submission);
 Judgement judge_activation_quantize(const Submission& submission);

@@ -9,7 +9,7 @@
 namespace moecheck {
 namespace {
 
-// In place of an expert, for a route that stands in two places.
+// Takes the place of the expert of a route that stands in two places.
 constexpr float kTwice = -2;
 
 Tensor integers_as_values(const Tensor& tensor) {
@@ -26,7 +26,7 @@ std::optional<Mismatch> out_of_range(const Submission& submission, const std::st
   return compare_bits({name, &kF32, f32_tensor(actual.shape(), expected), actual});
 }
 
-// For each route, the expert of the block in which it stands, or -1.
+// Returns, for each route, the expert of the block in which it stands, or -1.
 std::vector<float> experts_of_routes(const Submission& submission, const Tensor& wanted, int64_t used) {
   const std::span<const int32_t> sorted = submission.outputs.at("sorted_routes").values<int32_t>();
   const std::span<const int32_t> blocks = submission.outputs.at("block_experts").values<int32_t>();

@@ -17,13 +17,14 @@ void sleep_unless_stopped(double seconds);
 // It is asked to end, and waited for, if it still runs when this object goes.
 class Child {
  public:
-  // With a `log`, what it prints is appended there.
+  // Starts the command. With a `log`, what it prints is appended there.
   explicit Child(const Words& command, const std::filesystem::path& log = {});
   ~Child();
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
 
-  // Its status as a shell gives it: 128 and the number for a signal, and 127 if it could not start.
+  // Returns the exit status as a shell gives it: 128 plus the number for a signal, and 127 if it could not
+  // start.
   int wait();
 
  private:

@@ -4,7 +4,7 @@
 
 namespace moecheck {
 
-// Those that this process may use, and at least 1.
+// Counts the GPUs that this process may use. Returns at least 1.
 int64_t count_gpus();
 // The ids of the processes that compute on the first so many. Only NVIDIA's driver is asked.
 Words processes_on_gpus(int64_t count);

@@ -1,4 +1,4 @@
-// One night in a history: its folder, its settings and its summary. docs/nightly.md is the manual.
+// One night in a history: its folder, its settings and its summary. docs/gate.md is the manual.
 #pragma once
 
 #include <filesystem>
@@ -57,7 +57,7 @@ class Night {
   NightSettings settings_;
 };
 
-// As a shell splits them, by its quotes, but with nothing expanded or run.
+// Splits words as a shell does, by its quotes, but expands and runs nothing.
 Words split_words(const std::string& text);
 
 }  // namespace moecheck

@@ -9,7 +9,7 @@ namespace moecheck {
 
 // Submits the shards and the job that concludes the night, and waits for them.
 void run_on_slurm(const Night& night, bool accept);
-// Nothing if Slurm does not answer.
+// Returns nothing if Slurm does not answer.
 std::optional<Words> slurm_jobs_of(const Night& night);
 void cancel_slurm_jobs(const Night& night);
 

@@ -19,7 +19,7 @@
 namespace moecheck {
 namespace {
 
-// As `srun --gpus-per-task=1` leaves it.
+// A task sees just one device under `srun --gpus-per-task=1`, for example.
 bool sees_one_device() {
   return std::ranges::any_of(
       std::array{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"},

@@ -60,7 +60,7 @@ std::unique_ptr<Agents> Agents::under_mpirun(const std::filesystem::path& mpirun
                                              double seconds) {
   auto agents = std::make_unique<Agents>(new_address(), ranks);
   const std::filesystem::path folder = agents->folder_.emplace().path();
-  // By descriptor, since LD_PRELOAD cannot hold a path with a space.
+  // The library is named by descriptor, since LD_PRELOAD cannot hold a path with a space.
   const std::filesystem::path library = runtime_dir() / "mpi" / "loopback.so";
   const Descriptor loopback(open(library.c_str(), O_RDONLY | O_CLOEXEC));
   if (!loopback) fail_to_start(library.string() + " is missing: build or install moecheck again");

@@ -21,7 +21,7 @@ struct FailureOrigin {
   std::map<int64_t, Failure> culprits;  // none if the ranks only declined
 };
 
-// At least one rank did not pass.
+// Finds the rank at fault. At least one rank did not pass.
 FailureOrigin find_origin(const std::vector<RankEnding>& ranks);
 
 }  // namespace moecheck

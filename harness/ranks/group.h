@@ -16,7 +16,7 @@ class RankGroup final : public Backend {
   RankGroup(BackendLocation location, std::shared_ptr<WeightCache> weights, BackendOptions options);
   ~RankGroup() override;
 
-  // For the latest request that failed.
+  // Where the latest failed request went wrong.
   const FailureOrigin& origin() const { return origin_; }
 
   const BackendDescription& description() const override { return description_; }

@@ -16,7 +16,7 @@ std::vector<std::string> mpirun_command(const std::filesystem::path& mpirun, int
                                         const std::filesystem::path& folder, const std::string& preload,
                                         const std::vector<std::string>& program);
 
-// Those that this process may run on.
+// Counts the cores that this process may run on.
 int64_t usable_cores();
 
 }  // namespace moecheck

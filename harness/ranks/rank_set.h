@@ -25,7 +25,7 @@ class RankSet {
   // Makes the request of every rank at once, each in a thread.
   std::vector<RankEnding> on_all_ranks(const std::function<Completion(Backend&, int64_t rank)>& request);
   bool is_connected() const;
-  // For ranks that may be waiting for each other, and so would not exit when asked.
+  // Kills ranks that may be waiting for each other, and so would not exit when asked.
   void kill();
 
  private:

@@ -15,7 +15,8 @@
 namespace moecheck {
 namespace {
 
-// In a process group of its own, which Ctrl-C does not reach. 0 if there is no shell.
+// The sweeper runs in a process group of its own, which Ctrl-C does not reach. Returns 0 if there is no
+// shell.
 pid_t start_sweeper(const Descriptor& lifeline, std::string folder) {
   std::array<std::string, 3> words{
       "sh", "-c", R"(trap '' HUP INT TERM; exec >/dev/null 2>&1; read -r _; rm -rf -- "$0")"};

@@ -15,7 +15,7 @@ class Agents;
 ExitCode run_among_tasks(std::optional<int64_t> ranks, double start_seconds,
                          const std::function<ExitCode()>& command);
 
-// Those tasks; null if there are none.
+// Returns the launcher's tasks, or null if there are none.
 Agents* launcher_tasks();
 
 }  // namespace moecheck

@@ -19,7 +19,7 @@ struct Scorecard {
   bool catches_enough_mutations() const;
 };
 
-// With `verbose`, each fault's case and what the verdict said, too.
+// With `verbose`, the text also has each fault's case and what the verdict said.
 std::string scorecard_text(const Scorecard& card, bool verbose);
 std::string scorecard_json(const Scorecard& card);
 

@@ -1,4 +1,4 @@
-// The built-in hardware table, and the files that --hardware names. docs/rooflines.md gives their format.
+// The built-in hardware table, and the files that --hardware names. docs/timing.md gives their format.
 #pragma once
 
 #include <string>

@@ -48,7 +48,7 @@ void redirect_replay(Result& result, const fs::path& kept, const fs::path& moved
     failure->replay.file = moved;
 }
 
-// Of the accelerator, where there are several devices.
+// Where there are several devices, this draws the accelerator's roofline.
 std::string roofline_picture(const StoredRun& run) {
   std::string picture;
   for (const Device& device : run.devices) {
@@ -73,7 +73,7 @@ void write_run_files(const fs::path& folder, const StoredRun& run) {
     write_file_atomically(folder / "roofline.svg", picture);
 }
 
-// Its replay commands would otherwise run the failure files of the run that takes its place.
+// A moved run's replay commands would otherwise run the failure files of the run that takes its place.
 void redirect_moved_run(const fs::path& folder) {
   if (!fs::exists(folder / "failures")) return;
   try {

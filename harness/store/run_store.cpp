@@ -12,7 +12,8 @@
 namespace moecheck {
 namespace {
 
-// For readers that know nothing of the journal, and against a crash of the machine.
+// results.json is saved this often, for readers that know nothing of the journal, and against a crash of the
+// machine.
 constexpr std::chrono::seconds kSaveInterval{5};
 // A save rewrites every result, so a long run would otherwise do little else.
 constexpr int kWorkPerSave = 20;

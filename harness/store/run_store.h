@@ -18,9 +18,9 @@ class RunStore {
 
   const RunFolder& folder() const { return folder_; }
 
-  // For a run that has its backends. Gives it what the run that it resumes had found, in order.
+  // Starts storing a run that has its backends. If it resumes another, it gets that one's results, in order.
   void begin(StoredRun& run);
-  // Its last `count` results, all or none.
+  // Saves the run's last `count` results, all or none.
   void save_newest(const StoredRun& run, size_t count);
   void save_header_next() { next_save_ = Clock::time_point::min(); }
   void finish(const StoredRun& run);

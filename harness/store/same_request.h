@@ -11,7 +11,7 @@ namespace moecheck {
 
 // How `other` was asked for something else than `run`, as a sentence about `other`.
 std::optional<std::string> other_request(const StoredRun& run, const StoredRun& other);
-// The same for the backends that ran, apart from their devices.
+// Says how the two runs' backends differ, if they do. Their devices are not compared.
 std::optional<std::string> other_backends(const StoredRun& run, const StoredRun& other);
 
 // Adds a host to StoredRun::host, unless it is there.

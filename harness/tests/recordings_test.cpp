@@ -1,4 +1,6 @@
-// Holds the reference to what Hopper GPUs computed. docs/matrix-units.md says how the recordings are made.
+// Holds the reference to what Hopper GPUs computed. recordings/h100.json holds the results of this command:
+//   moecheck check --backend cuda --tactic few_tokens,mma_sync --suite harness/tests/recordings/gemms.json
+//                  --no-properties --out rec
 #include <gmock/gmock.h>
 
 #include "cases/files/json.h"

@@ -19,7 +19,7 @@ struct ExactStage {
   bool per_route;
 };
 
-// In the order in which they are computed.
+// The stages stand in the order in which they are computed.
 constexpr std::array<ExactStage, 8> kStages{{
     {"x_q_scale", Holds::Scales, false},
     {"x_q", Holds::Codes, false},

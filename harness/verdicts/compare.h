@@ -10,7 +10,7 @@
 
 namespace moecheck {
 
-// The same bits, or both NaN. So +0 and -0 differ.
+// True if both have the same bits, or both are NaN. So +0 and -0 differ.
 bool same_bits(float a, float b);
 
 // A tensor of codes in `format` as F32 values. A packed format doubles the last axis.
@@ -32,9 +32,9 @@ struct Comparison {
   std::vector<uint8_t> counted;
 };
 
-// Nothing when every counted element has the same bits.
+// Returns nothing when every counted element has the same bits.
 std::optional<Mismatch> compare_bits(const Comparison& comparison);
-// Nothing when no flag of `wrong`, which has one for each element, is set.
+// Returns nothing when no flag of `wrong`, which has one for each element, is set.
 std::optional<Mismatch> mismatch_at(const Comparison& comparison, const std::vector<uint8_t>& wrong);
 
 int64_t count_wrong(const Mismatch& mismatch);

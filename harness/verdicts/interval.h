@@ -12,6 +12,7 @@
 namespace moecheck {
 
 // "A few fp32 ulps": how far a function, a quotient or a short chain of products may be off, relatively.
+// It is four ulps, which is fitted with verdict_rates_test.
 inline constexpr float kFewUlps = 0x1p-21F;
 // What flushing an fp32 subnormal can lose.
 inline constexpr float kUnderflow = std::numeric_limits<float>::min();
@@ -112,12 +113,12 @@ class Grid {
     return greater(bits_float(float_bits(value) & kF32InfinityBits), smallest_normal_) * relative_half_step_;
   }
 
-  // To nearest even, as if the exponent had no upper limit.
+  // Rounds to nearest even, as if the exponent had no upper limit.
   float nearest(float value) const {
     const double aligner = half_step(value) * 0x3p52;
     return static_cast<float>((value + aligner) - aligner);
   }
-  // The same, with overflow to infinity.
+  // Rounds to nearest even, and overflows to infinity.
   float round(float value) const {
     const float rounded = nearest(value);
     return std::fabs(rounded) <= largest_ ? rounded : value * kUnbounded;

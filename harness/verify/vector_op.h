@@ -11,8 +11,8 @@ namespace moecheck {
 
 struct VectorOp {
   std::string_view name;
-  // From the file's parameters (null values dropped, lists joined by commas) and its inputs, never its
-  // expected outputs, to tensors named and typed as the file's. Throws InputError to refuse.
+  // Takes the file's parameters (null values dropped, lists joined by commas) and its inputs, but never its
+  // expected outputs. Returns tensors named and typed as the file's. Throws InputError to refuse.
   std::function<TensorMap(const Params& params, const TensorMap& inputs)> run;
 };
 

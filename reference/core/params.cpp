@@ -18,7 +18,7 @@ const Params::Value* find_value(const Params::Entries& entries, std::string_view
 }
 
 [[noreturn]] void refuse_type(std::string_view key, const Params::Value& value, std::string_view wanted) {
-  // Else a number in quotes would read as "must be a number, not '1'".
+  // Without this, a number in quotes would read as "must be a number, not '1'".
   const bool is_text = std::holds_alternative<std::string>(value);
   refuse("'{}' must be {}, not {}'{}'", key, wanted, is_text ? "the text " : "", to_string(value));
 }

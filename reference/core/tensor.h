@@ -77,7 +77,7 @@ class Tensor {
   Tensor clone() const;
   Tensor gather(std::span<const int64_t> indices) const;  // a copy of these entries of the first axis
 
-  // The same type, shape and bytes.
+  // Tensors are equal if they have the same type, shape and bytes.
   bool operator==(const Tensor& other) const;
 
  private:
@@ -107,7 +107,7 @@ struct TensorType {
 using TensorTypes = std::map<std::string, TensorType, std::less<>>;
 
 TensorTypes types_of(const TensorMap& tensors);
-// Of all of them. A double, since it serves estimates and must not overflow.
+// The bytes of all these tensors. It is a double, since it serves estimates and must not overflow.
 double byte_size(const TensorTypes& types);
 std::string to_string(const TensorType& type);  // "BF16[2,3]"
 

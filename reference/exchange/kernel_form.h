@@ -20,7 +20,7 @@ TensorTypes kernel_input_types(const Problem& problem);
 TensorTypes kernel_output_types(const Problem& problem);
 
 TensorMap kernel_inputs(const Problem& problem);
-// From what a kernel wrote to tensors of output_types(), without whatever it was free to leave unwritten.
+// Turns what a kernel wrote into tensors of output_types(), without whatever it was free to leave unwritten.
 // Stages stay as they are.
 TensorMap results_of_kernel(const Problem& problem, TensorMap written);
 
@@ -36,7 +36,7 @@ TensorMap packed_tensors(const Problem& problem, const RowGrouping& grouping, Te
 // The reverse, to [rows, width]. `plain` has the types from which the tensors were packed.
 TensorMap unpacked_tensors(const Problem& problem, const RowGrouping& grouping, TensorMap packed,
                            const TensorTypes& plain);
-// Those of x_q and its scales, for so many rows.
+// The types of x_q and its scales, for so many rows.
 TensorTypes quantized_x_types(const LayerSpec& spec, int64_t rows);
 
 }  // namespace moecheck

@@ -50,7 +50,7 @@ inline constexpr Format kInt4{"int4", FormatKind::Integer, 4, 0, 0, Specials::No
 inline constexpr Format kUint4{"uint4", FormatKind::Unsigned, 4, 0, 0, Specials::None, DType::U8};
 
 std::span<const Format* const> all_formats();
-// Also takes "e4m3" for e4m3fn, and the long names of the wide formats ("bfloat16").
+// Besides a format's own name, this takes "e4m3" for e4m3fn, and long names such as "bfloat16".
 const Format& find_format(std::string_view name);
 // The format of a tensor of F32, BF16 or F16.
 const Format& float_format(DType dtype);
@@ -68,7 +68,7 @@ float max_value(const Format& format);
 
 // `value` rounded to the nearest even value of `format`.
 float round_to(const Format& format, double value);
-// The same for many values, in place, and fast.
+// Rounds many values in place, at vector speed.
 void round_all(const Format& format, std::span<float> values);
 
 // The distance between neighbouring values of `format` at the magnitude of `value`.

@@ -44,7 +44,7 @@ TensorTypes weight_types(std::string_view name, const Quantization& quantization
 // The reverse of read_matrix, to tensors of weight_types(). With `halves`, per-tensor scales are [2].
 TensorMap write_weight(const Matrix& matrix, std::string_view name, const Quantization& quantization,
                        bool halves = false);
-// The same for activations, whose NAME_scale is always 2-D and whose NAME_scale2 is 1-D.
+// The types of quantized activations, whose NAME_scale is always 2-D and whose NAME_scale2 is 1-D.
 TensorTypes activation_types(std::string_view name, const Quantization& quantization, int64_t rows,
                              int64_t cols);
 TensorMap write_activation(const Matrix& matrix, std::string_view name, const Quantization& quantization);
@@ -56,7 +56,7 @@ Matrix slice_rows(const Matrix& matrix, int64_t begin, int64_t end);
 
 // The values of one row, in fp32 as (code - zero) * (block_scale * row_scale).
 void dequantize_row(const Matrix& matrix, int64_t row, std::span<float> values);
-// All of them, as F32 [rows, cols].
+// Returns all the matrix's values, as F32 [rows, cols].
 Tensor dequantize(const Matrix& matrix);
 
 // Calls body(begin, end) in parallel on ranges of rows that are worth a thread and start at a `multiple`.

@@ -24,7 +24,7 @@ struct Quantization {
   bool scaled() const { return scale != nullptr; }
   bool per_tensor() const { return scaled() && block_rows == kWholeAxis; }
   bool blocked() const { return scaled() && block_cols != kWholeAxis; }  // scales vary along a row
-  // Only these take `x_scale` and `act_scale`.
+  // Whether this quantization can take `x_scale` and `act_scale`.
   bool takes_static_scale() const { return per_tensor() || (global_scale && !global_per_row); }
   bool has_fnuz_form() const { return element == &kE4m3 && scale == &kF32; }
   // MX formats and NVFP4, whose scales have 8 bits, fix the size of their groups.
@@ -54,7 +54,7 @@ struct SchemeOptions {
 
 // The schemes that every backend is sent. Any other is a feature.
 std::vector<std::string> standard_scheme_names();
-// Those, and the other pairs of formats that kernels ship.
+// The standard schemes, and the other pairs of formats that kernels ship.
 std::vector<std::string> scheme_names();
 // Every pair of a format of weights and one of activations.
 std::vector<std::string> all_scheme_names();
@@ -67,7 +67,7 @@ std::string_view weight_format_name(const Scheme& scheme);
 std::string_view activation_format_name(const Scheme& scheme);
 // The same scheme with other groups.
 Scheme with_group_size(const Scheme& scheme, int64_t group_size);
-// As features_of() a problem.
+// The features that a backend must declare to get this scheme.
 std::vector<std::string> features_of(const Scheme& scheme);
 inline constexpr const char* kGroupSizeFeature = "group_size";
 // The name that finds it, such as "fp8_block_fnuz".

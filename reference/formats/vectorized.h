@@ -10,7 +10,7 @@
 #define MOECHECK_VECTORIZED
 #endif
 
-// Before a loop whose arrays do not overlap.
+// Put this before a loop whose arrays do not overlap.
 #ifdef __clang__
 #define MOECHECK_INDEPENDENT_ITERATIONS
 #else

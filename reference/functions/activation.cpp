@@ -79,7 +79,7 @@ Number gate_function(const Activation& activation, Number g) {
   return g;
 }
 
-// In the order of a formula's arguments.
+// The variables stand in the order of a formula's arguments.
 constexpr std::string_view kVariables = "g,a,alpha,u,up,beta";
 constexpr size_t kUpWithBeta = 3;
 constexpr size_t kBareUp = 4;

@@ -37,7 +37,7 @@ class ActivationMath {
   // `text` is a name or a formula; docs/profiles.md has the names and the variables.
   ActivationMath with(ActivationKind kind, std::string_view text) const;
   std::string text(ActivationKind kind) const;
-  // Null where f(g) is correctly rounded.
+  // Returns null where f(g) is correctly rounded.
   const Expression* formula(ActivationKind kind) const;
   // Whether the formula multiplies by u itself, and so gives h.
   bool gives_h(ActivationKind kind) const;

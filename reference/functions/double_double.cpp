@@ -30,7 +30,7 @@ DoubleDouble two_product(double a, double b) {
   return {product, ((x.hi * y.hi - product) + x.hi * y.lo + x.lo * y.hi) + x.lo * y.lo};
 }
 
-// For |x| <= ln(2) / 2.
+// The series holds for |x| <= ln(2) / 2.
 DoubleDouble expm1_series(DoubleDouble x) {
   DoubleDouble sum = 1;
   for (int n = 24; n >= 2; --n) sum = 1 + sum * x / n;

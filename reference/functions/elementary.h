@@ -12,7 +12,7 @@ float exact_sigmoid(float x);
 float exact_sqrt_softplus(float x);
 float exact_silu(float x, float alpha = 1);  // x * sigmoid(alpha * x)
 
-// The same for many values, at vector speed. `results` must not overlap `x`.
+// Computes the same function for many values, at vector speed. `results` must not overlap `x`.
 void exact_exp(std::span<const float> x, std::span<float> results);
 void exact_silu(std::span<const float> x, float alpha, std::span<float> results);
 

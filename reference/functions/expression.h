@@ -23,7 +23,7 @@ class Expression {
 
   // Each variable that is used has as many values as `results`, which overlaps none of them.
   void evaluate(std::initializer_list<std::span<const float>> variables, std::span<float> results) const;
-  // Its scalar twin.
+  // Evaluates one set of variables. This is the scalar twin of the vectorized form.
   float operator()(std::initializer_list<float> variables) const;
 
  private:

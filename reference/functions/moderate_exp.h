@@ -11,7 +11,7 @@ inline constexpr double kLn2High = 0x1.62e42fee00000p-1;
 inline constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
 inline constexpr float kModerate = 700;  // up to here, exp is a normal double
 
-// For |x| <= ln(2) / 2, where the first term left out is below 2^-56 of the sum.
+// The series holds for |x| <= ln(2) / 2, where the first term left out is below 2^-56 of the sum.
 [[gnu::always_inline]] inline double expm1_series(double x) {
   const double x2 = x * x;
   const double x4 = x2 * x2;

@@ -18,7 +18,7 @@ constexpr float kSmallestNormal = std::numeric_limits<float>::min();
 constexpr float kLog2OfE = std::bit_cast<float>(0x3FB8AA3BU);
 constexpr float kLog2OfERemainder = std::bit_cast<float>(0x32A57060U);
 
-// Of a normal number.
+// `x` must be a normal number.
 int exponent_of(float x) {
   return static_cast<int>(std::bit_cast<uint32_t>(x) >> kFractionBits & 0xFF) - 127;
 }

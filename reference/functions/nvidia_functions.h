@@ -1,4 +1,5 @@
-// NVIDIA's approximate functions, bit for bit. docs/matrix-units.md gives the evidence.
+// NVIDIA's approximate functions, bit for bit. The primitives and their 16-bit forms equal an H200 on every
+// input, and the compound functions on 2^25 each. No other architecture has been tried.
 // Any NaN that the first four return is 0x7FFFFFFF, as on the hardware.
 #pragma once
 
@@ -12,7 +13,7 @@ float rsqrt(float x);  // rsqrt.approx.ftz.f32
 float ex2(float x);    // ex2.approx.ftz.f32
 float tanh(float x);   // tanh.approx.f32
 
-// The same in place, at vector speed and on the calling thread.
+// These compute the same functions in place, at vector speed and on the calling thread.
 void rcp(std::span<float> values);
 void rsqrt(std::span<float> values);
 void ex2(std::span<float> values);

@@ -11,8 +11,8 @@ struct Primitive {
   int arity;
   // Reads `arity` arguments.
   float (*scalar)(const float* arguments);
-  // The same for many values. The first argument's are replaced by the results, and each later argument's
-  // start `stride` floats after those before.
+  // Applies the function to many values. The results replace those of the first argument, and each later
+  // argument's values start `stride` floats after those before.
   void (*many)(std::span<float> first, size_t stride);
 };
 

@@ -12,7 +12,7 @@ class ExactSum {
   // Adds x * y * z. No partial product may leave the normal range, as none of six floats can.
   void add_product(double x, double y, double z = 1);
 
-  // To nearest even. An exact zero is +0. Infinities and NaNs follow IEEE addition.
+  // Rounds the sum to nearest even. An exact zero is +0. Infinities and NaNs follow IEEE addition.
   float rounded() const;
 
  private:

@@ -69,11 +69,11 @@ struct GemmArithmetic {
 void multiply(const Matrix& a, const Matrix& b, const GemmArithmetic& arithmetic, const Format& dtype,
               std::span<float> out);
 
-// Its scalar twin.
+// The scalar twin of multiply().
 void multiply_scalar(const Matrix& a, const Matrix& b, const GemmArithmetic& arithmetic, const Format& dtype,
                      std::span<float> out);
 
-// With its fp32 scales rounded to `dtype`.
+// Returns the matrix with its fp32 scales rounded to `dtype`.
 Matrix with_rounded_scales(Matrix matrix, const Format& dtype);
 
 // Refuses, as multiply() would, arithmetic that cannot take the operands of this scheme.

@@ -18,7 +18,10 @@ constexpr UnitInputs kFp8AndFp4{&kE4m3, &kE5m2, &kE2m1};
 constexpr UnitInputs kFp8Fnuz{&kE4m3Fnuz, &kE5m2Fnuz};
 
 // Published recordings: Khattak and Mikaitis, arXiv 2512.07004. Published model: MMA-Sim, arXiv 2511.10909,
-// in its release 2.1.1 for CDNA3 and for e2m1 in the k32 forms.
+// in its release 2.1.1 for CDNA3 and for e2m1 in the k32 forms, and otherwise at c785138. We differ from
+// 2.1.1 in two cases: in cdna3_fp8 a NaN in c is never dropped, and in sm100_fp4 a group whose products
+// cancel exactly takes no part in the alignment.
+// After its algorithm, a row has the products in a step, F, R, the exponent floor and the scale group.
 constexpr std::array<MatrixUnit, 19> kUnits{{
     {"exact", "none: the exact sum, rounded once", Definition, kAny, Exact},
     {"f32_fma", "any IEEE fp32 unit", Definition, kAny, Fma},

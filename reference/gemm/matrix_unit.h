@@ -1,4 +1,4 @@
-// The matrix units that the reference models, as data. docs/matrix-units.md has the algorithms.
+// The matrix units that the reference models, as data. unit_models.cpp runs their algorithms.
 #pragma once
 
 #include <algorithm>
@@ -12,17 +12,27 @@
 
 namespace moecheck {
 
+// How a step adds its products to the accumulator c. F is `aligned_bits`, and R is `result_bits`.
 enum class UnitAlgorithm : uint8_t {
   Exact,
   Fma,
   MulAdd,
+  // Cuts c and each product to F bits below their largest exponent, adds them exactly, and cuts the sum to R
+  // bits. A product's exponent is the sum of its operands' and their block scales'. Zeros take no part.
   Truncated,
+  // Both widen FP8 to fp16 and take two truncated steps: over the positions that are 0 or 1 modulo 4, and
+  // over the others. The first starts from c. The second starts from 0, and then adds c in fp32.
   WidenedChained,
   WidenedLateAdd,
+  // Sums each group of products exactly, and scales it. The groups are then the terms of a truncated sum.
   Grouped,
+  // Rounds products to fp32, and adds them as a balanced tree and then to c. Subnormals become zero.
   Pairwise,
+  // Both cut the products to F bits below their own largest exponent, and round their sum and c down as they
+  // align the two. The second sums the even and the odd positions apart, and drops a c that is far smaller.
   RoundDown,
   RoundDownEvenOdd,
+  // Both are exact in int32, which wraps, or saturates after each step.
   Wrapping,
   Saturating
 };

@@ -22,7 +22,7 @@ struct ChainOperand {
 
 // The chain of steps over a and b, from c. A short last step is filled with zeros.
 float run_chain(const MatrixUnit& unit, const ChainOperand& a, const ChainOperand& b, float c);
-// The same for an integer unit.
+// Runs the chain on an integer unit.
 int32_t run_integer_chain(const MatrixUnit& unit, const ChainOperand& a, const ChainOperand& b, int32_t c);
 
 }  // namespace moecheck

@@ -72,7 +72,7 @@ using RouteStep =
 
 // What happens to the row of one token, apart from the experts.
 namespace step {
-// To the dtype.
+// Rounds to the layer's dtype.
 struct Round {
   bool rounds;
   bool may_differ;  // the profile does not say, so a kernel may do either
@@ -118,8 +118,8 @@ struct LayerPlan {
   std::vector<TokenStep> before_routes;  // from x to the routed experts' input, which is held in the dtype
   ExpertPlan routed;
   ExpertPlan shared;
-  // Of the sum over routes, before a separate shared expert is added. Without any, that expert is one more
-  // term.
+  // The steps on the sum over routes, before a separate shared expert is added. If there are none, that
+  // expert is one more term of the sum.
   std::vector<TokenStep> after_sum;
   // What multiplies the router's weights, and the shared expert's.
   float routed_factor = 1;
@@ -135,7 +135,7 @@ struct LayerPlan {
   }
 };
 
-// Of the problem's tensors, it reads no input and no expert.
+// Lists the layer's steps. This reads none of the problem's inputs or experts.
 LayerPlan plan_layer(const Problem& problem, const Profile& profile);
 
 }  // namespace moecheck

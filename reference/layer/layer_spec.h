@@ -46,7 +46,7 @@ struct Latent {
   bool operator==(const Latent&) const = default;
 };
 
-// In what the tokens travel to their experts.
+// The format in which the tokens travel to their experts.
 enum class Dispatch : uint8_t { Plain, Fp8 };
 inline constexpr EnumNames<Dispatch, 2> kDispatchNames{"dispatch", {"plain", "fp8"}};
 
@@ -85,13 +85,13 @@ struct LayerSpec {
 
   // The ids that name an expert, and so the outputs of a router.
   int64_t routable_experts() const { return experts + zero_experts; }
-  // Those that have weights, over all ranks.
+  // The number of experts that have weights, over all ranks.
   int64_t physical_experts() const { return experts + redundant; }
   RankScales rank_scales() const { return collective ? collective->scales : RankScales::None; }
   // Zero experts need no weights, so of the ranks that share a sum only the first runs them.
   bool runs_zero_experts() const { return zero_experts > 0 && tp.index == 0 && ep.index == 0; }
   Activation shared_activation() const;
-  // Of x and out, the router and a separate shared expert.
+  // The width of x and out, the router and a separate shared expert.
   int64_t model_hidden() const { return latent ? latent->model_hidden : hidden; }
   int64_t gemm1_width() const { return activation.gated ? 2 * intermediate : intermediate; }
   // The multiplications of one route through an expert.
@@ -111,7 +111,7 @@ Scheme find_shared_scheme(std::string_view name, const Scheme& routed, int64_t g
 // Refuses options that do not go together.
 void check_options(const LayerSpec& spec);
 
-// As features_of() a problem.
+// The features that a backend must declare to get this layer.
 std::vector<std::string> features_of(const LayerSpec& spec);
 std::vector<std::string> all_layer_features();
 

@@ -8,7 +8,7 @@ namespace moecheck {
 
 // `params`, with the sizes that they leave out read from the tensors.
 Params with_sizes_from_tensors(Params params, const Problem& tensors);
-// The same for the experts' own sizes, which need no input.
+// Fills in the sizes that the experts' weights give, which need no input.
 Params with_sizes_from_experts(Params params, const Problem& tensors);
 
 // Refuses tensors that are missing, unknown or of the wrong type or shape.

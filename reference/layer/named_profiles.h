@@ -20,7 +20,7 @@ struct NamedProfileInfo {
 std::vector<NamedProfileInfo> named_profiles();
 bool is_named_profile(const std::string& name);
 
-// Nothing when that pipeline does not run the problem's scheme. Refuses an unknown name.
+// Returns nothing when that pipeline does not run the problem's scheme. Refuses an unknown name.
 std::optional<Profile> named_profile(std::string_view name, const Problem& problem);
 
 // The profile of these fields. Their "name" may be a known profile, which the others then change.

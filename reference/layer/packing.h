@@ -26,7 +26,7 @@ struct Packing {
   bool operator==(const Packing&) const = default;
 };
 
-// Only what is in use.
+// Writes only the options that are in use.
 Params to_params(const Packing& packing);
 Packing packing_from_params(const Params& params);
 int64_t read_alignment(const Params& params);

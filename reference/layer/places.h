@@ -16,7 +16,7 @@ struct TokenRange {
   bool holds(int64_t token) const { return token >= begin && token < end; }
 };
 
-// By rank. `collective` has its spread.
+// Returns the range of tokens that each rank owns. `collective` says how they are spread.
 std::vector<TokenRange> token_ranges(const Collective& collective, int64_t tokens);
 
 class ExpertLocator {

@@ -46,7 +46,7 @@ struct SumOrder {
   int64_t run = 0;    // slots that are summed by themselves before they join the total; 0: all
   int64_t lanes = 1;  // the slots of a run are dealt to so many sums in turn
   LaneMerge merge = LaneMerge::InOrder;
-  // In these, each lane starts with its second term, so that the first product is the fused one.
+  // In these columns, each lane starts with its second term, so that the first product is the fused one.
   Columns second_first = Columns::None;
 
   bool operator==(const SumOrder&) const = default;
@@ -73,7 +73,9 @@ struct ExtraQuantization {
   bool operator==(const ExtraQuantization&) const = default;
 };
 
-// A `w_quant` that is no quantizer: INT4 weights become FP8, as docs/profiles.md describes.
+// This `w_quant` is no quantizer. It turns INT4 weights into FP8, as vLLM's CUTLASS W4A8 does: a row's group
+// scales become e4m3 under a scale of the row and are divided by 8, and each code times its scale is rounded
+// to e4m3.
 inline constexpr const char* kFp8Table = "fp8_table";
 
 // The default value is the profile `exact`.

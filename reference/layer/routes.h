@@ -67,7 +67,7 @@ inline size_t scale_groups(const LayerSpec& spec) {
 }
 
 Expert load_expert(const LayerSpec& spec, const Problem& problem, int64_t local);
-// From one expert's tensors, or for the shared one from the layer's own.
+// Reads an expert from its own tensors, or the shared expert from the layer's.
 Expert read_expert(const LayerSpec& spec, const TensorMap& tensors, bool shared = false);
 
 }  // namespace moecheck

@@ -8,7 +8,7 @@
 
 namespace moecheck {
 
-// Of a layer whose tokens travel in FP8.
+// The quantizer of a layer whose tokens travel in FP8.
 InputQuantizer dispatch_quantizer(const Profile& profile);
 
 // The sender's, if the routed experts take its codes as they are. It then stands in for the profile's

@@ -8,7 +8,7 @@
 
 namespace moecheck {
 
-// Of one expert's product. Its rows count that expert's routes at hand.
+// A tile of one expert's product. Its rows count that expert's routes at hand.
 struct CutTile {
   int64_t first_row;
   int64_t end_row;
@@ -21,7 +21,7 @@ struct CutTile {
 void place_routes(const LayerSpec& spec, const Problem& problem, const Routing& routing,
                   std::vector<ExpertRoutes>& experts);
 
-// None for routes that were not placed.
+// Returns no tiles for routes that were not placed.
 std::vector<CutTile> cut_tiles(const StreamK& schedule, const ExpertRoutes& routes, const Matrix& weights);
 
 }  // namespace moecheck

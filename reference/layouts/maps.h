@@ -1,5 +1,5 @@
 // The index maps that libraries use. Each adds its steps to `map`, for every matrix on the last two axes, and
-// refuses a shape that it cannot take. docs/layouts.md has the formulas and the upstream names.
+// refuses a shape that it cannot take. A comment that starts with a name gives the upstream function.
 #pragma once
 
 #include "reference/layouts/index_map.h"
@@ -7,25 +7,28 @@
 namespace moecheck::layouts {
 
 void swap_halves(IndexMap& map);
-void interleave_halves(IndexMap& map);  // the first half lands on even rows
+// reorder_rows_for_gated_act_gemm. The first half lands on even rows.
+void interleave_halves(IndexMap& map);
 void deinterleave_halves(IndexMap& map);
 void transpose(IndexMap& map);
 
+// shuffle_matrix_a. [R/B, 8, B/8, C] becomes [R/B, B/8, 8, C], with B = 32 if 128 divides the tile, else 16.
 void trtllm_shuffle_rows(IndexMap& map, int64_t tile_m);
-// Tiles of `tile_rows` (128 or 8) by 4 scales. Pads with zeros.
+// block_scale_interleave. It makes tiles of `tile_rows` (128 or 8) by 4 scales, and pads with zeros.
 void swizzle_scales(IndexMap& map, int64_t tile_rows = 128);
+// shuffle_matrix_sf_a. It shuffles the rows, and then swizzles.
 void trtllm_shuffle_scales(IndexMap& map, int64_t tile_m);
-// [M, K] to [K / block, M, block].
+// convert_to_block_layout. [M, K] becomes [K / block, M, block].
 void block_major_k(IndexMap& map, int64_t block);
 
-// Tiles of 16 rows by `run` elements; that is 16 bytes unless the elements are INT4.
+// shuffle_weight. It makes tiles of 16 rows by `run` elements, which is 16 bytes unless they are INT4.
 void aiter_shuffle_weight(IndexMap& map, int64_t run);
-// For bytes. With `gate_up`, the halves alternate in runs of 16 rows.
+// shuffle_weight_a16w4, on bytes. With `gate_up`, the halves alternate in runs of 16 rows.
 void aiter_shuffle_weight_a16w4(IndexMap& map, bool gate_up);
-// Pads the columns to a multiple of 8 with `fill`.
+// shuffle_scale_a16w4. It pads the columns to a multiple of 8 with `fill`.
 void aiter_shuffle_scales(IndexMap& map, bool gate_up, uint8_t fill);
-// The same after padding the rows to a multiple of 256. Upstream leaves the padding uninitialized; here it is
-// 0.
+// e8m0_shuffle. It first pads the rows to a multiple of 256, with zeros where upstream leaves the padding
+// uninitialized.
 void aiter_e8m0_shuffle(IndexMap& map);
 
 void sglang_rocm_pad(IndexMap& map);

@@ -11,7 +11,7 @@ namespace moecheck {
 // Parses flat parameters, whose "op" is `moe_layer` by default. Sizes that they leave out are read from the
 // tensors. Refuses a layer whose tensors do not fit.
 Problem read_problem(const Params& params, const TensorMap& tensors);
-// The same from the tensors' shapes alone, which are not checked.
+// Reads a problem from the tensors' shapes alone, which are not checked.
 Problem outline_problem(const Params& params, const TensorMap& tensors);
 // Complete, "op" included.
 Params to_params(const Problem& problem);
@@ -28,14 +28,14 @@ bool is_complete(const Profile& profile, const Problem& problem);
 
 // The multiplications in the op's matrix products for each token, outside any expert.
 double dense_products_per_token(const Problem& problem);
-// With those of the experts, if routes spread evenly over the ranks.
+// Counts a token's products, including those of its experts if routes spread evenly over the ranks.
 double products_per_token(const Problem& problem);
 
-// For the ops' own use.
+// Only the ops themselves use what follows.
 TypeChecker checker_for(const Problem& problem);
 const Tensor& matrix_input(const Problem& problem, std::string_view name);
 
-// Of the activation of the input `z`. Its values are rounded to `format`.
+// These give the width and the values of the activation of the input `z`. The values are rounded to `format`.
 int64_t activated_width(const Problem& problem);
 Tensor activated_rows(const Problem& problem, const Profile& profile, const Format& format);
 

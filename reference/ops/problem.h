@@ -53,7 +53,7 @@ struct ActivationQuantizeSpec {
   bool operator==(const ActivationQuantizeSpec&) const = default;
 };
 
-// Its input y is [T,K,H], whatever the packing.
+// The op's input y is [T,K,H], whatever the packing.
 struct CombineSpec {
   const Format* dtype = &kBf16;
   Packing packing;
@@ -98,13 +98,13 @@ struct Problem {
 
 inline Op op_of(const Problem& problem) { return static_cast<Op>(problem.op.index()); }
 
-// Of a `moe_layer` or a `layout`.
+// The op must be `moe_layer` or `layout`.
 const LayerSpec& layer_spec(const Problem& problem);
 LayerSpec& layer_spec(Problem& problem);
-// Null for any other op than `moe_layer`.
+// Returns null unless the op is `moe_layer`.
 inline const LayerSpec* find_layer(const Problem& problem) { return std::get_if<LayerSpec>(&problem.op); }
 
-// Of any op that has one.
+// Returns the op's scheme, if it has one.
 std::optional<Scheme> scheme_of(const Problem& problem);
 std::optional<Router> router_of(const Problem& problem);
 // These two give the default for an op that has none.

@@ -7,7 +7,7 @@
 
 namespace moecheck {
 
-// As read_problem(), but it refuses a parameter that nothing reads.
+// Works like read_problem(), but refuses a parameter that nothing reads.
 Problem read_request(const Params& params, const TensorMap& tensors);
 
 // Takes and gives tensors as a kernel does. `params` names the op, and may ask for a layer's "stages". Sizes

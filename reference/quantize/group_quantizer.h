@@ -22,16 +22,16 @@ struct GroupScale {
 // The largest magnitude, skipping NaN as fmax does.
 float largest_magnitude(std::span<const float> values);
 
-// For any scaled Quantization without zero points.
+// Quantizes groups of values, for any scaled Quantization without zero points.
 class GroupQuantizer {
  public:
   // `tensor_amax` matters only to a per-tensor or global scale that is not static.
   GroupQuantizer(const Quantization& quantization, std::string_view variant,
                  std::optional<float> static_scale = {}, float tensor_amax = 0);
 
-  // The same under the global scale G itself, which divides on dequantization.
+  // Returns this quantizer under the global scale G itself, which divides on dequantization.
   GroupQuantizer with_global_divisor(float divisor) const;
-  // The same for another tensor, or for another row where each has its own global scale.
+  // Returns this quantizer for another tensor, or for another row where each has its own global scale.
   GroupQuantizer with_tensor_amax(float amax) const;
 
   // The scale of a group whose largest magnitude is `amax`; it never falls as `amax` grows, once that is

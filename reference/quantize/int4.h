@@ -14,7 +14,7 @@ enum class Int4Packing : uint8_t {
   Awq,   // I32 [cols, rows / 8]: a word holds 8 rows of one column, in the order 0, 2, 4, 6, 1, 3, 5, 7
 };
 
-// From canonical codes, U8 [rows, cols / 2], to a checkpoint's `qweight`.
+// Packs canonical codes, U8 [rows, cols / 2], into a checkpoint's `qweight`.
 Tensor pack_int4(const Tensor& codes, Int4Packing packing);
 
 }  // namespace moecheck

@@ -10,7 +10,7 @@
 
 namespace moecheck {
 
-// A `variant` below is the name of a known quantizer, or a vendor's own as fields (docs/quantizers.md). One
+// A `variant` below is the name of a known quantizer, or a vendor's own as fields (docs/profiles.md). One
 // that cannot make that Quantization is refused.
 
 // Quantizes a 2-D tensor of F32, BF16 or F16. `static_scale` is the given per-tensor or global scale, which
@@ -18,7 +18,7 @@ namespace moecheck {
 Matrix quantize(const Tensor& values, const Quantization& quantization, std::string_view variant,
                 std::optional<float> static_scale = {});
 
-// The same, for rows that are part of a larger tensor whose largest magnitude is `tensor_amax`.
+// Quantizes rows that are part of a larger tensor, whose largest magnitude is `tensor_amax`.
 Matrix quantize_part(const Tensor& values, const Quantization& quantization, std::string_view variant,
                      std::optional<float> static_scale, float tensor_amax);
 

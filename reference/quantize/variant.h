@@ -1,4 +1,4 @@
-// Quantizer variants as data. docs/quantizers.md describes each field; its symbols are used here: a is a
+// Quantizer variants as data. docs/profiles.md describes each field; its symbols are used here: a is a
 // group's largest magnitude, M the largest code, s the scale and G the global scale.
 #pragma once
 
@@ -61,7 +61,8 @@ struct QuantizerFields {
   bool flush = false;       // subnormal inputs and scales are zeros
   bool asymmetric = false;  // INT4: a zero point for each group
 
-  // In place of `formula` and `apply`: s from a, M and G, and what x is multiplied by, from those and s.
+  // These replace `formula` and `apply`. The first gives s from a, M and G. The second gives the factor on x,
+  // from those and s.
   const Expression* scale = nullptr;
   const Expression* multiplier = nullptr;
   int64_t group = 0;  // values under one scale; 0: as the scheme has it

@@ -35,7 +35,7 @@ struct TrtllmScales {
   Tensor x_divisor;  // NVFP4's global scales
   Tensor act_divisor;
 };
-// From each expert's dequantization scales. One input scale may serve all experts.
+// Computes the factors from each expert's dequantization scales. One input scale may serve all experts.
 TrtllmScales trtllm_scales(const std::vector<float>& x_scale, const std::vector<float>& w13_scale,
                            const std::vector<float>& act_scale, const std::vector<float>& w2_scale);
 

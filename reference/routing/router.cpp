@@ -17,7 +17,8 @@ namespace {
 
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
-// In double, so that each result is rounded once. A NaN or +inf, or nothing but -inf, makes the row NaN.
+// This works in double, so that each result is rounded once. A NaN or +inf, or nothing but -inf, makes the
+// row NaN.
 void softmax(std::span<float> values) {
   const double largest = std::ranges::max(values);
   std::vector<double> powers;

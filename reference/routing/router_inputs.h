@@ -19,7 +19,7 @@ std::vector<float> selection_bias(const Router& router, const Problem& problem, 
 // The problem's "expert_scale", which multiplies the weights; empty without one.
 std::vector<float> expert_scales(const Problem& problem, int64_t experts);
 
-// Under hash routing, top_k ids for each of the routed_tokens(); nothing without "tid2eid".
+// Returns top_k ids for each of the routed_tokens() under hash routing, and nothing if there is no "tid2eid".
 std::optional<std::vector<int64_t>> hashed_ids(const Router& router, const Problem& problem, int64_t tokens,
                                                int64_t experts);
 

@@ -1,4 +1,4 @@
-// A run in the formats of other tools. docs/exports.md describes them.
+// A run in the formats of other tools. docs/results.md describes them.
 #pragma once
 
 #include <string>

@@ -11,7 +11,7 @@ struct Exchange {
   void (*leave)();
   // One number to and from each rank.
   void (*swap_numbers)(const int* sent, int* received);
-  // So many items to and from each rank, which lie in the order of the ranks.
+  // Sends and receives the given number of items for each rank. The items lie in the order of the ranks.
   void (*swap_items)(int item_bytes, const void* sent, std::span<const int> sent_counts, void* received,
                      std::span<const int> received_counts);
 };

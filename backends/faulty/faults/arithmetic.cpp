@@ -42,11 +42,13 @@ void subtract_offset_again(Call& call) {
 
 std::vector<Fault> activation_faults() {
   return {
+      // https://github.com/vllm-project/vllm-ascend/pull/14364
       {.name = "clamp-dropped",
        .description = "routed experts ignore the activation's limit",
        .applies = [](const Call& c) { return c.activates() && c.activation.limit; },
        .configure = [](Call& c) { c.activation.limit = std::numeric_limits<float>::max(); },
        .culprit = Culprit::Activation},
+      // https://github.com/ROCm/aiter/pull/4482
       {.name = "act-falls-to-silu",
        .description = "an activation that the kernel does not know runs as SiLU",
        .applies = [](const Call& c) { return c.activates() && c.activation.kind == ActivationKind::Situ; },
@@ -57,14 +59,17 @@ std::vector<Fault> activation_faults() {
 
 std::vector<Fault> combine_faults() {
   return {
+      // https://github.com/vllm-project/vllm/pull/45037
       {.name = "route-scale-twice",
        .description = "the routed scaling factor is applied twice",
        .applies = scales_routes,
        .sum = scale_routes_again},
+      // https://github.com/vllm-project/vllm/pull/43694
       {.name = "input-weight-twice",
        .description = "the router weight multiplies both the input and the output",
        .applies = [](const Call& c) { return c.is_layer() && c.layer.weight_on != WeightOn::Output; },
        .sum = weigh_routes_again},
+      // https://github.com/vllm-project/vllm/pull/31676
       {.name = "bias-before-dequant",
        .description = "the expert bias is added before dequantization, and is scaled with the sum",
        .applies =
@@ -77,14 +82,17 @@ std::vector<Fault> combine_faults() {
 
 std::vector<Fault> rank_faults() {
   return {
+      // https://github.com/flashinfer-ai/flashinfer/issues/3547
       {.name = "ep-offset-twice",
        .description = "the rank's first expert id is subtracted twice",
        .applies = [](const Call& c) { return c.is_layer() && c.layer.ep.index > 0 && c.has("expert_map"); },
        .configure = subtract_offset_again},
+      // https://github.com/sgl-project/sglang/pull/26845
       {.name = "shared-per-rank",
        .description = "every expert-parallel rank adds the whole shared expert",
        .applies = [](const Call& c) { return c.layer.shared_fused && c.layer.ep.size > 1; },
        .configure = [](Call& c) { c.layer.ep = {}; }},
+      // https://github.com/sgl-project/sglang/pull/28237
       {.name = "shared-over-route-scale",
        .description = "the fused shared expert is divided by the routed scaling factor",
        .applies = [](const Call& c) { return scales_routes(c) && c.layer.shared_fused; },

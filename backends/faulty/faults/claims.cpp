@@ -36,18 +36,21 @@ void split_by_batch(Call& call) {
 
 std::vector<Fault> claim_faults() {
   return {
+      // https://github.com/vllm-project/vllm/issues/56887
       {.name = "atomic-16bit-order",
        .description = "16-bit partial sums are added in the order in which they arrive",
        .applies = [](const Call& c) { return c.is_layer() && c.layer.intermediate >= kAtomicSplits; },
        .multiply = add_in_arrival_order,
        .claim = Claim::Deterministic,
        .repeatable = false},
+      // https://github.com/vllm-project/vllm/pull/46639
       {.name = "batch-dependent-split",
        .description = "where a sum is split depends on the batch size",
        .applies = [](const Call& c) { return c.multiplies(); },
        .configure = split_by_batch,
        .claim = Claim::BatchInvariant,
        .repeatable = false},
+      // https://github.com/vllm-project/vllm/issues/15045
       {.name = "combine-sum-bf16",
        .description = "the sum over routes is rounded to 16 bits after every add",
        .applies = [](const Call& c) { return c.is_layer() && c.layer.top_k >= 3 && !c.layer.unsummed; },

@@ -154,6 +154,7 @@ void add_every_slot(const Call& /*call*/, TensorMap& tensors) {
 
 std::vector<Fault> data_path_faults() {
   return {
+      // https://github.com/vllm-project/vllm/issues/50511
       {.name = "padding-into-tensor-scale",
        .description = "a dynamic per-tensor scale covers the padding rows too",
        .applies =
@@ -167,6 +168,7 @@ std::vector<Fault> data_path_faults() {
        .applies = [](const Call& c) { return c.op != Op::Combine && is_masked(c); },
        .receive = lower_full_counts,
        .repeatable = false},
+      // https://github.com/NVIDIA/TensorRT-LLM/issues/15155
       {.name = "empty-count-one-over",
        .description = "an expert without routes is given one",
        .applies = [](const Call& c) { return c.op == Op::Align && !c.has("expert_map"); },
@@ -176,6 +178,7 @@ std::vector<Fault> data_path_faults() {
        .applies = [](const Call& c) { return c.is_layer() && is_masked(c); },
        .receive = cap_counts_at_hint,
        .repeatable = false},
+      // https://github.com/vllm-project/vllm/issues/53345
       {.name = "scale-stride-ignored",
        .description = "scales that are stored by column are read with a stride of 1 between groups",
        .applies =
@@ -184,6 +187,7 @@ std::vector<Fault> data_path_faults() {
            },
        .receive = ignore_column_stride,
        .repeatable = false},
+      // https://github.com/sgl-project/sglang/issues/31529
       {.name = "sent-scales-dropped",
        .description = "the codes of a dispatch are taken without their scales",
        .applies = gets_float_scales,
@@ -192,31 +196,37 @@ std::vector<Fault> data_path_faults() {
              std::ranges::fill(own_values<float>(tensors, "x_q_scale"), 1.0F);
            },
        .repeatable = false},
+      // https://github.com/sgl-project/sglang/issues/25733
       {.name = "sent-scales-as-exponents",
        .description = "float32 scales are taken for powers of two, and lose their mantissas",
        .applies = gets_float_scales,
        .receive = keep_only_exponents,
        .repeatable = false},
+      // https://github.com/sgl-project/sglang/issues/32962
       {.name = "copy-summed-twice",
        .description = "each rank picks its own copy of an expert, so several ranks run the same route",
        .applies = [](const Call& c) { return has_copies(c) && c.has("expert_map"); },
        .configure = prefer_local_copies},
+      // https://github.com/deepseek-ai/EPLB/issues/22
       {.name = "second-copy-not-loaded",
        .description = "of two copies of an expert on one rank, only the first gets its weights",
        .applies = has_copies,
        .load = skip_second_copy},
+      // https://github.com/sgl-project/sglang/issues/17158
       {.name = "scales-not-moved",
        .description = "when experts move, the scales of their weights stay behind",
        .applies = [](const Call& c) { return has_copies(c) && c.scheme.weights.scaled(); },
        .configure = keep_from_before_the_move<is_weight_scale>,
        .remembers = true,
        .repeatable = false},
+      // https://github.com/PrimeIntellect-ai/prime-rl/issues/3583
       {.name = "placement-stale",
        .description = "after experts have moved, routes still follow the first placement",
        .applies = has_copies,
        .configure = keep_from_before_the_move<is_replica_table>,
        .remembers = true,
        .repeatable = false},
+      // https://github.com/vllm-project/vllm/issues/54683
       {.name = "rank-scales-mixed",
        .description =
            "each rank quantizes under its own per-tensor scale, and the experts apply one of them to all",
@@ -225,14 +235,17 @@ std::vector<Fault> data_path_faults() {
              return c.is_layer() && c.layer.rank_scales() != RankScales::None && c.layer.collective->spread;
            },
        .configure = mix_scales_of_ranks},
+      // https://github.com/vllm-project/vllm-xpu-kernels/issues/453
       {.name = "align-drops-routes",
        .description = "only the first route of a block is written",
        .applies = [](const Call& c) { return c.op == Op::Align; },
        .finish = keep_first_route_of_each_block},
+      // https://github.com/vllm-project/vllm/issues/42034
       {.name = "align-negative-id",
        .description = "the id -1 indexes the expert map from its end",
        .applies = [](const Call& c) { return c.op == Op::Align && c.has("expert_map"); },
        .configure = index_map_from_its_end},
+      // https://github.com/sgl-project/sglang/issues/12701
       {.name = "combine-stale-slot",
        .description = "the combine adds the stale rows of slots that are not on this rank",
        .applies = [](const Call& c) { return c.op == Op::Combine && !packing_of(c.problem).grouped(); },

@@ -135,18 +135,21 @@ bool looks_like_one_group(const Call& call) {
 
 std::vector<Fault> layout_faults() {
   return {
+      // https://github.com/flashinfer-ai/flashinfer/issues/4087
       {.name = "scale-not-interleaved",
        .description = "MXFP8 weight scales are not interleaved in 128x4 tiles, but are read as if they were",
        .applies =
            [](const Call& c) { return c.scheme.name == "mxfp8" && (c.multiplies() || c.layout == "trtllm"); },
        .read_weight = read_uninterleaved_scales,
        .finish = omit_interleave},
+      // https://github.com/ROCm/aiter/pull/2900
       {.name = "scale-stride-unpadded",
        .description = "shuffled MXFP4 scales are written without the row padding that the GEMM expects",
        .applies = has_unpadded_scale_rows,
        .read_weight = read_misplaced_scales,
        .finish = [](const Call& c,
                     TensorMap& outputs) { change_arranged_scales(c, outputs, with_unpadded_stride); }},
+      // https://github.com/vllm-project/vllm/pull/48624
       {.name = "w13-end-pad",
        .description = "W13 is padded at its end, not after each half, so gate rows meet the wrong up rows",
        .applies =
@@ -155,12 +158,14 @@ std::vector<Fault> layout_faults() {
            },
        .before_activation = shift_up_half,
        .finish = pad_at_the_end},
+      // https://github.com/sgl-project/sglang/pull/32430
       {.name = "gate-up-swapped",
        .description = "gate and up are swapped",
        .applies =
            [](const Call& c) { return c.activation.gated && (c.activates() || puts_up_first(c.layout)); },
        .configure = arrange_gate_first,
        .before_activation = [](const Call& /*call*/, std::span<float> z) { swap_halves(z); }},
+      // https://github.com/vllm-project/vllm/pull/50196
       {.name = "tp-scale-layout",
        .description = "on a narrow rank, W13's INT4 scales get Marlin's order for a single group",
        .applies = looks_like_one_group,

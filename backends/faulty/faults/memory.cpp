@@ -135,10 +135,12 @@ Matrix scale_over_padding_row(const Call& call, const Operand& operand) {
 
 std::vector<Fault> overflow_faults() {
   return {
+      // https://github.com/vllm-project/vllm/pull/50220
       {.name = "row-offset-int32",
        .description = "the final sum's row offset wraps at 2^31 elements",
        .applies = [](const Call& c) { return c.is_layer() && row_offset_wraps(c, c.tokens - 1); },
        .sum = read_wrapped_row},
+      // https://github.com/ROCm/aiter/pull/4343
       {.name = "weight-offset-4gib",
        .description = "offsets into W13 wrap at 4 GiB, so high experts read low ones",
        .applies =
@@ -146,6 +148,7 @@ std::vector<Fault> overflow_faults() {
              return c.is_layer() && w13_bytes(c) * c.problem.experts->count() > kUint32Range;
            },
        .load = read_wrapped_weights},
+      // https://github.com/ROCm/aiter/pull/4482
       {.name = "expert-scan-512",
        .description = "only the first 512 experts get their rows",
        .applies = [](const Call& c) { return c.is_layer() && c.problem.experts->count() > kScannedExperts; },
@@ -156,6 +159,7 @@ std::vector<Fault> overflow_faults() {
 
 std::vector<Fault> memory_faults() {
   return {
+      // https://github.com/flashinfer-ai/flashinfer/pull/4186
       {.name = "tail-tile-overrun",
        .description = "the last tile of each output row spills into the next row",
        .applies =
@@ -164,32 +168,38 @@ std::vector<Fault> memory_faults() {
            },
        .finish = add_tile_tails,
        .repeatable = false},
+      // https://github.com/flashinfer-ai/flashinfer/pull/4531
       {.name = "zero-token-hang",
        .description = "a rank that gets no tokens never returns",
        .applies = [](const Call& c) { return c.is_layer() && c.tokens == 0 && c.layer.ep.size > 1; },
        .hangs = true,
        .repeatable = false},
+      // https://github.com/ROCm/aiter/pull/3997
       {.name = "splitk-no-zero",
        .description = "split-K adds into a buffer that was not cleared",
        .applies = has_one_tile_per_split,
        .multiply = add_to_uncleared,
        .repeatable = false},
+      // https://github.com/vllm-project/vllm/pull/54083
       {.name = "nonlocal-slot-stale",
        .description = "the final sum includes slots that no expert wrote",
        .applies = [](const Call& c) { return c.is_layer() && (!c.router || c.has("expert_map")); },
        .sum = sum_skipped_slots,
        .repeatable = false},
+      // https://github.com/ROCm/aiter/issues/5413
       {.name = "pad-weights-uninit",
        .description = "the padding of the weights is not initialized, and is multiplied too",
        .applies = [](const Call& c) { return (c.is_layer() || pads_only(c)) && intermediate_padding(c) > 0; },
        .multiply = multiply_padding_too,
        .finish = leave_padding_unwritten,
        .repeatable = false},
+      // https://github.com/flashinfer-ai/flashinfer/issues/3057
       {.name = "pad-nan-into-scale",
        .description = "the NVFP4 scales of an expert's last row take in the padding row after it",
        .applies = [](const Call& c) { return c.is_layer() && c.scheme.name == "nvfp4"; },
        .quantize = scale_over_padding_row,
        .repeatable = false},
+      // https://github.com/flashinfer-ai/flashinfer/pull/4827
       {.name = "graph-stale-workspace",
        .description = "a larger call frees the workspace that a captured graph still writes to",
        .applies = [](const Call& c) { return c.is_layer(); },

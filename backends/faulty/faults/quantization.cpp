@@ -40,28 +40,34 @@ void use_gate_scale(const Call& /*call*/, const ExpertRoutes& /*routes*/, Expert
 
 std::vector<Fault> quantization_faults() {
   return {
+      // https://github.com/ROCm/aiter/pull/3992
       {.name = "e2m1-ties-away",
        .description = "the FP4 encoder rounds ties away from zero",
        .applies = [](const Call& c) { return c.quantizes() && c.scheme.activations.element == &kE2m1; },
        .configure = [](Call& c) { set_quantizer_fields(c, "round=away"); }},
+      // https://github.com/vllm-project/vllm/pull/43557
       {.name = "e8m0-floor-after-divide",
        .description = "the MXFP4 scale is amax/6 rounded down, so the largest values saturate",
        .applies = [](const Call& c) { return c.quantizes() && c.scheme.name == "mxfp4"; },
        .configure = [](Call& c) { set_quantizer_fields(c, "pow2=down"); },
        .culprit = Culprit::H},
+      // https://github.com/huggingface/transformers/issues/47030
       {.name = "pow2-scale-no-requant",
        .description = "weight scales are rounded up to powers of two, and the codes are kept",
        .applies = [](const Call& c) { return c.multiplies() && c.scheme.name == "fp8_block"; },
        .read_weight = round_scales_up,
        .culprit = Culprit::W2Scales},
+      // https://github.com/flashinfer-ai/flashinfer/pull/2238
       {.name = "zero-block-nan",
        .description = "the intermediate's scale has no floor, so a block of zeros becomes 0/0",
        .applies = [](const Call& c) { return c.is_layer() && c.scheme.name == "fp8_block"; },
        .configure = [](Call& c) { c.profile.act_quant = "fp8_group128/zero_scale=infinite"; }},
+      // https://github.com/flashinfer-ai/flashinfer/pull/3932
       {.name = "e4m3-subnormal-scale",
        .description = "the NVFP4 quantizer decodes a subnormal block scale as a normal one",
        .applies = [](const Call& c) { return c.quantizes() && c.scheme.name == "nvfp4"; },
        .quantize = misread_subnormal_scales},
+      // https://github.com/sgl-project/sglang/pull/27588
       {.name = "gate-scale-for-up",
        .description = "the gate's per-expert scale is used for the up half too",
        .applies = has_split_scales,

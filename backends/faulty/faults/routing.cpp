@@ -63,18 +63,22 @@ Routing route_nan_rows_to_first(const Call& call, const Tensor& logits) {
 
 std::vector<Fault> routing_faults() {
   return {
+      // https://github.com/sgl-project/sglang/pull/3705
       {.name = "group-mask-zero",
        .description = "experts of dropped groups score 0, not -inf, and still compete",
        .applies = [](const Call& c) { return is_grouped(c) && c.router->mask == GroupMask::MinusInfinity; },
        .configure = [](Call& c) { c.router->mask = GroupMask::Zero; }},
+      // https://github.com/vllm-project/vllm/pull/13474
       {.name = "group-score-max",
        .description = "groups are ranked by their largest score, not by the sum of the two largest",
        .applies = [](const Call& c) { return is_grouped(c) && c.router->group_score == GroupScore::Top2; },
        .configure = [](Call& c) { c.router->group_score = GroupScore::Max; }},
+      // https://github.com/flashinfer-ai/flashinfer/pull/3875
       {.name = "bias-subtract-cancel",
        .description = "a weight is recovered as (score + bias) - bias, which loses small scores",
        .applies = [](const Call& c) { return is_biased(c) && c.router->score == Score::Sigmoid; },
        .route = route_with_cancelled_scores},
+      // https://github.com/flashinfer-ai/flashinfer/pull/3803
       {.name = "renorm-zero-sum",
        .description = "weights are divided by their sum with no epsilon, so zeros give NaN",
        .applies =
@@ -82,10 +86,12 @@ std::vector<Fault> routing_faults() {
              return c.router && c.router->post == Normalization::Sum && c.router->eps > 0;
            },
        .configure = [](Call& c) { c.router->eps = 0; }},
+      // https://github.com/sgl-project/sglang/pull/31213
       {.name = "route-bias-bf16",
        .description = "the routing bias is rounded to bf16",
        .applies = [](const Call& c) { return is_biased(c) && c.router->bias_dtype == &kF32; },
        .configure = [](Call& c) { c.router->bias_dtype = &kBf16; }},
+      // https://github.com/ROCm/aiter/pull/4247
       {.name = "softmax-bias-early",
        .description = "in large batches the routing bias is added before the softmax too",
        .applies =
@@ -93,6 +99,7 @@ std::vector<Fault> routing_faults() {
              return is_biased(c) && c.router->score == Score::Softmax && c.tokens >= kPrefillTokens;
            },
        .route = route_with_early_bias},
+      // https://github.com/vllm-project/vllm/pull/39391
       {.name = "nan-row-duplicate-ids",
        .description = "a token with NaN scores gets expert 0 in every slot",
        .applies =
@@ -100,6 +107,7 @@ std::vector<Fault> routing_faults() {
              return chooses(c) && c.router->score == Score::Softmax && c.router->top_k > 1;
            },
        .route = route_nan_rows_to_first},
+      // https://github.com/flashinfer-ai/flashinfer/pull/4713
       {.name = "logits-stride-ignored",
        .description = "the row stride of the logits is ignored",
        .applies = [](const Call& c) { return static_cast<bool>(c.surroundings.unstrided_logits); },

@@ -1,4 +1,6 @@
-// The faults of each stage, and what several of them need. docs/selftest.md gives their sources.
+// The faults of each stage, and what several of them need. A link above a fault is the public report that it
+// models. None was reproduced on a GPU, and where the real fault could crash, the model gives the quieter
+// wrong answer.
 #pragma once
 
 #include <algorithm>
@@ -31,7 +33,7 @@ inline int64_t intermediate_padding(const Call& call) {
 // Whether the op is a layout that only pads.
 inline bool pads_only(const Call& call) { return call.layout == "padded_128" || call.layout == "padded_256"; }
 
-// Gives both quantizers these fields (docs/quantizers.md).
+// Gives both quantizers these fields (docs/profiles.md).
 inline void set_quantizer_fields(Call& call, std::string_view fields) {
   call.profile.x_quant.append("/").append(fields);
   call.profile.act_quant.append("/").append(fields);
@@ -41,7 +43,7 @@ void truncate_all(const Format& format, std::span<float> values);
 // Each replaces a matrix's own, as plain numbers in the order in which they are stored.
 void change_codes(Matrix& matrix, const std::function<void(std::span<float>)>& change);
 void change_block_scales(Matrix& matrix, const std::function<void(std::span<float>)>& change);
-// For a kernel whose profile leaves `out` in fp32: changes it, and rounds it to the layer's dtype.
+// Changes `out` and rounds it to the layer's dtype. The kernel's profile must leave `out` in fp32.
 void store_out(const Call& call, TensorMap& outputs, const std::function<void(std::span<float>)>& change);
 
 // Replaces the experts' tensors, stacked, with what `change` makes of each.

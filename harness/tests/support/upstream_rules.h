@@ -1,4 +1,7 @@
-// The pass rules of other libraries' MoE tests, each with its own inputs. docs/selftest.md gives the sources.
+// The pass rules of other libraries' MoE tests, each with its own inputs. They model these tests:
+//   FlashInfer 0.6.18: TRT-LLM's check_accuracy, CUTLASS's test_moe and its kin, and test_trtllm_gen_routing
+//   vLLM: test_fused_moe, test_w8a8_block_fp8_fused_moe and test_w8a8_fp8_fused_moe
+//   AITER e404860: test_fmoe
 #pragma once
 
 #include <span>

@@ -17,7 +17,8 @@ using Tokens = std::span<const int64_t>;
 constexpr int64_t kScreenValues = 512;
 
 constexpr size_t kFurtherScreenTokens = 6;
-// Fitted with verdict_rates_test: see "Quantizers" in docs/verdicts.md.
+// A pair of quantizers cannot pass if another holds most rows and is this many times as near to each of them.
+// Otherwise one wrong row could choose a pair that excuses it. It is fitted with verdict_rates_test.
 constexpr double kMostDistanceRatio = 1.2;
 
 // An output that is further off than so many times its bound is not tried again with rounded scales.
@@ -92,7 +93,7 @@ std::vector<int64_t> with_further_tokens(Tokens few, Tokens tokens) {
   return {chosen.begin(), chosen.end()};
 }
 
-// Those with the largest finite results. Empty when they would be all the tokens.
+// Returns the tokens with the largest finite results, or none if that would be all the tokens.
 std::vector<int64_t> screen_tokens(const BoundedLayer& layer, Tokens tokens) {
   const size_t count = layer.spec.top_k * layer.spec.intermediate >= kScreenValues ? 1 : 2;
   if (tokens.size() <= count) return {};

@@ -17,7 +17,9 @@ constexpr int64_t kFewestRowsForGain = 8;
 constexpr int64_t kMostRowsForGain = 64;
 // A narrower bound finds such a gain by itself.
 constexpr double kWidthThatHidesGain = 0.02;
-// These three are fitted: docs/bound.md lists which constants are.
+// The median gain may be kLeastGainLimit, plus kErrorsOfFault of its standard errors, plus twice the largest
+// gain that a legal kernel shows beyond kErrorsOfChance of them. All three are fitted with
+// verdict_rates_test.
 constexpr double kLeastGainLimit = 0x1p-7;
 constexpr double kErrorsOfChance = 3;
 constexpr double kErrorsOfFault = 6;

@@ -19,15 +19,15 @@ struct SumModel {
   bool dequantizes = false;   // scaled operands may be rounded to dtype
   bool flushes = false;       // operands that are subnormal in dtype may count as zero
 
-  // Of a narrow accumulator whose losses no fitted term covers: the products between two cuts of its result,
-  // else 0.
+  // The number of products between two cuts of a narrow accumulator whose losses no fitted term covers.
+  // Otherwise 0.
   int cut_every = 0;
   bool rounds_down = false;
 
   bool narrow() const { return fraction_bits < 23; }
 };
 
-// For a declared GEMM, its own. For an open one, the worst of those that are legal on `arch`.
+// Returns a declared GEMM's own model, or for an open GEMM the worst of those that are legal on `arch`.
 SumModel sum_model(const GemmArithmetic& gemm, bool open, const Scheme& scheme, bool quantized_input,
                    std::string_view arch);
 
@@ -45,9 +45,10 @@ class CarriedError {
     const float* norms;
     const float* sums;
 
-    // If their signs are random.
+    // The error of a column if the inputs' errors have random signs.
     float deviation(int64_t col) const { return norms[col]; }
-    // If they are all alike, where the weights have a real mean; 0 where chance explains the sum.
+    // The error if their signs are all alike. It is 0 where chance explains the weights' sum, which is fitted
+    // as 3.5 deviations.
     float through_mean(int64_t col) const { return std::fabs(sums[col]) > 3.5F * norms[col] ? sums[col] : 0; }
   };
   Row operator[](int64_t row) const { return {norms_.data(row), sums_.data(row)}; }
@@ -68,6 +69,7 @@ struct DotError {
 
 // An interval of so many `noise` holds all but about one dot product in 10^9: `noise` takes the largest
 // partial sum for every step, and the largest truncation, and so is about twice the real deviation.
+// The number is fitted with verdict_rates_test.
 inline constexpr float kNoiseReach = 4;
 
 // One row of DotError, field by field, so that loops over it vectorize.

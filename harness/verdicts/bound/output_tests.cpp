@@ -103,7 +103,7 @@ class RowTest {
     for (size_t col = 0; col < values_.size(); ++col) {
       if (std::isfinite(values_[col].slack)) deviations_[col] = std::sqrt(values_[col].variance);
     }
-    // In deviations, which keeps every later product in range.
+    // Errors are measured in deviations, which keeps every later product in range.
     std::vector<double> inverses(values_.size());
     std::ranges::transform(deviations_, inverses.begin(),
                            [](double value) { return value > 0 ? 1 / value : 0; });

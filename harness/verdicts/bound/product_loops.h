@@ -50,7 +50,7 @@ class ProductPanel {
 
   Columns* chunk_values() { return &values_[job_->draws.empty() ? 0 : begin_ % kColumnsInPass]; }
 
-  // As dequantize_row() would.
+  // Decodes the next chunk to the values that dequantize_row() would give.
   void read_chunk(Prefetcher& next) {
     Columns* values = chunk_values();
     const int padded = static_cast<int>(round_up(length_, kScaleLength));
@@ -125,7 +125,7 @@ class ProductPanel {
     return chunk_values();
   }
 
-  // Of a number, not a NaN.
+  // `x` must not be a NaN.
   static F32 nearest_bf16(F32 x) {
     return as<F32>((as<U32>(x) + 0x7FFF + ((as<U32>(x) >> 16) & 1)) & 0xFFFF0000);
   }

@@ -13,7 +13,7 @@ namespace moecheck {
 void quantize_intervals(const InputQuantizer& quantizer, const Interval& tensor_amax, int64_t cols,
                         std::span<Interval> values);
 
-// The same for a declared extra quantization, under each legal variant if it names none.
+// Widens the intervals by a declared extra quantization, under each legal variant if it names none.
 void quantize_intervals(const ExtraQuantization& extra, int64_t cols, std::span<Interval> values);
 
 // Whether two variants give these values the same scales, to a few ulps, and saturate alike. If so,

@@ -6,11 +6,12 @@
 namespace moecheck {
 namespace {
 
-// How much of their sum errors may add up to by leaning one way: rounding twice does, and so do values that
-// crowd on one side of a step. Fitted: docs/bound.md lists which constants are.
+// Errors can lean one way, as when a value is rounded twice, or when values crowd on one side of a step. They
+// may then add up to this share of their worst case. It is fitted with verdict_rates_test.
 constexpr float kLean = 0.25F;
 
-// The values that a result's small errors reach, for deciding what can happen at a later rounding.
+// A result's small errors reach so many deviations, which decides what can happen at a later rounding. Both
+// are fitted with verdict_rates_test.
 constexpr double kLikelyReach = 4;
 constexpr double kFarReach = 8;
 

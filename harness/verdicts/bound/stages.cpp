@@ -9,6 +9,7 @@ namespace moecheck {
 namespace {
 
 constexpr std::array<std::string_view, 4> kBoundedStages{"gemm1", "act", "gemm2", "weighted"};
+// This only names the stage of a case that has already failed, so it cannot raise a false alarm.
 constexpr double kElementReach = 8;
 constexpr Interval kAnything{-kUnbounded, std::numeric_limits<float>::quiet_NaN(), kUnbounded};
 

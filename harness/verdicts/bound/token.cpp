@@ -12,7 +12,8 @@ namespace {
 
 // A norm is taken as linear in the errors, which holds while they change its divisor by less than this.
 constexpr double kMostNormError = 0.25;
-// Of its sum of squares and its reciprocal square root, in fp32.
+// The error of a norm's sum of squares and its reciprocal square root, in fp32. It is fitted with
+// verdict_rates_test, as is the limit above.
 constexpr double kNormRoundoff = 16 * kFewUlps;
 
 bool is_bounded(std::span<const Uncertain> row) {

@@ -5,9 +5,11 @@
 namespace moecheck {
 namespace {
 
-// A rounding is at most sqrt(3) of its deviations, and an accumulator's noise is taken to reach four.
+// A rounding is at most sqrt(3) of its deviations, and an accumulator's noise is taken to reach four. That is
+// fitted with verdict_rates_test.
 constexpr double kOwnReach = 4;
-// For the rounding of W2 to 16 bits, and of the products with it, which act on the moves too.
+// W2 and the products with it may be rounded to 16 bits, which acts on the moves too. Two roundings to bf16
+// add at most 2^-7.
 constexpr double kMoveMargin = 1.02;
 
 double worst_through(const Matrix& w2, std::span<const double> probe, std::span<const float> moves) {

@@ -15,7 +15,7 @@
 namespace moecheck {
 namespace {
 
-// That of Hopper's and Ada's FP8 units.
+// Hopper's and Ada's FP8 units keep this many bits, and no legal unit keeps fewer.
 constexpr int kFewestFractionBits = 13;
 
 struct Device {

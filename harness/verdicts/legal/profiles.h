@@ -17,7 +17,7 @@ struct Legality {
   std::vector<std::string> extras;
 };
 
-// For any op. `arch` is as in Submission.
+// Says whether a profile is legal, for any op. `arch` is as in Submission.
 Legality check_legal(const Profile& profile, const Problem& problem, std::string_view arch = "");
 
 // What a backend that computes by `profile` must declare: its extras, with every other field open.

@@ -7,7 +7,8 @@
 
 namespace moecheck {
 
-// From a row of z to h before it is stored, under every legal way to compute and round the activation.
+// Computes h, before it is stored, from a row of z, under every legal way to compute and round the
+// activation.
 std::vector<LegalValues> activation_values(const Activation& activation, const Grid& dtype,
                                            std::span<const LegalValues> z);
 

@@ -39,7 +39,7 @@ class LegalValues {
   std::span<const ValueRange> ranges() const { return std::span(ranges_).first(count_); }
   ValueRange hull() const { return {ranges().front().low, ranges().back().high}; }
   bool operator==(const LegalValues& other) const { return std::ranges::equal(ranges(), other.ranges()); }
-  // As most of a probe's values are.
+  // Most of a probe's values are exactly zero.
   bool is_zero() const { return count_ == 1 && ranges_[0] == ValueRange{}; }
   bool finite() const { return std::isfinite(hull().low) && std::isfinite(hull().high); }
   // The member that is nearest to `value`, which is `value` itself if that is legal.

@@ -120,7 +120,7 @@ class ProbeJudge {
     return largest_of(by_token);
   }
 
-  // Of the pair of rules that fits best. Only those that fit a few tokens are tried on all.
+  // Returns the tally of the pair of rules that fits best. Only pairs that fit a few tokens are tried on all.
   ProbeTally best_tally(const std::vector<QuantizerRule>& x_rules,
                         const std::vector<QuantizerRule>& h_rules) const {
     std::optional<ProbeTally> best;

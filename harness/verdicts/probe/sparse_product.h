@@ -11,7 +11,7 @@ namespace moecheck {
 
 class SparseProduct {
  public:
-  // Nothing if a row has too many weights. The accumulator keeps at least `fraction_bits`.
+  // Returns nothing if a row has too many weights. The accumulator keeps at least `fraction_bits`.
   static std::optional<SparseProduct> of(const Matrix& weights, std::span<const float> bias,
                                          const Format& dtype, int fraction_bits);
 

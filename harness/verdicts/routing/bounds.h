@@ -32,7 +32,8 @@ class RouterBounds {
  public:
   RouterBounds(const Problem& problem, const Router& router);
 
-  // Empty when the token's logits are not finite, and the router does not say what then happens.
+  // The result is empty when the token's logits are not finite, and the router does not say what then
+  // happens.
   std::vector<Reading> readings(int64_t token) const;
   // The weights of these experts, before any optional rounding.
   Ranges weights(const Reading& reading, std::span<const int64_t> ids) const;
@@ -53,7 +54,7 @@ class RouterBounds {
   std::vector<const Format*> logit_formats_;
   std::vector<const Format*> weight_formats_;
 
-  // Of the router GEMM, if there is one.
+  // The inner size of the router GEMM, if there is one.
   int64_t hidden_ = 0;
   std::vector<double> token_norms_;
   std::vector<double> expert_norms_;
@@ -63,7 +64,7 @@ class RouterBounds {
 // Whether some values within `choices` make the router pick exactly the distinct `ids`.
 bool is_valid_set(const Router& router, const Ranges& choices, std::span<const int64_t> ids);
 
-// All such sets, each ascending; none if they are too many to list.
+// Returns every valid set of experts, each in ascending order, or none if they are too many to list.
 std::vector<std::vector<int64_t>> valid_sets(const Router& router, const Ranges& choices);
 
 }  // namespace moecheck::valid_set

@@ -67,7 +67,7 @@ struct RoutingModel {
   bool hashed;
 };
 
-// In the order in which they are computed, so that the first wrong one is reported.
+// The stages stand in the order in which they are computed, so that the first wrong one is reported.
 enum class RoutingStage : uint8_t { Logits, Choice, Weights };
 constexpr EnumNames<RoutingStage, 3> kStageNames{"stage", {"logits", "topk_ids", "topk_weights"}};
 

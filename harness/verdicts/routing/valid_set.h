@@ -24,7 +24,7 @@ class ValidRoutings {
   // Every valid set, the reference's first, each as one row of a Routing with the reference's weights. Empty
   // when they are too many to try or the token's logits are not finite: such a token cannot be compared.
   const std::vector<Routing>& alternatives(int64_t token) const { return tokens_.at(token).sets; }
-  // By how much a legal weight may differ from those, relatively, before any rounding to the layer's dtype.
+  // The relative error that a legal weight may have, before any rounding to the layer's dtype.
   double weight_error(int64_t token) const { return tokens_.at(token).weight_error; }
 
  private:

@@ -165,7 +165,7 @@ class FewRows {
   [[gnu::always_inline]] void settle(int64_t m, int64_t n, F64 sums, double right_norm) const {
     const double scale = left_[m].scale * (b_.row_scale.empty() ? 1 : b_.row_scale[n]);
     const double sum = fold_lanes(sums, [](auto x, auto y) { return x + y; }) * scale;
-    // By Cauchy and Schwarz.
+    // This bounds the error by the Cauchy-Schwarz inequality.
     const double error = left_[m].norm * right_norm * std::fabs(scale) * relative_error_;
     const auto low = static_cast<float>(sum - error);
     const bool decided = low == static_cast<float>(sum + error) && low != 0;

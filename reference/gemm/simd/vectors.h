@@ -1,4 +1,6 @@
 // The compiler's generic vectors, and the few operations for which it needs an intrinsic.
+// Highway 1.0.3 does not suit: its conversion to int32 guards against overflow, which doubles the time of the
+// truncating units, and it lacks products of bytes and the rounding of single instructions.
 #pragma once
 
 #include "reference/gemm/simd/prelude.h"
@@ -50,7 +52,7 @@ inline Vector load(const void* unaligned) {
   return result;
 }
 
-// All lanes combined, as a tree. `combine` takes vectors of any width, and scalars.
+// Combines all lanes, as a tree. `combine` takes vectors of any width, and scalars.
 template <typename Vector, typename Combine>
 inline auto fold_lanes(Vector vector, Combine combine) {
   using Lane = std::remove_cvref_t<decltype(vector[0])>;
@@ -66,7 +68,7 @@ inline auto fold_lanes(Vector vector, Combine combine) {
 inline F32 splat(float value) { return value - F32{}; }
 inline F64 splat(double value) { return value - F64{}; }
 inline U32 splat(uint32_t value) { return value - U32{}; }
-// For the exponents of normal floats.
+// `exponent` must be that of a normal float.
 constexpr uint32_t bits_of_power(int exponent) { return (exponent + kBias) << kFractionBits; }
 constexpr float least_normal(const Format& format) {
   return std::bit_cast<float>(bits_of_power(format.min_exponent()));
@@ -230,7 +232,7 @@ inline uint32_t sign_bits(I32 x) {
   return fold_lanes(as<U32>(x >> 31) & U32{1, 2, 4, 8}, [](auto a, auto b) { return a | b; });
 #endif
 }
-// Of the lanes of a comparison.
+// Whether a comparison holds in any lane.
 inline bool any(I32 holds) { return sign_bits(holds) != 0; }
 
 // The lower (0) or upper (1) half of the lanes, as doubles. For a vector in a register, half_of() is faster.
@@ -260,12 +262,13 @@ inline F64 widen_stored(const U32& x, int half) {
 #endif
 }
 
-// To nearest even.
+// Rounds to nearest even.
 inline F32 narrow(F64 low, F64 high) {
   return join(__builtin_convertvector(low, HalfF32), __builtin_convertvector(high, HalfF32));
 }
 
-// To the nearest even value of a float format. Lanes near or past its largest value may be left undecided.
+// Rounds to the nearest even value of a float format. Lanes near or past its largest value may be left
+// undecided.
 class Rounder {
  public:
   explicit Rounder(const Format& format)

@@ -25,7 +25,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// FP8, FP4 and e8m0 codes are U8.
+// The type of a tensor's elements. FP8, FP4 and e8m0 codes are passed as U8.
 enum class DType { U8, I8, I32, I64, F16, BF16, F32 };
 
 // A contiguous row-major array in host memory, which the caller owns.
@@ -35,6 +35,7 @@ struct View {
   const void* data = nullptr;
 };
 
+// A contiguous row-major array that owns its bytes. The ops return these.
 struct Tensor {
   DType dtype = DType::F32;
   std::vector<int64_t> shape;
@@ -47,8 +48,9 @@ using Inputs = std::map<std::string, View>;
 using Outputs = std::map<std::string, Tensor>;
 using Params = std::map<std::string, std::variant<bool, int64_t, double, std::string>>;
 
-// `profile` holds the fields of docs/profiles.md; "name" may name a known one to start from. What it leaves
-// open is computed as under `exact`.
+// Each function below computes one op. `profile` says which arithmetic to imitate, in the fields of
+// docs/profiles.md, and its "name" may name a known profile to start from. Whatever it leaves open is
+// computed exactly and rounded once.
 
 // Sizes are read from the tensors. The parameter "stages" asks for intermediates too, as in "gemm1,act".
 Outputs moe_layer(const Inputs& tensors, const Params& params, const Params& profile = {});
@@ -57,13 +59,13 @@ Outputs quantize(const Inputs& tensors, const Params& params, const Params& prof
 Outputs gemm(const Inputs& tensors, const Params& params, const Params& profile = {});
 Outputs activation(const Inputs& tensors, const Params& params, const Params& profile = {});
 Outputs layout(const Inputs& tensors, const Params& params);
-// The ops of docs/expert-parallel.md.
+// These are the ops of docs/expert-parallel.md.
 Outputs experts(const Inputs& tensors, const Params& params, const Params& profile = {});
 Outputs align(const Inputs& tensors, const Params& params);
 Outputs activation_quantize(const Inputs& tensors, const Params& params, const Params& profile = {});
 Outputs combine(const Inputs& tensors, const Params& params, const Params& profile = {});
 
-// Between plain numbers and tensors of F32, BF16 or F16, rounding to nearest even.
+// These convert between plain numbers and tensors of F32, BF16 or F16. They round to nearest even.
 Tensor from_floats(DType dtype, const std::vector<int64_t>& shape, const std::vector<float>& values);
 std::vector<float> to_floats(const View& tensor);
 
