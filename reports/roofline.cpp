@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "reports/case_names.h"
 #include "reports/summary.h"
 #include "reports/text.h"
 
@@ -23,15 +24,21 @@ constexpr double kTera = 1e12;
 // Okabe and Ito's palette, which colour-blind readers can tell apart.
 constexpr std::array<std::string_view, 7> kColours{"#0072b2", "#d55e00", "#009e73", "#cc79a7",
                                                    "#e69f00", "#56b4e9", "#000000"};
-constexpr std::array<std::string_view, 3> kMarkers{"m-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0",
-                                                   "m-4-4h8v8h-8z", "m0-5l5 9h-10z"};
+constexpr std::array<std::string_view, 6> kMarkers{"m-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0",
+                                                   "m-4-4h8v8h-8z",
+                                                   "m0-5l5 9h-10z",
+                                                   "m0-6l5 6l-5 6l-5-6z",
+                                                   "m0 5l5-9h-10z",
+                                                   "m-2-5h4v3h3v4h-3v3h-4v-3h-3v-4h3z"};
+constexpr std::string_view kSwatch = "m-6-3h12v6h-12z";
 
 struct Point {
   double intensity = 0;
   double tflops = 0;
   std::string label;
+  std::string model;   // gives its colour
+  std::string kernel;  // with the scheme; gives its marker
 };
-using Series = std::map<std::string, std::vector<Point>>;
 
 // Whole decades, mapped to pixels.
 struct LogAxis {
@@ -89,10 +96,40 @@ std::string roofs(const LogAxis& x, const LogAxis& y, double bandwidth,
                      fmt::format("{:.4g} GB/s", bandwidth * 1000));
 }
 
-std::string marker(size_t series, double x, double y, const std::string& title) {
+std::string marker(std::string_view shape, std::string_view colour, double x, double y,
+                   const std::string& title) {
   return fmt::format(
       "<path d=\"M{:.1f} {:.1f}{}\" fill=\"{}\" fill-opacity=\"0.75\"><title>{}</title></path>\n", x, y,
-      kMarkers[series % kMarkers.size()], kColours[series % kColours.size()], escape_markup(title));
+      shape, colour, escape_markup(title));
+}
+
+// The points, and under the plot a column of the models' colours and one of the kernels' markers. Returns
+// where that legend ends.
+double add_points(std::string& svg, const std::vector<Point>& points, const LogAxis& x, const LogAxis& y) {
+  std::set<std::string> models;
+  std::set<std::string> kernels;
+  for (const Point& point : points) {
+    models.insert(point.model);
+    kernels.insert(point.kernel);
+  }
+  const auto style_of = [](const auto& styles, const std::set<std::string>& names, const std::string& name) {
+    return styles[std::distance(names.begin(), names.find(name)) % styles.size()];
+  };
+  for (const Point& point : points)
+    svg += marker(style_of(kMarkers, kernels, point.kernel), style_of(kColours, models, point.model),
+                  x.pixel(point.intensity), y.pixel(point.tflops), point.label);
+  const auto add_entry = [&](std::string_view shape, std::string_view colour, double left, double& bottom,
+                             const std::string& name) {
+    bottom += 20;
+    svg += marker(shape, colour, left + 6, bottom - 4, name) + label(left + 18, bottom, "start", name);
+  };
+  double models_end = kPlotBottom + 42;
+  double kernels_end = models_end;
+  for (const std::string& model : models)
+    add_entry(kSwatch, style_of(kColours, models, model), kPlotLeft, models_end, model);
+  for (const std::string& kernel : kernels)
+    add_entry(style_of(kMarkers, kernels, kernel), "#555", kPlotLeft + 380, kernels_end, kernel);
+  return std::max(models_end, kernels_end);
 }
 
 struct Limit {
@@ -143,7 +180,7 @@ std::string limit_of(const Device& device, const Measurement& work) {
 }
 
 std::string roofline_svg(const StoredRun& run, const Device& device) {
-  Series series;
+  std::vector<Point> points;
   std::set<std::string> types;
   for (const Result& result : run.results) {
     if (result.device != device.name || !result.measurement) continue;
@@ -151,12 +188,12 @@ std::string roofline_svg(const StoredRun& run, const Device& device) {
     const std::optional<double> floor = floor_us(device, m);
     if (!floor || m.flops <= 0 || m.bytes <= 0 || m.median_us <= 0) continue;
     types.insert(m.number_type);
-    series[subject_of(result) + " " + result.scheme].push_back(
-        {m.flops / m.bytes, m.flops / m.median_us * 1e-6,
-         fmt::format("{}\n{:.1f} µs, {:.0f}% of the floor", result.case_line, m.median_us,
-                     100 * *floor / m.median_us)});
+    points.push_back({m.flops / m.bytes, m.flops / m.median_us * 1e-6,
+                      fmt::format("{}\n{}: {:.1f} µs, {:.0f}% of roofline", result.case_line,
+                                  subject_of(result), m.median_us, 100 * *floor / m.median_us),
+                      place_of_case(result).model, subject_of(result) + " " + result.scheme});
   }
-  if (series.empty()) return "";
+  if (points.empty()) return "";
 
   const double bandwidth = device.bandwidth->value / kTera;
   std::map<double, std::string> peaks;
@@ -167,28 +204,16 @@ std::string roofline_svg(const StoredRun& run, const Device& device) {
   const double top = peaks.rbegin()->first;
   Point low{peaks.begin()->first / bandwidth / 2, top};
   Point high{2 * top / bandwidth, 1.3 * top};
-  for (const auto& [name, points] : series) {
-    for (const Point& point : points) {
-      low = {std::min(low.intensity, point.intensity), std::min(low.tflops, point.tflops)};
-      high = {std::max(high.intensity, point.intensity), std::max(high.tflops, point.tflops)};
-    }
+  for (const Point& point : points) {
+    low = {std::min(low.intensity, point.intensity), std::min(low.tflops, point.tflops)};
+    high = {std::max(high.intensity, point.intensity), std::max(high.tflops, point.tflops)};
   }
   const LogAxis x = LogAxis::covering(low.intensity, high.intensity, kPlotLeft, kPlotRight);
   const LogAxis y = LogAxis::covering(low.tflops / 1.2, high.tflops, kPlotBottom, kPlotTop);
 
   std::string body = label(kPlotLeft, 24, "start", device.name, "font-size=\"16\" font-weight=\"600\"") +
                      grid(x, y) + roofs(x, y, bandwidth, peaks);
-  constexpr size_t kLegendColumns = 3;
-  double bottom = 0;
-  size_t index = 0;
-  for (const auto& [name, points] : series) {
-    for (const Point& point : points)
-      body += marker(index, x.pixel(point.intensity), y.pixel(point.tflops), point.label);
-    const size_t legend_row = index / kLegendColumns;
-    const double left = kPlotLeft + 228.0 * static_cast<double>(index % kLegendColumns);
-    bottom = kPlotBottom + 62 + 20.0 * static_cast<double>(legend_row);
-    body += marker(index++, left + 5, bottom - 4, name) + label(left + 16, bottom, "start", name);
-  }
+  const double bottom = add_points(body, points, x, y);
   return fmt::format(
       "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"Roofline of "
       "{}\" "

@@ -59,7 +59,7 @@ void add_speed_remarks(const StoredRun& run, std::vector<std::string>& remarks) 
       ++points;
     }
     if (points == 0) continue;
-    remarks.push_back(fmt::format("{} on {} reaches {:.1f}% of the floor (geometric mean of {}).", key.first,
+    remarks.push_back(fmt::format("{} on {} runs at {:.1f}% of roofline (geometric mean of {}).", key.first,
                                   key.second, 100 * std::exp(log_sum / static_cast<double>(points)),
                                   counted(points, "point")));
   }
@@ -120,9 +120,7 @@ Table verdict_table(const StoredRun& run) {
   for (const Status status : all_values(Status{})) {
     if (status != Status::Pass) table[0].emplace_back(name_of(status));
   }
-  auto groups = group_by(run, [](const Result& r) {
-    return std::pair(r.backend, r.scheme.empty() ? "(" + r.op + ")" : r.scheme);
-  });
+  auto groups = group_by(run, [](const Result& r) { return std::pair(r.backend, scheme_or_op(r)); });
   std::ranges::sort(groups, {}, [](const auto& group) { return group.first; });
   for (const auto& [key, results] : groups) {
     std::vector<std::string> row{key.first, key.second};
@@ -219,6 +217,14 @@ std::string headline(const StoredRun& run) {
                      checked_nothing(run) ? "Nothing was checked: " : "", with_commas(passed),
                      with_commas(failed), with_commas(count_status(run, Status::Unsupported)),
                      with_commas(count_status(run, Status::Skipped)));
+}
+
+bool has_good_time(const Result& result) {
+  return result.status() == Status::Pass && result.measurement && result.measurement->median_us > 0;
+}
+
+std::string scheme_or_op(const Result& result) {
+  return result.scheme.empty() ? "(" + result.op + ")" : result.scheme;
 }
 
 std::string subject_of(const Result& result) {

@@ -25,10 +25,14 @@ Table ladder_table(const StoredRun& run);
 Table unchecked_table(const StoredRun& run);
 Table missed_checks_table(const StoredRun& run);
 
-// What a reader must not miss: backends that did not start, no GPU, a failed rung, the share of the floor.
+// What a reader must not miss: backends that did not start, no GPU, a failed rung, the % of roofline.
 std::vector<std::string> remarks(const StoredRun& run);
 std::string headline(const StoredRun& run);
 
+// The time of a call that did not pass says nothing.
+bool has_good_time(const Result& result);
+// Its scheme, or for an op that has none "(op)".
+std::string scheme_or_op(const Result& result);
 // "backend", or "backend/tactic".
 std::string subject_of(const Result& result);
 // A failed result as labelled lines. A label may be empty.

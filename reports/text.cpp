@@ -45,6 +45,25 @@ std::string escape_markup(std::string_view text) {
   return result;
 }
 
+std::string on_one_line(std::string_view text) {
+  std::string line = plain_text(text);
+  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t'; }, ' ');
+  return line;
+}
+
+// Its fence is longer than any run of backticks inside, and it has no line break, so nothing inside can end
+// it.
+std::string code_span(std::string_view text) {
+  constexpr size_t kLongestSpan = 1000;
+  if (text.empty()) return "";
+  std::string line = on_one_line(text);
+  if (line.size() > kLongestSpan) line = plain_text(line.substr(0, kLongestSpan)) + " [cut]";
+  std::string fence = "`";
+  while (line.find(fence) != std::string::npos) fence += '`';
+  const std::string padding = fence.size() > 1 ? " " : "";
+  return fence + padding + line + padding + fence;
+}
+
 std::string shell_word(std::string_view text) {
   constexpr std::string_view kHarmless =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+=:,./@%";

@@ -8,10 +8,17 @@
 
 namespace moecheck {
 
+// GitHub takes comments of 65,536 characters. This leaves room for a few lines of the user's.
+inline constexpr size_t kLongestMarkdown = 60'000;
+
 // With '?' for control characters other than newline and tab, and for bytes that are not UTF-8.
 std::string plain_text(std::string_view text);
 // For HTML, XML and SVG, in content and in quoted attributes.
 std::string escape_markup(std::string_view text);
+// Plain text, with spaces for newlines and tabs.
+std::string on_one_line(std::string_view text);
+// For Markdown. Text in a code span mentions nobody and links nowhere.
+std::string code_span(std::string_view text);
 // One word for a POSIX shell.
 std::string shell_word(std::string_view text);
 std::string shell_command(const std::vector<std::string>& words);

@@ -3,12 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "cases/files/atomic_file.h"
 #include "harness/store/baseline_file.h"
-#include "harness/store/known_failures_file.h"
 #include "harness/store/run_file.h"
 #include "reference/core/error.h"
 #include "reports/gate/gate.h"
@@ -17,44 +14,6 @@
 
 namespace moecheck {
 namespace {
-
-// "3" or "3%" is 0.03.
-double share_from_percent(std::string_view option, std::string_view text) {
-  const std::string_view number = text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0));
-  double percent = 0;
-  const auto [end, error] = std::from_chars(number.begin(), number.end(), percent);
-  if (error != std::errc() || end != number.end() || !std::isfinite(percent) || percent < 0)
-    refuse("{} takes a percentage such as 3 or 0.5, not '{}'", option, text);
-  return percent / 100;
-}
-
-GateRules gate_rules(const GateOptions& options) {
-  GateRules rules;
-  if (!options.threshold.empty())
-    rules.slowdown.threshold = share_from_percent("--threshold", options.threshold);
-  if (!options.noise.empty()) rules.slowdown.process_noise = share_from_percent("--noise", options.noise);
-  if (!options.known.empty()) rules.known = read_known_failures(options.known);
-  return rules;
-}
-
-std::filesystem::path resolved_path(const std::filesystem::path& path) {
-  std::error_code error;
-  const std::filesystem::path resolved = weakly_canonical(absolute(path, error), error);
-  return error ? path : resolved;
-}
-
-// Before anything is changed.
-void prepare_markdown_file(const GateOptions& options) {
-  const std::filesystem::path file = resolved_path(options.markdown);
-  for (const std::string& input : {options.baseline, options.run, options.known}) {
-    if (!input.empty() && (file == resolved_path(input) || file == resolved_path(results_file_of(input))))
-      refuse("--markdown would overwrite {}", input);
-  }
-  std::error_code error;
-  if (is_directory(file, error)) refuse("--markdown takes a file, and {} is a folder", options.markdown);
-  if (!exists(file, error)) create_directories(file.parent_path(), error);
-  if (error) refuse("cannot write {}: {}", options.markdown, error.message());
-}
 
 ExitCode publish_gate(const GateReport& report, const GateOptions& options) {
   fmt::print("{}", gate_text(report, options.verbose));
@@ -102,7 +61,7 @@ ExitCode accept_run(const std::optional<StoredRun>& baseline, const StoredRun& r
 
 ExitCode judge_run(const GateOptions& options) {
   if (options.baseline.empty() || options.run.empty()) refuse("gate needs two paths, and one is empty");
-  const GateRules rules = gate_rules(options);
+  const GateRules rules = gate_rules(options.rules);
   const StoredRun run = read_run(options.run);
   std::error_code unreadable;
   const bool has_baseline = exists(results_file_of(options.baseline), unreadable) || unreadable;
@@ -120,7 +79,7 @@ ExitCode judge_run(const GateOptions& options) {
 
 ExitCode run_gate(const GateOptions& options) {
   if (options.markdown.empty()) return judge_run(options);
-  prepare_markdown_file(options);
+  prepare_markdown_file(options.markdown, {options.baseline, options.run, options.rules.known});
   try {
     return judge_run(options);
   } catch (const InputError& error) {

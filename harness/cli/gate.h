@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "harness/cli/shared_options.h"
 #include "harness/exit_code.h"
 
 namespace moecheck {
@@ -10,9 +11,7 @@ namespace moecheck {
 struct GateOptions {
   std::string baseline;
   std::string run;
-  std::string threshold;  // in percent, as typed; empty for the default
-  std::string noise;
-  std::string known;
+  RuleOptions rules;
   std::string markdown;
   bool accept = false;
   bool accept_losses = false;

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "harness/cli/case_list.h"
+#include "harness/cli/compare.h"
 #include "harness/cli/completion.h"
 #include "harness/cli/confirm.h"
 #include "harness/cli/examples.h"
@@ -40,6 +41,7 @@ struct Invocation {
   TimingOptions timing;
   FuzzLimits fuzz;
   GateOptions gate;
+  CompareOptions compare;
   ExcuseOptions excuse;
   ReportOptions report;
   SelftestOptions selftest;
@@ -254,22 +256,62 @@ void add_merge(CLI::App& app, Invocation& in) {
       "--out", [&in](const std::string& folder) { in.run.log.out = folder; }, "Folder for the whole run");
 }
 
+void add_noise_option(CLI::App& app, RuleOptions& options) {
+  app.add_option("--noise", options.noise, "A median's standard deviation between processes (default: 0.7)")
+      ->type_name("PERCENT");
+}
+
+void add_rule_options(CLI::App& app, RuleOptions& options) {
+  app.add_option("--threshold", options.threshold, "The slowdown that is let through (default: 3)")
+      ->type_name("PERCENT");
+  add_noise_option(app, options);
+  app.add_option("--known", options.known, "Failures to excuse, each with its reason")->type_name("FILE");
+}
+
+void add_commit_url_option(CLI::App& app, std::string& url) {
+  app.add_option("--commit-url", url,
+                 "Links the page's commits: the address that comes before a commit's name")
+      ->type_name("URL")
+      ->envname("MOECHECK_COMMIT_URL");
+}
+
 void add_gate(CLI::App& app, Invocation& in) {
   GateOptions& options = in.gate;
   CLI::App& gate = add_command(app, in, "gate", "Fail on a regression in correctness, coverage or speed",
                                [&options] { return run_gate(options); });
   gate.add_option("BASELINE", options.baseline, "A results.json, or its folder")->required();
   gate.add_option("RUN", options.run, "The same, of the run to judge")->required();
-  gate.add_option("--threshold", options.threshold, "The slowdown that is let through (default: 3)")
-      ->type_name("PERCENT");
-  gate.add_option("--noise", options.noise, "A median's standard deviation between processes (default: 0.7)")
-      ->type_name("PERCENT");
-  gate.add_option("--known", options.known, "Failures to excuse, each with its reason")->type_name("FILE");
+  add_rule_options(gate, options.rules);
   gate.add_option("--markdown", options.markdown, "Writes a summary for a pull request")->type_name("FILE");
   gate.add_flag("--accept", options.accept, "Makes the run the baseline, and keeps the old one");
   gate.add_flag("--accept-losses", options.accept_losses,
                 "With --accept: also if cases are no longer checked");
   gate.add_flag("-v,--verbose", options.verbose, "Prints every finding");
+}
+
+void add_compare(CLI::App& app, Invocation& in) {
+  CompareOptions& options = in.compare;
+  CLI::App& compare = add_command(app, in, "compare", "Compare two runs, commits, backends or tactics",
+                                  [&options] { return run_compare(options); });
+  compare
+      .add_option("A", options.a, "A run or a folder of runs; with --in: BACKEND[/TACTIC][@LABEL] or LABEL")
+      ->required();
+  compare.add_option("B", options.b, "The same, or 'best' for the fastest other backend at each point")
+      ->required();
+  add_repeatable(compare, "--in", options.runs,
+                 "The runs, or folders of runs, in which A and B are looked up")
+      ->type_name("RUN");
+  compare.add_option("RUN", options.more_runs, "More of those, as a shell's wildcard gives them");
+  compare
+      .add_option("--case", options.case_words,
+                  "Takes only cases with all these words, such as 'fp8_block tokens=1*'")
+      ->type_name("'WORDS'");
+  add_noise_option(compare, options.rules);
+  compare.add_option("--markdown", options.markdown, "Writes the comparison for a pull request")
+      ->type_name("FILE");
+  compare.add_option("--out", options.out, "Folder for a report.html that opens with the comparison");
+  add_commit_url_option(compare, options.commit_url);
+  compare.add_flag("-v,--verbose", options.verbose, "Prints every point");
 }
 
 void add_excuse(CLI::App& app, Invocation& in) {
@@ -293,6 +335,11 @@ void add_report(CLI::App& app, Invocation& in) {
   report.add_option("--out", options.out, "Folder for the page and the exports (default: moecheck-report)");
   report.add_flag("--matrix", options.matrix,
                   "Prints the matrix of kernels by scheme and feature; writes only with --out");
+  add_repeatable(report, "--baseline", options.baselines,
+                 "A run to gate later ones by (default: those that 'gate --accept' made)")
+      ->type_name("RUN");
+  add_rule_options(report, options.rules);
+  add_commit_url_option(report, options.commit_url);
   add_hardware_option(report, options.hardware);
   add_repeatable(report, "--arch", options.archs, "Calculates the floors of these architectures or devices")
       ->delimiter(',');
@@ -420,7 +467,7 @@ ExitCode run(int argc, char** argv) {
   Invocation invocation;
   for (const auto add :
        {add_check, add_certify, add_fuzz, add_identify, add_verify, add_bench, add_merge, add_gate,
-        add_excuse, add_report, add_nightly, add_selftest, add_list, add_completion})
+        add_compare, add_excuse, add_report, add_nightly, add_selftest, add_list, add_completion})
     add(app, invocation);
   app.add_subcommand("confirm", "Compare the models of NVIDIA's functions and matrix units with this GPU");
 

@@ -6,6 +6,7 @@
 #include "harness/ceilings/calculated_floors.h"
 #include "harness/runs/find_runs.h"
 #include "harness/store/hardware_file.h"
+#include "harness/store/run_file.h"
 #include "harness/store/set_aside.h"
 #include "reference/core/error.h"
 #include "reports/console.h"
@@ -36,36 +37,55 @@ void write_beside_earlier(const std::filesystem::path& file, const std::string& 
   write_file_atomically(file, text);
 }
 
-void write_dashboard(const std::filesystem::path& out, const Dashboard& dashboard, bool with_exports) {
-  std::error_code error;
-  create_directories(out, error);
-  if (error) refuse("cannot write to {}: {}", out.string(), error.message());
-  write_beside_earlier(out / "report.html", dashboard.html);
-  fmt::print("Report: {}\n", plain_text((out / "report.html").string()));
-  if (!with_exports) return;
+void write_exports(const std::filesystem::path& out, const Dashboard& dashboard) {
   write_beside_earlier(out / "benchmark.json", benchmark_json(dashboard.current));
   write_beside_earlier(out / "results.csv", results_csv(dashboard.current));
   write_beside_earlier(out / "metrics.txt", open_metrics(dashboard.current));
   fmt::print("Beside it: benchmark.json, results.csv, metrics.txt\n");
 }
 
+// Runs that were accepted at some time count as baselines only while none is named.
+void mark_baselines(std::vector<StoredRun>& runs, const std::vector<std::string>& baselines) {
+  if (baselines.empty()) return;
+  for (StoredRun& run : runs) run.accepted = false;
+  std::vector<size_t> places;
+  for (const std::string& path : baselines) {
+    StoredRun baseline = read_run(path);
+    baseline.accepted = false;
+    places.push_back(std::ranges::find(runs, baseline) - runs.begin());
+    if (places.back() == runs.size()) runs.push_back(std::move(baseline));
+  }
+  for (const size_t place : places) runs[place].accepted = true;
+}
+
 }  // namespace
+
+void write_page(const std::filesystem::path& folder, const std::string& html) {
+  std::error_code error;
+  create_directories(folder, error);
+  if (error) refuse("cannot write to {}: {}", folder.string(), error.message());
+  write_beside_earlier(folder / "report.html", html);
+  fmt::print("Report: {}\n", plain_text((folder / "report.html").string()));
+}
 
 ExitCode run_report(const ReportOptions& options) {
   check_report_options(options);
   const Hardware hardware = load_hardware(options.hardware);
+  const DashboardOptions page{calculate_floors(options.archs, options.selection, hardware),
+                              gate_rules(options.rules), commit_url_prefix(options.commit_url)};
   std::vector<StoredRun> runs = find_runs(options.runs);
-  const std::vector<CalculatedFloors> calculated =
-      calculate_floors(options.archs, options.selection, hardware);
-  for (const CalculatedFloors& floors : calculated) fmt::print("{}\n", floors_text(floors));
+  mark_baselines(runs, options.baselines);
+  for (const CalculatedFloors& floors : page.calculated) fmt::print("{}\n", floors_text(floors));
   const int64_t count = std::ssize(runs);
   if (count == 0 && options.out.empty()) return ExitCode::Passed;
 
-  const Dashboard dashboard = make_dashboard(std::move(runs), hardware, calculated);
+  const Dashboard dashboard = make_dashboard(std::move(runs), hardware, page);
   if (count > 0) fmt::print("{}. {}.\n", counted(count, "run"), dashboard.headline);
   if (options.matrix) fmt::print("{}", kernels_text(dashboard.current));
   if (options.matrix && options.out.empty()) return ExitCode::Passed;
-  write_dashboard(options.out.empty() ? "moecheck-report" : options.out, dashboard, count > 0);
+  const std::filesystem::path out = options.out.empty() ? "moecheck-report" : options.out;
+  write_page(out, dashboard.html);
+  if (count > 0) write_exports(out, dashboard);
   return ExitCode::Passed;
 }
 

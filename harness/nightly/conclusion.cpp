@@ -9,6 +9,7 @@
 #include "harness/nightly/child.h"
 #include "harness/nightly/shards.h"
 #include "reference/core/names.h"
+#include "reports/command_words.h"
 
 namespace moecheck {
 namespace {
@@ -96,11 +97,15 @@ class Conclusion {
     add_latest_runs("check", kNightsOfChecks, runs);
     add_latest_runs("fuzz", kNightsOfChecks, runs);
     add_latest_runs("bench", kNightsOfTimes, runs);
-    // The page holds times to the baseline, as the gate does.
-    if (const fs::path baseline = night_.history() / "baseline/bench/results.json"; exists(baseline))
-      runs.push_back(baseline.string());
+    // The page shows the gates' verdicts, so it gets their baselines and their rules.
+    Words words = only_options(night_.arguments("gate"), {"--known", "--threshold", "--noise"});
+    for (const std::string& kind : night_.settings().kinds) {
+      if (const fs::path baseline = night_.history() / "baseline" / kind / "results.json"; exists(baseline))
+        words.push_back("--baseline=" + baseline.string());
+    }
+    words.insert(words.end(), runs.begin(), runs.end());
     const fs::path dashboard = night_.history() / "dashboard";
-    if (runs.empty() || run_program({"report", "--out", dashboard.string()}, runs) != 0)
+    if (runs.empty() || run_program({"report", "--out", dashboard.string()}, words) != 0)
       problems_.emplace_back("the dashboard was not written");
     // Each night's page can be made again from the runs.
     remove_all(dashboard / "earlier");

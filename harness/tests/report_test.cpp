@@ -9,8 +9,9 @@
 #include "harness/store/hardware_file.h"
 #include "harness/store/run_file.h"
 #include "reports/dashboard/dashboard.h"
-#include "reports/dashboard/history.h"
+#include "reports/dashboard/gates.h"
 #include "reports/results_json.h"
+#include "reports/standing.h"
 #include "testing/errors.h"
 #include "testing/paths.h"
 #include "testing/process.h"
@@ -265,6 +266,53 @@ TEST_F(Stored, ASlowdownStandsOnThePageUntilTheGateAcceptsIt) {
   ASSERT_EQ(gate("2", "--accept"), 0);
   EXPECT_EQ(gate("3", "-v"), 0);
   EXPECT_THAT(headline(), HasSubstr("No failure"));
+}
+
+TEST(Gates, KeepThePageFromBeingGreenAsTheGateWouldNot) {
+  Runs runs{night(1, {{'a', Pass}, {'b', Pass}}), night(2, {{'a', Pass}})};
+  runs[0].accepted = true;
+  EXPECT_EQ(make_dashboard(runs, {}).headline, "The gate failed: No longer checked");
+  runs.push_back(night(3, {{'a', Pass}}));
+  runs[1].accepted = true;
+  EXPECT_THAT(make_dashboard(runs, {}).headline, HasSubstr("No failure"));
+}
+
+TEST(Gates, JudgeOnlyRunsThatRepeatTheirBaseline) {
+  Runs runs{timed_night(1, 100), timed_night(2, 100), timed_night(3, 100, 38), night(4, {{'a', Pass}})};
+  runs[0].accepted = true;
+  EXPECT_EQ(gate_newest_runs(runs, standing_of(runs), {}).gates.at(0).run, 1U);
+  runs.push_back(night(5, {}, "bench"));  // its GPU is gone
+  const GatedRun gate = gate_newest_runs(runs, standing_of(runs), {}).gates.at(0);
+  EXPECT_EQ(gate.run, 4U);
+  EXPECT_EQ(gate.report.outcome(), GateOutcome::Failed);
+}
+
+TEST(Gates, TellKnownFailuresFromNewOnes) {
+  const DashboardOptions options{
+      .rules = {.known = std::vector<KnownFailure>{{.reason = "r", .backend = "b", .case_words = "a"}}}};
+  EXPECT_EQ(make_dashboard({night(1, {{'a', Fail}, {'b', Pass}})}, {}, options).headline,
+            "1 passed, with 1 known failure and no new one");
+  EXPECT_EQ(make_dashboard({night(1, {{'a', Fail}, {'b', Fail}})}, {}, options).headline, "1 new failure");
+  EXPECT_EQ(make_dashboard({night(1, {{'a', Crash}, {'b', Pass}})}, {}, options).headline, "1 failure");
+}
+
+TEST(History, TwoPartsOfOneNameShareNoTrend) {
+  Runs runs{timed_night(1, 100), timed_night(2, 200)};
+  runs[0].devices[0].pci_id = "0x75a3";
+  runs[1].devices[0].pci_id = "0x75a0";
+  EXPECT_EQ(make_dashboard(runs, {}).headline, "No failure in 2 checked results");
+}
+
+TEST_F(Stored, ReportTakesTheGatesBaselineAndThreshold) {
+  const std::string first = write("1/results.json", results_json(timed_night(1, 100)));
+  const std::string second = write("2/results.json", results_json(timed_night(2, 110)));
+  const auto report = [&](const std::string& threshold) {
+    return testing::run_moecheck(
+               {"report", second, "--baseline", first, "--threshold", threshold, "--out", folder / "page"})
+        .out;
+  };
+  EXPECT_THAT(report("3"), HasSubstr("2 runs. 1 slowdown."));
+  EXPECT_THAT(report("12%"), HasSubstr("No failure"));
 }
 
 TEST_F(Stored, ReportKeepsTheFilesThatItReplaces) {

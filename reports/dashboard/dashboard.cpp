@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "reports/dashboard/page_data.h"
+#include "reports/dashboard/usual_comparisons.h"
+#include "reports/gate/gate_text.h"
 #include "reports/summary.h"
 #include "reports/text.h"
 
@@ -16,68 +18,13 @@ namespace {
 
 constexpr std::string_view kChartLibrary = "chart.min.js";
 
-using ReportedNames = std::map<std::string, std::string>;
-
-// A partition reports the name of the whole device, and its times must not be mixed with the whole's.
-// Returns what the renamed devices called themselves.
-ReportedNames tell_devices_apart(std::vector<StoredRun>& runs) {
-  std::map<std::string, std::set<int64_t>> sizes;
-  for (const StoredRun& run : runs) {
-    for (const Device& device : run.devices) {
-      if (device.compute_units > 0 && device.accelerator) sizes[device.name].insert(device.compute_units);
-    }
-  }
-  ReportedNames reported;
-  for (StoredRun& run : runs) {
-    for (Device& device : run.devices) {
-      if (sizes[device.name].size() < 2 || device.compute_units <= 0) continue;
-      const std::string name = fmt::format("{} ({} units)", device.name, device.compute_units);
-      for (Result& result : run.results) {
-        if (result.device == device.name) result.device = name;
-      }
-      for (BackendRecord& backend : run.backends) {
-        if (backend.device == device.name) backend.device = name;
-      }
-      reported[name] = std::exchange(device.name, name);
-    }
-  }
-  return reported;
-}
-
-DeviceView view_of(const Device& device, const Hardware& hardware, const ReportedNames& reported) {
-  Device as_reported = device;
-  if (reported.contains(device.name)) as_reported.name = reported.at(device.name);
-  return {device, match_data_sheet(hardware.given, as_reported),
-          match_data_sheet(hardware.built_in, as_reported)};
-}
-
-std::vector<std::string> type_and_wider(const std::string& type) {
-  if (type == "fp4") return {type, "fp8", "bf16"};
-  if (type == "fp8" || type == "int8") return {type, "bf16"};
-  return {type};
-}
-
-// A stored floor stays as it is.
-void add_missing_floors(StoredRun& run, const Hardware& hardware, const ReportedNames& reported) {
-  for (Result& result : run.results) {
-    if (!result.measurement || result.measurement->floor_us) continue;
-    const auto device = std::ranges::find(run.devices, result.device, &Device::name);
-    if (device == run.devices.end()) continue;
-    const DeviceView view = view_of(*device, hardware, reported);
-    for (const SheetMatch* match : {&view.given, &view.sheet})
-      fill_ceilings(*device, match->rated.value_or(Device{}));
-    Measurement& measurement = *result.measurement;
-    measurement.number_type = multiplying_type(*device, type_and_wider(measurement.number_type));
-    measurement.floor_us = floor_us(*device, measurement);
-  }
-}
-
 // Of the points that still stand, those that the gate would call slower than their baseline.
-int64_t count_slowdowns(const std::vector<std::vector<TrendStep>>& trends, const Standing& standing) {
+int64_t count_slowdowns(const std::vector<Trend>& trends, const Standing& standing) {
   std::set<const Result*> current;
   for (const Sighting& sighting : standing.current) current.insert(sighting.result);
-  return std::ranges::count_if(trends, [&](const std::vector<TrendStep>& steps) {
-    return steps.back().slower_than_baseline && current.contains(steps.back().result);
+  return std::ranges::count_if(trends, [&](const Trend& trend) {
+    return trend.since_baseline.kind == TimeChange::Kind::Slower &&
+           current.contains(trend.steps.back().result);
   });
 }
 
@@ -111,15 +58,33 @@ struct Heading {
   std::string text;
 };
 
-Heading heading_of(const StoredRun& current, int64_t slowdowns, bool warned) {
+// As "The gate failed: Changed bits". Empty if every gate passed.
+std::string gate_trouble(const std::vector<GatedRun>& gates) {
+  if (gates.empty()) return "";
+  const GateReport& worst =
+      std::ranges::max_element(gates, {}, [](const GatedRun& gate) { return gate.report.outcome(); })->report;
+  if (worst.outcome() == GateOutcome::Passed) return "";
+  return fmt::format("The gate {}: {}", worst.outcome() == GateOutcome::Failed ? "failed" : "did not pass",
+                     sections_of(worst).front().title);
+}
+
+Heading heading_of(const StoredRun& current, const Standing& standing, const GateVerdicts& verdicts,
+                   int64_t slowdowns, bool warned) {
   const int64_t passed = count_proofs(current);
-  const int64_t failed = count_failures(current);
-  if (passed + failed == 0) return {"bad", "Nothing was checked"};
-  std::string text = failed > 0 ? counted(failed, "failure") : "";
+  const int64_t known = std::ranges::count_if(
+      standing.current, [&](const Sighting& sighting) { return verdicts.known.contains(sighting.result); });
+  const int64_t failed = count_failures(current) - known;
+  if (passed + failed + known == 0) return {"bad", "Nothing was checked"};
+  std::string text = failed > 0 ? counted(failed, known > 0 ? "new failure" : "failure") : "";
   if (slowdowns > 0) text += (text.empty() ? "" : " and ") + counted(slowdowns, "slowdown");
   if (!text.empty()) return {"bad", text + (warned ? ", and not all was checked" : "")};
   if (warned)
     return {"bad", fmt::format("Incomplete: {} passed, but not all was checked", with_commas(passed))};
+  if (std::string trouble = gate_trouble(verdicts.gates); !trouble.empty())
+    return {"bad", std::move(trouble)};
+  if (known > 0)
+    return {passed > 0 ? "warn" : "bad", fmt::format("{} passed, with {} and no new one", with_commas(passed),
+                                                     counted(known, "known failure"))};
   return {"good", fmt::format("No failure in {}", counted(passed, "checked result"))};
 }
 
@@ -136,7 +101,7 @@ std::string remarks_html(StoredRun current) {
   return list_html("remarks", remarks(current));
 }
 
-// The sections' files declare functions only, so their order does not matter.
+// Between the first file and the last, none uses another while it loads, so their order does not matter.
 std::string page_script(const std::map<std::string, std::string_view>& files) {
   std::string script(files.at("common.js"));
   for (const auto& [name, text] : files) {
@@ -149,12 +114,16 @@ std::string page_script(const std::map<std::string, std::string_view>& files) {
 }  // namespace
 
 Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
-                         const std::vector<CalculatedFloors>& calculated) {
+                         const DashboardOptions& options) {
   std::ranges::stable_sort(runs, {}, &StoredRun::started);
-  const ReportedNames reported = tell_devices_apart(runs);
-  for (StoredRun& run : runs) add_missing_floors(run, hardware, reported);
+  const ReportedNames reported = complete_devices(runs, hardware);
   const Standing standing = standing_of(runs);
-  const auto trends = runs.size() > 1 ? trends_of(runs) : std::vector<std::vector<TrendStep>>();
+  const SlowdownRule& rule = options.rules.slowdown;
+  const std::vector<Trend> trends = runs.size() > 1 ? trends_of(runs, rule) : std::vector<Trend>();
+  const GateVerdicts verdicts = gate_newest_runs(runs, standing, options.rules);
+  std::vector<TwoWayComparison> comparisons =
+      usual_comparisons(runs, standing, verdicts.gates, rule.process_noise);
+  if (options.comparison) comparisons.insert(comparisons.begin(), *options.comparison);
   StoredRun current = current_run(runs, standing);
 
   std::vector<DeviceView> devices;
@@ -162,14 +131,15 @@ Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
   for (const Device& device : current.devices) devices.push_back(view_of(device, hardware, reported));
   const std::vector<std::string> warnings = warnings_of(runs, standing);
   Heading heading = runs.empty() ? Heading{"plain", "Calculated floors: nothing was run"}
-                                 : heading_of(current, count_slowdowns(trends, standing), !warnings.empty());
+                                 : heading_of(current, standing, verdicts, count_slowdowns(trends, standing),
+                                              !warnings.empty());
   const auto files = embedded_page();
   std::string html = fmt::format(
       fmt::runtime(files.at("page.html")), fmt::arg("mood", heading.mood), fmt::arg("headline", heading.text),
       fmt::arg("warnings", list_html("warnings", warnings)),
       fmt::arg("remarks", runs.empty() ? "" : remarks_html(current)),
       fmt::arg("style", files.at("style.css")),
-      fmt::arg("data", page_data({runs, standing, current, trends, devices, calculated})),
+      fmt::arg("data", page_data({runs, standing, current, trends, devices, verdicts, comparisons, options})),
       fmt::arg("library", files.at(std::string(kChartLibrary))), fmt::arg("script", page_script(files)));
   return {std::move(html), std::move(heading.text), std::move(current)};
 }

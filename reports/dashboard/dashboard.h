@@ -4,11 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "reports/compare/comparison.h"
+#include "reports/gate/gate.h"
 #include "reports/hardware/data_sheet.h"
 #include "reports/result.h"
 #include "reports/roofline.h"
 
 namespace moecheck {
+
+struct DashboardOptions {
+  std::vector<CalculatedFloors> calculated;
+  GateRules rules;
+  std::string commit_url;  // a web address to which a commit's name is appended; empty for no links
+  std::optional<TwoWayComparison> comparison;  // that the page opens with
+};
 
 struct Dashboard {
   std::string html;
@@ -18,6 +27,6 @@ struct Dashboard {
 
 // The runs may come in any order.
 Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
-                         const std::vector<CalculatedFloors>& calculated = {});
+                         const DashboardOptions& options = {});
 
 }  // namespace moecheck

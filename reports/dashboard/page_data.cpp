@@ -8,7 +8,9 @@
 #include <ranges>
 #include <span>
 
-#include "json/tree.h"
+#include "reports/case_names.h"
+#include "reports/cause_text.h"
+#include "reports/dashboard/verdict_data.h"
 #include "reports/kernels.h"
 #include "reports/summary.h"
 #include "reports/text.h"
@@ -18,35 +20,6 @@ namespace {
 
 constexpr size_t kMostEarlierFailures = 200;
 
-// A value as the page takes it: texts are printable, numbers have six digits, and nulls are left out.
-struct Datum {
-  Datum() = default;
-  Datum(std::string_view text) : json(plain_text(text)) {}
-  Datum(const std::string& text) : json(plain_text(text)) {}
-  Datum(std::integral auto value) : json(value) {}
-  Datum(double number) : json(std::isfinite(number) ? json_number(number, 6) : Json()) {}
-  template <typename T>
-  Datum(const std::optional<T>& value) : Datum(value ? Datum(*value) : Datum()) {}
-
-  static Datum object(std::initializer_list<std::pair<const char*, Datum>> members) {
-    Datum datum;
-    for (const auto& [key, value] : members) {
-      if (!value.json.is_null()) datum.json[key] = value.json;
-    }
-    return datum;
-  }
-
-  template <typename Range, typename Convert = std::identity>
-  static Datum list(const Range& items, Convert convert = {}) {
-    Datum datum;
-    datum.json = Json::array();
-    for (const auto& item : items) datum.json.push_back(Datum(std::invoke(convert, item)).json);
-    return datum;
-  }
-
-  Json json;
-};
-
 // Inside a script element, no text may look like markup.
 std::string script_text(const Datum& data) {
   std::string text;
@@ -54,10 +27,6 @@ std::string script_text(const Datum& data) {
     text +=
         c == '<' || c == '>' || c == '&' ? fmt::format("\\u{:04x}", static_cast<int>(c)) : std::string(1, c);
   return text;
-}
-
-Datum scheme_datum(const Result& result) {
-  return result.scheme.empty() ? "(" + result.op + ")" : result.scheme;
 }
 
 Datum ceilings_datum(const Device& device) {
@@ -87,11 +56,19 @@ Datum device_datum(const DeviceView& view) {
                         {"notes", Datum::list(std::array{view.given.note, view.sheet.note})}});
 }
 
+Datum group_datum(const FailureGroup& group) {
+  return Datum::object({{"failures", group.failures},
+                        {"cause", culprit_text(group.culprit)},
+                        {"conditions", conditions_text(group)},
+                        {"rate", group.recurrence ? Datum(recurrence_text(*group.recurrence)) : Datum()}});
+}
+
 Datum run_datum(const StoredRun& run, bool current) {
   const auto backend_datum = [&](const BackendRecord& backend) {
     const auto device = std::ranges::find(run.devices, backend.device, &Device::name);
     return Datum::object({{"name", backend.name},
                           {"version", backend.version},
+                          {"file", backend.file_hash},
                           {"device", backend.device},
                           {"driver", device == run.devices.end() ? Datum() : Datum(device->driver)},
                           {"problem", backend.problem}});
@@ -111,15 +88,25 @@ Datum run_datum(const StoredRun& run, bool current) {
                         {"failed", count_failures(run)},
                         {"total", run.results.size()},
                         {"current", current},
+                        {"groups", current ? Datum::list(run.groups, group_datum) : Datum()},
+                        {"accepted", run.accepted},
                         {"backends", Datum::list(run.backends, backend_datum)}});
 }
 
-Datum time_datum(const Measurement& m, const Device* device) {
-  std::vector<double> sorted = m.samples_us;
-  std::ranges::sort(sorted);
-  const auto decile = [&](size_t tenths) {
-    return sorted.empty() ? Datum() : sorted[(sorted.size() - 1) * tenths / 10];
+// The first and the ninth decile of the samples.
+std::pair<double, double> spread_of(const Measurement& m) {
+  if (m.samples_us.empty()) return {m.median_us, m.median_us};
+  std::vector<double> samples = m.samples_us;
+  const auto decile = [&](int64_t tenths) {
+    const auto place = samples.begin() + (std::ssize(samples) - 1) * tenths / 10;
+    std::ranges::nth_element(samples, place);
+    return *place;
   };
+  return {decile(1), decile(9)};
+}
+
+Datum time_datum(const Measurement& m, const Device* device) {
+  const auto [low, high] = spread_of(m);
   const auto stage_datum = [](const StageTime& time) {
     return Datum::object({{"name", time.stage}, {"us", time.median_us}});
   };
@@ -130,9 +117,9 @@ Datum time_datum(const Measurement& m, const Device* device) {
                         {"bytes", m.bytes},
                         {"linkBytes", m.link_bytes},
                         {"type", m.number_type},
-                        {"samples", sorted.size()},
-                        {"low", decile(1)},
-                        {"high", decile(9)},
+                        {"samples", m.samples_us.size()},
+                        {"low", low},
+                        {"high", high},
                         {"timer", m.timer},
                         {"graph", m.graph},
                         {"cold", m.cold_cache},
@@ -141,7 +128,11 @@ Datum time_datum(const Measurement& m, const Device* device) {
                         {"stages", Datum::list(m.stages, stage_datum)}});
 }
 
-Datum failure_datum(const Sighting& sighting) {
+Datum failure_datum(const Sighting& sighting, const StoredRun& run, const GateVerdicts& verdicts) {
+  const auto known = verdicts.known.find(sighting.result);
+  const int64_t number = sighting.result->failure()->group;
+  const FailureGroup* group =
+      number >= 1 && number <= std::ssize(run.groups) ? &run.groups[number - 1] : nullptr;
   const Failure& failure = *sighting.result->failure();
   const auto line_datum = [](const auto& line) { return Datum::list(std::array{line.first, line.second}); };
   Datum map;
@@ -150,26 +141,34 @@ Datum failure_datum(const Sighting& sighting) {
     map = Datum::object(
         {{"rows", errors.tensor_rows}, {"cols", errors.tensor_cols}, {"cells", Datum::list(errors.cells)}});
   }
-  return Datum::object({{"lines", Datum::list(failure_lines(*sighting.result), line_datum)},
-                        {"stage", failure.stage},
-                        {"map", map},
-                        {"since", sighting.failing_since},
-                        {"now", sighting.outcome ? Datum(name_of(*sighting.outcome)) : Datum()}});
+  return Datum::object(
+      {{"lines", Datum::list(failure_lines(*sighting.result), line_datum)},
+       {"stage", failure.stage},
+       {"map", map},
+       {"group", group != nullptr ? Datum(number) : Datum()},
+       {"example", group != nullptr && group->example == sighting.result - run.results.data()},
+       {"known", known == verdicts.known.end() ? Datum() : Datum(known->second)},
+       {"since", sighting.failing_since},
+       {"now", sighting.outcome ? Datum(name_of(*sighting.outcome)) : Datum()}});
 }
 
-Datum result_datum(const Sighting& sighting, const StoredRun& run) {
+Datum place_datum(const Result& result) {
+  const CasePlace place = place_of_case(result);
+  return Datum::object({{"model", place.model}, {"layer", place.layer}, {"tokens", place.tokens}});
+}
+
+Datum result_datum(const Sighting& sighting, const StoredRun& run, const GateVerdicts& verdicts) {
   const Result& result = *sighting.result;
   const auto device = std::ranges::find(run.devices, result.device, &Device::name);
   const bool failed = result.failed();
   const std::optional<Verdict> verdict = result.outcome.verdict();
-  const bool timed =
-      result.status() == Status::Pass && result.measurement && result.measurement->median_us > 0;
+  const bool timed = has_good_time(result);
   return Datum::object(
       {{"case", result.case_line},
        {"backend", result.backend},
        {"subject", subject_of(result)},
        {"device", result.device},
-       {"scheme", scheme_datum(result)},
+       {"scheme", scheme_or_op(result)},
        {"run", sighting.run},
        {"status", name_of(result.status())},
        {"verdict", verdict ? Datum(name_of(*verdict)) : Datum()},
@@ -181,7 +180,8 @@ Datum result_datum(const Sighting& sighting, const StoredRun& run) {
        {"bound", result.outcome.evidence().bound_width},
        {"time",
         timed ? time_datum(*result.measurement, device == run.devices.end() ? nullptr : &*device) : Datum()},
-       {"failure", failed ? failure_datum(sighting) : Datum()}});
+       {"place", timed || failed ? place_datum(result) : Datum()},
+       {"failure", failed ? failure_datum(sighting, run, verdicts) : Datum()}});
 }
 
 Datum kernel_datum(const KernelRow& row) {
@@ -201,7 +201,26 @@ Datum kernel_datum(const KernelRow& row) {
                          })}});
 }
 
-Datum trend_datum(const std::vector<TrendStep>& steps) {
+Datum baseline_datum(const Trend& trend) {
+  const TimeChange& change = trend.since_baseline;
+  if (!trend.baseline || change.kind == TimeChange::Kind::Refused) return {};
+  return Datum::object({{"step", trend.baseline},
+                        {"ratio", change.after_us / change.before_us},
+                        {"slower", change.kind == TimeChange::Kind::Slower},
+                        {"faster", change.kind == TimeChange::Kind::Faster}});
+}
+
+Datum trend_datum(const Trend& trend) {
+  const std::vector<TrendStep>& steps = trend.steps;
+  // In thousandths of the median, which keeps a year's page small.
+  std::vector<double> below;
+  std::vector<double> above;
+  for (const TrendStep& step : steps) {
+    const Measurement& time = *step.result->measurement;
+    const auto [low, high] = spread_of(time);
+    below.push_back(std::round(1000 * (1 - low / time.median_us)));
+    above.push_back(std::round(1000 * (high / time.median_us - 1)));
+  }
   std::vector<Datum> marks;
   for (size_t i = 0; i < steps.size(); ++i) {
     const TimeChange& change = steps[i].change;
@@ -221,10 +240,13 @@ Datum trend_datum(const std::vector<TrendStep>& steps) {
        {"backend", last.backend},
        {"subject", subject_of(last)},
        {"device", last.device},
-       {"scheme", scheme_datum(last)},
+       {"scheme", scheme_or_op(last)},
        {"floor", last.measurement->floor_us},
        {"runs", Datum::list(steps, &TrendStep::run)},
        {"us", Datum::list(steps, [](const TrendStep& step) { return step.result->measurement->median_us; })},
+       {"below", Datum::list(below)},
+       {"above", Datum::list(above)},
+       {"baseline", baseline_datum(trend)},
        {"marks", Datum::list(marks)}});
 }
 
@@ -244,7 +266,7 @@ std::string page_data(const PageContents& contents) {
   const std::vector<StoredRun>& runs = contents.runs;
   const std::span earlier(contents.standing.earlier_failures);
   const auto sighting_datum = [&](const Sighting& sighting) {
-    return result_datum(sighting, runs[sighting.run]);
+    return result_datum(sighting, runs[sighting.run], contents.verdicts);
   };
   const auto listed_run = [&](const StoredRun& run) {
     return run_datum(run, contents.standing.runs.contains(&run - runs.data()));
@@ -259,9 +281,13 @@ std::string page_data(const PageContents& contents) {
        {"options",
         Datum::list(all_values(LayerOption{}), [](LayerOption option) { return name_of(option); })},
        {"earlierCount", earlier.size()},
-       {"threshold", SlowdownRule{}.threshold},
+       {"threshold", contents.options.rules.slowdown.threshold},
+       {"commitUrl", contents.options.commit_url},
+       {"gates", Datum::list(contents.verdicts.gates, gate_datum)},
+       {"comparisons", Datum::list(contents.comparisons, comparison_datum)},
+       {"asked", contents.options.comparison.has_value()},
        {"trends", Datum::list(contents.trends, trend_datum)},
-       {"calculated", Datum::list(contents.calculated, calculated_datum)}}));
+       {"calculated", Datum::list(contents.options.calculated, calculated_datum)}}));
 }
 
 }  // namespace moecheck

@@ -101,15 +101,20 @@ void compare_failures(const StoredRun& run, const Pairing& pairing, const GateRu
   for (const ResultPair& pair : pairing.pairs) {
     const Result& result = *pair.after;
     const std::vector<size_t> covering = scopes.covering(result);
-    bool excused = false;
-    for (const size_t place : covering) excused |= tallies[place].add(known[place], pair);
+    const size_t index = &pair - pairing.pairs.data();
+    for (const size_t place : covering) {
+      if (tallies[place].add(known[place], pair)) report.excused.try_emplace(index, known[place].reason);
+    }
     if (result.status() == Status::Pass && failed_before(pair))
       findings.push_back(finding_on(result, GateFinding::Kind::Fixed, "it failed in the baseline"));
-    if (!result.failed() || excused) continue;
-    findings.push_back(
-        !rules.known && failed_the_same_way(pair)
-            ? finding_on(result, GateFinding::Kind::OldFailure, std::string(name_of(result.status())))
-            : new_failure(pair, covering.empty() ? nullptr : &known[covering.front()]));
+    if (!result.failed() || report.excused.contains(index)) continue;
+    if (!rules.known && failed_the_same_way(pair)) {
+      report.excused.try_emplace(index);
+      findings.push_back(
+          finding_on(result, GateFinding::Kind::OldFailure, std::string(name_of(result.status()))));
+    } else {
+      findings.push_back(new_failure(pair, covering.empty() ? nullptr : &known[covering.front()]));
+    }
   }
   for (size_t place = 0; place < known.size(); ++place)
     report_known(run, known[place], tallies[place], report);

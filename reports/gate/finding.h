@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -46,6 +47,9 @@ struct GateReport {
   GateFinding::Quotes runs;        // which two they were
   std::vector<std::string> scope;  // sentences of ours on how much was compared
   bool accepted = false;           // the run became the baseline, whatever was found
+  // Why each failure was let through, by its index among the run's results. The reason is the known
+  // failure's, or empty if the baseline fails in the same way.
+  std::map<size_t, std::string> excused;
 
   GateOutcome outcome() const;
 };

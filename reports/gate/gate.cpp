@@ -12,14 +12,6 @@
 namespace moecheck {
 namespace {
 
-std::string description_of(const StoredRun& run) {
-  std::string text;
-  for (const std::string& part : {run.label, run.kind, run.suite, run.started, run.host}) {
-    if (!part.empty()) text += (text.empty() ? "" : ", ") + part;
-  }
-  return text;
-}
-
 void require_whole(const StoredRun& run, std::string_view role, GateReport& report) {
   const auto obstacle = [&](const std::string& what) {
     report.findings.push_back(
@@ -82,6 +74,14 @@ void state_overlap(const StoredRun& baseline, const StoredRun& run, const Pairin
 }
 
 }  // namespace
+
+std::string description_of(const StoredRun& run) {
+  std::string text;
+  for (const std::string& part : {run.label, run.kind, run.suite, run.started, run.host}) {
+    if (!part.empty()) text += (text.empty() ? "" : ", ") + part;
+  }
+  return text;
+}
 
 GateReport compare_runs(const StoredRun& baseline, const StoredRun& run, const GateRules& rules) {
   const Pairing pairing = pair_results(baseline, run);

@@ -16,6 +16,9 @@ struct GateRules {
   std::optional<std::vector<KnownFailure>> known;
 };
 
+// Its label, kind, suite, time and host.
+std::string description_of(const StoredRun& run);
+
 GateReport compare_runs(const StoredRun& baseline, const StoredRun& run, const GateRules& rules);
 
 // Whether later runs could be held to this one.

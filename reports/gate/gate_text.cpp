@@ -12,7 +12,6 @@ namespace moecheck {
 namespace {
 
 constexpr size_t kMostFindingsShown = 20;  // of each kind
-constexpr size_t kLongestSpan = 1000;
 constexpr size_t kQuoteLabelWidth = 19;
 
 constexpr std::array<std::string_view, 14> kTitles{"New failures",
@@ -31,49 +30,20 @@ constexpr std::array<std::string_view, 14> kTitles{"New failures",
                                                    "Speedups"};
 static_assert(kTitles.size() == static_cast<size_t>(GateFinding::Kind::Speedup) + 1);
 
-struct Section {
-  std::string_view title;
-  bool blocks = false;
-  std::vector<const GateFinding*> findings;
-};
-
-std::vector<Section> sections_of(const GateReport& report) {
-  std::vector<Section> sections;
-  sections.reserve(kTitles.size());
-  for (size_t kind = 0; kind < kTitles.size(); ++kind)
-    sections.push_back({kTitles[kind], kind < static_cast<size_t>(GateFinding::Kind::Change)});
-  for (const GateFinding& finding : report.findings)
-    sections[static_cast<size_t>(finding.kind)].findings.push_back(&finding);
-  std::erase_if(sections, [](const Section& section) { return section.findings.empty(); });
-  return sections;
-}
-
-std::string heading_of(const Section& section) {
+std::string heading_of(const GateSection& section) {
   return fmt::format("{} ({})", section.title, with_commas(std::ssize(section.findings)));
 }
 
-std::string_view outcome_words(const GateReport& report) {
-  if (report.accepted) return "accepted as the baseline";
-  constexpr std::array<std::string_view, 3> kWords{"passed", "NOT PASSED", "FAILED"};
-  return kWords.at(static_cast<size_t>(report.outcome()));
-}
-
 // The causes, or else the failures that a pass must not make anyone forget.
-std::string outcome_details(const GateReport& report, const std::vector<Section>& sections) {
+std::string outcome_details(const GateReport& report, const std::vector<GateSection>& sections) {
   const bool passed = report.outcome() == GateOutcome::Passed;
   std::string text;
-  for (const Section& section : sections) {
+  for (const GateSection& section : sections) {
     const GateFinding::Kind kind = section.findings.front()->kind;
     const bool excused = kind == GateFinding::Kind::OldFailure || kind == GateFinding::Kind::KnownFailure;
     if (passed ? excused : section.blocks) text += " " + heading_of(section) + ".";
   }
   return text;
-}
-
-std::string on_one_line(std::string_view text) {
-  std::string line = plain_text(text);
-  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\t'; }, ' ');
-  return line;
 }
 
 std::string quotes_text(const GateFinding::Quotes& quotes, std::string_view margin) {
@@ -90,18 +60,6 @@ std::string heading_line(const std::string& subject, const std::string& what) {
   return subject + (subject.empty() || what.empty() ? "" : ": ") + what + "\n";
 }
 
-// Its fence is longer than any run of backticks inside, and it has no line break, so nothing inside can end
-// it.
-std::string code_span(std::string_view text) {
-  if (text.empty()) return "";
-  std::string line = on_one_line(text);
-  if (line.size() > kLongestSpan) line = plain_text(line.substr(0, kLongestSpan)) + " [cut]";
-  std::string fence = "`";
-  while (line.find(fence) != std::string::npos) fence += '`';
-  const std::string padding = fence.size() > 1 ? " " : "";
-  return fence + padding + line + padding + fence;
-}
-
 std::string quotes_markdown(const GateFinding::Quotes& quotes, std::string_view margin) {
   std::string text;
   for (const auto& [label, quote] : quotes) {
@@ -112,7 +70,7 @@ std::string quotes_markdown(const GateFinding::Quotes& quotes, std::string_view 
 }
 
 // A section takes no more than `room` bytes for its findings, so one kind cannot crowd out the others.
-std::string section_markdown(const Section& section, size_t room) {
+std::string section_markdown(const GateSection& section, size_t room) {
   std::string items;
   size_t shown = 0;
   for (const GateFinding* finding :
@@ -134,10 +92,27 @@ std::string section_markdown(const Section& section, size_t room) {
 
 }  // namespace
 
+std::vector<GateSection> sections_of(const GateReport& report) {
+  std::vector<GateSection> sections;
+  sections.reserve(kTitles.size());
+  for (size_t kind = 0; kind < kTitles.size(); ++kind)
+    sections.push_back({kTitles[kind], kind < static_cast<size_t>(GateFinding::Kind::Change)});
+  for (const GateFinding& finding : report.findings)
+    sections[static_cast<size_t>(finding.kind)].findings.push_back(&finding);
+  std::erase_if(sections, [](const GateSection& section) { return section.findings.empty(); });
+  return sections;
+}
+
+std::string_view outcome_words(const GateReport& report) {
+  if (report.accepted) return "accepted as the baseline";
+  constexpr std::array<std::string_view, 3> kWords{"passed", "NOT PASSED", "FAILED"};
+  return kWords.at(static_cast<size_t>(report.outcome()));
+}
+
 std::string gate_text(const GateReport& report, bool all) {
-  const std::vector<Section> sections = sections_of(report);
+  const std::vector<GateSection> sections = sections_of(report);
   std::string text = quotes_text(report.runs, "");
-  for (const Section& section : sections) {
+  for (const GateSection& section : sections) {
     text += "\n" + heading_of(section) + "\n";
     const size_t shown =
         all ? section.findings.size() : std::min(section.findings.size(), kMostFindingsShown);
@@ -155,7 +130,7 @@ std::string gate_text(const GateReport& report, bool all) {
 
 std::string gate_markdown(const GateReport& report) {
   constexpr size_t kRoomForHeading = 200;
-  const std::vector<Section> sections = sections_of(report);
+  const std::vector<GateSection> sections = sections_of(report);
   std::string text = fmt::format("### moecheck gate: {}\n\n", outcome_words(report));
   if (const std::string details = outcome_details(report, sections); !details.empty())
     text += "**" + details.substr(1) + "**\n\n";

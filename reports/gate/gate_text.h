@@ -4,11 +4,21 @@
 #include <string>
 
 #include "reports/gate/finding.h"
+#include "reports/text.h"
 
 namespace moecheck {
 
-// GitHub takes comments of 65,536 characters. This leaves room for a few lines of the user's.
-inline constexpr size_t kLongestMarkdown = 60'000;
+// The findings of one kind. It points into the report.
+struct GateSection {
+  std::string_view title;
+  bool blocks = false;  // its findings keep the gate from passing
+  std::vector<const GateFinding*> findings;
+};
+
+// Those that have findings, the gravest first.
+std::vector<GateSection> sections_of(const GateReport& report);
+// "passed", "FAILED", ...
+std::string_view outcome_words(const GateReport& report);
 
 // For a terminal. Unless `all`, only the first findings of each kind.
 std::string gate_text(const GateReport& report, bool all);

@@ -31,14 +31,6 @@ bool agree_if_known(const T& a, const T& b) {
 
 bool is_same_name(const Device& a, const Device& b) { return folded_name(a.name) == folded_name(b.name); }
 
-// Drivers rename a part, and give one name to several. A partition has its part's name and id, but fewer
-// units.
-bool is_same_model(const Device& a, const Device& b) {
-  const bool same_part = is_same_name(a, b) || (!a.pci_id.empty() && a.pci_id == b.pci_id);
-  return same_part && agree_if_known(a.pci_id, b.pci_id) && agree_if_known(a.arch, b.arch) &&
-         agree_if_known(a.compute_units, b.compute_units);
-}
-
 void pair_devices(const std::string& backend, std::vector<Device> before, std::vector<Device> after,
                   std::vector<DevicePair>& pairs) {
   const auto pair_where = [&](const auto& belong_together) {
@@ -92,6 +84,14 @@ void add_lost(const Result& result, Pairing& pairing) {
 }
 
 }  // namespace
+
+// Drivers rename a part, and give one name to several. A partition has its part's name and id, but fewer
+// units.
+bool is_same_model(const Device& a, const Device& b) {
+  const bool same_part = is_same_name(a, b) || (!a.pci_id.empty() && a.pci_id == b.pci_id);
+  return same_part && agree_if_known(a.pci_id, b.pci_id) && agree_if_known(a.arch, b.arch) &&
+         agree_if_known(a.compute_units, b.compute_units);
+}
 
 Pairing pair_results(const StoredRun& baseline, const StoredRun& run) {
   Pairing pairing;

@@ -37,6 +37,8 @@ struct Pairing {
   std::vector<const Result*> lost;  // the baseline's other results that were checked, and have no answer
 };
 
+bool is_same_model(const Device& a, const Device& b);
+
 Pairing pair_results(const StoredRun& baseline, const StoredRun& run);
 
 // An empty call proves nothing by itself, but a run that no longer makes it has lost a case.

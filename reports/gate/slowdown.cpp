@@ -14,6 +14,7 @@ namespace moecheck {
 namespace {
 
 constexpr double kFalseAlarmRate = 0.001;  // of all the points together
+constexpr double kConfidence = 0.95;       // of a ratio's interval
 constexpr int64_t kFewestSamples = 3;
 constexpr int64_t kMostBlocks = 10;
 constexpr int64_t kFewestBlocksToTrim = 8;
@@ -25,24 +26,6 @@ std::vector<double> in_order(std::span<const double> samples) {
   std::vector<double> sorted(samples.begin(), samples.end());
   std::ranges::sort(sorted);
   return sorted;
-}
-
-// Parzen's mid-quantile. Without ties it is the usual median. With them it moves smoothly between a timer's
-// ticks, where the usual one jumps by a whole tick.
-double mid_median(std::span<const double> samples) {
-  const std::vector<double> sorted = in_order(samples);
-  const double half = static_cast<double>(sorted.size()) / 2;
-  double lower = sorted.front();
-  double lower_rank = 0;
-  for (auto tie = sorted.begin(); tie != sorted.end();) {
-    const auto next = std::find_if(tie + 1, sorted.end(), [&](double value) { return value != *tie; });
-    const double rank = static_cast<double>((tie - sorted.begin()) + (next - sorted.begin())) / 2;
-    if (rank >= half) return std::lerp(lower, *tie, (half - lower_rank) / (rank - lower_rank));
-    lower = *tie;
-    lower_rank = rank;
-    tie = next;
-  }
-  return lower;
 }
 
 // Of the logarithm of a median.
@@ -100,34 +83,83 @@ double student_quantile(double tail, double degrees_of_freedom) {
   return high;
 }
 
-// Welch's test on the logarithms, one-sided, with Bonferroni's correction.
-double least_significant_ratio(const Measurement& before, const Measurement& after, int64_t points,
-                               double process_noise) {
+// The factor by which the geometric mean of the pairs' ratios may be off, with a chance of `tail` on each
+// side. It is Welch's test on the logarithms. The points of one run share a process, so the noise between
+// processes does not average out as that of the samples does.
+double uncertainty_factor(std::span<const TimePair> pairs, double tail, double process_noise) {
+  const auto count = static_cast<double>(pairs.size());
   double variance = 2 * process_noise * process_noise;
   double doubt = 0;  // the denominator of Satterthwaite's degrees of freedom
-  for (const Measurement* measurement : {&before, &after}) {
-    const Uncertainty part = sampling_uncertainty(measurement->samples_us);
-    variance += part.variance;
-    doubt += part.variance * part.variance / part.degrees_of_freedom;
+  for (const TimePair& pair : pairs) {
+    for (const Measurement* measurement : {pair.before, pair.after}) {
+      const Uncertainty part = sampling_uncertainty(measurement->samples_us);
+      const double weighted = part.variance / (count * count);
+      variance += weighted;
+      doubt += weighted * weighted / part.degrees_of_freedom;
+    }
   }
-  const double tail = kFalseAlarmRate / static_cast<double>(std::max<int64_t>(points, 1));
   return std::exp(std::sqrt(variance) *
                   student_quantile(tail, doubt > 0 ? variance * variance / doubt : HUGE_VAL));
 }
 
-std::string difference_in_method(const Measurement& before, const Measurement& after) {
-  if (before.timer != after.timer) return "the two were timed by different timers";
-  if (before.cold_cache != after.cold_cache)
-    return after.cold_cache ? "the cache was warm, and is now cold" : "the cache was cold, and is now warm";
-  if (before.graph != after.graph)
-    return after.graph ? "launches were timed, and now a graph is"
-                       : "a graph was timed, and now launches are";
+// One-sided, with Bonferroni's correction.
+double least_significant_ratio(const Measurement& before, const Measurement& after, int64_t points,
+                               double process_noise) {
+  const TimePair pair{&before, &after};
+  return uncertainty_factor({&pair, 1}, kFalseAlarmRate / static_cast<double>(std::max<int64_t>(points, 1)),
+                            process_noise);
+}
+
+std::string refusal_of(const Measurement& before, const Measurement& after) {
+  switch (difference_in_method(before, after)) {
+    case MethodDifference::Timer:
+      return "the two were timed by different timers";
+    case MethodDifference::Cache:
+      return after.cold_cache ? "the cache was warm, and is now cold" : "the cache was cold, and is now warm";
+    case MethodDifference::Graph:
+      return after.graph ? "launches were timed, and now a graph is"
+                         : "a graph was timed, and now launches are";
+    case MethodDifference::None:
+      break;
+  }
   if (const std::string flaw = unfit_to_compare(before); !flaw.empty()) return "the baseline " + flaw;
   if (const std::string flaw = unfit_to_compare(after); !flaw.empty()) return "the run " + flaw;
   return "";
 }
 
 }  // namespace
+
+double mid_median(std::span<const double> samples) {
+  const std::vector<double> sorted = in_order(samples);
+  const double half = static_cast<double>(sorted.size()) / 2;
+  double lower = sorted.front();
+  double lower_rank = 0;
+  for (auto tie = sorted.begin(); tie != sorted.end();) {
+    const auto next = std::find_if(tie + 1, sorted.end(), [&](double value) { return value != *tie; });
+    const double rank = static_cast<double>((tie - sorted.begin()) + (next - sorted.begin())) / 2;
+    if (rank >= half) return std::lerp(lower, *tie, (half - lower_rank) / (rank - lower_rank));
+    lower = *tie;
+    lower_rank = rank;
+    tie = next;
+  }
+  return lower;
+}
+
+MethodDifference difference_in_method(const Measurement& before, const Measurement& after) {
+  if (before.timer != after.timer) return MethodDifference::Timer;
+  if (before.cold_cache != after.cold_cache) return MethodDifference::Cache;
+  return before.graph != after.graph ? MethodDifference::Graph : MethodDifference::None;
+}
+
+TimeRatio time_ratio(std::span<const TimePair> pairs, int64_t intervals, double process_noise) {
+  double log_sum = 0;
+  for (const TimePair& pair : pairs)
+    log_sum += std::log(mid_median(pair.after->samples_us) / mid_median(pair.before->samples_us));
+  const double ratio = std::exp(log_sum / static_cast<double>(pairs.size()));
+  const double factor =
+      uncertainty_factor(pairs, (1 - kConfidence) / 2 / static_cast<double>(intervals), process_noise);
+  return {ratio, ratio / factor, ratio * factor};
+}
 
 std::string unfit_to_compare(const Measurement& measurement) {
   if (measurement.throttled) return "was throttled";
@@ -147,7 +179,7 @@ std::string unfit_to_compare(const Measurement& measurement) {
 TimeChange compare_times(const Measurement& before, const Measurement& after, int64_t points,
                          const SlowdownRule& rule) {
   using enum TimeChange::Kind;
-  TimeChange change{.refusal = difference_in_method(before, after)};
+  TimeChange change{.refusal = refusal_of(before, after)};
   if (!change.refusal.empty()) return change;
   change = {Same, mid_median(before.samples_us), mid_median(after.samples_us)};
   const double ratio = change.after_us / change.before_us;

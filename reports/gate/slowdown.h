@@ -1,7 +1,8 @@
-// Whether one point got slower. docs/gate.md gives the method and its measured error rates.
+// Whether one point got slower, and by how much. docs/gate.md gives the method and its measured error rates.
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "reports/result.h"
@@ -39,5 +40,30 @@ double least_slowdown(const Measurement& before, const Measurement& after, int64
 
 // Why this can be compared with no other, as "was throttled"; or empty.
 std::string unfit_to_compare(const Measurement& measurement);
+
+enum class MethodDifference : uint8_t { None, Timer, Cache, Graph };
+MethodDifference difference_in_method(const Measurement& before, const Measurement& after);
+
+// Parzen's mid-quantile. Without ties it is the usual median. With them it moves smoothly between a timer's
+// ticks, where the usual one jumps by a whole tick.
+double mid_median(std::span<const double> samples);
+
+struct TimePair {
+  const Measurement* before = nullptr;
+  const Measurement* after = nullptr;
+};
+
+// The second time over the first, with its 95% confidence interval.
+struct TimeRatio {
+  double value = 1;
+  double low = 1;
+  double high = 1;
+
+  bool is_within_noise() const { return !(low > 1 || high < 1); }
+};
+
+// The geometric mean over at least one pair, all of which must be fit to compare. `intervals` is the number
+// of intervals that shall all hold at once.
+TimeRatio time_ratio(std::span<const TimePair> pairs, int64_t intervals, double process_noise);
 
 }  // namespace moecheck

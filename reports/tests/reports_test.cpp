@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "reports/case_names.h"
 #include "reports/console.h"
 #include "reports/dashboard/dashboard.h"
 #include "reports/junit.h"
@@ -100,15 +101,28 @@ TEST(Roofline, TakesTheSlowerOfTheTwoLimits) {
 
 TEST(Roofline, PlotsOnlyWithCeilings) {
   EXPECT_THAT(roofline_svg(sample_run(), sample_device()),
-              AllOf(HasSubstr("25% of the floor"), HasSubstr("bf16 1000 TFLOP/s")));
+              AllOf(HasSubstr("25% of roofline"), HasSubstr("bf16 1000 TFLOP/s")));
   EXPECT_EQ(roofline_svg(sample_run(), {.name = "GPU"}), "");
+}
+
+TEST(Roofline, TellsModelsApart) {
+  moecheck::StoredRun run{.devices = {sample_device()}, .results = {timed_result(10), timed_result(40)}};
+  run.results[0].case_line = "qwen3-30b-a3b bf16 tp=2 tokens=16 sample=4 data=dense seed=0 v=1";
+  run.results[1].case_line = "bf16 experts=8 top_k=2 hidden=64 intermediate=128 tokens=1";
+  for (Result& result : run.results) result.scheme = "bf16";
+  const CasePlace place = place_of_case(run.results[0]);
+  EXPECT_EQ(place.layer, "qwen3-30b-a3b bf16 tp=2");
+  EXPECT_EQ(place.tokens, 16);
+  EXPECT_THAT(
+      roofline_svg(run, sample_device()),
+      AllOf(HasSubstr(">qwen3-30b-a3b</text>"), HasSubstr(">experts=8 hidden=64 intermediate=128</text>")));
 }
 
 TEST(Summary, GivesTheGeometricMeanOfTheFloor) {
   const moecheck::StoredRun run{
       .complete = true, .devices = {sample_device()}, .results = {timed_result(10), timed_result(40)}};
   EXPECT_THAT(summary_text(run),
-              AllOf(HasSubstr("50.0% of the floor (geometric mean of 2 points)"), Not(HasSubstr("No GPU"))));
+              AllOf(HasSubstr("50.0% of roofline (geometric mean of 2 points)"), Not(HasSubstr("No GPU"))));
 }
 
 TEST(Summary, NeverLetsAnEmptyOrCutRunLookGreen) {

@@ -49,7 +49,13 @@ function guide(points, options = {}) {
   return dataset("", points, "--muted", { ...style, ...options });
 }
 
-function chart(description, datasets, scales, { low = false, draw, onPick } = {}) {
+// Two datasets that shade the space between each point's `low` and `high`.
+function band(points, colour) {
+  const edge = (name, options) => guide(points.map((point) => ({ x: point.x, y: point[name] })), { borderWidth: 0, ...options });
+  return [edge("low"), edge("high", { fill: "-1", backgroundColor: `${cssColour(colour)}2b` })];
+}
+
+function chart(description, datasets, scales, { low = false, legend = true, draw, onPick } = {}) {
   const canvas = el("canvas", { role: "img", ariaLabel: description });
   const linesOf = (items, part) => (items.length ? wrapped(part(items[0].raw.describe()), items[0].chart.width - 30) : []);
   const tooltip = {
@@ -73,7 +79,7 @@ function chart(description, datasets, scales, { low = false, draw, onPick } = {}
     interaction: { mode: "nearest", intersect: true },
     onClick: (event, [hit]) => hit && onPick?.(datasets[hit.datasetIndex].data[hit.index]),
     scales,
-    plugins: { tooltip, legend: { position: "bottom", labels } },
+    plugins: { tooltip, legend: { display: legend, position: "bottom", labels } },
   };
   // Chart.js sizes a canvas by its parent, so it starts once the caller has put both in the page.
   queueMicrotask(() => {
@@ -88,13 +94,13 @@ function chart(description, datasets, scales, { low = false, draw, onPick } = {}
 
 function describeTime(result) {
   const time = result.time;
-  const share = shareOfFloor(time);
+  const share = shareOfRoofline(time);
   const method = [time.timer, time.cold ? "cold cache" : "warm cache", time.graph && "graph", time.mhz > 0 && `${figure(time.mhz)} MHz`];
   return [
     shortCase(result.case),
     `${result.subject} on ${result.device}`,
-    duration(time.us) + (share === null ? "" : `, ${percent(share)} of the floor of ${duration(time.floor)}`),
-    time.limit && `The floor is set by ${time.limit === time.type ? `the ${time.type} peak` : `the ${time.limit}`}`,
+    duration(time.us) + (share === null ? "" : `, ${percent(share)} of roofline`),
+    time.limit && `The floor of ${duration(time.floor)} is set by ${time.limit === time.type ? `the ${time.type} peak` : `the ${time.limit}`}`,
     `${figure(time.flops / time.us / 1e6)} TFLOP/s, ${figure(time.bytes / time.us / 1e3)} GB/s`,
     time.linkBytes > 0 && `${figure(time.linkBytes / 1e6)} MB over the link`,
     time.samples > 0 && `${counted(time.samples, "sample")}, 80% of them in ${duration(time.low)} to ${duration(time.high)}`,

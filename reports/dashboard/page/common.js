@@ -1,9 +1,7 @@
 // The data, and what every section shares. Text from a run reaches the page through el() alone, as text nodes.
 const data = JSON.parse(document.getElementById("data").textContent);
 const devices = new Map(data.devices.map((device) => [device.name, device]));
-const filter = { arch: "", backend: "", scheme: "", words: "" };
-const PAGE_ROWS = 12;
-const COLOURS = 8;
+const COLOURS = 12;
 
 // `tag` may carry classes, as "td.number". A plain object as the first child sets properties.
 function el(tag, ...children) {
@@ -50,10 +48,31 @@ const moment = (run) => run.started.slice(0, 16).replace("T", " ") || "undated";
 const runName = (run) => [moment(run), run.label].filter(Boolean).join(" · ");
 const archOf = (item) => devices.get(item.device)?.arch || item.device;
 const seriesOf = (item) => JSON.stringify([item.subject, item.device]);
+const pointKey = (item) => JSON.stringify([item.case, item.subject, item.device]);
 const shortCase = (line) => line.replace(/ (data=dense|seed=0|v=1)(?= |$)/g, "");
 const caseText = (line) => el("span.case", { title: line }, shortCase(line));
-const shareOfFloor = (time) => (time.floor > 0 ? time.floor / time.us : null);
+const shareOfRoofline = (time) => (time.floor > 0 ? time.floor / time.us : null);
 const badge = (mood, text) => el(`span.badge.${mood}`, text);
+
+// Accelerators come first.
+function deviceOrder(a, b) {
+  const isGpu = (name) => Boolean(devices.get(name)?.accelerator);
+  return isGpu(b) - isGpu(a) || collator.compare(a, b);
+}
+
+const byDevice = (items) => [...groupBy(items, (item) => item.device)].sort(([a], [b]) => deviceOrder(a, b));
+const fastestOf = (results) => results.reduce((best, result) => (result.time.us < best.time.us ? result : best));
+const isKnown = (result) => result.failure?.known !== undefined;
+
+// Only a hash or a version's tag, as `git describe` gives them, becomes a link. Any other label stays text.
+function commitLink(label) {
+  const [, name] = /^(?:[\w./-]+-\d+-g(?=[0-9a-f]{7}))?([0-9a-f]{7,64}|v?\d+(?:\.\d+)+)(?:-dirty)?$/.exec(label) ?? [];
+  if (!name || !data.commitUrl) return el("span.commit", label);
+  return el("a.commit", { href: data.commitUrl + name, rel: "noreferrer" }, shortLabel(label));
+}
+
+const shortLabel = (label) => label.replace(/^([0-9a-f]{10})[0-9a-f]{22,}/, "$1");
+const commitOf = (run) => (run.label ? commitLink(run.label) : moment(run));
 
 function statusMood(status) {
   if (status === "pass") return "good";
@@ -66,45 +85,10 @@ const palette = (index) => `--series-${index % COLOURS}`;
 const subjectColour = (subject) => palette(Math.max(0, subjectOrder.indexOf(subject)));
 const swatch = (colour) => el("span.swatch", { style: `background: var(${colour})` });
 
-// With `apart` a filter's name, that one is left out.
-function matches(item, apart = "") {
-  const fields = { arch: item.arch ?? archOf(item), backend: item.backend, scheme: item.scheme };
-  for (const [name, value] of Object.entries(fields)) {
-    if (name !== apart && filter[name] && filter[name] !== value) return false;
-  }
-  if (!filter.words) return true;
-  const text = ` ${item.case} ${item.subject ?? ""} ${item.device ?? ""} ${item.status ?? ""} `.toLowerCase();
-  // "tokens=1" must not find tokens=128.
-  return filter.words.toLowerCase().split(/\s+/).every((word) => text.includes(/=\d+$/.test(word) ? ` ${word} ` : word));
-}
-
 function meter(share, colour) {
   if (share === null) return el("span.muted", "no floor");
   const bar = el("i", { style: `width: ${Math.min(100, 100 * share)}%; background: var(${colour})` });
   return el("div.meter", el("span", percent(share)), el("div.track", bar));
-}
-
-// Builds only the items that are on show, and returns the button that shows more.
-function showInPages(container, items, build, first = PAGE_ROWS) {
-  let shown = 0;
-  const button = el("button.more", { onclick: () => show(Math.max(50, shown)) });
-  function show(count) {
-    container.append(...items.slice(shown, shown + count).map((item, i) => build(item, shown + i)));
-    shown += count;
-    button.hidden = shown >= items.length;
-    button.textContent = `Show more (${integers.format(items.length - shown)} left)`;
-  }
-  show(items.length <= first + 3 ? items.length : first);
-  return button;
-}
-
-// A column is [heading, its cell's contents for an item, classes].
-function table(columns, items, first = PAGE_ROWS) {
-  const body = el("tbody");
-  const row = (item) => el("tr", columns.map(([, cell, classes = ""]) => el(`td.${classes}`, cell(item))));
-  const more = showInPages(body, items, row, first);
-  const head = el("thead", el("tr", columns.map(([heading, , classes = ""]) => el(`th.${classes}`, heading))));
-  return [el("div.scroll", el("table", head, body)), more];
 }
 
 // Its contents are built when it is first opened.
@@ -115,9 +99,4 @@ function folded(tag, summary, build, open = false) {
   details.open = open;
   if (open) fill();
   return details;
-}
-
-function chooser(label, options, onchange) {
-  const items = options.map(([value, text]) => el("option", { value }, text));
-  return el("select", { ariaLabel: label, onchange: (event) => onchange(event.target.value) }, items);
 }

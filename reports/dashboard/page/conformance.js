@@ -9,12 +9,14 @@ function conformanceCell(results) {
   if (!results) return el("span.cell", { title: "No result" }, "·");
   const passes = results.filter((result) => result.status === "pass");
   const failed = results.filter((result) => result.failure).length;
+  const known = results.filter(isKnown).length;
   const unchecked = results.length - passes.length - failed;
   const verdicts = passes.map((result) => result.verdict ?? "pass");
   const others = tally(results.filter((result) => result.status !== "pass").map((result) => result.status));
   let [mood, count, detail] = ["muted", "–", others.join(", ")];
   if (failed) {
-    [mood, count, detail] = ["bad", `✕ ${integers.format(failed)}`, `of ${integers.format(failed + passes.length)}`];
+    [mood, count, detail] = [known < failed ? "bad" : "warn", `✕ ${integers.format(failed)}`, `of ${integers.format(failed + passes.length)}`];
+    if (known) detail += ` · ${integers.format(known)} known`;
   } else if (passes.length) {
     // A cell is as strong as its weakest verdict.
     const weakest = ["property", "bounded", "valid-set", "probe", "lattice", "bit-exact", "pass"].find((name) => verdicts.includes(name));
@@ -24,7 +26,7 @@ function conformanceCell(results) {
   }
   if (unchecked && mood !== "muted") detail += ` · ${integers.format(unchecked)} not run`;
   const { backend, scheme } = results[0];
-  const onclick = () => narrowTo({ arch: archOf(results[0]), backend, scheme }, failed ? "failures" : "results");
+  const onclick = () => narrowTo({ arch: archOf(results[0]), backend, scheme }, known < failed ? "failures" : known ? "known" : "results");
   const title = [...tally(verdicts), ...others].join("\n");
   return el(`button.cell.${mood}`, { title, onclick }, el("b", count), el("small", detail));
 }

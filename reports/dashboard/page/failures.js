@@ -1,4 +1,4 @@
-// Each failure's diagnosis, error map and replay command.
+// Failures by group, and known ones by reason, each with its diagnosis, error map and replay command.
 
 function errorMap(map) {
   const width = map.cells[0]?.length ?? 0;
@@ -30,54 +30,89 @@ function commandBox(command) {
   return el("div.command", code, button);
 }
 
-function failureCard(result, note, earlier, open) {
-  const { lines, map, stage } = result.failure;
-  const summary = [
-    badge(earlier ? "muted" : "bad", result.status + (stage ? ` in ${stage}` : "")),
-    el("span", `${result.subject} on ${archOf(result)}`),
-    caseText(result.case),
-    note,
-  ];
-  const body = () => {
-    const facts = [...lines.filter(([label]) => label !== "replay"), ["seen", `${result.device}, ${runName(data.runs[result.run])}`]];
-    const replay = lines.find(([label]) => label === "replay");
-    const list = el("dl", facts.map(([label, text]) => [el("dt", label), el("dd", text)]));
-    return [el("div.split", list, map && errorMap(map)), replay && commandBox(replay[1])];
-  };
-  return folded(`details.card.failure.${earlier ? "earlier" : ""}`, summary, body, open);
+function diagnosisOf(result) {
+  const { lines, map } = result.failure;
+  const run = data.runs[result.run];
+  const facts = [...lines.filter(([label]) => label !== "replay"), ["seen", [`${result.device}, ${moment(run)}`, run.label && [" · ", commitLink(run.label)]]]];
+  const replay = lines.find(([label]) => label === "replay");
+  return [el("div.split", factList(facts), map && errorMap(map)), replay && commandBox(replay[1])];
+}
+
+function failureSummary(result, mood) {
+  const { stage } = result.failure;
+  return [badge(mood, result.status + (stage ? ` in ${stage}` : "")), el("span", `${result.subject} on ${archOf(result)}`), caseText(result.case)];
+}
+
+function failureList(results, mood, noteOf, first = 5) {
+  const list = el("div");
+  const item = (result) => folded("details.part.member", [failureSummary(result, mood), noteOf(result)], () => diagnosisOf(result));
+  return [list, showInPages(list, results, item, first)];
 }
 
 function failureAge(result) {
-  if (result.failure.since < result.run) return el("small", `since ${day(data.runs[result.failure.since])}`);
+  if (result.failure.since < result.run) return el("small", "since ", commitOf(data.runs[result.failure.since]));
   const { kind, suite } = data.runs[result.run];
   const alike = (run) => run.kind === kind && run.suite === suite && run.backends.some(({ name }) => name === result.backend);
   return data.runs.slice(0, result.run).some(alike) && badge("warn", "new");
 }
 
 function earlierFailures(results) {
-  const card = (result) => {
-    const now = result.failure.now ? `now: ${result.failure.now}` : "not run since";
-    return failureCard(result, el("small", `${day(data.runs[result.run])}; ${now}`), true, false);
-  };
-  const build = () => {
-    const list = el("div");
-    return [list, showInPages(list, results, card)];
-  };
+  const note = (result) => el("small", `${day(data.runs[result.run])}; ${result.failure.now ? `now: ${result.failure.now}` : "not run since"}`);
   const cut = data.earlierCount > data.earlier.length && el("small", `the newest of ${integers.format(data.earlierCount)}`);
-  return folded("details.card.more", [el("span", counted(results.length, "earlier failure")), cut], build);
+  return folded("details.card.more", [el("span", counted(results.length, "earlier failure")), cut], () => failureList(results, "muted", note, PAGE_ROWS));
+}
+
+// A run puts failures with one cause in a group. A failure that it has not grouped stands alone.
+function groupCard(members, open) {
+  const example = members.find((result) => result.failure.example) ?? members[0];
+  const group = data.runs[example.run].groups?.[example.failure.group - 1];
+  if (!group) return folded("details.card.failure", [failureSummary(example, "bad"), failureAge(example)], () => diagnosisOf(example), open);
+  const others = members.filter((result) => result !== example);
+  const cause = [group.cause && `Cause: ${group.cause}`, group.conditions, group.rate].filter(Boolean).join("; ");
+  const oldest = members.reduce((a, b) => (b.failure.since < a.failure.since ? b : a));
+  const summary = [
+    badge("bad", counted(members.length, "failure") + (members.length < group.failures ? ` of ${integers.format(group.failures)}` : "")),
+    el("span", `${sortedNames(members.map((result) => result.subject)).join(", ")} on ${sortedNames(members.map(archOf)).join(", ")}`),
+    cause ? el("span.cause", cause) : el("span.while-folded", caseText(example.case)),
+    failureAge(oldest),
+  ];
+  const body = () => [
+    el("p.example", failureSummary(example, "bad")),
+    diagnosisOf(example),
+    others.length > 0 && folded("details.part", counted(others.length, "other case"), () => failureList(others, "bad", failureAge)),
+  ];
+  return folded("details.card.failure", summary, body, open);
 }
 
 function failuresSection({ results }) {
-  const OPEN_AT_FIRST = 3;
-  const failures = results.filter((result) => result.failure).sort((a, b) => b.failure.since - a.failure.since);
+  const OPEN_AT_FIRST = 2;
+  const failures = results.filter((result) => result.failure && !isKnown(result));
   const earlier = data.earlier.filter((result) => matches(result));
   if (!failures.length && !earlier.length) return null;
+  const groups = [...groupBy(failures, (result) => (result.failure.group ? `${result.run} ${result.failure.group}` : result)).values()];
+  const since = (members) => least(members.map((result) => result.failure.since));
+  groups.sort((a, b) => since(b) - since(a) || b.length - a.length);
   const list = el("div");
-  const more = showInPages(list, failures, (result, i) => failureCard(result, failureAge(result), false, i < OPEN_AT_FIRST));
+  const more = showInPages(list, groups, (members, i) => groupCard(members, i < OPEN_AT_FIRST));
   return [
-    failures.length ? "Each has the command that replays it." : "None stands now.",
+    failures.length ? `${counted(failures.length, "failure")} in ${counted(groups.length, "group")}, the newest first. Each has the command that replays it.` : "No new one stands now.",
     list,
     more,
     earlier.length > 0 && earlierFailures(earlier),
   ];
+}
+
+function knownSection({ results }) {
+  const byReason = [...groupBy(results.filter(isKnown), (result) => result.failure.known)];
+  if (!byReason.length) return null;
+  const card = ([reason, members]) => {
+    const summary = [
+      badge("warn", counted(members.length, "failure")),
+      el("span", sortedNames(members.map((result) => result.subject)).join(", ")),
+      el("span.cause", reason || "The baseline fails in the same way."),
+    ];
+    return folded("details.card.failure.known", summary, () => failureList(members, "warn", (result) => result.failure.since < result.run && failureAge(result)));
+  };
+  const list = el("div");
+  return ["They still fail, and the gate lets them through for these reasons.", list, showInPages(list, byReason, card)];
 }

@@ -23,19 +23,20 @@ function runsSection() {
   const backend = ({ name, version, device, driver, problem }) =>
     el("small", problem ? `${name} did not run: ${problem}` : `${name} ${version} on ${device}${driver ? `, ${driver}` : ""}`);
   const columns = [
-    ["Started (UTC)", (run) => [moment(run), el("small", run.label)], "whole"],
-    ["State", (run) => badge(...runState(run))],
+    ["Started (UTC)", moment, "whole", (run) => run.started],
+    data.runs.some((run) => run.label) && ["Commit", (run) => commitLink(run.label)],
+    ["State", (run) => [badge(...runState(run)), run.accepted && el("small", "accepted as a baseline")]],
     ["Run", (run) => [el("span.whole", { title: run.command }, what(run).filter(Boolean).join(" ") || "run"), el("small", run.host)]],
-    ["Passed", (run) => integers.format(run.passed), "number"],
-    ["Failed", (run) => el(run.failed ? "b.bad" : "span", integers.format(run.failed)), "number"],
-    ["Not run", (run) => integers.format(run.total - run.passed - run.failed), "number"],
+    numberColumn("Passed", (run) => run.passed),
+    ["Failed", (run) => el(run.failed ? "b.bad" : "span", integers.format(run.failed)), "number", (run) => run.failed],
+    numberColumn("Not run", (run) => run.total - run.passed - run.failed),
     ["Backends", (run) => [run.backends.map(backend), run.unmet.map((text) => el("small.warn", text))], "wide"],
   ];
   const [only] = data.runs;
   const alone = data.runs.length === 1;
   return [
     alone ? `By moecheck ${only.version}.` : "The newest first.",
-    el("div.card", !alone && runStrip(), table(columns, [...data.runs].reverse(), 6), alone && only.command && commandBox(only.command)),
+    el("div.card", !alone && runStrip(), table("runs", columns.filter(Boolean), [...data.runs].reverse(), 6), alone && only.command && commandBox(only.command)),
   ];
 }
 
@@ -45,10 +46,10 @@ function uncheckedTable(results) {
   const columns = [
     ["Backend", ([result]) => result.backend],
     ["Status", ([result]) => badge("muted", result.status)],
-    ["Cases", (group) => integers.format(group.length), "number"],
+    numberColumn("Cases", (group) => group.length),
     ["Reason", ([result]) => reasonOf(result), "wide"],
   ];
-  return table(columns, groups.sort((a, b) => b.length - a.length));
+  return table("unchecked", columns, groups.sort((a, b) => b.length - a.length), 6);
 }
 
 function resultsSection({ results }) {
@@ -60,12 +61,11 @@ function resultsSection({ results }) {
     ["Backend", (result) => [result.subject, el("small", result.device)]],
     ["Verdict", (result) => [result.verdict, result.bound > 0 && el("small", `within ${figure(100 * result.bound)}%`)], "whole"],
     ["Profile", (result) => result.profile],
-    ["Rows compared", (result) => result.verdict && `${integers.format(result.compared)} of ${integers.format(result.rows)}`, "number"],
+    ["Rows compared", (result) => result.verdict && `${integers.format(result.compared)} of ${integers.format(result.rows)}`, "number", (result) => result.compared],
   ];
-  const narrowed = Object.values(filter).some(Boolean);
   return [
     "What is unsupported or skipped has not passed.",
     unchecked.length > 0 && folded("details.card", `${counted(unchecked.length, "case")} not run, by reason`, () => uncheckedTable(unchecked), true),
-    folded("details.card", counted(results.length, "result"), () => table(columns, results, 25), narrowed),
+    folded("details.card", counted(results.length, "result"), () => table("results", columns, results, 25), isFiltered() || Boolean(chosen("sort.results"))),
   ];
 }

@@ -43,7 +43,7 @@ function labelRoofs({ ctx, scales: { x, y }, chartArea }, roofs) {
 }
 
 // `series` are datasets in FLOP per byte and TFLOP/s.
-function rooflineChart(device, types, series) {
+function rooflineChart(device, types, series, legend = true) {
   const roofs = roofsOf(device.ceilings, types);
   const rated = roofsOf(device.sheet.length ? device.sheet : device.given, types);
   const ridges = [...roofs, ...rated].map((roof) => ({ x: roof.peak / roof.bandwidth, y: roof.peak }));
@@ -61,7 +61,7 @@ function rooflineChart(device, types, series) {
     ...rated.map((roof) => guide(line(roof), { borderDash: [4, 4], borderWidth: 1 })),
   ];
   const scales = { x: logAxis("FLOP per byte", left, right), y: logAxis("TFLOP/s", least(ys) / 1.6, most(ys) * 1.6) };
-  return chart(`Roofline of ${device.name}`, [...series, ...lines], scales, { draw: (drawn) => labelRoofs(drawn, roofs) });
+  return chart(`Roofline of ${device.name}`, [...series, ...lines], scales, { legend, draw: (drawn) => labelRoofs(drawn, roofs) });
 }
 
 function ceilingsTable(device, heading, types) {
@@ -77,15 +77,15 @@ function ceilingsTable(device, heading, types) {
     return [el("span", { title: ceiling.source }, text), el("sup", sources.indexOf(ceiling.source) + 1)];
   };
   const columns = [
-    ["Ceiling", (name) => [name, " ", el("span.muted", isRate(name) ? "GB/s" : "TFLOP/s")], "whole"],
-    ...sets.map(([title, set]) => [title, (name) => cell(ceilingNamed(set, name)), "number"]),
+    ["Ceiling", (name) => [name, " ", el("span.muted", isRate(name) ? "GB/s" : "TFLOP/s")], "whole", null],
+    ...sets.map(([title, set]) => [title, (name) => cell(ceilingNamed(set, name)), "number", null]),
   ];
   const notes = [...device.notes];
   if (all.some((ceiling) => ceiling.lowerBound)) notes.push("≥ marks a lower bound, which is no peak and gives no floor.");
   if (!all.length) notes.push("No ceilings are known for this device. --hardware FILE can give them.");
   return el(
     "div.ceilings",
-    names.length > 0 && table(columns, names),
+    names.length > 0 && table("ceilings", columns, names),
     el("ol.notes", sources.map((source) => el("li", source))),
     notes.filter(Boolean).map((note) => el("p.muted", el("small", note))),
   );
@@ -95,45 +95,53 @@ function deviceHeading(device, note) {
   return el("h3", device.arch && `${device.arch} · `, device.name, " ", el("span.muted", note));
 }
 
-// Each scheme has its own marker, which the legend shows.
-function markerSets(items, labelOf, colourOf, pointOf) {
-  const SHAPES = ["circle", "triangle", "rect", "rectRot", "star", "crossRot", "rectRounded", "cross"];
-  const schemes = sortedNames(items.map((item) => item.scheme));
-  return [...groupBy(items, labelOf)].map(([label, group]) => {
-    const shape = schemes.indexOf(group[0].scheme);
-    const colour = colourOf(group[0], shape);
-    const style = { pointStyle: SHAPES[shape % SHAPES.length], pointRadius: 4.5, borderWidth: 1.25 };
-    return dataset(label, group.map(pointOf), colour, { ...style, backgroundColor: `${cssColour(colour)}99` });
-  });
+// Chart.js's names for markers, with the characters that stand for them in a legend.
+const MARKERS = [["circle", "●"], ["triangle", "▲"], ["rect", "■"], ["rectRot", "◆"], ["crossRot", "✕"], ["cross", "+"], ["star", "✳"]];
+
+function markerSet(label, points, colour, marker, options = {}) {
+  const style = { pointStyle: MARKERS[marker % MARKERS.length][0], pointRadius: 4.5, pointBorderWidth: 1.5, backgroundColor: `${cssColour(colour)}99` };
+  return dataset(label, points, colour, { ...style, ...options });
+}
+
+// Colour tells the models apart, or the kernels if there is one model. Markers tell as much of the rest as they can.
+function pointStyles(results) {
+  const namesBy = (nameOf) => ({ nameOf, names: sortedNames(results.map(nameOf)) });
+  const [models, kernels, schemes] = [(result) => result.place.model, (result) => result.subject, (result) => result.scheme].map(namesBy);
+  const rest = [(result) => `${result.subject} ${result.scheme}`, (result) => `${result.backend} ${result.scheme}`, (result) => result.backend].map(namesBy);
+  if (models.names.length === 1 && kernels.names.length > 1) return { colours: { ...kernels, of: subjectColour }, markers: schemes };
+  const colours = { ...models, of: (name) => palette(models.names.indexOf(name)) };
+  return { colours, markers: rest.find(({ names }) => names.length <= MARKERS.length) ?? rest.at(-1) };
 }
 
 function rooflineCard(device, results) {
   const types = distinct(results.map((result) => result.time.type));
-  const alone = distinct(results.map((result) => result.subject)).length === 1;
-  const series = markerSets(
-    results,
-    (result) => `${result.subject} ${result.scheme}`,
-    (result, shape) => (alone ? palette(subjectOrder.indexOf(result.subject) + shape) : subjectColour(result.subject)),
-    (result) => ({ x: result.time.flops / result.time.bytes, y: result.time.flops / result.time.us / 1e6, describe: () => describeTime(result) }),
-  );
-  const plot = rooflineChart(device, types, series);
+  const { colours, markers } = pointStyles(results);
+  const pointOf = (result) => ({ x: result.time.flops / result.time.bytes, y: result.time.flops / result.time.us / 1e6, describe: () => describeTime(result) });
+  const series = [...groupBy(results, (result) => `${result.subject} ${result.place.layer}`)].map(([label, own]) => {
+    const colour = colours.of(colours.nameOf(own[0]));
+    const line = { showLine: true, borderWidth: 1, borderColor: `${cssColour(colour)}77`, pointBorderColor: cssColour(colour) };
+    return markerSet(label, own.map(pointOf).sort((a, b) => a.x - b.x), colour, markers.names.indexOf(markers.nameOf(own[0])), line);
+  });
+  const legend = [
+    el("p.legend.colours", colours.names.map((name) => el("span", swatch(colours.of(name)), name))),
+    el("p.legend", markers.names.map((name, i) => el("span", el("b", MARKERS[i % MARKERS.length][1]), ` ${name}`))),
+  ];
+  const plot = el("div", rooflineChart(device, types, series, false), legend);
   const facts = [device.units > 0 && counted(device.units, "compute unit"), device.driver].filter(Boolean).join(", ");
   return el("div.card", deviceHeading(device, facts), el("div.split", plot, ceilingsTable(device, "In use", types)));
 }
 
 function rooflineSection({ timed }) {
   const plottable = timed.filter(({ time, device }) => time.flops > 0 && time.bytes > 0 && devices.has(device));
-  const byDevice = groupBy(plottable, (result) => devices.get(result.device));
-  if (!byDevice.size) return null;
-  const order = [...byDevice.keys()].sort((a, b) => b.accelerator - a.accelerator || collator.compare(a.arch + a.name, b.arch + b.name));
+  if (!plottable.length) return null;
   return [
-    "Solid roofs are the ceilings in use, on which the floors rest. Dashed ones are the data sheet's. Hover over a point for its details.",
-    order.map((device) => rooflineCard(device, byDevice.get(device))),
+    "Solid roofs are the ceilings in use, and dashed ones the data sheet's. A line joins one kernel's batch sizes on one layer. Hover over a point for its details.",
+    byDevice(plottable).map(([name, own]) => rooflineCard(devices.get(name), own)),
   ];
 }
 
 function calculatedCard({ device, points }) {
-  const shown = points.filter((point) => matches({ ...point, arch: device.arch || device.name }, "backend"));
+  const shown = points.filter((point) => matches({ ...point, device: device.name, arch: device.arch || device.name }, "backend"));
   if (!shown.length) return null;
   const floored = shown.filter((point) => point.time.floor > 0 && point.time.flops > 0);
   const types = distinct(floored.map((point) => point.time.type));
@@ -142,16 +150,16 @@ function calculatedCard({ device, points }) {
     y: time.flops / time.floor / 1e6,
     describe: () => [shortCase(line), `Calculated floor: ${duration(time.floor)}`, `Limit: ${time.limit}`],
   });
-  const series = markerSets(floored, (point) => point.scheme, (point, shape) => palette(shape), pointOf);
+  const series = [...groupBy(floored, (point) => point.scheme)].map(([scheme, own], i) => markerSet(scheme, own.map(pointOf), palette(i), i));
   const columns = [
     ["Case", (point) => caseText(point.case)],
-    ["Calculated floor", ({ time }) => (time.floor === undefined ? "–" : duration(time.floor)), "number"],
+    numberColumn("Calculated floor", ({ time }) => time.floor, duration),
     ["Limit", ({ time }) => time.limit || `no ${time.type} peak`],
-    ["GFLOP", ({ time }) => figure(time.flops / 1e9), "number"],
-    ["MB", ({ time }) => figure(time.bytes / 1e6), "number"],
+    numberColumn("GFLOP", ({ time }) => time.flops / 1e9, figure),
+    numberColumn("MB", ({ time }) => time.bytes / 1e6, figure),
   ];
   const plot = floored.length > 0 && rooflineChart(device, types, series);
-  return el("div.card", deviceHeading(device, badge("warn", "calculated")), el("div.split", plot, ceilingsTable(device, "Figure", types)), table(columns, shown));
+  return el("div.card", deviceHeading(device, badge("warn", "calculated")), el("div.split", plot, ceilingsTable(device, "Figure", types)), table("calculated", columns, shown));
 }
 
 function calculatedSection() {

@@ -67,7 +67,7 @@ def write_nights(folder: Path, nights: int, backends: int, samples: int) -> Path
         run = stored["run"] | {
             "kind": "bench",
             "started": f"{day}T02:00:00Z",
-            "label": f"made-up-{night}",
+            "label": f"{noise.getrandbits(28):07x}",
             "complete": night != nights // 2 + 1,
             "backends": records,
             "devices": [h100, OTHER_DEVICE],

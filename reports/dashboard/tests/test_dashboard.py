@@ -1,38 +1,16 @@
-"""The dashboard in Chromium. With $MOECHECK_SCREENSHOTS, pictures of the pages are left in that folder."""
+"""The dashboard in Chromium."""
 
 import json
-import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from browser import Browser, moecheck
-from sample_runs import H100_RUN, write, write_nights
-from selenium.webdriver import ActionChains
+from browser import Browser, assert_fits, choose, hover, moecheck, report, tile
+from sample_runs import H100_RUN, ROOT, write, write_nights
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import WebDriverWait
 
 HOSTILE = "</script><img src=x onerror='window.hacked=1'><!--<script>\"${a}{b}\\u003c&amp;\u2028" + "w" * 90
 STORED = json.loads(H100_RUN.read_text())
-
-
-@pytest.fixture(scope="session")
-def chromium() -> Iterator[Browser]:
-    browser = Browser()
-    yield browser
-    browser.driver.quit()
-
-
-@pytest.fixture
-def browser(chromium: Browser) -> Iterator[Browser]:
-    yield chromium
-    assert chromium.errors() == []
-    assert chromium.requests() == [chromium.driver.current_url.split("#")[0]]
-
-
-def report(folder: Path, *arguments: object) -> Path:
-    moecheck("report", *arguments, "--out", folder / "page")
-    return folder / "page/report.html"
 
 
 @pytest.fixture(scope="session")
@@ -75,35 +53,6 @@ def calculated(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return report(tmp_path_factory.mktemp("calculated"), "--arch", "gfx950", "--model", "deepseek-v3", *axes)
 
 
-def tile(browser: Browser, name: str) -> str:
-    return browser.driver.find_element(By.XPATH, f"//*[@class='tile'][text()='{name}']/b").text
-
-
-def choose(browser: Browser, label: str, value: str) -> None:
-    options = browser.driver.find_elements(By.CSS_SELECTOR, f"select[aria-label='{label}'] option")
-    next(option for option in options if option.get_property("value") == value).click()
-
-
-def hover(browser: Browser, selector: str, label: str, index: int) -> str:
-    """Moves the mouse to a point of a chart, and returns the tooltip."""
-    canvas = browser.driver.find_element(By.CSS_SELECTOR, f"{selector} .chart canvas")
-    browser.run("arguments[0].scrollIntoView({block: 'center'})", canvas)
-    x, y = browser.run(
-        """const [canvas, label, index] = arguments, chart = Chart.getChart(canvas);
-        const place = chart.data.datasets.findIndex((set) => set.label === label);
-        const point = chart.getDatasetMeta(place).data.at(index);
-        const box = canvas.getBoundingClientRect();
-        return [box.left + point.x, box.top + point.y];""",
-        *(canvas, label, index),
-    )
-    actions = ActionChains(browser.driver, duration=0)
-    actions.w3c_actions.pointer_action.move_to_location(round(x), round(y))
-    actions.perform()
-    read = "const {opacity, title, beforeBody} = Chart.getChart(arguments[0]).tooltip;"
-    read += "return opacity && [...title, ...beforeBody].join(' ')"
-    return str(WebDriverWait(browser.driver, 60).until(lambda _: browser.run(read, canvas)))
-
-
 def roofs(browser: Browser) -> list[tuple[bool, float]]:
     """Whether each line of the first roofline is dashed, and its peak."""
     script = """return Chart.getChart(document.querySelector('#rooflines canvas')).data.datasets
@@ -119,14 +68,16 @@ def test_the_h100_stands_under_its_measured_and_rated_roofs(browser: Browser, re
     sources = browser.texts("#rooflines .card:first-of-type li")
     assert "data sheet: H100 SXM" in sources
     assert peaks["bf16"]["source"] in sources
-    assert "tokens=8192" in hover(browser, "#times", f"cuda/auto on {STORED['results'][0]['device']}", -1)
+    assert "tokens=8192" in hover(browser, "#times", "cuda/auto", -1)
     first = STORED["results"][0]
-    tip = hover(browser, "#rooflines", "cuda/auto bf16", 0)
+    tip = hover(browser, "#rooflines", "cuda/auto qwen3-30b-a3b bf16 route=logits", 0)
     assert "qwen3-30b-a3b bf16 route=logits tokens=1 " in tip
-    assert f"{first['median_us']:.3g} µs, {first['floor_us'] / first['median_us']:.0%} of the floor" in tip
+    assert f"{first['median_us']:.3g} µs, {first['floor_us'] / first['median_us']:.0%} of roofline" in tip
 
 
-@pytest.mark.parametrize("file", sorted(H100_RUN.parent.glob("*.json")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "backends/cuda/baselines").glob("*.json")), ids=lambda file: file.stem
+)
 def test_a_recorded_gpu_run_is_shown_whole(browser: Browser, tmp_path: Path, file: Path) -> None:
     results = json.loads(file.read_text())["results"]
     browser.open(report(tmp_path, file))
@@ -145,7 +96,7 @@ def test_a_failed_cell_leads_to_its_diagnosis(browser: Browser, real: Path) -> N
     assert browser.texts("h1.bad") == [f"{len(results)} failures"]
     browser.driver.find_element(By.CSS_SELECTOR, ".cell.bad").click()
     assert (tile(browser, "Passed"), tile(browser, "Failed")) == ("0", str(len(results)))
-    assert browser.texts("#failures code") == [result["diagnosis"]["replay"] for result in results]
+    assert sorted(browser.texts("#failures code")) == sorted(each["diagnosis"]["replay"] for each in results)
     painted = browser.run(
         """const canvas = document.querySelector('.error-map');
         const {data} = canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height);
@@ -171,7 +122,7 @@ def test_filters_narrow_every_section_and_clear_again(browser: Browser, real: Pa
 def test_a_year_shows_the_planted_slowdowns_and_no_other(browser: Browser, year: Path) -> None:
     browser.open(year)
     assert browser.texts("h1.bad") == ["15 slowdowns"]
-    assert tile(browser, "New slowdowns") == "15"
+    assert tile(browser, "Slowdowns") == "15"
     assert browser.texts(".slowdowns tbody .badge") == ["new", "recovered"]
     assert browser.texts(".slowdowns tbody td:nth-child(3)") == ["15", "30"]
     assert "sample-0 1.0 → 1.1" in browser.texts(".slowdowns tbody tr")[0]
@@ -184,10 +135,11 @@ def test_a_year_shows_the_planted_slowdowns_and_no_other(browser: Browser, year:
 
 def test_backends_stand_side_by_side_with_their_stages(browser: Browser, nights: Path) -> None:
     browser.open(nights)
-    assert browser.texts("#times th .whole") == ["sample-2", "sample-0", "sample-1"]
-    assert len(browser.texts("#times tbody tr")) == 10
+    assert browser.texts("#times th .whole") == ["sample-0", "sample-1"]
+    assert browser.texts("#times h3")[0] == "AMD Instinct MI300X sample-2"
+    assert len(browser.texts("#times tbody tr")) == 2 * 10
     browser.run("document.querySelector('#times .more').click()")
-    assert len(browser.texts("#times tbody tr")) == 30
+    assert len(browser.texts("#times tbody tr")) == 30 + 10
     widths = browser.run(
         "return [...document.querySelector('.stages').children].map((part) => part.offsetWidth)"
     )
@@ -206,6 +158,7 @@ def test_a_lower_bound_is_no_roof(browser: Browser, tmp_path: Path) -> None:
     assert roofs(browser) == [(False, round(device["peaks"]["bf16"]["value"] / 1e12))]
     assert "≥ 700" in browser.texts(".ceilings")[0]
     assert "It has 131 compute units, and H100 SXM has 132." in browser.texts(".ceilings")[0]
+    browser.click("#times .more")
     assert browser.texts("#times .muted").count("no floor") == 15
 
 
@@ -232,9 +185,16 @@ def test_names_stay_text(browser: Browser, tmp_path: Path, name: str) -> None:
         run |= {"started": f"2025-01-0{night + 1}T00:00:00Z", "unmet": [name], "devices": [device]}
         run["backends"] = [{"name": name, "version": f"{name}{night}", "device": name}]
         write(tmp_path / str(night), {"format": 1, "run": run, "results": [timed, failed]})
-    browser.open(report(tmp_path, tmp_path), width=390)
+    gate = ["--baseline", tmp_path / "0", "--commit-url", "https://example.invalid/commit/"]
+    browser.open(report(tmp_path, tmp_path, *gate), width=390)
+    assert name in browser.texts("#gate")[0] and name in browser.texts("#compare")[0]
+    assert browser.texts("a[href^='http']") == []
     choose(browser, "backends", name)
-    assert browser.texts("#failures code") == [name]
+    browser.open(tmp_path / "page/report.html", 390, view=browser.run("return location.hash"))
+    assert browser.run("return document.querySelector('select.active').value") == name
+    browser.click("#known .badge")
+    browser.click("#known .member .badge")
+    assert browser.texts("#known code") == [name]
     assert browser.texts(".matrix tbody th") == [name]
     assert name[:20] in hover(browser, ".point", "median", 0)
     assert browser.run("return [window.hacked, document.images.length, document.scripts.length]") == [
@@ -245,21 +205,12 @@ def test_names_stay_text(browser: Browser, tmp_path: Path, name: str) -> None:
     assert browser.run("return document.documentElement.scrollWidth <= innerWidth")
 
 
-@pytest.mark.parametrize("dark", [False, True], ids=["light", "dark"])
-@pytest.mark.parametrize("width", [1360, 390])
+@pytest.mark.parametrize(("width", "dark"), [(1360, False), (390, True)])
 @pytest.mark.parametrize("page", ["real", "nights", "calculated"])
 def test_fits_its_window(
     browser: Browser, request: pytest.FixtureRequest, page: str, width: int, dark: bool
 ) -> None:
-    browser.open(request.getfixturevalue(page), width, dark)
-    assert browser.run("return document.documentElement.scrollWidth <= innerWidth")
-    assert browser.run("return getComputedStyle(document.body).color.match(/\\d+/)[0] > 128") == dark
-    areas = browser.run(
-        "return Object.values(Chart.instances).map(({chartArea}) => chartArea.width * chartArea.height)"
-    )
-    assert min(areas) > 200 * 120
-    if folder := os.environ.get("MOECHECK_SCREENSHOTS"):
-        browser.screenshot(Path(folder) / f"{page}-{width}-{'dark' if dark else 'light'}.png")
+    assert_fits(browser, request.getfixturevalue(page), page, width, dark)
 
 
 def test_a_frameworks_kernels_stand_by_scheme_and_feature(

@@ -1,7 +1,8 @@
-#include "reports/dashboard/history.h"
+#include "reports/standing.h"
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <ranges>
 
 #include "reports/command_words.h"
@@ -15,15 +16,6 @@ using HistoryKey = std::array<std::string_view, 5>;
 // `bench` tests fewer properties than `check`, so the pass of one does not answer the failure of the other.
 HistoryKey case_key(std::string_view kind, const Result& result) {
   return {result.case_line, result.backend, result.tactic, result.device, kind};
-}
-
-// Equal for runs that would have the same cases, but for a change in their suite.
-std::string selection_of(const StoredRun& run) {
-  std::vector<std::string> options{"--label",   "--backend", "--device",  "--threads",
-                                   "--timeout", "--shrink",  "--samples", "--hardware",
-                                   "--require", "--seconds", "--cases"};
-  if (run.kind == "fuzz") options.emplace_back("--seed");
-  return run.suite + " " + shell_command(without_options(run.request, options));
 }
 
 HistoryKey part_key(std::string_view selection, const StoredRun& run, const Result& result) {
@@ -86,10 +78,12 @@ class StandingFinder {
 };
 
 // Such a run has no result to stand by, and must not pass unseen behind older ones.
-void add_empty_runs(const std::vector<StoredRun>& runs, Standing& standing) {
+void add_empty_runs(const std::vector<StoredRun>& runs, const std::vector<size_t>& among,
+                    Standing& standing) {
   const size_t oldest = standing.runs.empty() ? 0 : *standing.runs.begin();
   std::set<HistoryKey> repeated;
-  for (size_t index = runs.size(); index-- > oldest;) {
+  for (const size_t index : std::views::reverse(among)) {
+    if (index < oldest) break;
     const StoredRun& run = runs[index];
     if (repeated.insert({run.kind, run.suite, run.host}).second && run.results.empty())
       standing.runs.insert(index);
@@ -98,12 +92,26 @@ void add_empty_runs(const std::vector<StoredRun>& runs, Standing& standing) {
 
 }  // namespace
 
-Standing standing_of(const std::vector<StoredRun>& runs) {
+std::string selection_of(const StoredRun& run) {
+  std::vector<std::string> options{"--label",   "--backend", "--device",  "--threads",
+                                   "--timeout", "--shrink",  "--samples", "--hardware",
+                                   "--require", "--seconds", "--cases"};
+  if (run.kind == "fuzz") options.emplace_back("--seed");
+  return run.suite + " " + shell_command(without_options(run.request, options));
+}
+
+Standing standing_of(const std::vector<StoredRun>& runs, const std::vector<size_t>& among) {
   StandingFinder finder;
-  for (size_t index = runs.size(); index-- > 0;) finder.add_earlier(runs[index], index);
+  for (const size_t index : std::views::reverse(among)) finder.add_earlier(runs[index], index);
   Standing standing = std::move(finder).finish();
-  add_empty_runs(runs, standing);
+  add_empty_runs(runs, among, standing);
   return standing;
+}
+
+Standing standing_of(const std::vector<StoredRun>& runs) {
+  std::vector<size_t> all(runs.size());
+  std::iota(all.begin(), all.end(), 0);
+  return standing_of(runs, all);
 }
 
 StoredRun current_run(const std::vector<StoredRun>& runs, const Standing& standing) {
@@ -147,46 +155,6 @@ StoredRun current_run(const std::vector<StoredRun>& runs, const Standing& standi
     joined.results.back().order = std::ssize(joined.results) - 1;
   }
   return joined;
-}
-
-std::vector<std::vector<TrendStep>> trends_of(const std::vector<StoredRun>& runs) {
-  std::vector<std::vector<TrendStep>> trends;
-  std::vector<std::optional<size_t>> last_fit;
-  std::vector<const Measurement*> baselines;
-  std::vector<bool> accepted;
-  std::map<HistoryKey, size_t> places;
-  for (size_t index = 0; index < runs.size(); ++index) {
-    const std::vector<Result>& results = runs[index].results;
-    const int64_t points =
-        std::ranges::count_if(results, [](const Result& r) { return r.measurement.has_value(); });
-    for (const Result& result : results) {
-      if (!result.measurement || result.measurement->median_us <= 0) continue;
-      const size_t place = places.try_emplace(case_key("", result), trends.size()).first->second;
-      trends.resize(places.size());
-      last_fit.resize(places.size());
-      baselines.resize(places.size());
-      accepted.resize(places.size());
-      std::vector<TrendStep>& steps = trends[place];
-      TrendStep step{&result, index, last_fit[place]};
-      if (step.compared_with)
-        step.change =
-            compare_times(*steps[*step.compared_with].result->measurement, *result.measurement, points);
-      if (step.change.kind != TimeChange::Kind::Refused || unfit_to_compare(*result.measurement).empty())
-        last_fit[place] = steps.size();
-      const Measurement& time = *result.measurement;
-      const TimeChange::Kind since_baseline = baselines[place] != nullptr
-                                                  ? compare_times(*baselines[place], time, points).kind
-                                                  : TimeChange::Kind::Refused;
-      const bool sets_the_pace =
-          since_baseline == TimeChange::Kind::Faster ||
-          (since_baseline == TimeChange::Kind::Refused && unfit_to_compare(time).empty());
-      if (runs[index].accepted || (sets_the_pace && !accepted[place])) baselines[place] = &time;
-      accepted[place] = accepted[place] || runs[index].accepted;
-      step.slower_than_baseline = since_baseline == TimeChange::Kind::Slower && !runs[index].accepted;
-      steps.push_back(std::move(step));
-    }
-  }
-  return trends;
 }
 
 }  // namespace moecheck

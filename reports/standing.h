@@ -1,10 +1,9 @@
-// What many runs add up to: which results still stand, and how each point's time has moved.
+// What many runs add up to: which results still stand.
 #pragma once
 
 #include <set>
 #include <vector>
 
-#include "reports/gate/slowdown.h"
 #include "reports/result.h"
 
 namespace moecheck {
@@ -25,20 +24,13 @@ struct Standing {
 
 // The newest result of each case stands, until a complete run that was asked for the same goes without it.
 Standing standing_of(const std::vector<StoredRun>& runs);
+// As if there were only the runs with these indices, which must ascend.
+Standing standing_of(const std::vector<StoredRun>& runs, const std::vector<size_t>& among);
+
+// Equal for runs that would have the same cases, but for a change in their suite.
+std::string selection_of(const StoredRun& run);
 
 // The current results as one run, which is complete if all that they come from are.
 StoredRun current_run(const std::vector<StoredRun>& runs, const Standing& standing);
-
-struct TrendStep {
-  const Result* result = nullptr;
-  size_t run = 0;
-  std::optional<size_t> compared_with;  // an earlier step; absent if none could be
-  TimeChange change;
-  bool slower_than_baseline = false;
-};
-
-// For each timed point, its times. Each is put to the gate's test against the last one that was fit for it,
-// and against its baseline: the last that was accepted, or without one the first, or the last speed-up.
-std::vector<std::vector<TrendStep>> trends_of(const std::vector<StoredRun>& runs);
 
 }  // namespace moecheck

@@ -1,0 +1,71 @@
+#include "reports/dashboard/gates.h"
+
+#include <algorithm>
+
+#include "reports/gate/pairing.h"
+
+namespace moecheck {
+namespace {
+
+bool shares_a_backend(const StoredRun& earlier, const StoredRun& later) {
+  return earlier.backends.empty() || later.backends.empty() ||
+         std::ranges::any_of(later.backends, [&](const BackendRecord& backend) {
+           return std::ranges::count(earlier.backends, backend.name, &BackendRecord::name) > 0;
+         });
+}
+
+// A run that has lost its GPU still answers to that GPU's baseline, which must then fail it.
+bool is_on_other_accelerators(const StoredRun& earlier, const StoredRun& later) {
+  const auto was_used = [&](const Device& device) {
+    return device.accelerator && std::ranges::any_of(earlier.devices, [&](const Device& other) {
+             return is_same_model(device, other);
+           });
+  };
+  return std::ranges::any_of(later.devices, &Device::accelerator) &&
+         std::ranges::none_of(later.devices, was_used);
+}
+
+bool shares_a_case(const StoredRun& earlier, const StoredRun& later) {
+  std::set<std::string_view> lines;
+  for (const Result& result : earlier.results) lines.insert(result.case_line);
+  return std::ranges::any_of(later.results,
+                             [&](const Result& result) { return lines.contains(result.case_line); });
+}
+
+void add_known(const StoredRun& run, const GateReport& report, GateVerdicts& verdicts) {
+  for (const auto& [index, reason] : report.excused) verdicts.known.try_emplace(&run.results[index], reason);
+}
+
+}  // namespace
+
+bool repeats_run(const StoredRun& earlier, const StoredRun& later) {
+  return earlier.kind == later.kind && earlier.suite == later.suite && shares_a_backend(earlier, later) &&
+         !is_on_other_accelerators(earlier, later) &&
+         (later.kind == "fuzz" || selection_of(earlier) == selection_of(later) ||
+          shares_a_case(earlier, later));
+}
+
+GateVerdicts gate_newest_runs(const std::vector<StoredRun>& runs, const Standing& standing,
+                              const GateRules& rules) {
+  GateVerdicts verdicts;
+  std::set<size_t> gated;
+  for (size_t index = 0; index < runs.size(); ++index) {
+    if (!runs[index].accepted) continue;
+    size_t newest = index;
+    for (size_t later = index + 1; later < runs.size() && (newest == index || !runs[newest].accepted);
+         ++later) {
+      if (repeats_run(runs[index], runs[later])) newest = later;
+    }
+    if (newest != index && runs[newest].accepted) continue;
+    verdicts.gates.push_back({index, newest, compare_runs(runs[index], runs[newest], rules)});
+    add_known(runs[newest], verdicts.gates.back().report, verdicts);
+    gated.insert(newest);
+  }
+  for (const size_t index : standing.runs) {
+    if (rules.known && !gated.contains(index))
+      add_known(runs[index], judge_as_baseline(runs[index], rules), verdicts);
+  }
+  return verdicts;
+}
+
+}  // namespace moecheck
