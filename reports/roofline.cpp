@@ -208,7 +208,9 @@ std::string roofline_svg(const StoredRun& run, const Device& device) {
     low = {std::min(low.intensity, point.intensity), std::min(low.tflops, point.tflops)};
     high = {std::max(high.intensity, point.intensity), std::max(high.tflops, point.tflops)};
   }
-  const LogAxis x = LogAxis::covering(low.intensity, high.intensity, kPlotLeft, kPlotRight);
+  constexpr double kRoomForRoofNames = 5;
+  const LogAxis x =
+      LogAxis::covering(low.intensity, kRoomForRoofNames * high.intensity, kPlotLeft, kPlotRight);
   const LogAxis y = LogAxis::covering(low.tflops / 1.2, high.tflops, kPlotBottom, kPlotTop);
 
   std::string body = label(kPlotLeft, 24, "start", device.name, "font-size=\"16\" font-weight=\"600\"") +

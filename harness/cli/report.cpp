@@ -71,8 +71,10 @@ void write_page(const std::filesystem::path& folder, const std::string& html) {
 ExitCode run_report(const ReportOptions& options) {
   check_report_options(options);
   const Hardware hardware = load_hardware(options.hardware);
-  const DashboardOptions page{calculate_floors(options.archs, options.selection, hardware),
-                              gate_rules(options.rules), commit_url_prefix(options.commit_url)};
+  const DashboardOptions page{.calculated = calculate_floors(options.archs, options.selection, hardware),
+                              .rules = gate_rules(options.rules),
+                              .commit_url = commit_url_prefix(options.commit_url),
+                              .baselines_were_named = !options.baselines.empty()};
   std::vector<StoredRun> runs = find_runs(options.runs);
   mark_baselines(runs, options.baselines);
   for (const CalculatedFloors& floors : page.calculated) fmt::print("{}\n", floors_text(floors));

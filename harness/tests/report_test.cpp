@@ -313,6 +313,8 @@ TEST_F(Stored, ReportTakesTheGatesBaselineAndThreshold) {
   };
   EXPECT_THAT(report("3"), HasSubstr("2 runs. 1 slowdown."));
   EXPECT_THAT(report("12%"), HasSubstr("No failure"));
+  write("2/results.json", results_json(timed_night(2, 100, 38)));
+  EXPECT_THAT(report("3"), HasSubstr("The gate did not pass: Cannot be judged"));
 }
 
 TEST_F(Stored, ReportKeepsTheFilesThatItReplaces) {

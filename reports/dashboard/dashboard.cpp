@@ -120,7 +120,7 @@ Dashboard make_dashboard(std::vector<StoredRun> runs, const Hardware& hardware,
   const Standing standing = standing_of(runs);
   const SlowdownRule& rule = options.rules.slowdown;
   const std::vector<Trend> trends = runs.size() > 1 ? trends_of(runs, rule) : std::vector<Trend>();
-  const GateVerdicts verdicts = gate_newest_runs(runs, standing, options.rules);
+  const GateVerdicts verdicts = gate_newest_runs(runs, standing, options.rules, options.baselines_were_named);
   std::vector<TwoWayComparison> comparisons =
       usual_comparisons(runs, standing, verdicts.gates, rule.process_noise);
   if (options.comparison) comparisons.insert(comparisons.begin(), *options.comparison);

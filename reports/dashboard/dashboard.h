@@ -17,6 +17,7 @@ struct DashboardOptions {
   GateRules rules;
   std::string commit_url;  // a web address to which a commit's name is appended; empty for no links
   std::optional<TwoWayComparison> comparison;  // that the page opens with
+  bool baselines_were_named = false;           // and not just found among the runs
 };
 
 struct Dashboard {

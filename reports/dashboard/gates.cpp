@@ -32,6 +32,22 @@ bool shares_a_case(const StoredRun& earlier, const StoredRun& later) {
                              [&](const Result& result) { return lines.contains(result.case_line); });
 }
 
+// The baseline itself if nothing follows it, and nothing if a later baseline has taken its place.
+std::optional<size_t> run_to_judge(const std::vector<StoredRun>& runs, size_t index, bool named) {
+  const StoredRun& baseline = runs[index];
+  const auto is_baseline_of_its_kind = [&](const StoredRun& run) {
+    return run.accepted && run.kind == baseline.kind;
+  };
+  const bool judges_all = named && std::ranges::count_if(runs, is_baseline_of_its_kind) == 1;
+  size_t newest = index;
+  for (size_t later = index + 1; later < runs.size(); ++later) {
+    if (judges_all ? runs[later].kind != baseline.kind : !repeats_run(baseline, runs[later])) continue;
+    if (runs[later].accepted) return std::nullopt;
+    newest = later;
+  }
+  return newest;
+}
+
 void add_known(const StoredRun& run, const GateReport& report, GateVerdicts& verdicts) {
   for (const auto& [index, reason] : report.excused) verdicts.known.try_emplace(&run.results[index], reason);
 }
@@ -46,20 +62,16 @@ bool repeats_run(const StoredRun& earlier, const StoredRun& later) {
 }
 
 GateVerdicts gate_newest_runs(const std::vector<StoredRun>& runs, const Standing& standing,
-                              const GateRules& rules) {
+                              const GateRules& rules, bool named) {
   GateVerdicts verdicts;
   std::set<size_t> gated;
   for (size_t index = 0; index < runs.size(); ++index) {
-    if (!runs[index].accepted) continue;
-    size_t newest = index;
-    for (size_t later = index + 1; later < runs.size() && (newest == index || !runs[newest].accepted);
-         ++later) {
-      if (repeats_run(runs[index], runs[later])) newest = later;
-    }
-    if (newest != index && runs[newest].accepted) continue;
-    verdicts.gates.push_back({index, newest, compare_runs(runs[index], runs[newest], rules)});
-    add_known(runs[newest], verdicts.gates.back().report, verdicts);
-    gated.insert(newest);
+    const std::optional<size_t> newest =
+        runs[index].accepted ? run_to_judge(runs, index, named) : std::nullopt;
+    if (!newest) continue;
+    verdicts.gates.push_back({index, *newest, compare_runs(runs[index], runs[*newest], rules)});
+    add_known(runs[*newest], verdicts.gates.back().report, verdicts);
+    gated.insert(*newest);
   }
   for (const size_t index : standing.runs) {
     if (rules.known && !gated.contains(index))

@@ -21,8 +21,9 @@ struct GateVerdicts {
 };
 
 // A baseline is an accepted run that no later accepted one repeats. Each judges the newest run that repeats
-// it.
+// it. If the user has `named` the only baseline of a kind, it judges the newest run of that kind, whatever
+// that holds.
 GateVerdicts gate_newest_runs(const std::vector<StoredRun>& runs, const Standing& standing,
-                              const GateRules& rules);
+                              const GateRules& rules, bool named = false);
 
 }  // namespace moecheck

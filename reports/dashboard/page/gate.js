@@ -36,8 +36,18 @@ function gateCard(gate) {
   return el("div.card", el("h3", heading), factList(facts), gate.sections.map(findingsOf));
 }
 
+function ungatedRuns() {
+  return data.runs.filter((run, index) => run.current && !data.gates.some((gate) => gate.run === index || gate.baseline === index));
+}
+
 function gateSection() {
   if (!data.gates.length) return null;
   const gates = [...data.gates].sort((a, b) => a.passed - b.passed);
-  return ["Each baseline against the newest run that repeats it, as moecheck gate judges them. The filters do not apply here.", gates.map(gateCard)];
+  const ungated = ungatedRuns();
+  const list = () => el("ul.findings", ungated.map((run) => el("li", `${runName(run)}: ${run.kind} ${run.suite} of ${run.backends.map(({ name }) => name).join(", ")}`)));
+  return [
+    "Each baseline against the newest run that answers to it, as moecheck gate judges them. The filters do not apply here.",
+    gates.map(gateCard),
+    ungated.length > 0 && folded("details.card.ungated", `${counted(ungated.length, "run")} with current results that no gate judged`, list),
+  ];
 }

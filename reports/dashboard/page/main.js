@@ -43,10 +43,11 @@ function tiles({ results, timed, trends }) {
   const slower = currentTrends(trends, timed).filter((trend) => trend.baseline?.slower).length;
   const exact = passes.filter((result) => result.verdict === "bit-exact").length;
   const onGpu = results.some((result) => statusMood(result.status) !== "muted" && devices.get(result.device)?.accelerator);
+  const ungated = ungatedRuns().length;
   const red = data.gates.filter((gate) => !gate.passed);
   const worst = red.find((gate) => gate.outcome === "FAILED") ?? red[0] ?? data.gates[0];
   return [
-    worst && tile(worst.passed ? "good" : "bad", worst.outcome, "Gate", `${data.gates.length - red.length} of ${counted(data.gates.length, "gate")} passed`),
+    worst && tile(worst.passed ? "good" : "bad", worst.outcome, "Gate", `${data.gates.length - red.length} of ${counted(data.gates.length, "gate")} passed${ungated ? `; ${counted(ungated, "run")} not gated` : ""}`),
     tile(passes.length ? "good" : "", integers.format(passes.length), "Passed", `${integers.format(exact)} bit-exact${onGpu ? "" : "; no GPU was checked"}`),
     tile(failures.length ? "bad" : "", integers.format(failures.length), "Failed", [failures.some(({ status }) => status !== "fail") && statuses(failures), known > 0 && `besides ${integers.format(known)} known`].filter(Boolean).join("; ")),
     tile("", integers.format(unchecked.length), "Not run", statuses(unchecked)),

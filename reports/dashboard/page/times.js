@@ -51,8 +51,8 @@ function singleTable({ members, colour }) {
   const columns = [
     ["Case", (result) => caseText(result.case)],
     ["Median", timeText, "number", ({ time }) => time.us],
-    numberColumn("Floor", ({ time }) => time.floor || undefined, duration),
     ["% of roofline", ({ time }) => meter(shareOfRoofline(time), colour), "", ({ time }) => shareOfRoofline(time)],
+    numberColumn("Floor", ({ time }) => time.floor || undefined, duration),
     ["Limit", ({ time }) => time.limit],
     numberColumn("TFLOP/s", ({ time }) => time.flops / time.us / 1e6, figure),
     numberColumn("GB/s", ({ time }) => time.bytes / time.us / 1e3, figure),

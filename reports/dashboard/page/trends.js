@@ -52,7 +52,7 @@ function spreadAt(trend, step) {
 const spreadText = ({ us, low, high }) => `${change(low / us)} to ${change(high / us)}`;
 
 function markSet(label, points, slower = true) {
-  const style = { pointStyle: "triangle", rotation: slower ? 0 : 180, pointRadius: 7, pointHoverRadius: 9, order: -1 };
+  const style = { pointStyle: "triangle", rotation: slower ? 0 : 180, pointRadius: 7, pointHoverRadius: 9, order: -1, clip: false };
   return dataset(points.length ? label : "", points, slower ? "--bad" : "--good", style);
 }
 

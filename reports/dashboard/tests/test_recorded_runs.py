@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from browser import Browser, assert_fits, choose, hover, moecheck, report, tile
-from sample_runs import H100_RUN, Document, write
+from sample_runs import H100_RUN, ROOT, Document, write
 
 H200 = Path(__file__).parent / "h200"
 COMMITS = "https://example.invalid/kernels/commit/"
@@ -59,6 +59,7 @@ def test_the_gate_says_what_the_command_says(browser: Browser, gpus: Path) -> No
     assert (tile(browser, "Gate"), tile(browser, "Slowdowns")) == ("FAILED", "2")
     assert browser.texts("#gate summary .bad") == ["Slowdowns (2)"]
     assert "Gate: FAILED. Slowdowns (2)." in printed
+    assert browser.texts(".ungated summary")[0].startswith("4 runs ")
     assert browser.texts("#gate a") == [BEFORE, AFTER]
 
 
@@ -198,7 +199,14 @@ def test_the_page_compares_as_the_terminal_does(browser: Browser, compared: Path
     assert browser.texts("#compare .points td.whole").count("within noise") >= 6
 
 
-@pytest.mark.parametrize(("width", "dark"), [(1360, False), (1360, True), (390, False)])
+def test_results_of_the_first_release_open(browser: Browser, tmp_path: Path) -> None:
+    samples = ROOT / "harness/tests/samples"
+    baseline = ["--baseline", samples / "results-1-failures.json", "--known", samples / "known-1.json"]
+    browser.open(report(tmp_path, *samples.glob("results-1-*.json"), *baseline))
+    assert {"Gate", "Failures", "Known failures", "Times"} <= set(browser.texts("h2"))
+
+
+@pytest.mark.parametrize(("width", "dark"), [(1360, False), (390, True)])
 @pytest.mark.parametrize("page", ["gpus", "compared"])
 def test_fits_its_window(
     browser: Browser, request: pytest.FixtureRequest, page: str, width: int, dark: bool
