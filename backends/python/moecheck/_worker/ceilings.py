@@ -37,12 +37,20 @@ def measure_ceilings(device: Device) -> Fields:
         ("fp8", torch.float8_e4m3fn, "torch._scaled_mm", _scaled_mm(device)),
         ("int8", torch.int8, "torch._int_mm", torch._int_mm),
     ]
+
+    def keep_best(kind: str, name: str, rate: float, size: int) -> None:
+        if rate > fields.get(f"peak.{kind}", 0):
+            fields[f"peak.{kind}"] = rate
+            fields[f"peak.{kind}.source"] = f"measured: {name} of size {size}"
+
     for kind, dtype, name, product in products:
         with contextlib.suppress(RuntimeError, ValueError):  # the device does not multiply in this type
-            rate, size = _peak(device, dtype, product)
-            if rate > fields.get(f"peak.{kind}", 0):
-                fields[f"peak.{kind}"] = rate
-                fields[f"peak.{kind}.source"] = f"measured: {name} of size {size}"
+            keep_best(kind, name, *_peak(device, dtype, product))
+    if device.is_host:
+        # A CPU without instructions for a narrow type is far faster in float32, to which a kernel may widen.
+        widened = _peak(device, torch.float32, torch.mm)
+        for kind, *_ in products:
+            keep_best(kind, "torch.mm in float32", *widened)
     return fields
 
 
