@@ -111,7 +111,8 @@ class OrdinaryCall:
 
     def _require_layer(self, tensors: Tensors, params: Params) -> None:
         require(
-            params["op"] == "moe_layer" and "topk_ids" in tensors, "it runs layers whose routing is given"
+            params["op"] == "moe_layer" and "topk_ids" in tensors,
+            "the case is a single step or needs a router; it runs only whole layers whose routing is given",
         )
         weights = formats_of(params["scheme"]).weights
         label = _label(params["scheme"], bool(params.get("fnuz")))
