@@ -103,7 +103,8 @@ std::string pass_details(const Result& result) {
   const Measurement& measurement = *result.measurement;
   details += fmt::format(", {:.1f} µs", measurement.median_us);
   if (measurement.floor_us)
-    details += fmt::format(", {:.0f}% of roofline", 100 * *measurement.floor_us / measurement.median_us);
+    details +=
+        fmt::format(", {}% of roofline", percent_figure(*measurement.floor_us / measurement.median_us));
   if (measurement.throttled) details += ", throttled";
   for (const StageTime& time : measurement.stages) {
     details += fmt::format("{} {} {:.1f}", &time == measurement.stages.data() ? ";" : ",", time.stage,

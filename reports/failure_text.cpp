@@ -40,8 +40,9 @@ std::string activity(const std::string& request) {
 std::string wrong_bits_text(const cause::FailedTest& failed) {
   using Other = cause::FailedTest::OtherArithmetic;
   if (failed.verdict == Verdict::Lattice) return "every correct kernel gives the expected bits on this data";
-  std::string text = "the bits are not those of " +
-                     (failed.profile.empty() ? "the declared profile" : "the profile " + failed.profile);
+  std::string text =
+      "the bits are not those of " +
+      (failed.profile.empty() ? "the declared profile" : "the profile '" + failed.profile + "'");
   if (failed.other_arithmetic == Other::Unknown) return text;
   if (failed.other_arithmetic == Other::DoesNotFit)
     return text + ", and no other legal arithmetic gives them";
@@ -185,7 +186,8 @@ struct CauseText {
   std::string operator()(const cause::TooFast& fast) const {
     return fmt::format(
         "it took {:.1f} µs, where the device needs at least {:.1f} µs. Either it skips work, or its work is "
-        "not on the stream that was timed, or the device's ceilings are wrong",
+        "not on the stream that was timed, or the device's ceilings are too low, which --hardware can "
+        "correct",
         fast.median_us, fast.floor_us);
   }
 

@@ -127,7 +127,7 @@ Table kernel_table(const StoredRun& run) {
                      subject_of(example) + (devices.size() > 1 ? " on " + example.device : ""),
                      or_dash(row.implementation), tally_cell(row.all),
                      row.weakest ? std::string(name_of(*row.weakest)) : "-",
-                     row.share_of_roofline ? fmt::format("{:.0f}", 100 * *row.share_of_roofline) : "-"});
+                     row.share_of_roofline ? percent_figure(*row.share_of_roofline) : "-"});
     for (const LayerOption option : options)
       table.back().push_back(row.by_option.contains(option) ? tally_cell(row.by_option.at(option)) : "-");
   }

@@ -189,8 +189,8 @@ std::string roofline_svg(const StoredRun& run, const Device& device) {
     if (!floor || m.flops <= 0 || m.bytes <= 0 || m.median_us <= 0) continue;
     types.insert(m.number_type);
     points.push_back({m.flops / m.bytes, m.flops / m.median_us * 1e-6,
-                      fmt::format("{}\n{}: {:.1f} µs, {:.0f}% of roofline", result.case_line,
-                                  subject_of(result), m.median_us, 100 * *floor / m.median_us),
+                      fmt::format("{}\n{}: {:.1f} µs, {}% of roofline", result.case_line, subject_of(result),
+                                  m.median_us, percent_figure(*floor / m.median_us)),
                       place_of_case(result).model, subject_of(result) + " " + result.scheme});
   }
   if (points.empty()) return "";

@@ -1,5 +1,6 @@
 #include "reports/text.h"
 
+#include <fmt/core.h>
 #include <rapidjson/encodings.h>
 #include <rapidjson/memorystream.h>
 
@@ -88,6 +89,11 @@ std::string with_commas(int64_t number) {
 
 std::string counted(int64_t number, std::string_view noun) {
   return with_commas(number) + " " + std::string(noun) + (number == 1 ? "" : "s");
+}
+
+std::string percent_figure(double share) {
+  const double percent = 100 * share;
+  return percent > 0 && percent < 1 ? fmt::format("{:.1g}", percent) : fmt::format("{:.0f}", percent);
 }
 
 std::string text_table(const std::vector<std::vector<std::string>>& rows) {

@@ -25,6 +25,8 @@ std::string shell_command(const std::vector<std::string>& words);
 
 std::string with_commas(int64_t number);                     // "264,192"
 std::string counted(int64_t number, std::string_view noun);  // "1 case", "2 cases"
+// 0.62 is "62". A share under 1% keeps one significant digit, so that it does not read as none.
+std::string percent_figure(double share);
 
 // Columns padded to their widest cell, two spaces apart.
 std::string text_table(const std::vector<std::vector<std::string>>& rows);

@@ -159,6 +159,7 @@ TEST(Text, SurvivesTheShell) {
 TEST(Text, GroupsDigits) {
   EXPECT_EQ(with_commas(264192), "264,192");
   EXPECT_EQ(with_commas(-100), "-100");
+  EXPECT_EQ(percent_figure(0.624) + " " + percent_figure(0.00031), "62 0.03");
   EXPECT_EQ(counted(1, "case"), "1 case");
 }
 
