@@ -11,15 +11,17 @@
 namespace moecheck {
 namespace {
 
+// Writes the sign, or 0, of each place of a row from `first_col` on.
+using Signs = std::function<void(int64_t row, int64_t first_col, std::span<float> signs)>;
+
 // Where a matrix's non-zero values lie, and what they are.
 struct Pattern {
   int64_t cols = 0;
   std::vector<float> sizes;  // each row draws one
   double per_row = 1;        // non-zeros, on average
-  // If set, gives the sign, or 0, at each place of a row, and `per_row` does not count.
-  std::function<float(int64_t row, int64_t col)> sign_at;
-  bool full_width = false;  // any code of the format, in place of a power of two
-  float largest = 0;        // of the sizes that share a tensor scale
+  Signs signs;               // if set, `per_row` does not count
+  bool full_width = false;   // any code of the format, in place of a power of two
+  float largest = 0;         // of the sizes that share a tensor scale
   std::vector<float> biases{0};
 };
 
@@ -57,21 +59,21 @@ class LatticeMatrix final : public MatrixRecipe {
   void codes(int64_t row, int64_t first_col, int64_t cols, std::byte* codes) const override {
     std::vector<float> values(cols);
     const Random random = random_[row];
-    if (pattern_.sign_at) {
+    if (pattern_.signs) {
       const int64_t block = quantization_.blocked() ? quantization_.block_cols : pattern_.cols;
-      float size = 0;
-      for (int64_t i = 0, col = first_col, next = 0; i < cols; ++i, ++col) {
-        if (col >= next) {
-          size = code_size(row, col);
-          next = (col / block + 1) * block;
-        }
-        values[i] = size * pattern_.sign_at(row, col);
+      pattern_.signs(row, first_col, values);
+      for (int64_t col = first_col; col < first_col + cols;) {
+        const float size = code_size(row, col);
+        for (const int64_t end = std::min((col / block + 1) * block, first_col + cols); col < end; ++col)
+          values[col - first_col] *= size;
       }
     } else {
       // One in each of `count` equal stretches of the row.
       const int64_t count =
           std::min(static_cast<int64_t>(pattern_.per_row + random.uniform(-1)), pattern_.cols);
-      for (int64_t i = 0, end = 0; i < count; ++i) {
+      const int64_t first = first_col * count / pattern_.cols;
+      for (int64_t i = first, end = first * pattern_.cols / std::max<int64_t>(count, 1);
+           i < count && end < first_col + cols; ++i) {
         const int64_t begin = std::exchange(end, (i + 1) * pattern_.cols / count);
         const int64_t col = begin + random.below(i, end - begin);
         if (col < first_col || col >= first_col + cols) continue;
@@ -134,8 +136,10 @@ class LatticeMatrix final : public MatrixRecipe {
   Random sizes_;
 };
 
-std::function<float(int64_t, int64_t)> random_signs(Random random, int64_t cols) {
-  return [=](int64_t row, int64_t col) { return random.sign(row * cols + col); };
+Signs random_signs(Random random, int64_t cols) {
+  return [=](int64_t row, int64_t first_col, std::span<float> signs) {
+    for (int64_t i = 0; i < std::ssize(signs); ++i) signs[i] = random.sign(row * cols + first_col + i);
+  };
 }
 
 class LatticeLayer final : public LayerRecipe {
@@ -157,8 +161,8 @@ class LatticeLayer final : public LayerRecipe {
     const bool one_scale = part != Part::Down && line_.activation.gated && !line_.split_scales;
     if (one_scale) pattern.largest = std::max(plan_.gate, std::ranges::max(plan_.ups)) / plan_.x_unit;
     if (mirror_) {
-      pattern.sign_at = part == Part::Gate ? gate_signs(random.of("signs"), width)
-                                           : random_signs(random.of("signs"), pattern.cols);
+      pattern.signs = part == Part::Gate ? gate_signs(random.of("signs"), width)
+                                         : random_signs(random.of("signs"), pattern.cols);
     }
     // Full-width codes go in the up rows of every other expert, if h can hold them, and else in W2.
     const bool wide_up = expert % 2 == 1 && !scheme.activations.scaled() && line_.activation.gated &&
@@ -222,12 +226,20 @@ class LatticeLayer final : public LayerRecipe {
   }
 
   // In the mirror, a column of x always has one sign, and opens the gates of a few evenly spaced rows.
-  std::function<float(int64_t, int64_t)> gate_signs(Random random, int64_t width) const {
+  Signs gate_signs(Random random, int64_t width) const {
     const int64_t period =
         std::max<int64_t>(2, static_cast<int64_t>(static_cast<double>(width) / plan_.terms));
     const float closed = plan_.negative_gate_closes ? -1 : 0;
-    return [=, columns = column_signs_](int64_t row, int64_t col) {
-      return columns.sign(col) * (random.below(col, period) == row % period ? 1 : closed);
+    std::vector<std::pair<float, int64_t>> columns;  // the sign, and the first row that it opens
+    columns.reserve(line_.hidden);
+    for (int64_t col = 0; col < line_.hidden; ++col)
+      columns.emplace_back(column_signs_.sign(col), random.below(col, period));
+    return [=](int64_t row, int64_t first_col, std::span<float> signs) {
+      const int64_t phase = row % period;
+      for (int64_t i = 0; i < std::ssize(signs); ++i) {
+        const auto [sign, opened] = columns[first_col + i];
+        signs[i] = sign * (opened == phase ? 1 : closed);
+      }
     };
   }
 
@@ -257,7 +269,7 @@ void write_lattice_operands(const CaseLine& line, const TensorMap& tensors) {
   const Random tokens = token_stream(line);
   const Pattern dense{.cols = line.hidden,
                       .sizes = {1, 2},
-                      .sign_at = random_signs(tokens.of("signs"), line.hidden),
+                      .signs = random_signs(tokens.of("signs"), line.hidden),
                       .largest = 2};
   const Pattern thinned{.cols = line.hidden, .sizes = {1, 2}, .per_row = 384, .largest = 2};
   write_operand(line, line.scheme.activations, dense, tokens, line.tokens, "a", tensors);

@@ -28,7 +28,9 @@ class Random {
     return static_cast<int64_t>(((bits(index) >> 32) * static_cast<uint64_t>(count)) >> 32);
   }
   constexpr bool one_in(int64_t index, int64_t count) const { return below(index, count) == 0; }
-  constexpr float sign(int64_t index) const { return (bits(index) & 1) != 0 ? -1.0F : 1.0F; }
+  constexpr float sign(int64_t index) const {
+    return static_cast<float>(1 - 2 * static_cast<int>(bits(index) & 1));
+  }
   // Draws a number in [0, 1).
   constexpr float uniform(int64_t index) const { return static_cast<float>(bits(index) >> 40) * 0x1p-24F; }
   // Draws a factor in [1/2, 2), with half of the draws below 1.

@@ -32,7 +32,8 @@ void Params::set(std::string_view key, Value value) {
 void Params::erase(std::string_view key) { entries_.erase(std::string(key)); }
 
 void Params::merge(const Params& other, std::string_view prefix) {
-  for (const auto& [key, value] : other.entries_) set(std::string(prefix) + key, value);
+  for (const auto& [key, value] : other.entries_)
+    entries_.insert_or_assign(std::string(prefix).append(key), value);
 }
 
 bool Params::flag(std::string_view key, std::optional<bool> fallback) const {

@@ -1,5 +1,7 @@
 #include "reference/core/tensor.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -16,6 +18,14 @@ constexpr EnumNames<DType, 13> kDTypeNames{
     "dtype", {"BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "BF16", "F32", "F64"}};
 constexpr std::array<size_t, 13> kByteWidths{1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8};
 constexpr std::align_val_t kCacheLine{64};
+
+// A large tensor is often written only once, and a fault for each small page then costs more than the
+// writing.
+void prefer_huge_pages(void* data, size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr)
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
 
 }  // namespace
 
@@ -48,7 +58,9 @@ Tensor::Tensor(DType dtype, Shape shape) : Tensor(uninitialized(dtype, std::move
 }
 
 Tensor Tensor::uninitialized(DType dtype, Shape shape) {
-  void* data = ::operator new(element_count(shape) * byte_width(dtype), kCacheLine);
+  const size_t bytes = element_count(shape) * byte_width(dtype);
+  void* data = ::operator new(bytes, kCacheLine);
+  prefer_huge_pages(data, bytes);
   std::shared_ptr<void> owner(data, [](void* memory) { ::operator delete(memory, kCacheLine); });
   return view(dtype, std::move(shape), data, std::move(owner));
 }

@@ -316,7 +316,9 @@ Params to_params(const Problem& problem) {
                        {"hidden", y.dim(-1)}},
                       to_params(op.packing));
       }};
-  return joined({{"op", kOpNames.name(op_of(problem))}}, std::visit(flatten, problem.op));
+  Params params = std::visit(flatten, problem.op);
+  params.set("op", kOpNames.name(op_of(problem)));
+  return params;
 }
 
 bool is_complete(const Profile& profile, const Problem& problem) {
