@@ -25,6 +25,7 @@ function(cuda_kernels name codes)
   list(TRANSFORM codes REPLACE "(.+):(.+)" "--generate-code=arch=\\1,code=\\2")
   target_compile_options(${name} PRIVATE ${codes})
   target_include_directories(${name} PRIVATE .)
+  target_link_libraries(${name} PRIVATE moecheck_abi)
   # The profile says where a product and a sum are fused, so nvcc may not choose.
   target_compile_options(${name} PRIVATE --fmad=false)
   target_link_libraries(backend_cuda PRIVATE ${name})

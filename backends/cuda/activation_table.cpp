@@ -4,7 +4,9 @@
 #include <cuda_fp16.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <future>
 #include <numbers>
 
 namespace cuda_backend {
@@ -50,16 +52,32 @@ Wide gate_function(const ActivationFormula& formula, Wide g) {
   return g;
 }
 
+// On several threads, since a table takes one as long as a whole case does.
+template <class Body>
+void for_each_code(const Body& body) {
+  constexpr size_t kThreads = 8;
+  constexpr size_t kRun = 256;  // taken in turn, because large arguments are the slow ones
+  std::array<std::future<void>, kThreads> threads;
+  for (size_t thread = 0; thread < kThreads; ++thread) {
+    threads[thread] = std::async([&body, thread] {
+      for (size_t first = thread * kRun; first < Activation::kTableEntries; first += kThreads * kRun) {
+        for (size_t bits = first; bits < first + kRun; ++bits) body(bits);
+      }
+    });
+  }
+  for (std::future<void>& thread : threads) thread.get();
+}
+
 }  // namespace
 
 std::vector<uint16_t> gate_table(const ActivationFormula& formula) {
   const bool cap_follows = formula.kind == ActivationKind::SiluStep;
   std::vector<uint16_t> table(Activation::kTableEntries);
-  for (size_t bits = 0; bits < table.size(); ++bits) {
+  for_each_code([&](size_t bits) {
     const float g = decode(formula.dtype, bits);
     const auto f = static_cast<float>(gate_function(formula, cap_follows ? g : capped(g, formula.limit)));
     table[bits] = encode(formula.dtype, cap_follows ? capped(f, formula.limit) : f);
-  }
+  });
   return table;
 }
 

@@ -1,9 +1,11 @@
 #include "gpu.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "errors.h"
 #include "kernels/measure.h"
+#include "kernels/transfer.h"
 
 namespace cuda_backend {
 namespace {
@@ -63,17 +65,35 @@ Activation Gpu::activation(const Call& call, Dtype dtype, bool shared) {
           .gated = call.flag("gated", true)};
 }
 
+int32_t* Gpu::cleared_flag() {
+  if (!differs_) {
+    void* flag = nullptr;
+    allocate_pinned(*this, sizeof(int32_t), &flag);
+    differs_.reset(static_cast<int32_t*>(flag), deallocate_pinned);
+  }
+  *differs_ = 0;
+  return differs_.get();
+}
+
 bool Gpu::equal(const void* first, const void* second, size_t bytes, cudaStream_t handle) {
-  int32_t differs = 0;
-  if (!difference_flag_) difference_flag_ = allocate_device_memory(sizeof(differs));
-  auto* flag = static_cast<int32_t*>(difference_flag_.get());
-  check(cudaMemsetAsync(flag, 0, sizeof(differs), handle));
   launch(FindDifference{static_cast<const uint16_t*>(first), static_cast<const uint16_t*>(second),
-                        static_cast<int64_t>(bytes / 2), flag},
+                        static_cast<int64_t>(bytes / 2), cleared_flag()},
          stream(handle));
-  check(cudaMemcpyAsync(&differs, flag, sizeof(differs), cudaMemcpyDeviceToHost, handle));
   check(cudaStreamSynchronize(handle));
-  return differs == 0;
+  return *differs_ == 0;
+}
+
+void Gpu::allocate_pinned(Gpu& /*gpu*/, size_t bytes, void** memory) { check(cudaMallocHost(memory, bytes)); }
+
+bool Gpu::transfer(std::span<const moecheck_span> spans, cudaStream_t handle) {
+  MoveBytes batch{.differs = cleared_flag()};
+  for (size_t first = 0; first < spans.size(); first += batch.count) {
+    batch.count = static_cast<int>(std::min<size_t>(spans.size() - first, MoveBytes::kMostSpans));
+    std::ranges::copy(spans.subspan(first, batch.count), batch.spans);
+    launch(batch, stream(handle));
+  }
+  check(cudaStreamSynchronize(handle));
+  return *differs_ == 0;
 }
 
 void Gpu::flush_cache(cudaStream_t handle) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 
 #include "../plumbing/device.h"
 #include "activation_table.h"
@@ -31,7 +32,13 @@ class Gpu : public plumbing::BasicDevice<cudaDeviceProp> {
   // Waits for the stream.
   bool equal(const void* first, const void* second, size_t bytes, cudaStream_t handle);
 
+  static void deallocate_pinned(void* memory) { cudaFreeHost(memory); }
+  static void allocate_pinned(Gpu& /*gpu*/, size_t bytes, void** memory);
+  bool transfer(std::span<const moecheck_span> spans, cudaStream_t handle);
+
  private:
+  int32_t* cleared_flag();
+
   struct Tables {
     DeviceMemory gate;
     DeviceMemory up;
@@ -39,7 +46,7 @@ class Gpu : public plumbing::BasicDevice<cudaDeviceProp> {
 
   std::map<ActivationFormula, Tables> tables_;
   DeviceMemory flush_memory_;
-  DeviceMemory difference_flag_;
+  std::shared_ptr<int32_t> differs_;  // pinned, so that a kernel sets it and the host reads it
 };
 
 }  // namespace cuda_backend

@@ -6,7 +6,8 @@
 
 namespace plumbing {
 
-// `Device` is a BasicDevice with flush_cache() and put_ceilings(), and perhaps equal().
+// `Device` is a BasicDevice with flush_cache() and put_ceilings(), and perhaps equal(), or transfer() with
+// its pinned memory.
 template <class Device>
 class Services {
  public:
@@ -37,6 +38,11 @@ class Services {
         .measure_ceilings = serve<&Device::put_ceilings>,
     };
     if constexpr (requires { &Device::equal; }) services.equal = serve<equal>;
+    if constexpr (requires { &Device::transfer; }) {
+      services.allocate_pinned = serve<&Device::allocate_pinned>;
+      services.deallocate_pinned = [](void*, void* memory) { Device::deallocate_pinned(memory); };
+      services.transfer = serve<transfer>;
+    }
     return services;
   }
 
@@ -122,6 +128,11 @@ class Services {
   static void equal(Device& device, const void* first, const void* second, size_t bytes, int32_t* same,
                     void* stream) {
     *same = device.equal(first, second, bytes, stream_of(stream)) ? 1 : 0;
+  }
+
+  static void transfer(Device& device, const moecheck_span* spans, size_t count, int32_t* as_expected,
+                       void* stream) {
+    *as_expected = device.transfer({spans, count}, stream_of(stream)) ? 1 : 0;
   }
 };
 

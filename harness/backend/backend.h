@@ -34,6 +34,7 @@ struct BackendOptions {
   Timeouts timeouts;
   int device_index = 0;
   bool echo_output = false;              // copy what the backend prints to stderr
+  bool reuses_buffers = true;            // else each call of a plug-in gets new device memory
   std::vector<std::string> environment;  // "NAME=value", added to the worker's
   int64_t ranks = 0;                     // of a collective backend, each with a worker; 0: a single worker
   RankLink* rank_link = nullptr;         // set for one of those ranks

@@ -71,17 +71,18 @@ Connection::~Connection() {
   if (rank_link_ != nullptr) rank_link_->disconnect();
 }
 
-Reply Connection::ask(Request request, const Descriptor* file, double timeout_seconds) {
-  request.id = ++last_id_;
+Reply Connection::ask(const Request& request, const Descriptor* file, double timeout_seconds) {
+  const int64_t id = ++last_id_;
   tail_.clear();
   printed_ = 0;
   // If this fails the worker is gone, and the wait below finds out how.
-  send_message(socket_, encode(request), file);
+  send_message(socket_, encode(request, id), file);
   RequestClock clock(request.command, timeout_seconds, compile_limit_);
+  spin_until_readable(socket_);
   try {
     while (true) {
       Reply reply = decode_reply(await_message(clock));
-      if (reply.id != request.id) refuse("request {} was answered as {}", request.id, reply.id);
+      if (reply.id != id) refuse("request {} was answered as {}", id, reply.id);
       reply.fields = safe_fields(reply.fields);
       if (reply.status != ReplyStatus::Compiling) return reply;
       clock.note_compiling(reply.fields.text("what", ""));

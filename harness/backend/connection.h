@@ -20,7 +20,7 @@ class Connection {
 
   // Throws CallFailed if the worker dies, hangs, floods its output or talks nonsense, after which it is of
   // no more use. The reply's text is printable.
-  Reply ask(Request request, const Descriptor* file, double timeout_seconds);
+  Reply ask(const Request& request, const Descriptor* file, double timeout_seconds);
 
   // Asks the worker to exit, and gives it time to.
   void close();

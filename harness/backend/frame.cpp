@@ -1,9 +1,12 @@
 #include "harness/backend/frame.h"
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <cstring>
 
 #include "harness/backend/call_failed.h"
+#include "harness/backend/protocol/pieces.h"
 #include "reference/core/error.h"
 #include "reference/exchange/kernel_form.h"
 #include "reference/ops/ops.h"
@@ -14,28 +17,37 @@ namespace {
 using Role = cause::DamagedBuffer::Role;
 
 constexpr int64_t kWorkspaceRow = 32768;  // gives the workspace guards of twice this
-constexpr size_t kLargestPiece = size_t{1} << 20;
 
-// The offset from the region's first element of the first byte from `from` on that is not as expected.
-std::optional<int64_t> first_unlike(const Descriptor& file, const Region& region, int64_t from,
-                                    std::span<const std::byte> expected) {
-  // In pieces, since an input may be of gigabytes.
-  std::vector<std::byte> piece(std::min(expected.size(), kLargestPiece));
-  for (size_t at = 0; at < expected.size(); at += piece.size()) {
-    piece.resize(std::min(piece.size(), expected.size() - at));
-    const int64_t offset = from + static_cast<int64_t>(at);
-    read_at(file, region.offset + offset, piece);
-    if (std::memcmp(piece.data(), &expected[at], piece.size()) == 0) continue;
-    return offset + (std::ranges::mismatch(piece, expected.subspan(at)).in1 - piece.begin());
-  }
-  return std::nullopt;
+void copy_bytes(std::byte* to, const std::byte* from, int64_t bytes) {
+  in_pieces(bytes, [&](int64_t at, int64_t count) { std::memcpy(to + at, from + at, count); });
 }
 
-void check_guards(const Descriptor& file, Role role, const Region& region, std::byte value,
+// The offset from the region's first element of the first byte from `from` on that is not as expected.
+std::optional<int64_t> first_unlike(const Mapping& file, const Region& region, int64_t from,
+                                    std::span<const std::byte> expected) {
+  const std::span<const std::byte> found(file.at(region.offset + from), expected.size());
+  if (same_bytes(found.data(), expected.data(), std::ssize(expected))) return std::nullopt;
+  return from + (std::ranges::mismatch(found, expected).in1 - found.begin());
+}
+
+// The same, for so many bytes of one value.
+std::optional<int64_t> first_unlike(const Mapping& file, const Region& region, int64_t from, int64_t count,
+                                    std::byte value) {
+  if (count == 0) return std::nullopt;
+  const std::byte* first = file.at(region.offset + from);
+  if (*first != value) return from;
+  return first_unlike(file, region, from + 1, {first, static_cast<size_t>(count - 1)});
+}
+
+void fill_guards(const Mapping& file, const Region& region, std::byte value) {
+  for (const int64_t at : {region.begin(), region.offset + region.bytes})
+    std::fill_n(file.at(at), region.guard, value);
+}
+
+void check_guards(const Mapping& file, Role role, const Region& region, std::byte value,
                   std::vector<cause::DamagedBuffer>& violations) {
-  const std::vector<std::byte> guard(region.guard, value);
   for (const int64_t from : {-region.guard, region.bytes}) {
-    if (const std::optional<int64_t> offset = first_unlike(file, region, from, guard)) {
+    if (const std::optional<int64_t> offset = first_unlike(file, region, from, region.guard, value)) {
       violations.push_back(damage_at(role, region, *offset));
     }
   }
@@ -53,10 +65,19 @@ void for_each_stretch(const Region& region, const Tensor& tensor, Visit visit) {
     visit(row * stride, bytes.subspan(row * row_bytes, row_bytes), stride - row_bytes);
 }
 
-bool is_poison(const Tensor& tensor, int64_t element, uint8_t poison) {
-  const size_t width = byte_width(tensor.dtype());
-  return std::ranges::all_of(tensor.bytes().subspan(element * width, width),
-                             [&](std::byte byte) { return byte == std::byte{poison}; });
+// The first element from `from` on, and before `end`, that is `poison` in every byte; else `end`.
+int64_t next_poison(const Tensor& tensor, uint8_t poison, int64_t from, int64_t end) {
+  const std::byte* bytes = tensor.bytes().data();
+  const int shift = std::countr_zero(byte_width(tensor.dtype()));
+  const auto is_poison = [&](std::byte byte) { return byte == std::byte{poison}; };
+  for (; from < end; ++from) {
+    const auto* found =
+        static_cast<const std::byte*>(std::memchr(bytes + (from << shift), poison, (end - from) << shift));
+    if (found == nullptr) break;
+    from = (found - bytes) >> shift;
+    if (std::all_of(bytes + (from << shift), bytes + ((from + 1) << shift), is_poison)) return from;
+  }
+  return end;
 }
 
 }  // namespace
@@ -82,37 +103,35 @@ const TensorMap& Frame::inputs() const {
   return *inputs_;
 }
 
-Descriptor Frame::write() const {
-  Descriptor file = create_memory_file(file_size());
+void Frame::write(const Mapping& file) const {
   for (const Region& input : request_.inputs) {
-    write_guards(file, input, kReadGuard);
-    for_each_stretch(
-        input, inputs().at(input.name), [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
-          write_at(file, input.offset + at, values);
-          write_at(file, input.offset + at + std::ssize(values), std::vector(padding, kReadGuard));
-        });
+    fill_guards(file, input, kReadGuard);
+    for_each_stretch(input, inputs().at(input.name),
+                     [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
+                       copy_bytes(file.at(input.offset + at), values.data(), std::ssize(values));
+                       std::fill_n(file.at(input.offset + at + std::ssize(values)), padding, kReadGuard);
+                     });
   }
-  for (const Region& output : request_.outputs) write_guards(file, output, kWriteGuard);
-  write_guards(file, request_.workspace, kWriteGuard);
-  return file;
+  for (const Region& output : request_.outputs) fill_guards(file, output, kWriteGuard);
+  fill_guards(file, request_.workspace, kWriteGuard);
 }
 
-Params Frame::rotate_first_row(const Descriptor& file, int64_t places) const {
+Params Frame::rotate_first_row(const Mapping& file, int64_t places) const {
   std::string name = data_input(problem_.inputs);
   if (name.empty()) return {};
   if (!inputs().contains(name)) name += "_q";
   Tensor row = inputs().at(name);
   while (row.rank() > 1) row = row[0];
   row = rotated_row(row, places);
-  write_at(file, std::ranges::find(request_.inputs, name, &Region::name)->offset, row.bytes());
+  std::ranges::copy(row.bytes(), file.at(std::ranges::find(request_.inputs, name, &Region::name)->offset));
   return {{"fresh", name}, {"fresh_bytes", std::ssize(row.bytes())}};
 }
 
-void Frame::write_expected(const Descriptor& file, const Tensor& out) const {
-  write_at(file, std::ranges::find(request_.outputs, "out", &Region::name)->offset, out.bytes());
+void Frame::write_expected(const Mapping& file, const Tensor& out) const {
+  std::ranges::copy(out.bytes(), file.at(std::ranges::find(request_.outputs, "out", &Region::name)->offset));
 }
 
-TensorMap Frame::read_outputs(const Descriptor& file, const std::vector<std::string>& written) const {
+TensorMap Frame::read_outputs(const Mapping& file, const std::vector<std::string>& written) const {
   TensorMap outputs;
   for (const Region& region : request_.outputs) {
     if (std::ranges::find(written, region.name) == written.end()) {
@@ -120,12 +139,12 @@ TensorMap Frame::read_outputs(const Descriptor& file, const std::vector<std::str
       throw CallFailed(Failure{.kind = FailureKind::MalformedOutput, .tensor = region.name});
     }
     Tensor& tensor = outputs[region.name] = Tensor::uninitialized(region.type.dtype, region.type.shape);
-    read_at(file, region.offset, tensor.mutable_bytes());
+    copy_bytes(tensor.mutable_bytes().data(), file.at(region.offset), region.bytes);
   }
   return results_of_kernel(problem_, std::move(outputs));
 }
 
-std::vector<cause::DamagedBuffer> Frame::violations(const Descriptor& file, bool in_place) const {
+std::vector<cause::DamagedBuffer> Frame::violations(const Mapping& file, bool in_place) const {
   std::vector<cause::DamagedBuffer> found;
   for (const Region& output : request_.outputs) check_guards(file, Role::Output, output, kWriteGuard, found);
   check_guards(file, Role::Workspace, request_.workspace, kWriteGuard, found);
@@ -137,7 +156,7 @@ std::vector<cause::DamagedBuffer> Frame::violations(const Descriptor& file, bool
                      [&](int64_t at, std::span<const std::byte> values, int64_t padding) {
                        const int64_t end = at + std::ssize(values);
                        if (!change && !may_change) change = first_unlike(file, input, at, values);
-                       if (!change) change = first_unlike(file, input, end, std::vector(padding, kReadGuard));
+                       if (!change) change = first_unlike(file, input, end, padding, kReadGuard);
                      });
     if (change) found.push_back(damage_at(Role::Input, input, *change));
   }
@@ -162,16 +181,13 @@ Tensor rotated_row(const Tensor& row, int64_t places) {
 }
 
 bool holds_poison(const Tensor& tensor, uint8_t poison) {
-  const std::span<const std::byte> bytes = tensor.bytes();
-  const size_t width = byte_width(tensor.dtype());
-  for (size_t at = 0; at < bytes.size();) {
-    const auto* found = static_cast<const std::byte*>(std::memchr(&bytes[at], poison, bytes.size() - at));
-    if (found == nullptr) break;
-    const size_t element = (found - bytes.data()) / width;
-    if (is_poison(tensor, element, poison)) return true;
-    at = (element + 1) * width;
-  }
-  return false;
+  const auto width = static_cast<int64_t>(byte_width(tensor.dtype()));
+  std::atomic<bool> holds = false;
+  in_pieces(std::ssize(tensor.bytes()), [&](int64_t at, int64_t count) {
+    const int64_t end = (at + count) / width;
+    if (next_poison(tensor, poison, at / width, end) < end) holds = true;
+  });
+  return holds;
 }
 
 std::optional<Failure> find_unwritten(const std::string& name, const Tensor& first, uint8_t first_poison,
@@ -179,8 +195,11 @@ std::optional<Failure> find_unwritten(const std::string& name, const Tensor& fir
   int64_t count = 0;
   int64_t earliest = 0;
   int64_t latest = 0;
-  for (int64_t element = 0; element < first.size(); ++element) {
-    if (!is_poison(first, element, first_poison) || !is_poison(second, element, second_poison)) continue;
+  const int64_t end = first.size();
+  // The second poison is the rarer: the first may be what the kernel writes for NaN.
+  for (int64_t element = next_poison(second, second_poison, 0, end); element < end;
+       element = next_poison(second, second_poison, element + 1, end)) {
+    if (next_poison(first, first_poison, element, element + 1) != element) continue;
     if (count++ == 0) earliest = element;
     latest = element;
   }

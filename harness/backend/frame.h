@@ -16,18 +16,18 @@ class Frame {
   int64_t file_size() const { return planner_.file_size(); }
   bool is_result(const std::string& name) const { return results_.contains(name); }
 
-  // A new file with the inputs and all guards.
-  Descriptor write() const;
+  // Writes the inputs and all guards.
+  void write(const Mapping& file) const;
   // Rewrites the first row of the op's data, rotated by so many elements. Returns the options that make a
   // sample load it.
-  Params rotate_first_row(const Descriptor& file, int64_t places) const;
+  Params rotate_first_row(const Mapping& file, int64_t places) const;
 
   // Puts what a layer's `out` should be in its place in the file, for the worker to compare calls with.
-  void write_expected(const Descriptor& file, const Tensor& out) const;
+  void write_expected(const Mapping& file, const Tensor& out) const;
   // In the problem's form.
-  TensorMap read_outputs(const Descriptor& file, const std::vector<std::string>& written) const;
+  TensorMap read_outputs(const Mapping& file, const std::vector<std::string>& written) const;
   // Each buffer that came back with changed guards, or is an input and changed.
-  std::vector<cause::DamagedBuffer> violations(const Descriptor& file, bool in_place) const;
+  std::vector<cause::DamagedBuffer> violations(const Mapping& file, bool in_place) const;
 
  private:
   // In the kernel's form, which is made when it is first needed.

@@ -43,12 +43,6 @@ std::vector<Region> RegionPlanner::place_all(const TensorTypes& types) {
   return regions;
 }
 
-void write_guards(const Descriptor& file, const Region& region, std::byte value) {
-  const std::vector<std::byte> guard(region.guard, value);
-  write_at(file, region.begin(), guard);
-  write_at(file, region.offset + region.bytes, guard);
-}
-
 cause::DamagedBuffer damage_at(cause::DamagedBuffer::Role role, const Region& region, int64_t offset) {
   using Side = cause::DamagedBuffer::Side;
   const auto damaged = [&](Side side, int64_t where, Shape index = {}) {

@@ -26,8 +26,6 @@ class RegionPlanner {
   int64_t end_ = 0;
 };
 
-void write_guards(const Descriptor& file, const Region& region, std::byte value);
-
 // A byte changed, `offset` bytes from the region's first element.
 cause::DamagedBuffer damage_at(cause::DamagedBuffer::Role role, const Region& region, int64_t offset);
 

@@ -80,7 +80,8 @@ SharedWeights share_weights(const Problem& arranged) {
   SharedWeights shared{.regions = planner.place_all(weight_types(arranged))};
   shared.file = create_memory_file(planner.file_size());
   for (const Region& region : shared.regions) {
-    write_guards(shared.file, region, kReadGuard);
+    const std::vector<std::byte> guard(region.guard, kReadGuard);
+    for (const int64_t at : {region.begin(), region.offset + region.bytes}) write_at(shared.file, at, guard);
     if (const Tensor weight = find_tensor(arranged.weights, region.name)) {
       write_at(shared.file, region.offset, weight.bytes());
     }

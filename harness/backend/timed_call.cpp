@@ -70,7 +70,7 @@ std::vector<double> sample_ranks(RankLink& rank_link, const SamplingOptions& opt
 
 }  // namespace
 
-void sample_call(Worker& worker, const Frame& frame, const Descriptor& file, const Params& setup,
+void sample_call(Worker& worker, const Frame& frame, const Mapping& file, const Params& setup,
                  const TimingOptions& options, Timing& timing) {
   timing.device_events = setup.flag("events");
   timing.graph = setup.flag("graph");

@@ -22,6 +22,26 @@ int64_t size_of_weights(const Problem& problem) {
 
 }  // namespace
 
+// The right to make some weights, for which other threads wait.
+class WeightCache::Claim {
+ public:
+  Claim(WeightCache& cache, Key key) : cache_(cache), key_(std::move(key)) {
+    std::unique_lock lock(cache_.mutex_);
+    cache_.one_is_made_.wait(lock, [&] { return cache_.being_made_.insert(key_).second; });
+  }
+  ~Claim() {
+    const std::scoped_lock lock(cache_.mutex_);
+    cache_.being_made_.erase(key_);
+    cache_.one_is_made_.notify_all();
+  }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+
+ private:
+  WeightCache& cache_;
+  Key key_;
+};
+
 Case WeightCache::reuse(const Case& test) const {
   Case result = test;
   if (const auto shared = find(test.weights_id, std::string(kCanonical)))
@@ -32,7 +52,8 @@ Case WeightCache::reuse(const Case& test) const {
 std::shared_ptr<const SharedWeights> WeightCache::get(const Case& test, const std::string& layout) {
   std::shared_ptr<const SharedWeights> shared = find(test.weights_id, layout);
   if (shared) {
-    recent_.remove(shared);
+    // Whoever made them early holds them, and frees them off this thread.
+    if (recent_.remove(shared) == 0) return shared;
   } else {
     // Twice their size, to leave room for a backend's own copy.
     const int64_t bytes = size_of_weights(in_layout(test.problem, layout));
@@ -45,6 +66,7 @@ std::shared_ptr<const SharedWeights> WeightCache::get(const Case& test, const st
 }
 
 std::shared_ptr<const SharedWeights> WeightCache::make_early(const Case& test, const std::string& layout) {
+  const Claim claim(*this, {test.weights_id, layout});
   if (auto known = find(test.weights_id, layout)) return known;
   require_memory(size_of_weights(in_layout(test.problem, layout)), "the weights");
   SharedWeights made = share_weights(in_layout(reuse(test).problem, layout));

@@ -1,10 +1,12 @@
 // Weights in sealed shared memory: made once, for every backend and for the reference.
 #pragma once
 
+#include <condition_variable>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "cases/case.h"
@@ -27,13 +29,16 @@ class WeightCache {
   std::shared_ptr<const SharedWeights> make_early(const Case& test, const std::string& layout);
 
  private:
+  using Key = std::pair<std::string, std::string>;  // the id and the layout
+  class Claim;
   std::shared_ptr<const SharedWeights> find(const std::string& weights_id, const std::string& layout) const;
   bool is_full() const;
 
   std::list<std::shared_ptr<const SharedWeights>> recent_;  // the newest first
   mutable std::mutex mutex_;
-  std::map<std::pair<std::string, std::string>, std::weak_ptr<const SharedWeights>>
-      alive_;  // by id and layout
+  std::set<Key> being_made_;
+  std::condition_variable one_is_made_;
+  std::map<Key, std::weak_ptr<const SharedWeights>> alive_;
 };
 
 }  // namespace moecheck

@@ -86,7 +86,9 @@ void Worker::start(BackendDescription& description) {
     read_description(exchange({.command = "describe"}, nullptr, timeouts().setup).fields, description);
     if (rank_link() != nullptr && !description.collective)
       throw CallFailed(Unsupported{"it does not declare itself collective, so it cannot run on ranks"});
-    const Request open{.command = "open", .options = {{"device_index", int64_t{options_.device_index}}}};
+    const Request open{.command = "open",
+                       .options = {{"device_index", int64_t{options_.device_index}},
+                                   {"reuse_buffers", options_.reuses_buffers}}};
     const Params opened = exchange(open, nullptr, timeouts().setup).fields;
     description.device = read_device(opened);
     description.version = opened.text("version", description.version);
@@ -100,13 +102,12 @@ void Worker::start(BackendDescription& description) {
   }
 }
 
-Params Worker::accept(const Request& request) {
-  std::string asked = encode(request);
+const Params& Worker::accept(Request request) {
   // Ranks have shapes of their own, and would not agree on when to ask.
-  if (!connection_ || rank_link() != nullptr || !last_accepted_ || last_accepted_->first != asked) {
+  if (!connection_ || rank_link() != nullptr || !last_accepted_ || last_accepted_->first != request) {
     last_accepted_.reset();
     Params fields = ask(request, nullptr, timeouts().first_call).fields;
-    last_accepted_.emplace(std::move(asked), std::move(fields));
+    last_accepted_.emplace(std::move(request), std::move(fields));
   }
   return last_accepted_->second;
 }
@@ -114,6 +115,7 @@ Params Worker::accept(const Request& request) {
 void Worker::discard() {
   connection_.reset();
   last_accepted_.reset();
+  frame_files_.drop();  // what is left of the worker may still write to it
   sets_.clear();
   hashes_.clear();
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "harness/backend/connection.h"
+#include "harness/backend/frame_file.h"
 #include "harness/backend/rank_link.h"
 #include "harness/backend/shared_weights.h"
 
@@ -39,7 +40,8 @@ class Worker {
   // Throws CallFailed unless the reply is Ok. That may cost the worker, and with it every PreparedSet.
   Reply ask(const Request& request, const Descriptor* file, double timeout_seconds);
   // The reply to the command "accept". One that repeats the last is not sent again.
-  Params accept(const Request& request);
+  const Params& accept(Request request);
+  std::shared_ptr<const FrameFile> frame_file(int64_t bytes) { return frame_files_.get(bytes); }
   void discard();
   // As Backend's.
   std::map<std::string, std::string> loaded_code();
@@ -65,7 +67,8 @@ class Worker {
   std::list<PreparedSet> sets_;                // the most recently used first
   std::map<std::string, std::string> hashes_;  // of what this worker has loaded
   int64_t last_set_ = 0;
-  std::optional<std::pair<std::string, Params>> last_accepted_;  // the request, encoded, and its reply
+  std::optional<std::pair<Request, Params>> last_accepted_;  // with its reply
+  FrameFiles frame_files_;
 };
 
 // `start` is how the new worker's start ended.

@@ -18,6 +18,8 @@ namespace {
 
 constexpr double kLeastSetupSeconds = 120;
 constexpr uint8_t kSecondPoisonMask = 0xA5;
+// A larger call is unlikely to end within a brief hold-up of the default stream.
+constexpr int64_t kLargestFileHeldUpBriefly = int64_t{2} << 20;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
@@ -126,10 +128,7 @@ class WorkerClient::Requests {
   }
 
   Acceptance accept(const Case& test, const std::string& tactic) {
-    Request request = outline_request(test);
-    request.command = "accept";
-    request.options = {{"tactic", chosen(test, tactic)}};
-    const Params fields = worker_.accept(request);
+    const Params& fields = ask_to_accept(outline_request(test), test, tactic);
     const TensorTypes possible = stage_types(test.problem);
     return from_reply([&] {
       Acceptance acceptance{.claims = read_claims(fields, worker_.description().claims),
@@ -151,11 +150,11 @@ class WorkerClient::Requests {
     const PlannedCall job = plan(test, tactic, {});
     Request request = request_for("repeat", job, weights_for(job));
     request.options.merge({{"calls", calls}, {"in_place", job.in_place}});
-    const Descriptor file = job.frame.write();
-    job.frame.write_expected(file, expected_out);
-    const Reply reply = worker_.ask(request, &file, worker_.timeouts().first_call);
+    const auto file = written_file(job, request);
+    job.frame.write_expected(file->mapping, expected_out);
+    const Reply reply = worker_.ask(request, &file->descriptor, worker_.timeouts().first_call);
     return from_reply([&] {
-      return Repeats{.drift = drift_in(reply, job, file), .seconds = reply.fields.real("seconds")};
+      return Repeats{.drift = drift_in(reply, job, file->mapping), .seconds = reply.fields.real("seconds")};
     });
   }
 
@@ -167,11 +166,12 @@ class WorkerClient::Requests {
       request.options.merge(
           {{"cold_cache", options.cold_cache}, {"graph", options.graph}, {"in_place", job.in_place}});
       request.options.set("compare", static_cast<bool>(options.expected_out));
-      const Descriptor file = job.frame.write();
+      const auto held = written_file(job, request);
+      const Mapping& file = held->mapping;
       if (options.expected_out) job.frame.write_expected(file, options.expected_out);
-      job.frame.rotate_first_row(file,
-                                 1);  // calls before the samples must not see the last one's input either
-      const Params setup = worker_.ask(request, &file, worker_.timeouts().first_call).fields;
+      // Calls before the samples must not see the last one's input either.
+      job.frame.rotate_first_row(file, 1);
+      const Params setup = worker_.ask(request, &held->descriptor, worker_.timeouts().first_call).fields;
       Timing timing;
       from_reply([&] { sample_call(worker_, job.frame, file, setup, options, timing); });
       const Reply reply = worker_.ask({.command = "end_timing"}, nullptr, worker_.timeouts().call);
@@ -196,8 +196,9 @@ class WorkerClient::Requests {
     PlannedCall job = plan(test, tactic, options);
     if (!worker_.description().device.graphs) throw CallFailed(Unsupported{"the device has no graphs"});
     PreparedSet& set = weights_for(job);
-    const Descriptor file = job.frame.write();
-    worker_.ask(request_for("capture", job, set), &file, 2 * worker_.timeouts().first_call);
+    Request request = request_for("capture", job, set);
+    const auto file = written_file(job, request);
+    worker_.ask(request, &file->descriptor, 2 * worker_.timeouts().first_call);
     set.pinned = true;
     captured_ = std::move(job);
   }
@@ -231,6 +232,7 @@ class WorkerClient::Requests {
     RunOptions options;
     bool in_place;
     Frame frame;
+    Params params;  // the op's; none for a replay
   };
 
   std::string layout_of(const Case& test) const {
@@ -276,16 +278,27 @@ class WorkerClient::Requests {
     return tactic;
   }
 
+  const Params& ask_to_accept(Request outline, const Case& test, const std::string& tactic) {
+    outline.command = "accept";
+    outline.options = {{"tactic", chosen(test, tactic)}};
+    return worker_.accept(std::move(outline));
+  }
+
   PlannedCall plan(const Case& test, const std::string& tactic, const RunOptions& options) {
     const std::string name = chosen(test, tactic);
-    PlannedCall job{test, name, options, accept(test, name).claims.in_place, Frame(test, options.stages)};
+    Request outline = outline_request(test);
+    Params params = outline.params;
+    const Params& fields = ask_to_accept(std::move(outline), test, name);
+    const bool in_place =
+        from_reply([&] { return read_claims(fields, worker_.description().claims).in_place; });
+    PlannedCall job{test, name, options, in_place, Frame(test, options.stages), std::move(params)};
     // The file, the worker's buffers and the tensors that are read back.
     require_memory(3 * job.frame.file_size(), "the inputs and outputs");
     return job;
   }
 
   PreparedSet& weights_for(const PlannedCall& job) {
-    const Params params = kernel_params(job.test.problem);
+    const Params& params = job.params;
     if (PreparedSet* set = worker_.find_set(job.test.weights_id, params, job.tactic)) return *set;
     worker_.release_sets(job.options.keep_weights ? 1 : 0);
     return worker_.prepare(cache_->get(job.test, layout_of(job.test)), params, job.tactic);
@@ -293,7 +306,7 @@ class WorkerClient::Requests {
 
   PreparedSet& rewritten_weights(const PlannedCall& job) {
     PreparedSet* set = worker_.latest_set();
-    if (set == nullptr || !worker_.serves(*set, kernel_params(job.test.problem), job.tactic) ||
+    if (set == nullptr || !worker_.serves(*set, job.params, job.tactic) ||
         set->weights->regions != cache_->get(job.test, layout_of(job.test))->regions)
       throw CallFailed(Unsupported{"no weights of these shapes are loaded"});
     reload(job, *set);
@@ -301,7 +314,7 @@ class WorkerClient::Requests {
   }
 
   // A negative distance stands for an infinite one, which JSON does not have.
-  static Drift drift_in(const Reply& reply, const PlannedCall& job, const Descriptor& file) {
+  static Drift drift_in(const Reply& reply, const PlannedCall& job, const Mapping& file) {
     Drift drift{reply.samples, job.frame.read_outputs(file, {"out"}).at("out")};
     std::ranges::replace_if(drift.distances, [](double distance) { return distance < 0; }, HUGE_VAL);
     return drift;
@@ -316,7 +329,6 @@ class WorkerClient::Requests {
   static Request request_for(const std::string& command, const PlannedCall& job, const PreparedSet& set) {
     Request request = job.frame.request();
     request.command = command;
-    request.params = set.params;
     request.options = {{"set", set.number},
                        {"tactic", job.tactic},
                        {"stages", join(job.options.stages)},
@@ -326,18 +338,33 @@ class WorkerClient::Requests {
     return request;
   }
 
+  std::shared_ptr<const FrameFile> written_file(const PlannedCall& job, Request& request) {
+    std::shared_ptr<const FrameFile> file = worker_.frame_file(job.frame.file_size());
+    job.frame.write(file->mapping);
+    request.options.set("keep_file", file->is_kept);
+    return file;
+  }
+
   RunResult call(const std::string& command, const PlannedCall& job, PreparedSet& set,
                  const Params& settings = {}) {
     Request request = request_for(command, job, set);
+    request.options.set("brief_hold_up",
+                        worker_.rank_link() == nullptr && job.frame.file_size() <= kLargestFileHeldUpBriefly);
     request.options.merge(settings);
     const bool is_first = !set.warm_tactics.contains(job.tactic);
     const double timeout = is_first ? worker_.timeouts().first_call : worker_.timeouts().call;
-    const Descriptor file = job.frame.write();
-    return collect(job, set, file, worker_.ask(request, &file, timeout).fields);
+    while (true) {
+      const auto file = written_file(job, request);
+      const Params fields = worker_.ask(request, &file->descriptor, timeout).fields;
+      RunResult result = collect(job, set, file->mapping, fields);
+      if (!result.ok() || !fields.has("held_too_briefly") || !request.options.flag("brief_hold_up"))
+        return result;
+      request.options.set("brief_hold_up", false);
+    }
   }
 
   // Reads what a call left in its file. After a Fail the worker is gone, and `set` with it.
-  RunResult collect(const PlannedCall& job, PreparedSet& set, const Descriptor& file, const Params& fields) {
+  RunResult collect(const PlannedCall& job, PreparedSet& set, const Mapping& file, const Params& fields) {
     set.warm_tactics.insert(job.tactic);
     std::vector<cause::DamagedBuffer> violations = job.frame.violations(file, job.in_place);
     RunResult result;

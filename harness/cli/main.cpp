@@ -155,6 +155,8 @@ void add_check(CLI::App& app, Invocation& in) {
   CLI::App& check = add_command(app, in, "check", "Judge backends", [&in] {
     if (in.lists_cases || in.lists_suite) return list_cases(in.run.selection, Purpose::Check, in.lists_suite);
     in.run.identifies = !in.without_identification && in.properties != Properties::None;
+    // A sanitizer then also sees a pointer that a kernel kept from an earlier call.
+    in.run.backends.reuses_buffers = in.properties != Properties::None;
     return run_check(in.run, in.properties);
   });
   add_run_options(check, in);

@@ -94,7 +94,10 @@ void enter_device(StoredRun& run, const BackendDescription& backend) {
 }
 
 BackendOptions backend_options(const BackendChoice& options) {
-  BackendOptions result{.device_index = options.device, .echo_output = options.echo, .ranks = options.ranks};
+  BackendOptions result{.device_index = options.device,
+                        .echo_output = options.echo,
+                        .reuses_buffers = options.reuses_buffers,
+                        .ranks = options.ranks};
   if (options.timeout) result.timeouts = Timeouts::for_call(*options.timeout);
   if (options.compile_timeout) result.timeouts.compile = *options.compile_timeout;
   if (options.threads) result.environment.push_back(fmt::format("OMP_NUM_THREADS={}", *options.threads));

@@ -21,6 +21,7 @@ struct BackendChoice {
   int64_t ranks = 0;
   std::optional<int> threads;
   bool echo = false;
+  bool reuses_buffers = true;
 };
 
 // Which of the tactics that a backend offers for each case are run.

@@ -130,7 +130,7 @@ void expect_no_survivors(const std::string& printed) {
 }
 
 class HostAndDevice : public ::testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Worker, HostAndDevice, ::testing::Values("host", "device"),
+INSTANTIATE_TEST_SUITE_P(Worker, HostAndDevice, ::testing::Values("host", "device", "batching"),
                          [](const auto& tested) { return tested.param; });
 
 TEST_P(HostAndDevice, RunsAndNamesTheChecksThatApplied) {
@@ -176,6 +176,50 @@ TEST_P(HostAndDevice, StrayReadsMeetPoison) {
   };
   EXPECT_EQ(out("stale_workspace", 0x22, 0), 0x1111);
   EXPECT_EQ(out("ignore_stride", 0x22, 16), 0xFFFF ^ 0x0100);
+}
+
+TEST(Worker, TriesTheServicesThatAPassRestsOn) {
+  EXPECT_THAT(start("batching", {.environment = {"MISBEHAVE_TRANSFER=blind"}}).description().problem,
+              HasSubstr("its transfer() overlooks a change"));
+  EXPECT_THAT(start("batching", {.environment = {"MISBEHAVE_TRANSFER=mute"}}).description().problem,
+              HasSubstr("came back changed"));
+}
+
+// With the longer latency, a brief hold-up has ended before the results are read.
+TEST(Worker, WorkOnTheDefaultStreamComesTooLateHoweverSlowTheDevice) {
+  for (const char* latency : {"MISBEHAVE_LATENCY=10", "MISBEHAVE_LATENCY=1000"}) {
+    WorkerClient backend = start("batching", {.environment = {latency}});
+    expect_right(backend.run(make_case(), "good", {.side_stream = true}));
+    expect_right(backend.run(make_case(), "default_stream", {}));
+    expect_ended(backend.run(make_case(), "default_stream", {.side_stream = true}), Status::Fail,
+                 "never wrote 64");
+  }
+}
+
+TEST(Worker, ReusesBuffersUnlessToldNotTo) {
+  for (const bool reuses : {true, false}) {
+    ::testing::internal::CaptureStderr();
+    {
+      WorkerClient backend = start("batching", {.echo_output = true, .reuses_buffers = reuses});
+      for (const uint16_t first_x : {1, 500})
+        expect_right(backend.run(make_case({.first_x = first_x}), "", {}), {.first_x = first_x});
+    }
+    std::istringstream printed(::testing::internal::GetCapturedStderr());
+    std::string first;
+    std::string second;
+    std::getline(std::getline(printed, first), second);
+    EXPECT_THAT(second, HasSubstr("run after"));
+    EXPECT_EQ(first == second, reuses) << first << second;
+  }
+}
+
+TEST(Worker, ALargeCallIsCheckedInEveryPiece) {
+  // Its tensors, and its weights, are more than can be staged at once.
+  const Recipe large{.tokens = 5000, .hidden = 2048, .intermediate = 1024};
+  WorkerClient backend = start("batching");
+  expect_ended(backend.run(make_case(large), "skip_row", {}), Status::Fail, "never wrote 2048 of");
+  expect_right(backend.run(make_case(large), "good", {.check_weights = true}), large);
+  expect_right(backend.run(make_case(), "good", {}));
 }
 
 TEST(Worker, AResultThatEqualsThePoisonIsNotCalledUnwritten) {

@@ -86,7 +86,7 @@ Seeds message_seeds() {
   const Region region{"x", {DType::BF16, {2, 4}}, {4, 1}, 4096, 16, 4096};
   Seeds seeds{encode(Reply{.id = 1, .fields = fields, .samples = {1.5, 2}}),
               encode(Reply{.id = 2, .status = ReplyStatus::Error, .fields = {{"message", "\xC3\xA9\n"}}}),
-              encode(Request{.id = 3, .command = "run", .options = fields, .inputs = {region}})};
+              encode(Request{.command = "run", .options = fields, .inputs = {region}}, 3)};
   std::string stream;
   for (const std::string& message : seeds) {
     stream += {static_cast<char>(message.size()), static_cast<char>(message.size() >> 8), '\0', '\0'};

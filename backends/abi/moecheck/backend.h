@@ -20,7 +20,7 @@ extern "C" {
 
 #define MOECHECK_ABI_VERSION 1
 
-/* With anything but MOECHECK_OK, give the reason under the reply key "message". */
+/* A function that returns anything but MOECHECK_OK should give its reason under the reply key "message". */
 typedef int32_t moecheck_status;
 enum { MOECHECK_OK = 0, MOECHECK_UNSUPPORTED = 1, MOECHECK_ERROR = 2 };
 
@@ -53,10 +53,10 @@ typedef struct moecheck_call {
   const moecheck_tensor* outputs; /* the op's results, and the stages wanted this time: write all of them */
   size_t output_count;
   const char* tactic;
-  void* workspace; /* run only: aligned to 256 bytes, and holding garbage */
+  void* workspace; /* set only for run(); it is aligned to 256 bytes, and holds garbage */
   size_t workspace_size;
-  void* stream; /* prepare and run only: from create_stream, or null */
-  /* run only, and mostly null: see moecheck_mark(). */
+  void* stream; /* set only for prepare() and run(); it comes from create_stream(), or is null */
+  /* This is set only in a run() whose stages are being timed. Call it through moecheck_mark(). */
   void (*mark)(void* context, const char* stage);
   void* mark_context;
 } moecheck_call;
@@ -68,7 +68,17 @@ typedef struct moecheck_reply {
   void (*put)(void* context, const moecheck_param* param);
 } moecheck_reply;
 
-enum { MOECHECK_TO_DEVICE = 0, MOECHECK_TO_HOST = 1 };
+/* copy() gets the first two, and transfer() all four. */
+enum { MOECHECK_TO_DEVICE = 0, MOECHECK_TO_HOST = 1, MOECHECK_FILL = 2, MOECHECK_EXPECT = 3 };
+
+/* Some bytes on the device, with any alignment, and what transfer() is to do with them. */
+typedef struct moecheck_span {
+  int32_t action;
+  uint8_t value; /* what MOECHECK_FILL writes, and MOECHECK_EXPECT looks for in every byte */
+  void* device;
+  void* host; /* of a copy: pinned memory, at the same address as `device` modulo 16 */
+  size_t bytes;
+} moecheck_span;
 
 /* What the worker needs to drive a device. Calls that take a stream are queued on it. The first five
  * functions are required; each later group may be null as a whole. */
@@ -114,6 +124,15 @@ typedef struct moecheck_device {
    * 2 bytes, and `bytes` is even. Without it, the worker copies the result of each call that it compares. */
   moecheck_status (*equal)(void* instance, const void* first, const void* second, size_t bytes,
                            int32_t* equal, void* stream);
+
+  /* Host memory that the device can read and write, aligned to 256 bytes. */
+  moecheck_status (*allocate_pinned)(void* instance, size_t bytes, void** memory);
+  void (*deallocate_pinned)(void* instance, void* memory);
+  /* Waits for the stream, does what each span says in any order, and returns when all are complete. Sets
+   * `as_expected` to 0 if a MOECHECK_EXPECT span holds another byte, and else to 1. Without this group, each
+   * span costs a copy() or a fill(), and a call has about twenty. */
+  moecheck_status (*transfer)(void* instance, const moecheck_span* spans, size_t count, int32_t* as_expected,
+                              void* stream);
 } moecheck_device;
 
 /* describe, open, close, accept and run are required; the rest may be null. */
@@ -140,12 +159,14 @@ typedef struct moecheck_backend {
   /* Replies with the fields of the profile that the backend vouches for (docs/profiles.md). */
   moecheck_status (*profile)(void* instance, const moecheck_call* call, const moecheck_reply* reply);
 
-  /* Gets the weights alone, once for all the calls and tactics that use them, and is never timed. They stay
-   * where they are until release(), and every run() gets them again. */
+  /* Repacks the weights into memory of the backend's own, and returns a handle to that in `prepared`. It runs
+   * once for all the calls and tactics that use these weights, gets no other input, and is never timed. The
+   * weights stay where they are until release(), and every run() gets them again. */
   moecheck_status (*prepare)(void* instance, const moecheck_call* call, void** prepared,
                              const moecheck_reply* reply);
   void (*release)(void* instance, void* prepared);
 
+  /* Says how many bytes of scratch memory run() needs in call->workspace. */
   moecheck_status (*workspace_size)(void* instance, void* prepared, const moecheck_call* call, size_t* bytes,
                                     const moecheck_reply* reply);
 
@@ -163,7 +184,8 @@ typedef struct moecheck_backend {
 
 __attribute__((visibility("default"))) const moecheck_backend* moecheck_get_backend(void);
 
-/* Conveniences. */
+/* The rest are helpers that read a call and write a reply. A lookup that finds nothing returns null, or
+ * `fallback`. */
 
 static inline const DLTensor* moecheck_find_tensor(const moecheck_tensor* list, size_t count,
                                                    const char* name) {
@@ -188,7 +210,7 @@ static inline const moecheck_param* moecheck_find_param(const moecheck_call* cal
   return NULL;
 }
 
-/* Also reads booleans, as 0 or 1. */
+/* Reads an integer parameter, or a boolean as 0 or 1. */
 static inline int64_t moecheck_int(const moecheck_call* call, const char* key, int64_t fallback) {
   const moecheck_param* param = moecheck_find_param(call, key);
   return param && (param->type == MOECHECK_INT || param->type == MOECHECK_BOOL) ? param->integer : fallback;
@@ -230,7 +252,7 @@ static inline void moecheck_put_text(const moecheck_reply* reply, const char* ke
   reply->put(reply->context, &param);
 }
 
-/* For `return moecheck_refuse(reply, MOECHECK_UNSUPPORTED, "only bf16");`. */
+/* Replies with the reason, as in `return moecheck_refuse(reply, MOECHECK_UNSUPPORTED, "only bf16");`. */
 static inline moecheck_status moecheck_refuse(const moecheck_reply* reply, moecheck_status status,
                                               const char* message) {
   moecheck_put_text(reply, "message", message);

@@ -1,9 +1,12 @@
 #include "harness/backend/protocol/channel.h"
 
+#include <poll.h>
+#include <sched.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
 
 #include "harness/backend/protocol/messages.h"
@@ -13,6 +16,8 @@ namespace moecheck {
 namespace {
 
 constexpr size_t kPrefix = 4;
+constexpr int kLeastCoresToSpin = 8;
+constexpr std::chrono::microseconds kLongestSpin{1000};
 
 // A msghdr over `bytes`, with room for one descriptor.
 struct Packet {
@@ -55,6 +60,18 @@ bool send_message(const Descriptor& socket, std::string_view text, const Descrip
     sent += count;
   }
   return true;
+}
+
+void spin_until_readable(const Descriptor& socket) {
+  static const bool has_spare_cores = [] {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof(cores), &cores) == 0 && CPU_COUNT(&cores) >= kLeastCoresToSpin;
+  }();
+  if (!has_spare_cores) return;
+  const auto deadline = std::chrono::steady_clock::now() + kLongestSpin;
+  pollfd watched{socket.get(), POLLIN, 0};
+  while (poll(&watched, 1, 0) == 0 && std::chrono::steady_clock::now() < deadline) {
+  }
 }
 
 bool MessageReader::read_some(const Descriptor& socket) {

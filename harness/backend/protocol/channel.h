@@ -12,6 +12,10 @@ namespace moecheck {
 // False if the other end is gone.
 bool send_message(const Descriptor& socket, std::string_view text, const Descriptor* file = nullptr);
 
+// Polls for up to a millisecond, on a machine with cores to spare. Most answers come sooner than a core wakes
+// up.
+void spin_until_readable(const Descriptor& socket);
+
 // Gathers a message as its pieces arrive.
 class MessageReader {
  public:

@@ -12,17 +12,12 @@
 namespace moecheck {
 namespace {
 
-// `transfer` is pread or pwrite, either of which may stop short.
-template <typename Byte, typename Transfer>
-void transfer_all(Transfer transfer, const Descriptor& file, int64_t offset, std::span<Byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = transfer(file.get(), bytes.data(), bytes.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count == 0) errno = EIO;
-    if (count <= 0) throw_errno("cannot access shared memory");
-    bytes = bytes.subspan(count);
-    offset += count;
-  }
+constexpr size_t kLargestPopulated = size_t{16} << 20;
+
+struct stat status_of(const Descriptor& file) {
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) throw_errno("cannot map shared memory");
+  return status;
 }
 
 }  // namespace
@@ -51,24 +46,31 @@ void seal(const Descriptor& file) {
 }
 
 void write_at(const Descriptor& file, int64_t offset, std::span<const std::byte> bytes) {
-  transfer_all(pwrite, file, offset, bytes);
-}
-
-void read_at(const Descriptor& file, int64_t offset, std::span<std::byte> bytes) {
-  transfer_all(pread, file, offset, bytes);
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(file.get(), bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count == 0) errno = EIO;
+    if (count <= 0) throw_errno("cannot access shared memory");
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
 }
 
 Mapping::Mapping(const Descriptor& file, Access access) {
-  struct stat status{};
-  if (fstat(file.get(), &status) != 0) throw_errno("cannot map shared memory");
+  const struct stat status = status_of(file);
   size_ = status.st_size;
-  // A call's file is used whole, and one fault for each page would cost more than the copies.
-  const int flags = access == Access::Shared ? MAP_SHARED | MAP_POPULATE : MAP_PRIVATE | MAP_NORESERVE;
+  inode_ = status.st_ino;
+  // A call's file is used whole, and one fault for each page would cost more than the copies. But a large
+  // one's are taken by several threads.
+  const int populate = size_ <= kLargestPopulated ? MAP_POPULATE : 0;
+  const int flags = access == Access::Shared ? MAP_SHARED | populate : MAP_PRIVATE | MAP_NORESERVE;
   void* address =
       mmap(nullptr, size_, access == Access::Read ? PROT_READ : PROT_READ | PROT_WRITE, flags, file.get(), 0);
   if (address == MAP_FAILED) throw_errno("cannot map shared memory");
   data_ = static_cast<std::byte*>(address);
 }
+
+bool Mapping::is_of(const Descriptor& file) const { return status_of(file).st_ino == inode_; }
 
 Mapping::~Mapping() { munmap(data_, size_); }
 

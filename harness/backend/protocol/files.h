@@ -19,7 +19,6 @@ Descriptor create_memory_file(int64_t bytes);
 void seal(const Descriptor& file);
 
 void write_at(const Descriptor& file, int64_t offset, std::span<const std::byte> bytes);
-void read_at(const Descriptor& file, int64_t offset, std::span<std::byte> bytes);
 
 // A whole file in this process's address space.
 class Mapping {
@@ -32,10 +31,12 @@ class Mapping {
   Mapping& operator=(const Mapping&) = delete;
 
   std::byte* at(int64_t offset) const { return data_ + offset; }
+  bool is_of(const Descriptor& file) const;
 
  private:
   std::byte* data_ = nullptr;
   size_t size_ = 0;
+  uint64_t inode_ = 0;
 };
 
 }  // namespace moecheck

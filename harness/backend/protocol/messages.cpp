@@ -1,114 +1,200 @@
 #include "harness/backend/protocol/messages.h"
 
+#include <rapidjson/document.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/writer.h>
+
+#include <algorithm>
 #include <cmath>
 
 #include "json/reader.h"
 
+// A result takes a hundred messages, so these go through RapidJSON alone, which is several times as fast as
+// the tree that files are read into.
 namespace moecheck {
 namespace {
 
-Json encode_params(const Params& params) {
-  Json json = Json::object();
-  for (const auto& [key, value] : params.entries()) {
-    json[key] = std::visit([](const auto& held) { return Json(held); }, value);
-    if (const auto* real = std::get_if<double>(&value); real != nullptr && !std::isfinite(*real))
-      json[key] = {{kFloatKey, to_string(value)}};
+using Node = rapidjson::Value;
+
+class MessageWriter {
+ public:
+  MessageWriter() { writer_.StartObject(); }
+
+  template <typename T>
+  MessageWriter& add(std::string_view key, const T& value) {
+    put(key);
+    put(value);
+    return *this;
   }
-  return json;
+
+  std::string finish() {
+    writer_.EndObject();
+    return {text_.GetString(), text_.GetSize()};
+  }
+
+ private:
+  void put(bool flag) { writer_.Bool(flag); }
+  void put(int64_t integer) { writer_.Int64(integer); }
+
+  void put(double real) {
+    if (std::isfinite(real)) {
+      writer_.Double(real);
+      return;
+    }
+    writer_.StartObject();
+    add(kFloatKey, to_string(Params::Value(real)));
+    writer_.EndObject();
+  }
+
+  void put(std::string_view text) {
+    if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) {
+      writer_.String(text.empty() ? "" : &text.front(), text.size());
+      return;
+    }
+    // RapidJSON would pass on bytes that are not UTF-8.
+    const std::string quoted = to_json_text(Json(text));
+    writer_.RawValue(quoted.data(), quoted.size(), rapidjson::kStringType);
+  }
+
+  void put(const Params& params) {
+    writer_.StartObject();
+    for (const auto& entry : params.entries())
+      std::visit([&](const auto& value) { add(entry.first, value); }, entry.second);
+    writer_.EndObject();
+  }
+
+  void put(const Region& region) {
+    writer_.StartObject();
+    add("name", region.name).add("dtype", to_string(region.type.dtype));
+    add("shape", region.type.shape).add("strides", region.strides);
+    add("offset", region.offset).add("bytes", region.bytes).add("guard", region.guard);
+    writer_.EndObject();
+  }
+
+  template <typename T>
+  void put(const std::vector<T>& list) {
+    writer_.StartArray();
+    for (const T& item : list) put(item);
+    writer_.EndArray();
+  }
+
+  rapidjson::StringBuffer text_;
+  rapidjson::Writer<rapidjson::StringBuffer> writer_{text_};
+};
+
+const Node& checked(const Node& node, bool is_right, std::string_view wanted) {
+  if (!is_right) refuse("a message has something else where {} belongs", wanted);
+  return node;
 }
 
-int64_t decode_integer(const Json& json) { return json.get_ref<const int64_t&>(); }
-
-Params::Value decode_value(const Json& json) {
-  if (json.is_boolean()) return json.get<bool>();
-  if (json.is_number_integer()) return decode_integer(json);
-  if (json.is_number()) return json.get<double>();
-  return json.get<std::string>();
+const Node& field(const Node& object, std::string_view key) {
+  for (const auto& entry : checked(object, object.IsObject(), "an object").GetObject()) {
+    if (key == std::string_view(entry.name.GetString(), entry.name.GetStringLength())) return entry.value;
+  }
+  refuse("a message lacks '{}'", key);
 }
 
-Params decode_params(const Json& json) {
+int64_t decode_integer(const Node& node) { return checked(node, node.IsInt64(), "an integer").GetInt64(); }
+
+std::string decode_text(const Node& node) {
+  return {checked(node, node.IsString(), "text").GetString(), node.GetStringLength()};
+}
+
+double decode_real(const Node& node) {
+  if (!node.IsObject()) return checked(node, node.IsNumber(), "a number").GetDouble();
+  const std::string name = decode_text(field(node, kFloatKey));
+  checked(node, name.ends_with("inf") || name.ends_with("nan"), "a number");
+  return std::strtod(name.c_str(), nullptr);
+}
+
+Params::Value decode_value(const Node& node) {
+  if (node.IsBool()) return node.GetBool();
+  if (node.IsInt64()) return node.GetInt64();
+  if (node.IsString()) return decode_text(node);
+  return decode_real(node);
+}
+
+Params decode_params(const Node& node) {
   Params params;
-  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) params.set(key, decode_value(value));
+  for (const auto& entry : checked(node, node.IsObject(), "an object").GetObject())
+    params.set(decode_text(entry.name), decode_value(entry.value));
   return params;
 }
 
-Json encode_region(const Region& region) {
-  return {{"name", region.name},        {"dtype", to_string(region.type.dtype)},
-          {"shape", region.type.shape}, {"strides", region.strides},
-          {"offset", region.offset},    {"bytes", region.bytes},
-          {"guard", region.guard}};
+template <typename Item>
+std::vector<Item> decode_list(const Node& node, Item (*decode_item)(const Node&)) {
+  std::vector<Item> list;
+  list.reserve(checked(node, node.IsArray(), "a list").Size());
+  for (const Node& item : node.GetArray()) list.push_back(decode_item(item));
+  return list;
 }
 
-Region decode_region(const Json& json) {
-  return {.name = json.at("name").get<std::string>(),
-          .type = {parse_dtype(json.at("dtype").get<std::string>()), json.at("shape").get<Shape>()},
-          .strides = json.at("strides").get<Shape>(),
-          .offset = decode_integer(json.at("offset")),
-          .bytes = decode_integer(json.at("bytes")),
-          .guard = decode_integer(json.at("guard"))};
+Region decode_region(const Node& node) {
+  return {.name = decode_text(field(node, "name")),
+          .type = {parse_dtype(decode_text(field(node, "dtype"))),
+                   decode_list(field(node, "shape"), decode_integer)},
+          .strides = decode_list(field(node, "strides"), decode_integer),
+          .offset = decode_integer(field(node, "offset")),
+          .bytes = decode_integer(field(node, "bytes")),
+          .guard = decode_integer(field(node, "guard"))};
 }
 
-Json encode_regions(const std::vector<Region>& regions) {
-  Json json = Json::array();
-  for (const Region& region : regions) json.push_back(encode_region(region));
-  return json;
-}
-
-std::vector<Region> decode_regions(const Json& json) {
-  std::vector<Region> regions;
-  for (const Json& region : json) regions.push_back(decode_region(region));
-  return regions;
-}
-
-template <typename Read>
-auto decode(std::string_view text, Read read) {
-  try {
-    return read(parse_json(text, "", {.takes_zeros = true}));
-  } catch (const Json::exception& error) {
-    refuse("{:.200}", error.what());
-  }
+rapidjson::Document parse_message(std::string_view text) {
+  using namespace rapidjson;
+  // The parser would take a zero byte for the end of the text.
+  if (text.empty() || text.find('\0') != std::string_view::npos)
+    refuse("a message is empty, or holds a zero byte");
+  Document message;
+  // Without recursion, so that no depth can overflow the stack.
+  message.Parse<kParseIterativeFlag | kParseFullPrecisionFlag | kParseValidateEncodingFlag>(&text.front(),
+                                                                                            text.size());
+  if (message.HasParseError())
+    refuse("a message is not valid JSON: {}", GetParseError_En(message.GetParseError()));
+  return message;
 }
 
 }  // namespace
 
-std::string encode(const Request& request) {
-  return to_json_text({{"id", request.id},
-                       {"command", request.command},
-                       {"options", encode_params(request.options)},
-                       {"params", encode_params(request.params)},
-                       {"weights", encode_regions(request.weights)},
-                       {"inputs", encode_regions(request.inputs)},
-                       {"outputs", encode_regions(request.outputs)},
-                       {"workspace", encode_region(request.workspace)}});
+std::string encode(const Request& request, int64_t id) {
+  return MessageWriter()
+      .add("id", id)
+      .add("command", request.command)
+      .add("options", request.options)
+      .add("params", request.params)
+      .add("weights", request.weights)
+      .add("inputs", request.inputs)
+      .add("outputs", request.outputs)
+      .add("workspace", request.workspace)
+      .finish();
 }
 
 std::string encode(const Reply& reply) {
-  return to_json_text({{"id", reply.id},
-                       {"status", kReplyStatusNames.name(reply.status)},
-                       {"fields", encode_params(reply.fields)},
-                       {"samples", reply.samples}});
+  return MessageWriter()
+      .add("id", reply.id)
+      .add("status", kReplyStatusNames.name(reply.status))
+      .add("fields", reply.fields)
+      .add("samples", reply.samples)
+      .finish();
 }
 
 Request decode_request(std::string_view text) {
-  return decode(text, [](const Json& json) {
-    return Request{.id = decode_integer(json.at("id")),
-                   .command = json.at("command").get<std::string>(),
-                   .options = decode_params(json.at("options")),
-                   .params = decode_params(json.at("params")),
-                   .weights = decode_regions(json.at("weights")),
-                   .inputs = decode_regions(json.at("inputs")),
-                   .outputs = decode_regions(json.at("outputs")),
-                   .workspace = decode_region(json.at("workspace"))};
-  });
+  const rapidjson::Document message = parse_message(text);
+  return {.id = decode_integer(field(message, "id")),
+          .command = decode_text(field(message, "command")),
+          .options = decode_params(field(message, "options")),
+          .params = decode_params(field(message, "params")),
+          .weights = decode_list(field(message, "weights"), decode_region),
+          .inputs = decode_list(field(message, "inputs"), decode_region),
+          .outputs = decode_list(field(message, "outputs"), decode_region),
+          .workspace = decode_region(field(message, "workspace"))};
 }
 
 Reply decode_reply(std::string_view text) {
-  return decode(text, [](const Json& json) {
-    return Reply{.id = decode_integer(json.at("id")),
-                 .status = kReplyStatusNames.parse(json.at("status").get<std::string>()),
-                 .fields = decode_params(json.at("fields")),
-                 .samples = json.at("samples").get<std::vector<double>>()};
-  });
+  const rapidjson::Document message = parse_message(text);
+  return {.id = decode_integer(field(message, "id")),
+          .status = kReplyStatusNames.parse(decode_text(field(message, "status"))),
+          .fields = decode_params(field(message, "fields")),
+          .samples = decode_list(field(message, "samples"), decode_real)};
 }
 
 }  // namespace moecheck

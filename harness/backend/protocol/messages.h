@@ -6,13 +6,15 @@
 // status "compiling": with "what" while it compiles, and without once it no longer does.
 //
 //   describe                 -> the backend's description
-//   open {device_index}      -> its device, with "host", "events", "graphs" and "streams"
+//   open {device_index, reuse_buffers}
+//                            -> its device, with "host", "events", "graphs" and "streams"
 //   tactics                  as accept, to a backend that describes "tactics_by_case" -> "tactics"
 //   tuned_rows               -> "rows", and for each N below that "N.table", "N.row", "N.tactic", "N.cases"
 //   accept {tactic}          -> "stages" ("*" for any), claims, "profile.FIELD"
 //   prepare, reload {set}    loads the file's weights as a numbered set, or over that set's old ones
+//                            A later request that names the set has no `params`: those of prepare hold
 //   release {set}
-//   run {set, tactic, stages, poison, check_weights, side_stream}
+//   run {set, tactic, stages, poison, check_weights, side_stream, brief_hold_up, keep_file}
 //                            copies the file's inputs and all its guards to the device, poisons outputs and
 //                            workspace, runs, and copies everything back
 //                            -> "written" and "guarded" (outputs that it gave, and those written straight to
@@ -22,7 +24,9 @@
 //                               a broken guard "damaged_allocation", "damaged_offset" and "damaged_bytes".
 //                               One that saw an undeclared accelerator in use adds its fields, as open's,
 //                               after "used.". One whose backend says what ran adds "implementation",
-//                               "config" and "fell_back"
+//                               "config" and "fell_back". With `brief_hold_up` it may answer
+//                               "held_too_briefly". `keep_file` says that later calls will bring the same
+//                               file
 //   capture                  as run, into a graph
 //   repeat {as run, and calls, in_place}
 //                            compares each call's `out` with the file's, and then leaves the farthest there
@@ -69,7 +73,7 @@ struct Region {
 };
 
 struct Request {
-  int64_t id = 0;
+  int64_t id = 0;  // as it was decoded
   std::string command;
   Params options;
   Params params;  // the op's
@@ -77,6 +81,8 @@ struct Request {
   std::vector<Region> inputs;
   std::vector<Region> outputs;
   Region workspace;  // its guards alone: only the worker learns its size
+
+  bool operator==(const Request&) const = default;
 };
 
 enum class ReplyStatus : uint8_t {
@@ -102,7 +108,7 @@ struct Reply {
   std::vector<double> samples;
 };
 
-std::string encode(const Request& request);
+std::string encode(const Request& request, int64_t id = 0);
 std::string encode(const Reply& reply);
 
 // These throw InputError on anything that encode() could not have written.

@@ -78,10 +78,10 @@ moecheck_tensor abi_tensor(const Region& region, void* data, DLDevice device) {
            .byte_offset = 0}};
 }
 
-AbiCall::AbiCall(const Request& request, std::vector<moecheck_tensor> inputs,
+AbiCall::AbiCall(const Request& request, const Params& params, std::vector<moecheck_tensor> inputs,
                  std::vector<moecheck_tensor> outputs, void* stream)
     : tactic_(request.options.text("tactic", "")), inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
-  for (const auto& [key, value] : request.params.entries()) params_.push_back(abi_param(key, value));
+  for (const auto& [key, value] : params.entries()) params_.push_back(abi_param(key, value));
   call_ = {.size = sizeof(moecheck_call),
            .params = params_.data(),
            .param_count = params_.size(),

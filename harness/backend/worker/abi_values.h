@@ -33,8 +33,8 @@ moecheck_tensor abi_tensor(const Region& region, void* data, DLDevice device);
 // A moecheck_call with the arrays that it points to. `request` must outlive it.
 class AbiCall {
  public:
-  AbiCall(const Request& request, std::vector<moecheck_tensor> inputs, std::vector<moecheck_tensor> outputs,
-          void* stream);
+  AbiCall(const Request& request, const Params& params, std::vector<moecheck_tensor> inputs,
+          std::vector<moecheck_tensor> outputs, void* stream);
   AbiCall(const AbiCall&) = delete;
   AbiCall& operator=(const AbiCall&) = delete;
 

@@ -1,8 +1,8 @@
 #include "harness/backend/worker/buffer.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "harness/backend/protocol/pieces.h"
 #include "harness/backend/worker/abi_values.h"
 
 namespace moecheck {
@@ -16,13 +16,13 @@ Buffer::Buffer(const PluginDevice& device, Region region)
     : device_(&device),
       region_(std::move(region)),
       bytes_(region_.bytes),
-      memory_(device.allocate(region_.extent())) {}
+      memory_(device.borrow(region_.extent())) {}
 
 Buffer::Buffer(const PluginDevice& device, Region region, int64_t bytes)
     : device_(&device),
       region_(std::move(region)),
       bytes_(bytes),
-      memory_(device.allocate(bytes + 2 * region_.guard)) {}
+      memory_(device.borrow(bytes + 2 * region_.guard)) {}
 
 Buffer::Buffer(const PluginDevice& device, Region region, const std::shared_ptr<Mapping>& file)
     : device_(&device),
@@ -32,25 +32,28 @@ Buffer::Buffer(const PluginDevice& device, Region region, const std::shared_ptr<
 
 moecheck_tensor Buffer::tensor() const { return abi_tensor(region_, data(), device_->location()); }
 
-void Buffer::load(const Mapping& file) const {
-  device_->upload(begin(), file.at(region_.begin()), region_.extent());
+void Buffer::load(const Mapping& file, Spans& spans, const Descriptor* source) const {
+  spans.upload(begin(), file.at(region_.begin()), region_.extent(), source, region_.begin());
 }
 
-void Buffer::store(const Mapping& file) const {
-  device_->download(file.at(region_.begin()), begin(), region_.extent());
+void Buffer::store(const Mapping& file, Spans& spans) const {
+  spans.download(file.at(region_.begin()), begin(), region_.extent());
 }
 
-void Buffer::load_guards(const Mapping& file) const {
-  device_->upload(begin(), file.at(region_.begin()), region_.guard);
-  device_->upload(data() + bytes_, file.at(region_.offset + region_.bytes), region_.guard);
+void Buffer::load_guards(const Mapping& file, Spans& spans) const {
+  for (std::byte* guard : {begin(), data() + bytes_}) spans.fill(guard, guard_value(file), region_.guard);
 }
 
-void Buffer::store_guards(const Mapping& file) const {
-  device_->download(file.at(region_.begin()), begin(), region_.guard);
-  device_->download(file.at(region_.offset + region_.bytes), data() + bytes_, region_.guard);
+void Buffer::expect_guards(const Mapping& file, Spans& spans) const {
+  for (std::byte* guard : {begin(), data() + bytes_}) spans.expect(guard, guard_value(file), region_.guard);
 }
 
-void Buffer::poison(uint8_t value) const { device_->fill(data(), value, bytes_); }
+void Buffer::store_guards(const Mapping& file, Spans& spans) const {
+  spans.download(file.at(region_.begin()), begin(), region_.guard);
+  spans.download(file.at(region_.offset + region_.bytes), data() + bytes_, region_.guard);
+}
+
+void Buffer::poison(uint8_t value, Spans& spans) const { spans.fill(data(), value, bytes_); }
 
 std::optional<int64_t> Buffer::first_change(const Mapping& file, bool guards_only) const {
   if (!guards_only) return first_change_in(file, -region_.guard, bytes_ + region_.guard);
@@ -59,12 +62,16 @@ std::optional<int64_t> Buffer::first_change(const Mapping& file, bool guards_onl
 }
 
 std::optional<int64_t> Buffer::first_change_in(const Mapping& file, int64_t from, int64_t to) const {
-  std::vector<std::byte> chunk(std::min(to - from, kCompareChunk));
+  // Kept, because new pages would cost more than the copies.
+  static std::vector<std::byte> chunk;
+  chunk.resize(std::max(std::ssize(chunk), std::min(to - from, kCompareChunk)));
   for (int64_t at = from; at < to; at += kCompareChunk) {
     const int64_t count = std::min(kCompareChunk, to - at);
-    device_->download(chunk.data(), data() + at, count);
+    Spans spans;
+    spans.download(chunk.data(), data() + at, count);
+    device_->transfer(spans);
     const std::byte* expected = file.at(region_.offset + at);
-    if (std::memcmp(expected, chunk.data(), count) == 0) continue;
+    if (same_bytes(expected, chunk.data(), count)) continue;
     return at + (std::mismatch(expected, expected + count, chunk.data()).first - expected);
   }
   return std::nullopt;

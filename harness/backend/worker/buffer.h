@@ -21,17 +21,22 @@ class Buffer {
   std::byte* data() const { return begin() + region_.guard; }
   moecheck_tensor tensor() const;
 
-  void load(const Mapping& file) const;
-  void store(const Mapping& file) const;
-  void load_guards(const Mapping& file) const;
-  void store_guards(const Mapping& file) const;
-  void poison(uint8_t value) const;
+  // These add to `spans`, and the caller transfers them. In a file, a guard has one value throughout.
+  void load(const Mapping& file, Spans& spans, const Descriptor* source = nullptr) const;
+  void store(const Mapping& file, Spans& spans) const;
+  void load_guards(const Mapping& file, Spans& spans) const;
+  void expect_guards(const Mapping& file, Spans& spans) const;
+  void store_guards(const Mapping& file, Spans& spans) const;
+  void poison(uint8_t value, Spans& spans) const;
 
   // The offset from data() of the first byte that differs from the file's.
   std::optional<int64_t> first_change(const Mapping& file, bool guards_only) const;
 
  private:
   std::byte* begin() const { return static_cast<std::byte*>(memory_.get()); }
+  uint8_t guard_value(const Mapping& file) const {
+    return std::to_integer<uint8_t>(*file.at(region_.begin()));
+  }
   std::optional<int64_t> first_change_in(const Mapping& file, int64_t from, int64_t to) const;
 
   const PluginDevice* device_;

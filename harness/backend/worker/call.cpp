@@ -26,7 +26,8 @@ Call::Call(const Plugin& plugin, std::shared_ptr<const WeightSet> weights, Reque
       request_(std::move(request)),
       inputs_(allocate_all(plugin.device(), request_.inputs)),
       outputs_(allocate_all(plugin.device(), request_.outputs)),
-      abi_(request_, weights_and_inputs(*weights_, inputs_), tensors_of(outputs_), plugin.device().stream()) {
+      abi_(request_, weights_->params(), weights_and_inputs(*weights_, inputs_), tensors_of(outputs_),
+           plugin.device().stream()) {
   allocate_workspace();
   load(frame, request_.options.integer("poison"));
 }
@@ -47,14 +48,17 @@ void Call::allocate_workspace() {
 }
 
 void Call::load(const Mapping& frame, uint8_t poison_value) const {
-  load_inputs(frame);
-  for (const Buffer& output : outputs_) output.load_guards(frame);
-  if (workspace_) workspace_->load_guards(frame);
-  poison(poison_value);
+  Spans spans = poison_spans(poison_value);
+  for (const Buffer& input : inputs_) input.load(frame, spans);
+  for (const Buffer& output : outputs_) output.load_guards(frame, spans);
+  if (workspace_) workspace_->load_guards(frame, spans);
+  plugin_->device().transfer(spans);
 }
 
 void Call::load_inputs(const Mapping& frame) const {
-  for (const Buffer& input : inputs_) input.load(frame);
+  Spans spans;
+  for (const Buffer& input : inputs_) input.load(frame, spans);
+  plugin_->device().transfer(spans);
 }
 
 void Call::load_input_start(const Mapping& frame, const std::string& name, int64_t bytes) const {
@@ -64,11 +68,14 @@ void Call::load_input_start(const Mapping& frame, const std::string& name, int64
   }
 }
 
-void Call::poison(uint8_t value) const {
-  for (const Buffer& output : outputs_) output.poison(value);
-  if (workspace_) workspace_->poison(value);
-  // A backend that works on a stream of its own must not race with the poison.
-  plugin_->device().synchronize();
+// A transfer waits, so a backend that works on a stream of its own does not race with the poison.
+void Call::poison(uint8_t value) const { plugin_->device().transfer(poison_spans(value)); }
+
+Spans Call::poison_spans(uint8_t value) const {
+  Spans spans;
+  for (const Buffer& output : outputs_) output.poison(value, spans);
+  if (workspace_) workspace_->poison(value, spans);
+  return spans;
 }
 
 const Buffer& Call::out() const {
@@ -123,15 +130,24 @@ void Call::enqueue(const moecheck_call* call) const {
 }
 
 Params Call::finish(const Mapping& frame, bool check_weights) const {
-  plugin_->device().synchronize();
-  for (const Buffer& input : inputs_) input.store(frame);
+  const PluginDevice& device = plugin_->device();
+  Spans spans;
   std::vector<std::string> names;
   for (const Buffer& output : outputs_) {
-    output.store(frame);
+    output.store(frame, spans);
     names.push_back(output.region().name);
   }
-  if (workspace_) workspace_->store_guards(frame);
-  Params fields = weights_->changes(!check_weights);
+  for (const Buffer& input : inputs_) input.store(frame, spans);
+  // These guards are compared where they are, and fetched only to show where one is broken.
+  if (workspace_) workspace_->expect_guards(frame, spans);
+  weights_->expect_guards(spans);
+  const bool intact = device.transfer(spans);
+  if (!intact && workspace_) {
+    Spans guards;
+    workspace_->store_guards(frame, guards);
+    device.transfer(guards);
+  }
+  Params fields = check_weights || !intact ? weights_->changes(!check_weights) : Params();
   fields.merge({{"written", join(names)},
                 {"guarded", join(names)},
                 {"workspace", abi_.get()->workspace_size > 0},

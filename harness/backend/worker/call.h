@@ -32,6 +32,7 @@ class Call {
 
  private:
   void allocate_workspace();
+  Spans poison_spans(uint8_t value) const;
   void enqueue(const moecheck_call* call) const;
   void launch_eagerly(const moecheck_call* call) const;
 

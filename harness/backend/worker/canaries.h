@@ -11,16 +11,12 @@ class Canaries {
  public:
   explicit Canaries(const PluginDevice& device);
 
-  bool intact() const;
+  bool intact() const { return device_->transfer(expected_); }
 
  private:
-  struct Canary {
-    DeviceHandle memory;
-    size_t bytes;
-  };
-
   const PluginDevice* device_;
-  std::vector<Canary> canaries_;
+  std::vector<DeviceHandle> buffers_;
+  Spans expected_;
 };
 
 }  // namespace moecheck

@@ -9,16 +9,14 @@
 
 #include "harness/backend/worker/abi_values.h"
 #include "harness/backend/worker/refusal.h"
+#include "harness/backend/worker/staging.h"
 
 namespace moecheck {
 namespace {
 
 constexpr size_t kAlignment = 256;
 constexpr size_t kFillChunk = size_t{4} << 20;
-// One fill takes an H100 about 45 µs.
 constexpr size_t kScratchBytes = size_t{128} << 20;
-constexpr int kFillsToHoldUp = 128;
-constexpr int kFillsToDisturb = 8;
 // Queuing takes this long only on a device that fills at once, as an emulator does. More fills gain nothing
 // there.
 constexpr std::chrono::milliseconds kLongestQueuing{100};
@@ -57,16 +55,22 @@ moecheck_device completed(moecheck_device table) {
                 table.elapsed_us);
   require_group("graphs", true, table.begin_capture, table.end_capture, table.launch_graph,
                 table.destroy_graph);
+  require_group("transfers", true, table.allocate_pinned, table.deallocate_pinned, table.transfer);
   return table;
 }
 
 }  // namespace
 
-PluginDevice::PluginDevice(const moecheck_device& services, void* instance, int index)
+PluginDevice::PluginDevice(const moecheck_device& services, void* instance, int index, size_t pool_bytes)
     : services_(completed(services)),
       instance_(instance),
-      location_{static_cast<DLDeviceType>(services.device_type), services.device_type == kDLCPU ? 0 : index} {
+      location_{static_cast<DLDeviceType>(services.device_type), services.device_type == kDLCPU ? 0 : index},
+      pool_(is_host() ? 0 : pool_bytes) {
   if (services_.create_stream != nullptr) stream_ = create_stream();
+  if (!can_transfer()) return;
+  void* memory = nullptr;
+  check(services_.allocate_pinned(instance_, kStagingBytes, &memory), "allocate_pinned");
+  pinned_ = own(memory, services_.deallocate_pinned);
 }
 
 DeviceHandle PluginDevice::create_stream() const {
@@ -81,6 +85,42 @@ DeviceHandle PluginDevice::allocate(size_t bytes) const {
     throw Refusal(ReplyStatus::NoMemory, fmt::format("cannot allocate {} bytes: {}", bytes, last_error()));
   }
   return own(memory, services_.deallocate);
+}
+
+DeviceHandle PluginDevice::borrow(size_t bytes) const {
+  DeviceHandle spare = pool_.take(bytes);
+  return pool_.lend(spare ? std::move(spare) : allocate(bytes), bytes);
+}
+
+bool PluginDevice::transfer(const Spans& spans) const {
+  if (can_transfer()) {
+    return transfer_staged(
+        spans, static_cast<std::byte*>(pinned_.get()), [&](std::span<const moecheck_span> batch) {
+          int32_t as_expected = 0;
+          check(services_.transfer(instance_, batch.data(), batch.size(), &as_expected, stream()),
+                "transfer");
+          return as_expected != 0;
+        });
+  }
+  synchronize();
+  bool as_expected = true;
+  for (const moecheck_span& span : spans.list()) {
+    if (span.action == MOECHECK_TO_DEVICE) upload(span.device, span.host, span.bytes);
+    if (span.action == MOECHECK_TO_HOST) download(span.host, span.device, span.bytes);
+    if (span.action == MOECHECK_FILL) fill(span.device, span.value, span.bytes);
+    if (span.action == MOECHECK_EXPECT) as_expected &= holds_only(span.device, span.value, span.bytes);
+  }
+  synchronize();
+  return as_expected;
+}
+
+bool PluginDevice::holds_only(const void* memory, uint8_t value, size_t bytes) const {
+  // Kept, because new pages would cost more than the copy.
+  static std::vector<uint8_t> copy;
+  if (copy.size() < bytes) copy.resize(bytes);
+  download(copy.data(), memory, bytes);
+  return copy.front() == value &&
+         std::equal(copy.begin() + 1, copy.begin() + static_cast<std::ptrdiff_t>(bytes), copy.begin());
 }
 
 void PluginDevice::upload(void* to, const void* from, size_t bytes) const {
@@ -115,10 +155,9 @@ void* PluginDevice::handle_of(OtherStream other) const {
   return second_stream_.get();
 }
 
-void PluginDevice::occupy(OtherStream other) const {
+void PluginDevice::occupy(OtherStream other, int fills) const {
   const size_t bytes = is_host() ? kAlignment : kScratchBytes;
   if (!scratch_) scratch_ = allocate(bytes);
-  const int fills = other == OtherStream::Default ? kFillsToHoldUp : kFillsToDisturb;
   const auto fill = [&] {
     check(services_.fill(instance_, scratch_.get(), 0, bytes, handle_of(other)), "fill");
   };
@@ -139,6 +178,10 @@ DeviceHandle PluginDevice::create_event() const {
 
 void PluginDevice::record(const DeviceHandle& event) const {
   check(services_.record_event(instance_, event.get(), stream()), "record_event");
+}
+
+void PluginDevice::record(const DeviceHandle& event, OtherStream other) const {
+  check(services_.record_event(instance_, event.get(), handle_of(other)), "record_event");
 }
 
 double PluginDevice::elapsed_us(const DeviceHandle& start, const DeviceHandle& stop) const {

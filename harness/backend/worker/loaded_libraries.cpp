@@ -22,12 +22,15 @@ std::set<std::string> all_libraries() {
 
 LoadedLibraries::LoadedLibraries() : own_(all_libraries()) {}
 
-std::string LoadedLibraries::added_since_start() const {
+std::string LoadedLibraries::added_since_start() {
   std::string lines;
   for (const std::string& name : all_libraries()) {
     // A driver's real file has its version in its name, so hosts with other drivers are not taken for builds.
     std::error_code gone;
-    if (!own_.contains(name)) lines += std::filesystem::canonical(name, gone).string() + "\n";
+    if (own_.contains(name)) continue;
+    const auto [known, is_new] = real_paths_.try_emplace(name);
+    if (is_new) known->second = std::filesystem::canonical(name, gone).string();
+    lines += known->second + "\n";
   }
   return lines;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 
@@ -12,10 +13,11 @@ class LoadedLibraries {
   LoadedLibraries();
 
   // A path on each line.
-  std::string added_since_start() const;
+  std::string added_since_start();
 
  private:
   std::set<std::string> own_;
+  std::map<std::string, std::string> real_paths_;
 };
 
 }  // namespace moecheck

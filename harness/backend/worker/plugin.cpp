@@ -8,6 +8,7 @@
 
 #include "harness/backend/worker/abi_values.h"
 #include "harness/backend/worker/refusal.h"
+#include "harness/backend/worker/service_trial.h"
 
 namespace moecheck {
 namespace {
@@ -20,6 +21,13 @@ Table widened(const Table& theirs) {
   Table ours{};
   std::memcpy(&ours, &theirs, std::min(theirs.size, sizeof(Table)));
   return ours;
+}
+
+// So small a share of the device's memory that no case is likely to miss it.
+size_t pool_bytes(const Params& device) {
+  const auto told = device.entries().find("memory_bytes");
+  const auto* memory = told != device.entries().end() ? std::get_if<int64_t>(&told->second) : nullptr;
+  return memory != nullptr ? std::clamp<int64_t>(*memory / 256, 0, int64_t{256} << 20) : size_t{4} << 20;
 }
 
 }  // namespace
@@ -55,12 +63,14 @@ Params Plugin::describe() const {
   return answers.values();
 }
 
-Params Plugin::open(int device_index) {
+Params Plugin::open(int device_index, bool reuses_buffers) {
   Answers answers;
   answers.check(functions_.open(device_index, &instance_, answers.reply()), "open");
   is_open_ = true;
   const moecheck_device host{.size = sizeof(moecheck_device), .device_type = kDLCPU};
-  device_.emplace(functions_.device != nullptr ? widened(*functions_.device) : host, instance_, device_index);
+  device_.emplace(functions_.device != nullptr ? widened(*functions_.device) : host, instance_, device_index,
+                  reuses_buffers ? pool_bytes(answers.values()) : 0);
+  try_services(*device_);
   Params fields = answers.values();
   fields.merge({{"host", device_->is_host()},
                 {"events", device_->has_events()},
@@ -77,7 +87,7 @@ Params Plugin::accept(const Request& request) const {
     }
     return tensors;
   };
-  const AbiCall call(request, without_data({&request.weights, &request.inputs}),
+  const AbiCall call(request, request.params, without_data({&request.weights, &request.inputs}),
                      without_data({&request.outputs}), nullptr);
   Answers answers;
   answers.check(functions_.accept(instance_, call.get(), answers.reply()), "accept");

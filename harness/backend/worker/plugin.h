@@ -19,7 +19,7 @@ class Plugin {
   Plugin& operator=(const Plugin&) = delete;
 
   Params describe() const;
-  Params open(int device_index);
+  Params open(int device_index, bool reuses_buffers);
   Params accept(const Request& request) const;
 
   const moecheck_backend& functions() const { return functions_; }

@@ -7,12 +7,15 @@
 
 #include "harness/backend/protocol/channel.h"
 #include "harness/backend/worker/canaries.h"
+#include "harness/backend/worker/hold_up.h"
 #include "harness/backend/worker/loaded_libraries.h"
 #include "harness/backend/worker/refusal.h"
 #include "harness/backend/worker/timing.h"
 
 namespace moecheck {
 namespace {
+
+constexpr int kFillsToDisturb = 8;
 
 class Server {
  public:
@@ -37,9 +40,13 @@ class Server {
     if (command == "end_timing") return {.fields = timed_.value().finish()};
     if (command == "sample_drift") return timed_.value().drift();
     timed_.reset();
+    // The backend may free more, and then new ones are needed.
+    if (command != "replay") canaries_.reset();
     if (command == "describe") return {.fields = plugin_.emplace(path_).describe()};
     Plugin& plugin = plugin_.value();
-    if (command == "open") return {.fields = plugin.open(request.options.integer("device_index"))};
+    if (command == "open")
+      return {.fields = plugin.open(request.options.integer("device_index"),
+                                    request.options.flag("reuse_buffers"))};
     if (command == "accept") return {.fields = plugin.accept(request)};
     if (command == "loaded") return {.fields = {{"paths", libraries_.added_since_start()}}};
     if (command == "ceilings") return {.fields = plugin.device().measure_ceilings()};
@@ -56,9 +63,17 @@ class Server {
     } else if (command == "begin_timing") {
       return {.fields = timed_.emplace(plugin, sets_.at(set), request, file).setup()};
     } else {
-      return call(plugin, sets_.at(set), request, Mapping(file, Mapping::Access::Shared));
+      Reply reply = call(plugin, sets_.at(set), request, mapped_frame(file));
+      if (!request.options.flag("keep_file")) frame_.reset();
+      return reply;
     }
     return {};
+  }
+
+  // The harness sends the same file for one call after another.
+  const Mapping& mapped_frame(const Descriptor& file) {
+    if (!frame_ || !frame_->is_of(file)) frame_.emplace(file, Mapping::Access::Shared);
+    return *frame_;
   }
 
   Reply call(const Plugin& plugin, const std::shared_ptr<WeightSet>& weights, const Request& request,
@@ -71,12 +86,12 @@ class Server {
       return {};
     }
     if (request.command == "repeat") return repeat(plugin.device(), *call, request.options, frame);
-    // What the backend queues on the default stream then comes too late for the results that are read here.
-    const bool holds_up = request.options.flag("side_stream") && plugin.device().has_streams();
-    if (holds_up) plugin.device().occupy(PluginDevice::OtherStream::Default);
+    std::optional<HoldUp> hold_up;
+    if (request.options.flag("side_stream") && plugin.device().has_streams())
+      hold_up.emplace(plugin.device(), request.options.flag("brief_hold_up", false));
     call->launch();
     Reply reply{.fields = call->finish(frame, request.options.flag("check_weights"))};
-    if (holds_up) plugin.device().wait_for(PluginDevice::OtherStream::Default);
+    if (hold_up && !hold_up->end()) reply.fields.set("held_too_briefly", true);
     return reply;
   }
 
@@ -88,7 +103,7 @@ class Server {
       if (options.flag("in_place")) call.load_inputs(frame);
       call.poison(options.integer("poison"));
       const bool disturbs = i % 2 == 1 && device.has_streams();
-      if (disturbs) device.occupy(PluginDevice::OtherStream::Second);
+      if (disturbs) device.occupy(PluginDevice::OtherStream::Second, kFillsToDisturb);
       call.launch();
       device.synchronize();
       if (disturbs) device.wait_for(PluginDevice::OtherStream::Second);
@@ -100,12 +115,12 @@ class Server {
     return reply;
   }
 
-  Reply replay(const PluginDevice& device, const Request& request, const Mapping& frame) const {
-    const Canaries canaries(device);
+  Reply replay(const PluginDevice& device, const Request& request, const Mapping& frame) {
+    if (!canaries_) canaries_.emplace(device);
     captured_->load(frame, request.options.integer("poison"));
     captured_->launch();
     Reply reply{.fields = captured_->finish(frame, request.options.flag("check_weights"))};
-    reply.fields.set("canaries_intact", canaries.intact());
+    reply.fields.set("canaries_intact", canaries_->intact());
     return reply;
   }
 
@@ -115,7 +130,9 @@ class Server {
   std::optional<Plugin> plugin_;
   std::map<int64_t, std::shared_ptr<WeightSet>> sets_;
   std::unique_ptr<Call> captured_;
+  std::optional<Canaries> canaries_;
   std::optional<TimedCall> timed_;
+  std::optional<Mapping> frame_;
 };
 
 }  // namespace
@@ -132,6 +149,7 @@ void serve_plugin(const std::string& path) {
     Reply reply = server.answer(request, reader.take_file());
     reply.id = request.id;
     if (!send_message(socket, encode(reply))) return;
+    spin_until_readable(socket);
   }
 }
 

@@ -6,18 +6,21 @@
 namespace moecheck {
 
 WeightSet::WeightSet(const Plugin& plugin, const Request& request, const Descriptor& file)
-    : plugin_(&plugin), original_(std::make_unique<Mapping>(file, Mapping::Access::Read)) {
+    : plugin_(&plugin),
+      params_(request.params),
+      original_(std::make_unique<Mapping>(file, Mapping::Access::Read)) {
   const PluginDevice& device = plugin.device();
   if (device.is_host()) {
     const auto pages = std::make_shared<Mapping>(file, Mapping::Access::CopyOnWrite);
     for (const Region& region : request.weights) buffers_.emplace_back(device, region, pages);
   } else {
-    for (const Region& region : request.weights) buffers_.emplace_back(device, region).load(*original_);
+    buffers_ = allocate_all(device, request.weights);
+    load(file);
   }
 
   const moecheck_backend& functions = plugin.functions();
   if (functions.prepare == nullptr) return;
-  const AbiCall call(request, tensors(), {}, device.stream());
+  const AbiCall call(request, params_, tensors(), {}, device.stream());
   Answers answers;
   void* prepared = nullptr;
   answers.check(functions.prepare(plugin.instance(), call.get(), &prepared, answers.reply()), "prepare");
@@ -34,12 +37,22 @@ void WeightSet::reload(const Request& request, const Descriptor& file) {
                   "the backend prepares its weights and cannot reload them in place");
   }
   original_ = std::make_unique<Mapping>(file, Mapping::Access::Read);
-  for (const Buffer& buffer : buffers_) buffer.load(*original_);
+  load(file);
   if (functions.reload == nullptr) return;
-  const AbiCall call(request, tensors(), {}, plugin_->device().stream());
+  const AbiCall call(request, params_, tensors(), {}, plugin_->device().stream());
   Answers answers;
   answers.check(functions.reload(plugin_->instance(), prepared(), call.get(), answers.reply()), "reload");
   plugin_->device().synchronize();
+}
+
+void WeightSet::load(const Descriptor& file) const {
+  Spans spans;
+  for (const Buffer& buffer : buffers_) buffer.load(*original_, spans, &file);
+  plugin_->device().transfer(spans);
+}
+
+void WeightSet::expect_guards(Spans& spans) const {
+  for (const Buffer& buffer : buffers_) buffer.expect_guards(*original_, spans);
 }
 
 std::vector<moecheck_tensor> WeightSet::tensors() const { return tensors_of(buffers_); }

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "fake_device.h"
+#include "batching_device.h"
 
 // clang-format off
 #define BEHAVIOURS(X) \
@@ -16,7 +16,7 @@
   X(change_input) X(in_place) X(change_padding) X(ignore_stride) X(change_weight) X(weight_overrun) \
   X(workspace_overrun) X(stale_workspace) X(huge_workspace) X(first_call_only) X(device_fault) \
   X(synchronizes) X(out_of_memory) X(signal_group) X(marks) X(wrong_id) X(kill_supervisor) \
-  X(fork_and_kill_group) X(register_and_crash)
+  X(fork_and_kill_group) X(register_and_crash) X(default_stream)
 // clang-format on
 #define AS_ENUMERATOR(name) TACTIC_##name,
 #define AS_NAME(name) #name,
@@ -25,7 +25,10 @@
 enum { BEHAVIOURS(AS_ENUMERATOR) TACTIC_COUNT };
 enum { WORKER_SOCKET = 3, WORKSPACE_BYTES = 100 };
 
-#ifdef VARIANT_DEVICE
+#if defined(VARIANT_BATCHING)
+#define DEVICE batching_device()
+#define RESOLVE(address) fake_resolve(address)
+#elif defined(VARIANT_DEVICE)
 #define DEVICE (&fake_device)
 #define RESOLVE(address) fake_resolve(address)
 #else
@@ -255,6 +258,13 @@ static moecheck_status run(void* instance, void* prepared, const moecheck_call* 
                          {x->data, (uint16_t*)w2->data + w2->shape[0] * w2->strides[0] - 1,
                           moecheck_output(call, "out")->data, call->workspace},
                          {tactic, x->shape[0], x->shape[1], x->strides[0]}};
+#ifdef VARIANT_BATCHING
+  printf("run after %d allocations\n", batching_allocations());
+  if (tactic == TACTIC_default_stream) {
+    batching_enqueue_on_default_stream(work);
+    return MOECHECK_OK;
+  }
+#endif
 #ifdef VARIANT_DEVICE
   for (int launch = 0; launch < (tactic == TACTIC_marks ? 3 : 1); ++launch) {
     fake_enqueue(work);
@@ -283,9 +293,9 @@ const moecheck_backend* moecheck_get_backend(void) {
       .prepare = prepare,
       .workspace_size = workspace_size,
       .run = run,
-      .device = DEVICE,
       .reload = reload,
   };
+  backend.device = DEVICE;
 #ifdef VARIANT_WRONG_ABI
   backend.abi_version = 99;
 #endif

@@ -36,7 +36,7 @@ class Call:
         self._allocations = allocations
         self._weights = weights
         self._request = request
-        self._params = for_kernel(request.params, request.options["tactic"])
+        self._params = for_kernel(weights.params, request.options["tactic"])
         self._params["stages"] = [name for name in request.options["stages"].split(",") if name]
         self._inputs = [Buffer(device, region) for region in request.inputs]
         self._outputs = [Buffer(device, r) for r in request.outputs if self._declared.output_buffers]

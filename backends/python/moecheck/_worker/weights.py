@@ -15,6 +15,7 @@ class WeightSet:
         self._declared = declared
         self._device = device
         self._regions = request.weights
+        self.params = request.params
         self._original = map_file(request.file, shared=False)
         buffers = self._load(request.file)
         self.tensors = self._prepare(buffers, request)
@@ -54,7 +55,7 @@ class WeightSet:
         weights = {buffer.region.name: buffer.tensor() for buffer in buffers}
         if self._declared.prepare is not None:
             weights = dict(
-                self._declared.prepare(weights, for_kernel(request.params, request.options["tactic"]))
+                self._declared.prepare(weights, for_kernel(self.params, request.options["tactic"]))
             )
         self._device.synchronize()
         return weights
