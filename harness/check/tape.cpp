@@ -1,8 +1,7 @@
 #include "harness/check/tape.h"
 
 #include <stdexcept>
-
-#include "reference/exchange/kernel_form.h"
+#include <utility>
 
 namespace moecheck {
 namespace {
@@ -26,7 +25,7 @@ const BackendDescription& Tape::description() const {
 
 Tape::Question Tape::question(Member member, const Case& test, const std::string& tactic,
                               const RunOptions& options) {
-  return {member, kernel_params(test.problem), test.weights_id, test.problem.inputs, tactic, options};
+  return {member, test.problem.op, test.weights_id, test.problem.inputs, tactic, options};
 }
 
 template <typename Ask>
@@ -42,7 +41,12 @@ auto Tape::answer(Question asked, Ask ask) -> decltype(ask()) {
 }
 
 Acceptance Tape::accept(const Case& test, const std::string& tactic) {
-  return answer(question(Member::Accept, test, tactic), [&] { return live_->accept(test, tactic); });
+  return answer(question(Member::Accept, test, tactic),
+                [&] { return early_ ? *std::exchange(early_, std::nullopt) : live_->accept(test, tactic); });
+}
+
+const Acceptance& Tape::accept_early(const Case& test, const std::string& tactic) {
+  return early_.emplace(live_->accept(test, tactic));
 }
 
 RunResult Tape::run(const Case& test, const std::string& tactic, const RunOptions& options) {

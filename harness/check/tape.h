@@ -13,6 +13,8 @@ class Tape final : public Backend {
  public:
   explicit Tape(Backend& live) : live_(&live) {}
 
+  // Asks now, and keeps the answer for the first accept(), which must be for this case and tactic.
+  const Acceptance& accept_early(const Case& test, const std::string& tactic);
   // After a stray, requests go to `live`, or are skipped if that is null.
   void rewind(Backend* live);
   bool has_strayed() const { return has_strayed_; }
@@ -36,7 +38,7 @@ class Tape final : public Backend {
   enum class Member : uint8_t { Accept, Run, Repeat, Capture, Replay, ReleaseGraph };
   struct Question {
     Member member;
-    Params params;
+    OpSpec op;
     std::string weights_id;
     TensorMap inputs;
     std::string tactic;
@@ -57,6 +59,7 @@ class Tape final : public Backend {
 
   Backend* live_;
   std::optional<BackendDescription> description_;  // as it was at the end; none while it records
+  std::optional<Acceptance> early_;
   std::vector<Entry> entries_;
   size_t next_ = 0;
   bool has_strayed_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "harness/properties/soak.h"
@@ -36,7 +37,11 @@ Changes find_changes(const Variant& variant, const TensorMap& first, const Tenso
       continue;
     }
     Changes changes{name};
-    for (int64_t row = 0; row < std::ssize(variant.origins); ++row) {
+    const size_t row_bytes = after.bytes().size() / std::max<int64_t>(after.dim(0), 1);
+    for (int64_t row = 0; row < std::ssize(variant.origins) && row_bytes > 0; ++row) {
+      if (std::memcmp(&before.bytes()[variant.origins[row] * row_bytes], &after.bytes()[row * row_bytes],
+                      row_bytes) == 0)
+        continue;
       const double distance = tensor_distance(before[variant.origins[row]], after[row]);
       if (distance > 0) changes.rows.push_back({row, distance});
     }

@@ -14,8 +14,7 @@ namespace {
 
 // Large and finite in every float type: a maximum or a comparison may swallow the first poison, which is NaN.
 constexpr uint8_t kFinitePoison = 0x4B;
-// Properties that need other weights send so many bytes at most, and those that add tokens stay under these.
-constexpr double kMostWeightBytesResent = 64e6;
+// Properties that add tokens stay under these.
 constexpr double kMostProductsInAddedCall = 2e10;
 constexpr double kMostBytesInAddedCall = 256e6;
 

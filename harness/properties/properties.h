@@ -14,6 +14,9 @@
 
 namespace moecheck {
 
+// A case with more weights gets none of the properties that need other ones.
+inline constexpr double kMostWeightBytesResent = 64e6;
+
 // Judges a call's outputs by the verdict of its case. Of a layer, it compares only `tokens`, which ascend.
 using RowJudge =
     std::function<Judgement(const Case& test, const TensorMap& outputs, const std::vector<int64_t>& tokens)>;

@@ -3,10 +3,9 @@
 
 #include <deque>
 #include <future>
-#include <semaphore>
-#include <set>
 
 #include "harness/check/tape.h"
+#include "harness/runs/background.h"
 #include "harness/runs/run.h"
 
 namespace moecheck {
@@ -26,10 +25,7 @@ class Pipeline {
   void perform_all();
 
  private:
-  struct MadeCase {
-    Case test;
-    std::shared_ptr<const SharedWeights> weights;  // held so that the cache finds them; may be null
-  };
+  using Weights = std::vector<std::shared_ptr<const SharedWeights>>;  // held so that the cache finds them
   struct Judged {
     Examination examination;
     bool is_strengthened = false;
@@ -42,10 +38,13 @@ class Pipeline {
     double weight_bytes = 0;
     double other_bytes = 0;
     int threads = 1;
-    std::shared_future<MadeCase> made;
+    std::shared_future<Case> made;
     std::shared_ptr<Examiner> examiner;  // one for all the tactics of a case, which often give the same bits
-    std::shared_ptr<Tape> tape;          // from here on, set when the backend has been called
-    Status status = Status::Pass;        // if every value on the tape is right
+    // Set when the backend has been asked whether it takes the case.
+    std::shared_ptr<Tape> tape;
+    std::shared_future<Weights> made_weights;  // none if it does not
+    Status status = Status::Pass;              // so far, if every value on the tape is right
+    // Set when it has been called.
     std::shared_future<Judged> judged;
   };
 
@@ -53,23 +52,26 @@ class Pipeline {
   bool fits(const Slot& slot) const;
   void admit();
   void make_case(Slot& slot);
-  bool call_backend(size_t position);
+  bool ask_backend();
+  void ask_about_made_cases();
+  void make_weights(Slot& slot, const Acceptance& acceptance);
+  bool call_backend();
   void judge_later(Slot& slot, const Case& test, std::shared_future<Judged> earlier_tactic);
   std::optional<HeadStart> head_start(const Slot& slot);
   void conclude(std::optional<HeadStart> start);
-  template <typename Work>
-  auto in_background(int threads, Work work) -> std::shared_future<decltype(work())>;
 
   Run& run_;
   JobPlan plan_;
   int threads_;
   double budget_;  // bytes
   size_t jobs_;
-  std::counting_semaphore<> free_cores_;
+  size_t most_slots_;
+  Background background_;
   size_t next_ = 0;    // the first job without a result, which is that of the first slot
-  size_t called_ = 0;  // the slots that have a tape
+  size_t asked_ = 0;   // the slots that have a tape
+  size_t called_ = 0;  // those whose tape is full
   size_t lead_ = 0;    // how many of those there may be; it grows with each job that does not fail
-  std::set<std::pair<const BackendUnderTest*, std::string>> taken_schemes_;
+  bool has_failed_ = false;
   std::deque<Slot> slots_;  // last, since dropping one waits for its tasks
 };
 
