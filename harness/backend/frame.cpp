@@ -117,14 +117,19 @@ void Frame::write(const Mapping& file) const {
 }
 
 Params Frame::rotate_first_row(const Mapping& file, int64_t places) const {
-  std::string name = data_input(problem_.inputs);
-  if (name.empty()) return {};
-  if (!inputs().contains(name)) name += "_q";
-  Tensor row = inputs().at(name);
-  while (row.rank() > 1) row = row[0];
-  row = rotated_row(row, places);
-  std::ranges::copy(row.bytes(), file.at(std::ranges::find(request_.inputs, name, &Region::name)->offset));
-  return {{"fresh", name}, {"fresh_bytes", std::ssize(row.bytes())}};
+  for (const std::string name : {"x", "x_q", "a", "z", "y", "logits", "topk_ids"}) {
+    const Tensor data = find_tensor(inputs(), name);
+    if (!data) continue;
+    if (data.size() == 0) break;
+    if (!first_row_) first_row_ = first_real_row(problem_);
+    const Tensor row =
+        rotated_row(data.reshaped({data.size() / data.dim(-1), data.dim(-1)})[*first_row_], places);
+    const Region& region = *std::ranges::find(request_.inputs, name, &Region::name);
+    const int64_t offset = region.bytes / (data.size() / data.dim(-1)) * *first_row_;
+    std::ranges::copy(row.bytes(), file.at(region.offset + offset));
+    return {{"fresh", name}, {"fresh_offset", offset}, {"fresh_bytes", std::ssize(row.bytes())}};
+  }
+  return {};
 }
 
 void Frame::write_expected(const Mapping& file, const Tensor& out) const {

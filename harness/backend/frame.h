@@ -18,8 +18,8 @@ class Frame {
 
   // Writes the inputs and all guards.
   void write(const Mapping& file) const;
-  // Rewrites the first row of the op's data, rotated by so many elements. Returns the options that make a
-  // sample load it.
+  // Rewrites the first real row of the op's data, rotated by so many elements. Returns the options that make
+  // a sample load it.
   Params rotate_first_row(const Mapping& file, int64_t places) const;
 
   // Puts what a layer's `out` should be in its place in the file, for the worker to compare calls with.
@@ -35,6 +35,7 @@ class Frame {
 
   Problem problem_;
   mutable std::optional<TensorMap> inputs_;
+  mutable std::optional<int64_t> first_row_;
   TensorTypes results_;
   RegionPlanner planner_;
   Request request_;

@@ -3,6 +3,8 @@
 
 #include "cases/generate/case_line.h"
 #include "cases/recorded_case.h"
+#include "harness/backend/frame.h"
+#include "harness/backend/frame_file.h"
 #include "harness/bench/work.h"
 #include "harness/judge/judge.h"
 #include "reference/exchange/kernel_form.h"
@@ -28,6 +30,26 @@ Tensor integers(const Shape& shape, const std::vector<int32_t>& values) {
 
 Status status_of(const Case& test, const TensorMap& outputs, const Profile& profile = open_profile()) {
   return judge(test, outputs, profile, "cpu").status();
+}
+
+// Else a kernel that kept its last result would be timed as fast.
+TEST(TimedSamples, ChangeAnInputThatTheKernelReads) {
+  for (const std::string line :
+       {"bf16 rows=masked load=last", "fp8_block rows=contiguous quantized_x=true",
+        "op=combine rows=masked load=last", "op=combine", "op=align top_k=4", "bf16 row_padding=8"}) {
+    const Case test = case_of(line);
+    const Frame frame(test, {});
+    const FrameFile file(frame.file_size(), false);
+    frame.write(file.mapping);
+    const Params fresh = frame.rotate_first_row(file.mapping, 1);
+    const auto changed = frame.violations(file.mapping, false);
+    // A row of padding is all poison, and so the same when rotated.
+    ASSERT_EQ(changed.size(), 1) << line;
+    EXPECT_EQ(changed[0].name, fresh.text("fresh")) << line;
+    EXPECT_GE(changed[0].offset, fresh.integer("fresh_offset")) << line;
+    frame.rotate_first_row(file.mapping, 0);
+    EXPECT_TRUE(frame.violations(file.mapping, false).empty()) << line;
+  }
 }
 
 TEST(RowGrouping, MaskedRowsComeFirstInTheirExpertAmongPoison) {

@@ -196,6 +196,12 @@ TensorMap results_of_kernel(const Problem& problem, TensorMap written) {
   return unpacked_tensors(problem, grouping_of(problem), std::move(written), output_types(problem));
 }
 
+int64_t first_real_row(const Problem& problem) {
+  const RowGrouping grouping = grouping_of(problem);
+  const auto found = std::ranges::find_if(grouping.rows, [](int64_t row) { return row >= 0; });
+  return found != grouping.rows.end() ? *found : 0;
+}
+
 bool writes_plain_out(const Problem& problem) {
   return op_of(problem) == Op::MoeLayer && !packing_of(problem).grouped();
 }

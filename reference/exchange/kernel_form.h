@@ -24,6 +24,8 @@ TensorMap kernel_inputs(const Problem& problem);
 // Stages stay as they are.
 TensorMap results_of_kernel(const Problem& problem, TensorMap written);
 
+// The number of a row of the kernel's data that is no padding, counted through the leading axes.
+int64_t first_real_row(const Problem& problem);
 // Whether a kernel writes the `out` of a layer just as the problem has it.
 bool writes_plain_out(const Problem& problem);
 // The size of the inputs and outputs, without padding.

@@ -35,8 +35,8 @@
 //                            sets a call up -> "events", "graph", "cold_cache". Any request but these four
 //                            ends it:
 //   sample_stages            an eager call -> "marks", and a sample for each
-//   sample {last, read_state, fresh, fresh_bytes}
-//                            first loads so many bytes of the input `fresh` from the file again
+//   sample {last, read_state, fresh, fresh_offset, fresh_bytes}
+//                            first loads those bytes of the input `fresh` from the file again
 //                            -> one sample, and the device's state. Outputs are poisoned before the last
 //   end_timing               -> as run
 //   sample_drift             with `compare`, after end_timing -> as repeat, for the samples

@@ -61,10 +61,11 @@ void Call::load_inputs(const Mapping& frame) const {
   plugin_->device().transfer(spans);
 }
 
-void Call::load_input_start(const Mapping& frame, const std::string& name, int64_t bytes) const {
+void Call::load_input_part(const Mapping& frame, const std::string& name, int64_t offset,
+                           int64_t bytes) const {
   for (const Buffer& input : inputs_) {
     if (input.region().name == name)
-      plugin_->device().upload(input.data(), frame.at(input.region().offset), bytes);
+      plugin_->device().upload(input.data() + offset, frame.at(input.region().offset + offset), bytes);
   }
 }
 

@@ -15,7 +15,7 @@ class Call {
   // Brings in the frame's inputs and guards, and poisons the outputs and the workspace.
   void load(const Mapping& frame, uint8_t poison) const;
   void load_inputs(const Mapping& frame) const;
-  void load_input_start(const Mapping& frame, const std::string& name, int64_t bytes) const;
+  void load_input_part(const Mapping& frame, const std::string& name, int64_t offset, int64_t bytes) const;
   void poison(uint8_t value) const;
 
   // From here on launch() replays a graph.

@@ -75,7 +75,8 @@ Params TimedCall::setup() const {
 Reply TimedCall::sample(const Params& options) {
   if (graph_ && !call_.is_captured()) call_.capture();
   if (options.flag("last")) call_.poison(options_.integer("poison"));
-  call_.load_input_start(frame_, options.text("fresh", ""), options.integer("fresh_bytes", 0));
+  call_.load_input_part(frame_, options.text("fresh", ""), options.integer("fresh_offset", 0),
+                        options.integer("fresh_bytes", 0));
   prepare_sample();
   Stopwatch stopwatch(*device_, events_);
   stopwatch.note();

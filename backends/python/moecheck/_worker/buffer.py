@@ -37,9 +37,9 @@ class Buffer:
     def load(self, file: torch.Tensor) -> None:
         self._device.upload(self._memory, file[self.region.extent])
 
-    def load_start(self, file: torch.Tensor, size: int) -> None:
-        """Loads only the first bytes of the buffer's data."""
-        self._device.upload(self.data[:size], file[self.region.offset :][: min(size, self.region.bytes)])
+    def load_part(self, file: torch.Tensor, part: slice) -> None:
+        """Only those bytes of its data."""
+        self._device.upload(self.data[part], file[self.region.offset :][part])
 
     def store(self, file: torch.Tensor) -> None:
         file[self.region.extent].copy_(self._memory)

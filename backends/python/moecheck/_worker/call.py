@@ -166,8 +166,8 @@ class Call:
             buffer.load(frame)
         self._device.synchronize()
 
-    def load_start_of(self, name: str, frame: torch.Tensor, size: int) -> None:
-        next(buffer for buffer in self._inputs if buffer.region.name == name).load_start(frame, size)
+    def load_part_of(self, name: str, frame: torch.Tensor, part: slice) -> None:
+        next(buffer for buffer in self._inputs if buffer.region.name == name).load_part(frame, part)
         self._device.synchronize()
 
     def poison(self, poison: int) -> None:

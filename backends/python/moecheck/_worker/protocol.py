@@ -9,8 +9,8 @@ Only a Python worker sends these fields:
                            used without declaring it. Timing and `ceilings` are then that device's
   error                    with a failure: the exception's type, and the first line of its text
 
-Like the C worker, it answers `loaded` with `paths`, one on each line, and before a `sample` it copies the
-first `fresh_bytes` of the input `fresh` from the frame.
+Like the C worker, it answers `loaded` with `paths`, one on each line, and before a `sample` it copies
+`fresh_bytes` at `fresh_offset` of the input `fresh` from the frame.
 """
 
 import json

@@ -40,7 +40,8 @@ class TimedCall:
             self._call.poison(self._options["poison"])
         launch = self._call.launcher()
         if options.get("fresh"):
-            self._call.load_start_of(options["fresh"], self._frame, options["fresh_bytes"])
+            start = options["fresh_offset"]
+            self._call.load_part_of(options["fresh"], self._frame, slice(start, start + options["fresh_bytes"]))
         self._prepare_sample()
         microseconds = self._timer.microseconds_of(launch)
         state = self._timer.state() if options["read_state"] else {}
