@@ -40,6 +40,3 @@ build_sanitized() {
   install_packages clang-22 libclang-rt-22-dev libomp-22-dev llvm-22
   build_preset sanitize build/sanitize "$@"
 }
-
-# Slow tests that repeat, over many cases, what their neighbours do once. They have a step of their own in .ci/run.
-export sweeps='Selftest.SmokeCatchesTheMutationsOfAScheme|OneBug.EachBugIsOneGroupWithItsStage'

@@ -57,6 +57,11 @@ function(moecheck_backend name)
 endfunction()
 add_custom_target(moecheck_runtime)
 
+# These are built only as the target `slow_tests`, and their tests have the label `slow`.
+set(MOECHECK_SLOW_TESTS covering_test data_path_test diagnosis_test identify_test inference_test runs_test selftest_test
+                        verdict_rates_test)
+add_custom_target(slow_tests)
+
 # moecheck_tests(LIBRARY...): one GoogleTest program for each tests/*_test.cpp.
 function(moecheck_tests)
   if(NOT MOECHECK_TESTS)
@@ -73,12 +78,20 @@ function(moecheck_tests)
       target_precompile_headers(${name} REUSE_FROM moecheck_testing)
     endif()
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+    set(label quick)
+    if(name IN_LIST MOECHECK_SLOW_TESTS)
+      set(label slow)
+      set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+      add_dependencies(slow_tests ${name})
+    endif()
     gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                         PROPERTIES TIMEOUT 600)
+                         PROPERTIES TIMEOUT 600 LABELS ${label})
   endforeach()
 endfunction()
 
-# moecheck_benchmarks(LIBRARY...): one Google Benchmark program for each benchmarks/*_benchmark.cpp.
+# moecheck_benchmarks(LIBRARY...): one Google Benchmark program for each benchmarks/*_benchmark.cpp, which the target
+# `all_benchmarks` builds.
+add_custom_target(all_benchmarks)
 function(moecheck_benchmarks)
   if(NOT MOECHECK_TESTS)
     return()
@@ -86,7 +99,8 @@ function(moecheck_benchmarks)
   file(GLOB sources CONFIGURE_DEPENDS benchmarks/*_benchmark.cpp)
   foreach(source ${sources})
     cmake_path(GET source STEM name)
-    add_executable(${name} ${source})
+    add_executable(${name} EXCLUDE_FROM_ALL ${source})
+    add_dependencies(all_benchmarks ${name})
     target_link_libraries(${name} PRIVATE benchmark::benchmark_main ${ARGN})
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
   endforeach()

@@ -8,6 +8,9 @@ set(layers . backend/protocol backend ranks verdicts verdicts/legal verdicts/rou
 moecheck_layers(harness ${layers})
 target_link_libraries(harness_base PUBLIC moecheck_cases moecheck_reports moecheck_abi)
 target_include_directories(harness_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
+if(MOECHECK_SANITIZE)  # for RapidJSON, as in json/
+  target_compile_options(harness_backend_protocol PRIVATE -fno-sanitize=pointer-overflow)
+endif()
 target_link_libraries(harness_backend PRIVATE benchmark::benchmark)
 target_link_libraries(harness_diagnose PUBLIC moecheck_faults PRIVATE rapidcheck)
 target_link_libraries(harness_fuzz PRIVATE rapidcheck)

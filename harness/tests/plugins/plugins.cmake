@@ -18,7 +18,8 @@ target_sources(test_plugin_batching PRIVATE tests/plugins/fake_device.c tests/pl
 target_compile_definitions(test_plugin_batching PRIVATE VARIANT_DEVICE)
 
 test_plugin(flawed tests/plugins/flawed.c tests/plugins/fake_device.c)
-target_compile_options(test_plugin_flawed PRIVATE -Wno-unused-parameter)
+# Many tests wait for its sums, which are ten times as slow under the sanitizers.
+target_compile_options(test_plugin_flawed PRIVATE -O2 -Wno-unused-parameter -fno-sanitize=all)
 test_plugin(faulty_ranks tests/plugins/faulty_ranks.c)
 target_compile_definitions(test_plugin_faulty_ranks PRIVATE CPU_BACKEND="$<TARGET_FILE:backend_cpu>")
 test_plugin(short_sums tests/plugins/short_sums.c)

@@ -5,3 +5,7 @@ target_compile_options(harness_verdicts_bound PRIVATE -fno-trapping-math -fno-ma
 # Each of these includes the same headers, for another instruction set.
 set_property(SOURCE verdicts/bound/product_loops_avx512.cpp verdicts/bound/product_loops_avx2.cpp
                     verdicts/bound/product_loops_portable.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+if(MOECHECK_SANITIZE)  # without optimization, they take a third of the time of the tests that reach them
+  set_property(SOURCE verdicts/bound/product_loops_avx512.cpp verdicts/bound/product_loops_avx2.cpp
+               PROPERTY COMPILE_OPTIONS -O1)
+endif()
