@@ -52,10 +52,10 @@ void add_experts(Queue& queue, const PackedExperts& experts) {
   require(routes.groups.exist() && routes.experts == experts.w13.experts(),
           "rows must be grouped by the weights' experts");
   require(quantized || call.rows("x").dtype == experts.w13.scheme().dtype, "x must have the layer's dtype");
-  ExpertPass pass(queue, experts, routes, true);
+  ExpertPass pass(queue, experts, routes, true, true);
   auto* out = call.output<uint16_t>("out");
   const bool aligned = reinterpret_cast<uintptr_t>(out) % 16 == 0;
-  const Rows y = pass.add(quantized ? pass.take_quantized_input() : pass.quantize_input(call.rows("x")), true,
+  const Rows y = pass.add(quantized ? pass.take_quantized_input() : pass.quantize_input(call.rows("x")),
                           aligned ? out : nullptr);
   if (y.data != out)
     queue.add(CopyRows{y.data, out, y.pitch, y.columns, y.columns, y.columns, sizeof(uint16_t), routes});

@@ -14,7 +14,8 @@ WeightOn read_weight_on(const Call& call) {
   return static_cast<WeightOn>(call.choice("weight_on", "output", {"output", "gemm1", "input", "act"}));
 }
 
-ExpertPass::ExpertPass(Queue& queue, const PackedExperts& experts, const Routes& routes, bool routed)
+ExpertPass::ExpertPass(Queue& queue, const PackedExperts& experts, const Routes& routes, bool routed,
+                       bool routes_ready)
     : queue_(queue),
       call_(queue.call()),
       w13_(experts.w13),
@@ -26,6 +27,8 @@ ExpertPass::ExpertPass(Queue& queue, const PackedExperts& experts, const Routes&
       weight_on_(routed ? read_weight_on(call_) : WeightOn::Output) {
   require_fit(routes, w13_);
   require_fit(routes, w2_);
+  scheduled_ = schedule_gemm(queue, routes, w13_, routes_ready);
+  mark("sort");
 }
 
 Operand ExpertPass::quantize_input(const Rows& x) {
@@ -41,7 +44,8 @@ Operand ExpertPass::quantize_input(const Rows& x) {
   if (per_route) {
     input.quantize(weigh_inputs(x), on_any_rank());
   } else {
-    input.quantize(dispatched && !takes_dispatched ? through_dispatch(x) : x, token_rows());
+    const Rows source = dispatched && !takes_dispatched ? through_dispatch(x) : x;
+    input.quantize(source, token_rows(), source.data == call_.input<void>("x"));
   }
   mark("x_q");
   return input;
@@ -54,12 +58,9 @@ Operand ExpertPass::take_quantized_input() {
   return input;
 }
 
-Rows ExpertPass::add(const Operand& input, bool routes_ready, uint16_t* place) {
-  const GroupedGemm scheduled = schedule_gemm(queue_, routes_, w13_, routes_ready);
-  mark("sort");
-  const Operand hidden =
-      add_first_gemm(scheduled, input.for_gemm(weight_on_ == WeightOn::Input ? 1 : routes_.slots));
-  const Rows weighted = add_second_gemm(scheduled, hidden.for_gemm(1), place);
+Rows ExpertPass::add(const Operand& input, uint16_t* place) {
+  const Operand hidden = add_first_gemm(input.for_gemm(weight_on_ == WeightOn::Input ? 1 : routes_.slots));
+  const Rows weighted = add_second_gemm(hidden.for_gemm(1), place);
   if (routed_) {
     input.copy_out("x_q", "x_q_scale", token_rows());
     hidden.copy_out("act_q", "act_q_scale", routes_);
@@ -96,13 +97,25 @@ Rows ExpertPass::through_dispatch(const Rows& x) {
   return {values, x.count, columns, x.columns, x.dtype};
 }
 
-Operand ExpertPass::add_first_gemm(GroupedGemm gemm, const TokenOperand& tokens) {
+// Only a many-token block holds whole groups.
+bool ExpertPass::first_gemm_quantizes() const {
+  return scheme_.multiplies_codes() && scheme_.activations.group != 0 && scheduled_.path == Path::ManyTokens;
+}
+
+// Whether the second GEMM follows the first band by band. No kernel between them may make its tokens then.
+// Unquantized h needs none, since it is written in whole steps.
+bool ExpertPass::gemms_overlap() const {
+  return scheduled_.path != Path::Portable && scheduled_.schedule.progress != nullptr &&
+         (scheme_.activations.quantizer == Quantizer::None || first_gemm_quantizes());
+}
+
+Operand ExpertPass::add_first_gemm(const TokenOperand& tokens) {
   const int columns = w13_.results();
   Operand hidden(queue_, scheme_, "act_scale", count_, w13_.used_results());
   if (wants("act_q") || wants("act_q_scale")) hidden.keep_codes();
-  // Only a many-token block holds whole groups.
-  const bool fused =
-      scheme_.multiplies_codes() && scheme_.activations.group != 0 && gemm.path == Path::ManyTokens;
+  const bool fused = first_gemm_quantizes();
+  GroupedGemm gemm = scheduled_;
+  gemm.reports_progress = gemms_overlap();
   gemm.weights = w13_.packed();
   gemm.tiles = w13_.used_tiles();
   gemm.tokens = tokens;
@@ -129,7 +142,10 @@ Operand ExpertPass::add_first_gemm(GroupedGemm gemm, const TokenOperand& tokens)
   return hidden;
 }
 
-Rows ExpertPass::add_second_gemm(GroupedGemm gemm, const TokenOperand& tokens, uint16_t* place) {
+Rows ExpertPass::add_second_gemm(const TokenOperand& tokens, uint16_t* place) {
+  GroupedGemm gemm = scheduled_;
+  if (gemm.taken_jobs != nullptr) ++gemm.taken_jobs;
+  if (gemms_overlap()) gemm.awaited_tiles = w13_.used_tiles();
   auto* values = queue_.allocate<uint16_t>(count_ * w2_.results());
   if (place != nullptr && w2_.results() == w2_.used_results()) values = place;
   gemm.weights = w2_.packed();
@@ -150,6 +166,7 @@ void ExpertPass::show_unweighted(GroupedGemm gemm) {
   const int columns = w2_.used_results();
   gemm.results = {.raw = queue_.allocate<float>(count_ * columns), .columns = columns};
   gemm.weigh_routed = gemm.weigh_shared = false;
+  gemm.taken_jobs = nullptr;
   queue_.add(gemm);
   queue_.add(CopyRows{gemm.results.raw, call_.output<float>("gemm2"), columns, columns, columns, columns,
                       sizeof(float), routes_});

@@ -12,16 +12,18 @@ WeightOn read_weight_on(const Call& call);
 
 class ExpertPass {
  public:
-  // Experts that are not `routed` are a separate shared one, which has no stages.
-  ExpertPass(Queue& queue, const PackedExperts& experts, const Routes& routes, bool routed);
+  // Experts that are not `routed` are a separate shared one, which has no stages. Sorts the routes at once,
+  // so that the input is quantized meanwhile. `routes_ready`: no kernel of this call writes them.
+  ExpertPass(Queue& queue, const PackedExperts& experts, const Routes& routes, bool routed,
+             bool routes_ready);
 
   // The first GEMM's input: from 16-bit tokens, or from the call's x_q.
   Operand quantize_input(const Rows& x);
   Operand take_quantized_input();
 
   // Returns each route's weighted result. They go to `place`, an aligned matrix of the results' width, if the
-  // GEMM can write rows of that width. `routes_ready`: no kernel of this call writes the routes.
-  Rows add(const Operand& input, bool routes_ready, uint16_t* place = nullptr);
+  // GEMM can write rows of that width.
+  Rows add(const Operand& input, uint16_t* place = nullptr);
 
  private:
   bool wants(const std::string& stage) const { return routed_ && call_.wants(stage); }
@@ -31,8 +33,10 @@ class ExpertPass {
   Routes on_any_rank() const;
   Rows weigh_inputs(const Rows& x);
   Rows through_dispatch(const Rows& x);
-  Operand add_first_gemm(GroupedGemm gemm, const TokenOperand& tokens);
-  Rows add_second_gemm(GroupedGemm gemm, const TokenOperand& tokens, uint16_t* place);
+  bool first_gemm_quantizes() const;
+  bool gemms_overlap() const;
+  Operand add_first_gemm(const TokenOperand& tokens);
+  Rows add_second_gemm(const TokenOperand& tokens, uint16_t* place);
   void show_unweighted(GroupedGemm gemm);
   void copy_stage(const std::string& stage, const Rows& rows, int parts = 1);
 
@@ -45,6 +49,7 @@ class ExpertPass {
   int64_t count_;
   bool routed_;
   WeightOn weight_on_;
+  GroupedGemm scheduled_;
 };
 
 }  // namespace cuda_backend

@@ -57,12 +57,14 @@ Activation Gpu::activation(const Call& call, Dtype dtype, bool shared) {
                          Tables{plumbing::upload(gate_table(formula)), plumbing::upload(up_table(formula))})
                 .first;
   }
+  const bool gated = call.flag("gated", true);
   return {.gate_table = static_cast<const uint16_t*>(found->second.gate.get()),
           .up_table = static_cast<const float*>(found->second.up.get()),
           .limit = formula.limit,
           .beta = formula.beta != 0 ? formula.beta : -0.0F,
           .adjusts_up = formula.beta != 0 || std::isfinite(formula.limit),
-          .gated = call.flag("gated", true)};
+          .gated = gated,
+          .is_bf16_silu = gated && formula == ActivationFormula{ActivationKind::Silu, Dtype::Bf16}};
 }
 
 int32_t* Gpu::cleared_flag() {

@@ -51,8 +51,8 @@ const uint16_t* add_shared_expert(Queue& queue, const PackedExperts& expert, con
   Routes everyone = every_row(x.count);
   everyone.weights = gates;
   everyone.weights_pitch = 1;
-  ExpertPass pass(queue, expert, everyone, false);
-  return static_cast<const uint16_t*>(pass.add(pass.quantize_input(x), false).data);
+  ExpertPass pass(queue, expert, everyone, false, false);
+  return static_cast<const uint16_t*>(pass.add(pass.quantize_input(x)).data);
 }
 
 // D(matrix * row + bias) for each row.
@@ -103,12 +103,12 @@ void add_layer(Queue& queue, const Weights& weights) {
   routes.shared_weights = add_shared_gate(queue, x);
   queue.mark("routing");
 
-  ExpertPass pass(queue, *weights.routed, routes, true);
+  ExpertPass pass(queue, *weights.routed, routes, true, call.has("topk_ids") && !call.has("shared_gate"));
   const Operand input =
       quantized
           ? pass.take_quantized_input()
           : pass.quantize_input(weights.latent_down ? add_projection(queue, *weights.latent_down, x) : x);
-  const Rows routed = pass.add(input, call.has("topk_ids") && !call.has("shared_gate"));
+  const Rows routed = pass.add(input);
   auto* out = call.output<uint16_t>("out");
   if (call.flag("unsummed", false)) {
     require(!call.has("shared_w13"), "an unsummed output has no place for a shared expert");

@@ -42,22 +42,26 @@ void Operand::keep_codes() {
 }
 
 // If the GEMM can gather its steps from where these rows are, it will.
-bool Operand::read_in_place(const void* data, int64_t pitch_bytes, int element_bytes) {
-  const bool can = used_columns_ * element_bytes % kStepBytes == 0 &&
-                   reinterpret_cast<uintptr_t>(data) % 16 == 0 && pitch_bytes % 16 == 0 && pitch_bytes >= 0 &&
-                   pitch_bytes <= UINT32_MAX && rows_ * pitch_bytes <= TokenOperand::kMaxBytes;
+bool Operand::read_in_place(const void* data, int64_t pitch_bytes, int row_bytes) {
+  const bool can = row_bytes % kStepBytes == 0 && reinterpret_cast<uintptr_t>(data) % 16 == 0 &&
+                   pitch_bytes % 16 == 0 && pitch_bytes >= 0 && pitch_bytes <= UINT32_MAX &&
+                   rows_ * pitch_bytes <= TokenOperand::kMaxBytes;
   if (!can) return false;
   tokens_.data = static_cast<const uint8_t*>(data);
   tokens_.pitch = pitch_bytes;
   return true;
 }
 
-void Operand::quantize(const Rows& source, const Routes& routes) {
-  if (format().quantizer == Quantizer::None && read_in_place(source.data, source.pitch * 2, 2)) return;
+void Operand::quantize(const Rows& source, const Routes& routes, bool source_ready) {
+  if (format().quantizer == Quantizer::None &&
+      read_in_place(source.data, source.pitch * 2, source.columns * 2))
+    return;
   // Looking a route up delays its row, which pays only where many have no expert.
   const bool looks_up =
       format().quantizer == Quantizer::Fp8Tensor || routes.groups.exist() || routes.expert_map != nullptr;
-  add_quantizer(queue_, {{source, looks_up ? routes : every_row(rows_)}, static_scale_, quantized_, values_});
+  add_quantizer(
+      queue_,
+      {{source, looks_up ? routes : every_row(rows_)}, static_scale_, quantized_, values_, source_ready});
 }
 
 void Operand::take_quantized(const std::string& name, const Routes& routes) {
@@ -65,7 +69,8 @@ void Operand::take_quantized(const std::string& name, const Routes& routes) {
   if (given.row_scales != nullptr) tokens_.row_scales = given.row_scales;
   LoadQuantized load{
       .source = given, .routes = routes, .values = values_, .columns = quantized_.columns, .dtype = dtype_};
-  if (multiplies_codes_ && !read_in_place(given.codes, given.codes_pitch, 1)) load.codes = quantized_.codes;
+  if (multiplies_codes_ && !read_in_place(given.codes, given.codes_pitch, used_columns_))
+    load.codes = quantized_.codes;
   if (multiplies_codes_ && given.scale_layout.packed) {
     load.block_scales = static_cast<float*>(quantized_.block_scales);
   } else if (multiplies_codes_) {

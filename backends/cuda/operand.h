@@ -17,7 +17,9 @@ class Operand {
   void keep_codes();
 
   // Only the rows that `routes` gives an expert are needed, and have a part in a per-tensor scale.
-  void quantize(const Rows& source, const Routes& routes);
+  // The source may have zeros after the used columns, up to a whole step. `source_ready`: no kernel of this
+  // call writes it.
+  void quantize(const Rows& source, const Routes& routes, bool source_ready = false);
   // From the call's tensors of that name, which the GEMM reads in place where it can.
   void take_quantized(const std::string& name, const Routes& routes);
   // To those of these two outputs that the call wants.
@@ -28,7 +30,7 @@ class Operand {
 
  private:
   const ActivationFormat& format() const { return quantized_.format; }
-  bool read_in_place(const void* data, int64_t pitch_bytes, int element_bytes);
+  bool read_in_place(const void* data, int64_t pitch_bytes, int row_bytes);
 
   Queue& queue_;
   Dtype dtype_;

@@ -31,20 +31,28 @@ Path choose_path(const Queue& queue, const Routes& routes, const PackedMatrix& m
   if (tactic != Tactic::Auto) return tactic == Tactic::FewTokens ? Path::FewTokens : Path::ManyTokens;
   const int64_t expert_tokens = mean_expert_tokens(routes);
   const BlockShape wide = block_shape(Path::ManyTokens, matrix.packed().code);
-  const int64_t wide_jobs = ceil_div<int64_t>(expert_tokens, wide.tokens()) * matrix.experts() *
-                            ceil_div(matrix.used_tiles(), wide.tiles());
+  const int64_t wide_jobs = ceil_div<int64_t>(expert_tokens, wide.tokens) * matrix.experts() *
+                            ceil_div(matrix.used_tiles(), wide.tiles);
   const bool fills_device = 3 * wide_jobs >= queue.gpu().properties().multiProcessorCount;
-  const int narrow_tokens = block_shape(Path::FewTokens, matrix.packed().code).tokens();
+  const int narrow_tokens = block_shape(Path::FewTokens, matrix.packed().code).tokens;
   return 4 * expert_tokens > int64_t{3} * narrow_tokens && fills_device ? Path::ManyTokens : Path::FewTokens;
 }
 
-// Pairs pay once an expert often needs two blocks. When it needs many, their coarser jobs cost more than
-// that.
+// Pairs pay once an expert often needs two blocks. They double the unit, so a large one takes more tokens.
 bool pairs_blocks(Path path, const Routes& routes, const PackedMatrix& matrix) {
   const BlockShape shape = block_shape(path, matrix.packed().code);
   const int tokens = mean_expert_tokens(routes);
-  return can_pair(path, matrix.packed().code) && tokens > shape.tokens() - shape.unit &&
-         tokens <= 8 * shape.tokens();
+  return can_pair(path, matrix.packed().code) &&
+         tokens > (shape.tokens_on_m ? 6 * shape.tokens : shape.tokens - 32);
+}
+
+// Room for fewer tokens leaves more for weights on their way. An expert with more takes another batch.
+int block_tokens(Path path, const Routes& routes, const PackedMatrix& matrix) {
+  const BlockShape shape = block_shape(path, matrix.packed().code);
+  if (path == Path::Portable) return shape.tokens;
+  if (path == Path::FewTokens) return routes.tokens <= shape.tokens / 2 ? shape.tokens / 2 : shape.tokens;
+  const int likely = std::clamp(2 * std::min(mean_expert_tokens(routes), shape.tokens), 64, shape.tokens);
+  return round_up(likely, shape.unit);
 }
 
 }  // namespace
@@ -68,8 +76,8 @@ GroupedGemm schedule_gemm(Queue& queue, const Routes& routes, const PackedMatrix
   GroupedGemm gemm{.schedule = {routes}, .path = choose_path(queue, routes, matrix)};
   const int count = routes.tokens * routes.slots;
   gemm.schedule.paired = pairs_blocks(gemm.path, routes, matrix);
-  const int batch_tokens =
-      block_shape(gemm.path, matrix.packed().code).tokens() * (gemm.schedule.paired ? 2 : 1);
+  gemm.schedule.block_tokens = block_tokens(gemm.path, routes, matrix);
+  const int batch_tokens = gemm.schedule.batch_tokens();
   // Each expert in use may leave one batch all but empty.
   gemm.schedule.max_batches =
       std::max(1, (count + std::min(matrix.experts(), count) * (batch_tokens - 1)) / batch_tokens);
@@ -80,7 +88,9 @@ GroupedGemm schedule_gemm(Queue& queue, const Routes& routes, const PackedMatrix
   if (!routes.groups.exist()) gemm.schedule.sorted = queue.allocate<SortedRoute>(count);
   gemm.schedule.bands = queue.allocate<Band>(gemm.schedule.max_batches);
   auto* counts = queue.allocate<int32_t>(int64_t{SortRoutes::kMaxBlocks} * (routes.local_experts + 1));
-  queue.add(SortRoutes{gemm.schedule, counts, batch_tokens, routes_ready});
+  gemm.schedule.progress = queue.allocate<int32_t>(gemm.schedule.max_batches);
+  gemm.taken_jobs = queue.allocate<int32_t>(SortRoutes::kJobCounters);
+  queue.add(SortRoutes{gemm.schedule, gemm.taken_jobs, counts, routes_ready});
   return gemm;
 }
 

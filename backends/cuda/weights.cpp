@@ -1,5 +1,6 @@
 #include "weights.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "errors.h"
@@ -15,6 +16,16 @@ int64_t element_count(const DLTensor& tensor) {
   int64_t count = 1;
   for (int axis = 0; axis < tensor.ndim; ++axis) count *= tensor.shape[axis];
   return count;
+}
+
+int factor_words(const Call& call, const Scheme& scheme, const std::vector<std::string>& sources) {
+  const WeightCode code = scheme.weights.code;
+  if (code != WeightCode::Int4 ||
+      scheme.weights.block_columns % (piece_steps(code) * step_columns(code)) != 0)
+    return most_factor_words(code, scheme.dtype);
+  return std::ranges::any_of(sources, [&](const std::string& source) { return call.has(source + "_zero"); })
+             ? 2
+             : 1;
 }
 
 }  // namespace
@@ -36,6 +47,8 @@ PackedMatrix::PackedMatrix(const Call& call, const Scheme& scheme, std::vector<s
   for (const std::string& source : sources_) experts_ += expert_count(call, source);
   packed_.tiles = round_up(used_tiles_, kTileMultiple);
   packed_.steps = ceil_div(columns_, step_columns(scheme.weights.code));
+  packed_.pieces = ceil_div(packed_.steps, piece_steps(scheme.weights.code));
+  packed_.factor_words = factor_words(call, scheme, sources_);
   packed_.code = scheme.weights.code;
   packed_.integer = scheme.weights.integer;
   packed_.restores_nvfp4 = !scheme.activations.has_row_scales();
@@ -46,11 +59,13 @@ void PackedMatrix::allocate(const Call& call) {
   const size_t tiles = static_cast<size_t>(experts_) * packed_.tiles;
   const auto add = [&](size_t bytes) { return memory_.emplace_back(allocate_device_memory(bytes)).get(); };
   const auto add_floats = [&](size_t count) { return static_cast<float*>(add(count * sizeof(float))); };
-  packed_.codes = static_cast<uint8_t*>(add(tiles * packed_.steps * tile_bytes(packed_.code)));
-  if (packed_.code == WeightCode::E4m3) packed_.block_scales = add_floats(tiles * packed_.steps * 4);
+  packed_.codes = static_cast<uint8_t*>(add(tiles * packed_.pieces * packed_.piece_bytes()));
+  if (packed_.code == WeightCode::E4m3) packed_.block_scales = add_floats(tiles * packed_.pieces * 4);
   if (!scheme_.weights.outer_scales.empty() || scheme_.activations.has_row_scales())
     packed_.row_scales = add_floats(tiles * kTileRows);
   if (call.has(bias_)) packed_.row_bias = add_floats(tiles * kTileRows);
+  if (may_have_large_scales(packed_.code, packed_.dtype))
+    packed_.large_scales = static_cast<uint8_t*>(add(experts_));
 }
 
 void PackedMatrix::pack(const Call& call, const Stream& stream) {

@@ -19,10 +19,27 @@ __host__ __device__ constexpr bool has_fp4_bits(WeightCode code, Dtype dtype) {
   return dtype == Dtype::Bf16 && (code == WeightCode::Mxfp4 || code == WeightCode::Nvfp4);
 }
 
-// An MX scale that is too large to take the factor is stored negative, and its codes get -kFp4BitsFactor
-// first.
-__host__ __device__ constexpr float folded_mx_scale(float scale) {
-  return scale > 2 ? -scale : scale * kFp4BitsFactor;
+// An MX scale is stored as a byte: the exponent of its product with the factor, which is at least 126. The
+// smaller bytes stand for the scales that are too large for that, from 4 up, and for NaN. The largest scale
+// has no byte; its codes are doubled instead.
+inline constexpr float kFirstLargeMxScale = 4;
+inline constexpr float kLargestMxScale = 0x1p126F;
+inline constexpr uint32_t kMxNanByte = 125;
+inline constexpr uint32_t kFirstLargeMxExponent = 129;
+
+__host__ __device__ constexpr uint32_t mx_scale_byte(uint32_t exponent) {
+  if (exponent == 255) return kMxNanByte;
+  return exponent < kFirstLargeMxExponent ? exponent + 126 : exponent - kFirstLargeMxExponent;
+}
+
+// A word has the bytes of two rows, one in each half of `bytes`, for each of a step's two blocks.
+__host__ __device__ constexpr uint32_t place_mx_scales(uint32_t bytes, int block) {
+  return block == 0 ? bytes << 7 : bytes >> 1 | bytes << 31;
+}
+
+// The bytes as exponents of bf16. Unless a scale is large, that is its product with the factor.
+__host__ __device__ constexpr uint32_t extract_mx_scales(uint32_t word, int block) {
+  return (block == 0 ? word : word << 8 | word >> 24) & 0x7f807f80U;
 }
 
 // `codes` has one in the low bits of each half.

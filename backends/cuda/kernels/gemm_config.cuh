@@ -1,9 +1,8 @@
 // The compile-time shape of one grouped GEMM kernel.
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/grouped_gemm.h"
+#include "kernels/mma.cuh"
 #include "kernels/widen.cuh"
 
 namespace cuda_backend {
@@ -14,20 +13,37 @@ struct GemmConfig {
   static constexpr WeightCode kCode = kCodeValue;
   static constexpr Dtype kDtype = kDtypeValue;
 
-  static constexpr int kWarpgroupTiles = block_shape(kPath, kCode).warpgroup_tiles;
-  static constexpr int kTiles = block_shape(kPath, kCode).tiles();
+  static constexpr bool kTokensOnM = block_shape(kPath, kCode).tokens_on_m;
+  static constexpr int kWarpgroups = block_shape(kPath, kCode).warpgroups;
+  static constexpr int kTiles = block_shape(kPath, kCode).tiles;
+  static constexpr int kWarpgroupTiles = kTokensOnM ? kTiles : kTiles / kWarpgroups;
   static constexpr int kRows = kTiles * kTileRows;
   static constexpr int kUnit = block_shape(kPath, kCode).unit;
-  static constexpr int kMaxUnits = block_shape(kPath, kCode).max_units;
-  static constexpr int kTokens = kUnit * kMaxUnits;
-  static constexpr int kMultiplierThreads = block_shape(kPath, kCode).warpgroups * kWarpgroupSize;
-  static constexpr int kTileBytes = tile_bytes(kCode);
+  static constexpr int kTokens = block_shape(kPath, kCode).tokens;
+  static constexpr int kMultiplierThreads = kWarpgroups * kWarpgroupSize;
 
   static constexpr bool kBlockScaled = kCode == WeightCode::E4m3;
   static constexpr bool kRowScaled = kCode != WeightCode::Wide;
 
-  using Sum = std::conditional_t<kCode == WeightCode::Int8, int32_t, float>;
+  static constexpr MmaInput kInput = kCode == WeightCode::E4m3   ? MmaInput::E4m3
+                                     : kCode == WeightCode::Int8 ? MmaInput::Int8
+                                     : kDtype == Dtype::Bf16     ? MmaInput::Bf16
+                                                                 : MmaInput::Fp16;
+
+  using Sum = MmaSum<kInput>;
+
+  // A constant for all codes but one.
+  __device__ __forceinline__ static int piece_bytes(const PackedWeights& weights) {
+    return piece_code_bytes(kCode) +
+           (kCode == WeightCode::Int4 ? weights.factor_words : most_factor_words(kCode, kDtype)) *
+               kFactorWordBytes;
+  }
 };
+
+template <class Config>
+__device__ __forceinline__ bool is_paired(const GroupedGemm& args) {
+  return can_pair(Config::kPath, Config::kCode) && args.schedule.paired;
+}
 
 // Calls visit(GemmConfig{}) with the configuration for these weights, one of kCodes.
 template <Path kPath, WeightCode... kCodes, class Visit>

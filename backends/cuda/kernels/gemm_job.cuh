@@ -22,7 +22,9 @@ struct alignas(16) Job {
   int32_t expert;
   int32_t first_tile;
   int32_t end_tile;
-  bool sole_reader;  // of these weights
+  int32_t band;              // its place in the schedule's progress
+  int32_t awaited_progress;  // 0: the tokens need not be waited for
+  bool sole_reader;          // of these weights
 };
 
 // A job, spread over the registers of a warp.
@@ -62,6 +64,8 @@ class JobFinder {
     job.expert = expert_;
     job.first_tile = part_ * grid_.job_tiles;
     job.end_tile = min((part_ + 1) * grid_.job_tiles, args_.tiles);
+    job.band = band_;
+    job.awaited_progress = awaited_progress_;
     job.sole_reader = sole_reader_;
   }
 
@@ -73,10 +77,10 @@ class JobFinder {
     const auto band =
         bit_cast<Band>(__ldcg(reinterpret_cast<const int4*>(schedule.bands) + index / grid_.jobs_per_batch));
     if (band.routes == 0) return;
-    const bool paired = can_pair(Config::kPath, Config::kCode) && schedule.paired;
-    const int unit = Config::kUnit << int{paired};
+    const bool paired = is_paired<Config>(args_);
+    const int unit = Config::kPath == Path::FewTokens ? 8 : Config::kUnit << int{paired};
     const int units = ceil_div(band.routes, unit);
-    const int batches = ceil_div(units, Config::kMaxUnits);
+    const int batches = ceil_div(band.routes, schedule.batch_tokens());
     const int within = index - band.first_batch * grid_.jobs_per_batch;
     expert_ = band.expert;
     part_ = within / batches;
@@ -104,9 +108,13 @@ class JobFinder {
       if (position < tokens_ && sorted != nullptr)
         routes_[i] = bit_cast<SortedRoute>(__ldcg(sorted + routes_[i].index));
     }
+    band_ = band.first_batch;
+    const int whole_band = batches * args_.awaited_tiles << int{paired};
+    if (whole_band > 0 && load_and_acquire(schedule.progress + band_) < whole_band)
+      awaited_progress_ = whole_band;
   }
 
-  // Each lane takes one route. The first route of each batch leads it.
+  // Each lane takes one route. The first route of each batch, whose size is a power of two, leads it.
   __device__ __forceinline__ void find_unsorted(int index) {
     static_assert(Schedule::kMaxUnsorted == kWarpSize);
     const Routes& routes = args_.schedule.routes;
@@ -118,14 +126,14 @@ class JobFinder {
     }
     const unsigned earlier_lanes = (1U << lane_) - 1;
     const int rank = __popc(__match_any_sync(kAllLanes, expert) & earlier_lanes);
-    const bool leads = expert >= 0 && rank % Config::kTokens == 0;
+    const bool leads = expert >= 0 && (rank & (args_.schedule.block_tokens - 1)) == 0;
     const int batch = __popc(__ballot_sync(kAllLanes, leads) & earlier_lanes);
     const int leader = __ffs(__ballot_sync(kAllLanes, leads && batch == index / grid_.jobs_per_batch)) - 1;
     if (leader < 0) return;
     expert_ = __shfl_sync(kAllLanes, expert, leader);
     part_ = index % grid_.jobs_per_batch;
     const int position = rank - __shfl_sync(kAllLanes, rank, leader);
-    const bool belongs = expert == expert_ && position >= 0 && position < Config::kTokens;
+    const bool belongs = expert == expert_ && position >= 0 && position < args_.schedule.block_tokens;
     tokens_ = __popc(__ballot_sync(kAllLanes, belongs));
     position_ = belongs ? position : Config::kTokens;
   }
@@ -138,6 +146,8 @@ class JobFinder {
   int tokens_ = 0;
   int expert_ = 0;
   int part_ = 0;
+  int band_ = 0;
+  int awaited_progress_ = 0;
   bool sole_reader_ = true;
 };
 

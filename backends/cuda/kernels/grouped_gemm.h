@@ -1,7 +1,8 @@
 // The grouped GEMM, with the packing of its weights and the sorting of its routes.
 //
-// Weights are the M operand of the matrix unit and tokens the N operand, so that a few tokens waste little
-// and narrow weights can be widened in registers. A *tile* is 64 weight rows, a *step* 128 bytes of a token.
+// Weights are mostly the M operand of the matrix unit and tokens the N operand, so that few tokens waste
+// little and narrow weights can be widened in registers. A *tile* is 64 weight rows, a *step* 128 bytes of a
+// token, and a *piece* one step of a tile, or two if its weights are widened.
 #pragma once
 
 #include "kernels/types.h"
@@ -27,38 +28,56 @@ __host__ __device__ constexpr int step_columns(WeightCode code) {
   return code == WeightCode::E4m3 || code == WeightCode::Int8 ? kStepBytes : kStepBytes / 2;
 }
 
-// The 16-bit scales and zero points that one row of a widened tile has in one step.
-__host__ __device__ constexpr int step_factors(WeightCode code) {
-  if (!is_widened(code)) return 0;
-  return code == WeightCode::Nvfp4 || code == WeightCode::Int4 ? 4 : 2;
+__host__ __device__ constexpr int piece_steps(WeightCode code) { return is_widened(code) ? 2 : 1; }
+
+// Whether the fastest widening folds a large power of two into the scales.
+__host__ __device__ constexpr bool may_have_large_scales(WeightCode code, Dtype dtype) {
+  return code == WeightCode::Int4 || (code == WeightCode::Mxfp4 && dtype == Dtype::Bf16);
 }
 
-__host__ __device__ constexpr int tile_code_bytes(WeightCode code) {
+// Of one tile.
+__host__ __device__ constexpr int step_code_bytes(WeightCode code) {
   return kTileRows * step_columns(code) * code_bits(code) / 8;
 }
 
-// One step of one tile.
-__host__ __device__ constexpr int tile_bytes(WeightCode code) {
-  return tile_code_bytes(code) + kTileRows * 2 * step_factors(code);
+__host__ __device__ constexpr int piece_code_bytes(WeightCode code) {
+  return piece_steps(code) * step_code_bytes(code);
 }
 
-// One matrix for each expert. A gated tile holds 32 gate rows, then their 32 up rows.
+// A widened piece has its scales and zero points after its codes, in words that each serve two rows.
+inline constexpr int kFactorWordBytes = kTileRows / 2 * 4;  // one word for all rows
+
+// Those of a piece, unless all its columns share them.
+__host__ __device__ constexpr int most_factor_words(WeightCode code, Dtype dtype) {
+  if (!is_widened(code)) return 0;
+  if (code == WeightCode::Mxfp4 && dtype == Dtype::Bf16) return 2;
+  return code == WeightCode::Nvfp4 || code == WeightCode::Int4 ? 8 : 4;
+}
+
+// One matrix for each expert. A gated tile holds eight gate rows, then their eight up rows, and so on.
 struct PackedWeights {
-  uint8_t* codes = nullptr;       // [piece][tile_bytes], as shared memory wants them
-  float* block_scales = nullptr;  // E4m3: [piece][4], one for each 16 rows
+  uint8_t* codes = nullptr;       // [piece][piece_bytes], as shared memory wants them
+  float* block_scales = nullptr;  // E4m3: [piece][4], for the even eights of rows, the odd ones, and padding
   float* row_scales = nullptr;    // optional: [expert][tile][64]
   float* row_bias = nullptr;      // likewise
+  uint8_t* large_scales = nullptr;  // for each expert: whether a scale is too large for the fastest widening
   int tiles = 0;
   int steps = 0;
+  int pieces = 0;        // of a tile
+  int factor_words = 0;  // Int4 in groups of whole pieces has just a scale, and perhaps a zero point
   WeightCode code = WeightCode::Wide;
   Dtype dtype = Dtype::Bf16;
   bool integer = false;         // the codes are no floats
   bool restores_nvfp4 = false;  // see kNvfp4SumFactor
 
-  // A piece is one step of one tile. Those that a block takes at once are adjacent, so one copy brings them.
-  __host__ __device__ constexpr int64_t piece(int expert, int tile, int step) const {
-    return (int64_t{expert} * tiles + (tile - tile % kTileMultiple)) * steps + int64_t{step} * kTileMultiple +
-           tile % kTileMultiple;
+  __host__ __device__ constexpr int piece_bytes() const {
+    return piece_code_bytes(code) + factor_words * kFactorWordBytes;
+  }
+
+  // The pieces that a block takes at once are adjacent, so one copy brings them.
+  __host__ __device__ constexpr int64_t piece(int expert, int tile, int index) const {
+    return (int64_t{expert} * tiles + (tile - tile % kTileMultiple)) * pieces +
+           int64_t{index} * kTileMultiple + tile % kTileMultiple;
   }
 };
 
@@ -87,26 +106,25 @@ enum class Path : uint8_t { FewTokens, ManyTokens, Portable };
 // What one block multiplies at a time.
 struct BlockShape {
   int warpgroups;
-  int warpgroup_tiles;
-  int unit;  // tokens come in multiples of this
-  int max_units;
-
-  __host__ __device__ constexpr int tiles() const { return warpgroups * warpgroup_tiles; }
-  __host__ __device__ constexpr int tokens() const { return unit * max_units; }
+  int tiles;
+  int unit;  // tokens are multiplied in multiples of this
+  int tokens;
+  bool tokens_on_m = false;  // the operands change places: warpgroups share out tokens, not tiles
 };
 
 __host__ __device__ constexpr BlockShape block_shape(Path path, WeightCode code) {
-  if (path == Path::Portable) return {1, 2, 32, 2};
-  // Widening is slow work, so it gets twice the warps, and serves more tokens.
-  if (path == Path::FewTokens) return is_widened(code) ? BlockShape{2, 1, 16, 3} : BlockShape{1, 1, 16, 1};
-  // Scales, partial sums and widened weights take the room of a fifth unit.
-  return {2, 2, 32, code == WeightCode::Wide ? 5 : 4};
+  if (path == Path::Portable) return {1, 2, 32, 64};
+  if (path == Path::FewTokens) return {1, 1, 16, 16};
+  if (code == WeightCode::Wide) return {2, 4, 16, 160};
+  if (code == WeightCode::E4m3) return {2, 4, 64, 128, true};
+  // Each multiple of the unit is a loop to compile, so the rarer codes have a larger one.
+  return {2, 4, code == WeightCode::Mxfp4 || code == WeightCode::Int4 ? 16 : 32, 128};
 }
 
 // Two blocks may take a batch together, each half of its tokens, and fetch its weights once for both. That
-// pays where the L2 cache is the limit; narrower weights are held up in the multiprocessor itself.
+// spares the L2 cache, and power. Widened weights are too few bytes for it to matter.
 __host__ __device__ constexpr bool can_pair(Path path, WeightCode code) {
-  return path == Path::ManyTokens && code == WeightCode::Wide;
+  return path == Path::ManyTokens && (code == WeightCode::Wide || code == WeightCode::E4m3);
 }
 
 struct alignas(8) SortedRoute {
@@ -132,18 +150,23 @@ struct Schedule {
   Routes routes;
   SortedRoute* sorted = nullptr;  // null with bands: the routes came in order, and have no weights
   Band* bands = nullptr;          // the band of each batch; null: not sorted
+  int32_t* progress = nullptr;    // at each band's first batch: the tiles that blocks have finished of it
   int max_batches = 0;
-  bool paired = false;  // see can_pair()
+  int block_tokens = 0;  // the most that one block takes at a time
+  bool paired = false;   // see can_pair()
+
+  __host__ __device__ constexpr int batch_tokens() const { return paired ? 2 * block_tokens : block_tokens; }
 };
 
 struct SortRoutes {
   static constexpr int kMaxExperts = 4096;
   static constexpr int kMaxBlocks = 64;
+  static constexpr int kJobCounters = 2;  // one for each GEMM
 
-  Schedule schedule;
-  int32_t* counts = nullptr;  // scratch: [kMaxBlocks][local_experts + 1]
-  int batch_tokens = 0;
-  bool routes_ready = false;  // no kernel of this call writes them
+  Schedule schedule;              // its progress is set to zero
+  int32_t* taken_jobs = nullptr;  // [kJobCounters], likewise
+  int32_t* counts = nullptr;      // scratch: [kMaxBlocks][local_experts + 1]
+  bool routes_ready = false;      // no kernel of this call writes them
 };
 void launch(const SortRoutes& args, const Stream& stream);
 
@@ -158,7 +181,7 @@ struct AlignRoutes {
 };
 void launch(const AlignRoutes& args, const Stream& stream);
 
-// The N operand: rows of whole steps, aligned to 16 bytes.
+// Rows of whole steps, aligned to 16 bytes.
 struct TokenOperand {
   const uint8_t* data = nullptr;
   uint32_t pitch = 0;                   // in bytes
@@ -196,7 +219,12 @@ struct GroupedGemm {
   GemmResults results;
   Activation activation;  // none without a table
   Path path = Path::FewTokens;
-  int tiles = 0;                 // those that the results need
+  int tiles = 0;                  // those that the results need
+  int32_t* taken_jobs = nullptr;  // a counter at zero; null: jobs are dealt to the blocks in turn
+  // Above 0: the tokens come from a GEMM of so many tiles, which reports its progress on the same schedule.
+  // A band then starts once its own tokens are there, while that GEMM still works on others.
+  int awaited_tiles = 0;
+  bool reports_progress = false;
   bool weigh_routed = false;     // results are multiplied by their route's weight
   bool weigh_shared = false;     // the same for the fused shared expert
   bool weigh_activated = false;  // those weights multiply the activation's results instead

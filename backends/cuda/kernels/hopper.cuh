@@ -17,20 +17,22 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
+  // The next two avoid a branch, since after one the compiler stops using uniform registers.
   __device__ __forceinline__ void arrive_as_warp() {
     __syncwarp();
-    if (threadIdx.x % kWarpSize == 0) arrive();
+    asm volatile("{ .reg .pred p; setp.eq.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+                     shared_address(this)),
+                 "r"(threadIdx.x % kWarpSize)
+                 : "memory");
   }
 
-  // On this barrier in both blocks of a cluster of two.
-  __device__ __forceinline__ void arrive_as_warp_in_pair() {
-    __syncwarp();
-    const uint32_t block = threadIdx.x % kWarpSize;
-    if (block >= 2) return;
+  // Once for the warp, if the block is one of a cluster of two.
+  __device__ __forceinline__ void arrive_in_other_block(bool paired) {
     asm volatile(
-        "{ .reg .b32 address; mapa.shared::cluster.u32 address, %0, %1;\n"
-        "mbarrier.arrive.shared::cluster.b64 _, [address]; }" ::"r"(shared_address(this)),
-        "r"(block)
+        "{ .reg .b32 address; .reg .pred p; setp.ne.b32 p, %2, 0; @p mapa.shared::cluster.u32 address, %0, "
+        "%1;\n"
+        "@p mbarrier.arrive.shared::cluster.b64 _, [address]; }" ::"r"(shared_address(this)),
+        "r"(blockIdx.x % 2 ^ 1), "r"(int{paired && threadIdx.x % kWarpSize == 0})
         : "memory");
   }
 
@@ -57,13 +59,12 @@ struct Barrier {
 };
 
 // A position in a ring of buffers.
-template <int kSlots>
 struct Cursor {
   int slot = 0;
   uint32_t parity = 0;
 
-  __device__ __forceinline__ void advance() {
-    if (++slot == kSlots) {
+  __device__ __forceinline__ void advance(int slots) {
+    if (++slot == slots) {
       slot = 0;
       parity ^= 1;
     }
@@ -77,12 +78,41 @@ struct Ring {
   Barrier free[kSlots];
 
   __device__ __forceinline__ void initialize(int slot, int writers, int readers) {
-    if (slot >= kSlots) return;
     full[slot].initialize(writers);
     free[slot].initialize(readers);
   }
-  __device__ __forceinline__ void wait_free(Cursor<kSlots> at) { free[at.slot].wait(at.parity ^ 1); }
-  __device__ __forceinline__ void wait_full(Cursor<kSlots> at) { full[at.slot].wait(at.parity); }
+  __device__ __forceinline__ void wait_free(Cursor at) { free[at.slot].wait(at.parity ^ 1); }
+  __device__ __forceinline__ void wait_full(Cursor at) { full[at.slot].wait(at.parity); }
+};
+
+// Numbers from the first block of a pair to the second, which is never four behind.
+class PairMailbox {
+ public:
+  __device__ __forceinline__ void initialize() {
+    for (Barrier& barrier : arrived_) barrier.initialize(1);
+  }
+
+  __device__ __forceinline__ void send(uint32_t round, int32_t number) {
+    asm volatile(
+        "{ .reg .b32 place, barrier; mapa.shared::cluster.u32 place, %0, 1; mapa.shared::cluster.u32 "
+        "barrier, %1, 1;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [place], %2, [barrier]; }" ::"r"(
+            shared_address(numbers_ + round % kSlots)),
+        "r"(shared_address(arrived_ + round % kSlots)), "r"(number)
+        : "memory");
+  }
+
+  __device__ __forceinline__ int32_t receive(uint32_t round) {
+    arrived_[round % kSlots].arrive_and_expect(sizeof(int32_t));
+    arrived_[round % kSlots].wait(round / kSlots % 2);
+    return numbers_[round % kSlots];
+  }
+
+ private:
+  static constexpr int kSlots = 4;
+
+  Barrier arrived_[kSlots];
+  int32_t numbers_[kSlots];
 };
 
 // Makes ordinary writes to shared memory visible to the copy engine and the matrix unit.
@@ -137,12 +167,9 @@ __device__ __forceinline__ bool elect_one() {
   return elected != 0;
 }
 
-// Nothing derived from it is computed early, to hold a register all through a loop that has none to spare.
-__device__ __forceinline__ uint32_t fresh_thread_index() {
-  uint32_t index;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-  return index;
-}
+// For a value that is the same in all lanes. The compiler then keeps what depends on it in uniform registers,
+// which is where the matrix unit takes its descriptors from.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
 template <int kCount>
 __device__ __forceinline__ void give_up_registers() {

@@ -39,6 +39,15 @@ __device__ __forceinline__ uint32_t subtract_pairs(Dtype dtype, uint32_t a, uint
   return bit_cast<uint32_t>(__hsub2_rn(bit_cast<__half2>(a), bit_cast<__half2>(b)));
 }
 
+// a * b + c, rounded once.
+__device__ __forceinline__ uint32_t multiply_add_pairs(Dtype dtype, uint32_t a, uint32_t b, uint32_t c) {
+  const auto fused = [&](auto type) {
+    using Pair = decltype(type);
+    return bit_cast<uint32_t>(__hfma2(bit_cast<Pair>(a), bit_cast<Pair>(b), bit_cast<Pair>(c)));
+  };
+  return dtype == Dtype::Bf16 ? fused(__nv_bfloat162{}) : fused(__half2{});
+}
+
 __device__ __forceinline__ float2 unpack_pair(Dtype dtype, uint32_t pair) {
   if (dtype == Dtype::Bf16) return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U)};
   return __half22float2(bit_cast<__half2>(pair));

@@ -1,7 +1,8 @@
 // The grouped GEMM on mma.sync, for every device from sm_80 on. It shares the packed weights, the jobs and
 // the epilogue with the Hopper kernel. A block takes one job. FP8 is widened to fp16, which every such device
 // has.
-#include "kernels/gemm_epilogue.cuh"
+#include "kernels/gemm_rows.cuh"
+#include "kernels/mma.cuh"
 
 namespace cuda_backend {
 namespace {
@@ -12,19 +13,16 @@ template <class Config>
 struct PortableShared {
   struct alignas(128) Stage {
     uint8_t tokens[Config::kTokens][kStepBytes];
-    uint8_t weights[Config::kTiles][Config::kTileBytes];
+    // A step's codes, and the factors of its piece.
+    uint8_t weights[Config::kTiles][step_code_bytes(Config::kCode) +
+                                    most_factor_words(Config::kCode, Config::kDtype) * kFactorWordBytes];
     float token_scales[Config::kTokens];
     float weight_scales[Config::kTiles][4];
   };
   Stage stages[kStages];
-  Transposed<Config> transposed;
+  StagedRun<Config> staged[Sums<Config>::kRuns];
   Job<Config> job;
 };
-
-#define MOECHECK_MMA(shape, sum)                                                                   \
-  asm("mma.sync.aligned." shape " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                                 \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 template <class Config>
 class PortableGemm {
@@ -39,24 +37,26 @@ class PortableGemm {
     __syncthreads();
     if (job_.tokens == 0) return;
 
-    const Epilogue<Config> epilogue(args_, job_, shared_.transposed, job_.first_tile, threadIdx.x);
-    epilogue.prefetch_factors();
-    Sums<Config> sums{};
+    Sums<Config>::prefetch_factors(args_, job_, job_.first_tile, threadIdx.x);
+    variant_ = needs_variant<Config::kCode, Config::kDtype>(args_.weights, job_.expert);
+    Sums<Config> sums;
 #pragma unroll 1
     for (int step = 1 - kStages; step < args_.weights.steps; ++step) {
       asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
       __syncthreads();
       if (step + kStages - 1 < args_.weights.steps) load(step + kStages - 1);
       asm volatile("cp.async.commit_group;" ::: "memory");
-      if (step >= 0) multiply(shared_.stages[step % kStages], sums);
+      if (step >= 0) multiply(step, sums);
     }
-    epilogue.run(sums);
+    write_results(args_, job_, job_.tokens, job_.first_tile, sums, shared_.staged);
   }
 
  private:
   using Stage = typename Shared::Stage;
   using Sum = typename Config::Sum;
   static constexpr bool kFp8 = Config::kCode == WeightCode::E4m3;
+  static constexpr int kPieceSteps = piece_steps(Config::kCode);
+  static constexpr int kCodeBytes = step_code_bytes(Config::kCode);
   static constexpr int kInstructions = kFp8 ? 2 * kStepInstructions : kStepInstructions;
 
   __device__ __forceinline__ void load(int step) {
@@ -64,11 +64,16 @@ class PortableGemm {
     const TokenOperand& operand = args_.tokens;
     Stage& stage = shared_.stages[step % kStages];
     for (int tile = 0; tile < Config::kTiles; ++tile) {
-      const int64_t piece = weights.piece(job_.expert, job_.first_tile + tile, step);
-      for (int byte = threadIdx.x * 16; byte < Config::kTileBytes; byte += kWarpgroupSize * 16) {
-        copy_async_16(shared_address(stage.weights[tile] + byte),
-                      weights.codes + piece * Config::kTileBytes + byte);
-      }
+      const int64_t piece = weights.piece(job_.expert, job_.first_tile + tile, step / kPieceSteps);
+      const uint8_t* from = weights.codes + piece * Config::piece_bytes(weights);
+      const int own = threadIdx.x * 16;
+#pragma unroll
+      for (int byte = 0; byte < kCodeBytes; byte += kWarpgroupSize * 16)
+        copy_async_16(shared_address(stage.weights[tile] + byte + own),
+                      from + step % kPieceSteps * kCodeBytes + byte + own);
+      if (kPieceSteps > 1 && kPieceSteps * kCodeBytes + own < Config::piece_bytes(weights))
+        copy_async_16(shared_address(stage.weights[tile] + kCodeBytes + own),
+                      from + kPieceSteps * kCodeBytes + own);
       if (kFp8 && threadIdx.x == 0)
         copy_async_16(shared_address(stage.weight_scales[tile]), weights.block_scales + piece * 4);
     }
@@ -100,11 +105,14 @@ class PortableGemm {
     }
   }
 
-  __device__ __forceinline__ void load_weights(const uint8_t* tile,
+  __device__ __forceinline__ void load_weights(const uint8_t* tile, int step,
                                                uint32_t (&fragments)[kInstructions][4]) const {
     if constexpr (is_widened(Config::kCode)) {
-      with_widening<Config::kCode, Config::kDtype>(args_.weights, [&](auto variant) {
-        widen_step<Config::kCode, Config::kDtype, decltype(variant)::value>(tile, threadIdx.x, fragments);
+      with_widening<Config::kCode, Config::kDtype>(variant_, [&](auto variant) {
+        using Codes = StepCodes<Config::kCode, Config::kDtype, decltype(variant)::value>;
+        const Codes codes(args_.weights, tile, tile + kCodeBytes, step % kPieceSteps, threadIdx.x);
+        codes.widen(0, fragments);
+        codes.widen(2, fragments + 2);
       });
     } else {
 #pragma unroll
@@ -115,32 +123,21 @@ class PortableGemm {
     }
   }
 
-  __device__ __forceinline__ static void mma(Sum* d, const uint32_t (&a)[4], const uint32_t (&b)[2]) {
-    if constexpr (Config::kCode == WeightCode::Int8) {
-      MOECHECK_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
-      // NOLINTNEXTLINE(bugprone-branch-clone): the check does not read the instructions
-    } else if constexpr (kFp8 || Config::kDtype == Dtype::Fp16) {
-      MOECHECK_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
-    } else {
-      MOECHECK_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
-    }
-  }
-
   __device__ __forceinline__ void promote(const Stage& stage, int tile, int first_token, const float* partial,
                                           float* sums) const {
-    const float weight_scale = stage.weight_scales[tile][threadIdx.x / kWarpSize];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int token = first_token + threadIdx.x % 4 * 2 + i % 2;
       const float token_scale = args_.tokens.block_scales != nullptr ? stage.token_scales[token] : 1;
-      sums[i] = fmaf(partial[i], token_scale * weight_scale, sums[i]);
+      sums[i] = fmaf(partial[i], token_scale * stage.weight_scales[tile][i / 2], sums[i]);
     }
   }
 
-  __device__ __forceinline__ void multiply(const Stage& stage, Sums<Config>& sums) const {
+  __device__ __forceinline__ void multiply(int step, Sums<Config>& sums) const {
+    const Stage& stage = shared_.stages[step % kStages];
     uint32_t weights[Config::kTiles][kInstructions][4];
 #pragma unroll
-    for (int tile = 0; tile < Config::kTiles; ++tile) load_weights(stage.weights[tile], weights[tile]);
+    for (int tile = 0; tile < Config::kTiles; ++tile) load_weights(stage.weights[tile], step, weights[tile]);
 #pragma unroll
     for (int first = 0; first < Config::kTokens; first += 8) {
       if (first % 16 == 0 && first >= job_.tokens) break;
@@ -150,10 +147,11 @@ class PortableGemm {
         tokens[i / 2][i % 2] = load_register(stage.tokens[first], i);
 #pragma unroll
       for (int tile = 0; tile < Config::kTiles; ++tile) {
-        Sum* own = sums.of_tile[tile] + first / 2;
+        Sum* own = sums.of_tile(tile) + first / 2;
         Sum partial[4] = {};
 #pragma unroll
-        for (int i = 0; i < kInstructions; ++i) mma(kFp8 ? partial : own, weights[tile][i], tokens[i]);
+        for (int i = 0; i < kInstructions; ++i)
+          mma<kFp8 ? MmaInput::Fp16 : Config::kInput>(kFp8 ? partial : own, weights[tile][i], tokens[i]);
         if constexpr (kFp8) promote(stage, tile, first, partial, own);
       }
     }
@@ -162,6 +160,7 @@ class PortableGemm {
   const GroupedGemm& args_;
   Shared& shared_;
   const Job<Config>& job_;
+  bool variant_ = false;
 };
 
 template <class Config>

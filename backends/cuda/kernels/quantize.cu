@@ -221,6 +221,60 @@ __global__ void quantize_rows(const __grid_constant__ Quantize args) {
   });
 }
 
+// The commonest case, as short code that keeps up with main memory: whole, aligned groups of 128 to e4m3.
+constexpr int kGroupLanes = kFp8Group / kVector / 2;
+
+bool is_whole_fp8_groups(const Quantize& args) {
+  const Rows& rows = args.input.rows;
+  const QuantizedRows& result = args.result;
+  const auto is_aligned = [](const void* data) {
+    return reinterpret_cast<uintptr_t>(data) % sizeof(Packed) == 0;
+  };
+  return result.format.quantizer == Quantizer::Fp8Group && result.format.group == kFp8Group &&
+         rows.dtype != Dtype::F32 && rows.columns == result.columns && rows.columns % kFp8Group == 0 &&
+         is_aligned(rows.data) && rows.pitch % kVector == 0 &&
+         rows.count * rows.columns <= int64_t{kFp8Group} << 27 && args.values == nullptr &&
+         result.codes != nullptr && is_aligned(result.codes) && result.codes_pitch == result.columns &&
+         result.block_scales != nullptr &&
+         result.scale_layout.row_pitch == static_cast<uint32_t>(rows.columns / kFp8Group) &&
+         result.scale_layout.group_pitch == 1 && result.scale_layout.run_gap == 0 &&
+         !result.scale_layout.packed;
+}
+
+struct QuantizeGroups {
+  const uint16_t* values;
+  uint4* codes;
+  float* scales;
+  int64_t pitch;
+  uint32_t row_groups;
+  uint32_t groups;
+  Dtype dtype;
+  bool input_ready;
+};
+
+__global__ void quantize_groups(const __grid_constant__ QuantizeGroups args) {
+  let_next_kernel_start();
+  const uint32_t lane = threadIdx.x % kGroupLanes;
+  const uint32_t in_warp = threadIdx.x % kWarpSize / kGroupLanes;
+  for (uint32_t first = grid_thread() / kGroupLanes - in_warp; first < args.groups;
+       first += grid_threads() / kGroupLanes) {
+    const uint32_t group = min(first + in_warp, args.groups - 1);
+    const uint16_t* from = args.values + group / args.row_groups * args.pitch +
+                           group % args.row_groups * kFp8Group + lane * 2 * kVector;
+    if (!args.input_ready) wait_for_previous_kernel();
+    const Packed packed[] = {load_aligned(from), load_aligned(from + kVector)};
+    const Floats low = unpack(args.dtype, packed[0]);
+    const Floats high = unpack(args.dtype, packed[1]);
+    const float scale = fp8_group_scale(
+        largest_in_lanes<kGroupLanes>(fmaxf(largest_magnitude<1>(low), largest_magnitude<1>(high))));
+    const float factor = fp8_group_factor(scale);
+    const uint2 codes[] = {encode_e4m3(times(low, factor)), encode_e4m3(times(high, factor))};
+    args.codes[group * kGroupLanes + lane] = {codes[0].x, codes[0].y, codes[1].x, codes[1].y};
+    if (lane == 0) args.scales[group] = scale;
+  }
+  wait_for_previous_kernel();
+}
+
 __global__ void load_quantized(const __grid_constant__ LoadQuantized args) {
   follow_previous_kernel();
   const QuantizedRows& source = args.source;
@@ -293,6 +347,16 @@ void launch(const Quantize& args, const Stream& stream) {
   const Routes& routes = args.input.routes;
   const bool plain =
       args.input.activation.gate_table == nullptr && routes.ids == nullptr && !routes.groups.exist();
+  if (plain && is_whole_fp8_groups(args)) {
+    const Rows& rows = args.input.rows;
+    const uint32_t row_groups = rows.columns / kFp8Group;
+    const uint32_t groups = rows.count * row_groups;
+    return launch_kernel(
+        quantize_groups, beside_gemm(strided_grid(int64_t{groups} * kGroupLanes, stream)), stream,
+        QuantizeGroups{static_cast<const uint16_t*>(rows.data), reinterpret_cast<uint4*>(args.result.codes),
+                       static_cast<float*>(args.result.block_scales), rows.pitch, row_groups, groups,
+                       rows.dtype, args.input_ready});
+  }
   launch_kernel(plain ? quantize_rows<true> : quantize_rows<false>, grid, stream, args);
 }
 

@@ -42,4 +42,11 @@ __device__ __forceinline__ float fp8_group_scale(float largest) {
   return fmaxf(largest, 1e-10F) * (1 / kE4m3Max);
 }
 
+// The steps of __frcp_rn() without its branch, which serves values that such a scale cannot have.
+__device__ __forceinline__ float fp8_group_factor(float scale) {
+  float near;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(near) : "f"(scale));
+  return isinf(scale) ? 0 : fmaf(near, -fmaf(scale, near, -1), near);
+}
+
 }  // namespace cuda_backend

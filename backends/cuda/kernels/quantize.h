@@ -81,8 +81,9 @@ struct Quantize {
   QuantizerInput input;
   const float* given = nullptr;  // the static scale, or the largest magnitude of the tensor or of each row
   QuantizedRows result;
-  uint16_t* values =
-      nullptr;  // optional: D(code * block scale), or with no quantizer a copy, in whole vectors
+  // Optional: D(code * block scale), or with no quantizer a copy, in whole vectors.
+  uint16_t* values = nullptr;
+  bool input_ready = false;  // no kernel of this call writes it
 };
 void launch(const Quantize& args, const Stream& stream);
 

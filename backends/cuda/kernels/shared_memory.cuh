@@ -20,36 +20,55 @@ __device__ __forceinline__ const void* element_address(const Element* base, uint
   return address;
 }
 
+// The next step of a row follows soon, so the L2 cache fetches it at once.
 __device__ __forceinline__ void copy_async_16(uint32_t to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+__device__ __forceinline__ void copy_async_16_or_zeros(uint32_t to, const void* from, bool zeros) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, p; }" ::"r"(
+          to),
+      "l"(from), "r"(int{zeros})
+      : "memory");
 }
 
 __device__ __forceinline__ void copy_async_4(uint32_t to, const void* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
-// Barriers for parts 0 and 1 of a block, beside that of __syncthreads. A barrier's number must be a constant,
-// or the block reserves all sixteen.
-__device__ __forceinline__ void synchronize_part(int part, int threads) {
-  asm volatile("{ .reg .pred p; setp.eq.b32 p, %0, 0; @p bar.sync 1, %1; @!p bar.sync 2, %1; }" ::"r"(part),
-               "r"(threads)
+// Of a block's one warpgroup of multipliers, beside the barrier of __syncthreads.
+__device__ __forceinline__ void synchronize_multipliers() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
+
+// Loads four 8x8 matrices of 16-bit elements. Lane 8i + r gives the address of matrix i's row r.
+__device__ __forceinline__ void load_matrices(uint32_t address, uint32_t (&matrices)[4]) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+               : "r"(address)
                : "memory");
 }
 
-// Stores four 8x8 accumulator fragments transposed. Lane 8i + r gives the address of fragment i's column r.
-__device__ __forceinline__ void store_transposed(uint32_t address, const uint32_t (&fragments)[4]) {
+// Stores two or four. The rows in memory are the matrices' columns if kTransposed.
+template <bool kTransposed, int kCount>
+__device__ __forceinline__ void store_matrices(uint32_t address, const uint32_t (&matrices)[kCount]) {
+  static_assert(kTransposed || kCount == 4);
 #if __CUDA_ARCH__ >= 900
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-               "r"(fragments[0]), "r"(fragments[1]), "r"(fragments[2]), "r"(fragments[3])
-               : "memory");
+#define MOECHECK_STORE(form, registers)                                                                 \
+  asm volatile("stmatrix.sync.aligned.m8n8." form ".shared.b16 [%0], {" registers "};" ::"r"(address),  \
+               "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2 % kCount]), "r"(matrices[3 % kCount]) \
+               : "memory")
+  if constexpr (!kTransposed) MOECHECK_STORE("x4", "%1, %2, %3, %4");
+  if constexpr (kTransposed && kCount == 4) MOECHECK_STORE("x4.trans", "%1, %2, %3, %4");
+  if constexpr (kCount == 2) MOECHECK_STORE("x2.trans", "%1, %2");
+#undef MOECHECK_STORE
 #else
   const int lane = threadIdx.x % 32;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < kCount; ++i) {
     const uint32_t to = __shfl_sync(0xffffffffU, address, 8 * i + lane / 4) + lane % 4 * 4;
-    uint32_t transposed;
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(fragments[i]));
-    asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(transposed) : "memory");
+    uint32_t pair = matrices[i];
+    if (kTransposed) asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(pair) : "memory");
   }
 #endif
 }

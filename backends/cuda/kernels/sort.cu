@@ -73,16 +73,22 @@ __device__ __forceinline__ uint64_t sum_before(uint64_t value, uint64_t& carry) 
 __device__ __forceinline__ void write_bands(const SortRoutes& args, const Band& whole, int batches) {
   for (int batch = blockIdx.x; batch < batches; batch += gridDim.x) {
     const int first = batch / Band::kMaxBatches * Band::kMaxBatches;
-    const int skipped = first * args.batch_tokens;
+    const int batch_tokens = args.schedule.batch_tokens();
+    const int skipped = first * batch_tokens;
     args.schedule.bands[whole.first_batch + batch] = {
         whole.expert, whole.first_route + skipped,
-        min(whole.routes - skipped, Band::kMaxBatches * args.batch_tokens), whole.first_batch + first};
+        min(whole.routes - skipped, Band::kMaxBatches * batch_tokens), whole.first_batch + first};
   }
 }
 
-__device__ __forceinline__ void end_bands(const Schedule& schedule, int batches) {
-  for (int64_t batch = batches + grid_thread(); batch < schedule.max_batches; batch += grid_threads())
-    schedule.bands[batch] = {};
+// Also clears the counters of the GEMMs.
+__device__ __forceinline__ void end_bands(const SortRoutes& args, int batches) {
+  const Schedule& schedule = args.schedule;
+  for (int64_t batch = grid_thread(); batch < schedule.max_batches; batch += grid_threads()) {
+    if (batch >= batches) schedule.bands[batch] = {};
+    schedule.progress[batch] = 0;
+  }
+  if (grid_thread() < SortRoutes::kJobCounters) args.taken_jobs[threadIdx.x] = 0;
 }
 
 // Calls start(band, batches) with all the routes of each expert in use, which returns where the first goes.
@@ -127,8 +133,8 @@ __global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ 
     write_bands(args, whole, batches);
     return whole.first_route;
   };
-  end_bands(schedule,
-            place_experts({routes, args.counts, args.routes_ready}, args.batch_tokens, counters, start));
+  end_bands(args, place_experts({routes, args.counts, args.routes_ready}, schedule.batch_tokens(), counters,
+                                start));
   for_each_route(routes, [&](int token, int slot, int expert) {
     schedule.sorted[atomicAdd(counters + expert, 1)] = {token * routes.slots + slot,
                                                         route_weight(routes, token, slot)};
@@ -148,12 +154,12 @@ __global__ void __launch_bounds__(kThreads) cut_groups(const __grid_constant__ S
     const int most = masked ? groups.capacity : routes.tokens;
     const int count = expert < routes.local_experts ? max(0, min(groups.counts[expert], most)) : 0;
     const int rows = masked ? groups.capacity : round_up(count, groups.alignment);
-    const int batches = ceil_div(count, args.batch_tokens);
+    const int batches = ceil_div(count, args.schedule.batch_tokens());
     const uint64_t before =
         sum_before(uint64_t(batches) << 32 | (expert < routes.local_experts ? rows : 0), totals);
     write_bands(args, {expert, int(before), count, int(before >> 32)}, batches);
   }
-  end_bands(args.schedule, totals >> 32);
+  end_bands(args, totals >> 32);
   wait_for_previous_kernel();
 }
 

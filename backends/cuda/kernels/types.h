@@ -110,6 +110,9 @@ struct Activation {
   float beta = -0.0F;       // adding -0 changes nothing
   bool adjusts_up = false;  // by the limit or beta
   bool gated = true;
+  bool is_bf16_silu = false;  // and gated, with no parameter
+
+  __host__ __device__ constexpr bool pairs_rows() const { return gate_table != nullptr && gated; }
 };
 
 }  // namespace cuda_backend

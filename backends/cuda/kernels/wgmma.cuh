@@ -1,21 +1,18 @@
-// Hopper's asynchronous matrix instruction: 64 weight rows by N tokens by 32 bytes.
+// Hopper's asynchronous matrix instruction: 64 rows by kWidth rows by 32 bytes.
 #pragma once
 
 #include <type_traits>
 
+#include "kernels/mma.cuh"
 #include "kernels/shared_memory.cuh"
-#include "kernels/types.h"
 
 namespace cuda_backend {
-
-template <MmaInput kInput>
-using MmaSum = std::conditional_t<kInput == MmaInput::Int8, int32_t, float>;
 
 // Rows of 128 bytes with the 128-byte swizzle, from an address that is a multiple of 1024.
 class MatrixDescriptor {
  public:
   __device__ __forceinline__ explicit MatrixDescriptor(const void* matrix)
-      : low_(shared_address(matrix) >> 4) {}
+      : low_((shared_address(matrix) & 0x3ffff) >> 4) {}
 
   // The operand of a step's `instruction`, which starts 32 bytes after the one before.
   __device__ __forceinline__ uint64_t operator[](int instruction) const {
@@ -57,12 +54,12 @@ __device__ __forceinline__ void pin(Sum* sums) {
 #define MOECHECK_SUMS_32 MOECHECK_SUMS_16 ", %14, %15, %16, %17, %18, %19, %20, %21"
 #define MOECHECK_SUMS_48 MOECHECK_SUMS_32 ", %22, %23, %24, %25, %26, %27, %28, %29"
 #define MOECHECK_SUMS_64 MOECHECK_SUMS_48 ", %30, %31, %32, %33, %34, %35, %36, %37"
-#define MOECHECK_SUMS_96 \
-  MOECHECK_SUMS_64 ", %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53"
-#define MOECHECK_SUMS_128 \
-  MOECHECK_SUMS_96 ", %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69"
-#define MOECHECK_SUMS_160 \
-  MOECHECK_SUMS_128 ", %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85"
+#define MOECHECK_SUMS_80 MOECHECK_SUMS_64 ", %38, %39, %40, %41, %42, %43, %44, %45"
+#define MOECHECK_SUMS_96 MOECHECK_SUMS_80 ", %46, %47, %48, %49, %50, %51, %52, %53"
+#define MOECHECK_SUMS_112 MOECHECK_SUMS_96 ", %54, %55, %56, %57, %58, %59, %60, %61"
+#define MOECHECK_SUMS_128 MOECHECK_SUMS_112 ", %62, %63, %64, %65, %66, %67, %68, %69"
+#define MOECHECK_SUMS_144 MOECHECK_SUMS_128 ", %70, %71, %72, %73, %74, %75, %76, %77"
+#define MOECHECK_SUMS_160 MOECHECK_SUMS_144 ", %78, %79, %80, %81, %82, %83, %84, %85"
 
 #define MOECHECK_BIND_8(c, i) \
   c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
@@ -70,9 +67,12 @@ __device__ __forceinline__ void pin(Sum* sums) {
 #define MOECHECK_BIND_32(c) MOECHECK_BIND_16(c), MOECHECK_BIND_8(c, 8)
 #define MOECHECK_BIND_48(c) MOECHECK_BIND_32(c), MOECHECK_BIND_8(c, 16)
 #define MOECHECK_BIND_64(c) MOECHECK_BIND_48(c), MOECHECK_BIND_8(c, 24)
-#define MOECHECK_BIND_96(c) MOECHECK_BIND_64(c), MOECHECK_BIND_8(c, 32), MOECHECK_BIND_8(c, 40)
-#define MOECHECK_BIND_128(c) MOECHECK_BIND_96(c), MOECHECK_BIND_8(c, 48), MOECHECK_BIND_8(c, 56)
-#define MOECHECK_BIND_160(c) MOECHECK_BIND_128(c), MOECHECK_BIND_8(c, 64), MOECHECK_BIND_8(c, 72)
+#define MOECHECK_BIND_80(c) MOECHECK_BIND_64(c), MOECHECK_BIND_8(c, 32)
+#define MOECHECK_BIND_96(c) MOECHECK_BIND_80(c), MOECHECK_BIND_8(c, 40)
+#define MOECHECK_BIND_112(c) MOECHECK_BIND_96(c), MOECHECK_BIND_8(c, 48)
+#define MOECHECK_BIND_128(c) MOECHECK_BIND_112(c), MOECHECK_BIND_8(c, 56)
+#define MOECHECK_BIND_144(c) MOECHECK_BIND_128(c), MOECHECK_BIND_8(c, 64)
+#define MOECHECK_BIND_160(c) MOECHECK_BIND_144(c), MOECHECK_BIND_8(c, 72)
 
 #define MOECHECK_WGMMA(n, shape, a_operand, modifiers, sum)                                           \
   asm volatile(                                                                                       \
@@ -81,18 +81,21 @@ __device__ __forceinline__ void pin(Sum* sums) {
                                                                           ", %4, add" modifiers "; }" \
       : MOECHECK_BIND_A, "+l"(b), "+r"(add), MOECHECK_BIND_##n(sum))
 
-#define MOECHECK_FOR_WIDTH(...)                                   \
-  if constexpr (kTokens == 16) MOECHECK_WGMMA(16, __VA_ARGS__);   \
-  if constexpr (kTokens == 32) MOECHECK_WGMMA(32, __VA_ARGS__);   \
-  if constexpr (kTokens == 48) MOECHECK_WGMMA(48, __VA_ARGS__);   \
-  if constexpr (kTokens == 64) MOECHECK_WGMMA(64, __VA_ARGS__);   \
-  if constexpr (kTokens == 96) MOECHECK_WGMMA(96, __VA_ARGS__);   \
-  if constexpr (kTokens == 128) MOECHECK_WGMMA(128, __VA_ARGS__); \
-  if constexpr (kTokens == 160) MOECHECK_WGMMA(160, __VA_ARGS__); \
-  static_assert(kTokens == 16 || kTokens == 48 || (kTokens % 32 == 0 && kTokens <= 160))
+#define MOECHECK_FOR_WIDTH(...)                                  \
+  if constexpr (kWidth == 16) MOECHECK_WGMMA(16, __VA_ARGS__);   \
+  if constexpr (kWidth == 32) MOECHECK_WGMMA(32, __VA_ARGS__);   \
+  if constexpr (kWidth == 48) MOECHECK_WGMMA(48, __VA_ARGS__);   \
+  if constexpr (kWidth == 64) MOECHECK_WGMMA(64, __VA_ARGS__);   \
+  if constexpr (kWidth == 80) MOECHECK_WGMMA(80, __VA_ARGS__);   \
+  if constexpr (kWidth == 96) MOECHECK_WGMMA(96, __VA_ARGS__);   \
+  if constexpr (kWidth == 112) MOECHECK_WGMMA(112, __VA_ARGS__); \
+  if constexpr (kWidth == 128) MOECHECK_WGMMA(128, __VA_ARGS__); \
+  if constexpr (kWidth == 144) MOECHECK_WGMMA(144, __VA_ARGS__); \
+  if constexpr (kWidth == 160) MOECHECK_WGMMA(160, __VA_ARGS__); \
+  static_assert(kWidth % 16 == 0 && kWidth <= 160)
 
 // d = a * b + (add ? d : 0), with both operands in shared memory.
-template <MmaInput kInput, int kTokens>
+template <MmaInput kInput, int kWidth>
 __device__ __forceinline__ void wgmma(MmaSum<kInput>* d, uint64_t a, uint64_t b, uint32_t add = 1) {
   uint32_t unused[3] = {};
 #define MOECHECK_BIND_A "+l"(a), "+r"(unused[0]), "+r"(unused[1]), "+r"(unused[2])
@@ -108,10 +111,9 @@ __device__ __forceinline__ void wgmma(MmaSum<kInput>* d, uint64_t a, uint64_t b,
 #undef MOECHECK_BIND_A
 }
 
-// d += a * b, with a in registers, which must not change until the instruction is complete.
-template <MmaInput kInput, int kTokens>
-__device__ __forceinline__ void wgmma(float* d, uint32_t (&a)[4], uint64_t b) {
-  uint32_t add = 1;
+// The same with a in registers, which must not change until the instruction is complete.
+template <MmaInput kInput, int kWidth>
+__device__ __forceinline__ void wgmma(float* d, uint32_t (&a)[4], uint64_t b, uint32_t add = 1) {
 #define MOECHECK_BIND_A "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])
   if constexpr (kInput == MmaInput::Bf16) {
     MOECHECK_FOR_WIDTH("k16.f32.bf16.bf16", "{%0, %1, %2, %3}", ", 1, 1, 0", "+f");

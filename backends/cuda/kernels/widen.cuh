@@ -1,9 +1,9 @@
 // Turns the packed codes of a widened tile into A fragments of D((code - zero) * scale).
 //
 // One step of a tile holds, for each of 128 threads, the codes of its four fragments in 16-byte words. The
-// two codes of a register lie 16 bits apart. After them come the factors of each pair of rows g and g + 8.
-// Widening takes most of a kernel's instructions, so e2m1 codes for bf16 have a layout of their own:
-// fp4_bits.h.
+// two codes of a register lie 16 bits apart. A piece's factors follow the codes of both its steps, as
+// [step][pair of rows g and g + 8][word], or as [word][pair of rows] if its steps share them. Widening takes
+// most of a kernel's instructions, so e2m1 codes for bf16 have a layout of their own: fp4_bits.h.
 #pragma once
 
 #include <type_traits>
@@ -60,65 +60,137 @@ __device__ __forceinline__ uint32_t row_factor_pair(uint32_t of_rows, int row) {
   return bit_cast<uint32_t>(row == 0 ? __low2half2(halves) : __high2half2(halves));
 }
 
-// Calls visit(std::bool_constant<kVariant>) for widen_step(). Two codes have a second way to be widened, and
-// a branch within each step would cost up to 5%.
+// A 4-bit integer whose top bit is the lowest of D's exponent is the D of its value times a tiny power of
+// two. A scale below this can take the inverse of that, and then one FMA also subtracts the zero point 8.
+inline constexpr float kFirstLargeInt4Scale = 0.5F;
+
+// Whether the expert's codes are widened in their second way; a branch within each step would cost 10% or
+// more. That of Mxfp4 takes large scales, and that of Int4 also zero points and short groups.
+template <WeightCode kCode, Dtype kDtype>
+__device__ __forceinline__ bool needs_variant(const PackedWeights& weights, int expert) {
+  if (kCode == WeightCode::Byte) return weights.integer;
+  if (kCode == WeightCode::Nvfp4) return weights.restores_nvfp4;
+  if (kCode == WeightCode::Int4 && weights.factor_words > 1) return true;
+  return may_have_large_scales(kCode, kDtype) && __ldg(weights.large_scales + expert) != 0;
+}
+
+// Calls visit(std::bool_constant<kVariant>) for StepCodes.
 template <WeightCode kCode, Dtype kDtype, class Visit>
-__device__ __forceinline__ void with_widening(const PackedWeights& weights, Visit visit) {
-  if constexpr (kCode == WeightCode::Byte || (kCode == WeightCode::Nvfp4 && has_fp4_bits(kCode, kDtype))) {
-    if (kCode == WeightCode::Byte ? weights.integer : weights.restores_nvfp4) return visit(std::true_type{});
+__device__ __forceinline__ void with_widening(bool variant, Visit visit) {
+  if constexpr (kCode == WeightCode::Byte || kCode == WeightCode::Int4 || has_fp4_bits(kCode, kDtype)) {
+    if (variant) return visit(std::true_type{});
   }
   visit(std::false_type{});
 }
 
+// What one thread has of one step of a tile.
 template <WeightCode kCode, Dtype kDtype, bool kVariant>
-__device__ __forceinline__ void widen_step(const uint8_t* tile, int thread,
-                                           uint32_t (&fragments)[kStepInstructions][4]) {
-  constexpr int kBits = code_bits(kCode);
-  constexpr int kWordPairs = 16 / kBits;
-  struct alignas(4 * step_factors(kCode)) Factors {
-    uint32_t of_rows[step_factors(kCode)];
-  };
-  Packed words[kBits / 4];
+class StepCodes {
+ public:
+  StepCodes() = default;
+
+  // `codes` are those of the step, and `factors` those of its piece.
+  __device__ __forceinline__ StepCodes(const PackedWeights& weights, const uint8_t* codes,
+                                       const uint8_t* factors, int step, uint32_t thread) {
 #pragma unroll
-  for (int i = 0; i < kBits / 4; ++i) words[i] = load_aligned(tile + (i * kWarpgroupSize + thread) * 16);
-  const Factors factors = reinterpret_cast<const Factors*>(tile + tile_code_bytes(kCode))[thread / 4];
-  const auto for_each_pair = [&](auto visit) {
-#pragma unroll
-    for (int pair = 0; pair < 4 * kStepInstructions; ++pair) {
-      const int index = kCode == WeightCode::Nvfp4 ? pair / 4 : pair / 8;
-      visit(pair, fragments[pair / 4][pair % 4], row_factor_pair(factors.of_rows[index], pair % 2));
+    for (int i = 0; i < kBits / 4; ++i) words_[i] = load_aligned(codes + (i * kWarpgroupSize + thread) * 16);
+    if constexpr (kCode == WeightCode::Int4) {
+      if (!kVariant || weights.factor_words < 2 * kFactorWords) {
+        const uint32_t* shared = reinterpret_cast<const uint32_t*>(factors) + thread / 4;
+        const uint32_t zero =
+            weights.factor_words > 1 ? shared[kFactorWordBytes / 4] : both_halves(integer_base(kDtype) + 8);
+        factors_ = {{*shared, *shared, zero, zero}};
+        return;
+      }
     }
+    factors_ = reinterpret_cast<const Factors*>(factors)[step * (kTileRows / 2) + thread / 4];
+  }
+
+  // The fragments of the step's instructions `first` and `first` + 1, which are 32 columns.
+  __device__ __forceinline__ void widen(int first, uint32_t (*fragments)[4]) const {
+    const RowFactors of_first = row_factors(first);
+    const RowFactors of_second = kCode == WeightCode::Nvfp4 ? row_factors(first + 1) : of_first;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const RowFactors& factors = i < 4 ? of_first : of_second;
+      fragments[i / 4][i % 4] = widen_pair(4 * first + i, factors.scale[i % 2], factors.other[i % 2]);
+    }
+  }
+
+ private:
+  static constexpr int kBits = code_bits(kCode);
+  static constexpr int kWordPairs = 16 / kBits;
+  static constexpr int kFactorWords = most_factor_words(kCode, kDtype) / 2;
+  static constexpr bool kHasScaleBytes = kCode == WeightCode::Mxfp4 && has_fp4_bits(kCode, kDtype);
+  static constexpr int kFraction = kDtype == Dtype::Bf16 ? 7 : 10;
+
+  struct alignas(4 * kFactorWords) Factors {
+    uint32_t of_rows[kFactorWords];
   };
 
-  for_each_pair([&](int pair, uint32_t& value, uint32_t /*scale*/) {
-    const uint32_t word = words[pair / kWordPairs / 4].pairs[pair / kWordPairs % 4];
-    const int position = pair % kWordPairs * kBits;
-    if constexpr (has_fp4_bits(kCode, kDtype)) {
-      value = extract_fp4_pair(word, pair % kWordPairs);
+  __device__ __forceinline__ static constexpr uint32_t power_of_two(int exponent) {
+    return both_halves((exponent + (kDtype == Dtype::Bf16 ? 127 : 15)) << kFraction);
+  }
+
+  // For rows g and g + 8, in both halves. What the other one is depends on the code.
+  struct RowFactors {
+    uint32_t scale[2];
+    uint32_t other[2];
+  };
+
+  __device__ __forceinline__ RowFactors row_factors(int instruction) const {
+    uint32_t scales = 0;
+    uint32_t others = 0;
+    if constexpr (kHasScaleBytes) {
+      scales = extract_mx_scales(factors_.of_rows[0], instruction / 2);
+    } else {
+      scales = factors_.of_rows[kCode == WeightCode::Nvfp4 ? instruction : instruction / 2];
+    }
+    if constexpr (kHasScaleBytes && kVariant) {
+      // A large scale is applied by itself, after the factor.
+      const auto stored = bit_cast<__nv_bfloat162>(scales);
+      const auto nan_byte = bit_cast<__nv_bfloat162>(both_halves(kMxNanByte << kFraction));
+      const uint32_t large = __hle2_mask(stored, nan_byte);
+      others = (large & power_of_two(126)) | (~large & power_of_two(0));
+      scales = (scales + (large & both_halves(kFirstLargeMxExponent << kFraction))) |
+               __heq2_mask(stored, nan_byte);
+    } else if constexpr (kCode == WeightCode::Int4 && kVariant) {
+      others = factors_.of_rows[2 + instruction / 2];
     } else if constexpr (kCode == WeightCode::Int4) {
-      value = subtract_pairs(kDtype, biased_pair<kDtype, 15>(word >> position),
-                             row_factor_pair(factors.of_rows[2 + pair / 8], pair % 2));
+      constexpr uint32_t kMinus = both_halves(0x8000);
+      others = multiply_pairs(kDtype, scales, kMinus | power_of_two(3));
+      scales = multiply_pairs(kDtype, others, kMinus | power_of_two(kDtype == Dtype::Bf16 ? 126 : 14));
+    }
+    return {{row_factor_pair(scales, 0), row_factor_pair(scales, 1)},
+            {row_factor_pair(others, 0), row_factor_pair(others, 1)}};
+  }
+
+  __device__ __forceinline__ uint32_t widen_pair(int pair, uint32_t scale, uint32_t other) const {
+    const uint32_t word = words_[pair / kWordPairs / 4].pairs[pair / kWordPairs % 4];
+    const int position = pair % kWordPairs * kBits;
+    uint32_t value = 0;
+    if constexpr (kCode == WeightCode::Int4 && !kVariant) {
+      constexpr int kPlace = kFraction - 3;
+      value = position < kPlace ? word << (kPlace - position) : word >> (position - kPlace);
+      return multiply_add_pairs(kDtype, value & both_halves(15 << kPlace), scale, other);
+    } else if constexpr (kCode == WeightCode::Int4) {
+      value = subtract_pairs(kDtype, biased_pair<kDtype, 15>(word >> position), other);
+    } else if constexpr (has_fp4_bits(kCode, kDtype)) {
+      value = extract_fp4_pair(word, pair % kWordPairs);
+      if (kHasScaleBytes && kVariant) value = multiply_pairs(kDtype, value, other);
     } else if constexpr (kVariant) {
       value = int8_pair<kDtype>(word >> position);
     } else {
       value = decode_pair<kDtype, kBits>(word << (16 - kBits - position));
     }
-  });
-  if constexpr (kCode == WeightCode::Mxfp4 && has_fp4_bits(kCode, kDtype)) {
-    if (__any_sync(0xffffffffU, ((factors.of_rows[0] | factors.of_rows[1]) & both_halves(0x8000)) != 0)) {
-      for_each_pair([&](int /*pair*/, uint32_t& value, uint32_t scale) {
-        const float rest = (scale & 0x8000) != 0 ? -kFp4BitsFactor : 1;
-        value = multiply_pairs(kDtype, value, pack_pair(kDtype, rest, rest));
-      });
-    }
-  }
-  for_each_pair(
-      [&](int /*pair*/, uint32_t& value, uint32_t scale) { value = multiply_pairs(kDtype, value, scale); });
-  if constexpr (kCode == WeightCode::Nvfp4 && kVariant) {
-    for_each_pair([&](int /*pair*/, uint32_t& value, uint32_t /*scale*/) {
+    value = multiply_pairs(kDtype, value, scale);
+    if (kCode == WeightCode::Nvfp4 && kVariant)
       value = multiply_pairs(kDtype, value, pack_pair(kDtype, kNvfp4SumFactor, kNvfp4SumFactor));
-    });
+    return value;
   }
-}
+
+  Packed words_[kBits / 4];
+  Factors factors_;
+};
 
 }  // namespace cuda_backend

@@ -5,8 +5,10 @@
 #include <cmath>
 
 #include "activation_table.h"
+#include "kernels/silu.h"
 #include "reference/formats/convert.h"
 #include "reference/functions/activation.h"
+#include "reference/functions/nvidia_functions.h"
 
 namespace {
 
@@ -60,6 +62,20 @@ TEST(CudaActivation, GateTableEqualsTheReferenceOnEveryInput) {
             << inputs[table[i]] << ", not " << expected[i];
       }
     }
+  }
+}
+
+struct ModelledUnit {
+  static float ex2(float x) { return moecheck::nvidia::ex2(x); }
+  static float rcp(float x) { return moecheck::nvidia::rcp(x); }
+};
+
+TEST(CudaActivation, ComputedSiluEqualsTheTableOnEveryInput) {
+  const std::vector<float> inputs = every_value(Dtype::Bf16);
+  const std::vector<uint16_t> table = cuda_backend::gate_table({Kind::Silu, Dtype::Bf16});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const float computed = cuda_backend::bf16_silu<ModelledUnit>(inputs[i]);
+    ASSERT_TRUE(same_value(moecheck::round_to(moecheck::kBf16, computed), inputs[table[i]])) << inputs[i];
   }
 }
 
