@@ -125,6 +125,20 @@ Culprit plain_culprit(const FailedProbe& plain) {
   return outputs_agree_on_h(plain.test.problem, wrong) ? Culprit::BeforeGemm2 : Culprit::FromGemm2;
 }
 
+// In the weight's probe one route of each token counts. If some tokens get zeros and the others are right,
+// that route was left out of the sum, or overwritten.
+bool loses_routes(const FailedProbe& probe) {
+  std::optional<Mismatch> mismatch = mismatch_of(probe);
+  if (!mismatch) return false;
+  const WrongElements wrong(probe.test.problem, {}, std::move(*mismatch));
+  return std::ssize(wrong.rows()) < wrong.height() &&
+         std::ranges::all_of(
+             wrong.rows(),
+             [&](const WrongRow& row) {
+               return std::ranges::all_of(wrong.actual(row.index), [](float value) { return value == 0; });
+             });
+}
+
 // A stage that rounds wrongly spoils its own probe and those of earlier stages, whose awkward values pass
 // through it. So the last probe that fails names the stage, unless it borrows from an earlier stage whose
 // probe fails too.
@@ -135,7 +149,7 @@ Culprit last_culprit(const FailedProbes& failed) {
   const auto is_accounted_for = [&](Data probe) {
     switch (probe) {
       case ProbeSum:
-        return fails_grossly(ProbeWeight);
+        return fails_grossly(ProbeWeight) && !(failed.size() == 2 && loses_routes(failed.at(ProbeWeight)));
       case ProbeGemm2:
         return fails_grossly(ProbeW2Codes) || fails_grossly(ProbeW2Scales);
       case ProbeW2Scales:

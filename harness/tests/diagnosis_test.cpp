@@ -85,6 +85,13 @@ TEST_F(OneBug, SaysWhatSeparatesFailingCasesFromPassingOnes) {
   EXPECT_THAT(found.out, HasSubstr("only with more than one column block of scales in W2"));
 }
 
+TEST_F(OneBug, ALostRouteIsBlamedOnTheSum) {
+  const testing::CommandResult found =
+      testing::run_moecheck({"check", "--backend", testing::build_dir() / "tests/plugins/flawed.so",
+                             "--tactic", "first_route_only", "--shrink", "0", "bf16 tokens=9"});
+  EXPECT_THAT(found.out, HasSubstr("the sum over routes"));
+}
+
 TEST(Conditions, NeedMoreEvidenceThanChanceGives) {
   std::vector<CaseLine> failing;
   std::vector<CaseLine> passing;

@@ -14,7 +14,7 @@
   X(follows_last_weights) X(touches_next_row) X(touches_every_expert) X(second_tp_rank) X(first_ep_rank) \
   X(graph_keeps_ids) X(graph_keeps_weights) X(truncates_at_capacity) X(always_errs) X(stalls) \
   X(graph_teardown) X(graph_keeps_freed_memory) X(tires) X(only_empty_calls) X(one_batch) \
-  X(two_errors) X(keeps_its_result) X(rare_rows) X(hangs)
+  X(two_errors) X(keeps_its_result) X(rare_rows) X(hangs) X(first_route_only)
 // clang-format on
 #define AS_ENUMERATOR(name) FLAW_##name,
 #define AS_NAME(name) #name,
@@ -78,7 +78,7 @@ static void add_expert(const Job* job, int64_t expert, float* sums, uint16_t* h)
   int64_t rows = 0;
   for (int64_t route = 0; route < job->tokens * job->top_k; ++route) rows += job->ids[route] == expert;
   for (int64_t route = 0, row = 0; route < job->tokens * job->top_k; ++route) {
-    if (job->ids[route] != expert) continue;
+    if (job->ids[route] != expert || (job->flaw == FLAW_first_route_only && route % job->top_k > 0)) continue;
     const uint16_t* x = job->x + route / job->top_k * job->hidden;
     for (int64_t i = 0; i < job->width; ++i) {
       const float gate = dot(x, w13 + i * job->hidden, job->hidden);
