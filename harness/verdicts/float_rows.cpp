@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/core/huge_pages.h"
 #include "reference/formats/format.h"
 
 namespace moecheck {
@@ -113,7 +114,8 @@ FloatRows::FloatRows(int64_t rows, int64_t cols)
     : rows_(rows),
       cols_(cols),
       stride_(round_up(cols, kFloatLanes)),
-      blocks_(element_count({round_up(rows, kTileRows), stride_ / kFloatLanes})) {}
+      blocks_(
+          vector_on_huge_pages<Block>(element_count({round_up(rows, kTileRows), stride_ / kFloatLanes}))) {}
 
 bool FloatRows::all_zero() const { return largest_magnitude_bits(data(0), rows_ * stride_) == 0; }
 

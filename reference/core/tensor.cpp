@@ -1,7 +1,5 @@
 #include "reference/core/tensor.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -9,6 +7,7 @@
 #include <stdexcept>
 
 #include "reference/core/error.h"
+#include "reference/core/huge_pages.h"
 #include "reference/core/names.h"
 
 namespace moecheck {
@@ -18,14 +17,6 @@ constexpr EnumNames<DType, 13> kDTypeNames{
     "dtype", {"BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "BF16", "F32", "F64"}};
 constexpr std::array<size_t, 13> kByteWidths{1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8};
 constexpr std::align_val_t kCacheLine{64};
-
-// A large tensor is often written only once, and a fault for each small page then costs more than the
-// writing.
-void prefer_huge_pages(void* data, size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20;
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr)
-    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-}
 
 }  // namespace
 

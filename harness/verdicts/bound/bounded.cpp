@@ -5,6 +5,7 @@
 #include "harness/verdicts/bound/choice_fit.h"
 #include "harness/verdicts/bound/stages.h"
 #include "harness/verdicts/compare.h"
+#include "reference/core/parallel.h"
 #include "reference/formats/convert.h"
 #include "reference/layer/sender.h"
 
@@ -98,14 +99,15 @@ std::vector<int64_t> screen_tokens(const BoundedLayer& layer, Tokens tokens) {
   const size_t count = layer.spec.top_k * layer.spec.intermediate >= kScreenValues ? 1 : 2;
   if (tokens.size() <= count) return {};
   const Tensor& out = require_tensor(layer.submission.outputs, "out");
-  std::vector<std::pair<double, int64_t>> by_size;
-  for (const int64_t token : tokens) {
+  std::vector<std::pair<double, int64_t>> by_size(tokens.size());
+  parallel_rows(std::ssize(tokens), layer.spec.hidden, [&](int64_t index) {
+    const int64_t token = tokens[index];
     const bool finite_input =
         std::ranges::all_of(to_floats(layer.x[token]), [](float value) { return std::isfinite(value); });
     double size = 0;
     for (const float value : to_floats(out[token])) size += std::fabs(value);
-    by_size.emplace_back(std::isfinite(size) && finite_input ? -size : 0, token);
-  }
+    by_size[index] = {std::isfinite(size) && finite_input ? -size : 0, token};
+  });
   std::ranges::sort(by_size);
   std::set<int64_t> chosen;
   for (size_t i = 0; i < count; ++i) chosen.insert(by_size[i].second);

@@ -192,8 +192,11 @@ std::vector<ChoiceFit> ChoiceFitter::test(std::vector<EnvelopeSum>& sums) const 
   for (size_t output = 0; output < sums.size(); ++output) {
     const Envelope envelope = std::move(sums[output]).finish();
     std::vector<float> expected(actual.size());
-    std::ranges::transform(envelope.rows.values, expected.begin(), [](const Uncertain& y) {
-      return std::isfinite(y.slack) ? static_cast<float>(y.value) : std::numeric_limits<float>::quiet_NaN();
+    const int64_t width = envelope.rows.width;
+    parallel_rows(std::ssize(token_of_row), width, [&](int64_t row) {
+      std::ranges::transform(envelope.rows[row], &expected[row * width], [](const Uncertain& y) {
+        return std::isfinite(y.slack) ? static_cast<float>(y.value) : std::numeric_limits<float>::quiet_NaN();
+      });
     });
     results.push_back({test_against(layer_, envelope, actual, token_of_row), std::move(expected),
                        outputs_[output].choices});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/verdicts/bound/hidden.h"
+#include "reference/core/huge_pages.h"
 
 namespace moecheck {
 
@@ -20,7 +21,10 @@ struct Uncertain {
 struct UncertainRows {
   UncertainRows() = default;
   UncertainRows(int64_t rows, int64_t row_length, int draws_per_row)
-      : width(row_length), draw_count(draws_per_row), values(rows * width), draws(rows * draw_count, width) {}
+      : width(row_length),
+        draw_count(draws_per_row),
+        values(vector_on_huge_pages<Uncertain>(rows * width)),
+        draws(rows * draw_count, width) {}
 
   std::span<Uncertain> operator[](int64_t row) { return std::span(values).subspan(row * width, width); }
   std::span<const Uncertain> operator[](int64_t row) const {

@@ -21,9 +21,11 @@ void EnvelopeSum::add(const ExpertRoutes& routes, const UncertainRows& results) 
 
 void EnvelopeSum::add_to_sums(const ExpertRoutes& routes, const UncertainRows& results) {
   UncertainRows& sums = envelope_.rows;
-  for (int64_t route = 0; route < routes.size(); ++route) {
-    int64_t row = std::ranges::lower_bound(tokens_, routes.tokens[route]) - tokens_.begin();
-    if (layer_.spec.unsummed) row = row * layer_.spec.top_k + routes.slots[route];
+  const auto row_of = [&](int64_t route) {
+    const int64_t token = std::ranges::lower_bound(tokens_, routes.tokens[route]) - tokens_.begin();
+    return layer_.spec.unsummed ? token * layer_.spec.top_k + routes.slots[route] : token;
+  };
+  const auto add_route = [&](int64_t route, int64_t row) {
     Contribution contribution{routes.id,
                               std::vector<float>(sums.width),
                               routes.local,
@@ -37,7 +39,16 @@ void EnvelopeSum::add_to_sums(const ExpertRoutes& routes, const UncertainRows& r
     }
     envelope_.contributions[row].push_back(std::move(contribution));
     add_rows(results.draws, route * sums.draw_count, sums.draws, row * sums.draw_count, sums.draw_count);
-  }
+  };
+  // A token may name an expert twice, so each row belongs to one task, which adds its routes in order.
+  constexpr int64_t kValuesOfATask = 4096;
+  const int64_t tasks =
+      std::min<int64_t>(routes.size() * sums.width / kValuesOfATask + 1, 2 * int64_t{thread_count()});
+  parallel_for(tasks, [&](int64_t task) {
+    for (int64_t route = 0; route < routes.size(); ++route) {
+      if (const int64_t row = row_of(route); row % tasks == task) add_route(route, row);
+    }
+  });
 }
 
 // A kernel may round each product. The sum of those that vLLM rounds counts as one of the adds.
