@@ -18,8 +18,6 @@ namespace {
 
 constexpr double kLeastSetupSeconds = 120;
 constexpr uint8_t kSecondPoisonMask = 0xA5;
-// A larger call is unlikely to end within a brief hold-up of the default stream.
-constexpr int64_t kLargestFileHeldUpBriefly = int64_t{2} << 20;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
@@ -348,8 +346,7 @@ class WorkerClient::Requests {
   RunResult call(const std::string& command, const PlannedCall& job, PreparedSet& set,
                  const Params& settings = {}) {
     Request request = request_for(command, job, set);
-    request.options.set("brief_hold_up",
-                        worker_.rank_link() == nullptr && job.frame.file_size() <= kLargestFileHeldUpBriefly);
+    request.options.set("brief_hold_up", worker_.rank_link() == nullptr);
     request.options.merge(settings);
     const bool is_first = !set.warm_tactics.contains(job.tactic);
     const double timeout = is_first ? worker_.timeouts().first_call : worker_.timeouts().call;

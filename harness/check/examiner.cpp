@@ -219,7 +219,7 @@ void Examiner::add_properties(Examination& examination, Backend& backend, const 
   };
   PropertyReport report =
       check_properties({backend, weights_->reuse(test), result.tactic, examination.acceptance.claims,
-                        routing_stages(examination.acceptance), examination.outputs, judge_rows},
+                        routing_stages(examination.acceptance), examination.outputs, judge_rows, rehearses_},
                        properties);
   for (const std::string& check : report.checks) {
     if (std::ranges::count(result.checks, check) == 0) result.checks.push_back(check);

@@ -197,6 +197,8 @@ bool PropertyChecker::compare(const PropertyCall& probe, const Variant& variant,
     note(probe.property);
     return true;
   }
+  // Whatever the bits are, no further call would follow from them.
+  if (first_.is_rehearsal && probe.same_bits) return true;
   if (!variant.spoiled_rows.empty()) outputs.at("out") = outputs.at("out").clone();
   for (const int64_t row : variant.spoiled_rows)
     std::ranges::copy(first_.outputs.at("out")[row].bytes(), outputs.at("out")[row].mutable_bytes().begin());

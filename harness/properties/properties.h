@@ -30,6 +30,7 @@ struct FirstCall {
   const std::vector<std::string>& stages;  // that judging needs
   const TensorMap& outputs;
   RowJudge judge;
+  bool is_rehearsal = false;  // only the calls matter, and not what they give
 };
 
 // A property that does not hold, and the call that showed it.

@@ -2,38 +2,61 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "reference/core/parallel.h"
 
 namespace moecheck {
 namespace {
 
-// One leaves cores idle in its serial parts, and many would crowd out the backend's calls.
-constexpr std::ptrdiff_t kWideTasksAtOnce = 3;
+constexpr int kFewThreads = 4;
+// A task on all threads leaves cores idle in its serial parts, and many would crowd out the backend's calls.
+constexpr std::ptrdiff_t kTasksOfAllAtOnce = 2;
 constexpr int kNiceness = 10;
+constexpr size_t kMostGarbage = 8;
+constexpr double kMostGarbageBytes = 64e6;
 
 }  // namespace
 
 Background::Background(size_t tasks_at_once)
-    : free_turns_(static_cast<std::ptrdiff_t>(tasks_at_once)), free_wide_turns_(kWideTasksAtOnce) {}
+    : threads_(thread_count()),
+      free_turns_(static_cast<std::ptrdiff_t>(tasks_at_once)),
+      turns_of_few_(threads_ / kFewThreads + 2),
+      turns_of_all_(kTasksOfAllAtOnce) {}
 
-void Background::discard(std::shared_ptr<void> garbage) {
+void Background::discard(std::shared_ptr<void> garbage, double bytes) {
+  garbage_.push_back(std::move(garbage));
+  garbage_bytes_ += bytes;
+  if (garbage_.size() < kMostGarbage && garbage_bytes_ < kMostGarbageBytes) return;
+  garbage_bytes_ = 0;
   while (!discards_.empty() && is_ready(discards_.front())) discards_.pop_front();
   discards_.push_back(
-      std::async(std::launch::async, [last = std::move(garbage)]() mutable { last.reset(); }));
+      std::async(std::launch::async, [last = std::exchange(garbage_, {})]() mutable { last.clear(); }));
 }
 
-Background::Turn::Turn(Background& background, int threads) : background_(background), is_wide_(threads > 1) {
-  set_thread_count(threads);
+void Background::await_discarded() {
+  garbage_.clear();
+  garbage_bytes_ = 0;
+  discards_.clear();
+}
+
+Background::Turn::Turn(Background& background, Width width)
+    : background_(background),
+      wide_turns_(width == Width::Few ? &background.turns_of_few_ : &background.turns_of_all_) {
+  if (width == Width::One) wide_turns_ = nullptr;
+  set_thread_count(width == Width::All
+                       ? background.threads_
+                       : std::min(width == Width::Few ? kFewThreads : 1, background.threads_));
   std::ignore = nice(kNiceness);  // on Linux, of this thread and of those that it starts
-  if (is_wide_) background_.free_wide_turns_.acquire();
+  if (wide_turns_ != nullptr) wide_turns_->acquire();
   background_.free_turns_.acquire();
 }
 
 Background::Turn::~Turn() {
   background_.free_turns_.release();
-  if (is_wide_) background_.free_wide_turns_.release();
+  if (wide_turns_ != nullptr) wide_turns_->release();
 }
 
 }  // namespace moecheck

@@ -17,6 +17,8 @@
 namespace moecheck {
 namespace {
 
+using Width = Background::Width;
+
 constexpr double kShareOfMemory = 0.25;
 constexpr int kLargestHeapBlock = 32 << 20;  // glibc allows no more
 // A thread's stack and heap, and what a small case needs to be judged.
@@ -27,7 +29,7 @@ constexpr double kCallsOnATape = 32;
 constexpr size_t kLeadOfAJob = 8;
 // The other weights that a case's properties need are made early up to so many times its own, in all.
 constexpr double kWeightsOfASlot = 4;
-// A case past either of these gets all threads: on one, it would hold up the results after it.
+// A case past either of these gets several threads: on one, it would hold up the results after it.
 constexpr double kMostProductsOfAThread = 2e9;
 constexpr double kMostWeightBytesOfAThread = 32e6;
 
@@ -61,10 +63,9 @@ bool gets_through(Work work) {
 Pipeline::Pipeline(Run& run, JobPlan plan)
     : run_(run),
       plan_(std::move(plan)),
-      threads_(thread_count()),
       budget_(kShareOfMemory * static_cast<double>(available_memory())),
       jobs_(static_cast<size_t>(
-          std::clamp<double>(budget_ / kBytesOfAJob, 1, run.options().jobs.value_or(threads_)))),
+          std::clamp<double>(budget_ / kBytesOfAJob, 1, run.options().jobs.value_or(thread_count())))),
       most_slots_(static_cast<size_t>(sysconf(_SC_OPEN_MAX)) / (2 * WeightScout::kMostSets)),
       background_(jobs_) {
   // Tapes are freed in bursts. Were that memory given back, each call would wait for new pages.
@@ -98,7 +99,7 @@ std::optional<Pipeline::Slot> Pipeline::slot_for(const Job& job) const {
       .other_bytes =
           kCallsOnATape * cost.token_bytes +
           (needs_other_weights(*properties, cost.weight_bytes) ? kWeightsOfASlot * cost.weight_bytes : 0),
-      .threads = is_large ? threads_ : 1};
+      .is_large = is_large};
 }
 
 bool Pipeline::fits(const Slot& slot) const {
@@ -131,8 +132,8 @@ void Pipeline::make_case(Slot& slot) {
   slot.examiner = std::make_shared<Examiner>(run_.weights(), run_.examiner().profiles());
   const bool has_many_tokens =
       estimate_cost(job.selected.line.value()).token_bytes > kMostTokenBytesOfAThread;
-  slot.made =
-      background_.run(has_many_tokens ? threads_ : 1, [&job] { return generate(job.selected.line.value()); });
+  slot.made = background_.run(has_many_tokens ? Width::Few : Width::One,
+                              [&job] { return generate(job.selected.line.value()); });
 }
 
 // Asks about the next slot, since the weights of a case that is refused are never needed. Returns whether it
@@ -172,9 +173,10 @@ void Pipeline::make_weights(Slot& slot, const Acceptance& acceptance) {
     return;
   }
   slot.made_weights = background_.run(
-      slot.threads, [this, test = slot.made.get(), &job = *slot.job, properties = slot.properties, scouts,
-                     acceptance, most_bytes = kWeightsOfASlot * slot.weight_bytes, examiner = slot.examiner,
-                     backend = slot.job->tested->backend->description()] {
+      slot.is_large ? Width::Few : Width::One,
+      [this, test = slot.made.get(), &job = *slot.job, properties = slot.properties, scouts, acceptance,
+       most_bytes = kWeightsOfASlot * slot.weight_bytes, examiner = slot.examiner,
+       backend = slot.job->tested->backend->description()] {
         Weights weights;
         gets_through([&] {
           weights = {run_.weights()->make_early(test, layout_for(test.problem, backend.layout))};
@@ -216,7 +218,7 @@ bool Pipeline::call_backend() {
 
 void Pipeline::judge_later(Slot& slot, const Case& test, std::shared_future<Judged> earlier_tactic) {
   slot.judged = background_.run(
-      slot.threads,
+      slot.is_large ? Width::All : Width::One,
       [this, test, &job = *slot.job, properties = slot.properties, examiner = slot.examiner,
        tape = slot.tape] {
         Judged judged{examiner->examine(*tape, test, job.tactic, properties)};
@@ -259,7 +261,8 @@ void Pipeline::conclude(std::optional<HeadStart> start) {
     auto done = std::make_shared<Slot>(std::move(slots_.front()));
     slots_.pop_front();
     // The tasks of one that was never called may still read what this pipeline owns.
-    if (called_ > 0) background_.discard(std::move(done));
+    const double bytes = done->weight_bytes + done->other_bytes;
+    if (called_ > 0) background_.discard(std::move(done), bytes);
   }
   if (asked_ > 0) --asked_;
   if (called_ > 0) --called_;

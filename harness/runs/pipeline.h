@@ -37,7 +37,7 @@ class Pipeline {
     std::string weights;  // equal for jobs that share theirs
     double weight_bytes = 0;
     double other_bytes = 0;
-    int threads = 1;
+    bool is_large = false;
     std::shared_future<Case> made;
     std::shared_ptr<Examiner> examiner;  // one for all the tactics of a case, which often give the same bits
     // Set when the backend has been asked whether it takes the case.
@@ -62,7 +62,6 @@ class Pipeline {
 
   Run& run_;
   JobPlan plan_;
-  int threads_;
   double budget_;  // bytes
   size_t jobs_;
   size_t most_slots_;

@@ -3,20 +3,22 @@
 namespace moecheck {
 namespace {
 
-constexpr int kFillsOfABriefHoldUp = 10;
+constexpr int kFewestFills = 10;
+constexpr int64_t kBytesReadInAFill = 150'000;
 constexpr int kFillsOfAHoldUp = 128;
 
 }  // namespace
 
-HoldUp::HoldUp(const PluginDevice& device, bool brief) : device_(&device) {
-  if (!brief || !device.has_events()) {
+HoldUp::HoldUp(const PluginDevice& device, std::optional<int64_t> brief_for) : device_(&device) {
+  const int64_t fills = brief_for ? kFewestFills + *brief_for / kBytesReadInAFill : kFillsOfAHoldUp;
+  if (fills >= kFillsOfAHoldUp || !device.has_events()) {
     device.occupy(PluginDevice::OtherStream::Default, kFillsOfAHoldUp);
     return;
   }
   start_ = device.create_event();
   stop_ = device.create_event();
   device.record(start_, PluginDevice::OtherStream::Default);
-  device.occupy(PluginDevice::OtherStream::Default, kFillsOfABriefHoldUp);
+  device.occupy(PluginDevice::OtherStream::Default, static_cast<int>(fills));
   device.record(stop_, PluginDevice::OtherStream::Default);
 }
 

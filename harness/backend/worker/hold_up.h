@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "harness/backend/worker/device.h"
 
 namespace moecheck {
@@ -7,8 +9,9 @@ namespace moecheck {
 // Keeps the default stream busy, so that what a backend queues there comes too late for its results.
 class HoldUp {
  public:
-  // Only a device with events gets a `brief` one, since only it can tell whether that was enough.
-  HoldUp(const PluginDevice& device, bool brief);
+  // A brief one is sized for a call of `brief_for` bytes. Only a device with events gets one, since only it
+  // can tell whether that was enough.
+  HoldUp(const PluginDevice& device, std::optional<int64_t> brief_for);
 
   // Call it once the results have been read. Waits for the default stream, and returns false if a brief
   // hold-up may have ended before that.

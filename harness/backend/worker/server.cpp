@@ -88,7 +88,9 @@ class Server {
     if (request.command == "repeat") return repeat(plugin.device(), *call, request.options, frame);
     std::optional<HoldUp> hold_up;
     if (request.options.flag("side_stream") && plugin.device().has_streams())
-      hold_up.emplace(plugin.device(), request.options.flag("brief_hold_up", false));
+      hold_up.emplace(plugin.device(), request.options.flag("brief_hold_up")
+                                           ? std::optional(request.workspace.offset)
+                                           : std::nullopt);
     call->launch();
     Reply reply{.fields = call->finish(frame, request.options.flag("check_weights"))};
     if (hold_up && !hold_up->end()) reply.fields.set("held_too_briefly", true);

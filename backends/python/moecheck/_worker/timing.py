@@ -41,7 +41,9 @@ class TimedCall:
         launch = self._call.launcher()
         if options.get("fresh"):
             start = options["fresh_offset"]
-            self._call.load_part_of(options["fresh"], self._frame, slice(start, start + options["fresh_bytes"]))
+            self._call.load_part_of(
+                options["fresh"], self._frame, slice(start, start + options["fresh_bytes"])
+            )
         self._prepare_sample()
         microseconds = self._timer.microseconds_of(launch)
         state = self._timer.state() if options["read_state"] else {}
