@@ -1,6 +1,7 @@
 #include "operand.h"
 
 #include "errors.h"
+#include "kernels/row_kernels.h"
 #include "quantized_rows.h"
 
 namespace cuda_backend {

@@ -67,6 +67,7 @@ class PortableGemm {
       const int64_t piece = weights.piece(job_.expert, job_.first_tile + tile, step / kPieceSteps);
       const uint8_t* from = weights.codes + piece * Config::piece_bytes(weights);
       const int own = threadIdx.x * 16;
+      // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): offsets within a piece
 #pragma unroll
       for (int byte = 0; byte < kCodeBytes; byte += kWarpgroupSize * 16)
         copy_async_16(shared_address(stage.weights[tile] + byte + own),
@@ -74,6 +75,7 @@ class PortableGemm {
       if (kPieceSteps > 1 && kPieceSteps * kCodeBytes + own < Config::piece_bytes(weights))
         copy_async_16(shared_address(stage.weights[tile] + kCodeBytes + own),
                       from + kPieceSteps * kCodeBytes + own);
+      // NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
       if (kFp8 && threadIdx.x == 0)
         copy_async_16(shared_address(stage.weight_scales[tile]), weights.block_scales + piece * 4);
     }
