@@ -49,7 +49,7 @@ void launch(const MoveBytes& args, const Stream& stream) {
   uint64_t longest = 1;
   for (int i = 0; i < args.count; ++i) longest = std::max(longest, args.spans[i].bytes);
   const auto wanted = ceil_div<int64_t>(longest, sizeof(uint4) * kWordsOfAThread * kRowThreads);
-  const int blocks_each = static_cast<int>(std::min<int64_t>(wanted, 2 * stream.multiprocessors));
+  const int blocks_each = static_cast<int>(std::min<int64_t>(wanted, int64_t{2} * stream.multiprocessors));
   launch_kernel(move_bytes, {int64_t{args.count} * blocks_each}, stream, args, blocks_each);
 }
 

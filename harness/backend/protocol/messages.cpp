@@ -1,21 +1,20 @@
 #include "harness/backend/protocol/messages.h"
 
-#include <rapidjson/document.h>
-#include <rapidjson/error/en.h>
+#include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "harness/backend/protocol/message_tree.h"
 #include "json/reader.h"
 
-// A result takes a hundred messages, so these go through RapidJSON alone, which is several times as fast as
-// the tree that files are read into.
 namespace moecheck {
 namespace {
 
-using Node = rapidjson::Value;
+using Node = MessageNode;
 
+// Several times as fast as building the tree that files are written from.
 class MessageWriter {
  public:
   MessageWriter() { writer_.StartObject(); }
@@ -82,75 +81,45 @@ class MessageWriter {
   rapidjson::Writer<rapidjson::StringBuffer> writer_{text_};
 };
 
-const Node& checked(const Node& node, bool is_right, std::string_view wanted) {
-  if (!is_right) refuse("a message has something else where {} belongs", wanted);
-  return node;
-}
-
-const Node& field(const Node& object, std::string_view key) {
-  for (const auto& entry : checked(object, object.IsObject(), "an object").GetObject()) {
-    if (key == std::string_view(entry.name.GetString(), entry.name.GetStringLength())) return entry.value;
-  }
-  refuse("a message lacks '{}'", key);
-}
-
-int64_t decode_integer(const Node& node) { return checked(node, node.IsInt64(), "an integer").GetInt64(); }
-
-std::string decode_text(const Node& node) {
-  return {checked(node, node.IsString(), "text").GetString(), node.GetStringLength()};
-}
+int64_t decode_integer(const Node& node) { return node.as<int64_t>(); }
+std::string decode_text(const Node& node) { return std::string(node.as<std::string_view>()); }
 
 double decode_real(const Node& node) {
-  if (!node.IsObject()) return checked(node, node.IsNumber(), "a number").GetDouble();
-  const std::string name = decode_text(field(node, kFloatKey));
-  checked(node, name.ends_with("inf") || name.ends_with("nan"), "a number");
+  if (const auto* integer = std::get_if<int64_t>(&node.value)) return static_cast<double>(*integer);
+  if (const auto* real = std::get_if<double>(&node.value)) return *real;
+  const std::string name = decode_text(node[kFloatKey]);
+  if (!name.ends_with("inf") && !name.ends_with("nan")) node.refuse_type();
   return std::strtod(name.c_str(), nullptr);
 }
 
 Params::Value decode_value(const Node& node) {
-  if (node.IsBool()) return node.GetBool();
-  if (node.IsInt64()) return node.GetInt64();
-  if (node.IsString()) return decode_text(node);
+  if (const auto* flag = std::get_if<bool>(&node.value)) return *flag;
+  if (const auto* integer = std::get_if<int64_t>(&node.value)) return *integer;
+  if (const auto* text = std::get_if<std::string_view>(&node.value)) return std::string(*text);
   return decode_real(node);
 }
 
 Params decode_params(const Node& node) {
   Params params;
-  for (const auto& entry : checked(node, node.IsObject(), "an object").GetObject())
-    params.set(decode_text(entry.name), decode_value(entry.value));
+  node.for_each(Node::Container::Object,
+                [&](const Node& member) { params.set(member.key, decode_value(member)); });
   return params;
 }
 
 template <typename Item>
 std::vector<Item> decode_list(const Node& node, Item (*decode_item)(const Node&)) {
   std::vector<Item> list;
-  list.reserve(checked(node, node.IsArray(), "a list").Size());
-  for (const Node& item : node.GetArray()) list.push_back(decode_item(item));
+  node.for_each(Node::Container::List, [&](const Node& item) { list.push_back(decode_item(item)); });
   return list;
 }
 
 Region decode_region(const Node& node) {
-  return {.name = decode_text(field(node, "name")),
-          .type = {parse_dtype(decode_text(field(node, "dtype"))),
-                   decode_list(field(node, "shape"), decode_integer)},
-          .strides = decode_list(field(node, "strides"), decode_integer),
-          .offset = decode_integer(field(node, "offset")),
-          .bytes = decode_integer(field(node, "bytes")),
-          .guard = decode_integer(field(node, "guard"))};
-}
-
-rapidjson::Document parse_message(std::string_view text) {
-  using namespace rapidjson;
-  // The parser would take a zero byte for the end of the text.
-  if (text.empty() || text.find('\0') != std::string_view::npos)
-    refuse("a message is empty, or holds a zero byte");
-  Document message;
-  // Without recursion, so that no depth can overflow the stack.
-  message.Parse<kParseIterativeFlag | kParseFullPrecisionFlag | kParseValidateEncodingFlag>(&text.front(),
-                                                                                            text.size());
-  if (message.HasParseError())
-    refuse("a message is not valid JSON: {}", GetParseError_En(message.GetParseError()));
-  return message;
+  return {.name = decode_text(node["name"]),
+          .type = {parse_dtype(decode_text(node["dtype"])), decode_list(node["shape"], decode_integer)},
+          .strides = decode_list(node["strides"], decode_integer),
+          .offset = decode_integer(node["offset"]),
+          .bytes = decode_integer(node["bytes"]),
+          .guard = decode_integer(node["guard"])};
 }
 
 }  // namespace
@@ -178,23 +147,23 @@ std::string encode(const Reply& reply) {
 }
 
 Request decode_request(std::string_view text) {
-  const rapidjson::Document message = parse_message(text);
-  return {.id = decode_integer(field(message, "id")),
-          .command = decode_text(field(message, "command")),
-          .options = decode_params(field(message, "options")),
-          .params = decode_params(field(message, "params")),
-          .weights = decode_list(field(message, "weights"), decode_region),
-          .inputs = decode_list(field(message, "inputs"), decode_region),
-          .outputs = decode_list(field(message, "outputs"), decode_region),
-          .workspace = decode_region(field(message, "workspace"))};
+  const MessageTree message(text);
+  return {.id = decode_integer(message["id"]),
+          .command = decode_text(message["command"]),
+          .options = decode_params(message["options"]),
+          .params = decode_params(message["params"]),
+          .weights = decode_list(message["weights"], decode_region),
+          .inputs = decode_list(message["inputs"], decode_region),
+          .outputs = decode_list(message["outputs"], decode_region),
+          .workspace = decode_region(message["workspace"])};
 }
 
 Reply decode_reply(std::string_view text) {
-  const rapidjson::Document message = parse_message(text);
-  return {.id = decode_integer(field(message, "id")),
-          .status = kReplyStatusNames.parse(decode_text(field(message, "status"))),
-          .fields = decode_params(field(message, "fields")),
-          .samples = decode_list(field(message, "samples"), decode_real)};
+  const MessageTree message(text);
+  return {.id = decode_integer(message["id"]),
+          .status = kReplyStatusNames.parse(decode_text(message["status"])),
+          .fields = decode_params(message["fields"]),
+          .samples = decode_list(message["samples"], decode_real)};
 }
 
 }  // namespace moecheck

@@ -61,7 +61,8 @@ static void deallocate_pinned(void* instance, void* memory) { free(memory); }
 
 static int is_staged(const moecheck_span* span) {
   const uintptr_t host = (uintptr_t)span->host;
-  return host >= pinned_begin && host + span->bytes <= pinned_end && (host - (uintptr_t)span->device) % 16 == 0;
+  return host >= pinned_begin && host + span->bytes <= pinned_end &&
+         (host - (uintptr_t)span->device) % 16 == 0;
 }
 
 static moecheck_status transfer(void* instance, const moecheck_span* spans, size_t count,
