@@ -193,7 +193,7 @@ def main() -> int:
     options = parser.parse_args()
     timer = options.build / "benchmarks" / "layer_benchmark"
     if not timer.is_file():
-        parser.error(f"{timer} is missing; run ci/build, or give --build")
+        parser.error(f"{timer} is missing; run ci/build all_benchmarks, or give --build")
     if options.threads < 1:
         parser.error("--threads must be 1 or more")
     torch.set_num_threads(options.threads)
