@@ -88,6 +88,10 @@ GroupedGemm schedule_gemm(Queue& queue, const Routes& routes, const PackedMatrix
   if (!routes.groups.exist()) gemm.schedule.sorted = queue.allocate<SortedRoute>(count);
   gemm.schedule.bands = queue.allocate<Band>(gemm.schedule.max_batches);
   auto* counts = queue.allocate<int32_t>(int64_t{SortRoutes::kMaxBlocks} * (routes.local_experts + 1));
+  // Main memory is idle during the sort, and a guess at the first jobs is good while experts have one batch.
+  constexpr uint32_t kBytesDuringSort = 6 << 20;
+  if (!gemm.schedule.paired && mean_expert_tokens(routes) <= batch_tokens)
+    gemm.likely_bytes = kBytesDuringSort;
   gemm.schedule.progress = queue.allocate<int32_t>(gemm.schedule.max_batches);
   gemm.taken_jobs = queue.allocate<int32_t>(SortRoutes::kJobCounters);
   queue.add(SortRoutes{gemm.schedule, gemm.taken_jobs, counts, routes_ready});

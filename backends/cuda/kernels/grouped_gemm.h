@@ -225,8 +225,9 @@ struct GroupedGemm {
   // A band then starts once its own tokens are there, while that GEMM still works on others.
   int awaited_tiles = 0;
   bool reports_progress = false;
-  bool weigh_routed = false;     // results are multiplied by their route's weight
-  bool weigh_shared = false;     // the same for the fused shared expert
+  uint32_t likely_bytes = 0;  // of the first weights, which go to the L2 cache before the schedule is ready
+  bool weigh_routed = false;  // results are multiplied by their route's weight
+  bool weigh_shared = false;  // the same for the fused shared expert
   bool weigh_activated = false;  // those weights multiply the activation's results instead
   bool schedule_ready = false;   // it was complete before the previous kernel let this one start
 };

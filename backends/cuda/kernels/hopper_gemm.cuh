@@ -63,6 +63,25 @@ __device__ __forceinline__ void prefetch_inputs(const GroupedGemm& args) {
   }
 }
 
+// The start of the weights of the job that this block gets if each expert has one batch.
+template <class Config>
+__device__ __forceinline__ void prefetch_likely_weights(const GroupedGemm& args, const JobGrid& grid) {
+  constexpr int kCopyBytes = 4096;
+  const PackedWeights& weights = args.weights;
+  const int expert = blockIdx.x / grid.jobs_per_batch;
+  const int tile = blockIdx.x % grid.jobs_per_batch * grid.job_tiles;
+  if (expert >= args.schedule.routes.local_experts) return;
+  // Tiles whose pieces alternate share out the start of their common run.
+  const int64_t piece_bytes = Config::piece_bytes(weights);
+  const int bytes =
+      min(int64_t{args.likely_bytes / gridDim.x}, Config::kTiles * weights.pieces * piece_bytes) /
+      kCopyBytes * kCopyBytes;
+  const uint8_t* from = weights.codes + weights.piece(expert, tile - tile % kTileMultiple, 0) * piece_bytes +
+                        tile % kTileMultiple * bytes;
+#pragma unroll 1
+  for (int done = 0; done < bytes; done += kCopyBytes) prefetch_bulk(from + done, kCopyBytes);
+}
+
 template <class Config>
 __device__ __forceinline__ void write_staged_runs(const GroupedGemm& args,
                                                   const BlockMemory<Config>& memory) {
@@ -102,7 +121,10 @@ __global__ void __launch_bounds__(HopperBlock<Config>::kThreads, HopperBlock<Con
   __syncthreads();
   if (is_paired<Config>(args)) synchronize_cluster();
   // With the schedule ready, weights stream in while the previous kernel still runs.
-  if (!args.schedule_ready) wait_for_previous_kernel();
+  if (!args.schedule_ready) {
+    if (warp == 1 && args.likely_bytes > 0 && elect_one()) prefetch_likely_weights<Config>(args, grid);
+    wait_for_previous_kernel();
+  }
   if (args.taken_jobs != nullptr) let_next_kernel_start();  // else see find_jobs()
 
   constexpr int kFirstMultiplier = Block::kWarps - Config::kMultiplierThreads / kWarpSize;

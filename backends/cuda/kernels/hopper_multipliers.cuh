@@ -171,49 +171,57 @@ class Multipliers {
   }
 
   // Weights are widened into one set of registers while the unit reads the other. ptxas keeps those apart
-  // only in straight code, so a stage is unrolled by a template, and nothing is in flight when the loop
-  // turns.
+  // only in straight code, so a turn of the loop is unrolled by a template, and ends with nothing in flight.
+  // It takes a whole stage for the commonest weights, and a step for the rest, which halves the time to
+  // compile them.
   template <int kTokens, bool kVariant>
   __device__ __forceinline__ void multiply_many_widened() {
-    constexpr int kTileSteps = piece_steps(Config::kCode) * kOwnTiles;
+    constexpr int kStageSteps = piece_steps(Config::kCode);
+    constexpr bool kWholeStage = Config::kUnit == 16 && Config::kDtype == Dtype::Bf16 && !kVariant;
+    constexpr int kTileSteps = (kWholeStage ? kStageSteps : 1) * kOwnTiles;
     constexpr int kSetInstructions = 2;
     constexpr int kStepSets = kStepInstructions / kSetInstructions;
     memory_.ring().wait_full(stage_);
     auto next = load_codes<kVariant>(0, 0);
-    int done = 0;
+    const uint32_t steps = args_.weights.pieces * kStageSteps;
+    uint32_t done = 0;
 #pragma unroll 1
     do {
+      const int step = kWholeStage ? 0 : done % kStageSteps;
       auto codes = next;
       const auto issue_set = [&](auto index) MOECHECK_INLINED {
         constexpr int kSet = decltype(index)::value;
         const int i = kSet / kStepSets;
-        const int first = kSet % kStepSets * kSetInstructions;
-        if (first == 0) {
+        constexpr int kFirst = kSet % kStepSets * kSetInstructions;
+        if (kFirst == 0) {
           codes = next;
-          if (i + 1 < kTileSteps) next = load_codes<kVariant>((i + 1) / kOwnTiles, (i + 1) % kOwnTiles);
+          if (i + 1 < kTileSteps)
+            next = load_codes<kVariant>(step + (i + 1) / kOwnTiles, (i + 1) % kOwnTiles);
         }
-        const MatrixDescriptor tokens(memory_.tokens(stage_.slot, i / kOwnTiles));
+        const MatrixDescriptor tokens(memory_.tokens(stage_.slot, step + i / kOwnTiles));
         if (kSet > 0) wgmma_wait<1>();
         uint32_t fragments[kSetInstructions][4];
-        codes.widen(first, fragments);
+        codes.template widen<kFirst>(fragments);
         pin<4>(fragments[0]);
         pin<4>(fragments[1]);
         wgmma_fence();
         Sum* sums = sums_.of_tile(i % kOwnTiles);
-        wgmma<kInput, kTokens>(sums, fragments[0], tokens[first], done > 0 || i >= kOwnTiles || first > 0);
-        wgmma<kInput, kTokens>(sums, fragments[1], tokens[first + 1]);
+        wgmma<kInput, kTokens>(sums, fragments[0], tokens[kFirst], done > 0 || i >= kOwnTiles || kFirst > 0);
+        wgmma<kInput, kTokens>(sums, fragments[1], tokens[kFirst + 1]);
         wgmma_commit();
       };
       unrolled(std::make_integer_sequence<int, kTileSteps * kStepSets>(), issue_set);
       const int busy_slot = stage_.slot;
-      stage_.advance(memory_.stages());
-      if (++done < args_.weights.pieces) {
+      const bool ends_stage = kWholeStage || step + 1 == kStageSteps;
+      if (ends_stage) stage_.advance(memory_.stages());
+      done += kTileSteps / kOwnTiles;
+      if (done < steps) {
         memory_.ring().wait_full(stage_);
-        next = load_codes<kVariant>(0, 0);
+        next = load_codes<kVariant>(ends_stage ? 0 : step + 1, 0);
       }
       wgmma_wait<0>();
-      release_stage(busy_slot);
-    } while (done < args_.weights.pieces);
+      if (ends_stage) release_stage(busy_slot);
+    } while (done < steps);
   }
 
   // Here a tile takes as long as one warp's chain of instructions. mma.sync gives the bits of wgmma, and
@@ -247,8 +255,12 @@ class Multipliers {
       for (int set = 0; set < kSets; ++set) {
         if (set + 1 < kSets) load_tokens(set + 1);
         uint32_t fragments[2][4];
-        codes[set / 2].widen(set % 2 * 2, fragments);
-        if (set % 2 == 1) codes[set / 2] = load_codes<kVariant>(set / 2, 0);
+        if (set % 2 == 0) {
+          codes[set / 2].template widen<0>(fragments);
+        } else {
+          codes[set / 2].template widen<2>(fragments);
+          codes[set / 2] = load_codes<kVariant>(set / 2, 0);
+        }
 #pragma unroll
         for (int i = 0; i < 2 * kOctets; ++i)
           mma<kInput>(sums_.of_tile(0) + i % kOctets * 4, fragments[i / kOctets],

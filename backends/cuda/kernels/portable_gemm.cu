@@ -67,15 +67,13 @@ class PortableGemm {
       const int64_t piece = weights.piece(job_.expert, job_.first_tile + tile, step / kPieceSteps);
       const uint8_t* from = weights.codes + piece * Config::piece_bytes(weights);
       const int own = threadIdx.x * 16;
-      // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): offsets within a piece
+      const int own_codes = step % kPieceSteps * kCodeBytes + own;
+      const int own_factors = piece_code_bytes(Config::kCode) + own;
 #pragma unroll
       for (int byte = 0; byte < kCodeBytes; byte += kWarpgroupSize * 16)
-        copy_async_16(shared_address(stage.weights[tile] + byte + own),
-                      from + step % kPieceSteps * kCodeBytes + byte + own);
-      if (kPieceSteps > 1 && kPieceSteps * kCodeBytes + own < Config::piece_bytes(weights))
-        copy_async_16(shared_address(stage.weights[tile] + kCodeBytes + own),
-                      from + kPieceSteps * kCodeBytes + own);
-      // NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
+        copy_async_16(shared_address(stage.weights[tile] + byte + own), from + own_codes + byte);
+      if (kPieceSteps > 1 && own_factors < Config::piece_bytes(weights))
+        copy_async_16(shared_address(stage.weights[tile] + kCodeBytes + own), from + own_factors);
       if (kFp8 && threadIdx.x == 0)
         copy_async_16(shared_address(stage.weight_scales[tile]), weights.block_scales + piece * 4);
     }
@@ -113,8 +111,8 @@ class PortableGemm {
       with_widening<Config::kCode, Config::kDtype>(variant_, [&](auto variant) {
         using Codes = StepCodes<Config::kCode, Config::kDtype, decltype(variant)::value>;
         const Codes codes(args_.weights, tile, tile + kCodeBytes, step % kPieceSteps, threadIdx.x);
-        codes.widen(0, fragments);
-        codes.widen(2, fragments + 2);
+        codes.template widen<0>(fragments);
+        codes.template widen<2>(fragments + 2);
       });
     } else {
 #pragma unroll

@@ -259,10 +259,8 @@ __global__ void quantize_groups(const __grid_constant__ QuantizeGroups args) {
   for (uint32_t first = grid_thread() / kGroupLanes - in_warp; first < args.groups;
        first += grid_threads() / kGroupLanes) {
     const uint32_t group = min(first + in_warp, args.groups - 1);
-    // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): an offset within a row
-    const uint16_t* from = args.values + group / args.row_groups * args.pitch +
-                           group % args.row_groups * kFp8Group + lane * 2 * kVector;
-    // NOLINTEND(bugprone-implicit-widening-of-multiplication-result)
+    const uint32_t column = group % args.row_groups * kFp8Group + lane * 2 * kVector;
+    const uint16_t* from = args.values + group / args.row_groups * args.pitch + column;
     if (!args.input_ready) wait_for_previous_kernel();
     const Packed packed[] = {load_aligned(from), load_aligned(from + kVector)};
     const Floats low = unpack(args.dtype, packed[0]);

@@ -80,6 +80,7 @@ __device__ __forceinline__ void with_widening(bool variant, Visit visit) {
   if constexpr (kCode == WeightCode::Byte || kCode == WeightCode::Int4 || has_fp4_bits(kCode, kDtype)) {
     if (variant) return visit(std::true_type{});
   }
+
   visit(std::false_type{});
 }
 
@@ -106,14 +107,15 @@ class StepCodes {
     factors_ = reinterpret_cast<const Factors*>(factors)[step * (kTileRows / 2) + thread / 4];
   }
 
-  // The fragments of the step's instructions `first` and `first` + 1, which are 32 columns.
-  __device__ __forceinline__ void widen(int first, uint32_t (*fragments)[4]) const {
-    const RowFactors of_first = row_factors(first);
-    const RowFactors of_second = kCode == WeightCode::Nvfp4 ? row_factors(first + 1) : of_first;
+  // The fragments of the step's instructions kFirst and kFirst + 1, which are 32 columns.
+  template <int kFirst>
+  __device__ __forceinline__ void widen(uint32_t (*fragments)[4]) const {
+    const RowFactors of_first = row_factors(kFirst);
+    const RowFactors of_second = kCode == WeightCode::Nvfp4 ? row_factors(kFirst + 1) : of_first;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const RowFactors& factors = i < 4 ? of_first : of_second;
-      fragments[i / 4][i % 4] = widen_pair(4 * first + i, factors.scale[i % 2], factors.other[i % 2]);
+      fragments[i / 4][i % 4] = widen_pair(4 * kFirst + i, factors.scale[i % 2], factors.other[i % 2]);
     }
   }
 
