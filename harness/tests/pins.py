@@ -16,4 +16,8 @@ for result in json.loads((folder / "results.json").read_text())["results"]:
 for fault in json.loads((folder / "selftest.json").read_text())["faults"]:
     proof = fault["result"] if fault["caught"] else None
     name = f"{fault['name']} in {fault['scheme']}" if fault["scheme"] else fault["name"]
-    print(f"{name} | " + (f"{proof['case']} | {outcome(proof)}" if proof else "missed"))
+    if proof and fault["stage"] == "state":
+        # Which case meets a stale cache first depends on the addresses that the system hands out.
+        print(f"{name} | caught")
+    else:
+        print(f"{name} | " + (f"{proof['case']} | {outcome(proof)}" if proof else "missed"))
