@@ -42,13 +42,16 @@ void Background::await_discarded() {
   discards_.clear();
 }
 
-Background::Turn::Turn(Background& background, Width width)
-    : background_(background),
-      wide_turns_(width == Width::Few ? &background.turns_of_few_ : &background.turns_of_all_) {
-  if (width == Width::One) wide_turns_ = nullptr;
-  set_thread_count(width == Width::All
-                       ? background.threads_
-                       : std::min(width == Width::Few ? kFewThreads : 1, background.threads_));
+Background::Turn::Turn(Background& background, Width width) : background_(background) {
+  int threads = 1;
+  if (width == Width::Few) {
+    threads = std::min(kFewThreads, background.threads_);
+    wide_turns_ = &background.turns_of_few_;
+  } else if (width == Width::All) {
+    threads = background.threads_;
+    wide_turns_ = &background.turns_of_all_;
+  }
+  set_thread_count(threads);
   std::ignore = nice(kNiceness);  // on Linux, of this thread and of those that it starts
   if (wide_turns_ != nullptr) wide_turns_->acquire();
   background_.free_turns_.acquire();

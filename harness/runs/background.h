@@ -49,7 +49,7 @@ class Background {
 
    private:
     Background& background_;
-    std::counting_semaphore<>* wide_turns_;  // null for one thread
+    std::counting_semaphore<>* wide_turns_ = nullptr;  // null for one thread
   };
 
   int threads_;

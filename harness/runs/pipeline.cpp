@@ -99,16 +99,20 @@ std::optional<Pipeline::Slot> Pipeline::slot_for(const Job& job) const {
       .other_bytes =
           kCallsOnATape * cost.token_bytes +
           (needs_other_weights(*properties, cost.weight_bytes) ? kWeightsOfASlot * cost.weight_bytes : 0),
-      .is_large = is_large};
+      .is_large = is_large,
+      .has_many_tokens = cost.token_bytes > kMostTokenBytesOfAThread};
 }
 
 bool Pipeline::fits(const Slot& slot) const {
-  const auto have_same_weights = [](const Slot& a, const Slot& b) { return a.weights == b.weights; };
-  double bytes =
-      slot.other_bytes + (slots_.empty() || !have_same_weights(slots_.back(), slot) ? slot.weight_bytes : 0);
-  for (size_t i = 0; i < slots_.size(); ++i)
-    bytes += slots_[i].other_bytes +
-             (i == 0 || !have_same_weights(slots_[i - 1], slots_[i]) ? slots_[i].weight_bytes : 0);
+  double bytes = 0;
+  const Slot* previous = nullptr;
+  const auto count = [&](const Slot& next) {
+    const bool shares_weights = previous != nullptr && previous->weights == next.weights;
+    bytes += next.other_bytes + (shares_weights ? 0 : next.weight_bytes);
+    previous = &next;
+  };
+  std::ranges::for_each(slots_, count);
+  count(slot);
   return bytes <= budget_;
 }
 
@@ -130,9 +134,7 @@ void Pipeline::make_case(Slot& slot) {
     return;
   }
   slot.examiner = std::make_shared<Examiner>(run_.weights(), run_.examiner().profiles());
-  const bool has_many_tokens =
-      estimate_cost(job.selected.line.value()).token_bytes > kMostTokenBytesOfAThread;
-  slot.made = background_.run(has_many_tokens ? Width::Few : Width::One,
+  slot.made = background_.run(slot.has_many_tokens ? Width::Few : Width::One,
                               [&job] { return generate(job.selected.line.value()); });
 }
 

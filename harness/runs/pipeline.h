@@ -38,6 +38,7 @@ class Pipeline {
     double weight_bytes = 0;
     double other_bytes = 0;
     bool is_large = false;
+    bool has_many_tokens = false;
     std::shared_future<Case> made;
     std::shared_ptr<Examiner> examiner;  // one for all the tactics of a case, which often give the same bits
     // Set when the backend has been asked whether it takes the case.
