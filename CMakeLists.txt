@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(moecheck VERSION 0.1.0 LANGUAGES C CXX)
+project(moecheck VERSION 0.2.0 LANGUAGES C CXX)
 
 option(MOECHECK_TESTS "Build the tests and benchmarks" ON)
 option(MOECHECK_CUDA "Build the cuda backend when a CUDA compiler is found" ON)
