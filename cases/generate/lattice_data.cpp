@@ -1,6 +1,7 @@
 // The tensors of a lattice, from its plan.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <functional>
 #include <utility>
 
@@ -24,6 +25,17 @@ struct Pattern {
   float largest = 0;         // of the sizes that share a tensor scale
   std::vector<float> biases{0};
 };
+
+void put_code(const Format& format, float value, int64_t index, std::byte* codes) {
+  const uint32_t code = encode(format, value);
+  if (format.packed()) {
+    const int shift = static_cast<int>(index % 2) * 4;
+    codes[index / 2] =
+        (codes[index / 2] & ~(std::byte{0xF} << shift)) | (static_cast<std::byte>(code) << shift);
+  } else {
+    std::memcpy(codes + stored_bytes(format, index), &code, stored_bytes(format, 1));
+  }
+}
 
 // Scales are random powers of two and the codes make up for them, so a misplaced scale shows.
 class LatticeMatrix final : public MatrixRecipe {
@@ -57,32 +69,23 @@ class LatticeMatrix final : public MatrixRecipe {
   }
 
   void codes(int64_t row, int64_t first_col, int64_t cols, std::byte* codes) const override {
-    std::vector<float> values(cols);
+    if (pattern_.signs) return signed_codes(row, first_col, cols, codes);
+    zero_codes(row, first_col, cols, codes);
+    // One value in each of `count` equal stretches of the row.
     const Random random = random_[row];
-    if (pattern_.signs) {
-      const int64_t block = quantization_.blocked() ? quantization_.block_cols : pattern_.cols;
-      pattern_.signs(row, first_col, values);
-      for (int64_t col = first_col; col < first_col + cols;) {
-        const float size = code_size(row, col);
-        for (const int64_t end = std::min((col / block + 1) * block, first_col + cols); col < end; ++col)
-          values[col - first_col] *= size;
-      }
-    } else {
-      // One in each of `count` equal stretches of the row.
-      const int64_t count =
-          std::min(static_cast<int64_t>(pattern_.per_row + random.uniform(-1)), pattern_.cols);
-      const int64_t first = first_col * count / pattern_.cols;
-      for (int64_t i = first, end = first * pattern_.cols / std::max<int64_t>(count, 1);
-           i < count && end < first_col + cols; ++i) {
-        const int64_t begin = std::exchange(end, (i + 1) * pattern_.cols / count);
-        const int64_t col = begin + random.below(i, end - begin);
-        if (col < first_col || col >= first_col + cols) continue;
-        values[col - first_col] =
-            pattern_.full_width ? any_code(row, col) : random.sign(i) * code_size(row, col);
-      }
+    const int64_t count =
+        std::min(static_cast<int64_t>(pattern_.per_row + random.uniform(-1)), pattern_.cols);
+    const int64_t first = first_col * count / pattern_.cols;
+    for (int64_t i = first, end = first * pattern_.cols / std::max<int64_t>(count, 1);
+         i < count && end < first_col + cols; ++i) {
+      const int64_t begin = std::exchange(end, (i + 1) * pattern_.cols / count);
+      const int64_t col = begin + random.below(i, end - begin);
+      if (col < first_col || col >= first_col + cols) continue;
+      float value = pattern_.full_width ? any_code(row, col) : random.sign(i) * code_size(row, col);
+      if (quantization_.zero_point)
+        value += static_cast<float>(zero_point(row, col / quantization_.block_cols));
+      put_code(*quantization_.element, value, col - first_col, codes);
     }
-    if (quantization_.zero_point) add_zero_points(row, first_col, values);
-    encode_run(*quantization_.element, values, codes);
   }
 
   float bias(int64_t row) const override {
@@ -90,6 +93,28 @@ class LatticeMatrix final : public MatrixRecipe {
   }
 
  private:
+  void signed_codes(int64_t row, int64_t first_col, int64_t cols, std::byte* codes) const {
+    std::vector<float> values(cols);
+    const int64_t block = quantization_.blocked() ? quantization_.block_cols : pattern_.cols;
+    pattern_.signs(row, first_col, values);
+    for (int64_t col = first_col; col < first_col + cols;) {
+      const float size = code_size(row, col);
+      for (const int64_t end = std::min((col / block + 1) * block, first_col + cols); col < end; ++col)
+        values[col - first_col] *= size;
+    }
+    if (quantization_.zero_point) add_zero_points(row, first_col, values);
+    encode_run(*quantization_.element, values, codes);
+  }
+
+  void zero_codes(int64_t row, int64_t first_col, int64_t cols, std::byte* codes) const {
+    const Format& element = *quantization_.element;
+    const int64_t group = quantization_.zero_point ? quantization_.block_cols : cols;
+    for (int64_t begin = 0; begin < cols; begin += group) {
+      const int pair = quantization_.zero_point ? 0x11 * zero_point(row, (first_col + begin) / group) : 0;
+      std::memset(codes + stored_bytes(element, begin), pair, stored_bytes(element, group));
+    }
+  }
+
   float size(int64_t row) const { return pattern_.sizes[sizes_.below(row, std::ssize(pattern_.sizes))]; }
   float level(Random levels, int64_t block) const {
     return static_cast<float>(1 << levels.below(block, levels_));
