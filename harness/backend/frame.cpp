@@ -65,6 +65,23 @@ void for_each_stretch(const Region& region, const Tensor& tensor, Visit visit) {
     visit(row * stride, bytes.subspan(row * row_bytes, row_bytes), stride - row_bytes);
 }
 
+// Ids of one route for each token have no order within a token, so they count as one row.
+Tensor as_rows(const Tensor& data) {
+  const bool has_single_ids = data.dim(-1) == 1 && (data.dtype() == DType::I32 || data.dtype() == DType::I64);
+  const int64_t width = has_single_ids ? data.size() : data.dim(-1);
+  return data.reshaped({data.size() / width, width});
+}
+
+// Any count of places but 0 gives another order than the row's own.
+Tensor rotated_row(const Tensor& row, int64_t places) {
+  Tensor rotated = row.clone();
+  if (places == 0 || row.size() < 2) return rotated;
+  const std::span<std::byte> bytes = rotated.mutable_bytes();
+  const int64_t elements = 1 + (places - 1) % (row.size() - 1);
+  std::ranges::rotate(bytes, bytes.begin() + elements * static_cast<int64_t>(byte_width(row.dtype())));
+  return rotated;
+}
+
 // The first element from `from` on, and before `end`, that is `poison` in every byte; else `end`.
 int64_t next_poison(const Tensor& tensor, uint8_t poison, int64_t from, int64_t end) {
   const std::byte* bytes = tensor.bytes().data();
@@ -117,19 +134,15 @@ void Frame::write(const Mapping& file) const {
 }
 
 Params Frame::rotate_first_row(const Mapping& file, int64_t places) const {
-  for (const std::string name : {"x", "x_q", "a", "z", "y", "logits", "topk_ids"}) {
-    const Tensor data = find_tensor(inputs(), name);
-    if (!data) continue;
-    if (data.size() == 0) break;
-    if (!first_row_) first_row_ = first_real_row(problem_);
-    const Tensor row =
-        rotated_row(data.reshaped({data.size() / data.dim(-1), data.dim(-1)})[*first_row_], places);
-    const Region& region = *std::ranges::find(request_.inputs, name, &Region::name);
-    const int64_t offset = region.bytes / (data.size() / data.dim(-1)) * *first_row_;
-    std::ranges::copy(row.bytes(), file.at(region.offset + offset));
-    return {{"fresh", name}, {"fresh_offset", offset}, {"fresh_bytes", std::ssize(row.bytes())}};
-  }
-  return {};
+  const std::string name = data_input(inputs());
+  if (name.empty()) return {};
+  const Tensor rows = as_rows(inputs().at(name));
+  if (!first_row_) first_row_ = std::min(first_real_row(problem_), rows.dim(0) - 1);
+  const Tensor row = rotated_row(rows[*first_row_], places);
+  const Region& region = *std::ranges::find(request_.inputs, name, &Region::name);
+  const int64_t offset = region.bytes / rows.dim(0) * *first_row_;
+  std::ranges::copy(row.bytes(), file.at(region.offset + offset));
+  return {{"fresh", name}, {"fresh_offset", offset}, {"fresh_bytes", std::ssize(row.bytes())}};
 }
 
 void Frame::write_expected(const Mapping& file, const Tensor& out) const {
@@ -169,20 +182,21 @@ std::vector<cause::DamagedBuffer> Frame::violations(const Mapping& file, bool in
 }
 
 std::string data_input(const TensorMap& inputs) {
-  for (const char* name : {"x", "a", "z", "logits"}) {
-    if (const Tensor input = find_tensor(inputs, name))
-      return input.rank() == 2 && input.size() > 0 ? name : "";
+  for (const char* name : {"x", "x_q", "a", "z", "y", "logits", "topk_ids"}) {
+    if (const Tensor input = find_tensor(inputs, name)) return input.size() > 0 ? name : "";
   }
   return "";
 }
 
-Tensor rotated_row(const Tensor& row, int64_t places) {
-  Tensor rotated = row.clone();
-  if (places == 0 || row.size() < 2) return rotated;
-  const std::span<std::byte> bytes = rotated.mutable_bytes();
-  const int64_t elements = 1 + (places - 1) % (row.size() - 1);
-  std::ranges::rotate(bytes, bytes.begin() + elements * static_cast<int64_t>(byte_width(row.dtype())));
-  return rotated;
+Tensor with_rotated_ends(const Tensor& data) {
+  const Tensor old = as_rows(data);
+  Tensor rows = old.clone();
+  const int64_t rows_of_a_token = ceil_div(rows.dim(0), data.dim(0));
+  for (int64_t i = 0; i < rows_of_a_token; ++i) {
+    for (const int64_t row : {i, rows.dim(0) - 1 - i})
+      std::ranges::copy(rotated_row(old[row], old.dim(1) / 2).bytes(), rows[row].mutable_bytes().begin());
+  }
+  return rows.reshaped(data.shape());
 }
 
 bool holds_poison(const Tensor& tensor, uint8_t poison) {

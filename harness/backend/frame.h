@@ -41,10 +41,10 @@ class Frame {
   Request request_;
 };
 
-// The input that holds a row of data for each token; empty if there is no such row.
+// The input that timed calls vary, of a problem or of its kernel's form; empty if there are no tokens.
 std::string data_input(const TensorMap& inputs);
-// Any count of places but 0 gives another order than the row's own.
-Tensor rotated_row(const Tensor& row, int64_t places);
+// That input, with each row of its first and last token in another order.
+Tensor with_rotated_ends(const Tensor& data);
 
 // Whether some element is `poison` in every byte.
 bool holds_poison(const Tensor& tensor, uint8_t poison);

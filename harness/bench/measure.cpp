@@ -50,11 +50,7 @@ std::optional<int64_t> repeat_on_one_thread(const Problem& problem, const Profil
 Case with_fresh_rows(const Case& test) {
   Case fresh = test;
   const std::string name = data_input(test.problem.inputs);
-  if (name.empty()) return fresh;
-  const Tensor& old = test.problem.inputs.at(name);
-  Tensor& data = fresh.problem.inputs.at(name) = old.clone();
-  for (const int64_t row : {int64_t{0}, data.dim(0) - 1})
-    std::ranges::copy(rotated_row(old[row], old.dim(1) / 2).bytes(), data[row].mutable_bytes().begin());
+  if (!name.empty()) fresh.problem.inputs.at(name) = with_rotated_ends(test.problem.inputs.at(name));
   return fresh;
 }
 

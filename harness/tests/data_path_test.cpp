@@ -52,6 +52,20 @@ TEST(TimedSamples, ChangeAnInputThatTheKernelReads) {
   }
 }
 
+TEST(TimedSamples, EndWithACallForWhichTheFirstResultIsWrong) {
+  for (const std::string line : {"bf16", "fp8_block rows=contiguous quantized_x=true", "op=combine",
+                                 "op=combine rows=masked load=last", "op=align top_k=4", "op=align top_k=1",
+                                 "op=activation_quantize fp8_block rows=masked", "op=route",
+                                 "op=quantize mxfp4", "op=gemm bf16", "op=activation"}) {
+    Case test = case_of(line);
+    const TensorMap first = run_op(test.problem, Profile());
+    Tensor& data = test.problem.inputs.at(data_input(test.problem.inputs));
+    data = with_rotated_ends(data);
+    EXPECT_EQ(status_of(test, first), Status::Fail) << line;
+    EXPECT_EQ(status_of(test, run_op(test.problem, Profile())), Status::Pass) << line;
+  }
+}
+
 TEST(RowGrouping, MaskedRowsComeFirstInTheirExpertAmongPoison) {
   const RowGrouping grouping = group_routes({RowForm::Masked}, integers({2, 2}, {2, 0, 2, -1}), 3, 2);
   EXPECT_THAT(grouping.rows, ElementsAre(4, 0, 5, -1));
