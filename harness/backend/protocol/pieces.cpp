@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <system_error>
 #include <thread>
 
@@ -13,14 +15,18 @@
 namespace moecheck {
 namespace {
 
-constexpr int64_t kPieceBytes = int64_t{256} << 10;
-constexpr int64_t kMostHelpers = 7;
+constexpr int64_t kPieceBytes = int64_t{128} << 10;
+// Waking a thread takes about as long as copying these.
+constexpr int64_t kBytesOfAHelper = int64_t{256} << 10;
+constexpr int kMostHelpers = 7;
+// Copies come in bursts, so one helper for so many cores stays awake between them.
+constexpr int kCoresOfALingerer = 5;
+constexpr std::chrono::milliseconds kLongestLingering{2};
 
 struct PieceJob {
   const std::function<void(int64_t, int64_t)>& work;
   int64_t bytes;
   std::atomic<int64_t> next = 0;
-  std::atomic<int> helpers_at_work = 0;
 
   void take_pieces() {
     for (int64_t at = next.fetch_add(kPieceBytes); at < bytes; at = next.fetch_add(kPieceBytes))
@@ -28,62 +34,89 @@ struct PieceJob {
   }
 };
 
-// Not OpenMP's threads: those spin between jobs, on cores that verdicts need, and a job waits for all to wake
-// up.
+// Not OpenMP's threads: all of those spin between jobs, on cores that verdicts need, and a job waits for all
+// to wake up.
 class Helpers {
  public:
-  void help_with(PieceJob& job, int64_t wanted) {
-    {
-      const std::scoped_lock lock(mutex_);
-      start(wanted);
-      job_ = &job;
-      places_ = wanted;
+  // Offers a job to the helpers for as long as it lives, unless they have another.
+  class Offer {
+   public:
+    Offer(Helpers& helpers, PieceJob& job, int wanted)
+        : helpers_(helpers), only_offer_(helpers.offering_, std::try_to_lock) {
+      if (!only_offer_) return;
+      helpers.job_ = &job;
+      helpers.wake(wanted);
     }
-    for (int64_t i = 0; i < wanted; ++i) has_place_.notify_one();
-    job.take_pieces();
-    {
-      const std::scoped_lock lock(mutex_);
-      if (job_ == &job) places_ = 0;
+    ~Offer() {
+      if (!only_offer_) return;
+      helpers_.job_ = nullptr;
+      while (helpers_.at_work_ > 0) std::this_thread::yield();
     }
-    while (job.helpers_at_work > 0) std::this_thread::yield();
-  }
+    Offer(const Offer&) = delete;
+    Offer& operator=(const Offer&) = delete;
+
+   private:
+    Helpers& helpers_;
+    std::unique_lock<std::mutex> only_offer_;
+  };
 
  private:
-  void start(int64_t wanted) {
+  void wake(int wanted) {
     try {
       for (; started_ < wanted; ++started_) std::thread([this] { serve(); }).detach();
     } catch (const std::system_error&) {
       started_ = kMostHelpers;  // the caller does what they would have
     }
+    ++offers_;
+    // A helper that misses this only leaves its pieces to the others.
+    for (int awake = lingering_; awake < wanted; ++awake) has_offer_.notify_one();
   }
 
   [[noreturn]] void serve() {
     while (true) {
-      std::unique_lock lock(mutex_);
-      has_place_.wait(lock, [&] { return places_ > 0; });
-      --places_;
-      PieceJob& job = *job_;
-      ++job.helpers_at_work;
-      lock.unlock();
-      job.take_pieces();
-      --job.helpers_at_work;
+      const uint64_t seen = offers_;
+      ++at_work_;
+      if (PieceJob* job = job_) job->take_pieces();
+      --at_work_;
+      linger(seen);
+      if (offers_ != seen) continue;
+      std::unique_lock lock(sleeping_);
+      has_offer_.wait(lock, [&] { return offers_ != seen; });
     }
   }
 
-  std::mutex mutex_;
-  std::condition_variable has_place_;
-  PieceJob* job_ = nullptr;  // valid while it has places
-  int64_t places_ = 0;
-  int64_t started_ = 0;
+  void linger(uint64_t seen) {
+    const auto deadline = std::chrono::steady_clock::now() + kLongestLingering;
+    if (++lingering_ <= most_lingering_) {
+      while (offers_ == seen && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+    }
+    --lingering_;
+  }
+
+  const int most_lingering_ = thread_count() / kCoresOfALingerer;
+  std::mutex offering_;
+  int started_ = 0;
+  std::atomic<PieceJob*> job_ = nullptr;  // a helper reads it only while it counts in `at_work_`
+  std::atomic<int> at_work_ = 0;
+  std::atomic<int> lingering_ = 0;
+  std::atomic<uint64_t> offers_ = 0;
+  std::mutex sleeping_;
+  std::condition_variable has_offer_;
 };
 
 }  // namespace
 
-void in_pieces(int64_t bytes, const std::function<void(int64_t, int64_t)>& work) {
+void in_pieces(int64_t bytes, const std::function<void(int64_t, int64_t)>& work,
+               const std::function<void()>& meanwhile) {
   PieceJob job{work, bytes};
-  if (bytes < 2 * kPieceBytes) return job.take_pieces();
-  static auto* const helpers = new Helpers;  // never destroyed, since its threads never end
-  helpers->help_with(job, std::min({bytes / kPieceBytes - 1, kMostHelpers, int64_t{thread_count()} - 1}));
+  std::optional<Helpers::Offer> offer;
+  if (bytes >= kBytesOfAHelper) {
+    static auto* const helpers = new Helpers;  // never destroyed, since its threads never end
+    const int64_t wanted = std::min<int64_t>({bytes / kBytesOfAHelper, kMostHelpers, thread_count() - 1});
+    offer.emplace(*helpers, job, static_cast<int>(wanted));
+  }
+  if (meanwhile) meanwhile();
+  job.take_pieces();
 }
 
 bool same_bytes(const std::byte* first, const std::byte* second, int64_t bytes) {

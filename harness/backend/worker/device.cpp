@@ -67,10 +67,18 @@ PluginDevice::PluginDevice(const moecheck_device& services, void* instance, int 
       location_{static_cast<DLDeviceType>(services.device_type), services.device_type == kDLCPU ? 0 : index},
       pool_(is_host() ? 0 : pool_bytes) {
   if (services_.create_stream != nullptr) stream_ = create_stream();
-  if (!can_transfer()) return;
+  if (can_transfer()) check(pin_at_least(staging_bytes_for(0)), "allocate_pinned");
+}
+
+// If that fails, the memory that was pinned before stays.
+moecheck_status PluginDevice::pin_at_least(size_t bytes) const {
+  if (bytes <= pinned_bytes_) return MOECHECK_OK;
   void* memory = nullptr;
-  check(services_.allocate_pinned(instance_, kStagingBytes, &memory), "allocate_pinned");
+  const moecheck_status status = services_.allocate_pinned(instance_, bytes, &memory);
+  if (status != MOECHECK_OK) return status;
   pinned_ = own(memory, services_.deallocate_pinned);
+  pinned_bytes_ = bytes;
+  return status;
 }
 
 DeviceHandle PluginDevice::create_stream() const {
@@ -94,13 +102,13 @@ DeviceHandle PluginDevice::borrow(size_t bytes) const {
 
 bool PluginDevice::transfer(const Spans& spans) const {
   if (can_transfer()) {
-    return transfer_staged(
-        spans, static_cast<std::byte*>(pinned_.get()), [&](std::span<const moecheck_span> batch) {
-          int32_t as_expected = 0;
-          check(services_.transfer(instance_, batch.data(), batch.size(), &as_expected, stream()),
-                "transfer");
-          return as_expected != 0;
-        });
+    pin_at_least(staging_bytes_for(spans.copied_bytes()));
+    const std::span pinned(static_cast<std::byte*>(pinned_.get()), pinned_bytes_);
+    return transfer_staged(spans, pinned, [&](std::span<const moecheck_span> batch) {
+      int32_t as_expected = 0;
+      check(services_.transfer(instance_, batch.data(), batch.size(), &as_expected, stream()), "transfer");
+      return as_expected != 0;
+    });
   }
   synchronize();
   bool as_expected = true;

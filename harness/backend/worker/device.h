@@ -60,6 +60,7 @@ class PluginDevice {
   void check(moecheck_status status, std::string_view service) const;
   std::string last_error() const;
   DeviceHandle create_stream() const;
+  moecheck_status pin_at_least(size_t bytes) const;
   void* handle_of(OtherStream other) const;
   bool holds_only(const void* memory, uint8_t value, size_t bytes) const;
   void copy(void* to, const void* from, size_t bytes, int32_t direction) const;
@@ -69,7 +70,8 @@ class PluginDevice {
   void* instance_;
   DLDevice location_;
   DeviceHandle stream_;
-  DeviceHandle pinned_;
+  mutable DeviceHandle pinned_;
+  mutable size_t pinned_bytes_ = 0;
   mutable BufferPool pool_;
   // Made when they are first needed.
   mutable DeviceHandle second_stream_;

@@ -15,6 +15,8 @@ class Spans {
   struct Span : moecheck_span {
     const Descriptor* file = nullptr;  // which holds the bytes of an upload too, at `offset`
     int64_t offset = 0;
+
+    bool is_copy() const { return action == MOECHECK_TO_DEVICE || action == MOECHECK_TO_HOST; }
   };
 
   // With a file they may be read from there, which spares mapping and unmapping each page of it.
@@ -33,13 +35,16 @@ class Spans {
   }
 
   const std::vector<Span>& list() const { return list_; }
+  size_t copied_bytes() const { return copied_bytes_; }
 
  private:
   void add(const Span& span) {
     if (span.bytes > 0) list_.push_back(span);
+    if (span.is_copy()) copied_bytes_ += span.bytes;
   }
 
   std::vector<Span> list_;
+  size_t copied_bytes_ = 0;
 };
 
 }  // namespace moecheck
