@@ -11,6 +11,8 @@
 namespace moecheck {
 namespace {
 
+constexpr size_t kMostAccepted = 1024;
+
 int64_t read_multiple(const Params& fields, std::string_view key) {
   const int64_t multiple = fields.integer(key, 1);
   if (multiple < 1 || multiple > (1 << 20)) refuse("'{}' cannot be {}", key, multiple);
@@ -102,19 +104,18 @@ void Worker::start(BackendDescription& description) {
   }
 }
 
-const Params& Worker::accept(Request request) {
+const Params& Worker::accept(const Request& request) {
   // Ranks have shapes of their own, and would not agree on when to ask.
-  if (!connection_ || rank_link() != nullptr || !last_accepted_ || last_accepted_->first != request) {
-    last_accepted_.reset();
-    Params fields = ask(request, nullptr, timeouts().first_call).fields;
-    last_accepted_.emplace(std::move(request), std::move(fields));
-  }
-  return last_accepted_->second;
+  if (rank_link() != nullptr || accepted_.size() == kMostAccepted) accepted_.clear();
+  std::string question = encode(request);
+  if (const auto known = accepted_.find(question); known != accepted_.end()) return known->second;
+  Params fields = ask(request, nullptr, timeouts().first_call).fields;
+  return accepted_[std::move(question)] = std::move(fields);
 }
 
 void Worker::discard() {
   connection_.reset();
-  last_accepted_.reset();
+  accepted_.clear();
   frame_files_.drop();  // what is left of the worker may still write to it
   sets_.clear();
   hashes_.clear();

@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 #include <set>
+#include <unordered_map>
 
 #include "harness/backend/connection.h"
 #include "harness/backend/frame_file.h"
@@ -39,8 +40,8 @@ class Worker {
 
   // Throws CallFailed unless the reply is Ok. That may cost the worker, and with it every PreparedSet.
   Reply ask(const Request& request, const Descriptor* file, double timeout_seconds);
-  // The reply to the command "accept". One that repeats the last is not sent again.
-  const Params& accept(Request request);
+  // The reply to the command "accept". A worker is asked each question once, as a rule.
+  const Params& accept(const Request& request);
   std::shared_ptr<const FrameFile> frame_file(int64_t bytes) { return frame_files_.get(bytes); }
   void discard();
   // As Backend's.
@@ -67,7 +68,7 @@ class Worker {
   std::list<PreparedSet> sets_;                // the most recently used first
   std::map<std::string, std::string> hashes_;  // of what this worker has loaded
   int64_t last_set_ = 0;
-  std::optional<std::pair<Request, Params>> last_accepted_;  // with its reply
+  std::unordered_map<std::string, Params> accepted_;  // the replies, by the encoded request
   FrameFiles frame_files_;
 };
 

@@ -279,7 +279,7 @@ class WorkerClient::Requests {
   const Params& ask_to_accept(Request outline, const Case& test, const std::string& tactic) {
     outline.command = "accept";
     outline.options = {{"tactic", chosen(test, tactic)}};
-    return worker_.accept(std::move(outline));
+    return worker_.accept(outline);
   }
 
   PlannedCall plan(const Case& test, const std::string& tactic, const RunOptions& options) {
