@@ -43,23 +43,29 @@ void Background::await_discarded() {
 }
 
 Background::Turn::Turn(Background& background, Width width) : background_(background) {
-  int threads = 1;
-  if (width == Width::Few) {
-    threads = std::min(kFewThreads, background.threads_);
-    wide_turns_ = &background.turns_of_few_;
-  } else if (width == Width::All) {
-    threads = background.threads_;
-    wide_turns_ = &background.turns_of_all_;
-  }
-  set_thread_count(threads);
+  if (width == Width::One) return;
+  threads_ = width == Width::Few ? std::min(kFewThreads, background.threads_) : background.threads_;
+  line_ = width == Width::Few ? &background.turns_of_few_ : &background.turns_of_all_;
+  ticket_ = line_->tickets++;
+}
+
+void Background::Turn::await() {
+  set_thread_count(threads_);
   std::ignore = nice(kNiceness);  // on Linux, of this thread and of those that it starts
-  if (wide_turns_ != nullptr) wide_turns_->acquire();
+  if (line_ != nullptr) {
+    std::unique_lock lock(line_->mutex);
+    line_->moved.wait(lock, [&] { return ticket_ < line_->admitted; });
+  }
   background_.free_turns_.acquire();
+  has_core_ = true;
 }
 
 Background::Turn::~Turn() {
-  background_.free_turns_.release();
-  if (wide_turns_ != nullptr) wide_turns_->release();
+  if (has_core_) background_.free_turns_.release();
+  if (line_ == nullptr) return;
+  const std::scoped_lock lock(line_->mutex);
+  ++line_->admitted;
+  line_->moved.notify_all();
 }
 
 }  // namespace moecheck

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <semaphore>
 #include <vector>
 
@@ -21,16 +23,18 @@ class Background {
     All,
   };
 
-  // The task starts once `earlier` has returned and a core is free.
+  // The task starts once `earlier` has returned and a core is free. Those of several threads start in the
+  // order of these calls, which is the order in which they are needed.
   template <typename Work>
   auto run(Width width, Work work, std::function<void()> earlier = {})
       -> std::shared_future<decltype(work())> {
-    return std::async(std::launch::async,
-                      [this, width, work = std::move(work), earlier = std::move(earlier)] {
-                        if (earlier) earlier();
-                        const Turn turn(*this, width);
-                        return work();
-                      });
+    return std::async(std::launch::async, [booked = std::make_unique<Turn>(*this, width),
+                                           work = std::move(work), earlier = std::move(earlier)]() mutable {
+      const std::unique_ptr<Turn> turn = std::move(booked);
+      if (earlier) earlier();
+      turn->await();
+      return work();
+    });
   }
 
   // Frees it on another thread: giving back a gigabyte takes as long as a hundred calls. Small things wait
@@ -39,7 +43,17 @@ class Background {
   void await_discarded();
 
  private:
-  // Held by a task while it computes.
+  // Lets so many tasks run at once, by their tickets.
+  struct Line {
+    explicit Line(int64_t at_once) : admitted(at_once) {}
+
+    std::mutex mutex;
+    std::condition_variable moved;
+    int64_t tickets = 0;
+    int64_t admitted;  // the tickets below it
+  };
+
+  // Booked when a task is given, and held while it computes.
   class Turn {
    public:
     Turn(Background& background, Width width);
@@ -47,15 +61,20 @@ class Background {
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
 
+    void await();
+
    private:
     Background& background_;
-    std::counting_semaphore<>* wide_turns_ = nullptr;  // null for one thread
+    int threads_ = 1;
+    Line* line_ = nullptr;  // null for one thread
+    int64_t ticket_ = 0;
+    bool has_core_ = false;
   };
 
   int threads_;
   std::counting_semaphore<> free_turns_;
-  std::counting_semaphore<> turns_of_few_;
-  std::counting_semaphore<> turns_of_all_;
+  Line turns_of_few_;
+  Line turns_of_all_;
   std::vector<std::shared_ptr<void>> garbage_;
   double garbage_bytes_ = 0;
   std::deque<std::future<void>> discards_;

@@ -1,6 +1,5 @@
 #include "harness/runs/pipeline.h"
 
-#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "harness/backend/protocol/files.h"
 #include "harness/backend/shared_weights.h"
 #include "harness/check/weight_scout.h"
+#include "harness/freed_memory.h"
 #include "reference/core/error.h"
 #include "reference/core/parallel.h"
 
@@ -20,7 +20,6 @@ namespace {
 using Width = Background::Width;
 
 constexpr double kShareOfMemory = 0.25;
-constexpr int kLargestHeapBlock = 32 << 20;  // glibc allows no more
 // A thread's stack and heap, and what a small case needs to be judged.
 constexpr double kBytesOfAJob = 128e6;
 // A tape holds the inputs and outputs of some 25 calls, a few of them larger than the first.
@@ -68,9 +67,7 @@ Pipeline::Pipeline(Run& run, JobPlan plan)
           std::clamp<double>(budget_ / kBytesOfAJob, 1, run.options().jobs.value_or(thread_count())))),
       most_slots_(static_cast<size_t>(sysconf(_SC_OPEN_MAX)) / (2 * WeightScout::kMostSets)),
       background_(jobs_) {
-  // Tapes are freed in bursts. Were that memory given back, each call would wait for new pages.
-  mallopt(M_MMAP_THRESHOLD, kLargestHeapBlock);
-  mallopt(M_TRIM_THRESHOLD, static_cast<int>(std::min(budget_ / 16, 1e9)));
+  keep_freed_memory(budget_ / 16);  // tapes are freed in bursts
 }
 
 void Pipeline::perform_all() {
