@@ -353,16 +353,17 @@ TEST(VerdictRates, AWrongRowDoesNotChooseTheBoundThatExcusesIt) {
   }
 }
 
-Judgement judge_undeclared(const std::string& line, const std::string& fields) {
+Judgement judge_undeclared(const std::string& line, const std::string& fields,
+                           const std::string& arch = "gfx90a") {
   const Case test_case = generate(parse_case_line(line));
   const Profile kernel = profile_from_params(params_from_json_text(fields));
   const TensorMap outputs = run_op(test_case.problem, kernel);
-  const Profile declared = required_declaration(kernel, test_case.problem, "gfx90a");
-  return judge_bounded({.test_case = test_case, .outputs = outputs, .profile = declared, .arch = "gfx90a"});
+  const Profile declared = required_declaration(kernel, test_case.problem, arch);
+  return judge_bounded({.test_case = test_case, .outputs = outputs, .profile = declared, .arch = arch});
 }
 
-void expect_passes(const std::string& line, const std::string& fields) {
-  const Judgement judgement = judge_undeclared(line, fields);
+void expect_passes(const std::string& line, const std::string& fields, const std::string& arch = "gfx90a") {
+  const Judgement judgement = judge_undeclared(line, fields, arch);
   EXPECT_EQ(judgement.status(), Status::Pass) << judgement.outcome.message();
 }
 
@@ -372,6 +373,61 @@ TEST(VerdictRates, ACodeThatFlipsDoesNotRuleOutTheKernelsQuantizer) {
       "seed=9079",
       R"({"round": "act_steps,act,gemm2,out", "combine": "by_expert", "x_quant": "floor", "act_quant": "floor",
                     "unit": "cdna2", "scaling": "block_swapped"})");
+}
+
+// Under some quantizers a row's errors are too large to follow through the norm, so it is not compared.
+TEST(VerdictRates, AQuantizerIsNotNearToARowThatItCannotBound) {
+  expect_passes(
+      "mxfp4 experts=8 top_k=8 hidden=64 intermediate=64 latent=64 latent_norm=true routing.scale=2.5 "
+      "router_bias=true tokens=2 seed=10003010",
+      R"({"round": "weight,gemm1,act_steps,act_fn,act,out", "combine": "f32", "act_math": "divide",
+          "x_quant": "even", "act_quant": "even", "unit": "sm89_fp8", "interval": 32, "scaling": "block_product"})",
+      "sm_89");
+}
+
+// Behind a ReLU, quantizing h under powers of two is much like quantizing GEMM1's output as MXFP8.
+TEST(VerdictRates, AQuantizerOfHDoesNotStandInForThatOfGemm1) {
+  const Case test_case = generate(parse_case_line(
+      "fp8_block experts=2 hidden=96 intermediate=32 activation=relu gated=false limit=7 weight_on=gemm1 "
+      "routed_scale=0.5 shared=separate ep=2 tokens=33 data=ties seed=20001390"));
+  const Profile kernel = profile_from_params(params_from_json_text(
+      R"({"round": "weight,act_fn,gemm2,weighted,out", "gemm1_quant": "mxfp8:rceil",
+          "x_quant": "sglang_group_triton/apply=ratio", "act_quant": "sglang_group_triton/apply=ratio",
+          "unit": "sm90_wgmma_fp8", "interval": 64, "scaling": "block_product"})"));
+  const Profile declared = profile_from_params(
+      params_from_json_text(R"({"gemm1_quant": "mxfp8", "x_quant": "sglang_group_triton/apply=ratio"})"));
+  const TensorMap outputs = run_layer(test_case.problem, kernel);
+  const Judgement judgement =
+      judge_bounded({.test_case = test_case, .outputs = outputs, .profile = declared, .arch = "sm_90"});
+  EXPECT_EQ(judgement.status(), Status::Pass) << judgement.outcome.message();
+}
+
+// W2 hands single values of h on, so here it is much like quantizing each route.
+TEST(VerdictRates, AQuantizerOfHDoesNotStandInForThatOfTheRoutes) {
+  expect_passes(
+      "fp8_block experts=8 top_k=1 hidden=64 intermediate=256 route=logits routing.nan=zero tokens=17 "
+      "data=probe_x seed=300370",
+      R"({"round": "weight,act_steps,out", "route_quant": "mxfp8:mx_nearest", "x_quant": "fp8_group128",
+          "act_quant": "vllm_group", "unit": "sm100_mxfp8", "scaling": "block_unfused"})",
+      "sm_100");
+}
+
+TEST(VerdictRates, AnOpenQuantizerOfGemm1DoesNotWidenTheBound) {
+  const Case test_case = generate(parse_case_line("fp16 experts=2 hidden=128 intermediate=64 tokens=3"));
+  for (const std::string& variant : legal_quantizers(find_scheme("mxfp8").activations, false)) {
+    Profile declared = open_profile();
+    declared.gemm1_quant = {"mxfp8", variant};
+    const TensorMap outputs = run_layer(test_case.problem, {.gemm1_quant = declared.gemm1_quant});
+    const auto width = [&] {
+      const Judgement judgement =
+          judge_bounded({.test_case = test_case, .outputs = outputs, .profile = declared});
+      EXPECT_EQ(judgement.status(), Status::Pass) << variant << ": " << judgement.outcome.message();
+      return judgement.outcome.evidence().bound_width.value();
+    };
+    const double named = width();
+    declared.gemm1_quant->variant.clear();
+    EXPECT_NEAR(width(), named, named / 10) << variant;
+  }
 }
 
 TEST(VerdictRates, AQuantizedRouteMayBeAsFarOffAsItsCode) {

@@ -47,14 +47,23 @@ bool fits(const ChoiceFit& result) { return !result.tests.failure; }
 
 // Whether `rival` holds most rows and is much nearer to each of those than `result` is. Then `result` is not
 // the kernel's choice, even if its bound is wide enough to hold a row that the rival rejects. Rows are
-// counted, since one code that flips can bring a rival much nearer to one row.
+// counted, since one code that flips can bring a rival much nearer to one row. A row that either choice
+// cannot bound says nothing for or against it.
 bool is_outdone_by(const ChoiceFit& result, const ChoiceFit& rival) {
-  const std::vector<double>& distances = rival.tests.row_distances;
-  const auto is_nearer = [&](int64_t row) {
-    return result.tests.row_distances[row] > kMostDistanceRatio * distances[row];
-  };
-  return 2 * std::ranges::count_if(rival.tests.right_rows, is_nearer) >
-         std::ranges::count_if(result.tests.row_distances, [](double distance) { return distance > 0; });
+  const std::vector<double>& own = result.tests.row_distances;
+  const std::vector<double>& other = rival.tests.row_distances;
+  int64_t telling = 0;
+  int64_t nearer = 0;
+  for (int64_t row = 0; row < std::ssize(own); ++row) {
+    if (own[row] == 0 || !std::isfinite(own[row] + other[row])) continue;
+    ++telling;
+    // The reference leaves the routes unquantized, so a rival that is nearer than their codes only mimics
+    // them.
+    const double nearest = std::max(other[row], result.tests.code_distances[row]);
+    if (own[row] > kMostDistanceRatio * nearest && std::ranges::binary_search(rival.tests.right_rows, row))
+      ++nearer;
+  }
+  return 2 * nearer > telling;
 }
 
 bool is_plausible(const ChoiceFit& result, const std::vector<ChoiceFit>& all) {

@@ -36,7 +36,8 @@ class ChoiceFitter {
       : layer_(layer), tokens_(tokens), plan_(layer.plan(tokens)), draw_count_(draw_count) {}
 
   std::vector<ChoiceFit> run(const std::vector<QuantizerChoice>& choices) {
-    const std::vector<size_t> input_of = sort_inputs(choices);
+    std::vector<size_t> input_of = sort_inputs(choices);
+    split_by_gemm1_quant(choices, input_of);
     // Without anything to decide, each expert's h is made when it is needed, and need not be kept.
     hidden_.resize(plan_.size());
     if (choices.size() > 1 || layer_.needs_act_amax()) hidden_ = first_halves(plan_);
@@ -57,7 +58,8 @@ class ChoiceFitter {
   };
 
   std::vector<size_t> sort_inputs(const std::vector<QuantizerChoice>& choices);
-  std::vector<std::vector<HiddenRows>> first_halves(const Plan& plan) const;
+  void split_by_gemm1_quant(const std::vector<QuantizerChoice>& choices, std::vector<size_t>& input_of);
+  std::vector<std::vector<HiddenRows>> first_halves(const Plan& plan, bool keep_z = false) const;
   void measure_act();
   void add_act_amax(const Plan& plan, const std::vector<std::vector<HiddenRows>>& hidden);
   SecondInput second_input(size_t entry, size_t input, const QuantizerChoice& choice) const;
@@ -69,7 +71,7 @@ class ChoiceFitter {
   std::span<const int64_t> tokens_;
   const Plan plan_;
   const int draw_count_;
-  std::vector<QuantizerChoice> inputs_;          // one for each way of quantizing x
+  std::vector<QuantizerChoice> inputs_;          // one for each way of quantizing x and GEMM1's output
   std::vector<std::vector<HiddenRows>> hidden_;  // [entry of the plan][input]
   std::vector<ActAmax> act_amax_;                // [input]
   std::vector<Output> outputs_;
@@ -97,10 +99,40 @@ std::vector<size_t> ChoiceFitter::sort_inputs(const std::vector<QuantizerChoice>
   return input_of;
 }
 
-std::vector<std::vector<HiddenRows>> ChoiceFitter::first_halves(const Plan& plan) const {
+// Only GEMM1's output shows which of its quantizers differ on this data.
+void ChoiceFitter::split_by_gemm1_quant(const std::vector<QuantizerChoice>& choices,
+                                        std::vector<size_t>& input_of) {
+  if (std::ranges::count(choices, choices.front().gemm1_quant, &QuantizerChoice::gemm1_quant) ==
+      std::ssize(choices))
+    return;
+  const std::vector<std::vector<HiddenRows>> hidden = first_halves(plan_, true);
+  using Part = std::pair<size_t, QuantizerChoice>;  // of the input with that index
+  std::vector<Part> parts;
+  std::map<std::pair<size_t, std::string>, size_t> known;
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const size_t input = input_of[i];
+    const auto same = [&](const Part& other) {
+      if (other.first != input) return false;
+      const InputQuantizer a = layer_.gemm1_quantizer(other.second).value();
+      const InputQuantizer b = layer_.gemm1_quantizer(choices[i]).value();
+      for (size_t entry = 0; entry < plan_.size(); ++entry) {
+        const std::vector<Interval>& z = hidden[entry][input].z;
+        if (!same_grid(a, b, {}, std::ssize(z) / plan_[entry].size(), z)) return false;
+      }
+      return true;
+    };
+    const auto [entry, added] = known.try_emplace({input, choices[i].gemm1_quant});
+    if (added) entry->second = find_or_add(parts, Part{input, choices[i]}, same);
+    input_of[i] = entry->second;
+  }
+  inputs_.clear();
+  for (Part& part : parts) inputs_.push_back(std::move(part.second));
+}
+
+std::vector<std::vector<HiddenRows>> ChoiceFitter::first_halves(const Plan& plan, bool keep_z) const {
   std::vector<std::vector<HiddenRows>> hidden(plan.size());
   for_each_expert(std::ssize(plan),
-                  [&](int64_t entry) { hidden[entry] = bound_hidden(layer_, plan[entry], inputs_); });
+                  [&](int64_t entry) { hidden[entry] = bound_hidden(layer_, plan[entry], inputs_, keep_z); });
   return hidden;
 }
 

@@ -172,7 +172,7 @@ Preactivations FirstGemm::at(int64_t route, const Interval& weight) const {
 }
 
 HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, const Expert& expert,
-                         const FirstGemm& gemm, bool keep_z) {
+                         const QuantizerChoice& choice, const FirstGemm& gemm, bool keep_z) {
   const int64_t width = expert.w2.cols;
   const int64_t cols = expert.w13.rows;
   const auto count = static_cast<size_t>(routes.size() * width);
@@ -181,14 +181,16 @@ HiddenRows activate_rows(const BoundedLayer& layer, const ExpertRoutes& routes, 
   const bool weighted = layer.weight_on(routes) == WeightOn::Act;
   const ActivationInterval& activation = layer.activation(routes);
   const float limit = layer.freedom(routes).declared.activation.limit.value_or(kUnbounded);
+  const std::optional<InputQuantizer> extra = layer.gemm1_quantizer(choice);
   for (int64_t route = 0; route < routes.size(); ++route) {
     const Interval weight = layer.weight(routes, route);
     auto [z, drift_shares, dots] = gemm.at(route, weight);
-    if (keep_z) rows.z.insert(rows.z.end(), z.begin(), z.end());
     if (!all_finite(z)) rows.unbounded[route] = 1;
+    if (rows.unbounded[route] != 0) std::ranges::fill(z, Interval());
+    if (keep_z) rows.z.insert(rows.z.end(), z.begin(), z.end());
     if (rows.unbounded[route] != 0) continue;
-    if (const auto& extra = layer.freedom(routes).declared.gemm1_quant) {
-      quantize_intervals(*extra, cols, z);
+    if (extra) {
+      quantize_intervals(*extra, {}, cols, z);
       // Under a scale's floor, a whole row goes to zero.
       for (int64_t col = 0; col < cols; ++col) {
         if (z[col].contains(0)) drift_shares[col] = 1;
@@ -237,7 +239,8 @@ std::vector<HiddenRows> bound_hidden(const BoundedLayer& layer, const ExpertRout
   products.run();
   std::vector<HiddenRows> results;
   results.reserve(gemms.size());
-  for (const FirstGemm& gemm : gemms) results.push_back(activate_rows(layer, routes, expert, gemm, keep_z));
+  for (size_t i = 0; i < choices.size(); ++i)
+    results.push_back(activate_rows(layer, routes, expert, choices[i], gemms[i], keep_z));
   return results;
 }
 

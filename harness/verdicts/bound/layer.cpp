@@ -26,7 +26,7 @@ DeclaredExpert read_steps(const ExpertPlan& plan) {
       },
       [&](const step::WeighGemm1&) { expert.weight_on = WeightOn::Gemm1; },
       [&](const step::Requantize& step) {
-        (step.half == Half::First ? expert.gemm1_quant : expert.route_quant) = step.extra;
+        if (step.half == Half::Second) expert.route_quant = step.extra;
       },
       [&](const step::Activate& step) { expert.activation = step.activation; },
       [&](const step::WeighAct&) { expert.weight_on = WeightOn::Act; },
@@ -55,6 +55,12 @@ std::vector<std::string> variants_to_try(bool open, const std::string& declared,
                                          const InputQuantizer& quantizer) {
   if (!open || !quantizer.active()) return {declared};
   return legal_quantizers(quantizer.quantization, quantizer.static_scale.has_value());
+}
+
+std::vector<std::string> variants_to_try(const std::optional<ExtraQuantization>& extra) {
+  if (!extra) return {""};
+  if (!extra->variant.empty()) return {extra->variant};
+  return legal_quantizers(find_scheme(extra->scheme).activations, false);
 }
 
 InputQuantizer with_variant(InputQuantizer quantizer, const std::string& variant) {
@@ -161,14 +167,17 @@ std::vector<QuantizerChoice> BoundedLayer::choices() const {
       variants_to_try(profile.is_open(ProfileField::ActQuant), profile.act_quant, routed_.declared.act);
   const auto shared_variants = variants_to_try(
       shared_.own_scheme, "", shared_.declared.x.active() ? shared_.declared.x : shared_.declared.act);
+  const auto gemm1_variants = variants_to_try(profile.gemm1_quant);
   std::vector<QuantizerChoice> choices;
   const bool x_open =
       routed_.x_quant_open || (spec.shared_scheme && !shared_.own_scheme && shared_.x_quant_open);
   for (const std::string& x_quant : variants_to_try(x_open, profile.x_quant, routed_.declared.x)) {
     for (const std::string& act_quant : act_variants) {
       for (const bool rounded : roundings) {
-        for (const std::string& shared : shared_variants)
-          choices.push_back({x_quant, act_quant, rounded, shared});
+        for (const std::string& shared : shared_variants) {
+          for (const std::string& gemm1_quant : gemm1_variants)
+            choices.push_back({x_quant, act_quant, rounded, shared, gemm1_quant});
+        }
       }
     }
   }
@@ -179,6 +188,11 @@ InputQuantizer BoundedLayer::x_quantizer(const ExpertRoutes& routes, const Quant
   if (freedom(routes).declared.x_by_sender) return freedom(routes).declared.x;
   return with_variant(freedom(routes).declared.x,
                       freedom(routes).own_scheme ? choice.shared_quant : choice.x_quant);
+}
+
+std::optional<InputQuantizer> BoundedLayer::gemm1_quantizer(const QuantizerChoice& choice) const {
+  if (!profile.gemm1_quant) return std::nullopt;
+  return input_quantizer(find_scheme(profile.gemm1_quant->scheme), choice.gemm1_quant);
 }
 
 InputQuantizer BoundedLayer::act_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const {

@@ -28,7 +28,6 @@ struct DeclaredExpert {
   WeightOn weight_on = WeightOn::Output;
   bool round_act = false;
   bool x_by_sender = false;
-  std::optional<ExtraQuantization> gemm1_quant;
   std::optional<ExtraQuantization> route_quant;
 };
 
@@ -49,6 +48,7 @@ struct QuantizerChoice {
   std::string act_quant;
   bool weight_rounded = false;  // before it multiplies the input
   std::string shared_quant;     // for both inputs of a separate shared expert in a scheme of its own
+  std::string gemm1_quant;      // the variant, if the profile declares that GEMM1's output is quantized
 };
 
 class BoundedLayer {
@@ -69,6 +69,7 @@ class BoundedLayer {
   // Every legal combination, the defaults first.
   std::vector<QuantizerChoice> choices() const;
   InputQuantizer x_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const;
+  std::optional<InputQuantizer> gemm1_quantizer(const QuantizerChoice& choice) const;
   InputQuantizer act_quantizer(const ExpertRoutes& routes, const QuantizerChoice& choice) const;
 
   // The routes of these tokens, with no more rows in an entry than one thread should take.

@@ -24,6 +24,10 @@ double rarity(int64_t tests) {
   return portable_log(static_cast<double>(std::max<int64_t>(tests, 1)) / kFalseAlarmRate);
 }
 
+double distance_of(double error_roots, int64_t elements) {
+  return elements > 0 ? error_roots / static_cast<double>(elements) : HUGE_VAL;
+}
+
 // The slope of the error on some part of the reference, as sums that add over rows.
 struct Gain {
   double error = 0;
@@ -53,7 +57,8 @@ struct RowResult {
   double rms_limit = 1;
   bool rejects_zeros = false;
   int64_t bounded = 0;
-  double distance = 0;
+  double error_roots = 0;
+  double code_error_roots = 0;
   double bound_squares = 0;
   double reference_squares = 0;
   std::vector<Gain> gains;  // on each contribution, and last on the whole row
@@ -139,10 +144,11 @@ class RowTest {
       }
       result.rejects_zeros |= std::fabs(expected.value) > tolerance;
       ++result.bounded;
-      if (std::isfinite(error)) result.distance += std::sqrt(error);
+      if (std::isfinite(error)) result.error_roots += std::sqrt(error);
       result.bound_squares += correlation.excess * expected.variance + expected.slack * expected.slack;
       result.reference_squares += expected.value * expected.value;
     }
+    result.code_error_roots = code_error_roots();
     if (random == 0) return result;
     result.rms = std::sqrt(squares / static_cast<double>(random));
     result.gains = measure_gains();
@@ -150,6 +156,22 @@ class RowTest {
   }
 
  private:
+  double code_error_roots() const {
+    if (std::ranges::none_of(contributions_, [](const Contribution& part) { return part.code_error > 0; }))
+      return 0;
+    double roots = 0;
+    for (size_t col = 0; col < values_.size(); ++col) {
+      if (!std::isfinite(values_[col].slack)) continue;
+      double squares = 0;
+      for (const Contribution& part : contributions_) {
+        const double error = double{part.code_error} * part.values[col];
+        squares += error * error;
+      }
+      roots += std::sqrt(std::sqrt(squares));
+    }
+    return roots;
+  }
+
   std::vector<Gain> measure_gains() const {
     std::vector<Gain> gains(contributions_.size() + 1);
     FloatRows probes(std::ssize(gains), draws_.cols());
@@ -226,8 +248,9 @@ class Summary {
       result_.strain = std::max(result_.strain, row.element_strain);
       result_.rejects_zeros |= row.rejects_zeros;
       result_.bounded += row.bounded;
-      result_.distance += row.distance;
-      result_.row_distances.push_back(row.distance);
+      result_.distance += row.error_roots;
+      result_.row_distances.push_back(distance_of(row.error_roots, row.bounded));
+      result_.code_distances.push_back(distance_of(row.code_error_roots, row.bounded));
       result_.bound_squares += row.bound_squares;
       result_.reference_squares += row.reference_squares;
     }

@@ -13,10 +13,11 @@ struct BoundResult {
   std::vector<uint8_t> wrong;                // for each element
   double strain = 0;                         // the largest share of its limit that any test used
   double distance = 0;  // ranks choices: the sum of the errors' roots, which a few large ones do not sway
-  std::vector<double> row_distances;
-  std::vector<int64_t> right_rows;  // without a wrong element
-  bool rejects_zeros = false;       // an output of zeros would have failed
-  int64_t bounded = 0;              // elements that were compared
+  std::vector<double> row_distances;   // the mean of those roots; infinite if nothing in the row is compared
+  std::vector<double> code_distances;  // likewise, if quantizing each route were the only error
+  std::vector<int64_t> right_rows;     // without a wrong element
+  bool rejects_zeros = false;          // an output of zeros would have failed
+  int64_t bounded = 0;                 // elements that were compared
   double bound_squares = 0;
   double reference_squares = 0;
 };

@@ -94,7 +94,7 @@ class SecondGemm {
  private:
   std::vector<Interval> quantized(const SecondInput& input);
   void bound_route(int64_t route, UncertainRows& results) const;
-  void requantize(std::span<Uncertain> row, std::span<double> own_variances) const;
+  float requantize(std::span<Uncertain> row, std::span<double> own_variances) const;
 
   const BoundedLayer& layer_;
   const ExpertRoutes& routes_;
@@ -167,6 +167,7 @@ UncertainRows SecondGemm::results() && {
   results.draw_count = draw_count_;
   results.draws = std::move(*draws_);
   results.moves = std::move(h_moves_);
+  if (layer_.freedom(routes_).declared.route_quant) results.code_errors.resize(routes_.size());
   for (int64_t route = 0; route < routes_.size(); ++route) {
     if (unbounded_[route] == 0 && layer_.weight(routes_, route).finite()) {
       bound_route(route, results);
@@ -208,7 +209,7 @@ void SecondGemm::bound_route(int64_t route, UncertainRows& results) const {
     row[col] = {.slack = kUnbounded};
     fields.own[col] = 0;
   }
-  if (layer_.freedom(routes_).declared.route_quant) requantize(row, fields.own);
+  if (layer_.freedom(routes_).declared.route_quant) results.code_errors[route] = requantize(row, fields.own);
 
   ErrorSources together(results.width);
   const uint32_t route_key = draw_key(1, route_keys_[route]);
@@ -224,32 +225,38 @@ void SecondGemm::bound_route(int64_t route, UncertainRows& results) const {
   alone.add_draws(draw_count_, results.draws, route * draw_count_);
 }
 
-// The results are uncertain by a good part of a step, so the quantization counts as one more error.
-void SecondGemm::requantize(std::span<Uncertain> row, std::span<double> own_variances) const {
+// The results are uncertain by a good part of a step, so the quantization counts as one more error. Returns
+// the route's code error.
+float SecondGemm::requantize(std::span<Uncertain> row, std::span<double> own_variances) const {
   std::vector<Interval> values(row.size());
   std::ranges::transform(row, values.begin(), [](const Uncertain& y) {
     return Interval::point(static_cast<float>(y.value)).widened(static_cast<float>(reach(y, kLikelyReach)));
   });
   if (!std::ranges::all_of(values, &Interval::finite)) {
     std::ranges::fill(row, Uncertain{.slack = kUnbounded});
-    return;
+    return 0;
   }
   const ExtraQuantization& extra = layer_.freedom(routes_).declared.route_quant.value();
   std::vector<Interval> codes(row.size());
   std::ranges::transform(values, codes.begin(), Interval::point, &Interval::mid);
   quantize_intervals(extra, std::ssize(row), codes);
   quantize_intervals(extra, std::ssize(row), values);
+  double error_roots = 0;
+  double value_roots = 0;
   for (size_t col = 0; col < row.size(); ++col) {
     Uncertain& y = row[col];
     const double radius = std::max(values[col].high - y.value, y.value - values[col].low);
     // However uncertain the result, its error is about the distance to the code that it expects.
-    const double size = std::max(
-        {radius - reach(y, kLikelyReach), radius / 4, codes[col].high - y.value, y.value - codes[col].low});
+    const double to_code = std::max(codes[col].high - y.value, y.value - codes[col].low);
+    const double size = std::max({radius - reach(y, kLikelyReach), radius / 4, to_code});
     y.variance += size * size;
     // Under a scale's floor, a whole row goes to zero.
     y.lean += values[col].contains(0) ? y.value : std::copysign(kLean * size, y.value);
     own_variances[col] += size * size;
+    error_roots += std::sqrt(to_code);
+    value_roots += std::sqrt(std::fabs(y.value));
   }
+  return value_roots > 0 ? static_cast<float>(error_roots * error_roots / (value_roots * value_roots)) : 0;
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ struct UncertainRows {
   std::vector<Uncertain> values;
   FloatRows draws;
   FloatRows moves;  // of routes: how far each value of h may move, times the router weight
+  // Of routes that are quantized: how far a result typically lies from its code, as a share of the result.
+  std::vector<float> code_errors;
 };
 
 // Adds a rounding's error to `y`, and returns its variance.

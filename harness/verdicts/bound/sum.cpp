@@ -29,7 +29,8 @@ void EnvelopeSum::add_to_sums(const ExpertRoutes& routes, const UncertainRows& r
     Contribution contribution{routes.id,
                               std::vector<float>(sums.width),
                               routes.local,
-                              {results.moves[route].begin(), results.moves[route].end()}};
+                              {results.moves[route].begin(), results.moves[route].end()},
+                              results.code_errors.empty() ? 0 : results.code_errors[route]};
     for (int64_t col = 0; col < sums.width; ++col) {
       const Uncertain& y = results[route][col];
       Uncertain& sum = sums[row][col];

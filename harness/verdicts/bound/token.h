@@ -11,6 +11,7 @@ struct Contribution {
   std::vector<float> values;
   int64_t local = 0;         // as in ExpertRoutes
   std::vector<float> moves;  // as in UncertainRows
+  float code_error = 0;      // likewise
 };
 
 // All that legal kernels can write to some tokens' rows of `out`. With `unsummed`, each slot is a row.
