@@ -353,6 +353,25 @@ TEST(VerdictRates, AWrongRowDoesNotChooseTheBoundThatExcusesIt) {
   }
 }
 
+// In these narrow layers, the first row's errors are too large for the norm to be linear in them.
+TEST(VerdictRates, ARowThatANormMakesLooseIsComparedAndCountsTowardTheWidth) {
+  for (const std::string line : {"nvfp4 top_k=1 tokens=4 seed=7", "mxfp4 top_k=1 tokens=17 seed=72"}) {
+    const Case test_case =
+        generate(parse_case_line(line + " experts=4 hidden=64 intermediate=64 latent=64 latent_norm=true"));
+    const auto with_gain = [&](float gain) {
+      std::vector<float> out = to_floats(run_layer(test_case.problem, Profile()).at("out"));
+      scale(std::span(out).first(64), gain);
+      const TensorMap outputs = with_out(test_case.problem, out);
+      return judge_bounded({.test_case = test_case, .outputs = outputs, .profile = open_profile()}).outcome;
+    };
+    const Outcome right = with_gain(1);
+    EXPECT_NE(right.status(), Status::Fail) << line;
+    EXPECT_EQ(right.evidence().elements, test_case.problem.find("x").size()) << line;
+    EXPECT_GT(right.evidence().bound_width.value(), 0.1) << line;
+    EXPECT_EQ(with_gain(16).status(), Status::Fail) << line;
+  }
+}
+
 Judgement judge_undeclared(const std::string& line, const std::string& fields,
                            const std::string& arch = "gfx90a") {
   const Case test_case = generate(parse_case_line(line));
@@ -375,14 +394,15 @@ TEST(VerdictRates, ACodeThatFlipsDoesNotRuleOutTheKernelsQuantizer) {
                     "unit": "cdna2", "scaling": "block_swapped"})");
 }
 
-// Under some quantizers a row's errors are too large to follow through the norm, so it is not compared.
-TEST(VerdictRates, AQuantizerIsNotNearToARowThatItCannotBound) {
-  expect_passes(
+// Under some quantizers a row's errors are large behind the norm, which is no reason to prefer them.
+TEST(VerdictRates, ALooseRowDoesNotRuleOutTheKernelsQuantizer) {
+  const Judgement judgement = judge_undeclared(
       "mxfp4 experts=8 top_k=8 hidden=64 intermediate=64 latent=64 latent_norm=true routing.scale=2.5 "
       "router_bias=true tokens=2 seed=10003010",
       R"({"round": "weight,gemm1,act_steps,act_fn,act,out", "combine": "f32", "act_math": "divide",
           "x_quant": "even", "act_quant": "even", "unit": "sm89_fp8", "interval": 32, "scaling": "block_product"})",
       "sm_89");
+  EXPECT_NE(judgement.status(), Status::Fail) << judgement.outcome.message();
 }
 
 // Behind a ReLU, quantizing h under powers of two is much like quantizing GEMM1's output as MXFP8.

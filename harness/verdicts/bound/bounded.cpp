@@ -1,7 +1,6 @@
 #include "harness/verdicts/bound/bounded.h"
 
-#include <cstdlib>
-
+#include "harness/freed_memory.h"
 #include "harness/verdicts/bound/choice_fit.h"
 #include "harness/verdicts/bound/stages.h"
 #include "harness/verdicts/compare.h"
@@ -28,19 +27,14 @@ constexpr double kMostStrainOfRoundedScales = 64;
 // Tokens are judged in batches of about so many outputs, so that memory does not grow with the case.
 constexpr int64_t kBatchOutputs = int64_t{1} << 21;
 
+// Each expert would otherwise fault its working memory in anew.
+constexpr double kWorkingBytes = 64e6;
+
 // Fewer draws need a wider gain test, but a large layer has more than enough data for that.
 int draws_for(const LayerSpec& spec, size_t tokens) {
   const double products = static_cast<double>(tokens) * static_cast<double>(spec.top_k) *
                           static_cast<double>(spec.hidden) * static_cast<double>(spec.intermediate);
   return products <= 0x1p22 ? 32 : products <= 0x1p27 ? 16 : kFewestDraws;
-}
-
-// glibc returns free memory to the system beyond twice the largest block that was ever freed, up to 32 MiB.
-// Without such a block, each expert's working memory would be faulted in anew. This one is never touched.
-void keep_working_memory() {
-  constexpr size_t kBytes = size_t{31} << 20;
-  void* volatile block = std::malloc(kBytes);
-  std::free(block);
 }
 
 bool fits(const ChoiceFit& result) { return !result.tests.failure; }
@@ -247,7 +241,7 @@ std::vector<Profile> with_other_scales(const Submission& submission) {
 }  // namespace
 
 Judgement judge_bounded(const Submission& submission) {
-  keep_working_memory();
+  keep_freed_memory(kWorkingBytes);
   Judgement judgement = judge_with_given_scales(submission);
   const Failure* failure = judgement.outcome.failure();
   if (failure == nullptr || failure->size.times_bound.value_or(HUGE_VAL) > kMostStrainOfRoundedScales)

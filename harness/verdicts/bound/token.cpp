@@ -26,6 +26,13 @@ double sum_of_magnitudes(std::span<const Contribution> terms, int64_t col) {
   return sum;
 }
 
+// What dividing `y` and its error by 1 + e adds to the terms that are linear in e, for any |e| up to `reach`.
+double beyond_linear(const Uncertain& y, double reach) {
+  if (reach < kMostNormError) return 0;
+  if (reach >= 1) return kUnbounded;
+  return (reach * std::fabs(y.value) + y.slack + std::sqrt(y.variance)) * reach / (1 - reach);
+}
+
 class TokenBound {
  public:
   TokenBound(const BoundedLayer& layer, Envelope& envelope)
@@ -158,11 +165,13 @@ void TokenBound::normalize(int64_t row, double eps) {
       draw[col] -= static_cast<float>(gain * values[col].value);
     gain_variance += gain * gain / rows_.draw_count;
   }
-  const bool linear = gain_slack + kNoiseReach * std::sqrt(gain_variance) < kMostNormError &&
-                      squares < std::numeric_limits<float>::max();
+  const double gain_error = gain_slack + kNoiseReach * std::sqrt(gain_variance);
+  const bool in_range = std::isfinite(gain_error) && squares < std::numeric_limits<float>::max();
   for (Uncertain& y : values) {
+    const double further = gain_slack * std::fabs(y.value) + beyond_linear(y, gain_error);
     y.variance += gain_variance * y.value * y.value;
-    y.slack = linear ? y.slack + gain_slack * std::fabs(y.value) : kUnbounded;
+    // The result has an RMS of at most 1, whatever the errors are.
+    y.slack = in_range ? y.slack + std::min(further, 1 + std::fabs(y.value)) : kUnbounded;
   }
 }
 
