@@ -57,9 +57,11 @@ function(moecheck_backend name)
 endfunction()
 add_custom_target(moecheck_runtime)
 
-# These are built only as the target `slow_tests`, and their tests have the label `slow`.
-set(MOECHECK_SLOW_TESTS covering_test data_path_test diagnosis_test identify_test inference_test runs_test selftest_test
-                        verdict_rates_test)
+# These are slow to compile or to run. They are built only as the target `slow_tests`, and their tests have
+# the label `slow`.
+set(MOECHECK_SLOW_TESTS case_line check checkpoint compatibility covering data_path diagnosis evidence files gate identify
+                        inference kernel_habits layer_options model_config robustness runs selftest verdict_rates)
+list(TRANSFORM MOECHECK_SLOW_TESTS APPEND _test)
 add_custom_target(slow_tests)
 
 # moecheck_tests(LIBRARY...): one GoogleTest program for each tests/*_test.cpp.
