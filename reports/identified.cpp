@@ -47,8 +47,9 @@ std::vector<std::string> identification_remarks(const StoredRun& run) {
   }
   std::vector<std::string> lines;
   if (!profiles.empty()) {
-    lines.push_back(fmt::format("Identified {}: {} became bit-exact, and {} got a narrower bound.",
-                                counted(std::ssize(profiles), "profile"), counted(exact, "result"),
+    lines.push_back(fmt::format("Identified {}{}: {} became bit-exact, and {} got a narrower bound.",
+                                counted(std::ssize(profiles), "profile"),
+                                profiles.size() > 1 ? ", for different layers" : "", counted(exact, "result"),
                                 with_commas(narrowed)));
   }
   for (const auto& [name, text] : profiles) {

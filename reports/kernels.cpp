@@ -119,7 +119,7 @@ Table kernel_table(const StoredRun& run) {
     devices.insert(row.example->device);
     for (const auto& [option, tally] : row.by_option) options.insert(option);
   }
-  Table table{{"scheme", "kernel", "runs", "all", "weakest", "% of roofline"}};
+  Table table{{"scheme", "kernel", "implementation", "all", "weakest", "% of roofline"}};
   for (const LayerOption option : options) table[0].emplace_back(name_of(option));
   for (const KernelRow& row : rows) {
     const Result& example = *row.example;
@@ -147,7 +147,7 @@ Table choice_table(const StoredRun& run) {
     if (is_new) cases.emplace_back();
     cases[place->second].push_back(choice_of(result, failures));
   }
-  Table table{{"kernel", "runs", "µs", "choice", "case"}};
+  Table table{{"kernel", "implementation", "µs", "choice", "case"}};
   for (std::vector<Choice>& choices : cases) {
     if (choices.size() < 2) continue;
     std::ranges::stable_sort(

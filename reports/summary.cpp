@@ -248,7 +248,7 @@ std::vector<std::pair<std::string, std::string>> failure_lines(const Result& res
   add("cause", culprit_text(failure.culprit));
   if (failure.recurrence) add("rate", recurrence_text(*failure.recurrence));
   add("pattern", words.pattern);
-  add("known fault", words.known_fault);
+  add("resembles", words.known_fault);
   add("shrunk to", failure.shrunk_case);
   add("replay", replay_text(failure.replay));
   if (failure.replay.trial == ReplayTrial::Passed)

@@ -99,7 +99,7 @@ static void close_device(void* instance) { (void)instance; }
 
 /* Name what is implemented and refuse the rest: an option that is silently ignored fails its case. */
 static const char* objection(const moecheck_call* call) {
-  if (!is_gemm(call) && !text_is(call, "op", "moe_layer")) return "only GEMMs and whole layers";
+  if (!is_gemm(call) && !text_is(call, "op", "moe_layer")) return "it has only the ops gemm and moe_layer";
   if (!text_is(call, "scheme", "bf16")) return "only bf16";
   if (is_gemm(call)) return NULL;
   if (!text_is(call, "activation", "silu") || !moecheck_int(call, "gated", 0) ||

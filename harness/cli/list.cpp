@@ -20,15 +20,17 @@
 namespace moecheck {
 namespace {
 
+BackendDescription describe_backend(const std::string& name) {
+  return WorkerClient(locate_backend(name), std::make_shared<WeightCache>()).description();
+}
+
 const std::vector<BackendDescription>& backend_descriptions() {
   static const std::vector<BackendDescription> descriptions = [] {
     std::vector<BackendDescription> found;
     std::vector<std::string> names = built_in_backends();
     std::ranges::move(adapter_backends(), std::back_inserter(names));
     found.reserve(names.size());
-    for (const std::string& name : names) {
-      found.push_back(WorkerClient(locate_backend(name), std::make_shared<WeightCache>()).description());
-    }
+    for (const std::string& name : names) found.push_back(describe_backend(name));
     return found;
   }();
   return descriptions;
@@ -59,13 +61,23 @@ Table devices() {
   return table;
 }
 
-Table tactics() {
+Table tactics_of(const std::vector<BackendDescription>& backends) {
   Table table{{"backend", "tactic"}};
-  for (const BackendDescription& backend : backend_descriptions()) {
+  for (const BackendDescription& backend : backends) {
     for (const std::string& tactic : backend.tactics)
       table.push_back({backend.spec, backend.tactics_by_case ? "(they depend on the case)" : tactic});
   }
   return table;
+}
+
+Table tactics() { return tactics_of(backend_descriptions()); }
+
+std::string tactics_text(const std::string& name) {
+  const BackendDescription backend = describe_backend(name);
+  const bool ready = backend.availability == Availability::Ready;
+  return text_table(tactics_of({backend})) +
+         (ready ? ""
+                : "It cannot run here, and may have other tactics where it can: " + backend.problem + "\n");
 }
 
 std::string describe(const Quantization& quantization) {
@@ -189,8 +201,10 @@ std::vector<std::string> list_topics() {
 
 ExitCode run_list(const std::string& topic, const std::string& name) {
   if (!name.empty()) {
-    if (!same_name(topic, "suites")) refuse("only 'list suites' takes a name");
-    fmt::print("{}", suite_text(name));
+    const bool is_suite = same_name(topic, "suites");
+    if (!is_suite && !same_name(topic, "tactics"))
+      refuse("only 'list suites' and 'list tactics' take a name");
+    fmt::print("{}", is_suite ? suite_text(name) : tactics_text(name));
   } else if (!topic.empty()) {
     fmt::print("{}", find_by_name(kTopics, topic, "topic").text());
   } else {

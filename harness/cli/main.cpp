@@ -418,7 +418,7 @@ void add_list(CLI::App& app, Invocation& in) {
       add_command(app, in, "list", "Show backends, devices, schemes, profiles, models and suites",
                   [&in] { return run_list(in.topic, in.name); });
   list.add_option("TOPIC", in.topic, join(list_topics(), ", "));
-  list.add_option("SUITE", in.name, "After 'suites': prints that suite as JSON");
+  list.add_option("NAME", in.name, "After 'suites': prints that suite as JSON. After 'tactics': a backend");
 }
 
 // CLI11 would only say that a subcommand is required.

@@ -32,11 +32,13 @@ std::string describe_fit(const Identification& found) {
   if (!found.named.empty()) text += labelled_line("same bits as", join(found.named, ", "));
   int64_t outputs = 0;
   for (const ProbeTally& tally : found.tallies) outputs += tally.outputs;
-  text += labelled_line("confirmed on", fmt::format("{} fresh outputs; {} agree in all, from {}",
+  text += labelled_line("confirmed on", fmt::format("{} fresh outputs; all {} from {} agree",
                                                     with_commas(found.confirmed_outputs),
                                                     with_commas(outputs), counted(found.calls, "call")));
   for (const Undecided& undecided : found.undecided)
     text += labelled_line("undecided", undecided.choice + ": " + first_few(undecided.alternatives, 4, " | "));
+  if (!found.undecided.empty())
+    text += labelled_line("", "Those gave the same bits, so any of them will do.");
   return text;
 }
 

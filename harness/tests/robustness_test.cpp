@@ -133,6 +133,7 @@ TEST_F(Program, TakesNamesInAnyCaseWithEitherDash) {
   EXPECT_EQ(named("QWEN3_30B_a3b", "FP8-Channel"), named("qwen3-30b-a3b", "fp8_channel"));
   EXPECT_EQ(check({kSmall}, "CPU").run.results, check({kSmall}).run.results);
   EXPECT_THAT(run({"list", "suites", "Smoke"}).out, HasSubstr("\"cases\""));
+  EXPECT_THAT(run({"list", "tactics", "cpu"}).out, AllOf(HasSubstr("\ncpu "), Not(HasSubstr("faulty"))));
 }
 
 TEST_F(Program, SuggestsWhatWasMeant) {
