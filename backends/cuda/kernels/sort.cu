@@ -11,25 +11,72 @@ namespace {
 constexpr int kThreads = 512;
 constexpr int kLeastShare = 2 * kThreads;
 
-// Calls visit(token, slot, expert) for the routes of this block's share that have an expert.
-template <class Visit>
-__device__ __forceinline__ void for_each_route(const Routes& routes, Visit visit) {
-  const int64_t count = int64_t{routes.tokens} * routes.slots;
-  for (int64_t route = grid_thread(); route < count; route += grid_threads()) {
-    const int token = int(route) / routes.slots;
-    const int slot = int(route) % routes.slots;
-    // Fetched beside the id, so that the placing pass does not wait for main memory again.
-    if (routes.weights != nullptr) prefetch(routes.weights + token * routes.weights_pitch);
-    const int expert = routed_expert(routes, token, slot);
-    if (expert >= 0) visit(token, slot, expert);
+// This thread's routes. It looks the first ones up at once and holds them, which in most calls are all.
+template <bool kWeighted>
+class Share {
+ public:
+  __device__ __forceinline__ Share(const Routes& routes, bool routes_ready) : routes_(routes) {
+    if (!routes_ready) wait_for_previous_kernel();
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) held_[i] = start(grid_thread() + i * grid_threads());
+#pragma unroll
+    for (Route& route : held_) finish(route);
   }
-}
 
-__device__ __forceinline__ void count_share(const Routes& routes, bool routes_ready, int* counters) {
-  for (int i = threadIdx.x; i <= routes.local_experts; i += kThreads) counters[i] = 0;
+  // Calls visit(expert, sorted) for those that have an expert.
+  template <class Visit>
+  __device__ __forceinline__ void for_each(Visit visit) const {
+#pragma unroll
+    for (const Route& route : held_) {
+      if (route.expert >= 0) visit(route.expert, route.sorted);
+    }
+#pragma unroll 1
+    for (int64_t index = grid_thread() + kHeld * grid_threads(); index < count(); index += grid_threads()) {
+      Route route = start(index);
+      finish(route);
+      if (route.expert >= 0) visit(route.expert, route.sorted);
+    }
+  }
+
+ private:
+  static constexpr int kHeld = kLeastShare / kThreads;
+
+  struct Route {
+    int token = -1;
+    int slot = 0;
+    int expert = -1;
+    SortedRoute sorted{};
+  };
+
+  __device__ __forceinline__ int count() const { return routes_.tokens * routes_.slots; }
+
+  // Asks main memory for all that finish() reads.
+  __device__ __forceinline__ Route start(int64_t index) const {
+    if (index >= count()) return {};
+    const Route route{int(index) / routes_.slots, int(index) % routes_.slots, -1, {int(index)}};
+    if (routes_.ids != nullptr) {
+      prefetch(static_cast<const int32_t*>(routes_.ids) +
+               (route.token * routes_.ids_pitch << int{routes_.wide_ids}));
+    }
+    if (routes_.weights != nullptr) prefetch(routes_.weights + route.token * routes_.weights_pitch);
+    return route;
+  }
+
+  __device__ __forceinline__ void finish(Route& route) const {
+    if (route.token < 0) return;
+    route.expert = routed_expert(routes_, route.token, route.slot);
+    if (kWeighted) route.sorted.weight = route_weight(routes_, route.token, route.slot);
+  }
+
+  const Routes& routes_;
+  Route held_[kHeld];
+};
+
+template <bool kWeighted>
+__device__ __forceinline__ void count_share(const Share<kWeighted>& share, int experts, int* counters) {
+  for (int i = threadIdx.x; i < experts; i += kThreads) counters[i] = 0;
   __syncthreads();
-  if (!routes_ready) wait_for_previous_kernel();
-  for_each_route(routes, [&](int, int, int expert) { atomicAdd(counters + expert, 1); });
+  share.for_each([&](int expert, SortedRoute) { atomicAdd(counters + expert, 1); });
   __syncthreads();
 }
 
@@ -43,7 +90,7 @@ __global__ void __launch_bounds__(kThreads) count_routes(const __grid_constant__
   extern __shared__ int counters[];
   const int experts = args.routes.local_experts + 1;
   let_next_kernel_start();
-  count_share(args.routes, args.routes_ready, counters);
+  count_share(Share<false>(args.routes, args.routes_ready), experts, counters);
   for (int i = threadIdx.x; i < experts; i += kThreads) args.counts[blockIdx.x * experts + i] = counters[i];
   wait_for_previous_kernel();
 }
@@ -93,13 +140,12 @@ __device__ __forceinline__ void end_bands(const SortRoutes& args, int batches) {
 
 // Calls start(band, batches) with all the routes of each expert in use, which returns where the first goes.
 // Leaves in `counters` where this block's first goes. Returns the number of batches.
-template <class Start>
-__device__ __forceinline__ int place_experts(const CountRoutes& args, int batch_tokens, int* counters,
+template <bool kWeighted, class Start>
+__device__ __forceinline__ int place_experts(const Share<kWeighted>& share, int experts,
+                                             const int32_t* counts, int batch_tokens, int* counters,
                                              Start start) {
-  const int experts = args.routes.local_experts + 1;
-  let_next_kernel_start();
   if (gridDim.x == 1) {
-    count_share(args.routes, args.routes_ready, counters);
+    count_share(share, experts, counters);
   } else {
     wait_for_previous_kernel();
   }
@@ -113,7 +159,7 @@ __device__ __forceinline__ int place_experts(const CountRoutes& args, int batch_
 #pragma unroll 16
       for (int block = 0; block < gridDim.x; ++block) {
         if (block == blockIdx.x) earlier = count;
-        count += __ldcg(args.counts + (block * experts + expert));
+        count += __ldcg(counts + (block * experts + expert));
       }
     }
     const int batches = ceil_div(count, batch_tokens);
@@ -133,12 +179,13 @@ __global__ void __launch_bounds__(kThreads) sort_routes(const __grid_constant__ 
     write_bands(args, whole, batches);
     return whole.first_route;
   };
-  end_bands(args, place_experts({routes, args.counts, args.routes_ready}, schedule.batch_tokens(), counters,
-                                start));
-  for_each_route(routes, [&](int token, int slot, int expert) {
-    schedule.sorted[atomicAdd(counters + expert, 1)] = {token * routes.slots + slot,
-                                                        route_weight(routes, token, slot)};
-  });
+  let_next_kernel_start();
+  const Share<true> share(routes, args.routes_ready);
+  const int batches =
+      place_experts(share, routes.local_experts + 1, args.counts, schedule.batch_tokens(), counters, start);
+  share.for_each(
+      [&](int expert, SortedRoute route) { schedule.sorted[atomicAdd(counters + expert, 1)] = route; });
+  end_bands(args, batches);
   wait_for_previous_kernel();
 }
 
@@ -191,7 +238,9 @@ __global__ void __launch_bounds__(kThreads) align_routes(const __grid_constant__
       args.sorted_routes[first + entry] = routes.tokens * routes.slots;
     return first;
   };
-  const int blocks = place_experts({routes, args.counts, true}, size, counters, start);
+  let_next_kernel_start();
+  const int blocks =
+      place_experts(Share<false>(routes, true), routes.local_experts + 1, args.counts, size, counters, start);
   if (grid_thread() == 0) *args.padded_count = blocks * size;
   const int count = routes.tokens * routes.slots;
   for (int first = blockIdx.x * kThreads; first < count; first += gridDim.x * kThreads) {
