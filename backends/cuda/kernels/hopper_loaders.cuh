@@ -40,19 +40,12 @@ class Loaders {
     for (int round = 0;; ++round) {
       const JobFinder<Config> finder(args_, grid, index);
       control.job_ring.wait_free(at);
-      const Report replaced = round >= kJobSlots ? report_of(control.jobs[at.slot]) : Report{};
-      __syncwarp();
       finder.write(control.jobs[at.slot]);
       control.job_ring.full[at.slot].arrive();
-      send(replaced);
       at.advance(kJobSlots);
-      if (!finder.found()) {
-        static_assert(kJobSlots == 2);
-        if (round == 0 || !args_.reports_progress) break;
-        control.job_ring.wait_free(at);
-        send(report_of(control.jobs[at.slot]));
-        break;
-      }
+      static_assert(kJobSlots == 2);
+      if (round > 0 && args_.reports_progress) report_when_done(at);
+      if (!finder.found()) break;
       control.job_wanted.wait(round % 2);
       // Where jobs are dealt in turn, only now: the next GEMM's first weights would delay these.
       let_next_kernel_start();
@@ -62,19 +55,13 @@ class Loaders {
     wait_for_previous_kernel();
   }
 
-  struct Report {
-    int band = 0;
-    int tiles = 0;
-  };
-
-  __device__ __forceinline__ static Report report_of(const Job<Config>& job) {
-    return {job.band, job.end_tile - job.first_tile};
-  }
-
-  // The multipliers have released the job, so their stores are ordered before this.
-  __device__ __forceinline__ void send(const Report& report) const {
-    if (args_.reports_progress && report.tiles > 0 && threadIdx.x == 0)
-      add_and_release(args_.schedule.progress + report.band, report.tiles);
+  // Those who store the job's results release it after that, so their stores are ordered before the report.
+  __device__ __forceinline__ void report_when_done(Cursor at) const {
+    Control<Config>& control = memory_.control();
+    control.job_ring.wait_free(at);
+    const Job<Config>& job = control.jobs[at.slot];
+    if (threadIdx.x == 0) add_and_release(args_.schedule.progress + job.band, job.end_tile - job.first_tile);
+    __syncwarp();
   }
 
   __device__ __forceinline__ int next_index(int index, int round) const {
