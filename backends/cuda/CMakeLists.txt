@@ -31,21 +31,28 @@ function(cuda_kernels name codes)
   target_link_libraries(backend_cuda PRIVATE ${name})
 endfunction()
 
+# Most of a small file's time goes into CUDA's headers, and CMake 3.25 has no unity build for CUDA.
+function(join_sources output)
+  list(TRANSFORM ARGN REPLACE "^.+$" "#include \"\\0\"\n" OUTPUT_VARIABLE includes)
+  string(JOIN "" includes ${includes})
+  file(CONFIGURE OUTPUT ${output} CONTENT "@includes@" @ONLY)
+endfunction()
+
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB hopper_sources CONFIGURE_DEPENDS kernels/hopper_*.cu)
+list(FILTER hopper_sources EXCLUDE REGEX "/hopper_widened\\.cu$")
+join_sources(hopper_kernels.cu ${hopper_sources})
 file(GLOB small_sources CONFIGURE_DEPENDS kernels/*.cu)
 list(FILTER small_sources EXCLUDE REGEX "/(hopper_[a-z0-9_]*|portable_gemm)\\.cu$")
-# Most of a small file's time goes into CUDA's headers, and CMake 3.25 has no unity build for CUDA.
-list(TRANSFORM small_sources REPLACE "^.+$" "#include \"\\0\"\n")
-string(JOIN "" small_includes ${small_sources})
-file(CONFIGURE OUTPUT small_kernels.cu CONTENT "@small_includes@" @ONLY)
+join_sources(small_kernels.cu ${small_sources})
 
 moecheck_backend(cuda ${host_sources})
 target_link_libraries(backend_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(backend_cuda PRIVATE
   BACKEND_VERSION="${PROJECT_VERSION}" CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 set_target_properties(backend_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None)
-cuda_kernels(cuda_hopper_kernels compute_90a:sm_90a ${hopper_sources})
+cuda_kernels(cuda_hopper_kernels compute_90a:sm_90a
+             kernels/hopper_widened.cu ${CMAKE_CURRENT_BINARY_DIR}/hopper_kernels.cu)
 # Hopper can run the mma.sync kernel too, so what is checked there is the very PTX that the other devices get.
 list(TRANSFORM cuda_targets PREPEND compute_80:sm_ OUTPUT_VARIABLE codes)
 list(APPEND codes compute_80:compute_80)

@@ -3,6 +3,7 @@
 #include "expert_pass.h"
 #include "kernels/combine.h"
 #include "kernels/row_kernels.h"
+#include "one_token_pass.h"
 #include "ops.h"
 #include "schedule.h"
 
@@ -103,13 +104,21 @@ void add_layer(Queue& queue, const Weights& weights) {
   routes.shared_weights = add_shared_gate(queue, x);
   queue.mark("routing");
 
-  ExpertPass pass(queue, *weights.routed, routes, true, call.has("topk_ids") && !call.has("shared_gate"));
-  const Operand input =
-      quantized
-          ? pass.take_quantized_input()
-          : pass.quantize_input(weights.latent_down ? add_projection(queue, *weights.latent_down, x) : x);
-  const Rows routed = pass.add(input);
   auto* out = call.output<uint16_t>("out");
+  Rows routed;
+  if (OneTokenPass::suits(queue, weights, routes)) {
+    OneTokenPass pass(queue, *weights.routed, routes, x);
+    const bool is_plain_sum =
+        !call.flag("unsummed", false) && !weights.shared && zero_experts_here(call) == 0;
+    if (is_plain_sum && pass.can_sum()) return pass.add_sum(out, call.real("routed_scale", 1));
+    routed = pass.add_routes();
+  } else {
+    ExpertPass pass(queue, *weights.routed, routes, true, call.has("topk_ids") && !call.has("shared_gate"));
+    routed = pass.add(
+        quantized
+            ? pass.take_quantized_input()
+            : pass.quantize_input(weights.latent_down ? add_projection(queue, *weights.latent_down, x) : x));
+  }
   if (call.flag("unsummed", false)) {
     require(!call.has("shared_w13"), "an unsummed output has no place for a shared expert");
     const int columns = routed.columns;

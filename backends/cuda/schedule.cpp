@@ -65,6 +65,8 @@ bool uses_wgmma(const Gpu& gpu, const Call& call) {
   return tactic != Tactic::MmaSync;
 }
 
+bool is_tactic_free(const Call& call) { return read_tactic(call) == Tactic::Auto; }
+
 void require_fit(const Routes& routes, const PackedMatrix& matrix) {
   require(std::max(routes.experts, matrix.experts()) <= SortRoutes::kMaxExperts, "more than 4096 experts");
   const int64_t count = int64_t{routes.tokens} * routes.slots;

@@ -10,6 +10,9 @@ inline constexpr const char* kTactics = "auto,few_tokens,many_tokens,mma_sync";
 
 bool uses_wgmma(const Gpu& gpu, const Call& call);
 
+// Whether the call leaves the choice of kernels to the backend.
+bool is_tactic_free(const Call& call);
+
 // Refuses a matrix with so many routes that an index of the kernels would overflow.
 void require_fit(const Routes& routes, const PackedMatrix& matrix);
 

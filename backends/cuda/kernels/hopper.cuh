@@ -56,7 +56,28 @@ struct Barrier {
         "r"(parity)
         : "memory");
   }
+
+  __device__ __forceinline__ bool has_passed(uint32_t parity) {
+    uint32_t passed;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+        : "=r"(passed)
+        : "r"(shared_address(this)), "r"(parity)
+        : "memory");
+    return passed != 0;
+  }
 };
+
+// To that place in another block of the cluster, counted on its barrier as a bulk copy is.
+__device__ __forceinline__ void send_to_block(int block, void* place, uint32_t word, Barrier& barrier) {
+  asm volatile(
+      "{ .reg .b32 place, barrier; mapa.shared::cluster.u32 place, %0, %3;\n"
+      "mapa.shared::cluster.u32 barrier, %1, %3;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [place], %2, [barrier]; }" ::"r"(
+          shared_address(place)),
+      "r"(shared_address(&barrier)), "r"(word), "r"(block)
+      : "memory");
+}
 
 // A position in a ring of buffers.
 struct Cursor {
@@ -83,6 +104,7 @@ struct Ring {
   }
   __device__ __forceinline__ void wait_free(Cursor at) { free[at.slot].wait(at.parity ^ 1); }
   __device__ __forceinline__ void wait_full(Cursor at) { full[at.slot].wait(at.parity); }
+  __device__ __forceinline__ bool is_full(Cursor at) { return full[at.slot].has_passed(at.parity); }
 };
 
 // Numbers from the first block of a pair to the second, which is never four behind.
@@ -93,13 +115,7 @@ class PairMailbox {
   }
 
   __device__ __forceinline__ void send(uint32_t round, int32_t number) {
-    asm volatile(
-        "{ .reg .b32 place, barrier; mapa.shared::cluster.u32 place, %0, 1; mapa.shared::cluster.u32 "
-        "barrier, %1, 1;\n"
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [place], %2, [barrier]; }" ::"r"(
-            shared_address(numbers_ + round % kSlots)),
-        "r"(shared_address(arrived_ + round % kSlots)), "r"(number)
-        : "memory");
+    send_to_block(1, numbers_ + round % kSlots, number, arrived_[round % kSlots]);
   }
 
   __device__ __forceinline__ int32_t receive(uint32_t round) {

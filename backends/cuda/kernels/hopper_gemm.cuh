@@ -155,7 +155,7 @@ void launch_config(const GroupedGemm& args, const Stream& stream) {
   const int resident = passes <= stream.multiprocessors ? 1 : most_resident;
   const int budget = Block::kMany ? 227 * 1024 : (is_short ? 108 : 216) * 1024 / resident;
   // A job is long enough to hide the look-up of the next, unless that leaves blocks without any.
-  constexpr int kLeastJobBytes = (Block::kMany ? 128 : 32) * 1024;
+  constexpr int kLeastJobBytes = (Block::kMany ? 128 : 64) * 1024;
   const int job_blocks = args.schedule.paired ? 2 : 1;
   const int takers = stream.multiprocessors * resident / job_blocks;
   const int pieces = args.weights.pieces;
@@ -167,7 +167,7 @@ void launch_config(const GroupedGemm& args, const Stream& stream) {
   const MemoryPlan plan =
       plan_memory<Config>(args, budget, all_jobs <= takers ? job_passes * pieces : INT_MAX);
   const Grid grid{std::min<int64_t>(all_jobs, takers) * job_blocks, Block::kThreads,
-                  static_cast<size_t>(plan.bytes), true, args.schedule.paired};
+                  static_cast<size_t>(plan.bytes), true, job_blocks};
   launch_kernel(hopper_gemm<Config>, grid, stream, args, jobs, plan);
 }
 

@@ -63,7 +63,8 @@ struct Grid {
   // A multiprocessor changes its split of L1 and shared memory only when idle, so a kernel that a GEMM should
   // overlap has to ask for the GEMM's split.
   bool beside_gemm = false;
-  bool paired = false;  // in clusters of two
+  int cluster_blocks = 1;
+  int block_rows = 1;  // each has `blocks`
 };
 
 // For a kernel whose threads stride over `count` things.
@@ -82,17 +83,17 @@ void launch_kernel(void (*kernel)(Args...), const Grid& grid, const Stream& stre
                                cudaSharedmemCarveoutMaxShared));
   }
   cudaLaunchAttribute attributes[2] = {};
-  cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), grid.shared_bytes, stream.handle,
-                            attributes};
+  cudaLaunchConfig_t config{dim3(grid.blocks, grid.block_rows), dim3(grid.threads), grid.shared_bytes,
+                            stream.handle, attributes};
   if (stream.overlap) {
     cudaLaunchAttribute& overlap = attributes[config.numAttrs++];
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
   }
-  if (grid.paired) {
+  if (grid.cluster_blocks > 1) {
     cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
     cluster.id = cudaLaunchAttributeClusterDimension;
-    cluster.val.clusterDim = {2, 1, 1};
+    cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster_blocks), 1, 1};
   }
   check(cudaLaunchKernelEx(&config, kernel, args...));
 }

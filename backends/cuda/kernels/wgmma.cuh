@@ -25,6 +25,23 @@ class MatrixDescriptor {
   uint32_t low_;
 };
 
+// One plain row, as the first of an operand without a swizzle. The other rows overlap it, 16 bytes apart, and
+// their sums mean nothing.
+class RowDescriptor {
+ public:
+  static constexpr int kOverrunBytes = 128;  // of an operand of 16 rows
+
+  __device__ __forceinline__ explicit RowDescriptor(const void* row)
+      : low_((shared_address(row) & 0x3ffff) >> 4 | 1 << 16) {}
+
+  __device__ __forceinline__ uint64_t operator[](int instruction) const {
+    return uint64_t{1} << 32 | (low_ + instruction * (32 >> 4));
+  }
+
+ private:
+  uint32_t low_;
+};
+
 __device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 __device__ __forceinline__ void wgmma_commit() {
