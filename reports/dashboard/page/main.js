@@ -40,7 +40,8 @@ function tiles({ results, timed, trends }) {
   const failures = results.filter((result) => result.failure && !isKnown(result));
   const unchecked = results.filter((result) => statusMood(result.status) === "muted");
   const statuses = (group) => tally(group.map((result) => result.status)).join(", ");
-  const slower = currentTrends(trends, timed).filter((trend) => trend.baseline?.slower).length;
+  const compared = currentTrends(trends, timed).filter((trend) => trend.baseline);
+  const slower = compared.filter((trend) => trend.baseline.slower).length;
   const exact = passes.filter((result) => result.verdict === "bit-exact").length;
   const onGpu = results.some((result) => statusMood(result.status) !== "muted" && devices.get(result.device)?.accelerator);
   const ungated = ungatedRuns().length;
@@ -51,7 +52,7 @@ function tiles({ results, timed, trends }) {
     tile(passes.length ? "good" : "", integers.format(passes.length), "Passed", `${integers.format(exact)} bit-exact${onGpu ? "" : "; no GPU was checked"}`),
     tile(failures.length ? "bad" : "", integers.format(failures.length), "Failed", [failures.some(({ status }) => status !== "fail") && statuses(failures), known > 0 && `besides ${integers.format(known)} known`].filter(Boolean).join("; ")),
     tile("", integers.format(unchecked.length), "Not run", statuses(unchecked)),
-    trends.some((trend) => trend.us.length > 1) && tile(slower ? "bad" : "", integers.format(slower), "Slowdowns", `against the baseline, among ${counted(timed.length, "point")}`),
+    trends.some((trend) => trend.us.length > 1) && tile(slower ? "bad" : "", integers.format(slower), "Slowdowns", `among ${counted(compared.length, "point")} with a baseline`),
     ...rooflineTiles(timed),
   ].filter(Boolean);
 }

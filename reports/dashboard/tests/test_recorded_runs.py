@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,8 @@ def test_the_gate_says_what_the_command_says(browser: Browser, gpus: Path) -> No
     browser.open(gpus)
     assert (tile(browser, "Gate"), tile(browser, "Slowdowns")) == ("FAILED", "2")
     assert browser.texts("#gate summary .bad") == ["Slowdowns (2)"]
+    (compared,) = re.findall(r"among (\d+) points with a baseline", " ".join(browser.texts(".tile")))
+    assert f"Times compared: {compared} points" in " ".join(printed.split())
     assert "Gate: FAILED. Slowdowns (2)." in printed
     assert browser.texts(".ungated summary")[0].startswith("4 runs ")
     assert browser.texts("#gate a") == [BEFORE, AFTER]
