@@ -217,7 +217,7 @@ class OneTokenBlock {
 
   // A warp has its scheduler almost to itself, so it must hide its own latencies. While it multiplies a set
   // of two instructions, it widens the next set, reads the next piece's codes, and asks whether the piece
-  // after that has come. What it reads after the last piece is stale, and is never multiplied.
+  // after that has come. What it reads after the last piece is stale, and is neither multiplied nor freed.
   template <bool kVariant>
   __device__ __forceinline__ void multiply_widened() {
     using Codes = StepCodes<kCode, kDtype, kVariant>;
@@ -229,11 +229,12 @@ class OneTokenBlock {
     Codes codes[2];
     uint32_t fragments[kSets][2][4];
     uint32_t token[kSets][4];
+    int unread = (end_tile() - first_tile()) * args_.weights.pieces - 1;
     const auto read_codes = [&](int step) {
       codes[step] = Codes(args_.weights, staged_piece() + step * step_code_bytes(kCode),
                           staged_piece() + piece_code_bytes(kCode), step, threadIdx.x);
       if (step == 0) return;
-      ring.free[stage_.slot].arrive();
+      if (unread >= 0) ring.free[stage_.slot].arrive();
       stage_.advance(plan_.stages);
     };
     const auto prepare = [&](int piece, int set) {
@@ -246,7 +247,6 @@ class OneTokenBlock {
     read_codes(0);
     read_codes(1);
     prepare(0, 0);
-    int unread = (end_tile() - first_tile()) * args_.weights.pieces - 1;
     bool waits = unread > 0;
 #pragma unroll 1
     for (int tile = first_tile(); tile < end_tile(); ++tile) {
