@@ -17,12 +17,33 @@ const char* scaling_name(const WeightFormat& weights) {
   return weights.outer_scales.empty() ? "none" : "tensor";
 }
 
-void put_gemm(const Gpu& gpu, const WeightFormat& weights, bool wgmma, const moecheck_reply* reply) {
-  moecheck_put_text(reply, "unit", unit_name(gpu, weights.code, wgmma));
-  moecheck_put_int(reply, "interval", weights.code == WeightCode::E4m3 ? step_columns(weights.code) : 0);
-  moecheck_put_text(reply, "scaling", scaling_name(weights));
-  if (is_widened(weights.code) && weights.block_scales == ScaleCode::F32)
-    moecheck_put_text(reply, "scale_dtype", "layer");
+void put_gemm(const Gpu& gpu, const WeightFormat& weights, bool wgmma, const std::string& prefix,
+              const moecheck_reply* reply) {
+  const auto put = [&](const char* key, const char* value) {
+    moecheck_put_text(reply, (prefix + key).c_str(), value);
+  };
+  put("unit", unit_name(gpu, weights.code, wgmma));
+  moecheck_put_int(reply, (prefix + "interval").c_str(),
+                   weights.code == WeightCode::E4m3 ? step_columns(weights.code) : 0);
+  put("scaling", scaling_name(weights));
+  if (is_widened(weights.code) && weights.block_scales == ScaleCode::F32) put("scale_dtype", "layer");
+}
+
+const char* quantizer_name(const Scheme& scheme, const Call& call, const char* static_scale) {
+  return variant_name(choose_quantizer(scheme, call, static_scale).quantizer);
+}
+
+// What only some layers have.
+void put_parts(const Gpu& gpu, const Call& call, bool wgmma, const moecheck_reply* reply) {
+  if (call.has_param("shared_scheme") || call.has_param("shared_group_size")) {
+    const Scheme shared = read_shared_scheme(call);
+    put_gemm(gpu, shared.weights, wgmma, "shared.", reply);
+    moecheck_put_text(reply, "shared.x_quant", quantizer_name(shared, call, "x_scale"));
+    moecheck_put_text(reply, "shared.act_quant", quantizer_name(shared, call, "act_scale"));
+  }
+  if (call.has("latent_up")) moecheck_put_text(reply, "latent.unit", unit_name(gpu, WeightCode::Wide, wgmma));
+  if (call.has("latent_norm")) moecheck_put_text(reply, "latent_norm", "divide");
+  if (call.integer("zero_experts", 0) > 0) moecheck_put_text(reply, "zero_experts", "last");
 }
 
 }  // namespace
@@ -50,10 +71,11 @@ void put_profile(const Gpu& gpu, const Call& call, const moecheck_reply* reply) 
 
   const Scheme scheme = read_scheme(call);
   const auto put_quantizer = [&](const char* field, const char* static_scale) {
-    moecheck_put_text(reply, field, variant_name(choose_quantizer(scheme, call, static_scale).quantizer));
+    moecheck_put_text(reply, field, quantizer_name(scheme, call, static_scale));
   };
   const bool runs_experts = op == "moe_layer" || op == "experts";
-  if (runs_experts || op == "gemm") put_gemm(gpu, scheme.weights, wgmma, reply);
+  if (runs_experts || op == "gemm") put_gemm(gpu, scheme.weights, wgmma, "", reply);
+  if (op == "moe_layer") put_parts(gpu, call, wgmma, reply);
   if (runs_experts || op == "quantize") put_quantizer("x_quant", "x_scale");
   if (runs_experts || op == "activation_quantize") put_quantizer("act_quant", "act_scale");
 }

@@ -212,6 +212,42 @@ TEST(ZeroExperts, ReturnTheTokenTimesItsWeight) {
   EXPECT_REFUSED(parse_case_line("bf16 zero_experts=2 weight_on=input top_k=1"), "weight on the output");
 }
 
+TEST(ZeroExperts, MayJoinTheSumLast) {
+  const Problem problem = case_of("bf16 top_k=4 zero_experts=4").problem;
+  Problem moved = problem;
+  std::vector<int64_t> routes = count_up(problem.find("topk_ids").size());
+  const std::vector<int64_t> ids = to_integers(problem.find("topk_ids"));
+  for (auto token = routes.begin(); token != routes.end(); token += 4)
+    std::stable_partition(token, token + 4, [&](int64_t route) { return ids[route] < 8; });
+  for (const char* name : {"topk_ids", "topk_weights"}) {
+    Tensor& tensor = moved.inputs.at(name);
+    tensor = tensor.reshaped({tensor.size(), 1}).gather(routes).reshaped(tensor.shape());
+  }
+  const Profile in_slots{.round = {}, .combine = Combine::F32};
+  Profile last = in_slots;
+  last.zero_experts_last = true;
+  EXPECT_TRUE(run_op(problem, last) == run_op(moved, in_slots));
+  EXPECT_FALSE(run_op(problem, last) == run_op(problem, in_slots));
+  EXPECT_TRUE(is_complete(last, problem));
+  EXPECT_FALSE(is_complete(in_slots, problem));
+}
+
+TEST(LayerParts, MayUseOnlyArithmeticThatIsAlwaysLegal) {
+  const Problem problem = case_of("mxfp4 latent=128 shared=separate shared_scheme=fp8_block").problem;
+  const auto objection = [&](const Params& fields) {
+    return check_legal(profile_from_params(fields), problem, "sm_90").objection.value_or("");
+  };
+  EXPECT_EQ(objection({{"latent.unit", "sm90"}, {"shared.unit", "sm90_wgmma_fp8"}}), "");
+  EXPECT_THAT(objection({{"latent.unit", "truncated/L=8/F=8"}}), HasSubstr("keeps 8 fraction bits"));
+  EXPECT_THAT(objection({{"shared.unit", "sm89_fp8"}}), HasSubstr("shared.unit 'sm89_fp8'"));
+  EXPECT_THAT(objection({{"shared.unit", "sm90"}, {"shared.scaling", "block_rescaled"}}),
+              HasSubstr("shared.scaling"));
+  EXPECT_THAT(objection({{"shared.unit", "sm90"}, {"shared.act_quant", "none"}}),
+              HasSubstr("shared.act_quant"));
+  EXPECT_REFUSED(objection({{"shared.x_quant", "vllm_group"}}), "needs shared.unit");
+  EXPECT_REFUSED(objection({{"zero_experts", "first"}}), "zero_experts");
+}
+
 TEST(SharedLimit, ClampsTheSharedExpertAlone) {
   TensorMap tensors = tiny_layer(0, 1);
   tensors["x"] = halves({1, 2}, {64, 8});

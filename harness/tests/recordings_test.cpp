@@ -47,6 +47,32 @@ TEST(MatrixUnits, AreToldFromPlainSumsByTheRecording) {
   EXPECT_THAT(told_apart, ::testing::IsSupersetOf({"sm90", "sm90_wgmma_fp8"}));
 }
 
+// The hashes are those of the cuda backend on that H100.
+TEST(LayerParts, GiveTheBitsThatAnH100GaveOnlyOnceDescribed) {
+  const Params routed = params_from_json_text(
+      R"({"act_math": "correct", "x_quant": "rceil", "act_quant": "rceil", "combine": "f32", "epilogue": "w",
+          "unit": "sm90", "scaling": "dequantize", "round": "gemm1,act_fn,act,weighted,out"})");
+  for (const auto& [line, fields, hash] : std::initializer_list<std::array<const char*, 3>>{
+           {"mxfp4 experts=13 hidden=128 intermediate=64 latent=128 latent_norm=true latent_bias=true "
+            "load=one "
+            "tokens=32 seed=230637 v=1",
+            R"({"latent.unit": "sm90", "latent_norm": "divide"})", "152bfdc4f91c2655"},
+           {"mxfp4_a8 shared=separate shared_scheme=fp8_block tokens=14 v=1",
+            R"({"shared.unit": "sm90_wgmma_fp8", "shared.interval": 128, "shared.scaling": "block_product",
+                "shared.x_quant": "aiter_group", "shared.act_quant": "aiter_group"})",
+            "e30e6f1043fc475c"}}) {
+    const Problem problem = generate(parse_case_line(line)).problem;
+    Params whole = routed;
+    whole.merge(params_from_json_text(fields));
+    const Profile described = profile_from_params(whole);
+    EXPECT_TRUE(is_complete(described, problem)) << line;
+    EXPECT_EQ(output_hash(problem, run_op(problem, described)), hash);
+    EXPECT_EQ(profile_from_params(to_params(described)), described) << line;
+    EXPECT_FALSE(is_complete(profile_from_params(routed), problem)) << line;
+    EXPECT_NE(output_hash(problem, run_op(problem, profile_from_params(routed))), hash);
+  }
+}
+
 std::vector<Result> recorded_kernels() {
   return read_run(testing::source_dir() / "harness/tests/recordings/kernels.json").results;
 }

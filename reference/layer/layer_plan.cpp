@@ -24,7 +24,7 @@ class ExpertPlanner {
     const bool rounds_act = profile_.rounds(RoundingPoint::Act) ||
                             (!scheme_.activations.scaled() && profile_.act_quant != "none");
     if (weight_on_ == WeightOn::Input) add(step::WeighInput{});
-    add(step::Quantize{Half::First, sender ? *sender : quantizer(profile_.x_quant, "x_scale"), scheme_.dtype,
+    add(step::Quantize{Half::First, sender ? *sender : quantizer(Half::First), scheme_.dtype,
                        sender.has_value()});
     add_gemm(Half::First, weight_on_ == WeightOn::Gemm1);
     if (weight_on_ == WeightOn::Gemm1) add(step::WeighGemm1{});
@@ -33,8 +33,7 @@ class ExpertPlanner {
     add(step::Activate{activation_, profile_.activation_arithmetic(*scheme_.dtype)});
     if (weight_on_ == WeightOn::Act) add(step::WeighAct{profile_.rounds(RoundingPoint::ActSteps)});
     add(step::Store{Stage::Act, rounds_act});
-    add(step::Quantize{Half::Second, quantizer(profile_.act_quant, "act_scale"),
-                       rounds_act ? scheme_.dtype : &kF32});
+    add(step::Quantize{Half::Second, quantizer(Half::Second), rounds_act ? scheme_.dtype : &kF32});
     add_second_gemm();
     return std::move(plan_);
   }
@@ -42,12 +41,17 @@ class ExpertPlanner {
  private:
   void add(RouteStep next) { plan_.steps.push_back(std::move(next)); }
 
-  // A profile's units and quantizers are those of the routed experts' scheme, and may not fit another.
+  // A profile's plain units and quantizers are those of the routed experts' scheme, and may not fit another.
   bool has_routed_scheme() const { return scheme_ == spec_.scheme; }
 
-  InputQuantizer quantizer(const std::string& declared, std::string_view static_scale) const {
+  InputQuantizer quantizer(Half half) const {
+    const bool first = half == Half::First;
+    const Tensor static_scale = problem_.find(first ? "x_scale" : "act_scale");
+    if (const std::optional<SharedArithmetic>& own = profile_.shared; own && !has_routed_scheme())
+      return input_quantizer(scheme_, first ? own->x_quant : own->act_quant, static_scale);
+    const std::string& declared = first ? profile_.x_quant : profile_.act_quant;
     const bool applies = has_routed_scheme() || (declared == "none" && spec_.scheme.activations.scaled());
-    return input_quantizer(scheme_, applies ? declared : "", problem_.find(static_scale));
+    return input_quantizer(scheme_, applies ? declared : "", static_scale);
   }
 
   // Returns whether the epilogue takes the weight.
@@ -56,7 +60,7 @@ class ExpertPlanner {
     Projection projection{first ? profile_.gemm1 : profile_.gemm2, profile_.epilogue, scheme_.dtype,
                           profile_.rounds(first ? RoundingPoint::Gemm1 : RoundingPoint::Gemm2),
                           profile_.rounds(RoundingPoint::Bias)};
-    if (!has_routed_scheme()) projection.gemm = {};
+    if (!has_routed_scheme()) projection.gemm = profile_.shared.value_or(SharedArithmetic()).gemm;
     const bool takes_weight = weighted && projection.takes_router_weight();
     add(step::Multiply{half, std::move(projection), takes_weight});
     return takes_weight;
@@ -83,16 +87,17 @@ class ExpertPlanner {
   ExpertPlan plan_;
 };
 
-step::Project projection_by(const Problem& problem, const std::string& name) {
+step::Project projection_by(const Problem& problem, const Profile& profile, const std::string& name) {
   const Tensor bias = problem.find(name + "_bias");
-  return {dense_matrix(problem.find(name)), bias ? to_floats(bias) : std::vector<float>()};
+  return {dense_matrix(problem.find(name)), bias ? to_floats(bias) : std::vector<float>(),
+          profile.latent.value_or(GemmArithmetic())};
 }
 
 std::vector<TokenStep> steps_before_routes(const Problem& problem, const Profile& profile) {
   if (layer_spec(problem).dispatch == Dispatch::Fp8 && !given_x_quantizer(problem, profile))
     return {step::Transmit{dispatch_quantizer(profile)}};
   if (!layer_spec(problem).latent) return {};
-  return {projection_by(problem, "latent_down")};
+  return {projection_by(problem, profile, "latent_down")};
 }
 
 std::vector<TokenStep> steps_after_sum(const Problem& problem, const Profile& profile) {
@@ -106,10 +111,10 @@ std::vector<TokenStep> steps_after_sum(const Problem& problem, const Profile& pr
   if (!spec.latent) return steps;
   if (const std::optional<float> eps = spec.latent->norm_eps) {
     constexpr step::Round kUnlessFused{true, true};
-    steps.insert(steps.end(), {kUnlessFused, step::Normalize{*eps}, kUnlessFused,
+    steps.insert(steps.end(), {kUnlessFused, step::Normalize{*eps, profile.latent_norm_divides}, kUnlessFused,
                                step::ScaleColumns{to_floats(problem.find("latent_norm"))}});
   }
-  steps.insert(steps.end(), {step::Round{true, false}, projection_by(problem, "latent_up")});
+  steps.insert(steps.end(), {step::Round{true, false}, projection_by(problem, profile, "latent_up")});
   return steps;
 }
 

@@ -85,10 +85,12 @@ struct Scale {
 struct Project {
   Matrix matrix;
   std::vector<float> bias;  // may be empty
+  GemmArithmetic gemm;
 };
 // Divides by sqrt(mean of squares + eps).
 struct Normalize {
   float eps;
+  bool rounds_root = false;  // to fp32
 };
 struct ScaleColumns {
   std::vector<float> factors;

@@ -27,6 +27,9 @@ std::vector<std::string> profile_keys() {
     for (const std::string_view key : kGemmKeys) keys.push_back(prefix + std::string(key));
   }
   for (const ActivationKind kind : kOtherSmoothKinds) keys.push_back(act_math_key(kind));
+  keys.insert(keys.end(),
+              {"shared.unit", "shared.interval", "shared.scaling", "shared.scale_dtype", "shared.x_quant",
+               "shared.act_quant", "latent.unit", "latent.interval", "latent_norm", "zero_experts"});
   return keys;
 }
 
@@ -105,6 +108,43 @@ std::string read_quantizer(const Params& params, std::string_view key) {
   return same_name(variant, "none") ? "none" : variant;
 }
 
+// Whether a field that has only one value is given.
+bool read_choice(const Params& params, const std::string& key, const std::string& value) {
+  if (!same_name(params.text(key, value), value)) refuse_unknown(key, params.text(key), {value});
+  return params.has(key);
+}
+
+std::optional<GemmArithmetic> read_part_gemm(const Params& params, const std::string& prefix) {
+  const Params fields = params.under(prefix);
+  GemmArithmetic gemm;
+  if (read_gemm(fields, "", gemm)) return gemm;
+  if (!fields.empty()) refuse("{0}{1} needs {0}unit", prefix, fields.entries().begin()->first);
+  return std::nullopt;
+}
+
+void read_parts(const Params& params, Profile& profile) {
+  profile.exact_shared_gate = read_choice(params, "shared_gate", "exact");
+  if (const std::optional<GemmArithmetic> gemm = read_part_gemm(params, "shared."))
+    profile.shared = {*gemm, read_quantizer(params, "shared.x_quant"),
+                      read_quantizer(params, "shared.act_quant")};
+  profile.latent = read_part_gemm(params, "latent.");
+  profile.latent_norm_divides = read_choice(params, "latent_norm", "divide");
+  profile.zero_experts_last = read_choice(params, "zero_experts", "last");
+}
+
+void write_parts(Params& params, const Profile& profile) {
+  if (profile.exact_shared_gate) params.set("shared_gate", "exact");
+  if (const std::optional<SharedArithmetic>& shared = profile.shared) {
+    params.merge(gemm_params(shared->gemm, false), "shared.");
+    if (!shared->x_quant.empty()) params.set("shared.x_quant", shared->x_quant);
+    if (!shared->act_quant.empty()) params.set("shared.act_quant", shared->act_quant);
+  }
+  if (profile.latent)
+    params.merge({{"unit", profile.latent->unit}, {"interval", profile.latent->interval}}, "latent.");
+  if (profile.latent_norm_divides) params.set("latent_norm", "divide");
+  if (profile.zero_experts_last) params.set("zero_experts", "last");
+}
+
 }  // namespace
 
 Profile open_profile() { return profile_from_params({}); }
@@ -136,6 +176,10 @@ Profile overlaid(Profile found, const Profile& declared) {
   found.weighs_act |= declared.weighs_act;
   found.bias_bf16 |= declared.bias_bf16;
   found.exact_shared_gate |= declared.exact_shared_gate;
+  if (declared.shared) found.shared = declared.shared;
+  if (declared.latent) found.latent = declared.latent;
+  found.latent_norm_divides |= declared.latent_norm_divides;
+  found.zero_experts_last |= declared.zero_experts_last;
   return found;
 }
 
@@ -183,9 +227,7 @@ Profile profile_from_params(const Params& params) {
   if (&bias_dtype != &kF32 && &bias_dtype != &kBf16)
     refuse("bias_dtype must be f32 or bf16, not {}", bias_dtype.name);
   profile.bias_bf16 = &bias_dtype == &kBf16;
-  profile.exact_shared_gate = params.has("shared_gate");
-  if (!same_name(params.text("shared_gate", "exact"), "exact"))
-    refuse_unknown("shared_gate", params.text("shared_gate"), {"exact"});
+  read_parts(params, profile);
   return profile;
 }
 
@@ -217,7 +259,7 @@ Params to_params(const Profile& profile) {
   if (profile.routed_scale) params.set("routed_scale", kScaledValueNames.name(*profile.routed_scale));
   if (profile.weighs_act) params.set("weight_on", "act");
   if (profile.bias_bf16) params.set("bias_dtype", "bf16");
-  if (profile.exact_shared_gate) params.set("shared_gate", "exact");
+  write_parts(params, profile);
   return params;
 }
 

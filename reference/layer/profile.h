@@ -73,6 +73,14 @@ struct ExtraQuantization {
   bool operator==(const ExtraQuantization&) const = default;
 };
 
+// How a separate shared expert computes where its scheme is not that of the routed experts.
+struct SharedArithmetic {
+  GemmArithmetic gemm;
+  std::string x_quant;
+  std::string act_quant;
+  bool operator==(const SharedArithmetic&) const = default;
+};
+
 // This `w_quant` is no quantizer. It turns INT4 weights into FP8, as vLLM's CUTLASS W4A8 does: a row's group
 // scales become e4m3 under a scale of the row and are divided by 8, and each code times its scale is rounded
 // to e4m3.
@@ -99,6 +107,11 @@ struct Profile {
   bool weighs_act = false;        // a router weight that the layer has on the output multiplies h instead
   bool bias_bf16 = false;         // the routing bias is cast to bf16
   bool exact_shared_gate = true;  // else how the shared expert's gate is computed is open
+  // Where the layer has such a part, these leave it open unless they are given.
+  std::optional<SharedArithmetic> shared;
+  std::optional<GemmArithmetic> latent;  // of both projections
+  bool latent_norm_divides = false;      // by the root, which is correctly rounded to fp32
+  bool zero_experts_last = false;        // they join an fp32 sum after all routes, each by one fma
 
   // Undeclared fields. They hold exact's values, so the reference can still run, but its bits bind nobody.
   std::set<ProfileField> open;

@@ -17,8 +17,8 @@ struct TokenPass {
   }
 
   void operator()(const step::Project& step) {
-    values = project({.dtype = &dtype}, dense_matrix(encode_all(dtype, shape, values)), step.matrix,
-                     step.bias, {});
+    values = project({.gemm = step.gemm, .dtype = &dtype}, dense_matrix(encode_all(dtype, shape, values)),
+                     step.matrix, step.bias, {});
     shape[1] = step.matrix.rows;
   }
 
@@ -27,7 +27,8 @@ struct TokenPass {
       const std::span<float> row = std::span(values).subspan(first, shape[1]);
       double squares = 0;
       for (const double value : row) squares += value * value;
-      const double root = std::sqrt(squares / static_cast<double>(row.size()) + step.eps);
+      double root = std::sqrt(squares / static_cast<double>(row.size()) + step.eps);
+      if (step.rounds_root) root = static_cast<float>(root);
       for (float& value : row) value = static_cast<float>(value / root);
     }
   }

@@ -21,6 +21,19 @@ OpSpec read_layer(const Params& params, const Problem& tensors) {
   return layer_spec_from_params(with_sizes_from_tensors(params, tensors));
 }
 
+// A profile whose GEMMs are exact takes the same for granted of the layer's other parts.
+bool describes_parts(const Profile& profile, const LayerSpec& spec) {
+  const bool exact_gemms = profile.gemm1 == GemmArithmetic{} && profile.gemm2 == GemmArithmetic{};
+  if (spec.shared_scheme && *spec.shared_scheme != spec.scheme && !profile.shared && !exact_gemms)
+    return false;
+  if (spec.latent && !profile.latent && !exact_gemms) return false;
+  if (spec.latent && spec.latent->norm_eps && !profile.latent_norm_divides) return false;
+  const bool adds_in_turn = (profile.combine == Combine::F32 || profile.combine == Combine::F32Fma) &&
+                            profile.sum_order == SumOrder();
+  return spec.zero_experts == 0 || (profile.zero_experts_last && adds_in_turn) ||
+         (exact_gemms && profile.combine == Combine::Exact);
+}
+
 bool layer_is_complete(const Profile& profile, const Problem& problem) {
   const LayerSpec& spec = layer_spec(problem);
   std::set<ProfileField> open = profile.open;
@@ -39,11 +52,7 @@ bool layer_is_complete(const Profile& profile, const Problem& problem) {
   }
   if (problem.find("shared_gate") && !profile.exact_shared_gate) return false;
   if (spec.routed_scale != 1 && !profile.routed_scale) return false;
-  const bool exact_gemms = profile.gemm1 == GemmArithmetic{} && profile.gemm2 == GemmArithmetic{};
-  if (spec.shared_scheme && *spec.shared_scheme != spec.scheme && !exact_gemms) return false;
-  // No field describes where zero experts join the sum, nor the projections or the norm.
-  if (spec.zero_experts > 0 && (!exact_gemms || profile.combine != Combine::Exact)) return false;
-  if (spec.latent && (!exact_gemms || spec.latent->norm_eps)) return false;
+  if (!describes_parts(profile, spec)) return false;
   return open.empty();
 }
 

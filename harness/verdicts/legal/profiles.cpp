@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "harness/verdicts/legal/activation.h"
 #include "harness/verdicts/legal/quantizer.h"
@@ -83,6 +84,7 @@ class Audit {
     check_extra(profile, "route_quant", "each route's output", &Profile::route_quant);
     check_weights(profile, problem);
     check_loader(profile, problem);
+    check_parts(profile, problem);
   }
 
   Legality legality;
@@ -138,6 +140,43 @@ class Audit {
     declaration.open.erase(ProfileField::ActMath);
   }
 
+  void check_unit(const MatrixUnit& unit) {
+    if (fraction_bits(unit) < kFewestFractionBits) {
+      legality.objection =
+          fmt::format("matrix unit {} keeps {} fraction bits, and none that ships has under {}", unit.name,
+                      fraction_bits(unit), kFewestFractionBits);
+    } else if (unit.exponent_floor > kF32.min_exponent()) {
+      legality.objection = fmt::format("matrix unit {} loses small sums that fp32 holds", unit.name);
+    }
+  }
+
+  // The other verdicts take these parts as open, so they may use only what is always legal.
+  void check_parts(const Profile& profile, const Problem& problem) {
+    const LayerSpec& spec = layer_spec(problem);
+    const auto object_to = [&](std::string_view key, std::string_view value) {
+      legality.objection =
+          fmt::format("{} '{}' would have to be declared, which only the routed experts can do", key, value);
+    };
+    const auto check_part = [&](const std::string& prefix, const GemmArithmetic& gemm, const Scheme& scheme) {
+      if (must_be_declared(find_unit(gemm.unit), scheme, arch_)) object_to(prefix + "unit", gemm.unit);
+      if (gemm.scaling == Scaling::BlockRescaled)
+        object_to(prefix + "scaling", kScalingNames.name(gemm.scaling));
+      check_unit(find_unit(gemm.unit));
+    };
+    if (spec.latent && profile.latent)
+      check_part("latent.", *profile.latent, find_scheme(spec.scheme.dtype->name));
+    if (!profile.shared || spec.shared_scheme.value_or(spec.scheme) == spec.scheme) return;
+    const Quantization& activations = spec.shared_scheme.value().activations;
+    check_part("shared.", profile.shared->gemm, spec.shared_scheme.value());
+    for (const auto& [key, variant, scale] :
+         {std::tuple("shared.x_quant", profile.shared->x_quant, "x_scale"),
+          {"shared.act_quant", profile.shared->act_quant, "act_scale"}}) {
+      const QuantizerUse use{activations, activations.takes_static_scale() && problem.find(scale)};
+      if (activations.scaled() && (variant == "none" || check_quantizer(use, key, variant)))
+        object_to(key, variant);
+    }
+  }
+
   void check_gemm(const Profile& profile, const Problem& problem, ProfileField field,
                   GemmArithmetic Profile::* member) {
     const GemmArithmetic& gemm = profile.*member;
@@ -153,13 +192,7 @@ class Audit {
       return;
     }
     const MatrixUnit& unit = find_unit(gemm.unit);
-    if (fraction_bits(unit) < kFewestFractionBits) {
-      legality.objection =
-          fmt::format("matrix unit {} keeps {} fraction bits, and none that ships has under {}", unit.name,
-                      fraction_bits(unit), kFewestFractionBits);
-    } else if (unit.exponent_floor > kF32.min_exponent()) {
-      legality.objection = fmt::format("matrix unit {} loses small sums that fp32 holds", unit.name);
-    }
+    check_unit(unit);
     const bool foreign = must_be_declared(unit, scheme_of(problem).value(), arch_);
     const bool rescaled = gemm.scaling == Scaling::BlockRescaled;
     if (foreign) {
