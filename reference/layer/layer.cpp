@@ -275,10 +275,11 @@ void LayerRun::run_chunk(Tokens chunk) {
         zero.slots[i]};
   }
   const auto slots_of = [&](int64_t i) { return std::span(terms).subspan(i * slots, slots); };
-  for (int64_t i = 0;
-       profile_.zero_experts_last && !spec_.unsummed && zero.size() > 0 && i < std::ssize(chunk); ++i)
-    std::ranges::stable_partition(slots_of(i).first(spec_.top_k),
-                                  [&](const Term& term) { return term.expert != zero.id; });
+  if (profile_.zero_experts_last && !spec_.unsummed) {
+    const auto is_routed = [&](const Term& term) { return term.expert != zero.id; };
+    for (int64_t i = 0; i < std::ssize(chunk); ++i)
+      std::ranges::stable_partition(slots_of(i).first(spec_.top_k), is_routed);
+  }
   if (const auto& hook = options_.hooks.before_sum)
     parallel_for(std::ssize(chunk), [&](int64_t i) { hook(chunk[i], i, slots_of(i)); });
   const Tensor routed = plan_.after_sum.empty() ? Tensor() : finish_routed(terms);

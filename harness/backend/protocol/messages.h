@@ -81,8 +81,6 @@ struct Request {
   std::vector<Region> inputs;
   std::vector<Region> outputs;
   Region workspace;  // its guards alone: only the worker learns its size
-
-  bool operator==(const Request&) const = default;
 };
 
 enum class ReplyStatus : uint8_t {
