@@ -49,8 +49,8 @@ std::vector<std::string> identification_remarks(const StoredRun& run) {
   if (!profiles.empty()) {
     lines.push_back(fmt::format("Identified {}{}: {} became bit-exact, and {} got a narrower bound.",
                                 counted(std::ssize(profiles), "profile"),
-                                profiles.size() > 1 ? ", for different layers" : "", counted(exact, "result"),
-                                with_commas(narrowed)));
+                                profiles.size() > 1 ? ", for different kernels or layers" : "",
+                                counted(exact, "result"), with_commas(narrowed)));
   }
   for (const auto& [name, text] : profiles) {
     if (profiles.size() <= kMostProfilesShown) lines.push_back(fmt::format("  {}: {}", name, text));

@@ -354,8 +354,9 @@ void add_selftest(CLI::App& app, Invocation& in) {
   SelftestOptions& options = in.selftest;
   CLI::App& selftest = add_command(app, in, "selftest", "Measure which known faults the suites catch",
                                    [&options] { return run_selftest(options); });
-  add_repeatable(selftest, "--suite", options.suites,
-                 "Suites or FILE.json (default: smoke,bringup,nightly,large)")
+  add_repeatable(
+      selftest, "--suite", options.suites,
+      "Suites or FILE.json (default: smoke,dispatch,ranks,bringup,nightly,large; with --mutations, smoke)")
       ->delimiter(',');
   add_repeatable(selftest, "--fault", options.faults,
                  "Faults, stages, or 'all' (default: all but the invented ones)")

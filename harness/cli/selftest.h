@@ -9,7 +9,7 @@
 namespace moecheck {
 
 struct SelftestOptions {
-  std::vector<std::string> suites;   // empty: smoke, bringup, nightly, large
+  std::vector<std::string> suites;   // empty: all that check, or with mutations only smoke
   std::vector<std::string> faults;   // names, stages or "all"; empty: all but the invented ones
   std::vector<std::string> schemes;  // empty: all
   std::optional<int64_t> seed;
